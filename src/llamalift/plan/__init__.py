@@ -1,0 +1,1 @@
+"""Pure decisions: from frozen values to frozen values."""

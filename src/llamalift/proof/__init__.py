@@ -1,0 +1,1 @@
+"""Logs in, verdict out. Pure, and standard library only."""

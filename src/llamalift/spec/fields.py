@@ -1,0 +1,71 @@
+"""Field types that take values as people write them."""
+
+import re
+import shlex
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _tokens(value: Any) -> Any:
+    if isinstance(value, str):
+        if match := re.fullmatch(r"(\d+) ?[kK]", value.strip()):
+            return int(match[1]) * 1024
+        if re.fullmatch(r"\d{1,3}([, ]\d{3})+", value.strip()):
+            return int(re.sub(r"\D", "", value))
+        if re.fullmatch(r"\d+\.\d{3}", value.strip()):
+            raise ValueError(f"{value} is ambiguous. Write it without the point.")
+    return value
+
+
+def _dollars(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f"{value} is ambiguous. Write dollars with a decimal point, as in 1.50.")
+    return re.sub(r"(?i)^\$ ?| ?usd$", "", value.strip()) if isinstance(value, str) else value
+
+
+def _one_line(value: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise ValueError("it must be one line, with no control characters.")
+    return value
+
+
+def _arguments(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    """One item stands for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _sha256(value: str) -> str:
+    digest = value.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise ValueError("a SHA-256 is 64 hexadecimal digits, as `sha256sum FILE` prints.")
+    return digest
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value)
+    if not parts.scheme or not (parts.hostname or parts.scheme == "file") or " " in value:
+        raise ValueError("it must be a whole address, such as https://mirror.example/path.")
+    if parts.password:
+        raise ValueError("a password in a mirror's address would show in logs. Leave it out.")
+    return value.rstrip("/")
+
+
+Lower = BeforeValidator(_lower)
+Text = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_one_line)]
+Tokens = Annotated[int, Field(gt=0, le=1 << 26), BeforeValidator(_tokens)]
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_dollars)]
+Seconds = Annotated[float, Field(gt=0, le=86400)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Arguments = Annotated[tuple[Text, ...], BeforeValidator(_arguments)]
+Sha256 = Annotated[str, AfterValidator(_sha256)]
+Url = Annotated[Text, AfterValidator(_url)]

@@ -1,0 +1,151 @@
+"""Reading a stack file, with every mistake reported at its line."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from llamalift.errors import BadInput, suggest
+from llamalift.spec.stack import Spec
+
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 10_000
+MAX_DEPTH = 20
+
+Key = tuple[str | int, ...]
+
+
+def load_spec(path: Path) -> Spec:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{path} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
+    return parse_spec(_decode(content), str(path))
+
+
+def parse_spec(text: str, name: str) -> Spec:
+    reader = _Reader(name)
+    data = reader.read(_compose(text, name), ())
+    try:
+        spec = Spec.model_validate({} if data is None else data)
+    except ValidationError as error:
+        for detail in error.errors():
+            reader.complain(detail["loc"], _explain(detail))
+    if reader.problems:
+        raise BadInput("\n".join(problem for _, problem in sorted(reader.problems)))
+    return spec
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _compose(text: str, name: str) -> Node | None:
+    # Text copied from a web page is indented with no-break spaces.
+    text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    text = re.sub(r"(?m)[ \t]+$", "", text)
+    try:
+        node: Node | None = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        remedy = (
+            "Use spaces in place of tabs."
+            if "\\t" in str(error.problem)
+            else "Check the indentation, and put quotes around text that holds ': ' or ' #'."
+        )
+        raise BadInput(f"{name}:{line}: this is not YAML ({error.problem}). {remedy}") from None
+    except (YAMLError, RecursionError):
+        raise BadInput(f"{name} is not a YAML text file. Save it as UTF-8 text.") from None
+    return node
+
+
+class _Reader:
+    """Turns YAML into plain data, keeping each scalar as typed: 12.10 must not become 12.1."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: dict[Key, int] = {}
+        self.problems: list[tuple[int, str]] = []
+        self.count = 0
+
+    def read(self, node: Node | None, key: Key) -> Any:
+        self.count += 1
+        if self.count > MAX_VALUES or len(key) > MAX_DEPTH:
+            raise BadInput(
+                f"{self.name} holds more than {MAX_VALUES:,} values, or nests deeper than "
+                f"{MAX_DEPTH}. Check its aliases."
+            )
+        if node is None or str(node.tag).endswith(":null"):
+            return None
+        self.lines.setdefault(key, node.start_mark.line + 1)
+        if isinstance(node, SequenceNode):
+            return [self.read(item, (*key, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return self._mapping(node, key)
+        return node.value
+
+    def _mapping(self, node: MappingNode, key: Key) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            name = name_node.value if isinstance(name_node.value, str) else "?"
+            inner = (*key, name)
+            first = self.lines.get(inner)
+            self.lines[inner] = name_node.start_mark.line + 1
+            if name in found:
+                self.complain(inner, f"already set on line {first}. Keep one.")
+            found[name] = self.read(value_node, inner)
+        # An empty key or section means its default, but a misspelt one is still a mistake.
+        known = _keys_at(key)
+        return {k: v for k, v in found.items() if v is not None or k not in known}
+
+    def complain(self, key: Key, reason: str) -> None:
+        # A model given without its list has no index in the file.
+        unlisted = tuple(part for part in key if isinstance(part, str))
+        nearest = [key, unlisted, *(key[:end] for end in range(len(key) - 1, -1, -1))]
+        line = next((self.lines[near] for near in nearest if near in self.lines), 1)
+        where = f"{'.'.join(unlisted)}: " if unlisted else ""
+        self.problems.append((line, f"{self.name}:{line}: {where}{reason}"))
+
+
+def _keys_at(key: Key) -> list[str]:
+    section: type[BaseModel] = Spec
+    for name in (part for part in key if isinstance(part, str)):
+        field = section.model_fields.get(name)
+        types = (field.annotation, *get_args(field.annotation)) if field else ()
+        inner = [t for t in types if hasattr(t, "model_fields")]
+        if not inner:
+            return []
+        section = inner[0]  # type: ignore[assignment]
+    return list(section.model_fields)
+
+
+def _explain(detail: ErrorDetails) -> str:
+    kind, typed = detail["type"], detail["input"]
+    if kind == "extra_forbidden":
+        return f"unknown key. {suggest(str(detail['loc'][-1]), _keys_at(detail['loc'][:-1]))}"
+    if kind == "missing":
+        return "missing. Add it."
+    if kind == "literal_error":
+        valid = re.findall(r"'([^']+)'", detail["ctx"]["expected"])
+        return f"{typed} is not supported. {suggest(str(typed), valid)}"
+    if kind == "value_error":
+        return str(detail["ctx"]["error"])
+    if kind == "model_type":
+        return f"expected indented keys here, such as {_keys_at(detail['loc'])[0]}:."
+    reason = re.sub(r"^(Input|String|Value) should|, unable to .*", "", detail["msg"])
+    shown = typed if isinstance(typed, str | int) and len(str(typed)) < 40 else "it"
+    return f"{shown or 'it'} should{reason}."

@@ -1,0 +1,85 @@
+"""The forms that a model's `source` takes."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
+_REPOSITORY = re.compile(
+    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<pinned>[\w.-]+))?"
+    r"(?::(?P<tag>[\w.-]+)"
+    r"|/(?:(?:blob|resolve|tree)/(?P<revision>[^/]+)/?)?(?P<path>.*))?"
+)
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repo: str
+    revision: str = "main"
+    tag: str | None = None
+    path: str | None = None
+    """A file, or a folder to look in."""
+
+
+@dataclass(frozen=True)
+class UrlSource:
+    url: str
+
+
+@dataclass(frozen=True)
+class PathSource:
+    path: str
+
+
+Source = HubSource | UrlSource | PathSource
+
+
+def parse_source(text: str) -> Source:
+    if text.lower().startswith(tuple(f"{host}/" for host in _HUB_HOSTS)):
+        text = f"https://{text}"
+    if "://" in text:
+        return _parse_url(text)
+    is_gguf = text.lower().endswith(".gguf")
+    if text.startswith(("/", "./", "../", "~")) or (is_gguf and text.count("/") < 2):
+        return PathSource(text)
+    return _parse_repository(text)
+
+
+def without_secrets(text: str) -> str:
+    """A source that is safe to show and to store: signed addresses lose their signature."""
+    if "://" not in text:
+        return text
+    parts = urlsplit(text)
+    if parts.hostname in _HUB_HOSTS:
+        return text
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _parse_url(text: str) -> Source:
+    parts = urlsplit(text)
+    if parts.scheme == "file":
+        return PathSource(unquote(parts.path))
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"{without_secrets(text)} is not an http or https address.")
+    if parts.hostname not in _HUB_HOSTS:
+        return UrlSource(text.replace(" ", "%20"))
+    # The model page names the file that is open in its side panel this way.
+    if shown := parse_qs(parts.query).get("show_file_info"):
+        return _parse_repository("/".join([*parts.path.strip("/").split("/")[:2], shown[0]]))
+    return _parse_repository(parts.path.strip("/"), quoted=True)
+
+
+def _parse_repository(text: str, quoted: bool = False) -> HubSource:
+    match = _REPOSITORY.fullmatch(text)
+    if not match:
+        raise ValueError(
+            f"{text} is not a model source. Write OWNER/REPO, OWNER/REPO:QUANTISATION, "
+            "OWNER/REPO/FILE.gguf, an address, or a path that starts with ./, / or ~."
+        )
+    path = (match["path"] or "").strip("/")
+    return HubSource(
+        repo=match["repo"],
+        revision=unquote(match["revision"] or match["pinned"] or "main"),
+        tag=match["tag"],
+        path=(unquote(path) if quoted else path) or None,
+    )
