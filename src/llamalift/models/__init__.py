@@ -1,0 +1,1 @@
+"""Model sources, resolved to files, checksums and shapes."""

@@ -1,0 +1,88 @@
+"""Reading parts of remote files from the user's computer."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from urllib.parse import urlsplit
+
+import httpx
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.onhost.download import wait_asked
+from llamalift.spec.source import without_secrets
+
+_TRIES = 4
+_LONGEST_WAIT = 60
+
+
+@cache
+def _client() -> httpx.Client:
+    # httpx drops Authorization when a redirect leads to another host.
+    headers = {"User-Agent": "llamalift", "Accept-Encoding": "identity"}
+    return httpx.Client(follow_redirects=True, timeout=60, headers=headers)
+
+
+@contextmanager
+def get(url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
+    """A response whose body is still unread, after waiting out passing faults."""
+    host = urlsplit(url).hostname
+    try:
+        for attempt in range(_TRIES):
+            with _client().stream("GET", url, headers=headers) as response:
+                if response.status_code != 429 and response.status_code < 500:
+                    yield response
+                    return
+            wait = wait_asked(response.headers) if response.status_code == 429 else None
+            if wait is not None and wait > _LONGEST_WAIT:
+                raise LlamaliftError(f"{host} limits our requests. Try again in {wait:.0f} s.")
+            time.sleep(0.25 * 2**attempt if wait is None else wait)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise LlamaliftError(f"Cannot reach {host} ({error}). Check the network.") from None
+    raise LlamaliftError(f"{host} keeps answering HTTP {response.status_code}. Try again later.")
+
+
+@contextmanager
+def get_range(
+    url: str, offset: int, length: int, headers: Mapping[str, str]
+) -> Iterator[httpx.Response]:
+    with get(url, {**headers, "Range": f"bytes={offset}-{offset + length - 1}"}) as response:
+        yield response
+
+
+def body_range(response: httpx.Response, offset: int, length: int) -> bytes:
+    """The bytes asked for, also from a server that ignored the range and sends everything."""
+    skip = 0 if response.status_code == 206 else offset
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) >= skip + length:
+            break
+    return bytes(body[skip : skip + length])
+
+
+def read_url(url: str, offset: int, length: int) -> bytes:
+    with get_range(url, offset, length, {}) as response:
+        _require_success(url, response)
+        return body_range(response, offset, length)
+
+
+def size_of(url: str) -> int:
+    # A signed address is often good for GET alone, so this is no HEAD request.
+    with get_range(url, 0, 1, {}) as response:
+        _require_success(url, response)
+        header = "Content-Range" if response.status_code == 206 else "Content-Length"
+        size = response.headers.get(header, "").rpartition("/")[2]
+    if not size.isdigit():
+        raise BadInput(
+            f"{without_secrets(url)} does not say how large it is. Download it, and give its path."
+        )
+    return int(size)
+
+
+def _require_success(url: str, response: httpx.Response) -> None:
+    if not response.is_success:
+        raise BadInput(
+            f"{without_secrets(url)} answers HTTP {response.status_code}. Check the address, "
+            "and that its signature has not expired."
+        )

@@ -1,0 +1,140 @@
+"""apt, as root: patient with locks, never near a driver, and with a ledger of what we added."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from llamalift.files import read_json, write_whole
+from llamalift.onhost.jobs import Job
+from llamalift.onhost.shell import capture, environment
+from llamalift.onhost.wire import HostError
+
+# One for the whole host, since its stacks share the packages.
+LEDGER = Path("/var/lib/llamalift/packages.json")
+
+DRIVER_PACKAGES = (
+    "cuda-drivers*",
+    "cuda-compat*",
+    "dkms",
+    "firmware-nvidia*",
+    "libcuda1*",
+    "libnvidia-*",
+    "libxnvctrl*",
+    "linux-modules-nvidia*",
+    "nvidia-*",
+    "xserver-xorg-video-nvidia*",
+)
+
+_QUIET = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+_LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)")
+_INSTALL = ["install", "-y", "--no-install-recommends", "--no-remove"]
+
+
+def install(job: Job, packages: list[str], lock_timeout: float) -> None:
+    update(job, lock_timeout)
+    add(job, packages, lock_timeout)
+
+
+def update(job: Job, lock_timeout: float) -> None:
+    # Without --error-on, a bad signature exits 0. A failure is not final, though: it may be some
+    # other repository's, and if it is ours the install says so with this output above it.
+    for _ in range(2):
+        if not _apt_get(job, ["update", "--error-on=any"], lock_timeout):
+            return
+
+
+def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
+    code, rehearsal = job.attempt(["apt-get", "--simulate", *_INSTALL, *packages], _QUIET)
+    if code:
+        raise HostError(f"apt cannot install {' '.join(packages)}.")
+    # "Inst name [old version] (new version ...)" is an upgrade; with no brackets the name is new.
+    changes = re.findall(r"(?m)^Inst (\S+) (\[)?", rehearsal)
+    drivers = [name for name, _ in changes if any(fnmatch(name, d) for d in DRIVER_PACKAGES)]
+    if drivers:
+        raise HostError(
+            f"apt would change the NVIDIA driver ({', '.join(drivers)}), which breaks the GPU "
+            "until a reboot. Nothing was installed. Install the CUDA toolkit yourself, or use "
+            "install: conda."
+        )
+    note(job.root, packages=[name for name, upgrade in changes if not upgrade])
+    addresses = capture(["apt-get", "--print-uris", *_INSTALL, *packages])[1]
+    total = sum(int(size) for size in re.findall(r"(?m)^'\S+' \S+ (\d+)", addresses))
+
+    def report(line: str) -> None:
+        if match := re.match(r"dlstatus:\d+:([\d.]+):", line):
+            job.progress("packages", int(total * float(match[1]) / 100), total or None)
+        elif match := re.match(r"pmstatus:.*?:[\d.]+:(.*)", line):
+            job.progress(match[1])
+
+    options = ["-o", "APT::Status-Fd=1", "-o", "Dpkg::Use-Pty=0"]
+    if _apt_get(job, [*options, *_INSTALL, *packages], lock_timeout, report):
+        raise HostError(f"apt failed to install {' '.join(packages)}.")
+
+
+def versions() -> dict[str, str]:
+    """Every installed package."""
+    listing = capture(["dpkg-query", "-W", "-f=${db:Status-Status} ${Package} ${Version}\n"])[1]
+    return dict(re.findall(r"(?m)^installed (\S+) (\S+)$", listing))
+
+
+def note(root: Path, packages: Sequence[str] = (), files: Sequence[str] = ()) -> None:
+    """Record what we are about to add, before we add it."""
+    ledger = read_json(LEDGER)
+    added = {"packages": packages, "files": files}
+    merged = {key: sorted({*ledger.get(key, []), *new}) for key, new in added.items()}
+    stacks = sorted({*ledger.get("stacks", []), str(root)})
+    write_whole(LEDGER, json.dumps({"format": 1, "stacks": stacks, **merged}, indent=1))
+
+
+def undo(root: Path) -> str | None:
+    """Remove what the ledger lists. Returns the reason when some of it has to stay."""
+    ledger = read_json(LEDGER)
+    homes = [LEDGER.parent, root.parent, *Path("/home").glob("*/.llamalift")]
+    # Any stack that compiled here may run on libraries that this one installed.
+    others = sorted({str(p.parent) for home in homes for p in home.glob("*/source")} - {str(root)})
+    if others:
+        write_whole(LEDGER, json.dumps({**ledger, "stacks": others}, indent=1))
+        return "The packages we installed stay, since another stack on this host uses them."
+    ours = sorted(set(ledger.get("packages", [])) & set(versions()))
+    if ours:
+        rehearsal = capture(["apt-get", "--simulate", "purge", *ours])[1]
+        if needed_by := set(re.findall(r"(?m)^(?:Purg|Remv) (\S+)", rehearsal)) - set(ours):
+            return f"The packages we installed stay, since {min(needed_by)} needs some of them."
+        purge = ["apt-get", "-o", "DPkg::Lock::Timeout=120", "purge", "-y", *ours]
+        code, output = capture(purge, timeout=900, env=environment(_QUIET))
+        if code:
+            raise HostError("apt failed to remove the packages we installed.", output)
+    for name in [*ledger.get("files", []), LEDGER]:
+        Path(name).unlink(missing_ok=True)
+    with suppress(OSError):
+        LEDGER.parent.rmdir()
+    return None
+
+
+def _apt_get(
+    job: Job,
+    arguments: list[str],
+    lock_timeout: float,
+    on_line: Callable[[str], None] | None = None,
+) -> int:
+    deadline = time.monotonic() + lock_timeout
+    mended = False
+    while True:
+        code, output = job.attempt(["apt-get", *arguments], _QUIET, on_line)
+        if code and "dpkg was interrupted" in output and not mended:
+            mended = True
+            job.attempt(["dpkg", "--configure", "-a"], _QUIET)
+        elif code and _LOCKED.search(output):
+            if time.monotonic() > deadline:
+                raise HostError(
+                    f"Another program has held apt's lock for {lock_timeout:g} s. Let it finish, "
+                    "or raise timeouts.apt_lock."
+                )
+            job.say("waiting for another program to release apt's lock")
+            time.sleep(2)
+        else:
+            return code

@@ -1,0 +1,59 @@
+"""The server as a detached process, where there is no systemd or no root."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import is_locked
+
+_NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
+
+
+def _lock(root: Path) -> Path:
+    return root / "server" / "pid"
+
+
+def main_pid(root: Path) -> int | None:
+    return int(_lock(root).read_text() or 0) or None if is_locked(_lock(root)) else None
+
+
+def start(root: Path, argv: list[str], needs: list[str], log: Path, env: dict[str, str]) -> None:
+    with suppress(FileNotFoundError):
+        log.replace(f"{log}.previous")
+    with _lock(root).open("w") as lock, log.open("w") as output:
+        # The server inherits the lock, and so holds it for exactly as long as it lives.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            env=env,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+            **(_NOBODY if os.geteuid() == 0 and _open_to_nobody([argv[0], *needs]) else {}),
+        )
+        lock.write(str(process.pid))
+
+
+def stop(root: Path) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if pid := main_pid(root):
+            with suppress(ProcessLookupError):
+                os.killpg(pid, number)
+        deadline = time.monotonic() + 15
+        while is_locked(_lock(root)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _open_to_nobody(paths: list[str]) -> bool:
+    try:
+        return all(subprocess.call(["test", "-r", path], **_NOBODY) == 0 for path in paths)
+    except OSError:
+        return False

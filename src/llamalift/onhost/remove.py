@@ -1,0 +1,42 @@
+"""Taking away what we put on the host."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from llamalift.files import read_json
+from llamalift.onhost import apt, jobs, server
+
+
+def prune(root: Path) -> None:
+    """Delete the models and engines that the running server does not use."""
+    settings = server.settings(root)
+    used = {
+        folder
+        for path in [settings["argv"][0], *settings["files"]]
+        for folder in Path(path).parents
+    }
+    for folder in {*root.glob("models/*"), *root.glob("engines/*")} - used:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def leave(root: Path) -> bool:
+    """End the server and every job. Returns whether we installed packages on this host."""
+    server.stop(root)
+    for name in jobs.busy(root):
+        jobs.Job(root, name).end()
+    return str(root) in read_json(apt.LEDGER).get("stacks", [])
+
+
+def remove_folder(root: Path) -> None:
+    # A compiler that was just told to stop may still write a last file.
+    for _ in range(20):
+        shutil.rmtree(root, ignore_errors=True)
+        if not root.exists():
+            break
+        time.sleep(0.1)
+    else:
+        shutil.rmtree(root)
+    with suppress(OSError):
+        root.parent.rmdir()

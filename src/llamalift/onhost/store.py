@@ -1,0 +1,111 @@
+"""Checked files. A file gets its name only once its size and SHA-256 are right.
+
+Until then it is NAME.part. NAME.verified remembers the check, so that it is not repeated.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import CHUNK, read_chunks, read_json, write_whole
+from llamalift.onhost.wire import HostError
+
+
+class Corrupt(HostError):
+    """The bytes are not the ones expected."""
+
+
+class CheckedFile:
+    def __init__(self, path: Path, size: int | None, sha256: str) -> None:
+        self.path, self.size, self.sha256 = path, size, sha256
+        self.part = path.with_name(f"{path.name}.part")
+        self._mark = path.with_name(f"{path.name}.verified")
+        self._hash = hashlib.sha256()
+        self._hashed = 0
+
+    @classmethod
+    def under(cls, root: Path, entry: dict[str, Any]) -> "CheckedFile":
+        return cls(root / entry["path"], entry["size"], entry["sha256"])
+
+    def is_whole(self) -> bool:
+        return self.path.is_file() and read_json(self._mark) == self._identity()
+
+    def received(self) -> int:
+        return self.part.stat().st_size if self.part.exists() else 0
+
+    def append(self, chunks: Iterable[bytes]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.part.open("ab") as file:
+            for chunk in read_chunks(self.part, self._hashed):
+                self._add(chunk)
+            for chunk in chunks:
+                file.write(chunk)
+                self._add(chunk)
+                if self.size is not None and self._hashed > self.size:
+                    break
+
+    def discard(self) -> None:
+        self.part.unlink(missing_ok=True)
+        self._hash, self._hashed = hashlib.sha256(), 0
+
+    def finish(self) -> None:
+        self.append(())
+        size, found = self._hashed, self._hash.hexdigest()
+        if self.size not in (None, size) or found != self.sha256:
+            self.discard()
+            expected = f"{self.size:,} bytes with " if self.size else ""
+            raise Corrupt(
+                f"{self.path.name} is not the expected file: got {size:,} bytes with SHA-256 "
+                f"{found}, expected {expected}{self.sha256}. It was discarded. Check the source "
+                "and its checksum."
+            )
+        with self.part.open("rb") as file:
+            os.fsync(file.fileno())
+        os.replace(self.part, self.path)
+        self.mark()
+
+    def mark(self) -> None:
+        write_whole(self._mark, json.dumps(self._identity()))
+
+    def _add(self, chunk: bytes) -> None:
+        self._hash.update(chunk)
+        self._hashed += len(chunk)
+
+    def _identity(self) -> dict[str, Any]:
+        status = self.path.stat()
+        return {"sha256": self.sha256, "size": status.st_size, "changed": status.st_mtime_ns}
+
+
+def survey(root: Path, files: list[dict[str, Any]]) -> dict[str, Any]:
+    """The files that are not whole, each with the bytes it has so far, and the free space."""
+    checked = {entry["path"]: CheckedFile.under(root, entry) for entry in files}
+    return {
+        "missing": {name: file.received() for name, file in checked.items() if not file.is_whole()},
+        "free": shutil.disk_usage(root).free,
+    }
+
+
+def receive(root: Path, file: dict[str, Any], offset: int) -> None:
+    """Take a file's bytes from standard input, starting at `offset`."""
+    checked = CheckedFile.under(root, file)
+    checked.path.parent.mkdir(parents=True, exist_ok=True)
+    with checked.part.open("ab") as part:
+        part.truncate(offset)
+    checked.append(iter(lambda: sys.stdin.buffer.read(CHUNK), b""))
+    if checked.received() < file["size"]:
+        raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")
+    checked.finish()
+
+
+def link(root: Path, file: dict[str, Any], target: str) -> None:
+    """Use a file of this computer, which the caller has hashed, where it lies."""
+    checked = CheckedFile.under(root, file)
+    checked.path.parent.mkdir(parents=True, exist_ok=True)
+    checked.path.unlink(missing_ok=True)
+    checked.path.symlink_to(target)
+    checked.mark()

@@ -1,0 +1,83 @@
+"""The server as a systemd unit."""
+
+import os
+from pathlib import Path
+
+from llamalift.onhost.shell import as_root, capture
+
+
+def _unit(root: Path) -> Path:
+    return Path("/etc/systemd/system") / f"llamalift-{root.name}.service"
+
+
+def main_pid(root: Path) -> int | None:
+    if not _unit(root).exists():
+        return None
+    output = capture(["systemctl", "show", "--property=MainPID", "--value", _unit(root).name])[1]
+    return (int(output) or None) if output.strip().isdigit() else None
+
+
+def start(root: Path, argv: list[str], user: str, log: Path, variables: Path) -> None:
+    as_root(["tee", str(_unit(root))], render(root, argv, user, log, variables))
+    as_root(["systemctl", "enable", _unit(root).name])
+    as_root(["systemctl", "start", _unit(root).name])
+
+
+def remove(root: Path) -> None:
+    if _unit(root).exists():
+        as_root(["systemctl", "disable", "--now", _unit(root).name])
+        as_root(["rm", "-f", str(_unit(root))])
+        as_root(["systemctl", "daemon-reload"])
+
+
+def render(root: Path, argv: list[str], user: str, log: Path, variables: Path) -> str:
+    if user == "root":
+        identity = ["DynamicUser=yes", "ProtectHome=tmpfs", *_show_to_dynamic_user(argv[0])]
+    else:
+        identity = [f"User={_literal(user)}", "ProtectHome=read-only"]
+    rotate = ["/bin/mv", "-f", str(log), f"{log}.previous"]
+    lines = [
+        "[Unit]",
+        f"Description=llama-server for llamalift ({root.name})",
+        "After=network.target",
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        *identity,
+        "NoNewPrivileges=yes",
+        "ProtectSystem=strict",
+        f"EnvironmentFile={_literal(str(variables))}",
+        # CUDA would load this module through a setuid helper, which NoNewPrivileges forbids.
+        "ExecStartPre=-+/usr/bin/nvidia-modprobe -u -c 0",
+        f"ExecStartPre=-+{_command(rotate)}",
+        f"ExecStart={_command(argv)}",
+        f"StandardOutput=append:{_literal(str(log))}",
+        "Restart=always",
+        "RestartSec=5",
+        "TimeoutStopSec=15",
+        "[Install]",
+        "WantedBy=multi-user.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _show_to_dynamic_user(program: str) -> list[str]:
+    """Homes are hidden from the server, but for the folder that holds an existing engine."""
+    folders = set()
+    for parts in (Path(program).parts, Path(os.path.realpath(program)).parts):
+        if depth := {"root": 3, "home": 4}.get(parts[1]):
+            folders.add(str(Path(*parts[:depth])))
+    return [f"BindReadOnlyPaths={_quote(folder)}" for folder in sorted(folders)]
+
+
+def _literal(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _quote(text: str) -> str:
+    escaped = _literal(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
+
+
+def _command(argv: list[str]) -> str:
+    # systemd expands variables in the arguments, and not in the program's path.
+    return " ".join([_quote(argv[0]), *(_quote(word.replace("$", "$$")) for word in argv[1:])])

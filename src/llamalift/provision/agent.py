@@ -1,0 +1,153 @@
+"""Calling the agent, which is what runs on the host."""
+
+import base64
+import hashlib
+import io
+import itertools
+import json
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.wire import MARK, HostError
+from llamalift.provision.host import Host, Unreachable, local_folder
+from llamalift.values.progress import Progress, Report, ignore
+
+T = TypeVar("T")
+
+_PACKED = ("errors.py", "files.py", "onhost/*.py")
+
+# Finds our folder and puts the agent in it. Root's is outside its home, which the server, running
+# unprivileged, could not enter.
+_INSTALL = """\
+import base64, json, os, sys
+ask = json.load(sys.stdin)
+def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
+if sys.version_info < (3, 10): answer(error="The host needs Python 3.10 or newer as python3.")
+admin = os.geteuid() == 0
+home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
+root = ask["root"] or os.path.join(home, ask["label"])
+if not (ask["create"] or os.path.isdir(root)): answer(result={"root": "", "admin": admin})
+agent = os.path.join(root, ask["name"])
+if not os.path.exists(agent):
+    os.umask(0o022)
+    os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
+    part = "%s.%d" % (agent, os.getpid())
+    with open(part, "wb") as file: file.write(base64.b64decode(ask["code"]))
+    os.replace(part, agent)
+os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
+answer(result={"root": root, "admin": admin})
+"""
+
+
+@cache
+def zipapp() -> bytes:
+    package = Path(__file__).parents[1]
+    members = {
+        "__main__.py": "from llamalift.onhost.main import main\nmain()\n",
+        "llamalift/__init__.py": "",
+    }
+    for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
+        members[f"llamalift/{path.relative_to(package)}"] = path.read_text("utf-8")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+class Agent:
+    def __init__(self, host: Host, label: str, patience: float = 0) -> None:
+        """`patience` is how long to go on reconnecting when the connection breaks."""
+        self.host, self.label, self.patience = host, label, patience
+        self.root, self._is_root = "", False
+        self.cancel = threading.Event()
+        self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}.pyz"
+
+    def install(self, create: bool = True) -> bool:
+        """Returns whether our folder is on the host."""
+        request = {
+            "mark": MARK,
+            "label": self.label,
+            "root": str(local_folder(self.label)) if self.host.is_local else None,
+            "create": create,
+            "name": self._name,
+            "code": base64.b64encode(zipapp()).decode(),
+        }
+        argv = [self.host.python, "-I", "-c", _INSTALL]
+        found = self._exchange(argv, [json.dumps(request).encode()], ignore)
+        self.root, self._is_root = found["root"], found["admin"]
+        return bool(self.root)
+
+    def call(self, call: str, report: Report = ignore, /, **arguments: Any) -> Any:
+        return self.persist(lambda: self.send(call, arguments, report), report)
+
+    def job(self, name: str, call: str, report: Report, /, **arguments: Any) -> Any:
+        """Start a job, or follow it if it runs already. Those named apt-* run as root."""
+        sudo = name.startswith("apt-")
+        return self.persist(lambda: self.send(call, arguments, report, job=name, sudo=sudo), report)
+
+    def send(
+        self,
+        call: str,
+        arguments: dict[str, Any],
+        report: Report = ignore,
+        job: str | None = None,
+        sudo: bool = False,
+        payload: Iterable[bytes] = (),
+    ) -> Any:
+        request = {"root": self.root, "call": call, "job": job, "arguments": arguments}
+        argv = [self.host.python, "-I", f"{self.root}/{self._name}"]
+        if sudo and not self._is_root:
+            argv = ["sudo", "-n", *argv]
+        stdin = itertools.chain([json.dumps(request).encode() + b"\n"], payload)
+        return self._exchange(argv, stdin, report)
+
+    def persist(self, work: Callable[[], T], report: Report) -> T:
+        """Do work that is safe to repeat, over a connection that may break."""
+        deadline = None
+        while True:
+            started = time.monotonic()
+            try:
+                return work()
+            except Unreachable:
+                # Work that outlasted our patience had a good connection, so this is a new break.
+                if deadline is None or time.monotonic() - started > self.patience:
+                    deadline = time.monotonic() + self.patience
+                if time.monotonic() >= deadline:
+                    raise
+            report(Progress("connection lost, reconnecting"))
+            if self.cancel.wait(1):
+                raise Cancelled
+
+    def _exchange(self, argv: Sequence[str], stdin: Iterable[bytes], report: Report) -> Any:
+        answer: dict[str, Any] = {}
+        stray: list[str] = []
+
+        def on_line(line: str) -> None:
+            if self.cancel.is_set():
+                raise Cancelled
+            if not line.startswith(MARK):
+                stray.append(line)
+                return
+            try:
+                message = json.loads(line.removeprefix(MARK))
+            except ValueError:  # the connection broke in the middle of it
+                return
+            if progress := message.pop("progress", None):
+                report(Progress(**progress))
+            answer.update(message)
+
+        code = self.host.run(argv, stdin, on_line)
+        if "error" in answer:
+            raise HostError(answer["error"], answer.get("log", ""))
+        if "result" in answer:
+            return answer["result"]
+        if code == 127:
+            raise LlamaliftError("The host has no python3. Install Python 3.10 or newer there.")
+        raise HostError(f"Our agent on the host ended with exit code {code}.", "\n".join(stray))

@@ -1,0 +1,37 @@
+"""Reading a host's facts."""
+
+import csv
+import re
+
+from llamalift.provision.agent import Agent
+from llamalift.values.facts import Driver, Facts, Gpu
+
+
+def read_facts(agent: Agent) -> Facts:
+    found = agent.call("facts")
+    query, banner = found.pop("gpu_query"), found.pop("gpu_banner")
+    return Facts(**found, driver=parse_driver(query[0], query[1], banner) if query else Driver())
+
+
+def parse_driver(exit_code: int, query: str, banner: str) -> Driver:
+    """From `nvidia-smi --query-gpu=... --format=csv`, and from plain `nvidia-smi`."""
+    table = [line for line in query.splitlines() if line.count(",") >= 2]
+    rows = list(csv.DictReader(table, skipinitialspace=True))
+    if exit_code or not rows:
+        return Driver(error=" ".join(query.split())[:300] or f"exit code {exit_code}")
+
+    def number(text: str | None) -> str | None:
+        # What it cannot tell comes in brackets: [N/A], [Insufficient Permissions].
+        match = re.match(r"\d+(\.\d+)*", text or "")
+        return match[0] if match else None
+
+    gpus = tuple(
+        Gpu(
+            name=row.get("name") or "GPU",
+            memory_mib=int(mib) if (mib := number(row.get("memory.total [MiB]"))) else None,
+            capability=number(row.get("compute_cap")),
+        )
+        for row in rows
+    )
+    cuda = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", banner)
+    return Driver(gpus=gpus, version=number(rows[0].get("driver_version")), cuda=cuda and cuda[1])

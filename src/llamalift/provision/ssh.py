@@ -1,0 +1,179 @@
+"""A host behind SSH, through Fabric."""
+
+import io
+import logging
+import os
+import shlex
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import fabric
+import paramiko
+
+from llamalift.provision.host import Unreachable, feed
+from llamalift.provision.host_keys import HostKeys
+from llamalift.provision.route import Hop
+
+# paramiko logs a traceback for each failed try at a machine that is still booting.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+_BROKEN = (OSError, EOFError, paramiko.SSHException)
+
+
+class LoginRefused(Unreachable):
+    """On a new machine this passes, once cloud-init has installed our key."""
+
+
+class _Pinned(paramiko.MissingHostKeyPolicy):
+    """Takes the place of Fabric's default, which accepts any key."""
+
+    def __init__(self, keys: HostKeys, hop: Hop) -> None:
+        self.keys, self.hop, self.expected = keys, hop, keys.expected(hop)
+        self.passed = False
+
+    def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
+        # A host has a key of each type. Ask for one that we can recognise.
+        known = {key.split()[0] for key in self.expected}
+        transport = paramiko.Transport(sock, **options)
+        security = transport.get_security_options()
+        security.key_types = sorted(
+            security.key_types,
+            key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known,
+        )
+        return transport
+
+    def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
+        offered = f"{key.get_name()} {key.get_base64()}"
+        self.keys.check(self.hop, self.expected, offered, key.fingerprint)
+        self.passed = True
+
+
+class SshHost:
+    """Opens on first use, and again after a break. Safe to share among threads."""
+
+    python = "python3"
+    is_local = False
+
+    def __init__(
+        self, route: tuple[Hop, ...], keys: HostKeys, timeout: float, private_key: str | None = None
+    ) -> None:
+        self.route, self.keys, self.timeout = route, keys, timeout
+        self._private_key = private_key
+        self._connections: list[fabric.Connection] = []
+        self._opening = threading.RLock()
+
+    def connection(self) -> fabric.Connection:
+        with self._opening:
+            if not (self._connections and self._connections[-1].is_connected):
+                self.close()
+                try:
+                    for hop in self.route:
+                        self._open(hop)
+                except BaseException:
+                    self.close()
+                    raise
+            return self._connections[-1]
+
+    def run(
+        self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
+    ) -> int:
+        connection = self.connection()
+        with self._watching(connection):
+            # A raw channel, since Fabric's own runner feeds input a byte at a time.
+            channel = connection.transport.open_session(timeout=self.timeout)
+            # The agent sends a sign of life every second, so silence is a dead link.
+            channel.settimeout(max(30, self.timeout))
+            channel.set_combine_stderr(True)
+            channel.exec_command(shlex.join(argv))
+        with channel:
+            feed(stdin, lambda chunk: _send(channel, chunk), channel.shutdown_write)
+            for line in self._lines(connection, channel):
+                on_line(line)
+            code = int(channel.recv_exit_status())
+        if code < 0:
+            raise self._lost("it was closed")
+        return code
+
+    def close(self) -> None:
+        with self._opening:
+            while self._connections:
+                self._connections.pop().client.close()
+
+    def _lines(self, connection: fabric.Connection, channel: paramiko.Channel) -> Iterator[str]:
+        with self._watching(connection):
+            for line in channel.makefile("rb"):
+                yield bytes(line).decode(errors="replace").rstrip("\n")
+
+    @contextmanager
+    def _watching(self, connection: fabric.Connection) -> Iterator[None]:
+        try:
+            yield
+        except _BROKEN as error:
+            connection.client.close()
+            raise self._lost(str(error) or "it timed out") from None
+
+    def _lost(self, reason: str) -> Unreachable:
+        return Unreachable(f"The connection to {self.route[-1].host} broke: {reason}.")
+
+    def _open(self, hop: Hop) -> None:
+        policy = _Pinned(self.keys, hop)
+        options: dict[str, Any] = {
+            "allow_agent": bool(hop.agent),
+            "look_for_keys": False,
+            "transport_factory": policy.transport,
+            **dict.fromkeys(("timeout", "banner_timeout", "auth_timeout"), self.timeout),
+        }
+        if self._private_key:
+            options["pkey"] = paramiko.Ed25519Key.from_private_key(io.StringIO(self._private_key))
+        else:
+            options["key_filename"] = list(hop.key_files)
+        if hop.agent:
+            os.environ["SSH_AUTH_SOCK"] = hop.agent  # the only place where paramiko looks
+        # The route has taken in ~/.ssh/config already.
+        config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
+        try:
+            options["sock"] = self._socket(hop)
+            connection = fabric.Connection(
+                hop.host, hop.user, hop.port, config=config, connect_kwargs=options
+            )
+            connection.client.set_missing_host_key_policy(policy)
+            self._connections.append(connection)
+            connection.open()
+        except (*_BROKEN, ValueError) as error:
+            # paramiko reports the last key that it tried, in any of several ways.
+            if policy.passed:
+                raise LoginRefused(
+                    f"{hop.host} refuses the login {hop.user}. Check machine.user and "
+                    "machine.key_file, or add the key to your agent with ssh-add."
+                ) from None
+            reason = getattr(error, "strerror", None) or str(error) or "no answer"
+            raise Unreachable(
+                f"Cannot reach {hop.host} on port {hop.port} by SSH ({reason}). Check that the "
+                "machine is running and that the address is right."
+            ) from None
+
+    def _socket(self, hop: Hop) -> Any:
+        if self._connections:
+            return self._connections[-1].transport.open_channel(
+                "direct-tcpip", (hop.host, hop.port), ("127.0.0.1", 0), timeout=self.timeout
+            )
+        if hop.proxy_command:
+            return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {hop.proxy_command}"]))
+        sock = socket.create_connection((hop.host, hop.port), self.timeout)
+        # Without it each command waits 40 ms for a delayed acknowledgement.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return sock
+
+
+def _send(channel: paramiko.Channel, chunk: bytes) -> None:
+    done = 0
+    while done < len(chunk):
+        # The host may be busy hashing what it has. If it is dead, the reader closes the channel.
+        with suppress(TimeoutError):
+            sent = channel.send(chunk[done : done + 32768])
+            if not sent:
+                raise EOFError
+            done += sent

@@ -1,0 +1,62 @@
+"""The step that brings the models' files to the host."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import read_chunks
+from llamalift.plan.plan import ModelPlan
+from llamalift.provision.agent import Agent
+from llamalift.provision.setup import Setup
+from llamalift.values.progress import Progress, Report, size
+
+
+def models(setup: Setup, report: Report) -> str:
+    """Download or upload the models, and check each file's size and SHA-256."""
+    return "; ".join(f"{model.alias} {_bring(setup, model, report)}" for model in setup.plan.models)
+
+
+def _bring(setup: Setup, model: ModelPlan, report: Report) -> str:
+    agent, files = setup.agent, model.host_files()
+    survey = agent.call("files", files=files)
+    if not survey["missing"]:
+        return "is there"
+    pairs = list(zip(files, model.locations, strict=True))
+    if model.origin == "file" and agent.host.is_local:
+        for file, path in pairs:
+            agent.call("link", file=file, target=path)
+        return "is used where it lies"
+    missing = survey["missing"]
+    needed = sum(
+        file["size"] - missing[file["path"]] for file, _ in pairs if file["path"] in missing
+    )
+    if needed > survey["free"]:
+        raise LlamaliftError(
+            f"{model.alias} needs {size(needed)} more on the host's disk, which has "
+            f"{size(survey['free'])} free. Make room, or choose a smaller quantisation."
+        )
+    resumed = f", resumed at {size(sum(missing.values()))}" if any(missing.values()) else ""
+    if model.origin == "file":
+        for file, path in pairs:
+            agent.persist(partial(_upload, agent, file, Path(path), report), report)
+        return f"uploaded, {size(model.size)}{resumed}"
+    token = setup.hub_token if model.locked.needs_token else None
+    downloads = [{**file, "url": url, "token": token} for file, url in pairs]
+    agent.job("models", "download", report, files=downloads, stall=setup.plan.timeouts.stall)
+    return f"downloaded, {size(model.size)}{resumed}"
+
+
+def _upload(agent: Agent, file: dict[str, Any], path: Path, report: Report) -> None:
+    offset = agent.send("files", {"files": [file]})["missing"].get(file["path"])
+    if offset is None:
+        return
+
+    def chunks(done: int) -> Iterator[bytes]:
+        for chunk in read_chunks(path, done):
+            yield chunk
+            done += len(chunk)
+            report(Progress(path.name, done, file["size"]))
+
+    agent.send("receive", {"file": file, "offset": offset}, payload=chunks(offset))
