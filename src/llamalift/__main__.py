@@ -1,0 +1,3 @@
+from llamalift.cli.main import main
+
+main()

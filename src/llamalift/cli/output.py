@@ -1,0 +1,98 @@
+"""What commands print. With --json, standard output holds one object and nothing else."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from llamalift.errors import BadInput, Cancelled
+from llamalift.provision.board import SEPARATOR, Board
+from llamalift.values.progress import Report
+
+# Without a terminal each status is a line of its own, so there are fewer.
+_LOG_INTERVAL = 5
+
+
+class Output:
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._live: Live | None = None
+        self._logged: dict[str, float] = {}
+
+    def say(self, text: str = "") -> None:
+        """The command's result, for people."""
+        print(printable(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
+
+    def table(self, rows: Mapping[str, object]) -> None:
+        width = max(map(len, rows))
+        for name, value in rows.items():
+            self.say(f"  {name:<{width}}  {value}")
+
+    def result(self, data: Mapping[str, Any]) -> None:
+        if self.as_json:
+            print(json.dumps(data), flush=True)
+
+    def note(self, text: str) -> None:
+        """Progress and warnings."""
+        self._console.print(Text(printable(text)))
+
+    def status(self, line: str) -> None:
+        parts = printable(line).split(SEPARATOR)
+        if self._live:
+            rows = Text("\n  ".join(parts), no_wrap=True, overflow="ellipsis")
+            self._live.update(Spinner("dots", rows))
+            return
+        for part in parts:
+            step = part.partition(":")[0]
+            due = time.monotonic() - self._logged.get(step, -_LOG_INTERVAL) >= _LOG_INTERVAL
+            if due and not part.endswith(": checking"):
+                self._logged[step] = time.monotonic()
+                self.note(f"... {part}")
+
+    def message(self, text: str, ephemeral: bool) -> None:
+        (self.status if ephemeral else self.note)(text)
+
+    def board(self) -> Board:
+        return Board(self.status, self.note, interval=0.2)
+
+    def report(self, step: str) -> Report:
+        return self.board().report(step)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """On a terminal, show the status in place."""
+        if not self._console.is_terminal:
+            yield
+            return
+        with Live(Spinner("dots"), console=self._console, transient=True) as self._live:
+            try:
+                yield
+            finally:
+                self._live = None
+
+    def confirm(self, question: str, yes: bool) -> None:
+        if yes:
+            return
+        if not sys.stdin.isatty():
+            raise BadInput(f"{question} There is no terminal to ask on: pass --yes to agree.")
+        try:
+            agreed = typer.confirm(question, err=True)
+        except typer.Abort:
+            agreed = False
+        if not agreed:
+            raise Cancelled("Cancelled.")
+
+
+def printable(text: str) -> str:
+    """A model's answer or a host's log must not drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

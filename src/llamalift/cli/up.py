@@ -1,0 +1,117 @@
+"""`up`."""
+
+import os
+from contextlib import nullcontext
+
+from llamalift.cli.hints import command
+from llamalift.cli.output import Output
+from llamalift.errors import LlamaliftError
+from llamalift.infra.state import StackState
+from llamalift.infra.workspace import Workspace
+from llamalift.plan.plan import Plan, base_url
+from llamalift.project import records
+from llamalift.project.planning import plan_stack
+from llamalift.project.preflight import (
+    PRICE_VARIABLE,
+    REPLACE_VARIABLE,
+    before_renting,
+    preflight,
+    require_consent,
+    why_replace,
+)
+from llamalift.project.project import Project
+from llamalift.project.release import billing_notice, status_of
+from llamalift.spec.load import load_spec
+from llamalift.values.machine import Machine
+
+
+def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: bool) -> None:
+    if replace:
+        os.environ[REPLACE_VARIABLE] = "1"
+    try:
+        _bring_up(output, project, stack, yes)
+    except LlamaliftError as error:
+        if "billing" not in str(error):
+            error.args = ("\n".join([str(error), *_notices(project, stack)]),)
+        raise
+
+
+def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
+    spec = load_spec(project.stack_file(stack))
+    fresh = spec.machine.rented and not records.load(project, stack)
+    with before_renting() if fresh else nullcontext():
+        with output.working():
+            plan = plan_stack(project, stack, commit=True, report=output.report("models"))
+            workspace = Workspace(project, plan.mirrors.conda, output.report("pulumi"))
+            workspace.create_stacks([stack])
+            machine = StackState.load(project, stack, workspace).machine
+        _agree(output, plan, machine, yes)
+    with output.working():
+        changes = workspace.up(stack, output.message)
+    changed = any(count for kind, count in changes.items() if kind not in ("same", "refresh"))
+    _summarise(output, StackState.load(project, stack, workspace), changed)
+
+
+def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> None:
+    """Show what would be rented or erased, and hold Pulumi to what the user agrees to."""
+    os.environ[PRICE_VARIABLE] = ""
+    if machine and machine.offer and status_of(machine).state in ("stopping", "gone"):
+        machine = None
+    if machine:
+        if not (reason := why_replace(machine, plan)):
+            # Should it end in the next seconds, its successor may cost no more.
+            os.environ[PRICE_VARIABLE] = str(machine.offer.price) if machine.offer else ""
+            return
+        require_consent(machine, reason)
+    offers = preflight(plan)
+    actions = [f"stop {machine}, which erases its disk"] if machine and machine.offer else []
+    if offers:
+        best = offers[0]
+        sizes = [(best.cpus, "vCPUs"), (best.ram_gb, "GB of RAM"), (best.disk_gb, "GB of disk")]
+        output.note(f"Offer: {best} ({', '.join(f'{n:g} {unit}' for n, unit in sizes if n)})")
+        actions.append(f"rent it for ${best.price:.2f} an hour")
+        os.environ[PRICE_VARIABLE] = str(best.price)
+    if actions:
+        question = ", and ".join(actions)
+        output.confirm(f"{question[0].upper()}{question[1:]}?", yes)
+
+
+def _summarise(output: Output, state: StackState, changed: bool) -> None:
+    machine, (plan, proof) = state.require_machine(), state.served()
+    url = base_url(plan.server.port)
+    output.say(f"\nStack {state.stack} is ready{'' if changed else '; nothing had to change'}.")
+    output.table(
+        {
+            "Asked": proof.prompt,
+            "Answer": " ".join(proof.answer.split()),
+            "Model": ", ".join(f"{m.alias}, {m.context:,} tokens" for m in plan.models),
+            "Machine": machine,
+            "Base URL": url if machine.cloud == "local" else f"{url}, once connected",
+            "Connect": command(state.project, state.stack, "connect"),
+            "Stop": command(state.project, state.stack, "down"),
+        }
+    )
+    output.result(
+        {
+            "stack": state.stack,
+            "state": "ready",
+            "changed": changed,
+            "base_url": url,
+            "models": [model.summary() for model in plan.models],
+            "machine": machine.summary(),
+            "proof": proof.plain(),
+        }
+    )
+
+
+def _notices(project: Project, stack: str) -> list[str]:
+    """Whatever failed, a machine that bills is mentioned."""
+    notices = []
+    for machine in (each for each in records.load(project, stack) if each.offer and each.id):
+        try:
+            if status_of(machine).state == "gone":
+                continue
+        except LlamaliftError:
+            pass
+        notices.append(billing_notice(machine))
+    return notices

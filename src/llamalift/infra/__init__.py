@@ -1,0 +1,1 @@
+"""The Pulumi component, its provider plugin, and driving Pulumi."""

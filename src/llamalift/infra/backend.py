@@ -1,0 +1,61 @@
+"""Where Pulumi keeps a project's state, and the passphrase of its secrets."""
+
+import os
+import secrets
+from pathlib import Path
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.files import locked, write_whole
+from llamalift.project.project import Project, projects_folder
+
+URL, PHRASE, PHRASE_FILE = (
+    "PULUMI_BACKEND_URL",
+    "PULUMI_CONFIG_PASSPHRASE",
+    "PULUMI_CONFIG_PASSPHRASE_FILE",
+)
+
+
+def shared_backend() -> str | None:
+    """The backend that the user named, if any."""
+    return _users(URL)
+
+
+def own_backend(project: Project) -> Path:
+    return project.state / "pulumi"
+
+
+def backend_variables(project: Project) -> dict[str, str | None]:
+    """What to set for Pulumi, and with None what to unset."""
+    theirs = _users(PHRASE_FILE)
+    has_phrase = PHRASE in os.environ or theirs is not None
+    if url := shared_backend():
+        # Pulumi Cloud encrypts secrets itself.
+        if not has_phrase and not url.startswith("http"):
+            raise BadInput(
+                f"{URL} names a backend of your own, so its passphrase must be yours too. Set "
+                f"{PHRASE_FILE} to the file that holds it."
+            )
+        return {URL: url, PHRASE_FILE: theirs}
+    folder, file = own_backend(project), project.state / "passphrase"
+    folder.mkdir(parents=True, exist_ok=True)
+    variables: dict[str, str | None] = {URL: f"file://{folder}"}
+    with locked(project.state / "lock"):
+        if not file.exists():
+            if not any(folder.glob(".pulumi/stacks/*/*.json")):
+                write_whole(file, secrets.token_urlsafe(32), 0o600)
+            elif has_phrase:
+                return {**variables, PHRASE_FILE: theirs}
+            else:
+                raise LlamaliftError(
+                    f"The passphrase of this project's state is lost ({file}). Restore that file. "
+                    f"Otherwise stop each machine with `llamalift down`, then delete {folder} to "
+                    "start afresh with new keys."
+                )
+    # A passphrase in the environment would win over the file, and be some other project's.
+    return {**variables, PHRASE_FILE: str(file), PHRASE: None}
+
+
+def _users(name: str) -> str | None:
+    """A variable, unless `llamalift env` set it, perhaps for another project."""
+    value = os.environ.get(name)
+    return value if value and str(projects_folder()) not in value else None

@@ -1,0 +1,91 @@
+"""`LlamaServer`: the component that joins the three resources."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from llamalift.errors import LlamaliftError
+from llamalift.infra.properties import KEYS, MACHINE, SERVER
+from llamalift.plan.plan import base_url
+from llamalift.project.planning import plan_spec
+from llamalift.project.project import Project
+from llamalift.provision.board import Board
+from llamalift.spec.load import load_spec
+from llamalift.spec.source import without_secrets
+from llamalift.spec.stack import Spec
+from llamalift.values.machine import Machine
+
+
+class LlamaServer(pulumi.ComponentResource):
+    """A llama.cpp server on a machine of its own, proven before it counts as created."""
+
+    base_url: pulumi.Output[str]
+    """On the machine. Unless that is `local`, `llamalift connect` brings it to your computer."""
+    api_key: pulumi.Output[str]
+    models: pulumi.Output[list[dict[str, Any]]]
+    machine: pulumi.Output[dict[str, Any]]
+    proof: pulumi.Output[dict[str, Any]]
+
+    def __init__(
+        self,
+        name: str,
+        spec: Spec,
+        lock_file: str | Path,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """`lock_file` and the spec's relative paths start from the folder of Pulumi.yaml."""
+        board = Board(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)
+        with _without_traceback():
+            project, commit = Project.find(), not pulumi.runtime.is_dry_run()
+            plan = plan_spec(
+                project, spec, project.root / lock_file, commit, board.report("models")
+            )
+        super().__init__("llamalift:index:LlamaServer", name, None, opts)
+        signed = any(without_secrets(url) != url for m in plan.models for url in m.locations)
+        shared = {"plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()}
+
+        keys = self._child(KEYS, name, {}, ["api_key", "ssh_key"])
+        shared["ssh_key"] = keys["ssh_key"]
+        machine = self._child(MACHINE, name, shared, ["machine"])
+        inputs = {**shared, **machine, "api_key": keys["api_key"], "lock_file": str(lock_file)}
+        proof = self._child(SERVER, name, inputs, ["proof"])["proof"]
+
+        self.proof = proof
+        self.api_key = keys["api_key"]
+        self.machine = machine["machine"].apply(lambda state: Machine(**state).summary())
+        # These wait for the proof, so that what uses them waits for a working server.
+        self.base_url = proof.apply(lambda _: base_url(plan.server.port))
+        self.models = proof.apply(lambda _: [model.summary() for model in plan.models])
+        outputs = ("base_url", "api_key", "models", "machine", "proof")
+        self.register_outputs({key: getattr(self, key) for key in outputs})
+
+    @classmethod
+    def from_stack_file(
+        cls, name: str, opts: pulumi.ResourceOptions | None = None
+    ) -> "LlamaServer":
+        """The server that stacks/<stack>.yaml describes."""
+        with _without_traceback():
+            project, stack = Project.find(), pulumi.get_stack()
+            spec = load_spec(project.stack_file(stack))
+        return cls(name, spec, project.lock_file(stack).relative_to(project.root), opts)
+
+    def _child(
+        self, kind: str, name: str, inputs: dict[str, Any], outputs: list[str]
+    ) -> dict[str, pulumi.Output[Any]]:
+        properties = {**inputs, **dict.fromkeys(outputs)}
+        resource = pulumi.CustomResource(
+            kind, name, properties, pulumi.ResourceOptions(parent=self)
+        )
+        return {key: getattr(resource, key) for key in outputs}
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except LlamaliftError as error:
+        raise pulumi.RunError(str(error)) from None

@@ -1,0 +1,62 @@
+"""Finding Pulumi, or fetching it."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import fingerprint, locked, write_whole
+from llamalift.folders import cache_folder
+from llamalift.values.progress import Progress, Report
+
+_VERSION = "3.125.0"
+_PACKAGES = ("pulumi-core", "pulumi-sdk-python")
+_LAUNCHERS = {
+    "pulumi-resource-llamalift": "llamalift.infra.plugin",
+    "llamalift": "llamalift",
+    "fab": "fabric",
+}
+
+
+def pulumi_folder(mirror: str | None, report: Report) -> Path:
+    """Where the `pulumi` on PATH lies; else conda-forge's, in the user's cache."""
+    if found := shutil.which("pulumi"):
+        return Path(found).parent
+    prefix = cache_folder() / f"pulumi-{_VERSION}"
+    with locked(cache_folder() / "pulumi.lock"):
+        if not (prefix / ".complete").exists():
+            report(Progress(f"fetching Pulumi {_VERSION} from conda-forge"))
+            shutil.rmtree(prefix, ignore_errors=True)
+            try:
+                asyncio.run(_install(prefix, mirror or "conda-forge"))
+            except Exception as error:  # rattler's errors share no base class
+                raise LlamaliftError(
+                    f"Cannot fetch Pulumi from conda-forge ({str(error)[:300]}). Check the "
+                    "network, or install Pulumi yourself so that it is on PATH."
+                ) from None
+            (prefix / ".complete").touch()
+    return prefix / "bin"
+
+
+def launchers() -> Path:
+    """A folder for PATH with our programs alone, so that the user's `python` stays theirs."""
+    folder = cache_folder() / "bin" / fingerprint(sys.executable, 12)
+    for name, module in _LAUNCHERS.items():
+        script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m {module} "$@"\n'
+        if not os.access(folder / name, os.X_OK) or (folder / name).read_text() != script:
+            write_whole(folder / name, script, 0o755)
+    return folder
+
+
+async def _install(prefix: Path, channel: str) -> None:
+    import rattler
+
+    specs = [f"{name} =={_VERSION}" for name in _PACKAGES]
+    system = rattler.VirtualPackage.detect()
+    records = await rattler.solve([channel], specs, virtual_packages=system)
+    # The programs are static. Their dependencies are a second Python, which would land on PATH.
+    wanted = [record for record in records if record.name.normalized in _PACKAGES]
+    await rattler.install(wanted, prefix, show_progress=False)

@@ -1,0 +1,24 @@
+"""Pulumi's property values, on the wire and in its state, as plain data."""
+
+import json
+from typing import Any
+
+UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+_SIGNATURE, _SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
+
+KEYS, MACHINE, SERVER = (f"llamalift:index:{name}" for name in ("Keys", "Machine", "Server"))
+
+
+def secret(value: object) -> dict[str, object]:
+    return {_SIGNATURE: _SECRET, "value": value}
+
+
+def plain(value: Any) -> Any:
+    """With secrets unwrapped, and whole numbers as integers again."""
+    if isinstance(value, dict):
+        if value.get(_SIGNATURE) == _SECRET:
+            return plain(json.loads(value["plaintext"]) if "plaintext" in value else value["value"])
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

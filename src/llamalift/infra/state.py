@@ -1,0 +1,109 @@
+"""A stack as Pulumi's state and the launch records know it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from llamalift.errors import LlamaliftError
+from llamalift.infra.properties import KEYS, MACHINE, SERVER, plain
+from llamalift.infra.resources import Properties, recheck
+from llamalift.infra.workspace import Workspace
+from llamalift.plan.plan import Plan
+from llamalift.project import records
+from llamalift.project.project import Project
+from llamalift.project.release import status_of
+from llamalift.provision.check import NotReady
+from llamalift.values.machine import Machine
+from llamalift.values.proof import Proof
+
+State = Literal["absent", "starting", "ready", "broken", "gone"]
+
+
+@dataclass(frozen=True)
+class Health:
+    state: State
+    reason: str | None = None
+    proof: Proof | None = None
+
+
+@dataclass
+class StackState:
+    project: Project
+    stack: str
+    machines: dict[str, Machine] = field(default_factory=dict)
+    """Those in Pulumi's state, by URN."""
+    keys: Properties = field(default_factory=dict, repr=False)
+    server: dict[str, Any] | None = field(default=None, repr=False)
+    busy: bool = False
+    unreadable: str | None = None
+    """Why Pulumi could not say."""
+
+    @classmethod
+    def load(cls, project: Project, stack: str, workspace: Workspace | None = None) -> "StackState":
+        found = cls(project, stack)
+        try:
+            workspace = workspace or Workspace(project)
+            resources = plain(workspace.resources(stack))
+        except LlamaliftError as error:
+            found.unreadable = str(error)
+            return found
+        found.busy = workspace.is_busy(stack)
+        found.machines = {
+            each["urn"]: Machine(**each["outputs"]["machine"])
+            for each in resources
+            if each["type"] == MACHINE
+        }
+        name = found.machine.name if found.machine else ""
+        own = {each["type"]: each for each in resources if each["urn"].endswith(f"::{name}")}
+        found.keys, found.server = own.get(KEYS, {}).get("outputs", {}), own.get(SERVER)
+        return found
+
+    @property
+    def machine(self) -> Machine | None:
+        """The record comes first: it knows of a launch before Pulumi does."""
+        recorded = [each for each in records.load(self.project, self.stack) if not each.abandoned]
+        known = [*recorded, *self.machines.values()]
+        return max(known, key=lambda machine: machine.launched_at, default=None)
+
+    def require_machine(self) -> Machine:
+        if self.machine is None:
+            raise LlamaliftError(
+                self.unreadable
+                or f"The stack {self.stack} is not up. Run `llamalift up -s {self.stack}`."
+            )
+        if self.machine.offer and not self.keys:
+            raise LlamaliftError(self.unreadable or self._unfinished())
+        return self.machine
+
+    def served(self) -> tuple[Plan, Proof]:
+        """The plan that was last set up, and its proof."""
+        self.require_machine()
+        if self.server is None:
+            raise LlamaliftError(self.unreadable or self._unfinished())
+        return Plan(**self.server["inputs"]["plan"]), Proof(**self.server["outputs"]["proof"])
+
+    def health(self) -> Health:
+        machine = self.machine
+        if machine is None:
+            return Health("absent", self.unreadable)
+        doubt = ""
+        if machine.offer:
+            try:
+                status = status_of(machine)
+            except LlamaliftError as error:
+                doubt = f" The cloud could not be asked: {error}"
+            else:
+                if status.state in ("stopping", "gone"):
+                    return Health("gone", f"{machine.cloud} says it is {status.detail}")
+                if status.state == "booting":
+                    return Health("starting", f"the machine is {status.detail}")
+        unready: State = "starting" if self.busy else "broken"
+        if self.server is None or self.server["inputs"]["machine"]["id"] != machine.id:
+            return Health(unready, self.unreadable or f"the set-up has not finished.{doubt}")
+        try:
+            proof = recheck(self.project, self.server["outputs"], self.server["inputs"])
+        except NotReady as error:
+            return Health("starting" if error.loading else unready, f"{error}{doubt}")
+        return Health("ready", proof=proof)
+
+    def _unfinished(self) -> str:
+        return f"The set-up has not finished. Run `llamalift up -s {self.stack}`."

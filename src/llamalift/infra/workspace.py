@@ -1,0 +1,177 @@
+"""Driving the real Pulumi CLI for one project."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import read_json
+from llamalift.infra.backend import backend_variables, own_backend
+from llamalift.infra.installer import launchers, pulumi_folder
+from llamalift.project.project import Project
+from llamalift.values.progress import Report, ignore
+
+OnMessage = Callable[[str, bool], None]
+"""Takes a message, and whether it is progress that the next one replaces."""
+
+# Pulumi's own remarks, which say nothing that ours do not.
+_NOISE = re.compile(r"from \$PATH at |^(update|preview|destroy) (failed|canceled)$")
+
+
+class PulumiFailed(LlamaliftError):
+    pass
+
+
+class Workspace:
+    def __init__(
+        self, project: Project, mirror: str | None = None, report: Report = ignore
+    ) -> None:
+        self.project = project
+        backend = backend_variables(project)
+        folder = pulumi_folder(mirror, report)
+        self._program = str(folder / "pulumi")
+        path = os.environ.get("PATH", os.defpath).split(os.pathsep)
+        ours = [str(launchers()), *([] if str(folder) in path else [str(folder)])]
+        self.variables: dict[str, str | None] = {
+            "PATH": os.pathsep.join(dict.fromkeys([*ours, *path])),
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            **backend,
+        }
+
+    def stacks(self) -> list[str]:
+        listing = json.loads(self._output("stack", "ls", "--json"))
+        return [entry["name"].rpartition("/")[2] for entry in listing]
+
+    def create_stacks(self, names: list[str]) -> None:
+        existing = self.stacks()
+        for name in (name for name in names if name not in existing):
+            # One left over from a lost state holds the salt of another passphrase.
+            (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
+            self._output("stack", "init", name, "--no-select")
+
+    def resources(self, stack: str) -> list[dict[str, Any]]:
+        """The stack's state, secrets included."""
+        try:
+            exported = self._output("stack", "export", "--stack", stack, "--show-secrets")
+        except PulumiFailed as error:
+            if "no stack named" in str(error):
+                return []
+            raise
+        return list(json.loads(exported)["deployment"].get("resources") or [])
+
+    def is_busy(self, stack: str) -> bool:
+        """Whether another Pulumi, alive as far as we can tell, is changing the stack."""
+        return any(not _is_stale(lock) for lock in self._locks(stack))
+
+    def up(self, stack: str, on_message: OnMessage) -> dict[str, int]:
+        """Returns how many resources were created, updated, left the same and so on."""
+        self._recover(stack)
+        return self._stream(["up", "--stack", stack], on_message)
+
+    def destroy(self, stack: str, targets: list[str] | None, on_message: OnMessage) -> None:
+        """Destroy the targets and what depends on them; with None, everything."""
+        self._recover(stack)
+        chosen = [word for urn in targets or () for word in ("--target", urn)]
+        chosen += ["--target-dependents"] if chosen else []
+        # A refresh would only wait for a host that may be dead.
+        self._stream(["destroy", "--stack", stack, "--refresh=false", *chosen], on_message)
+
+    def _locks(self, stack: str) -> list[Path]:
+        return list(own_backend(self.project).glob(f".pulumi/locks/*/*/{stack}/*.json"))
+
+    def _recover(self, stack: str) -> None:
+        """After a killed Pulumi. A machine that it was creating is adopted from its record."""
+        if self.is_busy(stack):
+            raise PulumiFailed(f"Another Pulumi is changing the stack {stack}. Wait for it to end.")
+        if self._locks(stack):
+            self._output("cancel", "--yes", "--stack", stack)
+            clear = ["--yes", "--skip-preview", "--clear-pending-creates"]
+            self._output("refresh", "--stack", stack, *clear)
+
+    def _start(self, arguments: list[str], **streams: Any) -> "subprocess.Popen[str]":
+        merged = {**os.environ, **self.variables}
+        return subprocess.Popen(
+            [self._program, "--non-interactive", "--color=never", *arguments],
+            cwd=self.project.root,
+            env={name: value for name, value in merged.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            **streams,
+        )
+
+    def _output(self, *arguments: str) -> str:
+        process = self._start(list(arguments), stderr=subprocess.PIPE)
+        output, errors = process.communicate()
+        if process.returncode:
+            raise PulumiFailed(f"Pulumi failed: {_clean(errors or output)}")
+        return output
+
+    def _stream(self, arguments: list[str], on_message: OnMessage) -> dict[str, int]:
+        errors: list[str] = []
+        changes: dict[str, int] = {}
+        command = [*arguments, "--yes", "--skip-preview", "--json"]
+        # In a session of its own it gets each signal once, from us, and always as the SIGINT
+        # that lets it save its state.
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as stderr,
+            self._start(command, stderr=stderr, start_new_session=True) as process,
+        ):
+            before = {
+                number: signal.signal(number, lambda *_: process.send_signal(signal.SIGINT))
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            }
+            try:
+                for line in process.stdout or ():
+                    event = _parse(line)
+                    changes = event.get("summaryEvent", {}).get("resourceChanges") or changes
+                    said = event.get("diagnosticEvent", {})
+                    message = _clean(said.get("message", ""))
+                    if not message or _NOISE.search(message) or said["severity"] == "debug":
+                        continue
+                    if said["severity"] == "error":
+                        errors.append(message)
+                    else:
+                        on_message(message, bool(said.get("ephemeral")))
+                process.wait()
+            finally:
+                for number, handler in before.items():
+                    signal.signal(number, handler)
+            if process.returncode:
+                stderr.seek(0)
+                raise PulumiFailed("\n".join(dict.fromkeys(errors)) or _clean(stderr.read()))
+        return changes
+
+
+def _parse(line: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(event := json.loads(line), dict):
+            return event
+    return {}
+
+
+def _clean(message: str) -> str:
+    message = re.sub(r"<\{%.*?%\}>|1 error occurred:\s+\* ", "", message)
+    return re.sub(r"(?m)^error: ", "", message).strip()
+
+
+def _is_stale(lock: Path) -> bool:
+    holder = read_json(lock)
+    if holder.get("hostname") != socket.gethostname():
+        return False
+    try:
+        os.kill(holder["pid"], 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,69 @@
+"""Reaching a machine: through Fabric for the steps, through OpenSSH for the user."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import write_whole
+from llamalift.project.project import Project
+from llamalift.provision.agent import Agent
+from llamalift.provision.host import Host, LocalHost
+from llamalift.provision.host_keys import HostKeys
+from llamalift.provision.route import Hop, find_route, openssh, render_config
+from llamalift.values.machine import Machine
+
+if TYPE_CHECKING:
+    from llamalift.provision.ssh import SshHost
+
+
+def host_keys(project: Project) -> HostKeys:
+    return HostKeys(project.state / "ssh" / "known_hosts")
+
+
+def pin_name(machine: Machine) -> str:
+    """By id, since a cloud hands an old address to a new machine."""
+    return f"{machine.cloud}-{machine.id}".lower()
+
+
+def ssh_host(project: Project, machine: Machine, private_key: str | None) -> "SshHost":
+    from llamalift.provision.ssh import SshHost
+
+    address, keys = machine.address, host_keys(project)
+    if address is None:
+        raise LlamaliftError(f"{machine} has no address yet. Run `llamalift up` to finish it.")
+    if machine.offer:
+        route: tuple[Hop, ...] = (
+            Hop(address.host, address.port or 22, address.user or "ubuntu", pin_name(machine)),
+        )
+    else:
+        route, private_key = find_route(address), None
+    # With shared state, the key that a colleague saw counts.
+    if machine.host_key and not keys.pinned(route[-1].pin):
+        keys.pin(route[-1].pin, machine.host_key)
+    return SshHost(route, keys, machine.connect_timeout, private_key)
+
+
+@contextmanager
+def agent_on(
+    project: Project, machine: Machine, private_key: str | None, patience: float = 0
+) -> Iterator[Agent]:
+    host: Host = (
+        LocalHost() if machine.cloud == "local" else ssh_host(project, machine, private_key)
+    )
+    with closing(host):
+        yield Agent(host, machine.label, patience)
+
+
+def ssh_command(project: Project, machine: Machine, private_key: str | None) -> list[str]:
+    """OpenSSH with a configuration in which the machine is called `llamalift`."""
+    program = openssh()
+    with closing(ssh_host(project, machine, private_key)) as host:
+        host.connection()  # pins each hop's key, and words any refusal our way
+    route, config = host.route, project.state / "ssh" / f"{machine.label}.config"
+    if machine.offer and private_key:
+        write_whole(config.with_suffix(".key"), private_key, 0o600)
+        route = (replace(route[0], key_files=(str(config.with_suffix(".key")),)),)
+    write_whole(config, render_config(route, host.keys.path, machine.connect_timeout))
+    return [program, "-F", str(config)]

@@ -1,0 +1,89 @@
+"""From a stack file to a plan."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.models.resolve import Resolver
+from llamalift.plan.engine import PINNED_SOURCE, choose_route
+from llamalift.plan.plan import Plan
+from llamalift.project.lockfile import read_lock, update_lock
+from llamalift.project.project import Project
+from llamalift.spec.load import load_spec
+from llamalift.spec.stack import MachineSpec, Spec
+from llamalift.values.lock import LockedEngine, Resolved
+from llamalift.values.progress import Report, ignore
+
+
+def plan_stack(project: Project, stack: str, commit: bool, report: Report = ignore) -> Plan:
+    spec = load_spec(project.stack_file(stack))
+    return plan_spec(project, spec, project.lock_file(stack), commit, report)
+
+
+def plan_spec(project: Project, spec: Spec, lock_file: Path, commit: bool, report: Report) -> Plan:
+    """With `commit`, safetensors are converted and the lock is written. Without, nothing is."""
+    plan = make_plan(project, spec, read_lock(lock_file).resolved, commit, report)
+    if commit:
+        update_lock(lock_file, resolved=resolved(plan))
+    return plan
+
+
+def make_plan(
+    project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
+) -> Plan:
+    resolver = Resolver(project.root, convert, spec.timeouts.stall, report)
+    compiles = choose_route(spec.engine, spec.machine) == "source"
+    return Plan(
+        machine=_with_key_found(project, spec.machine),
+        engine=spec.engine,
+        source=_commit(spec, locked.engine) if compiles else None,
+        models=tuple(resolver.resolve(model, locked.models) for model in spec.models),
+        server=spec.server,
+        mirrors=spec.mirrors,
+        timeouts=spec.timeouts,
+    )
+
+
+def resolved(plan: Plan) -> Resolved:
+    return Resolved(models=tuple(model.locked for model in plan.models), engine=plan.source)
+
+
+def _with_key_found(project: Project, machine: MachineSpec) -> MachineSpec:
+    if not machine.key_file:
+        return machine
+    path = project.root / Path(os.path.expanduser(machine.key_file))
+    if not path.is_file() or path.suffix == ".pub":
+        raise BadInput(f"machine.key_file: there is no private key at {path}. Correct the path.")
+    return machine.model_copy(update={"key_file": str(path)})
+
+
+def _commit(spec: Spec, locked: LockedEngine | None) -> LockedEngine:
+    version, repository = spec.engine.version, spec.mirrors.llama_cpp
+    for known in (locked, PINNED_SOURCE):
+        if known and version in (None, known.version):
+            return known
+    if not shutil.which("git"):
+        raise LlamaliftError(f"Looking up llama.cpp {version} needs git. Install it.")
+    tag = f"refs/tags/{version}"
+    try:
+        listing = subprocess.run(
+            ["git", "ls-remote", "--tags", "--", repository, tag, f"{tag}^{{}}"],
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+            capture_output=True,
+            check=True,
+            text=True,
+            timeout=spec.timeouts.stall,
+        ).stdout.splitlines()
+    except subprocess.SubprocessError:
+        raise LlamaliftError(
+            f"Cannot list the tags of {repository}. Check the network and mirrors.llama_cpp."
+        ) from None
+    if not listing:
+        raise BadInput(
+            f"engine.version: llama.cpp has no release {version}. Choose one of its tags, or "
+            f"leave the key out for {PINNED_SOURCE.version}."
+        )
+    # For an annotated tag the last line is the commit.
+    return LockedEngine(version=str(version), commit=listing[-1].split()[0])

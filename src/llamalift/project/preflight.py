@@ -1,0 +1,91 @@
+"""The checks that come before anything is rented or erased."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llamalift.clouds import open_cloud
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.models.resolve import check_access
+from llamalift.plan.engine import Backend, choose_route, conda_spec
+from llamalift.plan.offers import misfit, rank
+from llamalift.plan.plan import Plan
+from llamalift.values.facts import Driver, Facts
+from llamalift.values.machine import Address, Machine, Offer
+
+REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
+PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
+
+# A rented machine as far as it is known beforehand, with a driver that rules nothing out.
+_RENTED = Facts(
+    system="ubuntu",
+    system_version="22.04",
+    distribution="ubuntu2204",
+    arch="x86_64",
+    glibc="2.35",
+    cores=1,
+    ram_mib=0,
+    user="ubuntu",
+    root=True,
+    systemd=True,
+    apt=True,
+    driver=Driver(cuda="99"),
+)
+
+
+@contextmanager
+def before_renting() -> Iterator[None]:
+    try:
+        yield
+    except LlamaliftError as error:
+        error.args = (f"{error}\nNothing was rented.",)
+        raise
+
+
+def preflight(plan: Plan) -> list[Offer]:
+    """The offers that will do, best first; none for a machine that is not rented."""
+    if not plan.machine.rented:
+        return []
+    cloud = open_cloud(plan.machine.cloud)
+    cloud.account()
+    for model in plan.models:
+        check_access(model)
+    if plan.engine.version and choose_route(plan.engine, plan.machine) == "conda":
+        from llamalift.provision.conda import solve
+
+        backend: Backend = "cpu" if plan.engine.backend == "cpu" else "cuda"
+        solve(conda_spec(plan.engine, backend), _RENTED, plan.mirrors.conda, {})
+    offers = rank(plan, cloud.offers())
+    agreed = float(os.environ.get(PRICE_VARIABLE) or "inf")
+    if offers[0].price > agreed:
+        raise LlamaliftError(
+            f"The cheapest machine that fits is now {offers[0]}, which you have not agreed to. "
+            "Run `llamalift up` again."
+        )
+    return [offer for offer in offers if offer.price <= agreed]
+
+
+def own_address(plan: Plan) -> Address | None:
+    wanted = plan.machine
+    if wanted.host is None:
+        return None
+    return Address(host=wanted.host, port=wanted.port, user=wanted.user, key_file=wanted.key_file)
+
+
+def why_replace(machine: Machine, plan: Plan) -> str | None:
+    """A new price is no reason, nor is a new model that still fits."""
+    if machine.offer:
+        return misfit(plan, machine.offer)
+    if machine.cloud != plan.machine.cloud:
+        return f"it is on {machine.cloud}, not {plan.machine.cloud}"
+    wanted = own_address(plan)
+    return None if str(machine.address) == str(wanted) else f"the stack now names {wanted}"
+
+
+def require_consent(machine: Machine, reason: str) -> None:
+    if os.environ.get(REPLACE_VARIABLE) != "1":
+        loss = "erases its disk" if machine.offer else "removes our files from it"
+        raise BadInput(
+            f"The stack no longer suits {machine}: {reason}. Replacing the machine {loss}. To go "
+            f"ahead, run `llamalift up --replace` ({REPLACE_VARIABLE}=1 for plain Pulumi)."
+        )

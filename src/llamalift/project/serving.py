@@ -1,0 +1,61 @@
+"""Setting a stack's server up on its machine, and asking how it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from llamalift.errors import LlamaliftError
+from llamalift.models import hub
+from llamalift.plan.plan import Plan
+from llamalift.project.access import agent_on
+from llamalift.project.lockfile import read_lock, update_lock
+from llamalift.project.project import Project
+from llamalift.provision.agent import Agent
+from llamalift.provision.check import NotReady, prove
+from llamalift.provision.scheduler import Watcher, run_steps
+from llamalift.provision.setup import Setup
+from llamalift.provision.steps import STEPS
+from llamalift.values.lock import Observed
+from llamalift.values.machine import Machine
+from llamalift.values.proof import Proof
+
+
+def patience(plan: Plan) -> float:
+    """How long a set-up goes on reconnecting."""
+    return 4 * plan.timeouts.connect
+
+
+def set_up(
+    agent: Agent,
+    plan: Plan,
+    api_key: str,
+    lock_file: Path | None,
+    watcher: Watcher,
+    only: Sequence[str] = (),
+) -> Proof | None:
+    """Run the steps, or `only` some, through an installed agent."""
+    token = hub.token() if any(model.locked.needs_token for model in plan.models) else None
+    observed = read_lock(lock_file).observed if lock_file else Observed()
+    setup = Setup(plan, agent, api_key, token, observed)
+    steps = [step for step in STEPS if step.name in only or not only]
+    for step in steps:
+        if only and setup.route not in step.routes:
+            watcher.finished(step.name, f"not needed for install: {setup.route}")
+    run_steps(setup, [step for step in steps if setup.route in step.routes], watcher)
+    if setup.proof and lock_file:
+        update_lock(lock_file, observed=setup.observed)
+    return setup.proof
+
+
+def recheck(
+    project: Project, machine: Machine, plan: Plan, proof: Proof, api_key: str, private_key: str
+) -> Proof:
+    """The proof as it stands now. Raises NotReady, whatever is in the way."""
+    try:
+        with agent_on(project, machine, private_key) as agent:
+            if not agent.install(create=False):
+                raise NotReady("our folder on the host is gone")
+            return prove(agent, plan, proof.backend, api_key, proof)
+    except NotReady:
+        raise
+    except LlamaliftError as error:
+        raise NotReady(str(error)) from None

@@ -1,0 +1,10 @@
+# A small model on this computer's CPU. It needs no account, GPU or root, and costs nothing.
+machine:
+  cloud: local
+engine:
+  install: conda
+  backend: cpu
+models:
+  - source: HuggingFaceTB/SmolLM2-135M-Instruct
+    alias: smollm2
+    context: 4096

@@ -1,0 +1,11 @@
+# Qwen3-8B on one RTX A6000. Needs QUANTACLOUD_API_KEY.
+machine:
+  cloud: quantacloud
+  gpu: rtx-a6000
+  max_price: 1.00 # USD an hour
+engine:
+  install: source
+models:
+  - source: Qwen/Qwen3-8B-GGUF:Q4_K_M
+    alias: qwen3-8b
+    context: 32768
