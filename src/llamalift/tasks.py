@@ -59,12 +59,11 @@ def _task(project: Project, name: str, description: str | None, work: _Work) -> 
 
 def _steps(*only: str) -> _Work:
     def work(project: Project, stack: str, agent: Agent) -> None:
-        board = Board(lambda line: _print(f"... {line}"), _print, interval=2)
-        plan = plan_stack(project, stack, commit=True, report=board.report("plan"))
+        plan = plan_stack(project, stack, commit=True, report=_board().report("models"))
         agent.patience = serving.patience(plan)
         agent.install()
         key = agent.call("key") or new_api_key()
-        serving.set_up(agent, plan, key, project.lock_file(stack), board, only)
+        serving.set_up(agent, plan, key, project.lock_file(stack), _board(), only)
 
     return work
 
@@ -93,6 +92,10 @@ def _agent(context: Any, project: Project, stack: str) -> Iterator[Agent]:
     )
     with closing(SshHost(find_route(address), host_keys(project), Timeouts().connect)) as host:
         yield Agent(host, project.label(stack))
+
+
+def _board() -> Board:
+    return Board(lambda line: _print(f"... {line}"), _print, interval=2)
 
 
 def _print(line: str) -> None:

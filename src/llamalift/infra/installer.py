@@ -30,15 +30,19 @@ def pulumi_folder(mirror: str | None, report: Report) -> Path:
         if not (prefix / ".complete").exists():
             report(Progress(f"fetching Pulumi {_VERSION} from conda-forge"))
             shutil.rmtree(prefix, ignore_errors=True)
-            try:
-                asyncio.run(_install(prefix, mirror or "conda-forge"))
-            except Exception as error:  # rattler's errors share no base class
-                raise LlamaliftError(
-                    f"Cannot fetch Pulumi from conda-forge ({str(error)[:300]}). Check the "
-                    "network, or install Pulumi yourself so that it is on PATH."
-                ) from None
+            install_pulumi(prefix, mirror)
             (prefix / ".complete").touch()
     return prefix / "bin"
+
+
+def install_pulumi(prefix: Path, mirror: str | None) -> None:
+    try:
+        asyncio.run(_install(prefix, mirror or "conda-forge"))
+    except Exception as error:  # rattler's errors share no base class
+        raise LlamaliftError(
+            f"Cannot fetch Pulumi from conda-forge ({str(error)[:300]}). Check the network, or "
+            "install Pulumi yourself so that it is on PATH."
+        ) from None
 
 
 def launchers() -> Path:

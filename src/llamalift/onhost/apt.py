@@ -31,6 +31,8 @@ DRIVER_PACKAGES = (
 
 _QUIET = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)")
+# apt closes its status descriptor for the packages' scripts, so that cannot be standard output.
+_REPORTING = ["sh", "-c", 'exec apt-get -o APT::Status-Fd=3 -o Dpkg::Use-Pty=0 "$@" 3>&1', "sh"]
 _INSTALL = ["install", "-y", "--no-install-recommends", "--no-remove"]
 
 
@@ -70,8 +72,7 @@ def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
         elif match := re.match(r"pmstatus:.*?:[\d.]+:(.*)", line):
             job.progress(match[1])
 
-    options = ["-o", "APT::Status-Fd=1", "-o", "Dpkg::Use-Pty=0"]
-    if _apt_get(job, [*options, *_INSTALL, *packages], lock_timeout, report):
+    if _apt_get(job, [*_INSTALL, *packages], lock_timeout, report):
         raise HostError(f"apt failed to install {' '.join(packages)}.")
 
 
@@ -124,7 +125,9 @@ def _apt_get(
     deadline = time.monotonic() + lock_timeout
     mended = False
     while True:
-        code, output = job.attempt(["apt-get", *arguments], _QUIET, on_line)
+        code, output = job.attempt(
+            [*(_REPORTING if on_line else ["apt-get"]), *arguments], _QUIET, on_line
+        )
         if code and "dpkg was interrupted" in output and not mended:
             mended = True
             job.attempt(["dpkg", "--configure", "-a"], _QUIET)

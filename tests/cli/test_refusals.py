@@ -1,0 +1,83 @@
+"""What is refused before anything is rented."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.models import write_hollow_qwen3, write_tiny_safetensors
+
+ROOT = Path(__file__).parents[2]
+RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
+
+
+@pytest.mark.parametrize("stack", sorted(path.stem for path in ROOT.glob("stacks/*.yaml")))
+def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_path, stack):
+    for size in ("8B", "32B"):
+        model = write_hollow_qwen3(tmp_path / f"Qwen3-{size}-Q4_K_M.gguf", size)
+        hub.publish(f"Qwen/Qwen3-{size}-GGUF", {model.name: model, "m-Q8_0.gguf": user.model})
+    folder = write_tiny_safetensors(tmp_path / "smol", max_position_embeddings=8192)
+    hub.publish("HuggingFaceTB/SmolLM2-135M-Instruct", {p.name: p for p in folder.iterdir()})
+    before = set(user.project.parent.rglob("*"))
+
+    plan = user.run("plan", "-s", stack, "--json").ok().json
+
+    kv_mib = {"local": 1, "dev": 1152, "qwen3-8b": 4608, "qwen3-32b": 8192}[stack]
+    assert plan["models"][0]["kv_mib"] == kv_mib
+    assert plan["install"] == ("conda" if stack == "local" else "source")
+    assert [offer["gpu"] for offer in plan["offers"][:1]] == ["rtx-a6000"] * (stack != "local")
+    assert set(user.project.parent.rglob("*")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "env", "code", "message"),
+    [
+        ({"machine": {"cloud": "quantacloud", "gpus_": 1}}, {}, 2, "Did you mean gpus?"),
+        ({}, {"QUANTACLOUD_API_KEY": None}, 2, "QUANTACLOUD_API_KEY is not set"),
+        ({}, {"QUANTACLOUD_API_KEY": "wrong"}, 2, "rejects QUANTACLOUD_API_KEY"),
+        ({"models": "Qwen/Qwen3-8B-GGUG"}, {}, 2, "no repository Qwen/Qwen3-8B-GGUG"),
+        ({}, {}, 1, "balance is $0.10, and a launch takes the first hour, $0.48"),
+    ],
+)
+def test_bad_input_is_refused_by_the_cli_and_by_plain_pulumi(
+    user, hub, cloud, changes, env, code, message
+):
+    cloud.balance = 0.1
+    user.write_stack("dev", {**RENTED, **changes})
+    refused = user.run("up", "-s", "dev", "--yes", "--json", env=env).fails(code, message)
+    assert message in refused.json["error"]
+    plain = user.shell("pulumi up -s dev --yes", env=env)
+    plain.fails(255, message)
+    assert cloud.deployments == []
+    assert user.run("down").ok().stdout == "No stack is running.\n"
+
+
+def test_with_no_terminal_spending_takes_yes(user, cloud):
+    user.write_stack("dev", RENTED)
+    user.run("up", "-s", "dev").fails(
+        2, "RTX A6000", "$0.48 an hour", "--yes", "Nothing was rented"
+    )
+    assert cloud.deployments == []
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["up", "-s", "deb"], 2, "stacks/deb.yaml"),
+        (["down", "-s", "locall"], 2, "Did you mean local?"),
+        (["up", "-s", "../x"], 2, "not a stack's name"),
+        (["status", "-C", "/"], 2, "llamalift init"),
+        (["connect"], 1, "is not up"),
+        (["logs", "-s", "dev"], 1, "is not up"),
+    ],
+)
+def test_a_command_that_cannot_work_says_why(user, words, code, message):
+    user.run(*words).fails(code, message)
+
+
+def test_help_loads_no_cloud_ssh_or_pulumi_library(user):
+    imports = user.execute([sys.executable, "-X", "importtime", "-m", "llamalift", "--help"]).ok()
+    assert "connect" in imports.stdout
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert not loaded & {"pulumi", "grpc", "fabric", "paramiko", "httpx", "numpy"}

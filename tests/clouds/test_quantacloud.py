@@ -1,0 +1,72 @@
+import pytest
+
+from llamalift.clouds import open_cloud
+from llamalift.clouds.protocol import NoAnswer, Refused, SoldOut
+from llamalift.errors import BadInput
+from llamalift.project.keys import project_ssh_key, public_key
+from llamalift.project.project import Project
+from tests.standins.quantacloud import KEY, Deployment, Refusal, offer
+
+
+@pytest.fixture
+def client(cloud):
+    return open_cloud("quantacloud")
+
+
+@pytest.fixture
+def key(user):
+    return public_key(project_ssh_key(Project(user.project)))
+
+
+def test_offers_are_read_from_every_page_with_no_key(cloud, client, monkeypatch):
+    monkeypatch.delenv("QUANTACLOUD_API_KEY")
+    cloud.offers += [offer("new-card", "New", 32, 5 + n) for n in range(200)]
+    cloud.offers += [{**offer("x", "X", 1, 1), "isAvailable": False}, {"pricePerGpu": 1}]
+    offers = client.offers()
+    assert len(offers) == 205
+    assert (offers[1].gpu, offers[1].gpus, offers[1].gpu_mib) == ("rtx-a6000", 1, 46068)
+    assert 30000 < offers[-1].gpu_mib < 32607
+
+
+def test_a_billing_machine_is_found_behind_pages_of_history(cloud, client):
+    statuses = ["active", *["terminated"] * 199]
+    cloud.deployments += [Deployment(f"d{n}", KEY, {}, [], s) for n, s in enumerate(statuses)]
+    assert client.billing() == ["d0"]
+
+
+def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, user):
+    client.register_key(user.ssh_key())
+    key_id = client.register_key(key)
+    assert client.register_key(key) == key_id
+    client.launch(client.offers()[0], key_id)
+    assert cloud.deployments[0].public_keys == [key]
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "machines"),
+    [
+        ("drop", NoAnswer, 1),
+        ("html", NoAnswer, 0),
+        (Refusal(500, "internal_error", "oops"), NoAnswer, 0),
+        (Refusal(503, "offer_cooling_down", "wait", retry_after=30), SoldOut, 0),
+        (Refusal(400, "provider_not_found", "no"), Refused, 0),
+    ],
+)
+def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
+    cloud.faults["POST /deployments"] = [fault]
+    with pytest.raises(error):
+        client.launch(client.offers()[0], client.register_key(key))
+    assert len(cloud.deployments) == machines
+
+
+def test_reads_outlast_passing_faults(cloud, client):
+    cloud.faults["GET /offers"] = ["html", Refusal(429, "rate_limited", "slow down")]
+    assert len(client.offers()) == 5
+
+
+@pytest.mark.parametrize("value", ["", "wrong", "line\nbreak"])
+def test_a_bad_key_is_named_and_not_shown(client, monkeypatch, value):
+    monkeypatch.setenv("QUANTACLOUD_API_KEY", value)
+    with pytest.raises(BadInput, match="QUANTACLOUD_API_KEY") as caught:
+        client.account()
+    assert not value or value not in str(caught.value)

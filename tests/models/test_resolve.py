@@ -1,0 +1,166 @@
+import pytest
+
+from llamalift.errors import BadInput
+from llamalift.models.pick import pick
+from llamalift.models.resolve import Resolver, check_access
+from llamalift.spec.stack import ModelSpec
+from llamalift.values.progress import ignore
+from tests.standins.files import Files
+from tests.standins.hub import STRANGERS_TOKEN, TOKEN
+from tests.support.assets import sha256
+from tests.support.models import write_tiny_model, write_tiny_safetensors
+
+
+@pytest.fixture
+def resolve(user):
+    def resolve(source, locks=(), convert=True, **settings):
+        resolver = Resolver(user.project, convert, 5, ignore)
+        return resolver.resolve(ModelSpec(source=source, **settings), locks)
+
+    return resolve
+
+
+@pytest.fixture
+def shards(user):
+    return write_tiny_model(user.project / "big-Q8_0.gguf", shards=3)
+
+
+FILES = [
+    *(f"m-{tag}.gguf" for tag in ("Q4_K_M", "Q6_K", "Q6_K_L", "BF16", "UD-Q2_K_XL")),
+    "m.f16.gguf",
+    "mmproj-F16.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("tag", "file"),
+    [
+        (None, "m-Q4_K_M.gguf"),
+        ("q6_k", "m-Q6_K.gguf"),
+        ("F16", "m.f16.gguf"),
+        ("Q2_K_XL", "m-UD-Q2_K_XL.gguf"),
+    ],
+)
+def test_a_tag_picks_exactly_its_quantisation(tag, file):
+    assert pick("a/b", FILES, tag, None) == [file]
+
+
+def test_a_hub_model_is_pinned_to_its_commit_from_its_header_alone(hub, user, resolve):
+    commit = hub.publish("a/b", {"m-MXFP4.gguf": user.model})
+    model = resolve("a/b")
+    assert model.locations == (f"{hub.url}/a/b/resolve/{commit}/m-MXFP4.gguf",)
+    assert model.locked.files[0].sha256 == sha256(user.model)
+    assert hub.cdn.downloads() == []
+
+
+def test_a_locked_model_asks_the_hub_nothing(hub, user, resolve):
+    hub.publish("a/b", {"m.gguf": user.model})
+    first = resolve("a/b")
+    hub.seen.clear()
+    assert resolve("a/b", [first.locked]) == first
+    assert hub.seen == []
+
+
+@pytest.mark.parametrize("source", ["a/b:Q8_0", "a/b/Q8/big-Q8_0-00002-of-00003.gguf", "a/b/Q8"])
+def test_a_split_model_brings_all_its_parts(hub, user, resolve, shards, source):
+    hub.publish("a/b", {"m-F16.gguf": user.model, **{f"Q8/{each.name}": each for each in shards}})
+    model = resolve(source)
+    assert [file.sha256 for file in model.locked.files] == [sha256(each) for each in shards]
+    assert model.locked.shape == resolve("./tiny.gguf").locked.shape
+
+
+def test_a_renamed_repository_is_followed(hub, user, resolve):
+    commit = hub.publish("a/new", {"m.gguf": user.model})
+    hub.renamed["a/old"] = "a/new"
+    assert resolve("a/old").locked.commit == commit
+
+
+@pytest.mark.parametrize(
+    ("source", "token", "message"),
+    [
+        ("a/misspelt", None, "no repository a/misspelt"),
+        ("a/misspelt", TOKEN, "no repository a/misspelt"),
+        ("a/open:Q5_K_M", None, "no Q5_K_M file. It has: Q8_0"),
+        ("a/open/m-Q8_O.gguf", None, "Did you mean m-Q8_0.gguf"),
+        ("a/open@nope", None, "no revision nope"),
+        ("a/gated", None, "gated. Accept its terms"),
+        ("a/gated", STRANGERS_TOKEN, "has no access"),
+        ("a/private", None, "If it is private, set HF_TOKEN"),
+        ("a/private", "hf_revoked", "rejects your token"),
+        ("./tinny.gguf", None, "Did you mean tiny.gguf"),
+        ("./Pulumi.yaml", None, "not a GGUF file"),
+    ],
+)
+def test_a_source_that_cannot_work_is_refused(
+    hub, user, resolve, monkeypatch, source, token, message
+):
+    for name in ("open", "gated", "private"):
+        files = {"m-Q8_0.gguf": user.model}
+        hub.publish(f"a/{name}", files, gated=name == "gated", private=name == "private")
+    if token:
+        monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(BadInput, match=message):
+        resolve(source)
+
+
+@pytest.mark.parametrize("kind", ["gated", "private"])
+def test_access_is_checked_again_before_a_rebuild(hub, user, resolve, monkeypatch, kind):
+    hub.publish("a/b", {"m.gguf": user.model}, **{kind: True})
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    model = resolve("a/b")
+    check_access(model)
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(BadInput, match="HF_TOKEN"):
+        check_access(model)
+
+
+def test_a_stale_token_does_not_spoil_a_public_model(hub, user, resolve, monkeypatch):
+    hub.publish("a/b", {"m.gguf": user.model})
+    monkeypatch.setenv("HF_TOKEN", "hf_revoked")
+    assert not resolve("a/b").locked.needs_token
+
+
+def test_a_url_keeps_its_signature_out_of_the_lock(user, resolve, shards):
+    with Files("127.0.0.1", {"m": user.project}) as web:
+        web.faults = [503, {"ranges": False}]
+        url = f"{web.url}/m/{shards[0].name}?signature=hush"
+        model = resolve(url, sha256=[sha256(each) for each in shards])
+        with pytest.raises(BadInput, match="3 part"):
+            resolve(url, sha256=sha256(shards[0]))
+    assert [file.size for file in model.locked.files] == [each.stat().st_size for each in shards]
+    assert "hush" not in model.locked.model_dump_json()
+    assert model.locations[2].endswith("00003-of-00003.gguf?signature=hush")
+
+
+def test_a_local_file_that_changed_is_locked_anew(user, resolve):
+    first = resolve("tiny.gguf").locked
+    write_tiny_model(user.model, seed=1)
+    assert resolve("tiny.gguf", [first]).locked.files[0].sha256 == sha256(user.model)
+    with pytest.raises(BadInput, match="not the one in the stack file"):
+        resolve("tiny.gguf", sha256=first.files[0].sha256)
+
+
+def test_a_missing_part_is_named(resolve, shards):
+    shards[1].unlink()
+    with pytest.raises(BadInput, match=shards[1].name):
+        resolve(str(shards[0]))
+
+
+def test_safetensors_are_sized_without_a_download_and_converted_once(hub, resolve, tmp_path):
+    folder = write_tiny_safetensors(tmp_path / "repo")
+    hub.publish("a/b", {path.name: path for path in folder.iterdir()})
+    planned = resolve("a/b", convert=False)
+    assert hub.cdn.seen == []
+    converted = resolve("a/b")
+    assert converted.locked.shape == planned.locked.shape
+    hub.seen.clear()
+    assert resolve("a/b", [converted.locked]) == converted
+    assert hub.seen == []
+
+
+def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, resolve, tmp_path):
+    folder = write_tiny_safetensors(tmp_path / "repo", architectures=["GPT2LMHeadModel"])
+    hub.publish("a/b", {path.name: path for path in folder.iterdir()})
+    with pytest.raises(BadInput, match=r"GPT2LMHeadModel, and only Llama.*Use a GGUF repository"):
+        resolve("a/b")
+    assert hub.cdn.seen == []

@@ -1,0 +1,88 @@
+import hashlib
+import random
+import threading
+
+import pytest
+
+from llamalift.onhost.download import download
+from llamalift.onhost.store import CheckedFile
+from llamalift.onhost.wire import HostError
+from tests.standins.files import Files
+from tests.standins.hub import TOKEN
+
+CONTENT = random.Random(0).randbytes(300_000)
+
+
+@pytest.fixture
+def web(tmp_path):
+    (tmp_path / "served.gguf").write_bytes(CONTENT)
+    with Files("127.0.0.1", {"m": tmp_path}) as web:
+        yield web
+
+
+@pytest.fixture
+def file(tmp_path):
+    return CheckedFile(tmp_path / "m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+
+
+def fetch(web, file, stall=30):
+    download(f"{web.url}/m/served.gguf", file, None, stall, lambda done: None)
+    assert file.path.read_bytes() == CONTENT
+    return [seen.headers.get("Range") for seen in web.seen]
+
+
+def test_a_cut_download_resumes(web, file):
+    web.faults = [{"cut_after": 1000}, 429, {"cut_after": 2000}]
+    assert fetch(web, file) == [None, "bytes=1000-", "bytes=1000-", "bytes=3000-"]
+
+
+def test_a_stalled_download_resumes(web, file):
+    release = threading.Event()
+    web.faults = [{"gate": lambda offset: offset and release.wait()}]
+    try:
+        assert fetch(web, file, stall=0.5)[-1] == "bytes=65536-"
+    finally:
+        release.set()
+
+
+def test_a_server_that_ignores_ranges_means_starting_over(web, file):
+    file.part.write_bytes(CONTENT[:5000])
+    web.faults = [{"ranges": False}]
+    assert fetch(web, file) == ["bytes=5000-"]
+
+
+def test_a_bad_leftover_is_not_trusted(web, file):
+    file.part.write_bytes(b"x" * 5000)
+    assert fetch(web, file) == ["bytes=5000-", None]
+
+
+def test_a_whole_file_is_not_fetched_again_but_a_changed_one_is(web, file):
+    assert fetch(web, file) == fetch(web, file) == [None]
+    file.path.write_bytes(b"x")
+    assert fetch(web, CheckedFile(file.path, file.size, file.sha256)) == [None, None]
+
+
+@pytest.mark.parametrize(
+    "served", [CONTENT[::-1], CONTENT[:-1], CONTENT + b"x", b"<html>"], ids=len
+)
+def test_the_wrong_bytes_never_get_the_name(web, file, tmp_path, served):
+    (tmp_path / "served.gguf").write_bytes(served)
+    with pytest.raises(HostError, match="not the expected file"):
+        fetch(web, file)
+    assert not list(tmp_path.glob("m.gguf*"))
+
+
+def test_an_error_does_not_show_the_signature(web, file):
+    with pytest.raises(HostError, match="HTTP 404") as caught:
+        download(f"{web.url}/m/none?signature=hush", file, None, 5, print)
+    assert "hush" not in str(caught.value)
+
+
+def test_the_token_goes_to_the_hub_alone_and_each_try_is_signed_anew(hub, web, file, tmp_path):
+    commit = hub.publish("a/new", {"m.gguf": tmp_path / "served.gguf"}, gated=True)
+    hub.renamed["a/old"] = "a/new"
+    hub.cdn.faults = [{"cut_after": 70000}]
+    download(f"{hub.url}/a/old/resolve/{commit}/m.gguf", file, TOKEN, 30, lambda done: None)
+    assert file.path.read_bytes() == CONTENT
+    assert hub.cdn.downloads() == ["bytes=0-", "bytes=70000-"]
+    assert not [seen for seen in hub.cdn.seen if "Authorization" in seen.headers]

@@ -1,0 +1,22 @@
+"""A plain web server."""
+
+from tests.standins.web import StandIn
+
+
+class Files(StandIn):
+    def __init__(self, address, folders):
+        """`folders` maps the first part of a path to the folder it serves."""
+        super().__init__(address)
+        self.folders = folders
+        self.faults = []
+        """For the next requests, in order: a status to answer, or options for `send_file`."""
+
+    def handle(self, exchange):
+        top, _, rest = exchange.route.lstrip("/").partition("/")
+        fault = self.faults.pop(0) if self.faults else {}
+        if isinstance(fault, int):
+            exchange.reply(fault, headers={"Retry-After": 0})
+        elif top in self.folders and (self.folders[top] / rest).is_file():
+            exchange.send_file(self.folders[top] / rest, **fault)
+        else:
+            exchange.reply(404)

@@ -1,0 +1,83 @@
+"""The CUDA form of the source route: real apt, a stand-in repository, and no GPU behind it."""
+
+import json
+import subprocess
+
+from tests.standins.machine import nvidia_smi
+from tests.standins.nvidia import PACKAGES
+from tests.support.lab import QUICK_BUILD
+from tests.support.waiting import until
+
+# The stand-in nvcc compiles nothing, so this makes the commonest of failures: a build for the CPU.
+# With RPC it is the build that the other tests have cached.
+NO_CUDA = [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]
+INSTALLED = "dpkg-query -W -f '${db:Status-Status} ${Package}\\n' | grep ^installed"
+
+
+def cuda_stack(lab, user, host, **mirrors):
+    engine = {"install": "source", "cmake_args": NO_CUDA}
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors={**lab.mirrors, **mirrors}))
+
+
+def test_everything_is_installed_then_a_build_without_cuda_does_not_serve(lab, user, boot):
+    host = boot(nvidia_smi())
+    before = host.sh(f"{INSTALLED}; find /etc/apt | sort")
+    cuda_stack(lab, user, host)
+    failed = user.run("up", "-s", "dev").fails(1, "does not see CUDA0", "the CPU would do the work")
+    assert "CUDA 12.8 installed" in failed.stderr
+    assert "-DCMAKE_CUDA_ARCHITECTURES=86-real" in host.sh(
+        "cat /home/*/.llamalift/*/jobs/engine.log"
+    )
+    assert "llamalift" not in host.sh("ls /etc/systemd/system; ss -ltnp")
+    packages = host.sh(INSTALLED)
+    assert "libcublas-12-8" in packages
+    assert "nvidia" not in packages
+    assert "Candidate: (none)" in host.sh("apt-cache policy nvidia-driver")
+    assert "libcublas-dev-12-8" in user.run("logs", "-s", "dev", "--step", "cuda").ok().stdout
+
+    user.run("down").ok()
+    assert host.sh(f"{INSTALLED}; find /etc/apt | sort") == before
+
+
+def test_the_keyring_must_match_its_pinned_checksum(lab, user, boot):
+    host = boot(nvidia_smi())
+    cuda_stack(lab, user, host, nvidia_keyring_sha256=None)
+    user.fab(host, "keyring").fails(1, "not the expected file", "expected e7f219ea")
+    assert "cuda" not in host.sh(INSTALLED)
+
+
+def test_an_older_driver_gets_an_older_toolkit_after_apts_lock_is_free(lab, user, boot):
+    host = boot(nvidia_smi("560.35.05", "12.6"))
+    cuda_stack(lab, user, host)
+    user.fab(host, "keyring").ok()
+    assert "lists NVIDIA's repository already" in user.fab(host, "keyring").ok().stdout
+    hold = "f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, 2); time.sleep(900)"
+    host.sh(f'systemd-run -u upgrades python3 -c "import fcntl, time; {hold}"')
+    until(lambda: "lock-frontend" in host.sh("ls -l /proc/*/fd 2>&1 || true"), "the lock is held")
+    fab = [*user.fab_command(host), "cuda"]
+    with subprocess.Popen(fab, cwd=user.project, env=user.env, stdout=subprocess.PIPE) as process:
+        assert any(b"release apt's lock" in line for line in process.stdout)
+        host.sh("systemctl stop upgrades")
+        assert b"CUDA 12.4 installed" in process.communicate()[0]
+
+
+def test_a_rebuild_gets_the_locked_packages_and_never_a_driver(lab, user, boot):
+    lab.nvidia.add_toolkit("13.0", "13.0.99-1", ["nvidia-driver"])
+    lab.nvidia.publish()
+    host = boot(nvidia_smi("580.82.07", "13.0"))
+    cuda_stack(lab, user, host)
+    user.fab(host, "keyring").ok()
+    # As on an image that lists the repository itself, with no pin of ours.
+    host.sh("rm /etc/apt/preferences.d/llamalift-*")
+
+    def lock(packages):
+        observed = {"cuda": "13.0", "packages": packages}
+        (user.project / "stacks/dev.lock.json").write_text(
+            json.dumps({"format": 1, "observed": observed})
+        )
+
+    lock({})
+    user.fab(host, "cuda").fails(1, "would change the NVIDIA driver (nvidia-driver)")
+    lock({f"{name}-13-0": "13.0.61-1" for name in PACKAGES})
+    assert "CUDA 13.0 installed" in user.fab(host, "cuda").ok().stdout
+    assert host.sh("dpkg-query -W -f '${Version}' libcublas-13-0") == "13.0.61-1"

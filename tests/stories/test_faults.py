@@ -1,0 +1,162 @@
+"""A rented machine, when things go wrong."""
+
+import os
+import shutil
+import signal
+import threading
+
+import pytest
+
+from tests.support.assets import run
+from tests.support.lab import ENGINE, RPC
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def stack(lab, user, hub, cloud):
+    hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
+    stack = {
+        "machine": {"cloud": "quantacloud"},
+        "engine": {"install": "existing", "path": ENGINE, "backend": "rpc", "rpc": [RPC]},
+        "models": [{"source": "a/b", "context": 512}],
+        "timeouts": {"connect": 5},
+    }
+    user.write_stack("dev", stack)
+    return stack
+
+
+def up(user, *words):
+    return user.run("up", "-s", "dev", "--yes", "--json", *words)
+
+
+def test_up_does_only_what_is_missing(user, hub, cloud, stack):
+    pid = up(user).ok().json["proof"]["pid"]
+    host = cloud.billing[0].host
+
+    hub.seen.clear()
+    cloud.seen.clear()
+    again = user.run("up", "-s", "dev", "--json").ok().json
+    assert (again["changed"], again["proof"]["pid"]) == (False, pid)
+    assert hub.seen == []
+    assert not [seen for seen in cloud.seen if "offers" in seen.path or seen.method == "POST"]
+
+    stack["models"][0]["context"], stack["machine"]["max_price"] = 1024, 0.01
+    user.write_stack("dev", stack)
+    proof = up(user).ok().json["proof"]
+    assert (proof["context"], proof["pid"] != pid) == (1024, True)
+    assert hub.seen == []
+
+    host.sh("systemctl stop 'llamalift-*'")
+    assert "started under systemd" in up(user).ok().stderr
+    assert hub.seen == []
+
+    host.sh("rm /home/ubuntu/.llamalift/*/models/*/*.gguf")
+    assert "is gone" in user.run("status", "-s", "dev", "--json").ok().json["reason"]
+    assert "downloaded" in up(user).ok().stderr
+
+    host.power_off()
+    host.boot().await_ssh()
+    until(lambda: 'state": "ready' in user.run("status", "-s", "dev", "--json").stdout, "it serves")
+    assert len(cloud.deployments) == 1
+
+
+def test_plain_pulumi_rebuilds_and_destroys(user, cloud, stack):
+    assert "would rent 1 x RTX A6000" in user.shell("pulumi preview -s dev").ok().stdout
+    assert cloud.deployments == []
+    script = "pulumi up -s dev --yes >&2; pulumi stack output -s dev --json --show-secrets"
+    first = user.shell(script).ok().json
+    cloud.end(cloud.billing[0])
+    second = user.shell(script).ok().json
+    assert second["machine"]["id"] == cloud.billing[0].id != first["machine"]["id"]
+    assert (second["api_key"], second["proof"]["verdict"]) == (first["api_key"], "full")
+
+    cloud.billing[0].host.power_off()
+    (user.project / "stacks/dev.yaml").write_text("machine: [")
+    user.shell("pulumi destroy -s dev --yes --skip-preview").ok()
+    assert cloud.billing == []
+
+
+@pytest.mark.parametrize("harm", ["host and stack file", "Pulumi's state", "passphrase", "state"])
+def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
+    up(user).ok()
+    if harm == "host and stack file":
+        cloud.billing[0].host.power_off()
+        for name in ("stacks/dev.yaml", "infra/__main__.py", ".llamalift/config/Pulumi.dev.yaml"):
+            (user.project / name).write_text("machine: [")
+    elif harm == "passphrase":
+        (user.state / "passphrase").unlink()
+    else:
+        shutil.rmtree(user.state / "pulumi" if harm == "Pulumi's state" else user.home / "state")
+    user.run("down").fails(2, "--yes")
+    assert "confirms that it has ended" in user.run("down", "--yes").ok().stdout
+    assert cloud.billing == []
+
+
+def test_weights_or_cache_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
+    for words, cause in [(["-ot", "ffn_up=CPU"], "of weights"), (["-nkvo"], "of the KV cache")]:
+        stack["models"][0]["extra_args"] = words
+        user.write_stack("dev", stack)
+        up(user).fails(
+            1,
+            "Step proof failed",
+            cause,
+            "RPC0[127.0.0.1:50052] model buffer size",
+            f"{cloud.deployments[0].id} is still billing, at $0.48 an hour",
+            "llamalift up -s dev",
+            "llamalift down -s dev",
+        )
+        assert "offloaded 3/3" in user.run("logs", "-s", "dev").ok().stdout
+        assert "8080" not in cloud.billing[0].host.sh("ss -ltn")
+    assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "broken"
+
+    del stack["models"][0]["extra_args"]
+    user.write_stack("dev", stack)
+    up(user).ok()
+    assert len(cloud.deployments) == 1
+
+
+def test_a_machine_is_replaced_only_by_consent_and_if_there_is_stock(user, cloud, stack):
+    up(user).ok()
+    stack["machine"]["gpu"] = "l40s"
+    user.write_stack("dev", stack)
+    up(user).fails(2, "erases its disk", "--replace")
+    user.shell("pulumi up -s dev --yes").fails(255, "LLAMALIFT_REPLACE=1")
+    user.shell("LLAMALIFT_REPLACE=1 pulumi up -s dev --yes --skip-preview").fails(255, "in stock")
+    assert [each.status for each in cloud.deployments] == ["active"]
+
+    stack["machine"]["gpu"] = "RTX 6000 Ada"
+    user.write_stack("dev", stack)
+    up(user, "--replace").ok()
+    assert [each.offer["gpu"]["slug"] for each in cloud.billing] == ["rtx-6000-ada"]
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])
+def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack, how):
+    cloud.held.add("connecting")
+    with user.start("up", "-s", "dev", "--yes") as process:
+        until(lambda: cloud.deployments and cloud.deployments[0].reads > 3, "it is booting")
+        assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "starting"
+        if how == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+            assert "still billing" in process.communicate()[0]
+        else:
+            pulumi = int(run("pgrep", "-P", process.pid))
+            os.killpg(pulumi, signal.SIGKILL)
+            process.wait()
+    cloud.held.clear()
+    up(user).ok()
+    assert len(cloud.deployments) == 1
+    user.run("down", "--yes").ok()
+    assert cloud.billing == []
+
+
+def test_a_download_goes_on_when_ssh_breaks(user, hub, cloud, stack):
+    release = threading.Event()
+    hub.cdn.faults = [{"gate": lambda offset: offset and release.wait()}]
+    with user.start("up", "-s", "dev", "--yes") as process:
+        until(hub.cdn.downloads, "the download has begun")
+        cloud.billing[0].host.sh("pkill -f '^sshd: ubuntu'")
+        release.set()
+        output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert hub.cdn.downloads() == ["bytes=0-"]

@@ -1,0 +1,102 @@
+"""The `local` cloud through real Pulumi, with no root and no hosts."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.standins.files import Files
+from tests.support import assets
+from tests.support.hosts import is_open
+from tests.support.waiting import free_port, until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def stack(user):
+    stack = {
+        "machine": {"cloud": "local"},
+        "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
+        "models": [{"source": "./tiny.gguf", "context": 512}],
+        "server": {"port": free_port()},
+    }
+    user.write_stack("local", stack)
+    yield stack
+    user.run("down", "-s", "local")
+
+
+def test_plain_pulumi_previews_creates_and_destroys(user, stack):
+    port = stack["server"]["port"]
+    user.shell("pulumi preview -s local").ok()
+    assert not list(user.project.glob("stacks/*.lock.json"))
+    assert not (user.home / "data").exists()
+
+    user.shell("pulumi up -s local --yes --skip-preview").ok()
+    outputs = user.shell("pulumi stack output -s local --json --show-secrets").ok().json
+    headers = {"Authorization": f"Bearer {outputs['api_key']}"}
+    models = httpx.get(f"{outputs['base_url']}/models", headers=headers).json()
+    assert models["data"][0]["id"] == outputs["models"][0]["alias"] == "tiny"
+    assert outputs["proof"]["tokens"] > 0
+
+    user.shell("pulumi up -s local --yes --expect-no-changes").ok()
+    user.shell("pulumi refresh -s local --yes --skip-preview --expect-no-changes").ok()
+    user.shell("pulumi destroy -s local --yes --skip-preview").ok()
+    assert not is_open("127.0.0.1", port)
+    assert not (user.home / "data/llamalift").exists()
+    assert user.model.exists()
+
+
+def test_the_key_outlives_repairs_and_down_until_a_purge(user, stack):
+    def key():
+        return user.run("connect", "--json").ok().json["api_key"]
+
+    user.env["QUANTACLOUD_API_KEY"] = "not-for-the-server"
+    pid = user.run("up", "--json").ok().json["proof"]["pid"]
+    first = key()
+    if Path("/proc/self").exists():
+        assert b"not-for-the-server" not in Path(f"/proc/{pid}/environ").read_bytes()
+    assert "tiny.gguf" in user.run("logs").ok().stdout
+    assert user.run("ssh", "--", "exit 7").code == 7
+
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_open("127.0.0.1", stack["server"]["port"]), "the server has died")
+    status = user.run("status", "--json").ok().json
+    assert (status["state"], status["reason"]) == ("broken", "the server is not running")
+    # As `git clean -x` would.
+    shutil.rmtree(user.project / ".llamalift")
+    assert user.run("up", "--json").ok().json["proof"]["pid"] != pid
+
+    user.run("down").ok()
+    user.run("up").ok()
+    assert key() == first
+    user.run("down", "--purge").ok()
+    user.run("up").ok()
+    assert key() != first
+
+
+def test_a_busy_port_and_a_server_that_exits_are_explained(user, stack):
+    with socket.create_server(("127.0.0.1", stack["server"]["port"])):
+        user.run("up").fails(1, "Step server failed", "set server.port")
+    stack["models"][0]["extra_args"] = ["--no-such-flag"]
+    user.write_stack("local", stack)
+    failed = user.run("up").fails(1, "exited while starting", "--no-such-flag", "Check extra_args")
+    assert "billing" not in failed.text
+
+
+def test_a_signed_url_stays_out_of_state_lock_and_output(user, stack):
+    with Files("127.0.0.1", {"m": user.project}) as web:
+        source = f"{web.url}/m/tiny.gguf?signature=hush-hush"
+        stack["models"] = [{"source": source, "sha256": assets.sha256(user.model)}]
+        user.write_stack("local", stack)
+        assert "downloaded" in user.run("up").ok().stderr
+        assert not user.run("up", "--json").ok().json["changed"]
+    lock = json.loads((user.project / "stacks/local.lock.json").read_text())
+    assert lock["resolved"]["models"][0]["source"] == source.partition("?")[0]
+    stored = [path.read_bytes() for path in user.home.rglob("*") if path.is_file()]
+    assert not [text for text in [*stored, user.transcript.encode()] if b"hush-hush" in text]

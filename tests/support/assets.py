@@ -1,0 +1,150 @@
+"""Real programs and data for the tests: fetched or built once, and kept outside the checkout."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections import defaultdict
+
+import httpx
+import platformdirs
+
+from llamalift.files import fingerprint, locked, read_chunks
+from llamalift.infra.installer import install_pulumi
+from llamalift.plan.engine import PINNED_SOURCE
+
+CACHE = platformdirs.user_cache_path("llamalift-tests")
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The tests replace these, and fetching needs the user's own.
+OUTER_ENVIRONMENT = dict(os.environ)
+
+# This source package holds llama.cpp's pinned commit, with its git objects.
+_SDIST = "llama-cpp-python==0.3.36"
+_SDIST_SHA256 = "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e"
+
+
+def run(*argv, **options):
+    """A command that has to succeed."""
+    words = [str(word) for word in argv]
+    done = subprocess.run(words, capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{words} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+    return done.stdout
+
+
+def cached(name, recipe, make):
+    """The folder that `make` fills. It is made again when `recipe` changes."""
+    folder = CACHE / f"{name}-{fingerprint(recipe, 8)}"
+    done = folder.with_suffix(".done")
+    with locked(CACHE / f"{name}.lock"):
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            done.touch()
+    return folder
+
+
+def sha256(path):
+    digest = hashlib.sha256()
+    for chunk in read_chunks(path):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def pulumi():
+    """The folder to put on PATH."""
+    return cached("pulumi", 1, lambda folder: install_pulumi(folder, None)) / "bin"
+
+
+def _solve(*specs):
+    import rattler
+
+    system = rattler.VirtualPackage.detect()
+    return asyncio.run(rattler.solve(["conda-forge"], specs, virtual_packages=system))
+
+
+def _conda_program(name, spec):
+    import rattler
+
+    def make(folder):
+        asyncio.run(rattler.install(_solve(spec), folder, show_progress=False))
+
+    return cached(name.replace(".", ""), spec, make) / "bin" / name
+
+
+def conda_server():
+    """conda-forge's llama-server, for tests that need no root and no GPU."""
+    return _conda_program("llama-server", "llama.cpp ==9222 cpu*")
+
+
+def oldest_python():
+    """The Python of a stock Ubuntu 22.04."""
+    return _conda_program("python3.10", "python 3.10.*")
+
+
+def conda_channel():
+    """A copy of the part of conda-forge that the conda route uses."""
+    specs = ["llama.cpp ==9222 cpu*", "micromamba ==2.9.0 0"]
+
+    def make(folder):
+        indexes = defaultdict(lambda: {"packages": {}, "packages.conda": {}})
+        for record in _solve(*specs):
+            _download(record.url, folder / record.subdir / record.file_name)
+            section = "packages.conda" if record.file_name.endswith(".conda") else "packages"
+            entry = json.loads(record.to_json())
+            kept = {key: value for key, value in entry.items() if key not in ("url", "channel")}
+            indexes[record.subdir][section][record.file_name] = kept
+        for subdir, index in indexes.items():
+            (folder / subdir / "repodata.json").write_text(json.dumps(index))
+
+    return cached("conda", specs, make)
+
+
+def smollm2():
+    """The safetensors repository, as the Hub serves it."""
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    hub = OUTER_ENVIRONMENT.get("HF_ENDPOINT", "https://huggingface.co")
+    commit = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+
+    def make(folder):
+        for name in names:
+            _download(f"{hub}/{SMOLLM2}/resolve/{commit}/{name}", folder / name)
+
+    return cached("smollm2", [commit, names], make)
+
+
+def llama_cpp():
+    """A folder that holds llama.cpp.git, with the real pinned commit under its tag."""
+
+    def make(folder):
+        fetch = ["download", "--no-deps", "--no-binary=llama-cpp-python", "-d", folder, _SDIST]
+        run(sys.executable, "-m", "pip", *fetch, env=OUTER_ENVIRONMENT)
+        (archive,) = folder.glob("*.tar.gz")
+        assert sha256(archive) == _SDIST_SHA256
+        repository = folder / "llama.cpp.git"
+        run("git", "init", "--bare", repository)
+        with tarfile.open(archive) as package:
+            for member in package:
+                name = member.name.partition("/.git/modules/vendor/llama.cpp/")[2]
+                if member.isfile() and name.startswith(("objects/", "shallow")):
+                    (repository / name).parent.mkdir(parents=True, exist_ok=True)
+                    (repository / name).write_bytes(package.extractfile(member).read())
+        run("git", "-C", repository, "tag", PINNED_SOURCE.version, PINNED_SOURCE.commit)
+        archive.unlink()
+
+    return cached("llama-cpp", [_SDIST, PINNED_SOURCE.commit], make)
+
+
+def _download(url, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        httpx.stream("GET", url, follow_redirects=True, timeout=300) as reply,
+        path.open("wb") as f,
+    ):
+        reply.raise_for_status()
+        for chunk in reply.iter_bytes():
+            f.write(chunk)

@@ -1,0 +1,63 @@
+"""The disposable hosts' disk image, and the Debian packages that they can install."""
+
+import shutil
+
+from llamalift.plan.engine import BUILD_TOOLS
+from tests.support.assets import cached, run
+
+_PACKAGES = (
+    "systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,sudo,python3,curl,ca-certificates,"
+    "iproute2,procps,libgomp1,ccache"
+)
+_MASKED = (
+    "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
+    "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
+)
+
+
+def image():
+    """Debian 12, the nearest to Ubuntu 22.04 that can be built from Debian's archive."""
+
+    def make(folder):
+        root = folder / "root"
+        run(
+            "mmdebstrap", "--mode=root", "--variant=apt", f"--include={_PACKAGES}", "bookworm", root
+        )
+        run("chroot", root, "useradd", "--create-home", "--shell", "/bin/bash", "ubuntu")
+        (root / "home/ubuntu").chmod(0o750)
+        (root / "etc/sudoers.d/ubuntu").write_text("ubuntu ALL=(ALL) NOPASSWD:ALL\n")
+        for name in ("resolv.conf", "machine-id"):
+            (root / "etc" / name).unlink(missing_ok=True)
+            (root / "etc" / name).touch()
+        for key in root.glob("etc/ssh/ssh_host_*"):
+            key.unlink()
+        for unit in _MASKED.split():
+            (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+        _fetch_packages(root, folder / "packages")
+
+    return cached("image", [_PACKAGES, _MASKED, BUILD_TOOLS], make)
+
+
+def _fetch_packages(root, folder):
+    """With the image's own apt settings, so that it works on any Debian or Ubuntu."""
+    (folder / "partial").mkdir(parents=True)
+    (folder / "lists/partial").mkdir(parents=True)
+    settings = {
+        "Dir::Etc::sourcelist": root / "etc/apt/sources.list",
+        "Dir::Etc::sourceparts": root / "etc/apt/sources.list.d",
+        "Dir::Etc::trustedparts": root / "etc/apt/trusted.gpg.d",
+        "Dir::State::status": root / "var/lib/dpkg/status",
+        "Dir::State::lists": folder / "lists",
+        "Dir::Cache::archives": folder,
+        "Dir::Cache::pkgcache": "",
+        "Dir::Cache::srcpkgcache": "",
+        "APT::Sandbox::User": "root",
+    }
+    options = [f"-o{name}={value}" for name, value in settings.items()]
+    run("apt-get", *options, "update")
+    install = ["install", "-y", "--download-only", "--no-install-recommends"]
+    run("apt-get", *options, *install, *BUILD_TOOLS.values())
+    shutil.rmtree(folder / "lists")
+    for package in folder.glob("*%3a*"):
+        package.rename(package.with_name(package.name.replace("%3a", "-")))
+    (folder / "Packages").write_text(run("dpkg-scanpackages", ".", cwd=folder))

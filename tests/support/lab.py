@@ -1,0 +1,109 @@
+"""All that a host would find on the internet, served on the private network's bridge."""
+
+import itertools
+import os
+import subprocess
+from contextlib import ExitStack
+
+from llamalift.plan.engine import PINNED_SOURCE
+from tests.standins import machine
+from tests.standins.files import Files
+from tests.standins.nvidia import NvidiaRepository
+from tests.support import assets
+from tests.support.hosts import BRIDGE, Host, is_open, private_network
+from tests.support.image import image
+from tests.support.user import User
+from tests.support.waiting import until
+
+ENGINE = "/opt/llama.cpp/llama-server"
+RPC = "127.0.0.1:50052"
+# Less optimisation halves the compile. The web UI would be a download.
+QUICK_BUILD = [
+    "-DCMAKE_C_FLAGS_RELEASE=-O1",
+    "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+]
+# llama.cpp's build uses ccache when the host has it. All hosts share one, kept between runs.
+_CCACHE = """\
+cache_dir = /var/cache/ccache
+base_dir = /home
+hash_dir = false
+compiler_check = %compiler% --version
+umask = 000
+sloppiness = include_file_mtime,include_file_ctime,time_macros
+"""
+
+
+class Lab(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self._numbers = itertools.count(10)
+        self._engine = None
+
+    def __enter__(self):
+        # Whatever needs the real network comes first.
+        self.image, source, self.conda = image(), assets.llama_cpp(), assets.conda_channel()
+        assets.pulumi()
+        assets.smollm2()
+        self.enter_context(private_network())
+        self.nvidia = NvidiaRepository(self.folder / "nvidia")
+        served = {"debian": self.image / "packages", "conda": self.conda}
+        self.files = self.enter_context(Files(BRIDGE, {**served, "nvidia": self.nvidia.folder}))
+        self._serve_git(source)
+        self.mirrors = {
+            "llama_cpp": f"git://{BRIDGE}/llama.cpp.git",
+            "nvidia": f"{self.files.url}/nvidia",
+            "nvidia_keyring_sha256": self.nvidia.keyring_sha256,
+            "conda": f"{self.files.url}/conda",
+        }
+        self._engine = assets.cached("engine", [PINNED_SOURCE.commit, QUICK_BUILD], self._compile)
+        return self
+
+    def address(self):
+        return f"198.18.0.{next(self._numbers)}"
+
+    def host(self, public_keys, address=None, files=None):
+        """A host, not yet booted, with llama.cpp under /opt and an RPC device as its GPU."""
+        ccache = assets.CACHE / "ccache"
+        ccache.mkdir(exist_ok=True)
+        ccache.chmod(0o777)
+        shares = [f"{ccache}:/var/cache/ccache:rw"]
+        common = {
+            "/etc/ssh/keys": "".join(f"{key}\n" for key in public_keys),
+            "/etc/ssh/sshd_config.d/keys.conf": "AuthorizedKeysFile /etc/ssh/keys\n",
+            "/etc/apt/sources.list": f"deb [trusted=yes] {self.files.url}/debian ./\n",
+            "/etc/ccache.conf": _CCACHE,
+        }
+        if self._engine:
+            shares.append(f"{self._engine}:/opt/llama.cpp:ro")
+            common |= machine.rpc_device("/opt/llama.cpp/ggml-rpc-server")
+        root = self.image / "root"
+        return Host(root, address or self.address(), {**common, **(files or {})}, shares)
+
+    def _serve_git(self, folder):
+        program = os.path.join(assets.run("git", "--exec-path").strip(), "git-daemon")
+        options = ["--export-all", f"--listen={BRIDGE}", f"--base-path={folder}"]
+        daemon = self.enter_context(
+            subprocess.Popen([program, *options], stderr=subprocess.DEVNULL)
+        )
+        self.callback(daemon.terminate)
+        until(lambda: is_open(BRIDGE, 9418), "git listens")
+
+    def _compile(self, folder):
+        """Through our own source route, on a bare host: the one slow build of a cold cache."""
+        user = User(self.folder / "builder")
+        host = self.host([user.ssh_key()])
+        host.shares.append(f"{folder}:/mnt:rw")
+        try:
+            host.boot().await_ssh()
+            engine = {"install": "source", "rpc": [RPC], "cmake_args": QUICK_BUILD}
+            user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=self.mirrors))
+            user.fab(host, "tools", "source", "engine", timeout=5000).ok()
+            host.sh(
+                "cd /home/ubuntu/.llamalift/dev-*; cp -a engines/*/bin/. /mnt; chmod 755 /mnt; "
+                "c++ -Isource/ggml/include source/tools/rpc/rpc-server.cpp -o /mnt/ggml-rpc-server "
+                "-L/mnt -lggml -lggml-base -lggml-rpc '-Wl,-rpath,$ORIGIN'"
+            )
+        finally:
+            host.delete()

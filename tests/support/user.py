@@ -1,0 +1,131 @@
+"""A user with a home and a project of their own, who runs the real commands."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from ruamel.yaml import YAML
+
+from llamalift.project.scaffold import write_project
+from tests.support import assets
+from tests.support.models import write_tiny_model
+
+_THEIRS = ("PULUMI_", "QUANTACLOUD_", "LLAMALIFT_", "XDG_", "SSH_", "AWS_", "HF_TOKEN", "HF_HOME")
+# The discard port: what a test does not point at a stand-in reaches nothing.
+NOWHERE = "http://127.0.0.1:9"
+
+
+def isolated_environment(home):
+    kept = {k: v for k, v in assets.OUTER_ENVIRONMENT.items() if not k.startswith(_THEIRS)}
+    return {
+        **kept,
+        "HOME": str(home),
+        "XDG_STATE_HOME": str(home / "state"),
+        "XDG_CACHE_HOME": str(home / "cache"),
+        "XDG_DATA_HOME": str(home / "data"),
+        "HF_ENDPOINT": NOWHERE,
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "QUANTACLOUD_API_URL": NOWHERE,
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+    }
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def ok(self):
+        assert self.code == 0, self.text
+        return self
+
+    def fails(self, code, *words):
+        assert self.code == code, self.text
+        assert "Traceback" not in self.text
+        for word in words:
+            assert word in self.text
+        return self
+
+
+class User:
+    def __init__(self, folder):
+        self.home, self.project = folder / "home", folder / "project"
+        self.home.mkdir(parents=True)
+        write_project(self.project)
+        self.model = write_tiny_model(self.project / "tiny.gguf")
+        self.env = isolated_environment(self.home)
+        self.env["PATH"] = f"{assets.pulumi()}{os.pathsep}{self.env['PATH']}"
+        self.program = [sys.executable, "-m", "llamalift"]
+        self.transcript = ""
+
+    @property
+    def state(self):
+        (folder,) = (self.home / "state/llamalift/projects").iterdir()
+        return folder
+
+    def write_stack(self, name, content):
+        YAML().dump(content, self.project / "stacks" / f"{name}.yaml")
+
+    def ssh_key(self):
+        """The public half of the user's own default key."""
+        path = self.home / ".ssh/id_ed25519"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            assets.run("ssh-keygen", "-qN", "", "-t", "ed25519", "-f", path)
+        return path.with_suffix(".pub").read_text().strip()
+
+    def ssh_stack(self, host, **sections):
+        machine = {"cloud": "ssh", "host": host.address, "user": "ubuntu"}
+        return {"machine": machine, "models": [{"source": "./tiny.gguf"}], **sections}
+
+    def start(self, *words, **options):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
+        return subprocess.Popen(
+            [*self.program, *words],
+            cwd=self.project,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            text=True,
+            **streams,
+        )
+
+    def run(self, *words, **options):
+        return self.execute([*self.program, *words], **options)
+
+    def shell(self, script, **options):
+        """A script that runs after `eval "$(llamalift env)"`."""
+        exports = self.run("env").ok().stdout
+        return self.execute(["sh", "-ec", f"{exports}\n{script}"], **options)
+
+    def fab_command(self, host):
+        return [sys.executable, "-m", "fabric", "-r", "provision", "-H", f"ubuntu@{host.address}"]
+
+    def fab(self, host, *words, **options):
+        return self.execute([*self.fab_command(host), *words], **options)
+
+    def execute(self, argv, env=None, timeout=900, **options):
+        merged = {**self.env, **(env or {})}
+        done = subprocess.run(
+            argv,
+            **{"cwd": self.project, **options},
+            env={name: value for name, value in merged.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        # `connect` is there to print the key, on standard output.
+        self.transcript += done.stderr + ("" if "connect" in argv else done.stdout)
+        return Result(done.returncode, done.stdout, done.stderr)
