@@ -83,8 +83,8 @@ def test_a_broken_driver_never_means_the_cpu():
 
 
 def test_the_real_card_is_checked_against_the_plan():
-    with pytest.raises(LlamaliftError, match=r"have 8\.0"):
-        choose_backend(plan(), facts(driver=driver(memory_mib=8192)))
+    with pytest.raises(LlamaliftError, match=r"have 4\.0"):
+        choose_backend(plan(), facts(driver=driver(memory_mib=4096)))
     assert choose_backend(plan(), facts(driver=driver(memory_mib=None))) == "cuda"
 
 

@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -140,9 +142,13 @@ def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack
             process.send_signal(signal.SIGINT)
             assert "still billing" in process.communicate()[0]
         else:
-            pulumi = int(run("pgrep", "-P", process.pid))
-            os.killpg(pulumi, signal.SIGKILL)
-            process.wait()
+            pulumi = run("pgrep", "-P", process.pid).strip()
+            # The plugin has to end by itself. Pulumi's other children would linger.
+            (plugin,) = run("pgrep", "-s", pulumi, "-f", "llamalift.infra.plugin").split()
+            for pid in [pulumi, *set(run("pgrep", "-s", pulumi).split()) - {pulumi, plugin}]:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+            until(lambda: not Path("/proc", plugin, "exe").exists(), "the plugin has ended")
     cloud.held.clear()
     up(user).ok()
     assert len(cloud.deployments) == 1

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
@@ -81,7 +80,7 @@ def test_through_a_jump_host_with_the_agent_and_ssh_config(user, boot, ssh_agent
         assert any("listening on" in line for line in follow.stdout)
     finally:
         for process in (tunnel, follow):
-            process.send_signal(signal.SIGINT)
+            process.terminate()
             process.communicate()
     assert not is_open("127.0.0.1", 8081)
 

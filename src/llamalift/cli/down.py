@@ -69,7 +69,7 @@ def _release_all(output: Output, state: StackState, machines: list[Machine], pur
             workspace = Workspace(project)
             if stack in workspace.stacks():
                 workspace.destroy(stack, None if purge else list(state.machines), output.message)
-        except LlamaliftError as error:
+        except (LlamaliftError, OSError, ValueError) as error:
             failure = str(error)
     done = [] if failure else [machine.id for machine in state.machines.values()]
     for machine in (machine for machine in machines if machine.id not in done):

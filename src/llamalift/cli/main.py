@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.project.project import Project, check_stack_name
@@ -40,7 +41,7 @@ AcceptHostKey = Annotated[
 
 
 @contextmanager
-def _command(as_json: bool = False) -> Iterator[Output]:
+def _command(folder: Path | None, as_json: bool = False) -> Iterator[Output]:
     output = Output(as_json)
     try:
         try:
@@ -52,8 +53,9 @@ def _command(as_json: bool = False) -> Iterator[Output]:
         except OSError as error:
             raise LlamaliftError(str(error)) from None
     except LlamaliftError as error:
-        output.note(f"error: {error}")
-        output.result({"error": str(error)})
+        message = adapt(str(error), folder)
+        output.note(f"error: {message}")
+        output.result({"error": message})
         raise typer.Exit(error.exit_code) from None
 
 
@@ -67,7 +69,7 @@ def init(
     """Write a new project."""
     from llamalift.cli import projects
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         projects.init(output, (folder or Path()) / directory.expanduser(), stack)
 
 
@@ -76,7 +78,7 @@ def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) ->
     """Print the exports for plain pulumi and fab, and create missing Pulumi stacks."""
     from llamalift.cli import projects
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         projects.env(output, Project.find(folder), check_stack_name(stack))
 
 
@@ -85,7 +87,7 @@ def plan(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -
     """Show what `up` would rent and install. Changes nothing."""
     from llamalift.cli import planning
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         planning.show_plan(output, Project.find(folder), check_stack_name(stack))
 
 
@@ -94,7 +96,7 @@ def lock(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -
     """Write the stack's lock file anew."""
     from llamalift.cli import planning
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         planning.renew_lock(output, Project.find(folder), check_stack_name(stack))
 
 
@@ -112,7 +114,7 @@ def up(
     """Create the stack's server, or repair it."""
     from llamalift.cli.up import bring_up
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         bring_up(output, Project.find(folder), check_stack_name(stack), yes, replace)
 
 
@@ -138,7 +140,7 @@ def down(
     """Stop the stack's machine, and confirm that it has stopped."""
     from llamalift.cli import down as work
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         if machine:
             work.stop_by_id(output, machine, yes)
         else:
@@ -156,7 +158,7 @@ def status(
     """Show the machine, and whether its server is still proven."""
     from llamalift.cli.status import show_status
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         show_status(output, Project.find(folder), check_stack_name(stack))
 
 
@@ -177,7 +179,7 @@ def connect(
     """Open a tunnel to the server, and print its address and key."""
     from llamalift.cli import connect as work
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         project, name = Project.find(folder), check_stack_name(stack)
         if close:
             work.close(output, project, name)
@@ -198,7 +200,7 @@ def logs(
     """Print the end of the server's log."""
     from llamalift.cli import shell
 
-    with _command(as_json) as output:
+    with _command(folder, as_json) as output:
         shell.logs(output, Project.find(folder), check_stack_name(stack), step, lines, follow)
 
 
@@ -212,7 +214,7 @@ def ssh(
     """Open a shell on the machine, or run a command as ssh would."""
     from llamalift.cli import shell
 
-    with _command():
+    with _command(folder):
         shell.ssh(Project.find(folder), check_stack_name(stack), command or [])
 
 

@@ -15,9 +15,9 @@ from llamalift.values.progress import Progress, Report
 _VERSION = "3.125.0"
 _PACKAGES = ("pulumi-core", "pulumi-sdk-python")
 _LAUNCHERS = {
-    "pulumi-resource-llamalift": "llamalift.infra.plugin",
-    "llamalift": "llamalift",
-    "fab": "fabric",
+    "pulumi-resource-llamalift": "from llamalift.infra.plugin import main; main()",
+    "llamalift": "from llamalift.cli.main import main; main()",
+    "fab": "from fabric.main import program; program.run()",
 }
 
 
@@ -48,8 +48,10 @@ def install_pulumi(prefix: Path, mirror: str | None) -> None:
 def launchers() -> Path:
     """A folder for PATH with our programs alone, so that the user's `python` stays theirs."""
     folder = cache_folder() / "bin" / fingerprint(sys.executable, 12)
-    for name, module in _LAUNCHERS.items():
-        script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m {module} "$@"\n'
+    for name, entry in _LAUNCHERS.items():
+        # Not -m, which lets a file in the current folder take the place of a module.
+        start = f"import sys; del sys.path[0]; sys.argv[0] = {name!r}; {entry}"
+        script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", start])} "$@"\n'
         if not os.access(folder / name, os.X_OK) or (folder / name).read_text() != script:
             write_whole(folder / name, script, 0o755)
     return folder

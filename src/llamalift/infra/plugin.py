@@ -154,7 +154,3 @@ def main() -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)
-
-
-if __name__ == "__main__":
-    main()

@@ -9,7 +9,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, UNKNOWN, secret
 from llamalift.plan.plan import Plan
-from llamalift.project import keys, serving
+from llamalift.project import keys, records, serving
 from llamalift.project.access import agent_on
 from llamalift.project.acquire import Acquisition, with_settings
 from llamalift.project.preflight import before_renting, preflight, require_consent, why_replace
@@ -17,7 +17,6 @@ from llamalift.project.project import Project
 from llamalift.project.release import billing_notice, release, status_of
 from llamalift.project.tunnel import Tunnel
 from llamalift.provision.board import Board
-from llamalift.provision.check import NotReady
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
@@ -107,7 +106,7 @@ class MachineResource:
             if machine.offer and (status := status_of(machine)).state in ("stopping", "gone"):
                 call.warn(f"The machine {machine.id} has ended ({status.detail}), disk and all.")
                 return None
-        except LlamaliftError as error:
+        except Exception as error:
             call.warn(f"Cannot tell whether {machine.id} is running. {error}")
         return state
 
@@ -132,6 +131,8 @@ class ServerResource:
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
         machine, plan = Machine(**inputs["machine"]), Plan(**inputs["plan"])
+        # A colleague's launch, or one that `down` ended without Pulumi, has no record here.
+        records.save(call.project, machine)
         lock_file = call.project.root / inputs["lock_file"] if inputs.get("lock_file") else None
         try:
             with agent_on(
@@ -144,12 +145,12 @@ class ServerResource:
             notice = f"\n{billing_notice(machine)}" if machine.offer else ""
             raise LlamaliftError(f"{error}{notice}") from None
         assert proof is not None
-        return {"ready": True, "digest": _digest(inputs), "proof": proof.plain()}
+        return {"format": 1, "ready": True, "digest": _digest(inputs), "proof": proof.plain()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         try:
             return {**state, "ready": True, "proof": recheck(call.project, state, inputs).plain()}
-        except NotReady as error:
+        except Exception as error:
             call.board.finished("check", f"not ready: {error}")
             return {**state, "ready": False}
 

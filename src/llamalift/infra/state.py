@@ -43,7 +43,7 @@ class StackState:
         try:
             workspace = workspace or Workspace(project)
             resources = plain(workspace.resources(stack))
-        except LlamaliftError as error:
+        except (LlamaliftError, OSError, ValueError) as error:
             found.unreadable = str(error)
             return found
         found.busy = workspace.is_busy(stack)

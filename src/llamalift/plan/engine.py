@@ -4,7 +4,7 @@ from typing import Literal
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan.cuda import capabilities
-from llamalift.plan.memory import needed_mib
+from llamalift.plan.memory import memory
 from llamalift.plan.plan import Plan
 from llamalift.spec.stack import EngineSpec, MachineSpec
 from llamalift.values.facts import Facts
@@ -102,11 +102,11 @@ def _require_room(plan: Plan, facts: Facts) -> None:
             f"The stack asks for {count} GPUs, and the host has {len(gpus)}. Lower machine.gpus."
         )
     sizes = sorted((gpu.memory_mib or 0 for gpu in gpus), reverse=True)[:count]
-    need = needed_mib(plan, count)
+    # The weights alone, since the KV figure can be an upper bound and trying now costs nothing.
+    need = sum(memory(model).weights_mib for model in plan.models)
     if all(sizes) and need > sum(sizes):
-        model = plan.models[0]
         raise LlamaliftError(
-            f"{model.alias} at {model.context:,} tokens needs {need / 1024:.1f} GiB, and {count} "
-            f"of this host's GPUs have {sum(sizes) / 1024:.1f}. Lower context, set kv_type: q8_0, "
-            "or raise machine.gpus."
+            f"The weights of {plan.models[0].alias} need {need / 1024:.1f} GiB, and {count} of "
+            f"this host's GPUs have {sum(sizes) / 1024:.1f}. Choose a smaller quantisation, or "
+            "raise machine.gpus."
         )

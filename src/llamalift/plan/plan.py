@@ -54,6 +54,7 @@ class ModelPlan(Value):
 
 
 class Plan(Value):
+    format: Literal[1] = 1
     machine: MachineSpec
     engine: EngineSpec
     source: LockedEngine | None

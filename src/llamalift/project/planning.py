@@ -62,8 +62,8 @@ def _with_key_found(project: Project, machine: MachineSpec) -> MachineSpec:
 def _commit(spec: Spec, locked: LockedEngine | None) -> LockedEngine:
     version, repository = spec.engine.version, spec.mirrors.llama_cpp
     for known in (locked, PINNED_SOURCE):
-        if known and version in (None, known.version):
-            return known
+        if known and (known.version == version or not (version or known.named)):
+            return known.model_copy(update={"named": bool(version)})
     if not shutil.which("git"):
         raise LlamaliftError(f"Looking up llama.cpp {version} needs git. Install it.")
     tag = f"refs/tags/{version}"
@@ -86,4 +86,4 @@ def _commit(spec: Spec, locked: LockedEngine | None) -> LockedEngine:
             f"leave the key out for {PINNED_SOURCE.version}."
         )
     # For an annotated tag the last line is the commit.
-    return LockedEngine(version=str(version), commit=listing[-1].split()[0])
+    return LockedEngine(version=str(version), commit=listing[-1].split()[0], named=True)

@@ -17,6 +17,7 @@ from llamalift.project import records
 from llamalift.project.access import ssh_command
 from llamalift.project.project import Project
 from llamalift.provision.host import Unreachable
+from llamalift.provision.host_keys import ACCEPT_VARIABLE
 from llamalift.values.machine import Machine
 
 
@@ -55,6 +56,8 @@ class Tunnel:
             file.truncate(0)
             try:
                 ssh = self._forward(machine, key, local, remote)
+                # The user accepted that one key, and not whichever turn up in the days to come.
+                os.environ.pop(ACCEPT_VARIABLE, None)
                 json.dump({"pid": os.getpid(), "local": local, "remote": remote}, file)
                 file.flush()
                 on_open()
@@ -66,7 +69,7 @@ class Tunnel:
                         ssh = None
                     machine = now
                     if ssh is None and machine.ready:
-                        with suppress(Unreachable):
+                        with suppress(LlamaliftError):
                             ssh = self._forward(machine, key, local, remote)
             finally:
                 if ssh:

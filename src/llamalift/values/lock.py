@@ -42,6 +42,8 @@ class LockedModel(Value):
 class LockedEngine(Value):
     version: str
     commit: str
+    named: bool = False
+    """The stack file chose this version. Otherwise it was the default at the time."""
 
 
 class Resolved(Value):
