@@ -25,7 +25,7 @@ def prepare(development: bool = False) -> str:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (os.path.exists(PYTHON) and stamp.exists() and stamp.read_text() == wanted):
             print("Setting up .venv; this takes a minute, once.", file=sys.stderr, flush=True)
-            _create()
+            create()
             package = ".[dev]" if development else "."
             _run(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", package)
             for each in {stamp, VENV / "installed"}:
@@ -43,7 +43,7 @@ def _require_python() -> None:
     sys.exit("llamalift needs Python 3.10 or newer. Install one, so that it is on PATH.")
 
 
-def _create() -> None:
+def create() -> None:
     if _works(PYTHON, "-m", "pip", "--version"):
         return
     if _works(sys.executable, "-m", "venv", "--clear", str(VENV)):

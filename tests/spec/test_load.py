@@ -20,6 +20,7 @@ models:
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"```yaml\n{CLEAN}```\n".encode(),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", " \t\n").encode(),
         CLEAN.replace("  ", "\N{NO-BREAK SPACE}" * 2).encode(),

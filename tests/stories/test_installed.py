@@ -3,8 +3,10 @@
 import os
 import shutil
 import sys
+import zipapp
 from pathlib import Path
 
+import pip
 import pytest
 
 from tests.support import assets
@@ -73,11 +75,29 @@ def test_installed_outside_the_checkout(newcomer, origin, tmp_path, form):
         (package,) = tmp_path.glob("dist/*.whl")
     venv = tmp_path / "venv"
     assets.run(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install"]
-    newcomer.execute([*pip, "-c", ROOT / "constraints.txt", package]).ok()
+    install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install"]
+    newcomer.execute([*install, "-c", ROOT / "constraints.txt", package]).ok()
     newcomer.program = [venv / "bin/llamalift"]
     newcomer.run("init", tmp_path / "mine").ok()
     newcomer.project = tmp_path / "mine"
     shipped = {path.name for path in origin[0].glob("stacks/*.yaml")}
     assert {path.name for path in newcomer.project.glob("stacks/*")} == shipped
     assert serves(newcomer, origin[1])
+
+
+def test_a_python_without_pip_as_debian_ships_it_gets_one(newcomer, tmp_path):
+    prefix = shutil.copytree(assets.oldest_python().parents[1], tmp_path / "python", symlinks=True)
+    library = prefix / "lib/python3.10"
+    for folder in [library / "ensurepip", *library.glob("site-packages/pip*")]:
+        shutil.rmtree(folder)
+    shutil.copytree(Path(pip.__file__).parent, tmp_path / "app/pip")
+    start = "import runpy; runpy.run_module('pip', run_name='__main__')"
+    (tmp_path / "app/__main__.py").write_text(start)
+    zipapp.create_archive(tmp_path / "app", tmp_path / "pip.pyz")
+    scripts = shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+
+    create = [prefix / "bin/python3.10", "-c", "import environment; environment.create()"]
+    variables = {"LLAMALIFT_PIP_ZIPAPP": (tmp_path / "pip.pyz").as_uri()}
+    newcomer.execute(create, cwd=scripts, env=variables).ok()
+    version = assets.run(tmp_path / ".venv/bin/python", "-m", "pip", "--version")
+    assert str(tmp_path / ".venv/lib") in version

@@ -47,6 +47,7 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
             machine = StackState.load(project, stack, workspace).machine
         _agree(output, plan, machine, yes)
     with output.working():
+        output.status("pulumi: comparing the stack with its machine")
         changes = workspace.up(stack, output.message)
     changed = any(count for kind, count in changes.items() if kind not in ("same", "refresh"))
     _summarise(output, StackState.load(project, stack, workspace), changed)

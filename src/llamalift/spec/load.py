@@ -55,9 +55,9 @@ def _decode(content: bytes) -> str:
 
 
 def _compose(text: str, name: str) -> Node | None:
-    # Text copied from a web page is indented with no-break spaces.
+    # Text copied from a web page is indented with no-break spaces, or stands between fences.
     text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
-    text = re.sub(r"(?m)[ \t]+$", "", text)
+    text = re.sub(r"(?m)[ \t]+$|^```\w*", "", text)
     try:
         node: Node | None = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:

@@ -71,7 +71,8 @@ def _conda(setup: Setup, report: Report) -> str:
     )
     _require(setup, f"{folder}/bin/llama-server")
     setup.observed = setup.observed.model_copy(update={"conda": builds})
-    differs = ", with other packages than the locked ones" if locked and locked != builds else ""
+    moved = locked.get("llama.cpp") == builds["llama.cpp"] and locked != builds
+    differs = ", with other packages than the locked ones" if moved else ""
     return f"installed conda-forge's llama.cpp {builds['llama.cpp']}{differs}"
 
 
