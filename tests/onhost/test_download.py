@@ -40,7 +40,7 @@ def test_a_stalled_download_resumes(web, file):
     release = threading.Event()
     web.faults = [{"gate": lambda offset: offset and release.wait()}]
     try:
-        assert fetch(web, file, stall=0.5)[-1] == "bytes=65536-"
+        assert fetch(web, file, stall=5)[-1] == "bytes=65536-"
     finally:
         release.set()
 

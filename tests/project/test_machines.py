@@ -82,6 +82,27 @@ def test_a_lost_answer_never_leads_to_a_second_machine(project, cloud):
     assert rent(project).id == cloud.deployments[1].id
 
 
+def test_an_unanswered_launch_is_remembered_though_no_machine_shows_yet(project, cloud):
+    cloud.faults["POST /deployments"] = ["html"]
+    with pytest.raises(LlamaliftError, match="may yet start billing"):
+        acquire(project)
+    assert [each.id for each in records.load(project)] == [None]
+
+
+def test_a_stray_404_does_not_pass_for_a_confirmed_stop(project, cloud):
+    machine = rent(project).model_copy(update={"launched_at": 0})
+    cloud.faults[f"GET /deployments/{machine.id}"] = [Refusal(404, "not_found", "not found")]
+    release(project, machine, ignore)
+    assert cloud.billing == []
+
+
+def test_a_machine_whose_ssh_key_is_lost_is_not_waited_for(project, cloud):
+    rent(project)
+    shutil.rmtree(project.state)
+    with pytest.raises(LlamaliftError, match=r"was lost.*llamalift down -s dev"):
+        acquire(project)
+
+
 def test_a_machine_that_fails_to_boot_is_not_said_to_bill(project, cloud):
     def fail(progress):
         for deployment in cloud.billing:

@@ -87,6 +87,7 @@ def test_all_mistakes_are_reported_at_once_each_at_its_line():
         (CLEAN + "server: {port: 80}", "1024 or above"),
         (CLEAN + "mirrors: {conda: 'https://a:b@c/d'}", "password"),
         (CLEAN.replace("Qwen/Qwen3-8B-GGUF:Q4_K_M", "https://a.example/m.gguf"), "needs sha256"),
+        (CLEAN.replace("Qwen/", "https://me:hf_x@hf.co/Qwen/"), "set HF_TOKEN"),
         (CLEAN.replace("Qwen/", ""), "is not a model source"),
         ("a: &a [*a]", "nests deeper"),
     ],

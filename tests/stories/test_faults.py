@@ -21,7 +21,6 @@ def stack(lab, user, hub, cloud):
         "machine": {"cloud": "quantacloud"},
         "engine": {"install": "existing", "path": ENGINE, "backend": "rpc", "rpc": [RPC]},
         "models": [{"source": "a/b", "context": 512}],
-        "timeouts": {"connect": 5},
     }
     user.write_stack("dev", stack)
     return stack

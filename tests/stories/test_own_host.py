@@ -111,11 +111,10 @@ def test_a_changed_host_key_is_refused_until_it_is_accepted(user, boot):
 
 def test_conda_needs_no_root_and_a_dead_host_is_cleaned_later(lab, user, boot):
     host = boot({"/etc/sudoers.d/ubuntu": ""})
-    quick = {"mirrors": lab.mirrors, "timeouts": {"connect": 5}}
-    user.write_stack("dev", user.ssh_stack(host, engine={"install": "source"}, **quick))
+    user.write_stack("dev", user.ssh_stack(host, engine={"install": "source"}, mirrors=lab.mirrors))
     user.run("up", "-s", "dev").fails(1, "Step tools failed", "password", "install: conda")
 
-    user.write_stack("dev", user.ssh_stack(host, engine={"install": "conda"}, **quick))
+    user.write_stack("dev", user.ssh_stack(host, engine={"install": "conda"}, mirrors=lab.mirrors))
     up = user.run("up", "-s", "dev", "--json").ok()
     assert "as a detached process" in up.stderr
     assert up.json["proof"]["backend"] == "cpu"

@@ -17,11 +17,10 @@ from tests.support.waiting import until
 
 ENGINE = "/opt/llama.cpp/llama-server"
 RPC = "127.0.0.1:50052"
-# Less optimisation halves the compile. The web UI would be a download.
+# Less optimisation halves the compile.
 QUICK_BUILD = [
     "-DCMAKE_C_FLAGS_RELEASE=-O1",
     "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
-    "-DLLAMA_USE_PREBUILT_UI=OFF",
 ]
 # llama.cpp's build uses ccache when the host has it. All hosts share one, kept between runs.
 _CCACHE = """\

@@ -1,7 +1,6 @@
 """`down`. It reads neither the stack file nor the host's health, and can do without Pulumi."""
 
-from contextlib import suppress
-
+from llamalift.cli.billing import warn_of_orphans
 from llamalift.cli.output import Output
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError, suggest
@@ -10,7 +9,7 @@ from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
 from llamalift.project import records
 from llamalift.project.project import Project
-from llamalift.project.release import release, status_of, stop
+from llamalift.project.release import OtherAccount, has_ended, release, status_of, stop
 from llamalift.project.tunnel import Tunnel
 from llamalift.values.machine import Machine
 
@@ -19,14 +18,14 @@ def take_down(
     output: Output, project: Project, stack: str | None, yes: bool, purge: bool, forget: bool
 ) -> None:
     stack = stack or _only_running(project)
+    warn_of_orphans(output)
     if stack is None:
         output.say("No stack is running.")
         output.result({"stack": None, "state": "absent", "stopped": []})
         return
     state = StackState.load(project, stack)
-    for record in records.load(project, stack) if forget else ():
-        if record.abandoned or record.id is None:
-            records.forget(project, record)
+    if forget:
+        _forget(output, state)
     machines = {m.id: m for m in [*state.machines.values(), *records.load(project, stack)]}
     if not machines and state.unreadable:
         raise LlamaliftError(
@@ -62,6 +61,26 @@ def stop_by_id(output: Output, machine_id: str, yes: bool) -> None:
     output.result({"stack": None, "state": "absent", "stopped": [machine.summary()]})
 
 
+def _forget(output: Output, state: StackState) -> None:
+    """Drop what we can neither stop nor see. A machine that we can stop is never just forgotten."""
+    for record in records.load(state.project, state.stack):
+        if record.abandoned or record.id is None or _is_foreign(record):
+            records.forget(state.project, record)
+            output.note(f"Forgot {record}.")
+    for urn in [urn for urn, machine in state.machines.items() if _is_foreign(machine)]:
+        Workspace(state.project).forget(state.stack, urn)
+        del state.machines[urn]
+
+
+def _is_foreign(machine: Machine) -> bool:
+    try:
+        if machine.offer:
+            status_of(machine)
+    except OtherAccount:
+        return True
+    return False
+
+
 def _release_all(output: Output, state: StackState, machines: list[Machine], purge: bool) -> None:
     project, stack, failure = state.project, state.stack, state.unreadable
     if not failure and (state.machines or purge):
@@ -88,17 +107,11 @@ def _only_running(project: Project) -> str | None:
         states = [StackState.load(project, stack) for stack in project.stacks()]
         machines += [machine for state in states for machine in state.machines.values()]
     if len({machine.stack for machine in machines}) > 1:
-        machines = [machine for machine in machines if not _has_ended(machine)]
+        machines = [machine for machine in machines if not has_ended(machine)]
     stacks = sorted({machine.stack for machine in machines})
     if len(stacks) > 1:
         raise BadInput(f"Several stacks are running: {', '.join(stacks)}. Name one with -s.")
     return stacks[0] if stacks else None
-
-
-def _has_ended(machine: Machine) -> bool:
-    with suppress(LlamaliftError):
-        return bool(machine.offer) and status_of(machine).state == "gone"
-    return False
 
 
 def _farewell(machine: Machine) -> str:

@@ -132,7 +132,7 @@ def down(
         str | None, typer.Option(metavar="ID", help="Stop this machine, with or without a project.")
     ] = None,
     forget: Annotated[
-        bool, typer.Option("--forget", help="Drop an unanswered launch or an unreachable host.")
+        bool, typer.Option("--forget", help="Drop a machine that we can neither stop nor see.")
     ] = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,

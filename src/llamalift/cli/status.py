@@ -2,6 +2,7 @@
 
 import time
 
+from llamalift.cli.billing import warn_of_orphans
 from llamalift.cli.hints import command
 from llamalift.cli.output import Output
 from llamalift.errors import BadInput, suggest
@@ -15,6 +16,7 @@ def show_status(output: Output, project: Project, stack: str) -> None:
     with output.working():
         state = StackState.load(project, stack)
         machine, health = state.machine, state.health()
+    warn_of_orphans(output)
     if machine is None and stack not in project.stacks():
         raise BadInput(f"There is no stack {stack}. {suggest(stack, project.stacks())}")
     models = state.served()[0].models if health.proof else ()

@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 
+from llamalift.cli.billing import notices, warn_of_orphans
 from llamalift.cli.hints import command
 from llamalift.cli.output import Output
 from llamalift.errors import LlamaliftError
@@ -20,7 +21,7 @@ from llamalift.project.preflight import (
     why_replace,
 )
 from llamalift.project.project import Project
-from llamalift.project.release import billing_notice, status_of
+from llamalift.project.release import status_of
 from llamalift.spec.load import load_spec
 from llamalift.values.machine import Machine
 
@@ -31,13 +32,15 @@ def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: b
     try:
         _bring_up(output, project, stack, yes)
     except LlamaliftError as error:
+        # Whatever failed, a machine that bills is mentioned.
         if "billing" not in str(error):
-            error.args = ("\n".join([str(error), *_notices(project, stack)]),)
+            error.args = ("\n".join([str(error), *notices(project, stack)]),)
         raise
 
 
 def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
     spec = load_spec(project.stack_file(stack))
+    warn_of_orphans(output)
     fresh = spec.machine.rented and not records.load(project, stack)
     with before_renting() if fresh else nullcontext():
         with output.working():
@@ -56,8 +59,9 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
 def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> None:
     """Show what would be rented or erased, and hold Pulumi to what the user agrees to."""
     os.environ[PRICE_VARIABLE] = ""
-    if machine and machine.offer and status_of(machine).state in ("stopping", "gone"):
-        machine = None
+    if machine and machine.offer:
+        live = machine.id and status_of(machine).state in ("booting", "running")
+        machine = machine if live else None
     if machine:
         if not (reason := why_replace(machine, plan)):
             # Should it end in the next seconds, its successor may cost no more.
@@ -103,16 +107,3 @@ def _summarise(output: Output, state: StackState, changed: bool) -> None:
             "proof": proof.plain(),
         }
     )
-
-
-def _notices(project: Project, stack: str) -> list[str]:
-    """Whatever failed, a machine that bills is mentioned."""
-    notices = []
-    for machine in (each for each in records.load(project, stack) if each.offer and each.id):
-        try:
-            if status_of(machine).state == "gone":
-                continue
-        except LlamaliftError:
-            pass
-        notices.append(billing_notice(machine))
-    return notices

@@ -55,6 +55,16 @@ def backend_variables(project: Project) -> dict[str, str | None]:
     return {**variables, PHRASE_FILE: str(file), PHRASE: None}
 
 
+def require_own_exports(project: Project) -> None:
+    """Plain Pulumi, after another project's `env`, would act on that project's machines."""
+    url = os.environ.get(URL)
+    if url and not shared_backend() and url != f"file://{own_backend(project)}":
+        raise BadInput(
+            f"{URL} names the state of another project than {project.root}. Run "
+            '`eval "$(llamalift env)"` here first.'
+        )
+
+
 def _users(name: str) -> str | None:
     """A variable, unless `llamalift env` set it, perhaps for another project."""
     value = os.environ.get(name)

@@ -22,6 +22,7 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provid
 from pulumi.runtime.proto import provider_pb2 as messages
 
 from llamalift.errors import LlamaliftError
+from llamalift.infra.backend import require_own_exports
 from llamalift.infra.properties import plain
 from llamalift.infra.resources import RESOURCES, Call, Properties, Resource
 from llamalift.project.acquire import StillBilling
@@ -108,6 +109,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         board = Board(lambda line: log(line, ephemeral=True), log, interval=1)
         try:
             call = Call(Project.find(), stack, name, board, warn, self._cancel)
+            require_own_exports(call.project)
             yield RESOURCES[types.rpartition("$")[2]], call
         except StillBilling as error:
             # This detail has Pulumi record the machine although the call failed.

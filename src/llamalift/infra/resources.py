@@ -66,7 +66,10 @@ class KeysResource:
         return {name: secret(value) for name, value in state.items()}
 
     def delete(self, call: Call, state: Properties) -> None:
-        """They exist only in the state."""
+        # The keys go last, so a record that is left names a machine that Pulumi never heard of.
+        machine = records.find(call.project, call.stack, call.name)
+        if machine and not machine.abandoned:
+            MachineResource().delete(call, {"machine": machine.plain()})
 
 
 class MachineResource:

@@ -86,6 +86,10 @@ class Workspace:
         # A refresh would only wait for a host that may be dead.
         self._stream(["destroy", "--stack", stack, "--refresh=false", *chosen], on_message)
 
+    def forget(self, stack: str, urn: str) -> None:
+        """Drop a resource and its dependents from the state, and do nothing to them."""
+        self._output("state", "delete", urn, "--stack", stack, "--target-dependents", "--yes")
+
     def _locks(self, stack: str) -> list[Path]:
         return list(own_backend(self.project).glob(f".pulumi/locks/*/*/{stack}/*.json"))
 

@@ -50,6 +50,8 @@ def update(job: Job, lock_timeout: float) -> None:
 
 
 def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
+    # The rehearsal takes no lock, and would see another apt's half-done work. This waits for it.
+    _apt_get(job, ["check"], lock_timeout)
     code, rehearsal = job.attempt(["apt-get", "--simulate", *_INSTALL, *packages], _QUIET)
     if code:
         raise HostError(f"apt cannot install {' '.join(packages)}.")

@@ -65,6 +65,8 @@ def cmake_options(
         "LLAMA_BUILD_COMMIT": source.commit[:9],
         "LLAMA_BUILD_TESTS": "OFF",
         "LLAMA_BUILD_EXAMPLES": "OFF",
+        # The build would download the web UI, and take an unpinned one if its own is missing.
+        "LLAMA_USE_PREBUILT_UI": "OFF",
         # The server fetches nothing itself. Older builds call this setting LLAMA_CURL.
         "LLAMA_OPENSSL": "OFF",
         "LLAMA_CURL": "OFF",

@@ -21,7 +21,13 @@ from llamalift.project.preflight import (
     why_replace,
 )
 from llamalift.project.project import Project
-from llamalift.project.release import billing_notice, pauses, release, status_of
+from llamalift.project.release import (
+    billing_notice,
+    pauses,
+    release,
+    require_no_new_machine,
+    status_of,
+)
 from llamalift.provision.host import Unreachable
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress, Report, duration
@@ -67,6 +73,11 @@ class Acquisition:
         """Wait until we can run commands on the machine."""
         machine = with_settings(machine, self.plan)
         if machine.offer:
+            if machine.public_key != public_key(self.private_key):
+                raise LlamaliftError(
+                    f"The SSH key that opens {machine} was lost with the state, and the machine is "
+                    f"still billing. Stop it with `llamalift down -s {self.stack}`, then run `up`."
+                )
             try:
                 machine = self._await_address(machine)
                 machine = self._await_ssh(machine)
@@ -83,8 +94,9 @@ class Acquisition:
         cloud = open_cloud(machine.cloud)
         with before_renting():
             offers = preflight(self.plan)
-            key_id = cloud.register_key(public_key(self.private_key))
-            known = {"account": cloud.account(), "others": tuple(cloud.billing())}
+            key = public_key(self.private_key)
+            key_id = cloud.register_key(key)
+            known = {"account": cloud.account(), "public_key": key, "others": (*cloud.billing(),)}
         machine = with_settings(machine.model_copy(update=known), self.plan)
         # With plain Pulumi and no max_price nothing else bounds what the next offer costs.
         *others, last = [offer for offer in offers if self._is_agreed(offer, offers[0])]
@@ -110,11 +122,14 @@ class Acquisition:
             records.forget(self.project, machine)
             with before_renting():
                 raise
-        except NoAnswer:
-            # A second try could rent a second machine. This finds out whether the first did.
-            release(self.project, machine, self.report)
-            with before_renting():
-                raise
+        except NoAnswer as error:
+            # A second try could rent a second machine. The record stays until that is settled.
+            require_no_new_machine(self.project, machine)
+            raise LlamaliftError(
+                f"{error}\nNo machine has appeared so far, but one may yet start billing. Run "
+                f"`llamalift up -s {self.stack}` or `llamalift down -s {self.stack}`: "
+                "both look again."
+            ) from None
         known = {"id": machine_id, "others": ()}
         return records.save(self.project, machine.model_copy(update=known))
 

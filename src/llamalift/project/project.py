@@ -100,6 +100,12 @@ def projects_folder() -> Path:
     return state_folder() / "projects"
 
 
+def abandoned_states() -> list[Path]:
+    """The state folders whose checkout is no longer where they last saw it."""
+    links = projects_folder().glob("*/project.json")
+    return [link.parent for link in links if not Path(read_json(link).get("root", "")).exists()]
+
+
 def _id_in(root: Path) -> str | None:
     found = str(read_json(root / ".llamalift" / "project.json").get("id"))
     return found if re.fullmatch(r"[0-9a-f]{16}", found) else None

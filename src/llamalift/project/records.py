@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from llamalift.files import fingerprint, write_whole
-from llamalift.project.project import Project
+from llamalift.project.project import Project, abandoned_states
 from llamalift.values.machine import Machine
 
 
@@ -29,16 +29,28 @@ def forget(project: Project, machine: Machine) -> None:
 def load(project: Project, stack: str | None = None) -> list[Machine]:
     if project.known_id() is None:
         return []
-    found = {}
+    found: dict[str, Machine] = {}
     for folder in reversed(_folders(project)):
-        for path in sorted(folder.glob("*.json")):
-            with suppress(OSError, ValidationError):
-                found[path.name] = Machine.model_validate_json(path.read_bytes())
+        found |= _read(folder)
     return [machine for machine in found.values() if stack in (None, machine.stack)]
 
 
 def find(project: Project, stack: str, name: str) -> Machine | None:
     return next((machine for machine in load(project, stack) if machine.name == name), None)
+
+
+def orphans() -> list[Machine]:
+    """Rented machines of projects whose checkout is gone."""
+    machines = [m for state in abandoned_states() for m in _read(state / "machines").values()]
+    return [machine for machine in machines if machine.offer and machine.id]
+
+
+def _read(folder: Path) -> dict[str, Machine]:
+    found = {}
+    for path in sorted(folder.glob("*.json")):
+        with suppress(OSError, ValidationError):
+            found[path.name] = Machine.model_validate_json(path.read_bytes())
+    return found
 
 
 def _folders(project: Project) -> list[Path]:

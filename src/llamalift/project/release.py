@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import NoAnswer, Refused, Status
@@ -15,7 +16,11 @@ from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
 
 # For this long after a launch, the cloud may deny that the machine exists.
-_LAG = 60
+_LAG = 120
+
+
+class OtherAccount(BadInput):
+    """The key is good, but not of the account that launched the machine."""
 
 
 def billing_notice(machine: Machine) -> str:
@@ -40,11 +45,13 @@ def status_of(machine: Machine) -> Status:
     """`gone` only on a definite answer, from the account that launched it."""
     if machine.id is None:
         return Status("booting", "launch not confirmed")
-    if status := open_cloud(machine.cloud).status(machine.id):
+    cloud = open_cloud(machine.cloud)
+    if status := cloud.status(machine.id):
         return status
+    # Ended machines stay on record, so "not found" is odd, and takes a second opinion.
     _require_same_account(machine)
-    if time.time() - machine.launched_at < _LAG:
-        return Status("booting", "not listed yet")
+    if time.time() - machine.launched_at < _LAG or machine.id in cloud.billing():
+        return Status("booting", "not readable yet")
     return Status("gone", "unknown to the cloud")
 
 
@@ -99,33 +106,45 @@ def stop(machine: Machine, report: Report) -> None:
     )
 
 
-def _settle_launch(project: Project, machine: Machine, report: Report) -> None:
-    """Return only if the launch that got no answer rented nothing."""
-    _require_same_account(machine)
+def require_no_new_machine(project: Project, machine: Machine) -> None:
+    """Return only if the launch that got no answer has, so far, rented nothing."""
     known = {*machine.others, *(each.id for each in records.load(project))}
+    try:
+        _require_same_account(machine)
+        new = [each for each in open_cloud(machine.cloud).billing() if each not in known]
+    except (NoAnswer, Refused) as error:
+        raise LlamaliftError(
+            f"{error}\nA launch got no answer, so {machine} may be billing. Run "
+            f"`llamalift down -s {machine.stack}` once the cloud answers."
+        ) from None
+    # The cloud keeps no tags, so a new machine could as well be a colleague's.
+    if new:
+        raise LlamaliftError(
+            f"A launch of {machine.offer} got no answer, and the account has since gained "
+            f"{', '.join(new)}, which is billing. If it is that launch, stop it with "
+            f"`llamalift down --machine {new[0]}`. If it is someone else's, run "
+            f"`llamalift down -s {machine.stack} --forget`."
+        )
+
+
+def has_ended(machine: Machine) -> bool:
+    """False also when the cloud cannot be asked."""
+    with suppress(LlamaliftError):
+        return bool(machine.offer) and status_of(machine).state == "gone"
+    return False
+
+
+def _settle_launch(project: Project, machine: Machine, report: Report) -> None:
     for pause in pauses(machine.launched_at + _LAG - time.time()):
         time.sleep(pause)
         report(Progress("looking for a machine from a launch that got no answer"))
-        try:
-            new = [each for each in open_cloud(machine.cloud).billing() if each not in known]
-        except (NoAnswer, Refused) as error:
-            raise LlamaliftError(
-                f"{error}\nA launch got no answer, so {machine} may be billing. Run "
-                f"`llamalift down -s {machine.stack}` once the cloud answers."
-            ) from None
-        # The cloud keeps no tags, so a new machine could as well be a colleague's.
-        if new:
-            raise LlamaliftError(
-                f"A launch of {machine.offer} got no answer, and the account has since gained "
-                f"{', '.join(new)}, which is billing. If it is that launch, stop it with "
-                f"`llamalift down --machine {new[0]}`. If it is someone "
-                f"else's, run `llamalift down -s {machine.stack} --forget`."
-            )
+        require_no_new_machine(project, machine)
 
 
 def _require_same_account(machine: Machine) -> None:
     if machine.account not in (None, open_cloud(machine.cloud).account()):
-        raise BadInput(
+        raise OtherAccount(
             f"{machine} was launched by another {machine.cloud} account than this key's, and may "
-            "still be billing. Use that account's key."
+            "still be billing. Use that account's key. If you know that it has ended, run "
+            f"`llamalift down -s {machine.stack} --forget`."
         )

@@ -50,7 +50,7 @@ def without_secrets(text: str) -> str:
     if "://" not in text:
         return text
     parts = urlsplit(text)
-    if parts.hostname in _HUB_HOSTS:
+    if parts.hostname in _HUB_HOSTS and "@" not in parts.netloc:
         return text
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -63,6 +63,8 @@ def _parse_url(text: str) -> Source:
         raise ValueError(f"{without_secrets(text)} is not an http or https address.")
     if parts.hostname not in _HUB_HOSTS:
         return UrlSource(text.replace(" ", "%20"))
+    if "@" in parts.netloc:
+        raise ValueError("a Hub address takes no login. Remove it, and set HF_TOKEN.")
     # The model page names the file that is open in its side panel this way.
     if shown := parse_qs(parts.query).get("show_file_info"):
         return _parse_repository("/".join([*parts.path.strip("/").split("/")[:2], shown[0]]))

@@ -55,6 +55,8 @@ class Machine(Value):
     account: str | None = None
     offer: Offer | None = None
     """Set exactly when the machine is rented."""
+    public_key: str | None = None
+    """The SSH key that it was launched with."""
     launched_at: float = 0.0
     others: tuple[str, ...] = ()
     """The account's machines just before the launch."""
