@@ -80,6 +80,17 @@ def test_the_key_outlives_repairs_and_down_until_a_purge(user, stack):
     assert key() != first
 
 
+def test_a_second_checkout_on_a_named_backend_takes_the_stack_over(user, stack, tmp_path):
+    (tmp_path / "team").mkdir()
+    user.env |= {"PULUMI_BACKEND_URL": f"file://{tmp_path}/team", "PULUMI_CONFIG_PASSPHRASE": "x"}
+    user.run("up").ok()
+    private = shutil.ignore_patterns(".llamalift")
+    user.project = shutil.copytree(user.project, tmp_path / "second", ignore=private)
+    assert user.run("status", "--json").ok().json["state"] == "ready"
+    user.run("down").ok()
+    assert not is_open("127.0.0.1", stack["server"]["port"])
+
+
 def test_a_busy_port_and_a_server_that_exits_are_explained(user, stack):
     with socket.create_server(("127.0.0.1", stack["server"]["port"])):
         user.run("up").fails(1, "Step server failed", "set server.port")

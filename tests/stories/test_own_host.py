@@ -134,6 +134,21 @@ def test_a_refused_login_names_what_to_check(user, boot):
     user.run("up", "-s", "dev").fails(1, "refuses the login nobody-here", "machine.user")
 
 
+def test_a_key_file_and_a_proxy_command(user, boot):
+    host = boot()
+    (user.home / ".ssh/id_ed25519").rename(user.home / "my key")
+    proxy = f"ssh -F none -i '{user.home}/my key' -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
+    (user.home / ".ssh/config").write_text(
+        f"Host inside\nHostName localhost\nUser ubuntu\nProxyCommand {proxy} "
+        f"-o StrictHostKeyChecking=accept-new -W %h:%p ubuntu@{host.address}\n"
+    )
+    machine = {"cloud": "ssh", "host": "inside", "key_file": "~/my key"}
+    user.write_stack("dev", {**user.ssh_stack(host, engine=ON_RPC), "machine": machine})
+    user.run("up", "-s", "dev").ok()
+    client = user.run("ssh", "-s", "dev", "--", "echo $SSH_CLIENT").ok().stdout
+    assert client.startswith("127.0.0.1 ")
+
+
 def test_fab_runs_the_steps_one_by_one_or_together_with_no_pulumi(user, boot):
     host = boot()
     user.write_stack("dev", user.ssh_stack(host, engine=ON_RPC))

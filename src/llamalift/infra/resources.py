@@ -14,7 +14,7 @@ from llamalift.project.access import agent_on
 from llamalift.project.acquire import Acquisition, with_settings
 from llamalift.project.preflight import before_renting, preflight, require_consent, why_replace
 from llamalift.project.project import Project
-from llamalift.project.release import billing_notice, release, status_of
+from llamalift.project.release import billing_notice, has_ended, release, status_of
 from llamalift.project.tunnel import Tunnel
 from llamalift.provision.board import Board
 from llamalift.values.machine import Machine
@@ -152,6 +152,9 @@ class ServerResource:
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         try:
+            # Its address may be a stranger's by now.
+            if has_ended(Machine(**inputs["machine"])):
+                return {**state, "ready": False}
             return {**state, "ready": True, "proof": recheck(call.project, state, inputs).plain()}
         except Exception as error:
             call.board.finished("check", f"not ready: {error}")
