@@ -20,9 +20,11 @@ class Proof(Value):
 
     def __str__(self) -> str:
         def places(sizes: dict[str, float]) -> str:
-            return " and ".join(f"{mib:,.1f} MiB on {device}" for device, mib in sizes.items())
+            largest_first = sorted(sizes, key=lambda device: -sizes[device])
+            return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)
 
-        where = "on the CPU, as planned" if self.backend == "cpu" else "on the GPU"
+        on_cpu = self.backend == "cpu"
+        where = "on the CPU, as planned" if on_cpu else "on the GPU, but for the token embeddings"
         return (
             f"{where}: weights {places(self.weights_mib)}; KV cache {places(self.kv_mib)}; "
             f"{self.tokens_per_second:,.0f} tokens a second"
