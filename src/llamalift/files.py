@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -69,3 +70,10 @@ def is_locked(path: Path) -> bool:
     except BlockingIOError:
         return True
     return False
+
+
+def await_unlocked(path: Path, limit: float) -> None:
+    """Wait for the lock's holder to end, for at most `limit` seconds."""
+    deadline = time.monotonic() + limit
+    while is_locked(path) and time.monotonic() < deadline:
+        time.sleep(0.02)

@@ -11,7 +11,7 @@ from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
 from llamalift.plan.plan import Plan, base_url
 from llamalift.project import records
-from llamalift.project.planning import plan_stack
+from llamalift.project.planning import plan_spec
 from llamalift.project.preflight import (
     PRICE_VARIABLE,
     REPLACE_VARIABLE,
@@ -44,7 +44,7 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
     fresh = spec.machine.rented and not records.load(project, stack)
     with before_renting() if fresh else nullcontext():
         with output.working():
-            plan = plan_stack(project, stack, commit=True, report=output.report("models"))
+            plan = plan_spec(project, spec, project.lock_file(stack), True, output.report("models"))
             workspace = Workspace(project, plan.mirrors.conda, output.report("pulumi"))
             workspace.create_stacks([stack])
             machine = StackState.load(project, stack, workspace).machine
@@ -59,9 +59,8 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
 def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> None:
     """Show what would be rented or erased, and hold Pulumi to what the user agrees to."""
     os.environ[PRICE_VARIABLE] = ""
-    if machine and machine.offer:
-        live = machine.id and status_of(machine).state in ("booting", "running")
-        machine = machine if live else None
+    if machine and machine.offer and not (machine.id and status_of(machine).alive):
+        machine = None
     if machine:
         if not (reason := why_replace(machine, plan)):
             # Should it end in the next seconds, its successor may cost no more.

@@ -26,6 +26,11 @@ class Status:
     """In the cloud's own words."""
     address: Address | None = None
 
+    @property
+    def alive(self) -> bool:
+        """It serves, or yet may. One that is stopping is not alive, though it has not ended."""
+        return self.state in ("booting", "running")
+
 
 class Cloud(Protocol):
     def account(self) -> str:

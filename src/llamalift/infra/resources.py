@@ -60,7 +60,7 @@ class KeysResource:
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
         made = {"api_key": keys.new_api_key(), "ssh_key": keys.project_ssh_key(call.project)}
-        return {name: secret(value) for name, value in (state or made).items()}
+        return {name: secret(value) for name, value in made.items()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         return {name: secret(value) for name, value in state.items()}
@@ -106,7 +106,7 @@ class MachineResource:
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         machine = Machine(**state["machine"])
         try:
-            if machine.offer and (status := status_of(machine)).state in ("stopping", "gone"):
+            if machine.offer and not (status := status_of(machine)).alive:
                 call.warn(f"The machine {machine.id} has ended ({status.detail}), disk and all.")
                 return None
         except Exception as error:
@@ -136,7 +136,7 @@ class ServerResource:
         machine, plan = Machine(**inputs["machine"]), Plan(**inputs["plan"])
         # A colleague's launch, or one that `down` ended without Pulumi, has no record here.
         records.save(call.project, machine)
-        lock_file = call.project.root / inputs["lock_file"] if inputs.get("lock_file") else None
+        lock_file = call.project.root / inputs["lock_file"]
         try:
             with agent_on(
                 call.project, machine, inputs["ssh_key"], serving.patience(plan)

@@ -92,7 +92,7 @@ class StackState:
             except LlamaliftError as error:
                 doubt = f" The cloud could not be asked: {error}"
             else:
-                if status.state in ("stopping", "gone"):
+                if not status.alive:
                     return Health("gone", f"{machine.cloud} says it is {status.detail}")
                 if status.state == "booting":
                     return Health("starting", f"the machine is {status.detail}")

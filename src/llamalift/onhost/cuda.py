@@ -33,10 +33,7 @@ def toolkits(root: Path) -> dict[str, dict[str, str]]:
         if all((folder / part).exists() for part in _PARTS)
     ]
     installed = apt.versions() if found and exists("dpkg-query") else {}
-    return {
-        version: {n: v for n, v in installed.items() if n.endswith(f"-{version.replace('.', '-')}")}
-        for version in found
-    }
+    return {version: _of_toolkit(version, installed) for version in found}
 
 
 def is_listed(root: Path, repository: str) -> bool:
@@ -75,10 +72,15 @@ def install(
             f"apt offers none of the CUDA versions that suit this driver and GPU "
             f"({', '.join(choices)}). Use an image with a newer driver, or install: conda."
         )
-    pins = {n: v for n, v in locked.items() if n.endswith(f"-{version.replace('.', '-')}")}
+    pins = _of_toolkit(version, locked)
     listing = capture(["apt-cache", "madison", *pins])[1] if pins else ""
     available = set(re.findall(r"(?m)^\s*(\S+) \| +(\S+) \|", listing))
     exact = set(pins.items()) <= available
     wanted: dict[str, str | None] = {**dict.fromkeys(choices[version]), **(pins if exact else {})}
     apt.add(job, [f"{n}={v}" if v else n for n, v in wanted.items()], lock_timeout)
     return {"version": version, "exact": exact}
+
+
+def _of_toolkit(version: str, packages: dict[str, str]) -> dict[str, str]:
+    suffix = f"-{version.replace('.', '-')}"
+    return {name: release for name, release in packages.items() if name.endswith(suffix)}

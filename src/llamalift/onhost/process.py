@@ -4,12 +4,11 @@ import fcntl
 import os
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from llamalift.files import is_locked
+from llamalift.files import await_unlocked, is_locked
 
 _NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
 
@@ -47,9 +46,7 @@ def stop(root: Path) -> None:
         if pid := main_pid(root):
             with suppress(ProcessLookupError):
                 os.killpg(pid, number)
-        deadline = time.monotonic() + 15
-        while is_locked(_lock(root)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        await_unlocked(_lock(root), 15)
 
 
 def _open_to_nobody(paths: list[str]) -> bool:

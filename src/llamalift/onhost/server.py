@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,11 @@ def ensure(
     if main_pid(root) and settings(root) == wanted:
         return False
     stop(root)
-    _require_free(port)
+    if not is_free(port):
+        raise HostError(
+            f"Another program listens on port {port}. Stop it, or set server.port in the "
+            "stack file."
+        )
     env = {**server_environment(), "LLAMA_API_KEY": key}
     variables = root / "server" / "environment"
     write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
@@ -69,13 +74,9 @@ def stop(root: Path) -> None:
     process.stop(root)
 
 
-def _require_free(port: int) -> None:
-    with socket.socket() as probe:
+def is_free(port: int) -> bool:
+    with socket.socket() as probe, suppress(OSError):
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            raise HostError(
-                f"Another program listens on port {port}. Stop it, or set server.port in the "
-                "stack file."
-            ) from None
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False

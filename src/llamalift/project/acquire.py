@@ -55,7 +55,7 @@ class Acquisition:
         """The recorded machine if it still serves, as after a crash; otherwise a new one."""
         recorded = records.find(self.project, self.stack, self.name)
         if recorded and recorded.id and not recorded.abandoned:
-            if not recorded.offer or status_of(recorded).state in ("booting", "running"):
+            if not recorded.offer or status_of(recorded).alive:
                 reason = why_replace(recorded, self.plan)
                 if reason is None:
                     return self.finish(recorded)

@@ -14,7 +14,6 @@ from llamalift.provision.check import NotReady, prove
 from llamalift.provision.scheduler import Watcher, run_steps
 from llamalift.provision.setup import Setup
 from llamalift.provision.steps import STEPS
-from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
@@ -28,20 +27,19 @@ def set_up(
     agent: Agent,
     plan: Plan,
     api_key: str,
-    lock_file: Path | None,
+    lock_file: Path,
     watcher: Watcher,
     only: Sequence[str] = (),
 ) -> Proof | None:
     """Run the steps, or `only` some, through an installed agent."""
     token = hub.token() if any(model.locked.needs_token for model in plan.models) else None
-    observed = read_lock(lock_file).observed if lock_file else Observed()
-    setup = Setup(plan, agent, api_key, token, observed)
+    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed)
     steps = [step for step in STEPS if step.name in only or not only]
     for step in steps:
         if only and setup.route not in step.routes:
             watcher.finished(step.name, f"not needed for install: {setup.route}")
     run_steps(setup, [step for step in steps if setup.route in step.routes], watcher)
-    if setup.proof and lock_file:
+    if setup.proof:
         update_lock(lock_file, observed=setup.observed)
     return setup.proof
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.files import is_locked, read_json
+from llamalift.files import await_unlocked, is_locked, read_json
+from llamalift.onhost.server import is_free
 from llamalift.project import records
 from llamalift.project.access import ssh_command
 from llamalift.project.project import Project
@@ -38,9 +39,7 @@ class Tunnel:
         if pid:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-            deadline = time.monotonic() + 10
-            while is_locked(self.file) and time.monotonic() < deadline:
-                time.sleep(0.02)
+            await_unlocked(self.file, 10)
         return bool(pid)
 
     def run(
@@ -95,20 +94,12 @@ class Tunnel:
 
 def choose_port(asked: int | None, remote: int) -> int:
     """The port asked for; else the server's own number, or the next free one after it."""
-    if asked and not _is_free(asked):
+    if asked and not is_free(asked):
         raise BadInput(f"Port {asked} on this computer is in use. Choose another with --port.")
     candidates = [asked] if asked else range(remote, min(remote + 100, 65536))
-    if (port := next(filter(_is_free, candidates), None)) is None:
+    if (port := next(filter(is_free, candidates), None)) is None:
         raise LlamaliftError(f"No port from {remote} up is free. Choose one with --port.")
     return port
-
-
-def _is_free(port: int) -> bool:
-    with socket.socket() as probe, suppress(OSError):
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("127.0.0.1", port))
-        return True
-    return False
 
 
 def _end(ssh: "subprocess.Popen[bytes]") -> None:

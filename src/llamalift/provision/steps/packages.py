@@ -1,5 +1,7 @@
 """Steps that use apt: the build tools, NVIDIA's keyring, and CUDA."""
 
+from collections.abc import Container
+
 from llamalift.errors import LlamaliftError
 from llamalift.plan import cuda as plan
 from llamalift.plan.engine import BUILD_TOOLS
@@ -56,7 +58,9 @@ def cuda(setup: Setup, report: Report) -> str:
     if setup.backend != "cuda":
         return f"not needed for backend {setup.backend}"
     locked, outcome = setup.observed, "is there"
-    if "apt-cuda" in setup.agent.call("busy") or not installed_toolkit(setup):
+    # Toolkits that a job is still unpacking do not count.
+    toolkits = {} if "apt-cuda" in setup.agent.call("busy") else setup.agent.call("toolkits")
+    if not _best(setup, toolkits):
         _require_apt(setup, "the CUDA toolkit")
         installed = setup.agent.job(
             "apt-cuda",
@@ -67,13 +71,13 @@ def cuda(setup: Setup, report: Report) -> str:
             lock_timeout=setup.plan.timeouts.apt_lock,
         )
         outcome = "installed" if installed["exact"] else "installed; apt lacks the locked packages"
-    version = installed_toolkit(setup)
+        toolkits = setup.agent.call("toolkits")
+    version = _best(setup, toolkits)
     if version is None:
         raise LlamaliftError(
             "apt ended well, yet /usr/local holds no whole CUDA toolkit. Reinstall its packages."
         )
-    packages = setup.agent.call("toolkits")[version]
-    setup.observed = locked.model_copy(update={"cuda": version, "packages": packages})
+    setup.observed = locked.model_copy(update={"cuda": version, "packages": toolkits[version]})
     if locked.cuda not in (None, version):
         outcome += f", in place of the locked {locked.cuda}"
     return f"CUDA {version} {outcome}"
@@ -81,8 +85,11 @@ def cuda(setup: Setup, report: Report) -> str:
 
 def installed_toolkit(setup: Setup) -> str | None:
     """The best toolkit on the host that suits its driver."""
-    found = setup.agent.call("toolkits")
-    return next((version for version in _suitable(setup) if version in found), None)
+    return _best(setup, setup.agent.call("toolkits"))
+
+
+def _best(setup: Setup, toolkits: Container[str]) -> str | None:
+    return next((version for version in _suitable(setup) if version in toolkits), None)
 
 
 def _suitable(setup: Setup) -> list[str]:
