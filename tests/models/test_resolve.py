@@ -3,7 +3,7 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.models.pick import pick
 from llamalift.models.resolve import Resolver, check_access
-from llamalift.spec.stack import ModelSpec
+from llamalift.spec.model import ModelSpec
 from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.standins.hub import STRANGERS_TOKEN, TOKEN

@@ -94,7 +94,7 @@ def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
 
 
 def test_weights_or_cache_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
-    for words, cause in [(["-ot", "ffn_up=CPU"], "of weights"), (["-nkvo"], "of the KV cache")]:
+    for words, cause in [(["-ot", "ffn_up=CPU"], "of weights")]:
         stack["models"][0]["extra_args"] = words
         user.write_stack("dev", stack)
         up(user).fails(

@@ -1,10 +1,12 @@
 """Values for the tests of pure decisions."""
 
 from llamalift.plan.engine import PINNED_SOURCE
-from llamalift.plan.plan import Plan, plan_model
+from llamalift.plan.model import plan_model
+from llamalift.plan.plan import Plan
 from llamalift.spec.stack import Spec
 from llamalift.values.facts import Driver, Facts, Gpu
-from llamalift.values.lock import LockedModel, ModelFile, Shape
+from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.shape import Shape
 
 QWEN3_8B = LockedModel(
     source="Qwen/Qwen3-8B-GGUF:Q4_K_M",

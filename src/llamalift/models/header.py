@@ -1,6 +1,7 @@
 """A model's shape from its GGUF header alone, wherever the bytes come from."""
 
 import math
+import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 from gguf.constants import GGML_QUANT_SIZES
 
 from llamalift.errors import BadInput
-from llamalift.values.lock import Shape
+from llamalift.values.shape import Shape
 
 MAX_HEADER_BYTES = 128 << 20
 MAX_ENTRIES = 1 << 16
@@ -21,6 +22,7 @@ _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _STRING, _ARRAY = 8, 9
 # llama.cpp looks these up on the CPU, even at full offload.
 _INPUT_TENSORS = ("token_embd.", "position_embd.", "token_types.", "per_layer_token_embd.")
+_EXPERTS = "ffn_(up|down|gate|gate_up)_(ch)?exps"
 
 Read = Callable[[int, int], bytes]
 """Gives the bytes at an offset, up to a length."""
@@ -81,12 +83,22 @@ def shape_of(name: str, shards: Sequence[Header]) -> Shape:
             kv_values=_kv_values(own),
             tensor_bytes=sum(tensors.values()),
             gpu_bytes=sum(tensors.values()) - on_cpu + tied,
+            layer_bytes=_by_layer(tensors, own["block_count"], ""),
+            expert_bytes=_by_layer(tensors, own["block_count"], _EXPERTS),
         )
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
         raise BadInput(
             f"{name} is not a language model (its architecture is {architecture}). A vision "
             "projector or an adapter cannot be served alone: choose the model's main file."
         ) from None
+
+
+def _by_layer(tensors: dict[str, int], layers: int, pattern: str) -> tuple[int, ...]:
+    sizes = [0] * layers
+    for name, size in tensors.items():
+        if (match := re.match(rf"blk\.(\d+)\.{pattern}", name)) and int(match[1]) < layers:
+            sizes[int(match[1])] += size
+    return tuple(sizes) if any(sizes) else ()
 
 
 def _kv_values(own: dict[str, Any]) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from llamalift.errors import BadInput
-from llamalift.values.lock import Shape
+from llamalift.values.shape import Shape
 
 USE_GGUF = "Use a GGUF repository of this model, or run llama.cpp's convert_hf_to_gguf.py on it."
 
@@ -67,6 +67,7 @@ class LlamaConfig(BaseModel):
             kv_values=self.num_hidden_layers * self.kv_heads * 2 * self.head_size,
             tensor_bytes=on_gpu + embeddings,
             gpu_bytes=on_gpu,
+            layer_bytes=(layer,) * self.num_hidden_layers,
         )
 
 

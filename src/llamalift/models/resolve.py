@@ -12,11 +12,12 @@ from llamalift.errors import BadInput, suggest
 from llamalift.models import hub, safetensors, web
 from llamalift.models.checksums import sha256_of
 from llamalift.models.pick import models_among, pick, shard_names
-from llamalift.plan.plan import ModelPlan, plan_model
+from llamalift.plan.model import ModelPlan, plan_model
+from llamalift.spec.model import ModelSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
-from llamalift.spec.stack import ModelSpec
-from llamalift.values.lock import LockedModel, ModelFile, Shape
+from llamalift.values.model import LockedModel, ModelFile
 from llamalift.values.progress import Report
+from llamalift.values.shape import Shape
 
 _Found = tuple[LockedModel, Literal["hub", "url", "file"], Sequence[object]]
 

@@ -29,7 +29,12 @@ def server_arguments(plan: Plan, backend: Backend, model_path: str, usage: str) 
         words += ["--rpc", ",".join(plan.engine.rpc)]
     # With its devices named, a server that lacks one exits and does not fall back to the CPU.
     words += ["--device", ",".join(devices(plan, backend)) or "none"]
-    words += ["--n-gpu-layers", "0" if backend == "cpu" else "999"]
+    layers = 999 if model.gpu_layers == "all" else model.gpu_layers
+    words += ["--n-gpu-layers", "0" if backend == "cpu" else str(layers)]
+    if model.cpu_experts:
+        words += (
+            ["--cpu-moe"] if model.cpu_experts == "all" else ["--n-cpu-moe", str(model.cpu_experts)]
+        )
     if "--fit" in flags:
         words += ["--fit", "off"]
     # Since May 2026 placement is printed only at level 4; before, that level logged the prompts.

@@ -6,7 +6,8 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.cuda import capabilities
 from llamalift.plan.memory import memory
 from llamalift.plan.plan import Plan
-from llamalift.spec.stack import EngineSpec, MachineSpec
+from llamalift.spec.engine import EngineSpec
+from llamalift.spec.stack import MachineSpec
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 

@@ -7,7 +7,8 @@ where layers use a sliding window. Compute buffers are an allowance, since they 
 import math
 from dataclasses import dataclass
 
-from llamalift.plan.plan import ModelPlan, Plan
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.plan import Plan
 
 MIB = 1 << 20
 MARGIN_MIB = 1024

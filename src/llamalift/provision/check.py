@@ -2,6 +2,7 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
+from llamalift.plan.placement import gpu_bytes
 from llamalift.plan.plan import Plan
 from llamalift.proof.log import read_log
 from llamalift.proof.verdict import Expected, judge
@@ -27,9 +28,7 @@ def prove(agent: Agent, plan: Plan, backend: str, key: str, earlier: Proof | Non
     if earlier and earlier.pid == seen["pid"]:
         return earlier
     model, found = plan.models[0], read_log(seen["log"])
-    judgement = judge(
-        found, Expected(backend != "cpu", model.locked.shape.gpu_bytes, model.context)
-    )
+    judgement = judge(found, Expected(backend != "cpu", gpu_bytes(model), model.context))
     if judgement.problem:
         buffers = [line for line in seen["log"].splitlines() if "buffer size" in line]
         raise HostError(judgement.problem, "\n".join(buffers) or seen["log"])

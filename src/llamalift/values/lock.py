@@ -5,38 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from llamalift.values.base import Value
-
-
-class Shape(Value):
-    """What sizing and the proof need from a GGUF header."""
-
-    architecture: str
-    layers: int
-    trained_context: int
-    vocabulary: int
-    kv_values: int
-    """Values that the KV cache holds for one token, over all layers."""
-    tensor_bytes: int
-    gpu_bytes: int
-    """The weights that a full offload puts on GPUs."""
-
-
-class ModelFile(Value):
-    path: str
-    """Within the repository for the Hub, otherwise the file's name."""
-    size: int
-    sha256: str
-
-
-class LockedModel(Value):
-    source: str
-    """As in the stack file, less a URL's password and query."""
-    commit: str | None = None
-    needs_token: bool = False
-    converted: bool = False
-    """The files are made on the user's computer from safetensors."""
-    files: tuple[ModelFile, ...]
-    shape: Shape
+from llamalift.values.model import LockedModel
 
 
 class LockedEngine(Value):

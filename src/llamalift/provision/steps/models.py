@@ -7,7 +7,7 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_chunks
-from llamalift.plan.plan import ModelPlan
+from llamalift.plan.model import ModelPlan
 from llamalift.provision.agent import Agent
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report, size
