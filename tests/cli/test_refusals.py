@@ -22,9 +22,15 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
 
     plan = user.run("plan", "-s", stack, "--json").ok().json
 
-    kv_mib = {"local": 1, "dev": 1152, "qwen3-8b": 4608, "qwen3-32b": 8192}[stack]
-    assert plan["models"][0]["kv_mib"] == kv_mib
-    assert plan["install"] == ("conda" if stack == "local" else "source")
+    expected = {
+        "local": (1, "conda"),
+        "dev": (1152, "source"),
+        "qwen3-8b": (4608, "source"),
+        "qwen3-32b": (8192, "source"),
+        "docker": (8192, "docker"),
+        "wheel": (1152, "wheel"),
+    }
+    assert (plan["models"][0]["kv_mib"], plan["install"]) == expected[stack]
     assert [offer["gpu"] for offer in plan["offers"][:1]] == ["rtx-a6000"] * (stack != "local")
     assert set(user.project.parent.rglob("*")) == before
 
@@ -76,8 +82,11 @@ def test_a_command_that_cannot_work_says_why(user, words, code, message):
     user.run(*words).fails(code, message)
 
 
-def test_help_loads_no_cloud_ssh_or_pulumi_library(user):
-    imports = user.execute([sys.executable, "-X", "importtime", "-m", "llamalift", "--help"]).ok()
-    assert "connect" in imports.stdout
+@pytest.mark.parametrize(
+    ("words", "said"), [(["--help"], "connect"), (["doctor", "--log", "Pulumi.yaml"], "unknown")]
+)
+def test_light_commands_load_no_cloud_ssh_or_pulumi_library(user, words, said):
+    imports = user.execute([sys.executable, "-X", "importtime", "-m", "llamalift", *words])
+    assert said in imports.stdout
     loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
     assert not loaded & {"pulumi", "grpc", "fabric", "paramiko", "httpx", "numpy"}

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llamalift.proof.log import read_log
-from llamalift.proof.signs import diagnose
-from llamalift.proof.verdict import MIB, Expected, judge
+from llamalift.proof import log as reader
+from llamalift.proof.verdict import MIB, Expected, judge, memory_problem
 
 FULL = """\
 load_tensors: offloaded 37/37 layers to GPU
@@ -28,6 +27,10 @@ WEIGHTS = "CUDA0 model buffer size =  4455.34 MiB"
 EXPECTED = Expected(on_gpu=True, gpu_bytes=int(4455.34 * MIB), context=8192)
 
 
+def read_log(text):
+    return reader.read_log(text)[-1]
+
+
 def prefixed(prefix):
     return "".join(prefix + line for line in FULL.splitlines(keepends=True))
 
@@ -43,6 +46,7 @@ def prefixed(prefix):
         FULL.replace(" model buffer", " buffer").replace("CPU_Mapped", "CPU"),
         REHEARSAL + FULL,
         FULL + FULL.replace("CUDA0", "CPU"),
+        FULL.replace("CUDA0 model", "MTL0_Mapped model").replace("CUDA0", "MTL0"),
         FULL.replace(
             WEIGHTS, WEIGHTS.replace("4455", "2000") + "\nCUDA1 model buffer size = 2455 MiB"
         ),
@@ -80,13 +84,12 @@ def test_a_log_at_the_default_verbosity_proves_nothing():
     assert judgement.problem
 
 
-def test_running_out_of_memory_is_a_failure_with_a_remedy():
+def test_running_out_of_memory_is_a_failure():
     log = (
         "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 40000.00 MiB on device 0: "
         "cudaMalloc failed: out of memory\nllama_model_load: error loading model: no buffer\n"
     )
     assert judge(read_log(log), EXPECTED).verdict == "failed"
-    assert "Lower context" in diagnose(log)
 
 
 def test_the_cpu_passes_only_where_it_was_planned():
@@ -95,7 +98,28 @@ def test_the_cpu_passes_only_where_it_was_planned():
 
 
 def test_two_caches_on_one_device_add_up():
-    assert read_log(FULL + "x: CUDA0 KV buffer size = 48.00 MiB").cache == {"CUDA0": 1200}
+    assert read_log(FULL + "x: CUDA0 KV buffer size = 48.00 MiB").loads[0].cache == {"CUDA0": 1200}
+
+
+def test_a_placement_that_was_asked_for_passes_only_when_it_matches():
+    asked = Expected(True, 2000 * MIB, 8192, whole=False, gpu_cache_mib=500)
+
+    def problem(weights, gpu_cache):
+        log = FULL.replace("4455.34", weights).replace("1152.00", gpu_cache)
+        judgement = judge(read_log(f"{log}kv: CPU KV buffer size = 576.00 MiB"), asked)
+        assert judgement.verdict == "partial"
+        return judgement.problem
+
+    assert problem("2000.00", "576.00") is None
+    assert "Only 1,900.00 of 2,000.00" in problem("1900.00", "576.00")
+    assert "obeys them" in problem("4455.34", "576.00")
+    assert "KV cache" in problem("2000.00", "0.00")
+
+
+def test_the_drivers_count_of_memory_has_to_bear_the_log_out():
+    run = read_log(FULL)
+    assert memory_problem(run, 6100) is memory_problem(run, None) is None
+    assert "only 400 MiB in use" in memory_problem(run, 400)
 
 
 @settings(derandomize=True, database=None, deadline=None)

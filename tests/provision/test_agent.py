@@ -1,4 +1,4 @@
-"""The real zipapp, under the Python of a stock Ubuntu 22.04 with nothing installed."""
+"""The real zipapp, under the Python of a stock Mac with nothing installed."""
 
 import threading
 from pathlib import Path

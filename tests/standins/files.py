@@ -1,4 +1,4 @@
-"""A plain web server."""
+"""A plain web server. Its listings of folders make it a package index for pip too."""
 
 from tests.standins.web import StandIn
 
@@ -18,5 +18,9 @@ class Files(StandIn):
             exchange.reply(fault, headers={"Retry-After": 0})
         elif top in self.folders and (self.folders[top] / rest).is_file():
             exchange.send_file(self.folders[top] / rest, **fault)
+        elif top in self.folders and (self.folders[top] / rest).is_dir():
+            names = sorted(path.name for path in (self.folders[top] / rest).iterdir())
+            page = "".join(f'<a href="{name}">{name}</a>\n' for name in names)
+            exchange.reply(200, page.encode(), {"Content-Type": "text/html"})
         else:
             exchange.reply(404)

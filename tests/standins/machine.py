@@ -12,6 +12,12 @@ if not options:
     print("| NVIDIA-SMI {{0}}   Driver Version: {{0}}   CUDA Version: {cuda}     |".format(
         card["driver_version"]))
     sys.exit()
+if sys.argv[1:] == ["--query-compute-apps=pid,used_memory", "--format=csv"]:
+    print("pid, used_gpu_memory [MiB]")
+    sys.exit()
+# What the RPC device holds, unless a test says otherwise.
+held = os.popen("cat /run/gpu-kib 2>/dev/null || ps -o rss= -C ggml-rpc-server").read().split()
+card["memory.used"] = "%d MiB" % (sum(map(int, held)) >> 10)
 if set(options) != {{"--query-gpu", "--format"}} or options["--format"] != "csv":
     print("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.")
     sys.exit(2)
@@ -32,6 +38,40 @@ _CLOUD_INIT = """\
 printf '..\\nstatus: done\\n'
 """
 
+_NVIDIA_CTK = """\
+#!/usr/bin/python3
+import argparse, json, os
+parser = argparse.ArgumentParser()
+parser.add_argument("command", nargs=2, choices=["runtime", "configure"])
+parser.add_argument("--runtime", choices=["docker"], default="docker")
+parser.add_argument("--config", default="/etc/docker/daemon.json")
+path = parser.parse_args().config
+settings = json.load(open(path)) if os.path.exists(path) else {}
+settings.setdefault("runtimes", {})["nvidia"] = {"path": "nvidia-container-runtime", "args": []}
+json.dump(settings, open(path, "w"))
+"""
+
+# A device file with no driver behind it gives this error, and only to those who may open it.
+_GPU_BUILD = """\
+#!/bin/bash
+real={folder}/llama-server
+if [[ $( {{ : <{node}; }} 2>&1 ) != *"No such device or address"* ]]; then
+    echo "ggml_cuda_init: failed to initialize CUDA: no CUDA-capable device is detected" >&2
+    exec $real "$@"
+fi
+[[ $1 == --help ]] && exec $real --help
+if [[ $1 == --list-devices ]]; then
+    printf 'Available devices:\\n  {device}: A card (49140 MiB, 48000 MiB free)\\n'
+    exit
+fi
+if ! (: </dev/tcp/127.0.0.1/50052) 2>/dev/null; then
+    {folder}/ggml-rpc-server -H 127.0.0.1 -p 50052 -t 1 >/dev/null 2>&1 &
+    until (: </dev/tcp/127.0.0.1/50052) 2>/dev/null; do :; done
+fi
+rename='s/RPC0(\\[[^]]*\\])?/{device}/'
+exec $real --rpc 127.0.0.1:50052 "${{@/#{device}/RPC0}}" 2> >(exec sed -uE "$rename" >&2)
+"""
+
 
 def nvidia_smi(driver="570.124.06", cuda="12.8"):
     card = {
@@ -40,7 +80,38 @@ def nvidia_smi(driver="570.124.06", cuda="12.8"):
         "memory.total": "49140 MiB",
         "compute_cap": "8.6",
     }
-    return {"/usr/bin/nvidia-smi": (_NVIDIA_SMI.format(card=card, cuda=cuda), 0o755)}
+    # With a major number that is set aside for experiments, and so has no driver.
+    nodes = "c /dev/nvidia0 0666 - - - 240:0\nc /dev/nvidiactl 0666 - - - 240:255\n"
+    return {
+        "/usr/bin/nvidia-smi": (_NVIDIA_SMI.format(card=card, cuda=cuda), 0o755),
+        "/etc/tmpfiles.d/nvidia.conf": nodes,
+    }
+
+
+def amd_gpu():
+    agents = "  Name:  AMD EPYC\\n  Name:  gfx942\\n    Name: amdgcn-amd-amdhsa--gfx942\\n"
+    nodes = (
+        "c /dev/kfd 0660 - video - 240:1\nd /dev/dri\nc /dev/dri/renderD128 0660 - video - 240:2\n"
+    )
+    return {
+        "/usr/bin/rocminfo": (f"#!/bin/sh\nprintf '{agents}'\n", 0o755),
+        "/etc/tmpfiles.d/amd.conf": nodes,
+    }
+
+
+def container_toolkit():
+    """Docker takes `--gpus` only if the hook is on its PATH when it starts."""
+    programs = {
+        "nvidia-ctk": _NVIDIA_CTK,
+        "nvidia-container-runtime-hook": "#!/bin/sh\nexec /usr/bin/nvidia-smi >&2\n",
+        "nvidia-container-runtime": '#!/bin/sh\nexec runc "$@"\n',
+    }
+    return {f"/usr/bin/{name}": (text, 0o755) for name, text in programs.items()}
+
+
+def gpu_build(folder, device, node):
+    """A llama-server that shows its RPC device as `device`, if it may open the file `node`."""
+    return _GPU_BUILD.format(folder=folder, device=device, node=node)
 
 
 def cloud_init():

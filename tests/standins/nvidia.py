@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from email.utils import formatdate
 from pathlib import Path
 
+from tests.standins.machine import container_toolkit
 from tests.support.assets import run, sha256
 
 _KEYRING = "usr/share/keyrings/cuda-archive-keyring.gpg"
@@ -24,7 +25,10 @@ _FILES = {
     "cuda-nvcc": ["bin/nvcc"],
     "cuda-cudart-dev": ["include/cuda_runtime.h"],
     "libcublas-dev": ["include/cublas_v2.h", "lib64/libcublas.so"],
+    "cuda-toolkit": ["bin/cuda-gdb", "include/cufft.h"],
 }
+_LIBRARIES = {"cuda-cudart": "libcudart", "libcublas": "libcublas"}
+_FULL = {"cuda-toolkit": list(PACKAGES)}
 
 
 class NvidiaRepository:
@@ -48,14 +52,25 @@ class NvidiaRepository:
         }
         self.keyring_sha256 = sha256(self.add("cuda-keyring", "1.1-1", [], files))
         self.add("nvidia-driver", "610.43.02-1", [], {})
-        for toolkit in ("12.4", "13.0", "12.8"):
+        self.add("libglx-nvidia0", "610.43.02-1", [], {})
+        self.add("libnvidia-container1", "1.20.1-1", [], {})
+        tools = {name.lstrip("/"): text.encode() for name, (text, _) in container_toolkit().items()}
+        self.add("nvidia-container-toolkit", "1.20.1-1", ["libnvidia-container1"], tools)
+        for toolkit in ("12.4", "12.5", "13.0", "12.8"):
             self.add_toolkit(toolkit, f"{toolkit}.61-1")
         self.publish()
 
     def add_toolkit(self, toolkit, version, more_depends=()):
         suffix = toolkit.replace(".", "-")
-        for name, needs in PACKAGES.items():
+        for name, needs in {**PACKAGES, **_FULL}.items():
             files = {f"usr/local/cuda-{toolkit}/{path}": b"" for path in _FILES.get(name, [])}
+            if name in _LIBRARIES:
+                library, folder = (
+                    f"{_LIBRARIES[name]}.so.{toolkit[:2]}",
+                    f"usr/local/cuda-{toolkit}/lib64",
+                )
+                files[f"{folder}/{library}"] = self._library(library)
+                files[f"etc/ld.so.conf.d/{name}-{suffix}.conf"] = f"/{folder}\n".encode()
             depends = [f"{each}-{suffix} (>= {version})" for each in needs]
             self.add(f"{name}-{suffix}", version, [*depends, *more_depends], files)
 
@@ -66,6 +81,7 @@ class NvidiaRepository:
         for path, content in {**files, "DEBIAN/control": control.encode()}.items():
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             (tree / path).write_bytes(content)
+            (tree / path).chmod(0o755 if content.startswith(b"#!") else 0o644)
         package = self._flat / f"{name}_{version}_all.deb"
         run("dpkg-deb", "-Znone", "--build", tree, package)
         shutil.rmtree(tree)
@@ -80,6 +96,12 @@ class NvidiaRepository:
         )
         with self._gpg() as gpg:
             run(*gpg, "--yes", "--output", self._flat / "InRelease", "--clearsign", release)
+
+    def _library(self, name):
+        """Empty, but real enough for ldconfig."""
+        path = self.folder.with_name(name)
+        run("gcc", "-shared", "-nostdlib", f"-Wl,-soname,{name}", "-o", path, "-xc", "/dev/null")
+        return path.read_bytes()
 
     @contextmanager
     def _gpg(self):

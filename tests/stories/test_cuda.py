@@ -1,12 +1,11 @@
 """The CUDA form of the source route: real apt, a stand-in repository, and no GPU behind it."""
 
 import json
-import subprocess
 
+from llamalift.plan.engine import BUILD_TOOLS
 from tests.standins.machine import nvidia_smi
 from tests.standins.nvidia import PACKAGES
 from tests.support.lab import QUICK_BUILD
-from tests.support.waiting import until
 
 # The stand-in nvcc compiles nothing, so this makes the commonest of failures: a build for the CPU.
 # With RPC it is the build that the other tests have cached.
@@ -23,7 +22,7 @@ def test_everything_is_installed_then_a_build_without_cuda_does_not_serve(lab, u
     host = boot(nvidia_smi())
     before = host.sh(f"{INSTALLED}; find /etc/apt | sort")
     cuda_stack(lab, user, host)
-    failed = user.run("up", "-s", "dev").fails(1, "does not see CUDA0", "the CPU would do the work")
+    failed = user.run("up", "-s", "dev").fails(1, "does not see CUDA0", "is a CPU-only build")
     assert "CUDA 12.8 installed" in failed.stderr
     assert "-DCMAKE_CUDA_ARCHITECTURES=86-real" in host.sh(
         "cat /home/*/.llamalift/*/jobs/engine.log"
@@ -46,19 +45,29 @@ def test_the_keyring_must_match_its_pinned_checksum(lab, user, boot):
     assert "cuda" not in host.sh(INSTALLED)
 
 
-def test_an_older_driver_gets_an_older_toolkit_after_apts_lock_is_free(lab, user, boot):
+def test_an_older_driver_gets_an_older_toolkit_and_the_full_one_on_request(lab, user, boot):
     host = boot(nvidia_smi("560.35.05", "12.6"))
     cuda_stack(lab, user, host)
-    user.fab(host, "keyring").ok()
-    assert "lists NVIDIA's repository already" in user.fab(host, "keyring").ok().stdout
-    hold = "f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, 2); time.sleep(900)"
-    host.sh(f'systemd-run -u upgrades python3 -c "import fcntl, time; {hold}"')
-    until(lambda: "lock-frontend" in host.sh("ls -l /proc/*/fd 2>&1 || true"), "the lock is held")
-    fab = [*user.fab_command(host), "cuda"]
-    with subprocess.Popen(fab, cwd=user.project, env=user.env, stdout=subprocess.PIPE) as process:
-        assert any(b"release apt's lock" in line for line in process.stdout)
-        host.sh("systemctl stop upgrades")
-        assert b"CUDA 12.4 installed" in process.communicate()[0]
+    assert "CUDA 12.5 installed" in user.fab(host, "keyring", "cuda").ok().stdout
+    assert "not needed, CUDA 12.5 is there" in user.fab(host, "keyring").ok().stdout
+    assert "cuda-toolkit" not in host.sh(INSTALLED)
+
+    engine = {"toolkit": "full", "cuda": "12.4"}
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors))
+    said = user.fab(host, "keyring", "cuda").ok().stdout
+    assert "lists NVIDIA's repository already" in said
+    assert "CUDA 12.4's full toolkit installed" in said
+    assert "cuda-toolkit-12-4" in host.sh(INSTALLED)
+
+
+def test_a_toolkit_on_the_image_needs_neither_the_repository_nor_root(lab, user, boot):
+    parts = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/libcublas.so")
+    # The newer one is beyond the driver.
+    toolkits = {f"/usr/local/cuda-{v}/{part}": "" for v in ("12.2", "13.0") for part in parts}
+    tools = {f"/usr/bin/{program}": ("", 0o755) for program in BUILD_TOOLS}
+    host = boot({**nvidia_smi(), **toolkits, **tools, "/etc/sudoers.d/ubuntu": ""})
+    cuda_stack(lab, user, host)
+    assert "cuda: CUDA 12.2 is there" in user.fab(host, "keyring", "cuda").ok().stdout
 
 
 def test_a_rebuild_gets_the_locked_packages_and_never_a_driver(lab, user, boot):

@@ -112,7 +112,7 @@ def test_a_changed_host_key_is_refused_until_it_is_accepted(user, boot):
 def test_conda_needs_no_root_and_a_dead_host_is_cleaned_later(lab, user, boot):
     host = boot({"/etc/sudoers.d/ubuntu": ""})
     user.write_stack("dev", user.ssh_stack(host, engine={"install": "source"}, mirrors=lab.mirrors))
-    user.run("up", "-s", "dev").fails(1, "Step tools failed", "password", "install: conda")
+    user.run("up", "-s", "dev").fails(1, "Step facts failed", "password", "install: conda")
 
     user.write_stack("dev", user.ssh_stack(host, engine={"install": "conda"}, mirrors=lab.mirrors))
     up = user.run("up", "-s", "dev", "--json").ok()

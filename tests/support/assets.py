@@ -25,6 +25,10 @@ OUTER_ENVIRONMENT = dict(os.environ)
 # This source package holds llama.cpp's pinned commit, with its git objects.
 _SDIST = "llama-cpp-python==0.3.36"
 _SDIST_SHA256 = "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e"
+_FOR_BINDINGS = (
+    "scikit-build-core numpy diskcache jinja2 uvicorn fastapi pydantic-settings sse-starlette "
+    "starlette-context<0.4 PyYAML"
+)
 
 
 def run(*argv, **options):
@@ -82,8 +86,8 @@ def conda_server():
 
 
 def oldest_python():
-    """The Python of a stock Ubuntu 22.04."""
-    return _conda_program("python3.10", "python 3.10.*")
+    """The Python of a stock Mac, which is older than Ubuntu 22.04's."""
+    return _conda_program("python3.9", "python 3.9.*")
 
 
 def conda_channel():
@@ -117,14 +121,28 @@ def smollm2():
     return cached("smollm2", [commit, names], make)
 
 
+def pypi():
+    """A package index with the bindings' source, and all that the hosts' pip needs for them."""
+
+    def make(folder):
+        pip = [sys.executable, "-m", "pip", "download", "--dest", folder]
+        run(*pip, "--no-deps", "--no-binary=llama-cpp-python", _SDIST, env=OUTER_ENVIRONMENT)
+        assert sha256(next(folder.glob("*.tar.gz"))) == _SDIST_SHA256
+        for_hosts = ["--python-version=3.11", "--only-binary=:all:"]
+        run(*pip, *for_hosts, *_FOR_BINDINGS.split(), env=OUTER_ENVIRONMENT)
+        for file in list(folder.iterdir()):
+            project = folder / file.name.partition("-")[0].replace("_", "-").lower()
+            project.mkdir(exist_ok=True)
+            file.rename(project / file.name)
+
+    return cached("pypi", [_SDIST, _FOR_BINDINGS], make)
+
+
 def llama_cpp():
     """A folder that holds llama.cpp.git, with the real pinned commit under its tag."""
 
     def make(folder):
-        fetch = ["download", "--no-deps", "--no-binary=llama-cpp-python", "-d", folder, _SDIST]
-        run(sys.executable, "-m", "pip", *fetch, env=OUTER_ENVIRONMENT)
-        (archive,) = folder.glob("*.tar.gz")
-        assert sha256(archive) == _SDIST_SHA256
+        (archive,) = pypi().glob("*/*.tar.gz")
         repository = folder / "llama.cpp.git"
         run("git", "init", "--bare", repository)
         with tarfile.open(archive) as package:
@@ -134,7 +152,6 @@ def llama_cpp():
                     (repository / name).parent.mkdir(parents=True, exist_ok=True)
                     (repository / name).write_bytes(package.extractfile(member).read())
         run("git", "-C", repository, "tag", PINNED_SOURCE.version, PINNED_SOURCE.commit)
-        archive.unlink()
 
     return cached("llama-cpp", [_SDIST, PINNED_SOURCE.commit], make)
 

@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 BRIDGE = "198.18.0.1"
 _NETWORK_NAMESPACE = 0x40000000
-_PROGRAMS = "mmdebstrap ip unshare nsenter dpkg-scanpackages dpkg-deb gpg git ssh ssh-agent"
+_PROGRAMS = "mmdebstrap ip unshare nsenter dpkg-scanpackages dpkg-deb gcc gpg git ssh ssh-agent"
 
 
 def obstacle():
@@ -102,6 +102,12 @@ class Host:
         # systemd lets users log in only once the boot is over.
         self.sh("systemctl is-system-running --wait || true")
         return self
+
+    def write(self, path, content, mode=0o644):
+        target = Path(f"/proc/{self._init}/root{path}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content if isinstance(content, bytes) else content.encode())
+        target.chmod(mode)
 
     def sh(self, script):
         """Run a script as root, from the side: this does not go through sshd."""

@@ -9,6 +9,13 @@ _PACKAGES = (
     "systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,sudo,python3,curl,ca-certificates,"
     "iproute2,procps,libgomp1,ccache"
 )
+_INSTALLABLE = [
+    *BUILD_TOOLS.values(),
+    "python3-venv",
+    "docker.io",
+    "docker-registry",
+    "needrestart",
+]
 _MASKED = (
     "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
     "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
@@ -35,7 +42,7 @@ def image():
             (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
         _fetch_packages(root, folder / "packages")
 
-    return cached("image", [_PACKAGES, _MASKED, BUILD_TOOLS], make)
+    return cached("image", [_PACKAGES, _MASKED, _INSTALLABLE], make)
 
 
 def _fetch_packages(root, folder):
@@ -56,7 +63,7 @@ def _fetch_packages(root, folder):
     options = [f"-o{name}={value}" for name, value in settings.items()]
     run("apt-get", *options, "update")
     install = ["install", "-y", "--download-only", "--no-install-recommends"]
-    run("apt-get", *options, *install, *BUILD_TOOLS.values())
+    run("apt-get", *options, *install, *_INSTALLABLE)
     shutil.rmtree(folder / "lists")
     for package in folder.glob("*%3a*"):
         package.rename(package.with_name(package.name.replace("%3a", "-")))

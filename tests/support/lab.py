@@ -1,10 +1,13 @@
 """All that a host would find on the internet, served on the private network's bridge."""
 
 import itertools
+import json
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack
 
+from llamalift.plan.bindings import PINNED_BINDINGS
 from llamalift.plan.engine import PINNED_SOURCE
 from tests.standins import machine
 from tests.standins.files import Files
@@ -12,6 +15,7 @@ from tests.standins.nvidia import NvidiaRepository
 from tests.support import assets
 from tests.support.hosts import BRIDGE, Host, is_open, private_network
 from tests.support.image import image
+from tests.support.registry import REGISTRY
 from tests.support.user import User
 from tests.support.waiting import until
 
@@ -38,16 +42,17 @@ class Lab(ExitStack):
         super().__init__()
         self.folder = folder
         self._numbers = itertools.count(10)
-        self._engine = None
+        self.engine = None
 
     def __enter__(self):
         # Whatever needs the real network comes first.
         self.image, source, self.conda = image(), assets.llama_cpp(), assets.conda_channel()
+        pypi = assets.pypi()
         assets.pulumi()
         assets.smollm2()
         self.enter_context(private_network())
         self.nvidia = NvidiaRepository(self.folder / "nvidia")
-        served = {"debian": self.image / "packages", "conda": self.conda}
+        served = {"debian": self.image / "packages", "conda": self.conda, "pypi": pypi}
         self.files = self.enter_context(Files(BRIDGE, {**served, "nvidia": self.nvidia.folder}))
         self._serve_git(source)
         self.mirrors = {
@@ -55,8 +60,11 @@ class Lab(ExitStack):
             "nvidia": f"{self.files.url}/nvidia",
             "nvidia_keyring_sha256": self.nvidia.keyring_sha256,
             "conda": f"{self.files.url}/conda",
+            "images": f"http://{REGISTRY}/ggml-org/llama.cpp",
+            "wheels": f"{self.files.url}/wheels",
+            "pypi": f"{self.files.url}/pypi",
         }
-        self._engine = assets.cached("engine", [PINNED_SOURCE.commit, QUICK_BUILD], self._compile)
+        self.engine = assets.cached("engine", [PINNED_SOURCE.commit, QUICK_BUILD], self._compile)
         return self
 
     def address(self):
@@ -73,12 +81,29 @@ class Lab(ExitStack):
             "/etc/ssh/sshd_config.d/keys.conf": "AuthorizedKeysFile /etc/ssh/keys\n",
             "/etc/apt/sources.list": f"deb [trusted=yes] {self.files.url}/debian ./\n",
             "/etc/ccache.conf": _CCACHE,
+            # The lab has no TLS, and Docker cannot lay an overlay on the host's own.
+            "/etc/pip.conf": f"[global]\ntrusted-host = {BRIDGE}\n",
+            "/etc/docker/daemon.json": json.dumps(
+                {"insecure-registries": [REGISTRY], "storage-driver": "vfs"}
+            ),
         }
-        if self._engine:
-            shares.append(f"{self._engine}:/opt/llama.cpp:ro")
+        if self.engine:
+            shares.append(f"{self.engine}:/opt/llama.cpp:ro")
             common |= machine.rpc_device("/opt/llama.cpp/ggml-rpc-server")
         root = self.image / "root"
         return Host(root, address or self.address(), {**common, **(files or {})}, shares)
+
+    def wheel(self):
+        """The real bindings, with RPC."""
+        folder = assets.cached("wheel", [PINNED_BINDINGS, QUICK_BUILD], self._compile_bindings)
+        return next(folder.glob("*.whl"))
+
+    def publish_wheel(self, *indexes):
+        for index in indexes:
+            folder = self.folder / "wheels" / index / "llama-cpp-python"
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.wheel(), folder)
+        self.files.folders["wheels"] = self.folder / "wheels"
 
     def _serve_git(self, folder):
         program = os.path.join(assets.run("git", "--exec-path").strip(), "git-daemon")
@@ -90,19 +115,28 @@ class Lab(ExitStack):
         until(lambda: is_open(BRIDGE, 9418), "git listens")
 
     def _compile(self, folder):
-        """Through our own source route, on a bare host: the one slow build of a cold cache."""
-        user = User(self.folder / "builder")
+        then = (
+            "cp -a engines/*/bin/. /mnt; chmod 755 /mnt; "
+            "c++ -Isource/ggml/include source/tools/rpc/rpc-server.cpp -o /mnt/ggml-rpc-server "
+            "-L/mnt -lggml -lggml-base -lggml-rpc '-Wl,-rpath,$ORIGIN'"
+        )
+        self._build("llama-server", folder, then)
+
+    def _compile_bindings(self, folder):
+        wheel = f"/mnt/llama_cpp_python-{PINNED_BINDINGS}-py3-none-linux_$(uname -m).whl"
+        then = f"cd venv/lib/*/site-packages; python3 -m zipfile -c {wheel} llama_cpp*"
+        self._build("llama-cpp-python", folder, then)
+
+    def _build(self, server, folder, then):
+        """Through our own source route, on a bare host: the slow builds of a cold cache."""
+        user = User(self.folder / server)
         host = self.host([user.ssh_key()])
         host.shares.append(f"{folder}:/mnt:rw")
         try:
             host.boot().await_ssh()
-            engine = {"install": "source", "rpc": [RPC], "cmake_args": QUICK_BUILD}
+            engine = {"server": server, "rpc": [RPC], "cmake_args": QUICK_BUILD}
             user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=self.mirrors))
             user.fab(host, "tools", "source", "engine", timeout=5000).ok()
-            host.sh(
-                "cd /home/ubuntu/.llamalift/dev-*; cp -a engines/*/bin/. /mnt; chmod 755 /mnt; "
-                "c++ -Isource/ggml/include source/tools/rpc/rpc-server.cpp -o /mnt/ggml-rpc-server "
-                "-L/mnt -lggml -lggml-base -lggml-rpc '-Wl,-rpath,$ORIGIN'"
-            )
+            host.sh(f"cd /home/ubuntu/.llamalift/dev-*; {then}")
         finally:
             host.delete()

@@ -18,6 +18,11 @@ def connect(
 ) -> None:
     state = StackState.load(project, stack)
     machine, (plan, _) = state.require_machine(), state.served()
+    if not plan.engine.serve:
+        raise BadInput(
+            f"The stack {stack} has serve: false, so there is no server to connect to. Use "
+            f"`llamalift ssh -s {stack}`, or remove that key."
+        )
     tunnel, remote = Tunnel(project, stack), plan.server.port
 
     def show(local: int, closing: str) -> None:

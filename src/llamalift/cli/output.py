@@ -36,7 +36,7 @@ class Output:
     def table(self, rows: Mapping[str, object]) -> None:
         width = max(map(len, rows))
         for name, value in rows.items():
-            self.say(f"  {name:<{width}}  {value}")
+            self.say(f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)))
 
     def result(self, data: Mapping[str, Any]) -> None:
         if self.as_json:

@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 from llamalift.cli.output import Output
 from llamalift.clouds import open_cloud
-from llamalift.plan.engine import choose_route
+from llamalift.plan.bindings import ONE_AT_A_TIME
 from llamalift.plan.memory import memory
 from llamalift.plan.offers import rank
+from llamalift.plan.routes import possible_routes
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
 from llamalift.project.preflight import own_address
@@ -23,7 +24,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
         wanted = plan.machine
         offers = rank(plan, open_cloud(wanted.cloud).offers()) if wanted.rented else []
-    route = choose_route(plan.engine, wanted)
+    route = possible_routes(plan.engine)[0]
     version = f", llama.cpp {plan.source.version}" if plan.source else ""
     rows: dict[str, object] = {
         "Machine": offers[0] if offers else own_address(plan) or "this computer",
@@ -37,6 +38,8 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
             f"{need.total_mib:,} MiB at {model.context:,} tokens: {need.weights_mib:,} of "
             f"weights, {need.kv_mib:,} of KV cache, {need.compute_mib:,} to compute"
         )
+    if plan.engine.bindings and plan.engine.serve:
+        output.note(f"warning: {ONE_AT_A_TIME}")
     output.say(f"Stack {stack}")
     output.table(rows)
     output.result(

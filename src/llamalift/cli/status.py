@@ -27,7 +27,10 @@ def show_status(output: Output, project: Project, stack: str) -> None:
         "Machine": machine,
         "Address": machine and machine.offer and machine.address,
         "Billing": machine and billing and f"for {duration(time.time() - machine.launched_at)}",
-        "Model": ", ".join(f"{model.alias}, {model.context:,} tokens" for model in models),
+        "Model": "\n".join(f"{model.alias}, {model.context:,} tokens" for model in models),
+        "Engine": health.proof
+        and f"install {health.proof.install}, backend {health.proof.backend}",
+        "Python": health.proof and health.proof.python,
         "Proof": health.proof,
         "Next": health.state not in ("ready", "starting") and command(project, stack, "up"),
         "Stop": billing and command(project, stack, "down"),

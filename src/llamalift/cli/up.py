@@ -9,7 +9,7 @@ from llamalift.cli.output import Output
 from llamalift.errors import LlamaliftError
 from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
-from llamalift.plan.plan import Plan, base_url
+from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.planning import plan_spec
 from llamalift.project.preflight import (
@@ -82,17 +82,23 @@ def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> No
 
 def _summarise(output: Output, state: StackState, changed: bool) -> None:
     machine, (plan, proof) = state.require_machine(), state.served()
-    url = base_url(plan.server.port)
+    url, project, stack = plan.base_url, state.project, state.stack
+    reach: dict[str, object] = {"Python": proof.python} if proof.python else {}
+    if url:
+        reach["Base URL"] = url if machine.cloud == "local" else f"{url}, once connected"
+        reach["Connect"] = command(project, stack, "connect")
+    else:
+        reach |= {f"File of {model.alias}": model.path for model in proof.models}
+        reach["Shell"] = command(project, stack, "ssh")
     output.say(f"\nStack {state.stack} is ready{'' if changed else '; nothing had to change'}.")
     output.table(
         {
             "Asked": proof.prompt,
             "Answer": " ".join(proof.answer.split()),
-            "Model": ", ".join(f"{m.alias}, {m.context:,} tokens" for m in plan.models),
+            "Model": "\n".join(f"{m.alias}, {m.context:,} tokens" for m in plan.models),
             "Machine": machine,
-            "Base URL": url if machine.cloud == "local" else f"{url}, once connected",
-            "Connect": command(state.project, state.stack, "connect"),
-            "Stop": command(state.project, state.stack, "down"),
+            **reach,
+            "Stop": command(project, stack, "down"),
         }
     )
     output.result(

@@ -10,7 +10,6 @@ import pulumi
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
-from llamalift.plan.plan import base_url
 from llamalift.project.planning import plan_spec
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
@@ -23,8 +22,8 @@ from llamalift.values.machine import Machine
 class LlamaServer(pulumi.ComponentResource):
     """A llama.cpp server on a machine of its own, proven before it counts as created."""
 
-    base_url: pulumi.Output[str]
-    """On the machine. Unless that is `local`, `llamalift connect` brings it to your computer."""
+    base_url: pulumi.Output[str | None]
+    """On the machine, whence `llamalift connect` brings it. Unset with `serve: false`."""
     api_key: pulumi.Output[str]
     models: pulumi.Output[list[dict[str, Any]]]
     machine: pulumi.Output[dict[str, Any]]
@@ -58,7 +57,7 @@ class LlamaServer(pulumi.ComponentResource):
         self.api_key = keys["api_key"]
         self.machine = machine["machine"].apply(lambda state: Machine(**state).summary())
         # These wait for the proof, so that what uses them waits for a working server.
-        self.base_url = proof.apply(lambda _: base_url(plan.server.port))
+        self.base_url = proof.apply(lambda _: plan.base_url)
         self.models = proof.apply(lambda _: [model.summary() for model in plan.models])
         outputs = ("base_url", "api_key", "models", "machine", "proof")
         self.register_outputs({key: getattr(self, key) for key in outputs})

@@ -1,33 +1,30 @@
-"""apt, as root: patient with locks, never near a driver, and with a ledger of what we added."""
+"""apt, as root: patient with locks, and never near a driver."""
 
-import json
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from llamalift.files import read_json, write_whole
+from llamalift.onhost import ledger
 from llamalift.onhost.jobs import Job
-from llamalift.onhost.shell import capture, environment
+from llamalift.onhost.shell import answer, capture, environment
 from llamalift.onhost.wire import HostError
 
-# One for the whole host, since its stacks share the packages.
-LEDGER = Path("/var/lib/llamalift/packages.json")
-
 DRIVER_PACKAGES = (
+    "*nvidia*",
+    "amdgpu-dkms*",
     "cuda-drivers*",
     "cuda-compat*",
     "dkms",
-    "firmware-nvidia*",
     "libcuda1*",
-    "libnvidia-*",
+    "libcudadebugger*",
+    "libnvcuvid*",
+    "libnvoptix*",
     "libxnvctrl*",
-    "linux-modules-nvidia*",
-    "nvidia-*",
-    "xserver-xorg-video-nvidia*",
 )
+CONTAINER_PACKAGES = ("nvidia-container*", "libnvidia-container*")
+"""Named like the driver's, and no part of it."""
 
 _QUIET = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)")
@@ -36,17 +33,34 @@ _REPORTING = ["sh", "-c", 'exec apt-get -o APT::Status-Fd=3 -o Dpkg::Use-Pty=0 "
 _INSTALL = ["install", "-y", "--no-install-recommends", "--no-remove"]
 
 
-def install(job: Job, packages: list[str], lock_timeout: float) -> None:
+def install(job: Job, packages: list[str], lock_timeout: float, if_absent: str = "") -> None:
+    """`if_absent` is the error for when apt knows no such package."""
     update(job, lock_timeout)
+    if if_absent and not all(map(offers, packages)):
+        raise HostError(if_absent)
     add(job, packages, lock_timeout)
 
 
-def update(job: Job, lock_timeout: float) -> None:
+def update(job: Job, lock_timeout: float) -> str:
+    """Returns apt's complaints."""
     # Without --error-on, a bad signature exits 0. A failure is not final, though: it may be some
     # other repository's, and if it is ours the install says so with this output above it.
     for _ in range(2):
-        if not _apt_get(job, ["update", "--error-on=any"], lock_timeout):
-            return
+        code, output = _apt_get(job, ["update", "--error-on=any"], lock_timeout)
+        if not code:
+            return ""
+    return output
+
+
+def offers(package: str) -> bool:
+    return bool(re.search(r"Candidate: [^(]", capture(["apt-cache", "policy", package])[1]))
+
+
+def is_driver(package: str) -> bool:
+    def among(patterns: Sequence[str]) -> bool:
+        return any(fnmatch(package, pattern) for pattern in patterns)
+
+    return among(DRIVER_PACKAGES) and not among(CONTAINER_PACKAGES)
 
 
 def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
@@ -57,14 +71,14 @@ def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
         raise HostError(f"apt cannot install {' '.join(packages)}.")
     # "Inst name [old version] (new version ...)" is an upgrade; with no brackets the name is new.
     changes = re.findall(r"(?m)^Inst (\S+) (\[)?", rehearsal)
-    drivers = [name for name, _ in changes if any(fnmatch(name, d) for d in DRIVER_PACKAGES)]
+    drivers = [name for name, _ in changes if is_driver(name)]
     if drivers:
         raise HostError(
             f"apt would change the NVIDIA driver ({', '.join(drivers)}), which breaks the GPU "
-            "until a reboot. Nothing was installed. Install the CUDA toolkit yourself, or use "
+            "until a reboot. Nothing was installed. Install the packages yourself, or use "
             "install: conda."
         )
-    note(job.root, packages=[name for name, upgrade in changes if not upgrade])
+    ledger.note(job.root, packages=[name for name, upgrade in changes if not upgrade])
     addresses = capture(["apt-get", "--print-uris", *_INSTALL, *packages])[1]
     total = sum(int(size) for size in re.findall(r"(?m)^'\S+' \S+ (\d+)", addresses))
 
@@ -74,7 +88,7 @@ def add(job: Job, packages: Sequence[str], lock_timeout: float) -> None:
         elif match := re.match(r"pmstatus:.*?:[\d.]+:(.*)", line):
             job.progress(match[1])
 
-    if _apt_get(job, [*_INSTALL, *packages], lock_timeout, report):
+    if _apt_get(job, [*_INSTALL, *packages], lock_timeout, report)[0]:
         raise HostError(f"apt failed to install {' '.join(packages)}.")
 
 
@@ -84,25 +98,13 @@ def versions() -> dict[str, str]:
     return dict(re.findall(r"(?m)^installed (\S+) (\S+)$", listing))
 
 
-def note(root: Path, packages: Sequence[str] = (), files: Sequence[str] = ()) -> None:
-    """Record what we are about to add, before we add it."""
-    ledger = read_json(LEDGER)
-    added = {"packages": packages, "files": files}
-    merged = {key: sorted({*ledger.get(key, []), *new}) for key, new in added.items()}
-    stacks = sorted({*ledger.get("stacks", []), str(root)})
-    write_whole(LEDGER, json.dumps({"format": 1, "stacks": stacks, **merged}, indent=1))
-
-
 def undo(root: Path) -> str | None:
     """Remove what the ledger lists. Returns the reason when some of it has to stay."""
-    ledger = read_json(LEDGER)
-    homes = [LEDGER.parent, root.parent, *Path("/home").glob("*/.llamalift")]
-    # Any stack that compiled here may run on libraries that this one installed.
-    others = sorted({str(p.parent) for home in homes for p in home.glob("*/source")} - {str(root)})
-    if others:
-        write_whole(LEDGER, json.dumps({**ledger, "stacks": others}, indent=1))
-        return "The packages we installed stay, since another stack on this host uses them."
-    ours = sorted(set(ledger.get("packages", [])) & set(versions()))
+    if ledger.pass_on(root):
+        return "The packages we installed stay, since another stack on this host may use them."
+    ours = sorted(set(ledger.packages()) & set(versions()))
+    if "docker.io" in ours and answer(["docker", "ps", "--all", "--quiet"]):
+        return "The packages we installed stay, since Docker holds containers that are not ours."
     if ours:
         rehearsal = capture(["apt-get", "--simulate", "purge", *ours])[1]
         if needed_by := set(re.findall(r"(?m)^(?:Purg|Remv) (\S+)", rehearsal)) - set(ours):
@@ -111,10 +113,7 @@ def undo(root: Path) -> str | None:
         code, output = capture(purge, timeout=900, env=environment(_QUIET))
         if code:
             raise HostError("apt failed to remove the packages we installed.", output)
-    for name in [*ledger.get("files", []), LEDGER]:
-        Path(name).unlink(missing_ok=True)
-    with suppress(OSError):
-        LEDGER.parent.rmdir()
+    ledger.restore_files()
     return None
 
 
@@ -123,7 +122,7 @@ def _apt_get(
     arguments: list[str],
     lock_timeout: float,
     on_line: Callable[[str], None] | None = None,
-) -> int:
+) -> tuple[int, str]:
     deadline = time.monotonic() + lock_timeout
     mended = False
     while True:
@@ -142,4 +141,4 @@ def _apt_get(
             job.say("waiting for another program to release apt's lock")
             time.sleep(2)
         else:
-            return code
+            return code, output

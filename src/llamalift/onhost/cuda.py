@@ -1,76 +1,56 @@
-"""NVIDIA's apt repository, and the CUDA toolkit from it."""
+"""CUDA's packages: the runtime alone, what a build needs, or the whole toolkit."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-from llamalift.files import write_whole
-from llamalift.onhost import apt
+from llamalift.onhost import apt, ledger
 from llamalift.onhost.jobs import Job
 from llamalift.onhost.shell import capture, exists
 from llamalift.onhost.wire import HostError
 
-_SOURCES = Path("/etc/apt/sources.list.d")
-_PIN = Path("/etc/apt/preferences.d/llamalift-keep-driver")
-# The first match counts, so the container toolkit stays installable.
-_PIN_TEXT = f"""\
-Package: nvidia-container* libnvidia-container*
-Pin: release l=NVIDIA CUDA
-Pin-Priority: 500
-
-Package: {" ".join(apt.DRIVER_PACKAGES)}
-Pin: release l=NVIDIA CUDA
-Pin-Priority: -1
-"""
-_PARTS = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/libcublas.so")
+_MINIMAL = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/libcublas.so")
+KINDS = {
+    "runtime": ("lib64/libcudart.so.{major}", "lib64/libcublas.so.{major}"),
+    "minimal": _MINIMAL,
+    "full": (*_MINIMAL, "bin/cuda-gdb", "include/cufft.h"),
+}
 
 
-def toolkits(root: Path) -> dict[str, dict[str, str]]:
-    """Each complete toolkit's version, with the versions of its packages."""
+def toolkits(root: Path, kind: str, versions: bool = False) -> dict[str, dict[str, str]]:
+    """Each CUDA version of which the host has that much; if asked, with its packages' versions."""
     found = [
-        folder.name.removeprefix("cuda-")
+        match[1]
         for folder in Path("/usr/local").glob("cuda-*.*")
-        if all((folder / part).exists() for part in _PARTS)
+        if (match := re.fullmatch(r"cuda-((\d+)\.\d+)", folder.name))
+        and all((folder / part.format(major=match[2])).exists() for part in KINDS[kind])
     ]
-    installed = apt.versions() if found and exists("dpkg-query") else {}
+    if kind == "runtime" and found:
+        # A wheel has no path to its libraries, so they count only if the loader knows them.
+        known = re.findall(r"libcublas\.so\.\d+ .*=> (.*)", capture(["ldconfig", "-p"])[1])
+        folders = {Path(path).parent.resolve() for path in known}
+        found = [version for version in found if _libraries(version).resolve() in folders]
+    installed = apt.versions() if found and versions and exists("dpkg-query") else {}
     return {version: _of_toolkit(version, installed) for version in found}
 
 
-def is_listed(root: Path, repository: str) -> bool:
-    """Whether apt knows the repository already. A second entry with another key breaks apt."""
-    for path in [_SOURCES.with_suffix(""), *_SOURCES.glob("*.list"), *_SOURCES.glob("*.sources")]:
-        text = path.read_text(errors="replace") if path.is_file() else ""
-        for entry in re.sub(r"(?m)#.*", "", text).split("\n\n"):
-            ours = repository in entry or "/compute/cuda/repos/" in entry
-            if ours and not re.search(r"(?im)^Enabled: *no", entry):
-                return True
-    return False
-
-
-def add_keyring(job: Job, package: str, repository: str, lock_timeout: float) -> None:
-    # The keyring ranks NVIDIA's packages above the system's, so that without this pin the next
-    # `apt upgrade` would replace the running driver.
-    apt.note(job.root, files=[str(_PIN)])
-    write_whole(_PIN, _PIN_TEXT)
-    apt.add(job, [str(job.root / package)], lock_timeout)
-    # The package names NVIDIA's own address, whichever mirror it came from.
-    for name in capture(["dpkg-query", "-L", "cuda-keyring"])[1].split():
-        if name.endswith(".list") and Path(name).exists():
-            text = Path(name).read_text()
-            write_whole(Path(name), re.sub(r"https?://\S+", lambda _: f"{repository}/", text))
-
-
 def install(
-    job: Job, choices: dict[str, list[str]], locked: dict[str, str], lock_timeout: float
+    job: Job,
+    kind: str,
+    choices: dict[str, list[str]],
+    locked: dict[str, str],
+    optional: bool,
+    lock_timeout: float,
 ) -> dict[str, Any]:
-    """Install the first of the toolkits that apt has, at the locked versions where it can."""
+    """Install the first of the choices that apt has, at the locked versions where it can."""
     apt.update(job, lock_timeout)
-    offered = capture(["apt-cache", "pkgnames", "cuda-nvcc-"])[1].split()
-    version = next((v for v, names in choices.items() if names[0] in offered), None)
+    version = next((v for v, names in choices.items() if apt.offers(names[0])), None)
     if version is None:
+        if optional:
+            return {"exact": True}
         raise HostError(
             f"apt offers none of the CUDA versions that suit this driver and GPU "
-            f"({', '.join(choices)}). Use an image with a newer driver, or install: conda."
+            f"({', '.join(choices)}). Use an image with a newer driver, or another engine.install."
         )
     pins = _of_toolkit(version, locked)
     listing = capture(["apt-cache", "madison", *pins])[1] if pins else ""
@@ -78,7 +58,17 @@ def install(
     exact = set(pins.items()) <= available
     wanted: dict[str, str | None] = {**dict.fromkeys(choices[version]), **(pins if exact else {})}
     apt.add(job, [f"{n}={v}" if v else n for n, v in wanted.items()], lock_timeout)
-    return {"version": version, "exact": exact}
+    if kind == "runtime":
+        job.run(["ldconfig"])
+        if version not in toolkits(job.root, kind):
+            conf = Path(f"/etc/ld.so.conf.d/llamalift-cuda-{version}.conf")
+            ledger.write(job.root, conf, f"{_libraries(version)}\n")
+            job.run(["ldconfig"])
+    return {"exact": exact}
+
+
+def _libraries(version: str) -> Path:
+    return Path(f"/usr/local/cuda-{version}/lib64")
 
 
 def _of_toolkit(version: str, packages: dict[str, str]) -> dict[str, str]:

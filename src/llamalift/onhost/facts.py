@@ -4,14 +4,19 @@ import os
 import platform
 import pwd
 import shlex
+import shutil
 import subprocess
+import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from llamalift.onhost import cuda, gpus
 from llamalift.onhost.shell import capture, environment, exists
 from llamalift.onhost.wire import HostError, send
 
+_PROGRAMS = ("c++", "cmake", "ninja", "git", "venv", "docker", "nvidia-ctk")
 _GPU_QUERY = ["--query-gpu=name,driver_version,memory.total,compute_cap", "--format=csv"]
 
 
@@ -32,13 +37,30 @@ def read(root: Path) -> dict[str, Any]:
         "root": os.geteuid() == 0 or capture(["sudo", "-n", "true"])[0] == 0,
         "systemd": Path("/run/systemd/system").is_dir(),
         "apt": exists("apt-get"),
+        "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
+        "programs": [program for program in _PROGRAMS if _has(program)],
+        "docker": _docker(),
+        "amd": gpus.amd(),
+        "cards": gpus.cards(),
+        "render_nodes": bool(gpus.render_nodes()),
+        "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},
+        "rocm": rocm(root),
+        "variables": gpus.variables(os.environ),
         "gpu_query": capture(["nvidia-smi", *_GPU_QUERY]) if smi else None,
         "gpu_banner": capture(["nvidia-smi"])[1] if smi else "",
     }
 
 
 def missing_programs(root: Path, programs: list[str]) -> list[str]:
-    return [program for program in programs if not exists(program)]
+    return [program for program in programs if not _has(program)]
+
+
+def rocm(root: Path) -> str | None:
+    """The folder of a ROCm that has the compiler and hipBLAS's headers."""
+    folders = [Path("/opt/rocm"), *sorted(Path("/opt").glob("rocm-*"), reverse=True)]
+    parts = ("llvm/bin/clang", "include/hipblas", "include/rocblas")
+    return next((str(f) for f in folders if all((f / part).exists() for part in parts)), None)
 
 
 def await_cloud_init(root: Path, timeout: float) -> str | None:
@@ -62,6 +84,21 @@ def await_cloud_init(root: Path, timeout: float) -> str | None:
         finally:
             process.kill()
     raise HostError(f"cloud-init is still running after {timeout:g} s. Raise timeouts.cloud_init.")
+
+
+def _has(program: str) -> bool:
+    # Debian and Ubuntu ship the module venv without the part that puts pip in it.
+    return bool(find_spec("ensurepip")) if program == "venv" else exists(program)
+
+
+def _docker() -> str:
+    if not exists("docker"):
+        return "absent"
+    return "closed" if capture(["docker", "ps", "--quiet"], timeout=20)[0] else "open"
+
+
+def _models_bytes(root: Path) -> int:
+    return sum(path.lstat().st_size for path in root.glob("models/*/*"))
 
 
 def _cores() -> int:

@@ -6,20 +6,21 @@ import time
 from pathlib import Path
 from typing import Any
 
-from llamalift.onhost import server
+from llamalift.onhost import docker, gpus, server
 from llamalift.onhost.shell import tail
 from llamalift.onhost.wire import HostError, send
 
 _LOAD_LOG_BYTES = 2 << 20
+_LOAD_LOG_LINES = 20_000
 
 
 def await_loaded(root: Path, timeout: float) -> None:
-    pid, port = server.main_pid(root), server.settings(root).get("port", 0)
+    pid, settings = server.main_pid(root), server.settings(root)
     deadline = time.monotonic() + timeout
     while True:
         if pid is None or server.main_pid(root) != pid:
-            raise HostError("llama-server exited while starting.", tail(server.log_path(root)))
-        if _ask(port, "/health")[0] == 200:
+            raise HostError("The server exited while starting.", tail(server.log_path(root)))
+        if _answers(settings):
             return
         if time.monotonic() > deadline:
             raise HostError(
@@ -31,53 +32,101 @@ def await_loaded(root: Path, timeout: float) -> None:
 
 
 def inspect(root: Path, key: str) -> dict[str, Any]:
-    """The server's state (`down`, `loading` or `up`), why it is not up, and its load log."""
+    """The server's state (`down`, `loading` or `up`), and why it is not up."""
     pid, settings = server.main_pid(root), server.settings(root)
-    if pid is None or not settings:
+    if not settings.get("stamp") or (settings["port"] and pid is None):
         return {"state": "down", "reason": "the server is not running"}
     if gone := [path for path in settings["files"] if not Path(path).exists()]:
         return {"state": "down", "reason": f"the model file {Path(gone[0]).name} is gone"}
-    if server.stamp(settings["argv"], settings["files"], key) != settings["stamp"]:
+    if server.stamp(settings, key) != settings["stamp"]:
         return {"state": "down", "reason": "the engine, model or key changed under the server"}
-    if _ask(settings["port"], "/health")[0] != 200:
-        return {"state": "loading", "reason": "the server does not answer yet"}
-    if (keyless := _ask(settings["port"], "/props")[0]) != 401:
-        return {"state": "down", "reason": f"a request with no key gets HTTP {keyless}, not 401"}
-    try:
+    if settings["port"]:
+        if not _answers(settings):
+            return {"state": "loading", "reason": "the server does not answer yet"}
+        guarded = "/v1/models" if settings["bindings"] else "/props"
+        if (keyless := _ask(settings["port"], guarded)[0]) != 401:
+            reason = f"a request with no key gets HTTP {keyless}, not 401"
+            return {"state": "down", "reason": reason}
+        if not server.log_path(root).exists():
+            return {"state": "down", "reason": "the server's log is gone"}
+    return {
+        "state": "up",
+        "pid": pid or 0,
+        "stamp": settings["stamp"],
+        "engine": settings["engine"],
+    }
+
+
+def load_log(root: Path, key: str, index: int, prompt: str, timeout: float) -> str:
+    """The part of the log that tells of one model's load."""
+    settings = server.settings(root)
+    if not settings["bindings"]:
         with server.log_path(root).open("rb") as file:
-            log = file.read(_LOAD_LOG_BYTES).decode(errors="replace")
-    except FileNotFoundError:
-        return {"state": "down", "reason": "the server's log is gone"}
-    loading = log.partition("listening on")[0]
-    return {"state": "up", "pid": pid, "stamp": settings["stamp"], "log": loading}
+            return file.read(_LOAD_LOG_BYTES).decode(errors="replace").partition("listening on")[0]
+    # The bindings hold one model at a time, and load the one that a request names.
+    model = settings["bindings"]["models"][index]
+    _complete(root, key, model["model_alias"], prompt, 1, timeout)
+    lines: list[str] = []
+    ours = False
+    with server.log_path(root).open(errors="replace") as log:
+        for line in log:
+            if "loaded meta data with" in line:
+                ours = f" from {model['model']} (version" in line
+                lines = [] if ours else lines
+            if ours and len(lines) < _LOAD_LOG_LINES:
+                lines.append(line)
+    return "".join(lines)
 
 
-def generate(root: Path, key: str, prompt: str, timeout: float) -> dict[str, Any]:
+def generate(
+    root: Path, key: str, alias: str, prompt: str, vendor: str | None, timeout: float
+) -> dict[str, Any]:
+    started = time.monotonic()
+    reply = _complete(root, key, alias, prompt, 32, timeout)
+    found, chosen = generated(reply, time.monotonic() - started), server.settings(root)["engine"]
+    contained = vendor and chosen["kind"] == "image"
+    pid = docker.server_pid(root, chosen) if contained else server.main_pid(root)
+    return {**found, "gpu_memory_mib": gpus.memory_in_use(vendor, pid)}
+
+
+def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """The bindings give no timings, so their speed is that of the whole request."""
+    choice, timings = reply["choices"][0], reply.get("timings", {})
+    message = choice.get("message", {})
+    tokens = timings.get("predicted_n") or reply["usage"]["completion_tokens"]
+    if not tokens:
+        raise HostError(f"The model generated no token: {json.dumps(reply)[:300]}")
+    return {
+        "answer": message.get("content")
+        or message.get("reasoning_content")
+        or choice.get("text", ""),
+        "tokens": tokens,
+        "tokens_per_second": round(timings.get("predicted_per_second") or tokens / seconds, 1),
+    }
+
+
+def _answers(settings: dict[str, Any]) -> bool:
+    # The bindings have no /health, and their /v1/models waits for the request that is running.
+    return _ask(settings["port"], "/openapi.json" if settings["bindings"] else "/health")[0] == 200
+
+
+def _complete(
+    root: Path, key: str, alias: str, prompt: str, tokens: int, timeout: float
+) -> dict[str, Any]:
     port = server.settings(root)["port"]
-    question = {
+    common = {"model": alias, "max_tokens": tokens, "temperature": 0}
+    chat = {
         "messages": [{"role": "user", "content": prompt}],
-        "max_tokens": 32,
-        "temperature": 0,
         "chat_template_kwargs": {"enable_thinking": False},
     }
-    status, reply = _ask(port, "/v1/chat/completions", key, question, timeout)
-    if status == 200:
-        message = reply["choices"][0]["message"]
-        text = message.get("content") or message.get("reasoning_content") or ""
-    elif status:
+    status, reply = _ask(port, "/v1/chat/completions", key, {**common, **chat}, timeout)
+    if status not in (0, 200):
         # A base model has no chat form, and its words may not parse as one.
-        plain = {"prompt": prompt, "n_predict": 8, "temperature": 0}
-        status, reply = _ask(port, "/completion", key, plain, timeout)
-        text = reply.get("content", "")
-    timings = reply.get("timings", {})
-    if status != 200 or not timings.get("predicted_n"):
+        status, reply = _ask(port, "/v1/completions", key, {**common, "prompt": prompt}, timeout)
+    if status != 200:
         answer = f"HTTP {status}: {json.dumps(reply)[:300]}" if status else "no answer"
         raise HostError(f"The server generated no token ({answer}).", tail(server.log_path(root)))
-    return {
-        "answer": text,
-        "tokens": timings["predicted_n"],
-        "tokens_per_second": round(timings.get("predicted_per_second") or 0, 1),
-    }
+    return reply
 
 
 def _ask(

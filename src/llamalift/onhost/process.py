@@ -21,7 +21,11 @@ def main_pid(root: Path) -> int | None:
     return int(_lock(root).read_text() or 0) or None if is_locked(_lock(root)) else None
 
 
-def start(root: Path, argv: list[str], needs: list[str], log: Path, env: dict[str, str]) -> None:
+def start(
+    root: Path, argv: list[str], needs: list[str] | None, log: Path, env: dict[str, str]
+) -> None:
+    """As root it runs as `nobody`, if that user can read the program and what it `needs`."""
+    drop = os.geteuid() == 0 and needs is not None and _open_to_nobody([argv[0], *needs])
     with suppress(FileNotFoundError):
         log.replace(f"{log}.previous")
     with _lock(root).open("w") as lock, log.open("w") as output:
@@ -36,7 +40,7 @@ def start(root: Path, argv: list[str], needs: list[str], log: Path, env: dict[st
             env=env,
             pass_fds=[lock.fileno()],
             start_new_session=True,
-            **(_NOBODY if os.geteuid() == 0 and _open_to_nobody([argv[0], *needs]) else {}),
+            **(_NOBODY if drop else {}),
         )
         lock.write(str(process.pid))
 

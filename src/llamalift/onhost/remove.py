@@ -5,18 +5,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from llamalift.files import read_json
-from llamalift.onhost import apt, jobs, server
+from llamalift.onhost import docker, jobs, ledger, server
 
 
 def prune(root: Path) -> None:
-    """Delete the models and engines that the running server does not use."""
+    """Delete the models, engines and images that the running server does not use."""
     settings = server.settings(root)
+    chosen = settings["engine"]
     used = {
-        folder
-        for path in [settings["argv"][0], *settings["files"]]
-        for folder in Path(path).parents
+        folder for path in [chosen["path"], *settings["files"]] for folder in Path(path).parents
     }
+    docker.remove_images(root, keep=chosen.get("image"))
     for folder in {*root.glob("models/*"), *root.glob("engines/*")} - used:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -26,7 +25,8 @@ def leave(root: Path) -> bool:
     server.stop(root)
     for name in jobs.busy(root):
         jobs.Job(root, name).end()
-    return str(root) in read_json(apt.LEDGER).get("stacks", [])
+    docker.remove_images(root)
+    return ledger.lists(root)
 
 
 def remove_folder(root: Path) -> None:

@@ -1,7 +1,6 @@
 """Starting and stopping the server. Its key, log and settings lie under server/."""
 
 import json
-import os
 import re
 import socket
 from contextlib import suppress
@@ -9,20 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.onhost import process, units
+from llamalift.onhost import docker, engine, process, units
+from llamalift.onhost.shell import capture, read_text
 from llamalift.onhost.wire import HostError
-
-# All else stays out: on `local` the environment holds the user's cloud keys.
-_INHERITED = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 
 
 def log_path(root: Path) -> Path:
     return root / "server" / "log"
 
 
-def server_environment() -> dict[str, str]:
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return {"PATH": "/usr/local/bin:/usr/bin:/bin", "LC_ALL": "C", **inherited}
+def bindings_path(root: Path) -> Path:
+    return root / "server" / "bindings.json"
 
 
 def main_pid(root: Path) -> int | None:
@@ -34,44 +30,65 @@ def settings(root: Path) -> dict[str, Any]:
 
 
 def saved_key(root: Path) -> str | None:
-    path = root / "server" / "environment"
-    match = re.search(r'LLAMA_API_KEY="(.+)"', path.read_text()) if path.exists() else None
+    match = re.search(r'LLAMA_API_KEY="(.+)"', read_text(root / "server" / "environment"))
     return match[1] if match else None
 
 
-def stamp(argv: list[str], files: list[str], key: str) -> str:
+def stamp(wanted: dict[str, Any], key: str) -> str:
     """Changes with anything that takes a restart to apply."""
-    paths = [Path(path) for path in [argv[0], *files]]
-    return fingerprint([argv, key, [path.exists() and path.stat().st_mtime_ns for path in paths]])
+    program = [] if wanted["engine"]["kind"] == "image" else [wanted["engine"]["path"]]
+    paths = [Path(path) for path in [*program, *wanted["files"]]]
+    changed = [path.exists() and path.stat().st_mtime_ns for path in paths]
+    return fingerprint([wanted["argv"], wanted["bindings"], wanted["port"], key, changed])
 
 
 def ensure(
-    root: Path, argv: list[str], files: list[str], port: int, key: str, unit_user: str | None
+    root: Path,
+    arguments: list[str],
+    bindings: dict[str, Any] | None,
+    files: list[str],
+    port: int,
+    key: str,
+    unit_user: str | None,
 ) -> bool:
-    """Have the server run with these arguments. Returns whether that took a start."""
-    wanted = {"argv": argv, "files": files, "port": port, "stamp": stamp(argv, files, key)}
-    if main_pid(root) and settings(root) == wanted:
-        return False
-    stop(root)
-    if not is_free(port):
-        raise HostError(
-            f"Another program listens on port {port}. Stop it, or set server.port in the "
-            "stack file."
-        )
-    env = {**server_environment(), "LLAMA_API_KEY": key}
-    variables = root / "server" / "environment"
-    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
+    """Have the server run, or with port 0 only save its settings. Returns whether it started."""
+    chosen = engine.chosen(root)
+    words = ["serve", str(bindings_path(root))] if bindings else arguments
+    argv = engine.command(root, chosen, words, files, port)
+    wanted: dict[str, Any] = {
+        "engine": chosen,
+        "argv": argv,
+        "bindings": bindings,
+        "files": files,
+        "port": port,
+    }
+    wanted["stamp"] = stamp(wanted, key)
+    running = main_pid(root) and settings(root).get("stamp") == wanted["stamp"]
+    if not running:
+        stop(root)
+        if port and not is_free(port):
+            raise HostError(
+                f"Another program listens on port {port}. Stop it, or set server.port in the "
+                "stack file."
+            )
     write_whole(root / "server" / "settings.json", json.dumps(wanted))
-    if unit_user:
-        units.start(root, argv, unit_user, log_path(root), variables)
-    else:
-        process.start(root, argv, files, log_path(root), env)
-    return True
+    if bindings:
+        write_whole(bindings_path(root), json.dumps(bindings))
+    if port and not running:
+        _start(root, chosen, argv, files, key, unit_user)
+    return not running
 
 
 def stop(root: Path) -> None:
     units.remove(root)
+    last = settings(root)
+    if last and last["engine"]["kind"] == "image":
+        # A client that is killed leaves its container running.
+        removal = docker.removal(root, last["engine"])
+        capture([*docker.sudo_for(last["engine"]), *removal])
     process.stop(root)
+    if last:
+        write_whole(root / "server" / "settings.json", json.dumps({**last, "stamp": None}))
 
 
 def is_free(port: int) -> bool:
@@ -80,3 +97,19 @@ def is_free(port: int) -> bool:
         probe.bind(("127.0.0.1", port))
         return True
     return False
+
+
+def _start(
+    root: Path, chosen: engine.Engine, argv: list[str], files: list[str], key: str, user: str | None
+) -> None:
+    env = {**engine.environment(chosen), "LLAMA_API_KEY": key}
+    variables, log = root / "server" / "environment", log_path(root)
+    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
+    # A container drops its privileges itself.
+    image = chosen["kind"] == "image"
+    if not user:
+        process.start(root, argv, None if image else [*files, str(root)], log, env)
+    elif image:
+        units.start(root, argv, log, variables, units.containerised(docker.removal(root, chosen)))
+    else:
+        units.start(root, argv, log, variables, units.unprivileged(user, argv[0]))

@@ -2,14 +2,18 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from llamalift.onhost.wire import HostError
 
-# A non-login shell's PATH lacks the sbin folders, and WSL keeps nvidia-smi in one of its own.
-_MORE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/lib/wsl/lib"
+# A non-login shell's PATH lacks the sbin folders, and those of WSL, Homebrew and ROCm.
+_MORE_PATH = (
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/lib/wsl/lib:"
+    "/opt/homebrew/bin:/opt/rocm/bin"
+)
 
 
 def search_path() -> str:
@@ -29,6 +33,7 @@ def capture(
     stdin: str = "",
     timeout: float = 120,
     env: Mapping[str, str] | None = None,
+    errors: int = subprocess.STDOUT,
 ) -> tuple[int, str]:
     """A command's exit code, and all that it printed."""
     try:
@@ -36,7 +41,7 @@ def capture(
             argv,
             input=stdin.encode(),
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=errors,
             env=env or environment(),
             timeout=timeout,
         )
@@ -44,11 +49,32 @@ def capture(
         return 124, f"{argv[0]} gave no answer in {timeout:g} s"
     except OSError as error:
         return 127, f"{argv[0]}: {error.strerror}"
-    return done.returncode, done.stdout.decode(errors="replace")
+    output = done.stdout.decode(errors="replace")
+    if done.returncode < 0:
+        output += f"\n{signal.strsignal(-done.returncode)}"
+    return done.returncode, output
+
+
+def answer(argv: Sequence[str]) -> str:
+    """What a command printed if it worked, less warnings such as sudo's about the host's name."""
+    code, output = capture(argv, errors=subprocess.DEVNULL)
+    return "" if code else output.strip()
+
+
+def sudo() -> list[str]:
+    return ["sudo", "-n"] if os.geteuid() else []
+
+
+def read_text(path: Path) -> str:
+    """Empty for a file that is missing or closed to us, as many under /proc and /sys are."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def as_root(argv: Sequence[str], stdin: str = "") -> None:
-    code, output = capture([*(["sudo", "-n"] if os.geteuid() else []), *argv], stdin)
+    code, output = capture([*sudo(), *argv], stdin)
     if code:
         raise HostError(f"{' '.join(argv[:2])} failed with exit code {code}.", output)
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from llamalift.onhost import gpus
 from llamalift.onhost.shell import as_root, capture
 
 
@@ -17,8 +18,8 @@ def main_pid(root: Path) -> int | None:
     return (int(output) or None) if output.strip().isdigit() else None
 
 
-def start(root: Path, argv: list[str], user: str, log: Path, variables: Path) -> None:
-    as_root(["tee", str(_unit(root))], render(root, argv, user, log, variables))
+def start(root: Path, argv: list[str], log: Path, variables: Path, settings: list[str]) -> None:
+    as_root(["tee", str(_unit(root))], _render(root, argv, log, variables, settings))
     as_root(["systemctl", "enable", _unit(root).name])
     as_root(["systemctl", "start", _unit(root).name])
 
@@ -30,24 +31,39 @@ def remove(root: Path) -> None:
         as_root(["systemctl", "daemon-reload"])
 
 
-def render(root: Path, argv: list[str], user: str, log: Path, variables: Path) -> str:
+def unprivileged(user: str, program: str) -> list[str]:
+    """The settings for a server that is a program of the host."""
     if user == "root":
-        identity = ["DynamicUser=yes", "ProtectHome=tmpfs", *_show_to_dynamic_user(argv[0])]
+        # A login user has the GPU's groups already.
+        groups = sorted({path.stat().st_gid for path in gpus.device_files()} - {0})
+        identity = ["DynamicUser=yes", "ProtectHome=tmpfs", *_show_to_dynamic_user(program)]
+        identity += [f"SupplementaryGroups={group}" for group in groups]
     else:
         identity = [f"User={_literal(user)}", "ProtectHome=read-only"]
-    rotate = ["/bin/mv", "-f", str(log), f"{log}.previous"]
-    lines = [
-        "[Unit]",
-        f"Description=llama-server for llamalift ({root.name})",
-        "After=network.target",
-        "StartLimitIntervalSec=0",
-        "[Service]",
+    return [
         *identity,
         "NoNewPrivileges=yes",
         "ProtectSystem=strict",
-        f"EnvironmentFile={_literal(str(variables))}",
         # CUDA would load this module through a setuid helper, which NoNewPrivileges forbids.
         "ExecStartPre=-+/usr/bin/nvidia-modprobe -u -c 0",
+    ]
+
+
+def containerised(removal: list[str]) -> list[str]:
+    """The settings for Docker's client. Each start makes a new container, with its GPUs anew."""
+    return [f"ExecStartPre=-{_command(removal)}", f"ExecStopPost=-{_command(removal)}"]
+
+
+def _render(root: Path, argv: list[str], log: Path, variables: Path, settings: list[str]) -> str:
+    rotate = ["/bin/mv", "-f", str(log), f"{log}.previous"]
+    lines = [
+        "[Unit]",
+        f"Description=llama.cpp server for llamalift ({root.name})",
+        "After=network.target docker.service nvidia-persistenced.service",
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        *settings,
+        f"EnvironmentFile={_literal(str(variables))}",
         f"ExecStartPre=-+{_command(rotate)}",
         f"ExecStart={_command(argv)}",
         f"StandardOutput=append:{_literal(str(log))}",

@@ -1,40 +1,33 @@
 """llama-server's command line. Flags move between builds, so it follows the engine's --help."""
 
 import re
+from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan.engine import Backend
 from llamalift.plan.memory import cells
+from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 
 
-def devices(plan: Plan, backend: Backend) -> list[str]:
-    count = {"cuda": plan.machine.gpus, "rpc": len(plan.engine.rpc), "cpu": 0}[backend]
-    return [f"{backend.upper()}{index}" for index in range(count)]
-
-
-def server_arguments(plan: Plan, backend: Backend, model_path: str, usage: str) -> list[str]:
-    model = plan.models[0]
+def server_arguments(
+    plan: Plan, root: str, devices: Sequence[str], usage: str, bind: tuple[str, int] | None = None
+) -> list[str]:
+    """`root` is our folder on the host, and `bind` the address inside a container."""
+    model, (host, port) = plan.models[0], bind or ("127.0.0.1", plan.server.port)
     flags = set(re.findall(r"(?<![\w-])--[\w-]+", usage))
     if "--device" not in flags or "--kv-unified" not in flags:
         raise LlamaliftError(
             "The engine is not a llama-server, or is older than July 2025: its --help lacks "
             "--device or --kv-unified. Use a newer one."
         )
-    words = ["--model", model_path, "--alias", model.alias]
-    words += ["--host", "127.0.0.1", "--port", str(plan.server.port)]
-    if backend == "rpc":
+    words = ["--model", f"{root}/{model.host_files()[0]['path']}", "--alias", model.alias]
+    words += ["--host", host, "--port", str(port)]
+    if plan.engine.rpc:
         if "--rpc" not in flags:
             raise LlamaliftError("The engine was built without RPC. Use install: source.")
         words += ["--rpc", ",".join(plan.engine.rpc)]
     # With its devices named, a server that lacks one exits and does not fall back to the CPU.
-    words += ["--device", ",".join(devices(plan, backend)) or "none"]
-    layers = 999 if model.gpu_layers == "all" else model.gpu_layers
-    words += ["--n-gpu-layers", "0" if backend == "cpu" else str(layers)]
-    if model.cpu_experts:
-        words += (
-            ["--cpu-moe"] if model.cpu_experts == "all" else ["--n-cpu-moe", str(model.cpu_experts)]
-        )
+    words += ["--device", ",".join(devices) or "none", *_placement(model, bool(devices))]
     if "--fit" in flags:
         words += ["--fit", "off"]
     # Since May 2026 placement is printed only at level 4; before, that level logged the prompts.
@@ -48,3 +41,12 @@ def server_arguments(plan: Plan, backend: Backend, model_path: str, usage: str) 
     if model.max_tokens:
         words += ["--n-predict", str(model.max_tokens)]
     return [*words, *model.extra_args]
+
+
+def _placement(model: ModelPlan, on_gpu: bool) -> list[str]:
+    if not on_gpu:
+        return ["--n-gpu-layers", "0"]
+    words = ["--n-gpu-layers", "999" if model.gpu_layers == "all" else str(model.gpu_layers)]
+    if model.cpu_experts == "all":
+        return [*words, "--cpu-moe"]
+    return [*words, "--n-cpu-moe", str(model.cpu_experts)] if model.cpu_experts else words

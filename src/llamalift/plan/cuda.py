@@ -1,4 +1,4 @@
-"""Which CUDA toolkit suits a driver and its GPUs, and where NVIDIA keeps it."""
+"""Which CUDA version suits a driver and its GPUs, and where NVIDIA keeps it."""
 
 from llamalift.errors import LlamaliftError
 from llamalift.spec.stack import Mirrors
@@ -23,8 +23,20 @@ _TOOLKITS = {
     "11.8": 520,
 }
 
-# The compiler, the runtime and cuBLAS: about 1 GB, where the whole toolkit is 3.7.
-_PACKAGES = ("cuda-nvcc", "cuda-cudart-dev", "libcublas-dev", "cuda-cccl", "cuda-driver-dev")
+# The minimal set is about 1 GB to download, where the full toolkit is 3.7. None brings a driver.
+_PACKAGES = {
+    "runtime": ("cuda-cudart", "libcublas"),
+    "minimal": ("cuda-nvcc", "cuda-cudart-dev", "libcublas-dev", "cuda-cccl", "cuda-driver-dev"),
+    "full": ("cuda-toolkit",),
+}
+# The first toolkit that knows each of the newer cards, newest card first.
+_FIRST_TOOLKIT = {
+    (12, 1): (12, 9),
+    (12, 0): (12, 8),
+    (11, 0): (13, 0),
+    (10, 3): (12, 9),
+    (10, 0): (12, 8),
+}
 
 KEYRING = "cuda-keyring_1.1-1_all.deb"
 # One file name, and different content for each repository. NVIDIA publishes no checksums; these
@@ -39,56 +51,74 @@ _KEYRING_SHA256 = {
 }
 
 
-def suitable_toolkits(driver: Driver, locked: str | None = None) -> list[str]:
+class Unsuitable(LlamaliftError):
+    """A route cannot serve a host. The message is a clause that says why."""
+
+
+def suitable_toolkits(
+    driver: Driver, locked: str | None = None, named: str | None = None
+) -> list[str]:
     """The versions that the driver runs and the GPUs accept, best first."""
-    series = int((driver.version or "0").partition(".")[0])
-    cards = [_number(capability) for capability in capabilities(driver)]
+    newest, cards = driver_cuda(driver), card_numbers(driver)
+    oldest = max(
+        next((first for card, first in _FIRST_TOOLKIT.items() if each >= card), (0, 0))
+        for each in cards
+    )
     suitable = [
         version
-        for version, first_series in _TOOLKITS.items()
-        if series >= first_series
-        and (max(cards) < (10, 0) or _number(version) >= (12, 8))
-        and (min(cards) >= (7, 5) or _number(version) < (13, 0))
+        for version in _TOOLKITS
+        if oldest <= number(version) <= newest
+        and (min(cards) >= (7, 5) or number(version) < (13, 0))
     ]
+    return narrowed(suitable, driver, "CUDA toolkit", locked, named)
+
+
+def narrowed(
+    suitable: list[str], driver: Driver, what: str, locked: str | None, named: str | None
+) -> list[str]:
+    """Only the version that the stack names; or else all, the locked one first."""
+    card = f"{driver.gpus[0].name} with driver {driver.version}"
     if not suitable:
-        raise LlamaliftError(
-            f"No CUDA toolkit suits {driver.gpus[0].name} with driver {driver.version}. "
-            "Use a machine with a newer driver."
-        )
-    return sorted(suitable, key=lambda version: version != locked)
+        raise Unsuitable(f"no {what} suits {card}; it needs a newer driver, or a newer card")
+    if named and named not in suitable:
+        raise Unsuitable(f"engine.cuda is {named}, and {card} takes {', '.join(suitable)}")
+    return [named] if named else sorted(suitable, key=lambda version: version != locked)
+
+
+def driver_cuda(driver: Driver) -> tuple[int, ...]:
+    """The newest CUDA that the driver runs: as nvidia-smi says, or else from its series."""
+    if driver.cuda:
+        return number(driver.cuda)[:2]
+    series = int((driver.version or "0").partition(".")[0])
+    return max((number(v) for v, first in _TOOLKITS.items() if series >= first), default=(0, 0))
 
 
 def capabilities(driver: Driver) -> list[str]:
     found = {gpu.capability for gpu in driver.gpus if gpu.capability}
     if not found:
-        raise LlamaliftError(
-            "nvidia-smi does not give the GPU's compute capability. Use driver 520 or newer."
-        )
-    return sorted(found, key=_number)
+        raise Unsuitable("nvidia-smi gives no compute capability; it needs driver 520 or newer")
+    return sorted(found, key=number)
 
 
-def packages(version: str) -> list[str]:
-    return [f"{name}-{version.replace('.', '-')}" for name in _PACKAGES]
+def card_numbers(driver: Driver) -> list[tuple[int, ...]]:
+    return [number(capability) for capability in capabilities(driver)]
+
+
+def packages(version: str, kind: str) -> list[str]:
+    return [f"{name}-{version.replace('.', '-')}" for name in _PACKAGES[kind]]
 
 
 def repository(facts: Facts, mirrors: Mirrors) -> str:
     return f"{mirrors.nvidia}/{_flavour(facts)}"
 
 
-def keyring_sha256(facts: Facts, mirrors: Mirrors) -> str:
-    checksum = mirrors.nvidia_keyring_sha256 or _KEYRING_SHA256.get(_flavour(facts))
-    if checksum is None:
-        raise LlamaliftError(
-            f"We install CUDA on Ubuntu 22.04, Ubuntu 24.04 and Debian 12, and this host is "
-            f"{facts.system} {facts.system_version} on {facts.arch}. Install the toolkit under "
-            "/usr/local yourself, or use install: conda."
-        )
-    return checksum
+def keyring_sha256(facts: Facts, mirrors: Mirrors) -> str | None:
+    return mirrors.nvidia_keyring_sha256 or _KEYRING_SHA256.get(_flavour(facts))
+
+
+def number(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".") if part)
 
 
 def _flavour(facts: Facts) -> str:
     return f"{facts.distribution}/{'sbsa' if facts.arch == 'aarch64' else facts.arch}"
-
-
-def _number(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split("."))

@@ -1,64 +1,32 @@
-"""The route and backend for a host, and how llama.cpp is compiled there."""
+"""The pinned builds of llama.cpp, and how it is compiled on a host."""
 
-from typing import Literal
-
-from llamalift.errors import LlamaliftError
 from llamalift.plan.cuda import capabilities
-from llamalift.plan.memory import memory
 from llamalift.plan.plan import Plan
-from llamalift.spec.engine import EngineSpec
-from llamalift.spec.stack import MachineSpec
+from llamalift.spec.engine import Backend, EngineSpec
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 
-Route = Literal["source", "conda", "existing"]
-Backend = Literal["cuda", "cpu", "rpc"]
-
 PINNED_SOURCE = LockedEngine(version="b11312", commit="0c1e57098bba43ac29e6e3b677cdceebdd22334f")
-_PINNED_CONDA = {"cpu": "b9222", "cuda": "b7880"}
+CONDA_BUILDS = {"cpu": "b9222", "metal": "b9222", "cuda": "b7880"}
 _MIB_PER_COMPILER = 1536
 
 BUILD_TOOLS = {"c++": "build-essential", "cmake": "cmake", "ninja": "ninja-build", "git": "git"}
 """Each program, and the package that holds it."""
-
-
-def choose_route(engine: EngineSpec, machine: MachineSpec) -> Route:
-    if engine.install != "auto":
-        return engine.install
-    if engine.path:
-        return "existing"
-    # Only conda works with no root and no compiler, which a user's own machine may lack.
-    return "source" if machine.rented or engine.rpc or engine.cmake_args else "conda"
-
-
-def choose_backend(plan: Plan, facts: Facts) -> Backend:
-    """The backend, once the host is seen to be able to serve it."""
-    driver, backend = facts.driver, plan.engine.backend
-    if plan.engine.rpc:
-        return "rpc"
-    if backend == "cpu":
-        return "cpu"
-    if driver.error:
-        raise LlamaliftError(f"nvidia-smi fails, so the GPU cannot be used: {driver.error}")
-    if not driver.gpus:
-        if backend == "auto" and not plan.machine.rented:
-            return "cpu"
-        raise LlamaliftError(
-            "The host has no NVIDIA driver (nvidia-smi is missing), and we never install one. "
-            "Use a machine that has it, or set engine.backend: cpu."
-        )
-    _require_room(plan, facts)
-    return "cuda"
+VULKAN_SDK = ("shaderc", "libvulkan-headers", "libvulkan-loader", "spirv-headers")
+"""From conda-forge, since Ubuntu 22.04 has no shader compiler."""
+ROCM_SDK = ("rocm-hip-runtime-dev", "hipblas-dev", "rocblas-dev")
+"""From AMD's repository, where the host lists it."""
 
 
 def conda_spec(engine: EngineSpec, backend: Backend) -> str:
-    version = engine.version or _PINNED_CONDA[backend]
-    return f"llama.cpp =={version.removeprefix('b')} {backend}*"
+    version = engine.version or CONDA_BUILDS[backend]
+    return f"llama.cpp =={version.removeprefix('b')} {'mps' if backend == 'metal' else backend}*"
 
 
-def cmake_options(
-    plan: Plan, source: LockedEngine, facts: Facts, backend: Backend, toolkit: str | None
+def server_options(
+    plan: Plan, source: LockedEngine, facts: Facts, backend: Backend, sdk: str | None
 ) -> list[str]:
+    """CMake's options for llama-server. `sdk` is the folder of CUDA, ROCm or Vulkan."""
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
         # A shallow clone cannot count its own commits.
@@ -68,29 +36,23 @@ def cmake_options(
         "LLAMA_BUILD_EXAMPLES": "OFF",
         # The build would download the web UI, and take an unpinned one if its own is missing.
         "LLAMA_USE_PREBUILT_UI": "OFF",
-        # The server fetches nothing itself. Older builds call this setting LLAMA_CURL.
+        "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
+    }
+    return ["-GNinja", *_defines(settings), *common_options(plan, facts, backend, sdk)]
+
+
+def common_options(plan: Plan, facts: Facts, backend: Backend, sdk: str | None) -> list[str]:
+    """Those that the bindings' build takes too. The user's come last."""
+    beside = "@loader_path" if facts.mac else "$ORIGIN"
+    libraries = f"{beside};{sdk}/{'lib64' if backend == 'cuda' else 'lib'}"
+    settings = {
+        # The engine fetches nothing itself. Older builds call this setting LLAMA_CURL.
         "LLAMA_OPENSSL": "OFF",
         "LLAMA_CURL": "OFF",
-        "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
-        "CMAKE_INSTALL_RPATH": "@loader_path" if facts.system == "darwin" else "$ORIGIN",
+        "CMAKE_INSTALL_RPATH": libraries if sdk else beside,
+        **_backend_settings(facts, backend, sdk),
     }
-    if backend == "rpc":
-        settings["GGML_RPC"] = "ON"
-    if backend == "cuda":
-        folder = f"/usr/local/cuda-{toolkit}"
-        settings |= {
-            "GGML_CUDA": "ON",
-            # nvcc is not on a non-login shell's PATH, and the system's own may be.
-            "CMAKE_CUDA_COMPILER": f"{folder}/bin/nvcc",
-            "CUDAToolkit_ROOT": folder,
-            "CMAKE_INSTALL_RPATH": f"$ORIGIN;{folder}/lib64",
-            # Ubuntu 22.04's CMake cannot detect the GPU, and machine code needs no PTX compiler.
-            "CMAKE_CUDA_ARCHITECTURES": ";".join(
-                f"{capability.replace('.', '')}-real" for capability in capabilities(facts.driver)
-            ),
-        }
-    defines = [f"-D{name}={value}" for name, value in settings.items()]
-    return ["-GNinja", *defines, *plan.engine.cmake_args]
+    return [*_defines(settings), *plan.engine.cmake_args]
 
 
 def compilers(facts: Facts) -> int:
@@ -98,18 +60,32 @@ def compilers(facts: Facts) -> int:
     return max(1, min(facts.cores, facts.ram_mib // _MIB_PER_COMPILER))
 
 
-def _require_room(plan: Plan, facts: Facts) -> None:
-    count, gpus = plan.machine.gpus, facts.driver.gpus
-    if len(gpus) < count:
-        raise LlamaliftError(
-            f"The stack asks for {count} GPUs, and the host has {len(gpus)}. Lower machine.gpus."
-        )
-    sizes = sorted((gpu.memory_mib or 0 for gpu in gpus), reverse=True)[:count]
-    # The weights alone, since the KV figure can be an upper bound and trying now costs nothing.
-    need = sum(memory(model).weights_mib for model in plan.models)
-    if all(sizes) and need > sum(sizes):
-        raise LlamaliftError(
-            f"The weights of {plan.models[0].alias} need {need / 1024:.1f} GiB, and {count} of "
-            f"this host's GPUs have {sum(sizes) / 1024:.1f}. Choose a smaller quantisation, or "
-            "raise machine.gpus."
-        )
+def _backend_settings(facts: Facts, backend: Backend, sdk: str | None) -> dict[str, str]:
+    if backend == "cuda":
+        return {
+            "GGML_CUDA": "ON",
+            # nvcc is not on a non-login shell's PATH, and the system's own may be.
+            "CMAKE_CUDA_COMPILER": f"{sdk}/bin/nvcc",
+            "CUDAToolkit_ROOT": f"{sdk}",
+            # Ubuntu 22.04's CMake cannot detect the GPU, and machine code needs no PTX compiler.
+            "CMAKE_CUDA_ARCHITECTURES": ";".join(
+                f"{capability.replace('.', '')}-real" for capability in capabilities(facts.driver)
+            ),
+        }
+    if backend == "rocm":
+        targets = sorted({gpu.capability for gpu in facts.amd if gpu.capability})
+        return {
+            "GGML_HIP": "ON",
+            "CMAKE_HIP_COMPILER": f"{sdk}/llvm/bin/clang",
+            "CMAKE_PREFIX_PATH": f"{sdk}",
+            "GPU_TARGETS": ";".join(targets),
+        }
+    if backend == "vulkan":
+        return {"GGML_VULKAN": "ON", "CMAKE_PREFIX_PATH": f"{sdk}"}
+    if backend == "metal":
+        return {"GGML_METAL": "ON", "GGML_METAL_EMBED_LIBRARY": "ON"}
+    return {"GGML_RPC": "ON"} if backend == "rpc" else {}
+
+
+def _defines(settings: dict[str, str]) -> list[str]:
+    return [f"-D{name}={value}" for name, value in settings.items()]

@@ -21,6 +21,10 @@ class Plan(Value):
     mirrors: Mirrors
     timeouts: Timeouts
 
+    @property
+    def base_url(self) -> str | None:
+        return base_url(self.server.port) if self.engine.serve else None
+
     def engine_digest(self) -> str:
         return fingerprint([self.engine.model_dump(), self.source and self.source.commit])
 

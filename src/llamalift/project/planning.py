@@ -7,8 +7,9 @@ from pathlib import Path
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import Resolver
-from llamalift.plan.engine import PINNED_SOURCE, choose_route
+from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes import possible_routes
 from llamalift.project.lockfile import read_lock, update_lock
 from llamalift.project.project import Project
 from llamalift.spec.load import load_spec
@@ -34,7 +35,7 @@ def make_plan(
     project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
 ) -> Plan:
     resolver = Resolver(project.root, convert, spec.timeouts.stall, report)
-    compiles = choose_route(spec.engine, spec.machine) == "source"
+    compiles = "source" in possible_routes(spec.engine) and not spec.engine.bindings
     return Plan(
         machine=_with_key_found(project, spec.machine),
         engine=spec.engine,

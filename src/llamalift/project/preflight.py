@@ -7,30 +7,13 @@ from contextlib import contextmanager
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import check_access
-from llamalift.plan.engine import Backend, choose_route, conda_spec
 from llamalift.plan.offers import misfit, rank
 from llamalift.plan.plan import Plan
-from llamalift.values.facts import Driver, Facts
+from llamalift.project.published import require_published
 from llamalift.values.machine import Address, Machine, Offer
 
 REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
 PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
-
-# A rented machine as far as it is known beforehand, with a driver that rules nothing out.
-_RENTED = Facts(
-    system="ubuntu",
-    system_version="22.04",
-    distribution="ubuntu2204",
-    arch="x86_64",
-    glibc="2.35",
-    cores=1,
-    ram_mib=0,
-    user="ubuntu",
-    root=True,
-    systemd=True,
-    apt=True,
-    driver=Driver(cuda="99"),
-)
 
 
 @contextmanager
@@ -50,12 +33,8 @@ def preflight(plan: Plan) -> list[Offer]:
     cloud.account()
     for model in plan.models:
         check_access(model)
-    if plan.engine.version and choose_route(plan.engine, plan.machine) == "conda":
-        from llamalift.provision.conda import solve
-
-        backend: Backend = "cpu" if plan.engine.backend == "cpu" else "cuda"
-        solve(conda_spec(plan.engine, backend), _RENTED, plan.mirrors.conda, {})
     offers = rank(plan, cloud.offers())
+    require_published(plan, offers[0])
     agreed = float(os.environ.get(PRICE_VARIABLE) or "inf")
     if offers[0].price > agreed:
         raise LlamaliftError(

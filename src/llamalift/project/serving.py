@@ -14,6 +14,7 @@ from llamalift.provision.check import NotReady, prove
 from llamalift.provision.scheduler import Watcher, run_steps
 from llamalift.provision.setup import Setup
 from llamalift.provision.steps import STEPS
+from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
@@ -35,12 +36,9 @@ def set_up(
     token = hub.token() if any(model.locked.needs_token for model in plan.models) else None
     setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed)
     steps = [step for step in STEPS if step.name in only or not only]
-    for step in steps:
-        if only and setup.route not in step.routes:
-            watcher.finished(step.name, f"not needed for install: {setup.route}")
-    run_steps(setup, [step for step in steps if setup.route in step.routes], watcher)
-    if setup.proof:
-        update_lock(lock_file, observed=setup.observed)
+    run_steps(setup, steps, watcher, asked=bool(only))
+    if not only:
+        update_lock(lock_file, observed=Observed(**setup.observed))
     return setup.proof
 
 
@@ -52,7 +50,7 @@ def recheck(
         with agent_on(project, machine, private_key) as agent:
             if not agent.install(create=False):
                 raise NotReady("our folder on the host is gone")
-            return prove(agent, plan, proof.backend, api_key, proof)
+            return prove(agent, plan, api_key, proof)
     except NotReady:
         raise
     except LlamaliftError as error:

@@ -1,4 +1,4 @@
-"""Where a llama.cpp log says the bytes went.
+"""What a llama.cpp log says of each model that it loaded.
 
 Lines may start with anything (a time, a journal's prefix), and function names differ by build,
 so nothing here is anchored to the start of a line.
@@ -7,50 +7,207 @@ so nothing here is anchored to the start of a line.
 import re
 from dataclasses import dataclass, field
 
-_BUFFER = re.compile(r"(\S+) +(?:(model|KV|RS|compute|output) +)?buffer size = +(\d+\.?\d*) MiB")
-_UNUSED = re.compile(r"model has unused tensor (\S+) \(size = (\d+) bytes\)")
-_SLOT_CONTEXT = re.compile(r"(?:n_ctx_slot|new slot, n_ctx) += +(\d+)")
-_SEQUENCE_CONTEXT = re.compile(r"n_ctx_(?:per_)?seq += +(\d+)")
-_FAILED = re.compile(r"error loading model|failed to load model|failed to allocate|invalid device")
+_LONGEST_LINE = 4000
+_COLOUR = re.compile(r"(?:\x1b|\\u001b|#033)\[[0-9;]*m")
+_NUMBER = r"(\d{1,9}(?:[.,]\d{1,6})?)"
+_BUFFER = re.compile(rf"buffer size\s*=\s*{_NUMBER}\s*Mi?B")
+_KINDS = ("model", "KV", "RS", "state", "compute", "output", "input", "LoRA")
+_OFFLOADED = re.compile(r"offloaded (\d{1,5})/(\d{1,5}) layers")
+_REPEATING = re.compile(r"offloading (\d{1,5}) repeating")
+_FILE = re.compile(
+    r"(?:loaded meta data with .{0,60} from|llama\.cpp: loading model from) (.+?)(?: \(version|$)"
+)
+_FIGURE = re.compile(
+    r"\b(n_vocab|n_embd|n_layer|n_ctx_train|n_ctx_(?:per_)?seq|n_ctx_slot|new slot, n_ctx|"
+    r"graph splits)\s*=\s*(\d{1,9})"
+)
+_ARCHITECTURE = re.compile(r"(?:\barch|general\.architecture\s+str)\s*=\s*([\w.-]+)")
+_TYPE = re.compile(r"- type\s+(\w+):\s+\d+ tensors")
+_UNUSED = re.compile(r"model has unused tensor (\S+) \(size = (\d{1,15}) bytes\)")
+_DEVICE = re.compile(
+    r"using device (\S+) \((.*)|- (\w+)\s*: (.*MiB free)|ggml_vulkan: (\d+) = (.*)"
+)
+_SOFTWARE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
+# A router passes its children's lines on, each behind the child's port.
+_CHILD = re.compile(r'(?:^|[\s"])\[ ?(\d{4,5})\] ')
+_START = re.compile(
+    r"\bbuild\s*[:=]?\s*\d+ \(|build_info: |llama_server: initializing \.|load_backend: |"
+    r"ggml_(cuda_init|init_cublas): |ggml_vulkan: Found|no usable GPU found|not compiled with GPU"
+)
+_LOADED = re.compile(r"model loaded|(?<!HTTP server) listening on|Uvicorn running|prompt eval time")
+_FATAL = re.compile(
+    r"error loading model|failed to load model|unable to load model|model loading error|"
+    r"(?i:failed to (create (llama_)?context|initialize the context|load model from))|"
+    r"failed to allocate (\S+ buffer of|buffer for|compute)|cudaMalloc failed|invalid device|"
+    r"(CUDA|ROCm) error( \d+ at|:)|GGML_ASSERT|error while (loading shared|handling argument)|"
+    r"error: (invalid|unknown) argument|Failed to load shared library"
+)
+# What builds of 2023 said in place of buffer sizes, and a few hints of later ones.
+_MARKS = {
+    "memory": r"mem required|system memory used|ggml ctx size",
+    "vram": r"VRAM used\s*[:=]\s*[1-9]|offloading [1-9]\d* layers to GPU",
+    "cache": r"(?i:kv self size)|memory_size\s*=",
+    "keys on gpu": r"offloading k cache to GPU|VRAM kv self\s*=\s*[1-9]",
+    "cache on cpu": r"cannot offload [kv] cache",
+    "metal": r"ggml_metal_add_buffer: allocated 'data|metal_buffer_from_ptr: allocated buffer",
+    "no blas": r"\bBLAS = 0",
+    "overridden": r"tensor blk\.\S+ .{0,40}overridden to (CPU|\w+_Host)",
+}
+_MARK = re.compile("|".join(f"(?P<m{n}>{sign})" for n, sign in enumerate(_MARKS.values())))
+# Nearly all of a long log is requests. This spares those lines the patterns above.
+_OF_INTEREST = re.compile(
+    r"(?i)buffer|offload|load|n_(vocab|embd|layer|ctx)|splits|arch|- type|unused|device|MiB|ggml|"
+    r"build|init|GPU|listening|running|eval time|error|fail|mem|VRAM|kv self|BLAS|overridden"
+)
 
 
 @dataclass
-class Placement:
-    """MiB on each device, for the main model."""
+class Load:
+    """One model's load. Sizes are MiB on each device."""
 
+    file: str | None = None
     weights: dict[str, float] = field(default_factory=dict)
     cache: dict[str, float] = field(default_factory=dict)
     """The KV cache and any recurrent state."""
-    unused_bytes: int = 0
-    """Tensors in the file that the engine does not load."""
-    context: int | None = None
-    """Tokens that one request may use."""
-    failed: bool = False
+    offloaded: tuple[int, int] | None = None
+    """What the layer setting came to. It says nothing of where the tensors went."""
+    has_context: bool = False
+    """The log reaches the buffers that follow the cache, so a missing cache does not exist."""
+    figures: dict[str, int] = field(default_factory=dict)
+    architecture: str | None = None
+    types: set[str] = field(default_factory=set)
+    unused: dict[str, int] = field(default_factory=dict)
+    """Tensors in the file that the engine does not load, in bytes."""
+    marks: set[str] = field(default_factory=set)
+
+    @property
+    def context(self) -> int | None:
+        """Tokens that one request may use."""
+        names = ("n_ctx_slot", "new slot, n_ctx", "n_ctx_seq", "n_ctx_per_seq")
+        return next((self.figures[name] for name in names if name in self.figures), None)
+
+    @property
+    def is_real(self) -> bool:
+        """Some builds first rehearse a load with empty buffers."""
+        if self.weights:
+            return any(self.weights.values())
+        return bool(self.offloaded or self.marks or any(self.cache.values()))
 
 
-def is_gpu(device: str) -> bool:
-    # CUDA_Host and its like are pinned system memory.
-    return not (device.startswith(("CPU", "BLAS", "AMX")) or device.endswith("_Host"))
+@dataclass
+class Run:
+    """One process, from its start."""
+
+    all_loads: list[Load] = field(default_factory=lambda: [Load()])
+    devices: dict[str, str] = field(default_factory=dict)
+    """Each device's description."""
+    loaded: bool = False
+    fatal: str | None = None
+    """The line that ended it."""
+    lines: list[str] = field(default_factory=list)
+
+    @property
+    def loads(self) -> list[Load]:
+        """The main model first, then any draft. Of a file loaded twice, the later load."""
+        real = [load for load in self.all_loads if load.is_real]
+        return list({load.file or index: load for index, load in enumerate(real)}.values())
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.loaded or self.fatal or any(load.weights for load in self.loads))
+
+    def is_gpu(self, device: str) -> bool:
+        # CUDA_Host and its like are pinned system memory.
+        system = device.startswith(("CPU", "BLAS", "AMX")) or device.endswith("_Host")
+        return not (system or is_software(self.devices.get(device, "")))
+
+    def split(self, sizes: dict[str, float]) -> tuple[float, float]:
+        """MiB on GPUs, and MiB in system memory."""
+        on_gpus = sum(mib for device, mib in sizes.items() if self.is_gpu(device))
+        return on_gpus, sum(mib for device, mib in sizes.items() if not self.is_gpu(device))
 
 
-def read_log(text: str) -> Placement:
-    loads: list[Placement] = []
-    in_weights = False
-    for device, kind, size in _BUFFER.findall(text):
-        # Builds of 2024 name no kind on the weights' lines.
-        weights = kind in ("model", "")
-        if not loads or (weights and not in_weights):
-            loads.append(Placement())
-        in_weights = weights
-        if kind in ("compute", "output"):
-            continue
-        buffers = loads[-1].weights if weights else loads[-1].cache
-        name = device.partition("[")[0]  # RPC0[127.0.0.1:50052]
-        buffers[name] = round(buffers.get(name, 0.0) + float(size), 2)
-    # Some builds first rehearse the load with empty buffers. A draft model loads after the main.
-    found = next((load for load in loads if any(load.weights.values())), Placement())
-    found.unused_bytes = sum(int(size) for size in dict(_UNUSED.findall(text)).values())
-    contexts = _SLOT_CONTEXT.findall(text) or _SEQUENCE_CONTEXT.findall(text)
-    found.context = int(contexts[-1]) if contexts else None
-    found.failed = bool(_FAILED.search(text))
-    return found
+def is_software(description: str) -> bool:
+    """Whether a Vulkan device is only the CPU in disguise."""
+    return bool(_SOFTWARE.search(description))
+
+
+def read_log(text: str) -> list[Run]:
+    """The last run in the log. For a router, that and each of its children."""
+    runs = {"": Run()}
+    for raw in re.split(r"[\r\n]+", text):
+        line = " ".join(_COLOUR.sub("", raw[:_LONGEST_LINE]).split())
+        child = match[1] if (match := _CHILD.search(line[:200])) else ""
+        telling = _OF_INTEREST.search(line)
+        if telling and _START.search(line):
+            if not child and any(run.is_over for run in runs.values()):
+                runs = {"": Run()}
+            elif child in runs and runs[child].is_over:
+                del runs[child]
+        run = runs.setdefault(child, Run())
+        run.lines.append(line)
+        if telling:
+            _read_line(run, line)
+    return list(runs.values())
+
+
+def _read_line(run: Run, line: str) -> None:
+    if match := _FILE.search(line):
+        run.all_loads.append(Load(file=match[1]))
+    elif match := _OFFLOADED.search(line):
+        _weights_of(run, again=bool(run.all_loads[-1].offloaded)).offloaded = (
+            int(match[1]),
+            int(match[2]),
+        )
+    elif match := _BUFFER.search(line):
+        _read_buffer(run, line[: match.start()], float(match[1].replace(",", ".")))
+    elif _FATAL.search(line):
+        run.fatal = run.fatal or line
+    elif _LOADED.search(line):
+        # Some failed allocations are tried again in a smaller form.
+        run.loaded, run.fatal = True, None
+    elif match := _DEVICE.search(line):
+        name = match[1] or match[3] or f"Vulkan{match[5]}"
+        run.devices[name] = match[2] or match[4] or match[6] or ""
+    else:
+        _read_details(run, line)
+
+
+def _read_details(run: Run, line: str) -> None:
+    load = run.all_loads[-1]
+    for name, value in _FIGURE.findall(line):
+        # The slots are the main model's, though they are made after a draft has loaded.
+        owner = next(iter(run.loads), load) if "slot" in name else load
+        owner.figures[name] = int(value)
+    if match := _REPEATING.search(line):
+        load.figures.setdefault("n_layer", int(match[1]))
+    if match := _ARCHITECTURE.search(line):
+        load.architecture = match[1]
+    load.types.update(kind.lower() for kind in _TYPE.findall(line))
+    load.unused.update((name, int(size)) for name, size in _UNUSED.findall(line))
+    if match := _MARK.search(line):
+        load.marks.add(next(name for n, name in enumerate(_MARKS) if match[f"m{n}"]))
+
+
+def _read_buffer(run: Run, before: str, mib: float) -> None:
+    words = before.split()
+    # Builds of 2024 name no kind on the weights' lines.
+    kind = words.pop() if words and words[-1] in _KINDS else "model" * ("load_tensors" in before)
+    if kind == "state":  # "CUDA0 DSV4 csa state buffer size"
+        words = before.rpartition(": ")[2].split()[:1]
+    if not (words and kind):
+        return
+    if kind in ("compute", "output", "input", "LoRA"):
+        run.all_loads[-1].has_context |= kind == "compute"
+        return
+    buffers = _weights_of(run).weights if kind == "model" else run.all_loads[-1].cache
+    device = words[-1].partition("[")[0]  # RPC0[127.0.0.1:50052]
+    buffers[device] = round(buffers.get(device, 0.0) + mib, 2)
+
+
+def _weights_of(run: Run, again: bool = False) -> Load:
+    """The load that a line on weights belongs to. In an excerpt, nothing else marks a new one."""
+    last = run.all_loads[-1]
+    if again or (last.weights and (last.cache or last.has_context)):
+        run.all_loads.append(Load())
+    return run.all_loads[-1]

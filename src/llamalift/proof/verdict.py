@@ -1,19 +1,20 @@
-"""Whether the model is where the plan put it.
+"""Whether a model is where the plan put it.
 
 The line "offloaded N/N layers" is never consulted: it only repeats the setting, and reads N/N
 with the weights on the CPU too.
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
-from llamalift.proof.log import Placement, is_gpu
+from llamalift.proof.log import Load, Run
+from llamalift.proof.reading import Verdict
 
 MIB = 1 << 20
 # Devices only ever pad buffers. This covers rounding, and is far below one layer of any model.
 _TOLERANCE = 0.002
-
-Verdict = Literal["full", "partial", "none", "unknown", "failed"]
+_PADDING = 0.02
+# A driver may back a buffer with memory only once it is written to.
+_RESIDENT_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Expected:
     on_gpu: bool
     gpu_bytes: int
     context: int
+    whole: bool = True
+    """The stack keeps no layers or experts on the CPU."""
+    gpu_cache_mib: float | None = None
+    """The least of the cache that belongs on GPUs, when some layers keep theirs on the CPU."""
 
 
 @dataclass(frozen=True)
@@ -30,48 +35,79 @@ class Judgement:
     """Cause and remedy, when the placement is not the plan's."""
 
 
-def judge(found: Placement, expected: Expected) -> Judgement:
-    if not found.weights:
-        if found.failed:
+def judge(run: Run, expected: Expected) -> Judgement:
+    load = next((load for load in run.loads if load.weights), None)
+    if load is None:
+        if run.fatal:
             return Judgement("failed", "The model did not load. The log says why.")
         return Judgement(
             "unknown",
             "The log does not say where the weights are. Use a llama-server that prints its "
             "buffer sizes at -lv 4.",
         )
-    judgement = _judge_placement(found, expected)
-    if not judgement.problem and found.context is not None and found.context < expected.context:
+    judgement = _judge_weights(run, load, expected) or _judge_cache(run, load, expected)
+    if not judgement.problem and load.context is not None and load.context < expected.context:
         return Judgement(
             judgement.verdict,
-            f"The server gives a request {found.context:,} tokens, not the {expected.context:,} "
+            f"The server gives a request {load.context:,} tokens, not the {expected.context:,} "
             "asked for. Lower context, or check extra_args.",
         )
     return judgement
 
 
-def _judge_placement(found: Placement, expected: Expected) -> Judgement:
-    on_gpus = [mib for device, mib in found.weights.items() if is_gpu(device)]
-    if not any(on_gpus):
+def memory_problem(run: Run, used_mib: int | None) -> str | None:
+    """The driver's own count must bear the log out."""
+    claimed = sum(run.split(load.weights)[0] for load in run.loads)
+    if used_mib is None or used_mib + 1 >= claimed * _RESIDENT_SHARE:
+        return None
+    return (
+        f"The log puts {claimed:,.0f} MiB of weights on the GPU, and the driver counts only "
+        f"{used_mib:,} MiB in use, so they lie in system memory. Free the GPU of other programs, "
+        "and turn off unified memory or the driver's fallback to system memory."
+    )
+
+
+def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None:
+    on_gpus = run.split(load.weights)[0]
+    if not on_gpus:
         problem = (
             "All weights are in system memory: the CPU would do the work. Check that the engine "
             "was built for this backend and that the driver works."
         )
         return Judgement("none", problem if expected.on_gpu else None)
-    wanted = (expected.gpu_bytes - found.unused_bytes) / MIB
-    if sum(on_gpus) < wanted * (1 - _TOLERANCE) - 0.01 * len(on_gpus):
+    wanted = (expected.gpu_bytes - sum(load.unused.values())) / MIB
+    rounding = 0.01 * len(load.weights)
+    if on_gpus < wanted * (1 - _TOLERANCE) - rounding:
         return Judgement(
             "partial",
-            f"Only {sum(on_gpus):,.2f} of {wanted:,.2f} MiB of weights are on the GPU. Remove "
-            "what keeps tensors on the CPU from extra_args (--cpu-moe, --n-cpu-moe, -ot).",
+            f"Only {on_gpus:,.2f} of {wanted:,.2f} MiB of weights are on the GPU. Remove what "
+            "keeps tensors on the CPU (--cpu-moe, -ot, --fit), or ask for it with cpu_experts or "
+            "gpu_layers.",
         )
-    if not any(found.cache.values()):
+    # A mapped buffer spans all of the file between its first tensor and its last.
+    mapped = any(run.is_gpu(device) and device.endswith("_Mapped") for device in load.weights)
+    most = expected.gpu_bytes / MIB * (1 + _PADDING) + rounding
+    if not (expected.whole or mapped) and on_gpus > most:
+        return Judgement(
+            "partial",
+            f"{on_gpus:,.2f} MiB of weights are on the GPU, where gpu_layers and cpu_experts leave "
+            f"{wanted:,.2f}. Check that the engine obeys them, or remove them.",
+        )
+    return None
+
+
+def _judge_cache(run: Run, load: Load, expected: Expected) -> Judgement:
+    on_gpus, in_system = run.split(load.cache)
+    if not (on_gpus or in_system):
         return Judgement(
             "unknown",
             "The log does not say where the KV cache is. Use a model that generates text.",
         )
-    if on_cpu := sum(mib for device, mib in found.cache.items() if not is_gpu(device)):
+    least = expected.gpu_cache_mib
+    if in_system if least is None else on_gpus < least:
         return Judgement(
             "partial",
-            f"{on_cpu:,.2f} MiB of the KV cache is in system memory. Remove -nkvo from extra_args.",
+            f"{in_system:,.2f} MiB of the KV cache is in system memory. Use an engine that is not "
+            "started with -nkvo.",
         )
-    return Judgement("full")
+    return Judgement("full" if expected.whole else "partial")

@@ -28,7 +28,7 @@ _INSTALL = """\
 import base64, json, os, sys
 ask = json.load(sys.stdin)
 def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
-if sys.version_info < (3, 10): answer(error="The host needs Python 3.10 or newer as python3.")
+if sys.version_info < (3, 9): answer(error="The host needs Python 3.9 or newer as python3.")
 admin = os.geteuid() == 0
 home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
 root = ask["root"] or os.path.join(home, ask["label"])
@@ -53,7 +53,9 @@ def zipapp() -> bytes:
         "llamalift/__init__.py": "",
     }
     for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
-        members[f"llamalift/{path.relative_to(package)}"] = path.read_text("utf-8")
+        # A Mac's own Python is 3.9, which cannot evaluate our annotations.
+        text = "from __future__ import annotations\n" + path.read_text("utf-8")
+        members[f"llamalift/{path.relative_to(package)}"] = text
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, text in members.items():
@@ -149,5 +151,5 @@ class Agent:
         if "result" in answer:
             return answer["result"]
         if code == 127:
-            raise LlamaliftError("The host has no python3. Install Python 3.10 or newer there.")
+            raise LlamaliftError("The host has no python3. Install Python 3.9 or newer there.")
         raise HostError(f"Our agent on the host ended with exit code {code}.", "\n".join(stray))

@@ -1,15 +1,19 @@
 """Proving a server, and checking later that the proof still holds."""
 
+from typing import Any
+
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
-from llamalift.plan.placement import gpu_bytes
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.placement import first_gpu_layer, gpu_bytes
 from llamalift.plan.plan import Plan
-from llamalift.proof.log import read_log
-from llamalift.proof.verdict import Expected, judge
+from llamalift.proof.log import Run, read_log
+from llamalift.proof.verdict import Expected, judge, memory_problem
 from llamalift.provision.agent import Agent
-from llamalift.values.proof import Proof
+from llamalift.values.proof import ModelProof, Proof
 
 PROMPT = "What is the capital of France? Answer in one sentence."
+_VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 
 
 class NotReady(LlamaliftError):
@@ -18,7 +22,7 @@ class NotReady(LlamaliftError):
         self.loading = loading
 
 
-def prove(agent: Agent, plan: Plan, backend: str, key: str, earlier: Proof | None = None) -> Proof:
+def prove(agent: Agent, plan: Plan, key: str, earlier: Proof | None = None) -> Proof:
     """With an `earlier` proof, only that same server will do, though perhaps restarted."""
     seen = agent.call("inspect", key=key)
     if seen["state"] != "up":
@@ -27,21 +31,68 @@ def prove(agent: Agent, plan: Plan, backend: str, key: str, earlier: Proof | Non
         raise NotReady("the server runs with other settings than those that were proven")
     if earlier and earlier.pid == seen["pid"]:
         return earlier
-    model, found = plan.models[0], read_log(seen["log"])
-    judgement = judge(found, Expected(backend != "cpu", gpu_bytes(model), model.context))
-    if judgement.problem:
-        buffers = [line for line in seen["log"].splitlines() if "buffer size" in line]
-        raise HostError(judgement.problem, "\n".join(buffers) or seen["log"])
-    # Code that the driver cannot run fails only now, at the first token.
-    generated = agent.call("generate", key=key, prompt=PROMPT, timeout=plan.timeouts.load)
+    engine = seen["engine"]
+    models = [_prove_model(agent, plan, key, engine["backend"], n) for n in range(len(plan.models))]
     return Proof(
-        verdict=judgement.verdict,
-        backend=backend,
-        weights_mib=found.weights,
-        kv_mib=found.cache,
-        context=found.context,
-        prompt=PROMPT,
+        **dict(models[0]),
+        models=tuple(models),
+        backend=engine["backend"],
+        install=engine["install"],
+        python=f"{agent.root}/venv/bin/python" if plan.engine.bindings else None,
         pid=seen["pid"],
         stamp=seen["stamp"],
+    )
+
+
+def expected(model: ModelPlan, backend: str) -> Expected:
+    weights, some_layers = gpu_bytes(model), first_gpu_layer(model) > 0
+    return Expected(
+        on_gpu=backend != "cpu",
+        gpu_bytes=weights,
+        context=model.context,
+        whole=weights == model.locked.shape.gpu_bytes,
+        gpu_cache_mib=0 if some_layers else None,
+    )
+
+
+def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> ModelProof:
+    model, vendor = plan.models[index], _VENDORS.get(backend)
+    ask: dict[str, Any] = {"prompt": PROMPT, "timeout": plan.timeouts.load}
+    tried = (
+        None if plan.engine.serve else agent.call("try_model", index=index, vendor=vendor, **ask)
+    )
+    log = tried.pop("log") if tried else agent.call("load_log", key=key, index=index, **ask)
+    run = read_log(log)[0]
+    judgement = judge(run, expected(model, backend))
+    _require(plan, model, judgement.problem, run)
+    # Code that the driver cannot run fails only now, at the first token.
+    vendor = vendor or _vulkan_vendor(run)
+    generated = tried or agent.call("generate", key=key, alias=model.alias, vendor=vendor, **ask)
+    _require(plan, model, memory_problem(run, generated["gpu_memory_mib"]), run)
+    load = next(load for load in run.loads if load.weights)
+    return ModelProof(
+        alias=model.alias,
+        path=f"{agent.root}/{model.host_files()[0]['path']}",
+        verdict=judgement.verdict,
+        weights_mib=load.weights,
+        kv_mib=load.cache,
+        context=load.context,
+        prompt=PROMPT,
         **generated,
     )
+
+
+def _require(plan: Plan, model: ModelPlan, problem: str | None, run: Run) -> None:
+    if problem:
+        telling = [line for line in run.lines if "buffer size =" in line or "offloaded" in line]
+        which = f"{model.alias}: " * (len(plan.models) > 1)
+        raise HostError(f"{which}{problem}", "\n".join(telling or run.lines))
+
+
+def _vulkan_vendor(run: Run) -> str | None:
+    """Whose count of memory to ask, when all of the devices in use are one vendor's."""
+    used = {device for load in run.loads for device in load.weights if run.is_gpu(device)}
+    for vendor, names in {"nvidia": ("NVIDIA",), "amd": ("AMD", "Radeon")}.items():
+        if used and all(run.devices.get(device, "").startswith(names) for device in used):
+            return vendor
+    return None

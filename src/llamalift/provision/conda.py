@@ -1,4 +1,4 @@
-"""Solving conda-forge's llama.cpp for a host, on the user's computer."""
+"""Solving conda-forge's packages for a host, on the user's computer."""
 
 import asyncio
 from typing import Any
@@ -19,17 +19,17 @@ _PLATFORMS = {
 
 
 def solve(
-    spec: str, facts: Facts, mirror: str | None, locked: dict[str, str]
+    specs: list[str], facts: Facts, mirror: str | None, locked: dict[str, str]
 ) -> tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]:
     """The installer's file, the packages' files, and each package's `version build`."""
     pins = [f"{name} =={build}" for name, build in locked.items()]
     try:
-        records = _solve([spec], facts, mirror, pins)
+        records = _solve(specs, facts, mirror, pins)
     except LlamaliftError:
         if not pins:
             raise
         # The lock was made for another version or kind of host.
-        records = _solve([spec], facts, mirror, [])
+        records = _solve(specs, facts, mirror, [])
     installer = _solve([_INSTALLER], facts, mirror, [])
     files = {record.name.normalized: _file(record) for record in records}
     return (
@@ -49,7 +49,7 @@ def _file(record: Any) -> dict[str, Any]:
 
 
 def _solve(specs: list[str], facts: Facts, mirror: str | None, pins: list[str]) -> list[Any]:
-    mac = facts.system == "darwin"
+    mac = facts.mac
     if (mac, facts.arch) not in _PLATFORMS:
         raise LlamaliftError(f"conda-forge has no llama.cpp for {facts.arch}. Use install: source.")
     system = {

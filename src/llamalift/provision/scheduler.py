@@ -3,10 +3,13 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Protocol
 
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.proof.signs import diagnose
+from llamalift.proof.chain import first_broken
+from llamalift.proof.signs import find_sign
+from llamalift.provision.doctor import examine_stack
 from llamalift.provision.setup import Setup, Step
 from llamalift.values.progress import Progress, duration
 
@@ -20,18 +23,19 @@ class Watcher(Protocol):
 
 
 class StepFailed(LlamaliftError):
-    def __init__(self, step: str, error: LlamaliftError) -> None:
-        log = getattr(error, "log", "")
+    def __init__(self, step: str, error: LlamaliftError, advice: str | None) -> None:
         lines = [f"Step {step} failed: {error}"]
+        log = getattr(error, "log", "")
         if last := [line for line in log.splitlines() if line.strip()][-_LOG_LINES:]:
             lines += ["The end of its log:", *(f"  | {line[:300]}" for line in last)]
-        if advice := diagnose(f"{error}\n{log}"):
-            lines.append(advice)
-        super().__init__("\n".join(lines))
+        super().__init__("\n".join([*lines, advice] if advice else lines))
 
 
-def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher) -> None:
-    """At the first failure we stop watching the other steps. Their jobs go on, on the host."""
+def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool) -> None:
+    """At the first failure we stop watching the other steps. Their jobs go on, on the host.
+
+    Steps that the route has no use for are mentioned only if they were `asked` for by name.
+    """
     waiting = list(steps)
     running: dict[Future[None], Step] = {}
     with ThreadPoolExecutor(len(steps) or 1) as pool:
@@ -40,7 +44,7 @@ def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher) -> None:
                 unfinished = {step.name for step in [*waiting, *running.values()]}
                 for step in [step for step in waiting if unfinished.isdisjoint(step.after)]:
                     waiting.remove(step)
-                    running[pool.submit(_run, setup, step, watcher)] = step
+                    running[pool.submit(_run, setup, step, watcher, asked)] = step
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[future]
                     future.result()
@@ -49,14 +53,30 @@ def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher) -> None:
             raise
 
 
-def _run(setup: Setup, step: Step, watcher: Watcher) -> None:
+def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> None:
     started = time.monotonic()
-    watcher.progress(step.name, Progress("checking"))
     try:
+        if not step.needed(setup):
+            if asked:
+                route = f"install: {setup.route} with backend {setup.backend}"
+                watcher.finished(step.name, f"not needed for {route}")
+            return
+        watcher.progress(step.name, Progress("checking"))
         outcome = step.run(setup, lambda progress: watcher.progress(step.name, progress))
     except Cancelled:
         raise
     except LlamaliftError as error:
-        raise StepFailed(step.name, error) from None
+        raise StepFailed(step.name, error, _advice(setup, step, error)) from None
     spent = time.monotonic() - started
     watcher.finished(step.name, f"{outcome} ({duration(spent)})" if spent >= 2 else outcome)
+
+
+def _advice(setup: Setup, step: Step, error: LlamaliftError) -> str | None:
+    """What `doctor` makes of the failure."""
+    sign = find_sign(f"{error}\n{getattr(error, 'log', '')}")
+    # A sign that only says that no GPU was found leaves the why to the host's chain.
+    if step.name in ("server", "proof") and (sign is None or sign.means == "none"):
+        with suppress(LlamaliftError):
+            if broken := first_broken(examine_stack(setup.agent, setup.plan).checks):
+                return f"{broken.finding} {broken.remedy}"
+    return f"{sign.cause} {sign.remedy}" if sign else None

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from llamalift.plan.engine import Backend, Route, choose_backend, choose_route
+from llamalift.errors import LlamaliftError
+from llamalift.plan.backend import choose_backend
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes import Choice, as_unit, choose_route
 from llamalift.provision.agent import Agent
 from llamalift.provision.facts import read_facts
+from llamalift.spec.engine import Backend, Route
 from llamalift.values.facts import Facts
 from llamalift.values.lock import Observed
 from llamalift.values.progress import Report
@@ -22,8 +26,12 @@ class Setup:
     agent: Agent
     api_key: str = field(repr=False)
     hub_token: str | None = field(repr=False)
-    observed: Observed
-    """From the lock. The steps replace it with what they find."""
+    locked: Observed
+    """What the last proven host had."""
+    strict: bool = False
+    """Any departure from `locked` is an error."""
+    observed: dict[str, Any] = field(default_factory=dict)
+    """What the steps find, for the lock."""
     proof: Proof | None = None
 
     @cached_property
@@ -34,9 +42,26 @@ class Setup:
     def backend(self) -> Backend:
         return choose_backend(self.plan, self.facts)
 
+    @cached_property
+    def choice(self) -> Choice:
+        return choose_route(self.plan, self.facts, self.backend, self.locked.install)
+
     @property
     def route(self) -> Route:
-        return choose_route(self.plan.engine, self.plan.machine)
+        return self.choice.route
+
+    @property
+    def as_unit(self) -> bool:
+        return as_unit(self.plan, self.facts)
+
+    def departs(self, change: str) -> str:
+        """The words that report a departure from the lock, where one is allowed."""
+        if self.strict:
+            raise LlamaliftError(
+                f"This host would get {change}, and --locked allows no change. Use a machine like "
+                "the last one, or leave --locked out."
+            )
+        return change
 
 
 @dataclass(frozen=True)
@@ -45,4 +70,5 @@ class Step:
     run: Callable[[Setup, Report], str]
     """Observes, acts on the difference, and says what it did or why it did nothing."""
     after: tuple[str, ...] = ()
-    routes: tuple[Route, ...] = ("source", "conda", "existing")
+    needed: Callable[[Setup], bool] = lambda setup: True
+    """Whether the route and the backend have any use for it."""

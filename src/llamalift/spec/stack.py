@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from llamalift.spec.engine import EngineSpec
+from llamalift.spec.engine import BINDINGS, EngineSpec
 from llamalift.spec.fields import (
     Dollars,
     Lower,
@@ -77,11 +77,19 @@ class ServerSpec(Section):
         return value
 
 
+def _with_scheme(value: Any) -> Any:
+    """Docker names a repository without one."""
+    return f"https://{value.strip()}" if isinstance(value, str) and "://" not in value else value
+
+
 class Mirrors(Section):
     llama_cpp: Url = "https://github.com/ggml-org/llama.cpp"
     nvidia: Url = "https://developer.download.nvidia.com/compute/cuda/repos"
     nvidia_keyring_sha256: Sha256 | None = None
     conda: Url | None = None
+    images: Annotated[Url, BeforeValidator(_with_scheme)] = "https://ghcr.io/ggml-org/llama.cpp"
+    wheels: Url = "https://abetlen.github.io/llama-cpp-python/whl"
+    pypi: Url | None = None
 
 
 class Timeouts(Section):
@@ -103,12 +111,37 @@ class Spec(Section):
     mirrors: Mirrors = Mirrors()
     timeouts: Timeouts = Timeouts()
 
-    @field_validator("models")
+    @field_validator("engine")
     @classmethod
-    def _one_model(cls, value: tuple[ModelSpec, ...]) -> tuple[ModelSpec, ...]:
-        if len(value) != 1:
+    def _engine_suits_the_machine(cls, value: EngineSpec, info: ValidationInfo) -> EngineSpec:
+        machine = info.data.get("machine")
+        if machine and machine.rented and value.backend in ("rocm", "metal"):
             raise ValueError(
-                f"a stack serves exactly one model, and this lists {len(value)}. "
-                "Give each model a stack of its own."
+                f"{machine.cloud} rents NVIDIA GPUs, so backend: {value.backend} cannot work. Use "
+                "backend: cuda, or cloud: ssh for a machine of your own."
             )
         return value
+
+    @field_validator("models")
+    @classmethod
+    def _models_suit_the_server(
+        cls, value: tuple[ModelSpec, ...], info: ValidationInfo
+    ) -> tuple[ModelSpec, ...]:
+        engine = info.data.get("engine")
+        if not value:
+            raise ValueError("the list is empty. Add a model's source.")
+        if engine and engine.bindings:
+            return tuple(_for_bindings(model) for model in value)
+        if engine and len(value) > 1:
+            raise ValueError(
+                f"llama-server serves exactly one model, and this lists {len(value)}. Give each "
+                f"model a stack of its own, or set engine.server: {BINDINGS}."
+            )
+        return value
+
+
+def _for_bindings(model: ModelSpec) -> ModelSpec:
+    for key in ("cpu_experts", "extra_args", "max_tokens"):
+        if getattr(model, key):
+            raise ValueError(f"{BINDINGS} has no {key}. Remove it, or use server: llama-server.")
+    return model.model_copy(update={"parallel": 1})

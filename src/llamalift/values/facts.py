@@ -1,5 +1,9 @@
 """What a host says about itself."""
 
+from typing import Literal
+
+from pydantic import Field
+
 from llamalift.values.base import Value
 
 
@@ -7,6 +11,7 @@ class Gpu(Value):
     name: str
     memory_mib: int | None
     capability: str | None
+    """NVIDIA's compute capability, or AMD's target, such as gfx942."""
 
 
 class Driver(Value):
@@ -34,4 +39,29 @@ class Facts(Value):
     """We are root, or sudo asks for no password."""
     systemd: bool
     apt: bool
+    python: str = "3.10"
+    disk_bytes: int | None = None
+    """Free where our folder lies, with what that holds already counted as free."""
+    programs: tuple[str, ...] = ()
+    """Those that some route needs and the host has. `venv` stands for Python's module."""
+    docker: Literal["absent", "open", "closed"] = "absent"
+    """`closed` when it is installed, and its daemon does not answer the login user."""
     driver: Driver = Driver()
+    amd: tuple[Gpu, ...] = ()
+    cards: tuple[str, ...] = ()
+    """`nvidia` and `amd`, when the PCI bus holds a GPU of theirs, with a driver or without."""
+    render_nodes: bool = False
+    toolkits: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The CUDA versions under /usr/local that have a `runtime`, a `minimal` set, or are `full`."""
+    rocm: str | None = None
+    """The folder of a ROCm that can compile llama.cpp."""
+    variables: dict[str, str] = Field(default_factory=dict)
+    """Those of the login that choose or hide GPUs."""
+
+    @property
+    def mac(self) -> bool:
+        return self.system == "darwin"
+
+    @property
+    def can_install(self) -> bool:
+        return self.apt and self.root

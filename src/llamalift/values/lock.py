@@ -23,9 +23,14 @@ class Resolved(Value):
 class Observed(Value):
     """Seen on the last proven host. It guides the next build, and never causes one."""
 
+    install: str | None = None
     cuda: str | None = None
     packages: dict[str, str] = Field(default_factory=dict)
     conda: dict[str, str] = Field(default_factory=dict)
+    images: dict[str, str] = Field(default_factory=dict)
+    """A tag, and its digest."""
+    python: dict[str, str] = Field(default_factory=dict)
+    """Each file that pip fetched, and its SHA-256. The names hold the versions."""
 
 
 class Lock(Value):

@@ -3,29 +3,56 @@
 from llamalift.values.base import Value
 
 
-class Proof(Value):
+class ModelProof(Value):
+    alias: str
+    path: str
+    """Of its file on the host."""
     verdict: str
-    """`full` on a GPU, `none` on the `cpu` backend. Any other verdict fails `up`."""
-    backend: str
+    """`full`; or, where the stack asks for it, `partial` or `none`. Anything else fails `up`."""
     weights_mib: dict[str, float]
     kv_mib: dict[str, float]
     context: int | None
+    gpu_memory_mib: int | None
+    """In use, by the driver's count. Unset where the driver does not tell."""
     prompt: str
     answer: str
     tokens: int
     tokens_per_second: float
+
+    def __str__(self) -> str:
+        where = {
+            "none": "on the CPU, as planned",
+            "partial": "split between GPU and CPU, as planned",
+        }.get(self.verdict, "on the GPU, but for the token embeddings")
+        parts = [
+            f"weights {places(self.weights_mib)}",
+            f"KV cache {places(self.kv_mib)}",
+            self.context and f"{self.context:,} tokens of context",
+            self.gpu_memory_mib and f"{self.gpu_memory_mib:,} MiB of GPU memory in use",
+            f"{self.tokens_per_second:,.0f} tokens a second",
+        ]
+        return f"{where}: {'; '.join(part for part in parts if part)}"
+
+
+class Proof(ModelProof):
+    """The first model's proof, and what holds for all."""
+
+    models: tuple[ModelProof, ...]
+    backend: str
+    install: str
+    python: str | None = None
+    """For the bindings, the interpreter of their virtual environment."""
     pid: int
+    """0 when nothing serves."""
     stamp: str
     """The proven process and its settings. Another process has to be proven again."""
 
     def __str__(self) -> str:
-        def places(sizes: dict[str, float]) -> str:
-            largest_first = sorted(sizes, key=lambda device: -sizes[device])
-            return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)
+        if len(self.models) > 1:
+            return "\n".join(f"{model.alias} {model}" for model in self.models)
+        return super().__str__()
 
-        on_cpu = self.backend == "cpu"
-        where = "on the CPU, as planned" if on_cpu else "on the GPU, but for the token embeddings"
-        return (
-            f"{where}: weights {places(self.weights_mib)}; KV cache {places(self.kv_mib)}; "
-            f"{self.tokens_per_second:,.0f} tokens a second"
-        )
+
+def places(sizes: dict[str, float]) -> str:
+    largest_first = sorted(sizes, key=lambda device: -sizes[device])
+    return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)

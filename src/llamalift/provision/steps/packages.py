@@ -1,105 +1,73 @@
-"""Steps that use apt: the build tools, NVIDIA's keyring, and CUDA."""
-
-from collections.abc import Container
+"""Steps that install what a route needs beside CUDA: tools, Docker, ROCm or Vulkan."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan import cuda as plan
-from llamalift.plan.engine import BUILD_TOOLS
+from llamalift.plan.docker import uses_nvidia
+from llamalift.plan.engine import ROCM_SDK, VULKAN_SDK
+from llamalift.plan.routes import needed_programs
+from llamalift.provision.routes import conda
+from llamalift.provision.routes.common import VULKAN_FOLDER
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 
+def needs_tools(setup: Setup) -> bool:
+    return bool(needed_programs(setup.plan.engine, setup.route))
+
+
 def tools(setup: Setup, report: Report) -> str:
-    """Install the compiler, CMake, Ninja and git."""
-    agent = setup.agent
-    missing = agent.call("missing_programs", programs=list(BUILD_TOOLS))
+    """Install the route's programs: the build tools, Python's venv, or Docker."""
+    agent, needed = setup.agent, needed_programs(setup.plan.engine, setup.route)
+    missing = agent.call("missing_programs", programs=list(needed))
     if not missing and "apt-tools" not in agent.call("busy"):
-        return "the build tools are there"
-    packages = [BUILD_TOOLS[program] for program in missing or BUILD_TOOLS]
-    _require_apt(setup, ", ".join(packages))
+        return f"the host has {', '.join(needed)}"
+    packages = [needed[program] for program in missing or needed]
     timeout = setup.plan.timeouts.apt_lock
     agent.job("apt-tools", "apt", report, packages=packages, lock_timeout=timeout)
-    if missing := agent.call("missing_programs", programs=list(BUILD_TOOLS)):
+    if missing := agent.call("missing_programs", programs=list(needed)):
         raise LlamaliftError(f"apt ended well, yet the host has no {missing[0]}. Reinstall it.")
     return f"installed {', '.join(packages)}"
 
 
-def keyring(setup: Setup, report: Report) -> str:
-    """Add NVIDIA's apt repository, from its keyring package with a pinned checksum."""
-    if setup.backend != "cuda":
-        return f"not needed for backend {setup.backend}"
-    if found := installed_toolkit(setup):
-        return f"not needed, CUDA {found} is there"
-    agent, mirrors, timeouts = setup.agent, setup.plan.mirrors, setup.plan.timeouts
-    repository = plan.repository(setup.facts, mirrors)
-    if agent.call("cuda_listed", repository=repository) and "apt-keyring" not in agent.call("busy"):
-        return "apt lists NVIDIA's repository already"
-    package = {
-        "url": f"{repository}/{plan.KEYRING}",
-        "path": plan.KEYRING,
-        "size": None,
-        "sha256": plan.keyring_sha256(setup.facts, mirrors),
-    }
-    _require_apt(setup, "the CUDA toolkit")
-    agent.job("keyring-download", "download", report, files=[package], stall=timeouts.stall)
+def needs_docker(setup: Setup) -> bool:
+    return setup.route == "docker"
+
+
+def docker(setup: Setup, report: Report) -> str:
+    """Start Docker, with NVIDIA's Container Toolkit where the GPU needs it."""
+    agent, nvidia = setup.agent, uses_nvidia(setup.facts, setup.backend)
+    if agent.call("missing_programs", programs=["docker"]):
+        raise LlamaliftError("The host has no Docker. Run the step tools first.")
+    found = agent.call("docker", as_root=setup.as_unit)
+    # `--gpus` needs only the toolkit, so a Docker that is in use is not restarted for the runtime.
+    settled = found["knows_nvidia"] or found["busy"] or not setup.as_unit
+    ready = found["running"] and (not nvidia or (found["toolkit"] and settled))
+    with_toolkit = ", with NVIDIA's Container Toolkit" * nvidia
+    if ready and "apt-docker" not in agent.call("busy"):
+        return f"Docker runs{with_toolkit}"
+    timeout = setup.plan.timeouts.apt_lock
+    agent.job("apt-docker", "ready_docker", report, nvidia=nvidia, lock_timeout=timeout)
+    return f"started Docker{with_toolkit}"
+
+
+def needs_sdk(setup: Setup) -> bool:
+    return setup.route == "source" and setup.backend in ("rocm", "vulkan")
+
+
+def sdk(setup: Setup, report: Report) -> str:
+    """Install what compiles for ROCm or Vulkan."""
+    if setup.backend == "vulkan":
+        outcome = conda.install_packages(setup, "sdk", VULKAN_FOLDER, list(VULKAN_SDK), report)
+        return f"Vulkan's headers and shader compiler {outcome}"
+    agent = setup.agent
+    if (folder := agent.call("rocm")) and "apt-sdk" not in agent.call("busy"):
+        return f"ROCm is in {folder}"
     agent.job(
-        "apt-keyring",
-        "keyring",
+        "apt-sdk",
+        "apt",
         report,
-        package=plan.KEYRING,
-        repository=repository,
-        lock_timeout=timeouts.apt_lock,
+        packages=list(ROCM_SDK),
+        lock_timeout=setup.plan.timeouts.apt_lock,
+        if_absent="The host has no ROCm under /opt, and apt does not list AMD's repository. "
+        "Add that, or use install: docker, whose image holds ROCm.",
     )
-    return "added NVIDIA's repository"
-
-
-def cuda(setup: Setup, report: Report) -> str:
-    """Install the CUDA compiler and libraries that suit the driver."""
-    if setup.backend != "cuda":
-        return f"not needed for backend {setup.backend}"
-    locked, outcome = setup.observed, "is there"
-    # Toolkits that a job is still unpacking do not count.
-    toolkits = {} if "apt-cuda" in setup.agent.call("busy") else setup.agent.call("toolkits")
-    if not _best(setup, toolkits):
-        _require_apt(setup, "the CUDA toolkit")
-        installed = setup.agent.job(
-            "apt-cuda",
-            "cuda",
-            report,
-            choices={version: plan.packages(version) for version in _suitable(setup)},
-            locked=locked.packages,
-            lock_timeout=setup.plan.timeouts.apt_lock,
-        )
-        outcome = "installed" if installed["exact"] else "installed; apt lacks the locked packages"
-        toolkits = setup.agent.call("toolkits")
-    version = _best(setup, toolkits)
-    if version is None:
-        raise LlamaliftError(
-            "apt ended well, yet /usr/local holds no whole CUDA toolkit. Reinstall its packages."
-        )
-    setup.observed = locked.model_copy(update={"cuda": version, "packages": toolkits[version]})
-    if locked.cuda not in (None, version):
-        outcome += f", in place of the locked {locked.cuda}"
-    return f"CUDA {version} {outcome}"
-
-
-def installed_toolkit(setup: Setup) -> str | None:
-    """The best toolkit on the host that suits its driver."""
-    return _best(setup, setup.agent.call("toolkits"))
-
-
-def _best(setup: Setup, toolkits: Container[str]) -> str | None:
-    return next((version for version in _suitable(setup) if version in toolkits), None)
-
-
-def _suitable(setup: Setup) -> list[str]:
-    return plan.suitable_toolkits(setup.facts.driver, setup.observed.cuda)
-
-
-def _require_apt(setup: Setup, what: str) -> None:
-    if not (setup.facts.apt and setup.facts.root):
-        lack = "sudo asks for a password" if setup.facts.apt else "it has no apt"
-        raise LlamaliftError(
-            f"The host lacks {what}, which we cannot install since {lack}. Install that yourself, "
-            "or use install: conda, which needs no root."
-        )
+    return f"installed {', '.join(ROCM_SDK)}"

@@ -2,49 +2,40 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
-from llamalift.plan.arguments import devices, server_arguments
+from llamalift.plan import bindings
+from llamalift.plan.arguments import server_arguments
+from llamalift.plan.backend import choose_devices, device_names
 from llamalift.provision.check import NotReady, prove
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
 
 
 def server(setup: Setup, report: Report) -> str:
-    """Start llama-server on 127.0.0.1 with a key, unless it runs with these settings already."""
-    agent, plan, facts = setup.agent, setup.plan, setup.facts
+    """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
+    agent, plan = setup.agent, setup.plan
     engine = agent.call("engine", plan=plan.engine_digest())
     if engine is None:
         raise LlamaliftError("The host has no engine for this stack. Run the step engine first.")
-    if not engine["runs"]:
-        raise HostError(f"{engine['path']} does not run on this host.", engine["help"])
-    model = plan.models[0]
-    if agent.call("files", files=model.host_files())["missing"]:
+    files = [file for model in plan.models for file in model.host_files()]
+    if agent.call("files", files=files)["missing"]:
         raise LlamaliftError("The model is not on the host. Run the step models first.")
-    files = [f"{agent.root}/{file['path']}" for file in model.host_files()]
-    as_unit = facts.systemd and facts.root and not agent.host.is_local
-    arguments = {
-        "argv": [engine["path"], *server_arguments(plan, setup.backend, files[0], engine["help"])],
-        "files": files,
-        "port": plan.server.port,
-        "key": setup.api_key,
-        "unit_user": facts.user if as_unit else None,
-    }
-    started = agent.call("serve", **arguments)
     with _stopped_on_failure(setup):
-        try:
-            agent.call("await", report, timeout=plan.timeouts.load)
-        except HostError as error:
-            if "invalid device" not in error.log:
-                raise
-            raise HostError(
-                f"The engine does not see {', '.join(devices(plan, setup.backend))}, so the CPU "
-                "would do the work. Check that it was built for this backend and that the driver "
-                "works.",
-                error.log.partition("usage:")[0],
-            ) from None
-    how = "under systemd" if as_unit else "as a detached process"
+        started = agent.call(
+            "serve",
+            **_settings(setup, engine),
+            files=sorted({f"{agent.root}/{file['path']}" for file in files}),
+            port=plan.server.port if plan.engine.serve else 0,
+            key=setup.api_key,
+            unit_user=setup.facts.user if setup.as_unit else None,
+        )
+        if not plan.engine.serve:
+            return f"none is wanted; the bindings are in {agent.root}/venv"
+        agent.call("await", report, timeout=plan.timeouts.load)
+    how = "under systemd" if setup.as_unit else "as a detached process"
     return f"{'started' if started else 'runs'} {how} on 127.0.0.1:{plan.server.port}"
 
 
@@ -52,9 +43,31 @@ def proof(setup: Setup, report: Report) -> str:
     """Check where the weights and the KV cache are, and generate a token."""
     report(Progress("generating a token"))
     with _stopped_on_failure(setup):
-        setup.proof = prove(setup.agent, setup.plan, setup.backend, setup.api_key)
+        setup.proof = prove(setup.agent, setup.plan, setup.api_key)
     setup.agent.call("prune")
     return str(setup.proof)
+
+
+def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
+    plan, root, listing = setup.plan, setup.agent.root, engine["listing"]
+    if not engine["runs"]:
+        name = engine.get("image") or engine["path"]
+        raise HostError(f"{name} does not run on this host.", listing or engine["help"])
+    devices = choose_devices(plan, setup.backend, listing)
+    if devices is None:
+        raise _unseen(setup, listing)
+    if plan.engine.bindings:
+        paths = [f"{root}/{model.host_files()[0]['path']}" for model in plan.models]
+        return {"arguments": [], "bindings": bindings.settings(plan, paths, devices, listing)}
+    # Inside a container's own network, it is the published address that is 127.0.0.1.
+    bind = ("0.0.0.0", engine["inner_port"]) if engine.get("inner_port") else None
+    arguments = server_arguments(plan, root, devices, engine["help"], bind)
+    return {"arguments": arguments, "bindings": None}
+
+
+def _unseen(setup: Setup, log: str) -> HostError:
+    names = device_names(setup.plan, setup.backend)
+    return HostError(f"The engine does not see {names}, so the CPU would do the work.", log)
 
 
 @contextmanager
@@ -62,6 +75,8 @@ def _stopped_on_failure(setup: Setup) -> Iterator[None]:
     """A server that is not proven must not serve, nor be restarted for ever."""
     try:
         yield
-    except (HostError, NotReady):
+    except (HostError, NotReady) as error:
         setup.agent.call("stop")
+        if isinstance(error, HostError) and "invalid device: " in error.log:
+            raise _unseen(setup, error.log.partition("usage:")[0]) from None
         raise

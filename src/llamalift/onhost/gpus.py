@@ -1,0 +1,77 @@
+"""What the kernel and the drivers say of the host's GPUs."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from llamalift.onhost.shell import answer, exists, read_text
+
+_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "GGML_VK_VISIBLE_DEVICES",
+)
+_VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
+# Display controllers, and processing accelerators such as the MI300X.
+_GPU_CLASSES = ("0x03", "0x12")
+
+
+def variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that choose or hide GPUs."""
+    return {name: environment[name] for name in _VARIABLES if name in environment}
+
+
+def cards() -> list[str]:
+    found = {
+        _VENDORS.get(read_text(device / "vendor").strip())
+        for device in Path("/sys/bus/pci/devices").glob("*")
+        if read_text(device / "class").startswith(_GPU_CLASSES)
+    }
+    return [vendor for vendor in _VENDORS.values() if vendor in found]
+
+
+def render_nodes() -> list[Path]:
+    return sorted(Path("/dev/dri").glob("renderD*"))
+
+
+def device_files() -> list[Path]:
+    """Those of AMD and Vulkan, which are open only to a group."""
+    return [*Path("/dev").glob("kfd"), *render_nodes()]
+
+
+def amd() -> list[dict[str, Any]]:
+    """The kernel knows each GPU's target, also on a host that has no ROCm."""
+    if not Path("/dev/kfd").exists():
+        return []
+    targets = []
+    for node in sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*")):
+        if match := re.search(r"gfx_target_version ([1-9]\d+)", read_text(node / "properties")):
+            major, rest = divmod(int(match[1]), 10000)
+            targets.append(f"gfx{major}{rest // 100:x}{rest % 100:x}")
+    if not targets and exists("rocminfo"):
+        targets = re.findall(r"(?m)^\s+Name:\s+(gfx\w+)", answer(["rocminfo"]))
+    return [{"name": f"AMD {name}", "memory_mib": None, "capability": name} for name in targets]
+
+
+def memory_in_use(vendor: str | None, pid: int | None) -> int | None:
+    """MiB: the process's own where the driver lists it, or else that of all programs."""
+    if vendor == "amd":
+        counters = Path("/sys/class/drm").glob("renderD*/device/mem_info_*_used")
+        used = [read_text(path).strip() for path in counters if "vis_" not in path.name]
+        return sum(int(each) for each in used if each.isdigit()) >> 20 if used else None
+    if vendor != "nvidia":
+        return None
+    # In a container or under WSL the driver's process ids are not ours.
+    if own := re.findall(rf"(?m)^{pid}, (\d+) MiB", _query("compute-apps=pid,used_memory")):
+        return sum(map(int, own))
+    rows = _query("gpu=memory.used").splitlines()[1:]
+    known = rows and all(re.fullmatch(r"\d+ MiB", row) for row in rows)
+    return sum(int(row.split()[0]) for row in rows) if known else None
+
+
+def _query(what: str) -> str:
+    return answer(["nvidia-smi", f"--query-{what}", "--format=csv"])

@@ -1,0 +1,71 @@
+"""All that `doctor` wants to know of a host beyond its facts. It changes nothing."""
+
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import read_json
+from llamalift.onhost import engine, gpus, inventory, server
+from llamalift.onhost.shell import capture, read_text, tail
+
+
+def read(root: Path, ours: bool, program: str | None = None) -> dict[str, Any]:
+    """With `ours`, only the stack's engine; or else every llama.cpp that can be found."""
+    release = platform.release().lower()
+    displays = capture(["system_profiler", "SPDisplaysDataType"])[1] if _is_mac() else ""
+    return {
+        "host": {
+            "denied": [
+                str(path) for path in gpus.device_files() if not os.access(path, os.R_OK | os.W_OK)
+            ],
+            "container": _in_container(),
+            "wsl": (2 if "standard" in release else 1) if "microsoft" in release else 0,
+            "wsl_driver": Path("/dev/dxg").exists(),
+        },
+        "chipsets": [
+            line.partition(":")[2].strip() for line in displays.splitlines() if "Chipset" in line
+        ],
+        "engines": _ours(root) if ours else inventory.find(root, program),
+        "failure": _last_failure(root) if ours else None,
+    }
+
+
+def _ours(root: Path) -> list[dict[str, Any]]:
+    chosen, settings = engine.chosen(root), server.settings(root)
+    if not chosen:
+        return []
+    found = inventory.examine(root, chosen)
+    if settings.get("engine") == chosen:
+        bindings = settings["bindings"]
+        words = (
+            ["-ngl", str(bindings["models"][0]["n_gpu_layers"])] if bindings else settings["argv"]
+        )
+        found |= {
+            **inventory.layer_setting(words, {}),
+            "log": inventory.log_of(server.log_path(root)),
+        }
+    return [{**found, "running": bool(server.main_pid(root))}]
+
+
+def _last_failure(root: Path) -> dict[str, str] | None:
+    """The job that failed, unless a server was started since."""
+    since = _changed(root / "server" / "settings.json")
+    for state in sorted(root.glob("jobs/*.json"), key=_changed, reverse=True):
+        if _changed(state) > since and (error := read_json(state).get("error")):
+            step = state.stem.removeprefix("apt-")
+            return {"step": step, "error": error, "log": tail(state.with_suffix(".log"))}
+    return None
+
+
+def _changed(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0
+
+
+def _is_mac() -> bool:
+    return platform.system() == "Darwin"
+
+
+def _in_container() -> bool:
+    marks = Path("/.dockerenv").exists() or Path("/run/.containerenv").exists()
+    return marks or "kubepods" in read_text(Path("/proc/1/cgroup"))

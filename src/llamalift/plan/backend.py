@@ -1,0 +1,105 @@
+"""Which backend a host gets, and which of its devices."""
+
+import re
+
+from llamalift.errors import LlamaliftError
+from llamalift.plan.plan import Plan
+from llamalift.proof.chain import hidden_by
+from llamalift.proof.devices import listed_devices
+from llamalift.proof.log import is_software
+from llamalift.spec.engine import Backend
+from llamalift.values.facts import Facts, Gpu
+
+# Metal's one device was called Metal until early 2026.
+_DEVICE_NAMES = {
+    "cuda": ("CUDA",),
+    "rocm": ("ROCm",),
+    "vulkan": ("Vulkan",),
+    "metal": ("MTL", "Metal"),
+}
+_INTEGRATED = re.compile(r"(Intel(?!.*Arc\(tm\) [AB]\d)|Radeon).*Graphics")
+
+
+def choose_backend(plan: Plan, facts: Facts) -> Backend:
+    """The backend, once the host is seen to be able to serve it."""
+    backend = "rpc" if plan.engine.rpc else plan.engine.backend
+    if backend == "auto":
+        backend = _detect(plan, facts)
+    if problem := _problem(backend, facts):
+        raise LlamaliftError(problem)
+    gpus, wanted = gpus_of(backend, facts), plan.machine.gpus
+    if gpus and len(gpus) < wanted:
+        raise LlamaliftError(
+            f"The stack asks for {wanted} GPUs, and the host has {len(gpus)}. Lower machine.gpus."
+        )
+    vendor = "nvidia" if backend == "cuda" else "amd"
+    if gpus and (hiding := hidden_by(facts.variables, vendor, len(gpus))):
+        raise LlamaliftError(f"{hiding} hides every GPU from the host's logins. Unset it there.")
+    return backend
+
+
+def gpus_of(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
+    """Empty where only the engine can tell."""
+    return {"cuda": facts.driver.gpus, "rocm": facts.amd}.get(backend, ())
+
+
+def choose_devices(plan: Plan, backend: Backend, listing: str) -> list[str] | None:
+    """From the engine's --list-devices. None when it sees too few."""
+    if backend in ("cpu", "rpc"):
+        return [f"RPC{index}" for index in range(len(plan.engine.rpc))]
+    found = [
+        device
+        for device in listed_devices(listing)
+        if device.name.startswith(_DEVICE_NAMES[backend]) and not is_software(device.description)
+    ]
+    # An integrated GPU may claim all of the RAM as its own.
+    best = sorted(found, key=lambda d: (bool(_INTEGRATED.search(d.description)), -d.memory_mib))
+    chosen = [device.name for device in found if device in best[: plan.machine.gpus]]
+    return chosen if len(chosen) == plan.machine.gpus else None
+
+
+def device_names(plan: Plan, backend: Backend) -> str:
+    """What the devices should be called, for a message."""
+    rpc = backend == "rpc"
+    name, count = (
+        ("RPC", len(plan.engine.rpc)) if rpc else (_DEVICE_NAMES[backend][0], plan.machine.gpus)
+    )
+    return ", ".join(f"{name}{index}" for index in range(count))
+
+
+def _detect(plan: Plan, facts: Facts) -> Backend:
+    nvidia = facts.driver.gpus or facts.driver.error or "nvidia" in facts.cards
+    if nvidia or plan.machine.rented or plan.engine.cuda or plan.engine.toolkit == "full":
+        return "cuda"
+    if facts.amd:
+        return "rocm"
+    if "amd" in facts.cards:
+        return "vulkan"
+    return "metal" if facts.mac and facts.arch == "arm64" else "cpu"
+
+
+def _problem(backend: Backend, facts: Facts) -> str | None:
+    driver = facts.driver
+    if backend == "cuda" and driver.error:
+        return f"nvidia-smi fails, so the GPU cannot be used: {driver.error}"
+    if backend == "cuda" and not driver.gpus:
+        return (
+            "The host has no NVIDIA driver (nvidia-smi is missing), and we never install one. "
+            "Use a machine that has it, or set engine.backend: cpu."
+        )
+    if backend == "rocm" and not facts.amd:
+        return (
+            "The host shows no AMD GPU (/dev/kfd), and we never install a driver. Use a machine "
+            "that has amdgpu loaded, or set engine.backend: vulkan or cpu."
+        )
+    if backend == "vulkan" and not (facts.render_nodes or driver.gpus or facts.amd):
+        return (
+            "The host shows no GPU for Vulkan (/dev/dri has no render node). Use a machine with a "
+            "GPU and its driver, or set engine.backend: cpu."
+        )
+    if backend == "metal" and not (facts.mac and facts.arch == "arm64"):
+        return (
+            f"Metal needs a Mac with Apple silicon, and the host is {facts.system} on "
+            f"{facts.arch}. Change engine.backend."
+        )
+    return None

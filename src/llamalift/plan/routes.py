@@ -1,0 +1,185 @@
+"""Which route installs the engine on a host, and why."""
+
+from dataclasses import dataclass
+
+from llamalift.errors import LlamaliftError
+from llamalift.plan import bindings, cuda, docker
+from llamalift.plan.engine import BUILD_TOOLS, CONDA_BUILDS
+from llamalift.plan.plan import Plan
+from llamalift.spec.engine import ROUTES, Backend, EngineSpec, Route
+from llamalift.values.facts import Facts
+
+_MERITS = {
+    "docker": "the official image suits the host and needs no compile",
+    "wheel": "a prebuilt wheel suits the host and needs no compile",
+    "conda": "conda-forge's build suits the host, and needs neither root nor a compile",
+    "source": "it compiles for this very host",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    route: Route
+    why: str
+
+
+def possible_routes(engine: EngineSpec) -> list[Route]:
+    """What the stack file leaves open."""
+    if engine.install != "auto":
+        return [engine.install]
+    if engine.path:
+        return ["existing"]
+    # No published image or wheel has RPC.
+    if engine.needs_source or engine.rpc:
+        return ["source"]
+    routes = [route for route in ROUTES[engine.server] if route != "existing"]
+    return [route for route in routes if route in ("wheel", "source") or not engine.cuda]
+
+
+def choose_route(plan: Plan, facts: Facts, backend: Backend, locked: str | None = None) -> Choice:
+    engine, candidates = plan.engine, _quickest_first(plan, facts, backend)
+    obstacles = {route: _obstacle(route, plan, facts, backend) for route in candidates}
+    open_routes = [route for route in candidates if not obstacles[route]]
+    if not open_routes:
+        raise _refusal(plan, facts, backend, obstacles)
+    if engine.install != "auto":
+        return Choice(engine.install, "the stack names it")
+    if len(candidates) == 1:
+        key = "path" if engine.path else engine.needs_source or ("rpc" if engine.rpc else "cuda")
+        return Choice(open_routes[0], f"the stack sets {key}")
+    if kept := next((route for route in open_routes if route == locked), None):
+        return Choice(kept, "the lock file names it")
+    best = open_routes[0]
+    passed_over = [f"not {r}: {obstacles[r]}" for r in candidates[: candidates.index(best)]]
+    return Choice(best, "; ".join([_MERITS[best], *passed_over]))
+
+
+def needed_programs(engine: EngineSpec, route: Route) -> dict[str, str]:
+    """Each program that the route needs on the host, and the package that holds it."""
+    return {
+        **(BUILD_TOOLS if route == "source" else {}),
+        **({"venv": "python3-venv"} if engine.bindings else {}),
+        **({"docker": "docker.io"} if route == "docker" else {}),
+    }
+
+
+def as_unit(plan: Plan, facts: Facts) -> bool:
+    """Whether systemd runs the server, and so root runs Docker."""
+    return facts.systemd and facts.root and plan.machine.cloud != "local"
+
+
+def _quickest_first(plan: Plan, facts: Facts, backend: Backend) -> list[Route]:
+    # conda's CPU and Metal builds are some tens of MB. Its CUDA build is about as large as the
+    # image and much older, so it comes first only where Docker would have to be installed.
+    docker_first = backend not in ("cpu", "metal") and facts.docker != "absent"
+    order = ["docker", "conda"] if docker_first else ["conda", "docker"]
+    return sorted(possible_routes(plan.engine), key=[*order, "wheel", "source", "existing"].index)
+
+
+def _refusal(
+    plan: Plan, facts: Facts, backend: Backend, obstacles: dict[Route, str | None]
+) -> LlamaliftError:
+    reasons = " ".join(f"install: {route} cannot work: {why}." for route, why in obstacles.items())
+    # As if the stack named only its server, and so each route took its default version.
+    bare = EngineSpec(server=plan.engine.server)
+    unnamed = plan.model_copy(update={"engine": bare})
+    works = [
+        route
+        for route in _quickest_first(unnamed, facts, backend)
+        if route not in obstacles and not _obstacle(route, unnamed, facts, backend)
+    ]
+    remedy = f"Use install: {works[0]}." if works else "Mend one of these, or use another machine."
+    return LlamaliftError(f"{reasons} {remedy}")
+
+
+def _obstacle(route: Route, plan: Plan, facts: Facts, backend: Backend) -> str | None:
+    engine = plan.engine
+    if backend not in ROUTES[engine.server][route]:
+        return f"it has no {backend} build"
+    try:
+        lacking = _CHECKS[route](plan, facts, backend)
+    except cuda.Unsuitable as reason:
+        return str(reason)
+    programs = needed_programs(engine, route)
+    lacking += [package for name, package in programs.items() if name not in facts.programs]
+    if not lacking or facts.can_install:
+        return None
+    if facts.mac:
+        return f"the Mac lacks {', '.join(lacking)}; Xcode's tools and Homebrew have the like"
+    lack = "sudo asks for a password" if facts.apt else "it has no apt"
+    return f"the host lacks {', '.join(lacking)}, which we cannot install since {lack}"
+
+
+# Each raises when the route cannot serve the host, and else lists what apt would have to add.
+
+
+def _docker(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    docker.image_tag(plan.engine, facts, backend)
+    version = plan.engine.version
+    if plan.engine.install == "auto" and version and version not in docker.KNOWN_IMAGES:
+        raise cuda.Unsuitable(f"not every build has an image, and we know of none for {version}")
+    if facts.docker != "open" and not as_unit(plan, facts):
+        if facts.docker == "absent" and not facts.can_install:
+            return []
+        raise cuda.Unsuitable(
+            f"Docker does not answer the user {facts.user}; start it, and join the group docker"
+        )
+    needs_toolkit = docker.uses_nvidia(facts, backend) and "nvidia-ctk" not in facts.programs
+    return ["NVIDIA's Container Toolkit"] * needs_toolkit
+
+
+def _conda(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    version = plan.engine.version
+    if plan.engine.install == "auto" and version not in (None, CONDA_BUILDS[backend]):
+        raise cuda.Unsuitable(f"we know of no conda build of {version}")
+    if backend == "cuda":
+        if facts.arch != "x86_64":
+            raise cuda.Unsuitable(f"it has no CUDA build for {facts.arch}")
+        if cuda.driver_cuda(facts.driver) < (12, 0):
+            raise cuda.Unsuitable("its CUDA 12 build needs driver 525 or newer")
+        # Its CUDA is 12.9, and it has PTX alone for some cards, which no older driver compiles.
+        if plan.engine.install == "auto" and cuda.driver_cuda(facts.driver) < (12, 9):
+            raise cuda.Unsuitable("its CUDA 12.9 is newer than the driver's")
+    return []
+
+
+def _source(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    if backend == "rocm":
+        return [] if facts.rocm else ["ROCm's compiler and hipBLAS"]
+    if backend != "cuda":
+        return []
+    suitable = cuda.suitable_toolkits(facts.driver, named=plan.engine.cuda)
+    if set(suitable) & set(facts.toolkits.get(plan.engine.toolkit, ())):
+        return []
+    return _from_nvidia(plan, facts, "the CUDA toolkit")
+
+
+def _wheel(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    if backend != "cuda":
+        return []
+    versions = bindings.wheel_cudas(facts, named=plan.engine.cuda)
+    if bindings.first_runnable(versions, facts.toolkits.get("runtime", ())):
+        return []
+    return _from_nvidia(plan, facts, "the CUDA runtime and cuBLAS")
+
+
+def _from_nvidia(plan: Plan, facts: Facts, what: str) -> list[str]:
+    if facts.apt and not cuda.keyring_sha256(facts, plan.mirrors):
+        raise cuda.Unsuitable(
+            f"the host lacks {what}, which we install only on Ubuntu 22.04, Ubuntu 24.04 and "
+            f"Debian 12, and it is {facts.system} {facts.system_version} on {facts.arch}"
+        )
+    return [what]
+
+
+def _existing(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    return []
+
+
+_CHECKS = {
+    "docker": _docker,
+    "conda": _conda,
+    "source": _source,
+    "wheel": _wheel,
+    "existing": _existing,
+}

@@ -1,0 +1,60 @@
+"""Whether the weights in system memory are just the token embeddings, told from a log alone."""
+
+from llamalift.proof.log import Load
+
+# Bits for each value, by the names that the loader prints.
+_BITS = {
+    "f32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "q8_0": 8.5,
+    "q6_k": 6.5625,
+    "q5_1": 6,
+    "q5_0": 5.5,
+    "q5_k": 5.5,
+    "q4_1": 5,
+    "q4_0": 4.5,
+    "q4_k": 4.5,
+    "iq4_nl": 4.5,
+    "iq4_xs": 4.25,
+    "mxfp4": 4.25,
+    "q3_k": 3.4375,
+    "iq3_s": 3.4375,
+    "iq3_xxs": 3.0625,
+    "q2_k": 2.625,
+    "iq2_s": 2.5625,
+}
+# These have a second table, with a row for each layer, that can outweigh all the rest.
+_PER_LAYER_TABLES = ("gemma3n", "gemma4")
+_PER_LAYER_WIDTH = 256
+_POSITION_TABLES = ("gpt2", "starcoder", "mpt", "bert")
+# Command R+ at 16 bits: 256,000 tokens of 12,288 values.
+_LARGEST_TABLE_MIB = 6001
+
+
+def only_embeddings(load: Load, gpu_mib: float, system_mib: float, gpus: int) -> bool:
+    if "overridden" in load.marks:
+        return False
+    figures, architecture = load.figures, load.architecture or ""
+    per_layer = architecture.startswith(_PER_LAYER_TABLES)
+    # The graph leaves the CPU once for the embeddings, and then once for each GPU.
+    few_splits = figures.get("graph splits", 0) <= 2 * gpus + 2
+    if per_layer and "graph splits" in figures:
+        return few_splits
+    rows, width = figures.get("n_vocab"), figures.get("n_embd")
+    if not (rows and width):
+        # The output layer is as large as the table, and it is on the GPU.
+        return few_splits and (per_layer or system_mib <= min(gpu_mib, _LARGEST_TABLE_MIB))
+    if per_layer:
+        width += figures.get("n_layer", 64) * _PER_LAYER_WIDTH
+    extra = figures.get("n_ctx_train", 0) * width * 4 * architecture.endswith(_POSITION_TABLES)
+
+    def table_mib(bits: float) -> float:
+        return (rows * width * bits / 8 + extra) / (1 << 20)
+
+    slack = 0.011 + system_mib / 1000
+    listed = {_BITS.get(kind, 8.5) for kind in load.types}
+    if any(abs(table_mib(bits) - system_mib) <= slack for bits in listed or _BITS.values()):
+        return True
+    # Nearly every file has 32-bit norms, which say nothing of its embeddings.
+    return few_splits and system_mib <= table_mib(max(listed - {32}, default=16)) + slack

@@ -1,0 +1,43 @@
+"""conda-forge's llama-server."""
+
+from llamalift.files import fingerprint
+from llamalift.plan.engine import conda_spec
+from llamalift.provision.host import local_conda_cache
+from llamalift.provision.routes.common import require
+from llamalift.provision.setup import Setup
+from llamalift.values.progress import Progress, Report
+
+
+def install(setup: Setup, report: Report) -> str:
+    spec = conda_spec(setup.plan.engine, setup.backend)
+    folder = f"engines/{fingerprint(spec, 12)}"
+    outcome = install_packages(setup, "engine", folder, [spec], report)
+    require(setup, "program", f"{folder}/bin/llama-server")
+    return f"conda-forge's llama.cpp {setup.observed['conda']['llama.cpp']} {outcome}"
+
+
+def install_packages(setup: Setup, job: str, folder: str, specs: list[str], report: Report) -> str:
+    agent, locked = setup.agent, setup.locked.conda
+    if (builds := agent.call("installed", folder=folder)) is not None:
+        setup.observed["conda"] = builds
+        return "found"
+    from llamalift.provision.conda import solve
+
+    report(Progress(f"solving {', '.join(specs)}"))
+    installer, packages, builds = solve(specs, setup.facts, setup.plan.mirrors.conda, locked)
+    outcome = "installed"
+    if locked and locked != builds:
+        outcome += f", with {setup.departs('other packages than the locked ones')}"
+    agent.job(
+        job,
+        "conda",
+        report,
+        folder=folder,
+        cache=str(local_conda_cache()) if agent.host.is_local else "conda",
+        installer=installer,
+        packages=packages,
+        builds=builds,
+        stall=setup.plan.timeouts.stall,
+    )
+    setup.observed["conda"] = builds
+    return outcome

@@ -1,0 +1,15 @@
+"""A llama-server that the host has already."""
+
+from llamalift.errors import LlamaliftError
+from llamalift.provision.routes.common import choose
+from llamalift.provision.setup import Setup
+from llamalift.values.progress import Report
+
+
+def install(setup: Setup, report: Report) -> str:
+    path = setup.plan.engine.path or ""
+    if not choose(setup, "program", path):
+        raise LlamaliftError(
+            f"The host has no program at {path}. Set engine.path to its llama-server."
+        )
+    return f"using {path}"

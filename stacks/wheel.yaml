@@ -1,0 +1,14 @@
+# llama-cpp-python from a prebuilt CUDA wheel, with its server, which takes one request at a time.
+# Needs QUANTACLOUD_API_KEY.
+machine:
+  cloud: quantacloud
+  gpu: auto
+  max_price: 1.00 # USD an hour
+engine:
+  server: llama-cpp-python
+  install: wheel
+  serve: true # false leaves only the virtual environment, for your own program
+models:
+  - source: Qwen/Qwen3-8B-GGUF:Q4_K_M
+    alias: qwen3-8b
+    context: 8192

@@ -1,0 +1,194 @@
+"""The verdict on a log alone. These are written in each era's form; stories run the real thing."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llamalift.proof.reading import diagnose_log
+
+MAY_2023 = """\
+llama_model_load_internal: n_layer    = 40
+llama_model_load_internal: mem required  = 2165.28 MB (+ 1608.00 MB per state)
+llama_model_load_internal: [cublas] offloading 40 layers to GPU
+llama_model_load_internal: [cublas] total VRAM used: 7660 MB
+llama_init_from_file: kv self size  =  400.00 MB
+"""
+JULY_2023 = """\
+llama_model_load_internal: mem required  = 1979.59 MB (+ 1608.00 MB per state)
+llama_model_load_internal: offloading 40 repeating layers to GPU
+llama_model_load_internal: offloading v cache to GPU
+llama_model_load_internal: offloading k cache to GPU
+llama_model_load_internal: offloaded 43/43 layers to GPU
+llama_model_load_internal: total VRAM used: 9493 MB
+llama_new_context_with_model: kv self size  = 1600.00 MB
+"""
+METAL_2023 = """\
+llm_load_tensors: mem required  = 3647.96 MB (+  256.00 MB per state)
+llama_new_context_with_model: kv self size  =  256.00 MB
+ggml_metal_add_buffer: allocated 'data            ' buffer, size =  3648.58 MB
+"""
+DECEMBER_2023 = """\
+llm_load_tensors: system memory used  =   70.42 MiB
+llm_load_tensors: VRAM used           = 3820.93 MiB
+llm_load_tensors: offloaded 33/33 layers to GPU
+llama_kv_cache_init: VRAM kv self = 256.00 MB
+llama_new_context_with_model: KV self size  =  256.00 MiB, K (f16):  128.00 MiB
+"""
+EARLY_2024 = """\
+llm_load_print_meta: n_vocab          = 32000
+llm_load_print_meta: n_embd           = 4096
+llm_load_tensors: offloaded 33/33 layers to GPU
+llm_load_tensors:        CPU buffer size =    70.31 MiB
+llm_load_tensors: AMD Radeon RX 6800 buffer size =  4095.05 MiB
+llama_kv_cache_init: AMD Radeon RX 6800 KV buffer size =    64.00 MiB
+llama_new_context_with_model: Vulkan_Host input buffer size =   900.01 MiB
+"""
+NOW = """\
+build: 11312 (0c1e57098) with GNU 12.2.0 for Linux x86_64
+llama_model_loader: loaded meta data with 37 key-value pairs and 459 tensors from /m/a.gguf (version
+llama_model_loader: - type  f32:  289 tensors
+llama_model_loader: - type q8_0:   98 tensors
+llama_model_loader: - type mxfp4:   72 tensors
+print_info: arch                  = gpt-oss
+print_info: n_embd                = 2880
+print_info: n_vocab               = 201088
+load_tensors: offloaded 25/25 layers to GPU
+load_tensors:   CPU_Mapped model buffer size =   586.82 MiB
+load_tensors:        CUDA0 model buffer size = 10949.38 MiB
+llama_kv_cache:      CUDA0 KV buffer size =   192.00 MiB
+sched_reserve:      CUDA0 compute buffer size =   398.38 MiB
+srv  llama_server: listening on http://127.0.0.1:8080
+"""
+ON_CPU = NOW.replace("CUDA0", "CPU")
+NO_DIMENSIONS = NOW.replace("n_vocab", "x")
+DRAFT = NOW.partition("\n")[2].replace("a.gguf", "b.gguf")
+CRASH = "build: 1 (a)\nllama_model_load: error loading model: unable to allocate CUDA0 buffer\n"
+
+
+def each_line(log, form):
+    return "".join(form(line) + "\n" for line in log.splitlines())
+
+
+def child(port, log):
+    return each_line(log, lambda line: f"[{port}] {line}")
+
+
+LOGS = [
+    ("partial", MAY_2023),
+    ("none", MAY_2023.replace("offloading 40", "offloading 0").replace("7660", "0")),
+    ("full", JULY_2023),
+    ("partial", JULY_2023.replace("43/43", "41/43")),
+    ("none", JULY_2023.replace("43/43", "0/43")),
+    ("full", METAL_2023),
+    ("none", METAL_2023.rpartition("ggml")[0]),
+    ("full", DECEMBER_2023),
+    ("partial", DECEMBER_2023.replace("VRAM kv self", "x")),
+    ("full", EARLY_2024),
+    ("full", NOW),
+    ("full", NOW.replace(".", ",")),
+    ("full", NOW.replace("CUDA0 model", "Metal_Mapped model").replace("CUDA0", "Metal")),
+    ("full", NOW.replace("KV buffer", "x")),
+    ("full", "ggml_cuda_host_malloc: failed to allocate 900.00 MiB of pinned memory\n" + NOW),
+    ("full", NOW + "srv  log_server_r: request: GET /props 127.0.0.1 401\n"),
+    ("partial", NOW.replace("586.82", "991.10")),
+    ("partial", NOW.replace("CPU_Mapped", "CUDA_Host").replace("586.82", "10300.00")),
+    ("partial", NOW.replace("25/25", "20/25")),
+    ("partial", NOW.replace("CUDA0 KV", "CPU KV")),
+    ("partial", NO_DIMENSIONS.replace("586.82", "10949.33").replace("10949.38", "1242.01")),
+    ("partial", NO_DIMENSIONS.replace("586.82", "991.10") + "sched_reserve: graph splits = 50"),
+    ("full", NO_DIMENSIONS),
+    ("full", NOW.replace("gpt-oss", "gemma3n").replace("586.82", "2400.00")),
+    ("none", ON_CPU),
+    ("none", NOW.replace("CUDA0", "Vulkan0") + "ggml_vulkan: 0 = llvmpipe (LLVM 15.0.6) | uma: 0"),
+    ("none", "warning: no usable GPU found, --gpu-layers option will be ignored\nmodel loaded\n"),
+    ("full", NOW + DRAFT),
+    ("partial", NOW + DRAFT.replace("CUDA0", "CPU")),
+    ("full", ON_CPU + NOW),
+    ("none", NOW + ON_CPU),
+    ("full", CRASH + NOW),
+    ("failed", NOW + CRASH),
+    ("failed", NOW + "ggml-cuda.cu:97: CUDA error: unspecified launch failure\n"),
+    ("full", "srv  llama_server: listening on x\n" + child(50001, NOW) + child(50002, NOW)),
+    ("partial", child(50001, NOW) + child(50002, ON_CPU)),
+    ("failed", child(50001, NOW) + child(50002, CRASH)),
+    ("unknown", "load_tensors: offloaded 25/25 layers to GPU\n"),
+    ("unknown", NOW.partition("llama_kv_cache")[0]),
+    ("unknown", "srv  llama_server: model loaded\n"),
+    ("unknown", ""),
+]
+PREFIXES = {
+    "none": lambda line: line,
+    "elapsed": lambda line: f"0.00.910.812 I {line}",
+    "journal": lambda line: f"Dec 25 10:00:01 gpu llama-server[48123]: {line}",
+    "docker": lambda line: f"2026-12-25T10:00:01.123456789Z {line}\r",
+    "compose": lambda line: f"\x1b[36mllama-1  | \x1b[0m{line}",
+    "json": lambda line: json.dumps({"log": f"{line}\n", "stream": "stderr"}),
+    "pasted": lambda line: "> " + " ".join(line.split()),
+}
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_every_era_reads_the_same_behind_any_prefix(prefix):
+    found = [diagnose_log(each_line(log, PREFIXES[prefix])) for _, log in LOGS]
+    assert list(enumerate(each.verdict for each in found)) == list(enumerate(v for v, _ in LOGS))
+    assert all(bool(each.cause) == bool(each.remedy) == (each.verdict != "full") for each in found)
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "words"),
+    [
+        ("E: Could not get lock /var/lib/dpkg/lock-frontend", "failed", "Never delete"),
+        ("E: Conflicting values set for option Signed-By regarding", "failed", "twice"),
+        ("public key is not available: NO_PUBKEY A4B469963BF863CC", "failed", "retired key"),
+        ("Which services should be restarted?", "failed", "NEEDRESTART_SUSPEND"),
+        ("Failed to initialize NVML: Driver/library version mismatch", "none", "Reboot"),
+        ("failed to initialize CUDA: system not yet initialized", "none", "fabric manager"),
+        ("failed to initialize CUDA: CUDA driver version is insufficient", "none", "newer than"),
+        ("the provided PTX was compiled with an unsupported toolchain.", "failed", "architecture"),
+        ("system has unsupported display driver / cuda driver combination", "none", "cuda-compat"),
+        ("No CMAKE_CUDA_COMPILER could be found.", "failed", "CUDACXX"),
+        ("nvcc fatal   : Unsupported gpu architecture 'compute_120'", "failed", "12.8"),
+        ("error: parameter packs not expanded with '...':", "failed", "nvcc 11.5"),
+        ("c++: fatal error: Killed signal terminated program cc1plus", "failed", "RAM"),
+        ("Illegal instruction (core dumped)", "failed", "another CPU"),
+        ("libc.so.6: version `GLIBC_2.38' not found (required by", "failed", "newer system"),
+        ("libcudart.so.12: cannot open shared object file: No such", "failed", "ldconfig"),
+        ("Building wheel for llama-cpp-python (pyproject.toml) ... done", "unknown", "only-binary"),
+        ("Using cached llama_cpp_python-0.3.36-py3-none-linux_x86_64.whl", "unknown", "no-cache"),
+        ("curl: (22) The requested URL returned error: 401", "failed", "gated"),
+        ("403 Client Error: Forbidden for url", "failed", "HF_TOKEN"),
+        ("HTTP request sent, awaiting response... 429 Too Many Requests", "failed", "rate limit"),
+        ("error loading model: invalid split file name: m.gguf", "failed", "all parts"),
+        ("tensor 'output.weight' data is not within the file bounds", "failed", "SHA-256"),
+        ("error loading model: unknown model architecture: 'x'", "failed", "newer than the engine"),
+        ("on device 0: cudaMalloc failed: out of memory", "failed", "Lower context"),
+        ("Liveness probe failed: connection refused", "failed", "step of its own"),
+        ("@ WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED! @", "failed", "old address"),
+        ('could not select device driver "" with capabilities: [[gpu]]', "failed", "Toolkit"),
+    ],
+)
+def test_each_known_sign_gets_its_cause_and_remedy(line, verdict, words):
+    found = diagnose_log(f"some line\n{line}\n")
+    assert found.verdict == verdict
+    assert words in f"{found.cause} {found.remedy}"
+
+
+def test_the_cause_of_a_fall_back_to_the_cpu_is_the_first_one():
+    warnings = "ggml_cuda_init: failed to initialize CUDA: system not yet initialized\n"
+    found = diagnose_log(f"{NOW}{warnings}warning: no usable GPU found\n{ON_CPU}")
+    assert (found.verdict, "fabric manager" in found.cause) == ("none", True)
+
+
+LINES = sorted({line for _, log in LOGS for line in log.splitlines()})
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(LINES) | st.text(max_size=60), max_size=30), st.integers(0, 90))
+def test_any_mix_of_cut_lines_gets_a_verdict_and_full_takes_a_gpu(lines, width):
+    log = "\n".join(line[: width or None] for line in lines)
+    found = diagnose_log(log)
+    assert bool(found.remedy) == (found.verdict != "full")
+    if found.verdict == "full":
+        assert any(word in log for word in ("CUDA0", "Vulkan0", "Radeon", "etal", "to GPU"))
