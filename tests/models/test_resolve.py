@@ -1,6 +1,7 @@
 import pytest
 
 from llamalift.errors import BadInput
+from llamalift.folders import cache_folder
 from llamalift.models.pick import pick
 from llamalift.models.resolve import Resolver, check_access
 from llamalift.spec.model import ModelSpec
@@ -8,7 +9,7 @@ from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.standins.hub import STRANGERS_TOKEN, TOKEN
 from tests.support.assets import sha256
-from tests.support.models import write_tiny_model, write_tiny_safetensors
+from tests.support.models import write_hollow_qwen3, write_tiny_model, write_tiny_safetensors
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def test_safetensors_are_sized_without_a_download_and_converted_once(hub, resolv
     planned = resolve("a/b", convert=False)
     assert hub.cdn.seen == []
     converted = resolve("a/b")
-    assert converted.locked.shape == planned.locked.shape
+    assert converted.locked.shape.model_copy(update={"tokenizer": {}}) == planned.locked.shape
     hub.seen.clear()
     assert resolve("a/b", [converted.locked]) == converted
     assert hub.seen == []
@@ -164,3 +165,25 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, res
     with pytest.raises(BadInput, match=r"GPT2LMHeadModel, and only Llama.*Use a GGUF repository"):
         resolve("a/b")
     assert hub.cdn.seen == []
+
+
+def test_a_header_is_fetched_once(hub, resolve, tmp_path):
+    hub.publish("a/b", {"m.gguf": write_hollow_qwen3(tmp_path / "m.gguf", "32B")})
+    first = resolve("a/b")
+    assert [seen.headers["Range"] for seen in hub.cdn.seen] == ["bytes=0-1048575"]
+    assert resolve("a/b") == first
+    assert len(hub.cdn.seen) == 1
+    (cached,) = (cache_folder() / "shapes").iterdir()
+    cached.write_text(cached.read_text().replace('"format": 1', '"format": 0'))
+    assert resolve("a/b") == first
+    assert len(hub.cdn.seen) == 2
+
+
+def test_a_plan_reads_only_the_header_of_a_large_file_of_ones_own(resolve, tmp_path):
+    path = write_hollow_qwen3(tmp_path / "my models.gguf", "32B")
+    assert resolve(str(path), convert=False).locked.files[0].sha256 == ""
+
+
+def test_a_model_that_is_there_whole_and_split_is_taken_whole():
+    files = ["m-q8_0.gguf", "m-q8_0-00001-of-00002.gguf", "m-q8_0-00002-of-00002.gguf"]
+    assert pick("a/b", files, "Q8_0", None) == ["m-q8_0.gguf"]

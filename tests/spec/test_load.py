@@ -1,4 +1,8 @@
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from llamalift.errors import BadInput
 from llamalift.spec.load import MAX_BYTES, load_spec, parse_spec
@@ -28,7 +32,13 @@ models:
         CLEAN.replace("32768", "32k").encode(),
         CLEAN.replace("32768", "32,768").encode(),
         CLEAN.replace("32768", '"32768"').encode(),
+        CLEAN.replace("32768", "32 768 tokens").encode(),
         CLEAN.replace("1.50", "$1.50").encode(),
+        CLEAN.replace("1.50", "USD 1.5/hr").encode(),
+        CLEAN.replace("Q4_K_M", "q4_k_m").encode(),
+        CLEAN.replace("Qwen/", "hf.co/Qwen/").encode(),
+        CLEAN.replace("Qwen/", "https://huggingface.co/Qwen/").encode(),
+        (CLEAN + "    vision: false\n    draft:\n    gpu_layers: -1\n").encode(),
         CLEAN.replace("b11223", "11223").encode(),
         CLEAN.replace("quantacloud", "QuantaCloud").encode(),
         CLEAN.replace("  - source", "    source").encode(),
@@ -59,7 +69,7 @@ def test_all_mistakes_are_reported_at_once_each_at_its_line():
         parse_spec(text, "dev.yaml")
     assert str(caught.value).splitlines() == [
         "dev.yaml:3: machine.max_prize: unknown key. Did you mean max_price?",
-        "dev.yaml:8: models.context: lots should be a valid integer.",
+        "dev.yaml:8: models.context: lots is not a number of tokens. Write 8192, 32k or max.",
         "dev.yaml:9: sever: unknown key. Did you mean server?",
     ]
 
@@ -89,6 +99,16 @@ def test_all_mistakes_are_reported_at_once_each_at_its_line():
         (CLEAN.replace("Qwen/Qwen3-8B-GGUF:Q4_K_M", "https://a.example/m.gguf"), "needs sha256"),
         (CLEAN.replace("Qwen/", "https://me:hf_x@hf.co/Qwen/"), "set HF_TOKEN"),
         (CLEAN.replace("Qwen/", ""), "is not a model source"),
+        (CLEAN + '    alias: "a\\Lb"', "one line"),
+        (CLEAN + "    alias: {a: b}", "Put quotes around"),
+        (CLEAN + "    kv_type: fp16", "Did you mean f16?"),
+        (CLEAN.replace("32768", "0"), "x:8: models.context: 0 should be greater than 0"),
+        (CLEAN + "    gpu_layers: half", "x:9: models.gpu_layers: half is not a number of layers"),
+        (CLEAN + "    draft:\n      source: a/b\n      token: 4", "x:11: models.draft.token: unk"),
+        (CLEAN + "    draft: a/b:auto", ":auto is for the main model"),
+        (CLEAN + "    draft: https://a.example/m.gguf", "models.draft: a URL needs sha256"),
+        (CLEAN + "    extra_args: --grammar 'a", "quote is not closed"),
+        (CLEAN + "machine: {cloud: local}", "x:9: machine: already set on line 1"),
         ("a: &a [*a]", "nests deeper"),
     ],
 )
@@ -102,3 +122,28 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "dev.yaml").write_text(CLEAN + "#" * MAX_BYTES)
     with pytest.raises(BadInput, match="256 KiB"):
         load_spec(tmp_path / "dev.yaml")
+
+
+def test_a_misspelt_section_is_one_mistake():
+    with pytest.raises(BadInput) as caught:
+        parse_spec(CLEAN.replace("models", "model"), "x")
+    assert str(caught.value) == "x:6: model: unknown key. Did you mean models?"
+
+
+@pytest.mark.parametrize("word", ["it's", 'a "b"', "$(id)", "`id`", "100%", "%i", "a;b # c", "\\n"])
+def test_an_alias_path_or_argument_stays_text(word):
+    keys = {"source": f"./{word}.gguf", "alias": word, "extra_args": ["--chat-template", word]}
+    model = parse_spec(json.dumps({"machine": {"cloud": "local"}, "models": keys}), "x").models[0]
+    assert (model.source, model.alias, model.extra_args[1]) == (f"./{word}.gguf", word, word)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(
+    st.integers(0, len(CLEAN)), st.integers(0, 6), st.text(":-[]{}&*!|>'\"#%, \n\t0ak", max_size=4)
+)
+def test_any_slip_of_the_hand_gives_a_spec_or_a_message_with_the_files_name(at, cut, typed):
+    try:
+        outcome = parse_spec(CLEAN[:at] + typed + CLEAN[at + cut :], "x").machine.cloud
+    except BadInput as error:
+        outcome = str(error)[:2]
+    assert outcome in ("quantacloud", "x:", "x ")

@@ -2,11 +2,12 @@
 
 import json
 import math
-import os
 import struct
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, TokenType
+from gguf import GGUFWriter, TokenType
+
+from tests.support.hollow import write_hollow
 
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
@@ -71,30 +72,8 @@ def write_tiny_model(path, seed=0, shards=1):
     return path if shards == 1 else sorted(path.parent.glob(f"{path.stem}-*-of-*.gguf"))
 
 
-QWEN3 = {
-    "8B": {"layers": 36, "width": 4096, "heads": 32, "kv_heads": 8, "head": 128, "inner": 12288},
-    "32B": {"layers": 64, "width": 5120, "heads": 64, "kv_heads": 8, "head": 128, "inner": 25600},
-}
-
-
 def write_hollow_qwen3(path, size):
-    """A true header, padded with a hole: gigabytes long, and next to nothing on disk."""
-    writer = GGUFWriter(path, "qwen3")
-    _describe(writer, **QWEN3[size], context=40960)
-    writer.add_vocab_size(151936)
-    total = 0
-    for name, shape in _shapes(**QWEN3[size], vocabulary=151936).items():
-        kind = GGMLQuantizationType.Q4_K if len(shape) > 1 else GGMLQuantizationType.F32
-        values, block = GGML_QUANT_SIZES[kind]
-        length = math.prod(shape) // values * block
-        writer.add_tensor_info(name, shape, np.dtype(np.float32), length, kind)
-        total += length
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
-    os.truncate(path, math.ceil(path.stat().st_size / 32) * 32 + total)
-    return path
+    return write_hollow(path, f"Qwen3-{size}")
 
 
 _HF_NAMES = {

@@ -1,12 +1,20 @@
 """Values for the tests of pure decisions."""
 
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from llamalift.models.finder import Finder
 from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.model import plan_model
+from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.spec.stack import Spec
 from llamalift.values.facts import Driver, Facts, Gpu
 from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.progress import ignore
 from llamalift.values.shape import Shape
+from tests.support.hollow import write_hollow
 
 QWEN3_8B = LockedModel(
     source="Qwen/Qwen3-8B-GGUF:Q4_K_M",
@@ -16,20 +24,39 @@ QWEN3_8B = LockedModel(
         layers=36,
         trained_context=40960,
         vocabulary=151936,
-        kv_values=36 * 8 * 256,
         tensor_bytes=5_021_000_000,
         gpu_bytes=4_671_000_000,
+        input_bytes=350_000_000,
+        layer_bytes=(115_570_000,) * 36,
+        kv_values=(8 * 256,) * 36,
+        heads=32,
+        head_size=128,
+        activations=61440,
     ),
 )
 
 
-def plan(model=None, machine=None, **sections):
+@cache
+def hollow(model, **options):
+    """The lock's entry for one of `hollow.MODELS`."""
+    with TemporaryDirectory() as folder:
+        write_hollow(Path(folder, f"{model}.gguf"), model, **options)
+        return Finder(Path(folder), False, 1, ignore).find("main", f"./{model}.gguf").locked
+
+
+def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
     spec = Spec(
         machine={"cloud": "quantacloud", **(machine or {})},
-        models=[{"source": QWEN3_8B.source, **(model or {})}],
+        models=[{"source": locked.source, **(model or {})}],
         **sections,
     )
-    models = (plan_model(spec.models[0], QWEN3_8B, "file", ("/model.gguf",)),)
+    found = {"main": locked, "draft": locked.draft, "vision": locked.vision}
+    parts = [
+        Part(role=role, locked=each, origin="file", locations=("/model.gguf",))
+        for role, each in found.items()
+        if each
+    ]
+    models = (plan_model(spec.models[0], parts, spec.engine.server != "llama-server"),)
     return Plan(**{**dict(spec), "models": models}, source=PINNED_SOURCE)
 
 

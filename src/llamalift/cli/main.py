@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from llamalift.cli.fit import fit, schema
 from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 from llamalift.errors import Cancelled, LlamaliftError
@@ -240,6 +241,10 @@ def ssh(
 
     with _command(folder):
         shell.ssh(Project.find(folder), check_stack_name(stack), command or [])
+
+
+app.command()(fit)
+app.command()(schema)
 
 
 def main() -> None:

@@ -1,62 +1,108 @@
 """`plan` and `lock`."""
 
-from dataclasses import asdict
+from pathlib import Path
 
+from llamalift.cli.memory import memory_json, memory_rows, show_rows
 from llamalift.cli.output import Output
 from llamalift.clouds import open_cloud
-from llamalift.plan.bindings import ONE_AT_A_TIME
-from llamalift.plan.memory import memory
-from llamalift.plan.offers import rank
+from llamalift.models.resolve import check_access
+from llamalift.plan.fitting import what_fits
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.offers import offer_room, rank
+from llamalift.plan.part import Part
+from llamalift.plan.plan import Plan
+from llamalift.plan.room import card_room, shortage
 from llamalift.plan.routes import possible_routes
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
 from llamalift.project.preflight import own_address
 from llamalift.project.project import Project
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.lock import Lock, Resolved
 from llamalift.values.progress import size
+from llamalift.values.room import Room
 
 _RUNNERS_UP = 3
 
 
 def show_plan(output: Output, project: Project, stack: str) -> None:
-    with output.working():
+    with output.working(), at_lines(project.stack_file(stack)):
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
         wanted = plan.machine
+        for model in plan.models:
+            check_access(model)
         offers = rank(plan, open_cloud(wanted.cloud).offers()) if wanted.rented else []
     route = possible_routes(plan.engine)[0]
     version = f", llama.cpp {plan.source.version}" if plan.source else ""
-    rows: dict[str, object] = {
-        "Machine": offers[0] if offers else own_address(plan) or "this computer",
-        **{f"Choice {n}": offer for n, offer in enumerate(offers[1 : 1 + _RUNNERS_UP], 2)},
-        "Engine": f"install {route}, backend {plan.engine.backend}{version}",
-    }
+    room = offer_room(offers[0], plan.engine) if offers else _own_room(plan)
+    download, upload = _transfers(plan)
+    rows = [
+        ("Machine", str(offers[0] if offers else own_address(plan) or "this computer")),
+        *((f"Choice {n}", str(offer)) for n, offer in enumerate(offers[1 : 1 + _RUNNERS_UP], 2)),
+        ("Engine", f"install {route}, backend {plan.engine.backend}{version}"),
+    ]
     for model in plan.models:
-        need = memory(model)
-        rows["Model"] = f"{model.alias}, {size(model.size)} from {model.locked.source}"
-        rows["Memory"] = (
-            f"{need.total_mib:,} MiB at {model.context:,} tokens: {need.weights_mib:,} of "
-            f"weights, {need.kv_mib:,} of KV cache, {need.compute_mib:,} to compute"
-        )
-    if plan.engine.bindings and plan.engine.serve:
-        output.note(f"warning: {ONE_AT_A_TIME}")
+        rows += _model_rows(model) + memory_rows(model, room)
+    moved = [f"{size(n)} to {way}" for way, n in (("download", download), ("upload", upload)) if n]
+    rows.append(("Transfer", ", ".join(moved) or "none: the files are used where they lie"))
+    rows.append(("Cost", f"${offers[0].price:.2f} an hour" if offers else "nothing is rented"))
     output.say(f"Stack {stack}")
-    output.table(rows)
+    show_rows(output, rows)
+    if reason := shortage(plan.models, room):
+        output.note(f"warning: {reason}.\n{what_fits(plan.models, room)}")
     output.result(
         {
             "stack": stack,
             "install": route,
-            "models": [{**model.summary(), **asdict(memory(model))} for model in plan.models],
+            "models": [memory_json(model, room) for model in plan.models],
             "offers": [offer.plain() for offer in offers],
+            "download_bytes": download,
+            "upload_bytes": upload,
+            "usd_per_hour": offers[0].price if offers else 0,
         }
     )
 
 
 def renew_lock(output: Output, project: Project, stack: str) -> None:
     spec = load_spec(project.stack_file(stack))
-    with output.working():
+    with output.working(), at_lines(project.stack_file(stack)):
         plan = make_plan(project, spec, Resolved(), True, output.report("models"))
     lock = Lock(resolved=resolved(plan))
     write_lock(project.lock_file(stack), lock)
     output.say(f"Wrote {project.lock_file(stack)}.")
     output.result(lock.plain())
+
+
+def _own_room(plan: Plan) -> Room:
+    """As far as the stack says. The real host is checked by `up`."""
+    machine, engine = plan.machine, plan.engine
+    unknown = Room(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpus))
+    if engine.backend == "cpu":
+        return Room(name="the host", gpu_mib=())
+    return unknown if engine.rpc else card_room(machine.gpu, machine.gpus) or unknown
+
+
+def _model_rows(model: ModelPlan) -> list[tuple[str, str]]:
+    rows = []
+    for part in model.parts:
+        name = f"{model.alias}, " if part.role == "main" else ""
+        words = f"{name}{size(part.size)} from {part.locked.source}"
+        chosen = part.locked.files[0].path
+        if part.role == "vision" or words.endswith(":auto"):
+            words += "" if words.endswith(chosen) else f" ({chosen})"
+        rows.append(("Model" if part.role == "main" else part.role.capitalize(), words))
+    return rows
+
+
+def _transfers(plan: Plan) -> tuple[int, int]:
+    """The bytes of models that a new host downloads, and those that are uploaded to it."""
+    parts = {part.host_files()[0]["path"]: part for model in plan.models for part in model.parts}
+    own = sum(part.size for part in parts.values() if part.origin == "file")
+    fetched = sum(part.size for part in parts.values()) - own
+    # Safetensors come to this computer first, unless they have been converted already.
+    fetched += sum(p.size for p in parts.values() if p.locked.commit and _is_unconverted(p))
+    return fetched, 0 if plan.machine.cloud == "local" else own
+
+
+def _is_unconverted(part: Part) -> bool:
+    return part.locked.converted and not Path(part.locations[0]).exists()

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from llamalift.errors import BadInput
-from llamalift.values.shape import Shape
+from llamalift.values.shape import MAX_LAYERS, Shape
 
 USE_GGUF = "Use a GGUF repository of this model, or run llama.cpp's convert_hf_to_gguf.py on it."
 
@@ -14,7 +14,7 @@ USE_GGUF = "Use a GGUF repository of this model, or run llama.cpp's convert_hf_t
 class LlamaConfig(BaseModel):
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
-    num_hidden_layers: PositiveInt
+    num_hidden_layers: int = Field(gt=0, le=MAX_LAYERS)
     num_attention_heads: PositiveInt
     num_key_value_heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
@@ -59,15 +59,21 @@ class LlamaConfig(BaseModel):
         layer = self.hidden_size * (2 * (attention + 3 * self.intermediate_size) + 2 * 4)
         embeddings = 2 * self.vocab_size * self.hidden_size
         on_gpu = self.num_hidden_layers * layer + 4 * self.hidden_size + embeddings
+        widest = max(3 * self.intermediate_size, 4 * self.num_attention_heads * self.head_size)
         return Shape(
             architecture="llama",
             layers=self.num_hidden_layers,
             trained_context=self.max_position_embeddings,
             vocabulary=self.vocab_size,
-            kv_values=self.num_hidden_layers * self.kv_heads * 2 * self.head_size,
+            tensor_types="F32 F16",
             tensor_bytes=on_gpu + embeddings,
             gpu_bytes=on_gpu,
+            input_bytes=embeddings,
             layer_bytes=(layer,) * self.num_hidden_layers,
+            kv_values=(self.kv_heads * 2 * self.head_size,) * self.num_hidden_layers,
+            heads=self.num_attention_heads,
+            head_size=self.head_size,
+            activations=6 * self.hidden_size + widest,
         )
 
 

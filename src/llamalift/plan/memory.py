@@ -1,60 +1,188 @@
-"""How much GPU memory a plan needs.
+"""What llama.cpp allocates for a model, on each GPU and in system memory.
 
-Weights come from the file's tensors. The KV cache is exact for dense models and an upper bound
-where layers use a sliding window. Compute buffers are an allowance, since they vary by build.
+Weights, KV cache and recurrent state follow llama.cpp's own arithmetic. Compute buffers vary
+severalfold between builds, so they are an upper bound.
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.plan import Plan
+from llamalift.plan.placement import cpu_expert_layers, first_gpu_layer, split
+from llamalift.values.builds import TENSOR_TYPES
+from llamalift.values.shape import Shape
 
 MIB = 1 << 20
 MARGIN_MIB = 1024
 """What llama.cpp itself leaves free on each GPU."""
-_CONTEXT_MIB = 500
+DRIVER_MIB = 500
 """What the driver and a CUDA context hold on each GPU."""
-_MICRO_BATCH = 512
-_BYTES_PER_32_VALUES = {
-    "f32": 128,
-    "f16": 64,
-    "bf16": 64,
-    "q8_0": 34,
-    "q5_1": 24,
-    "q5_0": 22,
-    "q4_1": 20,
-    "q4_0": 18,
-    "iq4_nl": 18,
-}
+CELL_BLOCK = 256
+_FLOAT = 4
+# With several GPUs, llama.cpp keeps so many batches in flight.
+_PIPELINE_DEPTH = 4
+_BYTES_PER_VALUE = {name.lower(): size / block for name, block, size in TENSOR_TYPES.values()}
 
 
 @dataclass(frozen=True)
 class Memory:
-    weights_mib: int
-    kv_mib: int
-    compute_mib: int
+    """In bytes."""
+
+    weights: float = 0
+    kv: float = 0
+    state: float = 0
+    compute: float = 0
+
+    def __add__(self, other: "Memory") -> "Memory":
+        return Memory(
+            self.weights + other.weights,
+            self.kv + other.kv,
+            self.state + other.state,
+            self.compute + other.compute,
+        )
+
+    @property
+    def weights_mib(self) -> int:
+        return math.ceil(self.weights / MIB)
+
+    @property
+    def kv_mib(self) -> int:
+        return math.ceil(self.kv / MIB)
+
+    @property
+    def state_mib(self) -> int:
+        return math.ceil(self.state / MIB)
+
+    @property
+    def compute_mib(self) -> int:
+        return math.ceil(self.compute / MIB)
 
     @property
     def total_mib(self) -> int:
-        return self.weights_mib + self.kv_mib + self.compute_mib
+        return self.weights_mib + self.kv_mib + self.state_mib + self.compute_mib
+
+    def summary(self) -> dict[str, int]:
+        names = ("weights_mib", "kv_mib", "state_mib", "compute_mib", "total_mib")
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Usage:
+    gpus: tuple[Memory, ...]
+    host: Memory
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(self.gpus, other.gpus, strict=True)
+        return Usage(tuple(ours + theirs for ours, theirs in pairs), self.host + other.host)
+
+    @property
+    def on_gpus(self) -> Memory:
+        return _sum(self.gpus)
 
 
 def cells(model: ModelPlan) -> int:
     """The tokens that the whole KV cache holds."""
-    padded = math.ceil(model.context / 256) * 256
-    return padded * (model.parallel if model.kv == "per_slot" else 1)
+    return _padded(model.context) * _streams(model)
 
 
-def memory(model: ModelPlan) -> Memory:
-    shape = model.locked.shape
-    kv = cells(model) * shape.kv_values * _BYTES_PER_32_VALUES[model.kv_type] / 32
-    # One micro-batch of logits and of attention mask, in 32-bit floats.
-    compute = _MICRO_BATCH * 4 * (shape.vocabulary + cells(model))
-    return Memory(*(math.ceil(size / MIB) for size in (shape.gpu_bytes, kv, compute)))
+def memory(model: ModelPlan, gpus: int = 1) -> Memory:
+    """What goes on so many equal GPUs together, before the margin."""
+    return usage(model, [1] * gpus).on_gpus
 
 
-def needed_mib(plan: Plan, gpus: int) -> int:
-    """Over all the GPUs, margins included."""
-    models = sum(memory(model).total_mib for model in plan.models)
-    return models + gpus * (MARGIN_MIB + _CONTEXT_MIB)
+def usage(model: ModelPlan, shares: Sequence[float]) -> Usage:
+    """`shares` holds the size of each GPU, in any unit. With none, all is in system memory."""
+    asked = [*model.tuning.shares, *[0.0] * len(shares)][: len(shares)]
+    shares = asked if any(asked) else shares
+    total = _language_model(model, model.locked.shape, shares)
+    if draft := model.locked.draft:
+        whole = model.changed(locked=draft, gpu_layers="all", cpu_experts=0, kv_type="f16")
+        total += _language_model(whole, draft.shape, shares)
+    if vision := model.locked.vision:
+        total += _projector(model, vision.shape, len(shares))
+    return total
+
+
+def _language_model(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> Usage:
+    *places, last = split(shape.layers, first_gpu_layer(model), shares)
+    layers = [_layer(model, shape, n) for n in range(shape.layers)]
+    held = {place: Memory() for place in (None, *range(len(shares)))}
+    held[None] += Memory(weights=shape.input_bytes)
+    # On the CPU, a tied output layer needs no copy of the embeddings.
+    whole = shape.gpu_bytes if shares else shape.tensor_bytes - shape.input_bytes - shape.idle_bytes
+    logits = model.tuning.micro_batch * shape.vocabulary * _FLOAT
+    held[last] += Memory(weights=whole - sum(shape.layer_bytes), compute=logits + shape.idle_bytes)
+    borrowed = 0.0
+    for n, (place, layer) in enumerate(zip(places, layers, strict=True)):
+        experts = _at(shape.expert_bytes, n) if n < cpu_expert_layers(model) else 0
+        held[place] += layer + Memory(weights=-experts)
+        held[None] += Memory(weights=experts)
+        borrowed = max(borrowed, layer.weights + layer.kv if place is None else experts)
+    for place in held:
+        if place is None or place in (*places, last):
+            held[place] += Memory(compute=_scratch(model, shape, len(shares)))
+    if shares:
+        # To read a long prompt, the first GPU borrows what the CPU holds, a layer at a time.
+        held[0] += Memory(compute=borrowed)
+    return Usage(tuple(held[gpu] for gpu in range(len(shares))), held[None])
+
+
+def _layer(model: ModelPlan, shape: Shape, n: int) -> Memory:
+    tokens = _stream_cells(model, _at(shape.windows, n)) * _streams(model)
+    return Memory(
+        weights=_at(shape.layer_bytes, n),
+        kv=tokens * _at(shape.kv_values, n) * _BYTES_PER_VALUE[model.kv_type],
+        state=model.parallel * _at(shape.state_values, n) * _FLOAT,
+    )
+
+
+def _scratch(model: ModelPlan, shape: Shape, gpus: int) -> float:
+    """What one device needs to run a micro-batch through a layer."""
+    tuning, copies = model.tuning, _PIPELINE_DEPTH if gpus > 1 else 1
+    size = tuning.micro_batch * shape.activations * _FLOAT
+    size += 4 * model.parallel * max(shape.state_values, default=0) * _FLOAT
+    if not shape.kv_values:
+        return size
+    # Each cache has a mask of 32-bit values, and a 16-bit copy of that.
+    seen = sum(_stream_cells(model, window) for window in {0, *shape.windows})
+    size += tuning.micro_batch * seen * (copies * _FLOAT + 2)
+    if not tuning.flash_attention:
+        size += tuning.micro_batch * _padded(model.context) * (shape.heads + 1) * _FLOAT
+    if model.kv_type != "f16":
+        # Attention reads a 16-bit copy of the layer's cache.
+        size += cells(model) * max(shape.kv_values) * 2
+    return size
+
+
+def _projector(model: ModelPlan, shape: Shape, gpus: int) -> Usage:
+    tuning = model.tuning
+    patches = max(shape.trained_context, 4 * tuning.image_tokens)
+    scores = 0 if tuning.flash_attention else shape.heads * _FLOAT
+    compute = patches * (shape.activations * _FLOAT + patches * (_FLOAT + 2 + scores))
+    held = [Memory(weights=shape.gpu_bytes, compute=compute), *[Memory()] * gpus]
+    return Usage(tuple(held[:-1]), held[-1])
+
+
+def _stream_cells(model: ModelPlan, window: int) -> int:
+    full = _padded(model.context)
+    if not window or model.bindings or model.tuning.full_window:
+        return full
+    sharing = model.parallel // _streams(model)
+    return _padded(min(full, window * sharing + model.tuning.micro_batch))
+
+
+def _streams(model: ModelPlan) -> int:
+    return model.parallel if model.kv == "per_slot" else 1
+
+
+def _padded(tokens: int) -> int:
+    return math.ceil(tokens / CELL_BLOCK) * CELL_BLOCK
+
+
+def _at(column: tuple[int, ...], n: int) -> int:
+    return column[n] if column else 0
+
+
+def _sum(memories: Iterable[Memory]) -> Memory:
+    return sum(memories, Memory())

@@ -1,24 +1,26 @@
 """One model of a plan."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
-from llamalift.errors import BadInput
-from llamalift.files import fingerprint
+from llamalift.plan.part import Part, Place, Role
+from llamalift.spec.fields import BadKey
+from llamalift.spec.flags import Tuning, read_tuning
 from llamalift.spec.model import KvType, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
-from llamalift.values.base import Value
-from llamalift.values.model import LockedModel
+from llamalift.values.model import Fitted, LockedModel
 
 LONGEST_DEFAULT_CONTEXT = 32768
+_QUANTISED_BLOCK = 32
+_AS_WRITTEN = {"parallel", "kv", "kv_type", "max_tokens", "extra_args"}
 
 
-class ModelPlan(Value):
+class ModelPlan(Place):
+    """`origin` and `locations` are those of the main model's files."""
+
     locked: LockedModel
-    origin: Literal["hub", "url", "file"]
-    locations: tuple[str, ...]
-    """For each locked file, its address, or its path on the user's computer."""
     alias: str
     context: int
     parallel: int
@@ -28,10 +30,36 @@ class ModelPlan(Value):
     cpu_experts: Literal["all"] | int = 0
     max_tokens: int | None
     extra_args: tuple[str, ...]
+    draft_tokens: int | None = None
+    draft_place: Place | None = None
+    vision_place: Place | None = None
+    bindings: bool = False
+    """llama-cpp-python serves it: alone in memory, and with a full cache on sliding layers."""
+
+    @property
+    def main(self) -> Part:
+        return Part(role="main", locked=self.locked, origin=self.origin, locations=self.locations)
+
+    @property
+    def draft(self) -> Part | None:
+        return _part("draft", self.locked.draft, self.draft_place)
+
+    @property
+    def vision(self) -> Part | None:
+        return _part("vision", self.locked.vision, self.vision_place)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in (self.main, self.draft, self.vision) if part]
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.locked.files)
+        """Of all its parts."""
+        return sum(part.size for part in self.parts)
+
+    @property
+    def tuning(self) -> Tuning:
+        return read_tuning(self.extra_args)
 
     def summary(self) -> dict[str, Any]:
         """As outputs and JSON show it."""
@@ -39,40 +67,90 @@ class ModelPlan(Value):
         return {**settings, "source": self.locked.source, "bytes": self.size}
 
     def host_files(self) -> list[dict[str, Any]]:
-        """The files in our folder on the host: shards together, under their own names."""
-        folder = f"models/{fingerprint([file.sha256 for file in self.locked.files], 12)}"
-        return [
-            {**file.plain(), "path": f"{folder}/{PurePosixPath(file.path).name}"}
-            for file in self.locked.files
-        ]
+        """Those of the main model."""
+        return self.main.host_files()
+
+    def identity(self) -> dict[str, Any]:
+        """What is served and how, but not where it comes from or why it was chosen."""
+        places = dict.fromkeys(("origin", "locations", "draft_place", "vision_place"), True)
+        return self.model_dump(mode="json", exclude={**places, "locked": {"fitted"}})
+
+    def changed(self, **settings: object) -> "ModelPlan":
+        return self.model_copy(update=settings)
+
+    def with_fitted(self, fitted: Fitted) -> "ModelPlan":
+        locked = self.locked.model_copy(update={"fitted": fitted})
+        return self.changed(locked=locked, context=fitted.context)
 
 
-def plan_model(
-    spec: ModelSpec,
-    locked: LockedModel,
-    origin: Literal["hub", "url", "file"],
-    locations: tuple[str, ...],
-) -> ModelPlan:
-    trained = locked.shape.trained_context
-    context = spec.context or min(trained, LONGEST_DEFAULT_CONTEXT)
-    stretched = any(re.match("--(rope|yarn|override.kv)", word) for word in spec.extra_args)
-    if context > trained and not stretched:
-        raise BadInput(
-            f"{locked.source} was trained on {trained:,} tokens, and llama-server grants no more, "
-            f"so context {context:,} cannot work. Lower it to {trained}."
-        )
+def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -> ModelPlan:
+    """The main part comes first. A context of max starts as the default, until it is fitted."""
+    main, shape = parts[0], parts[0].locked.shape
+    others = {part.role: part for part in parts[1:]}
+    nested = {role: part.locked for role, part in others.items()}
+    default = min(shape.trained_context, LONGEST_DEFAULT_CONTEXT)
+    _require_possible(spec, main.locked)
     return ModelPlan(
-        locked=locked,
-        origin=origin,
-        locations=locations,
-        alias=spec.alias or _default_alias(spec, locked),
-        context=context,
-        **spec.model_dump(exclude={"source", "sha256", "alias", "context"}),
+        locked=main.locked.model_copy(
+            update={"fitted": None, "draft": nested.get("draft"), "vision": nested.get("vision")}
+        ),
+        origin=main.origin,
+        locations=main.locations,
+        alias=spec.alias or _default_alias(spec, main.locked),
+        context=spec.context if isinstance(spec.context, int) else default,
+        # llama.cpp counts the output as a layer.
+        gpu_layers=_or_all(spec.gpu_layers, shape.layers + 1),
+        cpu_experts=_or_all(spec.cpu_experts, shape.layers),
+        draft_tokens=spec.draft.tokens if spec.draft else None,
+        draft_place=_place(others.get("draft")),
+        vision_place=_place(others.get("vision")),
+        bindings=bindings,
+        **spec.model_dump(include=_AS_WRITTEN),
     )
+
+
+def can_quantise_cache(locked: LockedModel) -> bool:
+    return locked.shape.head_size % _QUANTISED_BLOCK == 0
+
+
+def _require_possible(spec: ModelSpec, locked: LockedModel) -> None:
+    name, shape = locked.source, locked.shape
+    trained = shape.trained_context
+    stretched = any(re.match("--(rope|yarn|override.kv)", word) for word in spec.extra_args)
+    if isinstance(spec.context, int) and spec.context > trained and not stretched:
+        raise BadKey(
+            "models.context",
+            f"{name} was trained on {trained:,} tokens, and llama-server grants no more, "
+            f"so {spec.context:,} cannot work. Lower it to {trained}.",
+        )
+    if spec.cpu_experts and not shape.expert_bytes:
+        raise BadKey(
+            "models.cpu_experts",
+            f"{name} is a dense model, with no experts. Remove the key; gpu_layers keeps whole "
+            "layers on the CPU.",
+        )
+    if "q" in spec.kv_type and not can_quantise_cache(locked):
+        raise BadKey(
+            "models.kv_type",
+            f"{spec.kv_type} needs a head size that is a multiple of {_QUANTISED_BLOCK}, and "
+            f"{name} has {shape.head_size}. Use f16.",
+        )
+
+
+def _or_all(count: Literal["all"] | int, whole: int) -> Literal["all"] | int:
+    return "all" if count == "all" or count >= whole else count
+
+
+def _part(role: Role, locked: LockedModel | None, place: Place | None) -> Part | None:
+    return Part(role=role, locked=locked, **dict(place)) if locked and place else None
+
+
+def _place(part: Part | None) -> Place | None:
+    return Place(origin=part.origin, locations=part.locations) if part else None
 
 
 def _default_alias(spec: ModelSpec, locked: LockedModel) -> str:
     source = parse_source(spec.source)
     name = source.repo if isinstance(source, HubSource) else locked.files[0].path
     name = re.sub(r"(?i)(-\d{5}-of-\d{5})?[-_.]gguf$", "", PurePosixPath(name).name)
-    return re.sub(r"[^\w.-]+", "-", name).lower()
+    return re.sub(r"[^\w.-]+", "-", name).lower() or "model"

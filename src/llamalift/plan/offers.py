@@ -1,82 +1,135 @@
 """Which offer to rent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llamalift.errors import BadInput, LlamaliftError, suggest
-from llamalift.plan.memory import needed_mib
+from llamalift.plan.fitting import Option, what_fits
 from llamalift.plan.plan import Plan
-from llamalift.values.gpus import MEMORY_MIB, is_named
+from llamalift.plan.room import card_room, shortage
+from llamalift.spec.engine import EngineSpec
+from llamalift.spec.fields import BadKey
+from llamalift.spec.stack import MachineSpec
+from llamalift.values.gpus import MEMORY_MIB, is_named, is_slice
 from llamalift.values.machine import Offer
+from llamalift.values.room import Room
 
 # The system, the CUDA toolkit and the build.
 _OTHER_DISK_GB = 20
 
+Obstacle = Callable[[Offer], str | None]
+"""Why the install route cannot serve an offer's card."""
+
+
+def rank(
+    plan: Plan,
+    offers: Sequence[Offer],
+    preferred: str | None = None,
+    obstacle: Obstacle | None = None,
+) -> list[Offer]:
+    """The offers that will do: of the preferred GPU first, then cheapest first. Never empty."""
+    offers = sorted(offers, key=lambda offer: offer.price)
+    reasons = {offer: obstacle(offer) if obstacle else None for offer in offers}
+    servable = [offer for offer in offers if not reasons[offer]]
+    limit = plan.machine.max_price
+    fitting = [offer for offer in offers if not misfit(plan, offer)]
+    usable = [offer for offer in fitting if not reasons[offer]]
+    if affordable := [offer for offer in usable if limit is None or offer.price <= limit]:
+        return sorted(affordable, key=lambda offer: offer.gpu != preferred)
+    if fitting and reasons[fitting[0]]:
+        raise BadInput(
+            f"{fitting[0].gpu_name} has room for the model, but cannot be used: "
+            f"{str(reasons[fitting[0]]).rstrip('.')}.\n{_in_stock(plan, servable)}"
+        )
+    if usable:
+        cheaper = [o for o in servable if is_wanted(plan.machine, o) and o.price <= (limit or 0)]
+        raise LlamaliftError(
+            f"The cheapest machine that fits is {usable[0]}, above max_price (${limit:.2f}). "
+            "Raise max_price, or try again later."
+            + (f"\nWithin max_price, {_too_small(plan, cheaper, [])}" if cheaper else "")
+        )
+    raise _nothing_fits(plan, offers, servable)
+
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
     """Why the plan cannot run on the offer, its price aside."""
-    wanted = plan.machine
+    return _unwanted(plan.machine, offer) or shortage(plan.models, offer_room(offer, plan.engine))
+
+
+def is_wanted(machine: MachineSpec, offer: Offer) -> bool:
+    return not _unwanted(machine, offer)
+
+
+def offer_room(offer: Offer, engine: EngineSpec) -> Room:
+    gpus: tuple[int | None, ...] = (offer.gpu_mib,) * offer.gpus
+    if engine.backend == "cpu" or engine.rpc:
+        # RPC devices are elsewhere, and their size is not known.
+        gpus = (None,) * len(engine.rpc)
+    return Room(
+        name=f"{offer.gpus} x {offer.gpu_name}",
+        gpu_mib=gpus,
+        ram_mib=int(offer.ram_gb * 1e9) >> 20 if offer.ram_gb else None,
+        disk_bytes=int(max(0, offer.disk_gb - _OTHER_DISK_GB) * 1e9) if offer.disk_gb else None,
+    )
+
+
+def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
+    slugs = sorted({*MEMORY_MIB, *(offer.gpu for offer in offers)})
+    if name != "auto" and not any(is_named(slug, name) for slug in slugs):
+        raise BadKey("machine.gpu", f"{name} is not a GPU. {suggest_gpu(name, slugs)}")
+
+
+def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
+    """People leave the `rtx-` out, and so must the comparison."""
+    short = {slug.removeprefix("rtx-"): slug for slug in slugs}
+    return suggest(name.replace(" ", "-"), slugs if name.startswith("rtx") else ["auto", *short])
+
+
+def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:
     if offer.cloud != wanted.cloud:
         return f"it is on {offer.cloud}, not {wanted.cloud}"
-    if not _is_wanted_gpu(wanted.gpu, offer):
+    if is_slice(offer.gpu) if wanted.gpu == "auto" else not is_named(offer.gpu, wanted.gpu):
         return f"its GPU is {offer.gpu}, not {wanted.gpu}"
     if offer.gpus != wanted.gpus:
         return f"it has {offer.gpus} GPU(s), not {wanted.gpus}"
-    return _too_small(plan, offer)
-
-
-def rank(plan: Plan, offers: Sequence[Offer]) -> list[Offer]:
-    """The offers that will do, cheapest first. Raises when there is none."""
-    offers = sorted(offers, key=lambda offer: offer.price)
-    limit = plan.machine.max_price
-    fitting = [offer for offer in offers if not misfit(plan, offer)]
-    if affordable := [offer for offer in fitting if limit is None or offer.price <= limit]:
-        return affordable
-    if fitting:
-        raise LlamaliftError(
-            f"The cheapest machine that fits is {fitting[0]}, above max_price (${limit:.2f}). "
-            "Raise max_price, or try again later."
-        )
-    raise _nothing_fits(plan, offers)
-
-
-def _is_wanted_gpu(name: str, offer: Offer) -> bool:
-    return "-mig-" not in offer.gpu if name == "auto" else is_named(offer.gpu, name)
-
-
-def _too_small(plan: Plan, offer: Offer) -> str | None:
-    model, need, have = plan.models[0], needed_mib(plan, offer.gpus), offer.gpus * offer.gpu_mib
-    if plan.engine.backend in ("auto", "cuda") and not plan.engine.rpc and need > have:
-        return (
-            f"{model.alias} at {model.context:,} tokens needs {need / 1024:.1f} GiB, and "
-            f"{offer.gpus} x {offer.gpu_name} has {have / 1024:.1f}"
-        )
-    disk = sum(model.size for model in plan.models) / 1e9 + _OTHER_DISK_GB
-    if offer.disk_gb and disk > offer.disk_gb:
-        return f"{model.alias} needs {disk:.0f} GB of disk, and the machine has {offer.disk_gb:.0f}"
     return None
 
 
-def _nothing_fits(plan: Plan, offers: Sequence[Offer]) -> LlamaliftError:
+def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> LlamaliftError:
     wanted = plan.machine
-    slugs = sorted({*MEMORY_MIB, *(offer.gpu for offer in offers)})
-    if wanted.gpu != "auto" and not any(is_named(slug, wanted.gpu) for slug in slugs):
-        return BadInput(f"machine.gpu: {wanted.gpu} is not a GPU. {suggest(wanted.gpu, slugs)}")
-    roomy = [o for o in offers if _is_wanted_gpu("auto", o) and not _too_small(plan, o)]
-    instead = (
-        f"What fits: gpu {roomy[0].gpu} with gpus {roomy[0].gpus}, "
-        f"at ${roomy[0].price:.2f} an hour."
-        if roomy
-        else "Nothing else in stock fits either."
+    require_gpu_name(wanted.gpu, offers)
+    if asked := [offer for offer in offers if is_wanted(wanted, offer)]:
+        return BadInput(_too_small(plan, [o for o in asked if o in servable] or asked, servable))
+    name = "GPU" if wanted.gpu == "auto" else wanted.gpu
+    card = card_room(wanted.gpu, wanted.gpus)
+    on_card = plan.engine.backend != "cpu" and not plan.engine.rpc
+    if card and on_card and (reason := shortage(plan.models, card)):
+        # Waiting for stock would not help.
+        return BadInput(f"{reason}.\n{what_fits(plan.models, card, _options(plan, servable))}")
+    return LlamaliftError(
+        f"{wanted.cloud} has no machine with {wanted.gpus} x {name} in stock. Try again later.\n"
+        f"{_in_stock(plan, servable)}"
     )
-    asked = [o for o in offers if _is_wanted_gpu(wanted.gpu, o) and o.gpus == wanted.gpus]
-    if not asked:
-        name = "GPU" if wanted.gpu == "auto" else wanted.gpu
-        return LlamaliftError(
-            f"{wanted.cloud} has no machine with {wanted.gpus} x {name} in stock. "
-            f"Try again later. {instead}"
-        )
-    largest = max(asked, key=lambda offer: offer.gpu_mib)
-    return BadInput(
-        f"{_too_small(plan, largest)}. {instead} A shorter context, kv_type q8_0 or a smaller "
-        "quantisation needs less."
-    )
+
+
+def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> str:
+    largest = max(asked, key=lambda offer: (offer.gpu_mib, offer.ram_gb or 0, offer.disk_gb or 0))
+    room = offer_room(largest, plan.engine)
+    return f"{shortage(plan.models, room)}.\n{what_fits(plan.models, room, _options(plan, others))}"
+
+
+def _in_stock(plan: Plan, offers: list[Offer]) -> str:
+    roomy = (words for words, room in _options(plan, offers) if not shortage(plan.models, room))
+    words = next(roomy, None)
+    return f"What fits: {words}." if words else "Nothing else in stock fits."
+
+
+def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
+    wanted, options = plan.machine, []
+    for offer in (each for each in offers if not is_slice(each.gpu)):
+        same = wanted.gpu == "auto" or is_named(offer.gpu, wanted.gpu)
+        keys = [] if same and offer.gpus != wanted.gpus else [f"gpu {offer.gpu}"]
+        keys += [f"gpus {offer.gpus}"] if offer.gpus != wanted.gpus else []
+        over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
+        words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
+        options.append((words, offer_room(offer, plan.engine)))
+    return options

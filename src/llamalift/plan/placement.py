@@ -1,4 +1,8 @@
-"""Which of a model's weights the stack puts on GPUs."""
+"""Which of a model's weights the stack puts on GPUs, and on which."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 
 from llamalift.plan.model import ModelPlan
 
@@ -9,7 +13,23 @@ def first_gpu_layer(model: ModelPlan) -> int:
     return 0 if model.gpu_layers == "all" else max(0, layers + 1 - model.gpu_layers)
 
 
+def cpu_expert_layers(model: ModelPlan) -> int:
+    """The experts of so many layers, from the first on, stay in system memory."""
+    return model.locked.shape.layers if model.cpu_experts == "all" else model.cpu_experts
+
+
 def gpu_bytes(model: ModelPlan) -> int:
-    shape, first = model.locked.shape, first_gpu_layer(model)
-    last = shape.layers if model.cpu_experts == "all" else model.cpu_experts
+    shape, first, last = model.locked.shape, first_gpu_layer(model), cpu_expert_layers(model)
     return shape.gpu_bytes - sum(shape.layer_bytes[:first]) - sum(shape.expert_bytes[first:last])
+
+
+def split(layers: int, first: int, shares: Sequence[float]) -> list[int | None]:
+    """The GPU of each layer and then of the output; None for the CPU.
+
+    llama.cpp deals out runs of layers by their number, whatever each one weighs.
+    """
+    if not shares:
+        return [None] * (layers + 1)
+    ends = [end / sum(shares) for end in accumulate(shares)]
+    dealt = layers + 1 - first
+    return [*[None] * first, *(bisect_right(ends, n / dealt) for n in range(dealt))]

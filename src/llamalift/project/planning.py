@@ -5,8 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import Resolver
+from llamalift.models.target import target_of
 from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes
@@ -35,12 +37,14 @@ def make_plan(
     project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
 ) -> Plan:
     resolver = Resolver(project.root, convert, spec.timeouts.stall, report)
-    compiles = "source" in possible_routes(spec.engine) and not spec.engine.bindings
+    target = target_of(spec, lambda: open_cloud(spec.machine.cloud).offers())
+    bindings = spec.engine.bindings
+    compiles = "source" in possible_routes(spec.engine) and not bindings
     return Plan(
         machine=_with_key_found(project, spec.machine),
         engine=spec.engine,
         source=_commit(spec, locked.engine) if compiles else None,
-        models=tuple(resolver.resolve(model, locked.models) for model in spec.models),
+        models=tuple(resolver.resolve(m, locked.models, target, bindings) for m in spec.models),
         server=spec.server,
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,

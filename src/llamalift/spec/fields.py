@@ -7,6 +7,18 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from llamalift.errors import BadInput
+
+_CURRENCY = re.compile(r"(?i)^(usd|us\$|\$) ?|( ?(usd|\$))?( ?/ ?(h|hr|hour))?$")
+
+
+class BadKey(BadInput):
+    """A value that proves wrong only beside the model or the offers. `at_lines` adds its line."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"{key}: {reason}")
+        self.key, self.reason = key, reason
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -20,11 +32,12 @@ def _lower(value: Any) -> Any:
 
 def _tokens(value: Any) -> Any:
     if isinstance(value, str):
-        if match := re.fullmatch(r"(\d+) ?[kK]", value.strip()):
-            return int(match[1]) * 1024
-        if re.fullmatch(r"\d{1,3}([, ]\d{3})+", value.strip()):
+        value = re.sub(r"(?i)\s*tokens$", "", value.strip())
+        if match := re.fullmatch(r"(?i)(\d{1,9}) ?([km])", value):
+            return int(match[1]) << (10 if match[2].lower() == "k" else 20)
+        if re.fullmatch(r"\d{1,3}([,'\s]\d{3})+", value):
             return int(re.sub(r"\D", "", value))
-        if re.fullmatch(r"\d+\.\d{3}", value.strip()):
+        if re.fullmatch(r"\d+\.\d{3}", value):
             raise ValueError(f"{value} is ambiguous. Write it without the point.")
     return value
 
@@ -32,17 +45,20 @@ def _tokens(value: Any) -> Any:
 def _dollars(value: Any) -> Any:
     if isinstance(value, str) and "," in value:
         raise ValueError(f"{value} is ambiguous. Write dollars with a decimal point, as in 1.50.")
-    return re.sub(r"(?i)^\$ ?| ?usd$", "", value.strip()) if isinstance(value, str) else value
+    return _CURRENCY.sub("", value.strip()) if isinstance(value, str) else value
 
 
 def _one_line(value: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f]", value):
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", value):
         raise ValueError("it must be one line, with no control characters.")
     return value
 
 
 def _arguments(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
+    try:
+        return shlex.split(value.replace("\\\n", " ")) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("a quote is not closed. Close it, or write a list.") from None
 
 
 def listed(value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import codecs
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from llamalift.errors import BadInput, suggest
+from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
 
 MAX_BYTES = 256 * 1024
@@ -22,6 +25,27 @@ Key = tuple[str | int, ...]
 
 
 def load_spec(path: Path) -> Spec:
+    return parse_spec(_read_text(path), str(path))
+
+
+@contextmanager
+def at_lines(path: Path) -> Iterator[None]:
+    """Give a key that proves wrong within the block its place in the stack file."""
+    try:
+        yield
+    except BadKey as error:
+        reader = _Reader(str(path))
+        reader.read(_compose(_read_text(path), reader.name), ())
+        wanted = tuple(error.key.split("."))
+        keys = [key for key in reader.lines if _unlisted(key) == wanted]
+        # Among several models, the section's own line is better than a wrong one.
+        reader.complain(keys[0] if len(keys) == 1 else wanted, error.reason)
+        # What was added to the message on its way here stays.
+        added = str(error).partition(error.reason)[2]
+        raise BadInput(reader.problems[-1][1] + added) from None
+
+
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -29,7 +53,7 @@ def load_spec(path: Path) -> Spec:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise BadInput(f"{path} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
-    return parse_spec(_decode(content), str(path))
+    return _decode(content)
 
 
 def parse_spec(text: str, name: str) -> Spec:
@@ -38,10 +62,12 @@ def parse_spec(text: str, name: str) -> Spec:
     try:
         spec = Spec.model_validate({} if data is None else data)
     except ValidationError as error:
-        for detail in error.errors():
-            reader.complain(detail["loc"], _explain(detail))
+        details = error.errors()
+        for detail in details:
+            if not _is_misspelt(detail, details):
+                reader.complain(detail["loc"], explain(detail))
     if reader.problems:
-        raise BadInput("\n".join(problem for _, problem in sorted(reader.problems)))
+        raise BadInput("\n".join(problem for _, problem in sorted(set(reader.problems))))
     return spec
 
 
@@ -114,16 +140,30 @@ class _Reader:
 
     def complain(self, key: Key, reason: str) -> None:
         # A model given without its list has no index in the file.
-        unlisted = tuple(part for part in key if isinstance(part, str))
+        unlisted = _unlisted(key)
         nearest = [key, unlisted, *(key[:end] for end in range(len(key) - 1, -1, -1))]
         line = next((self.lines[near] for near in nearest if near in self.lines), 1)
         where = f"{'.'.join(unlisted)}: " if unlisted else ""
-        self.problems.append((line, f"{self.name}:{line}: {where}{reason}"))
+        text = "\n".join(f"{self.name}:{line}: {where}{each}" for each in reason.split("\n"))
+        self.problems.append((line, text))
+
+
+def _unlisted(key: Key) -> tuple[str, ...]:
+    return tuple(part for part in key if isinstance(part, str))
+
+
+def _is_misspelt(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
+    """Whether a key is missing only because it is misspelt, which is reported at its line."""
+    return detail["type"] == "missing" and any(
+        other["loc"][:-1] == detail["loc"][:-1]
+        and explain(other).endswith(f"Did you mean {detail['loc'][-1]}?")
+        for other in details
+    )
 
 
 def _keys_at(key: Key) -> list[str]:
     section: type[BaseModel] = Spec
-    for name in (part for part in key if isinstance(part, str)):
+    for name in _unlisted(key):
         field = section.model_fields.get(name)
         types = (field.annotation, *get_args(field.annotation)) if field else ()
         inner = [t for t in types if hasattr(t, "model_fields")]
@@ -133,7 +173,7 @@ def _keys_at(key: Key) -> list[str]:
     return list(section.model_fields)
 
 
-def _explain(detail: ErrorDetails) -> str:
+def explain(detail: ErrorDetails) -> str:
     kind, typed = detail["type"], detail["input"]
     if kind == "extra_forbidden":
         return f"unknown key. {suggest(str(detail['loc'][-1]), _keys_at(detail['loc'][:-1]))}"
@@ -144,6 +184,8 @@ def _explain(detail: ErrorDetails) -> str:
         return f"{typed} is not supported. {suggest(str(typed), valid)}"
     if kind == "value_error":
         return str(detail["ctx"]["error"])
+    if kind == "string_type":
+        return "expected one value here. Put quotes around text that holds ': ' or starts with [."
     if kind == "model_type":
         return f"expected indented keys here, such as {_keys_at(detail['loc'])[0]}:."
     reason = re.sub(r"^(Input|String|Value) should|, unable to .*", "", detail["msg"])

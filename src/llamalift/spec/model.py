@@ -1,48 +1,43 @@
 """An entry of a stack file's `models`."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
+from llamalift.spec import flags
 from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, listed
-from llamalift.spec.source import UrlSource, parse_source
+from llamalift.spec.source import HubSource, UrlSource, parse_source, tidy
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 
-# Flags that would undo the binding, the key or the proof, and what to use in their place.
-_RESERVED = {
-    "--host --reuse-port --api-prefix --ssl-key-file --ssl-cert-file": (
-        "the server is always plain HTTP on 127.0.0.1"
-    ),
-    "--port": "set server.port",
-    "--api-key --api-key-file": "the key is generated",
-    "-m --model -mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo "
-    "--models-dir --models-preset": "set the model's source",
-    "-a --alias": "set alias",
-    "-c --ctx-size": "set context",
-    "-np --parallel": "set parallel",
-    "-ctk --cache-type-k -ctv --cache-type-v": "set kv_type",
-    "-ngl --gpu-layers --n-gpu-layers": "set gpu_layers",
-    "-dev --device -fit --fit --rpc": "set engine.backend",
-    "-nkvo --no-kv-offload": "the KV cache stays with its layers, so set kv_type or gpu_layers",
-    "-lv --verbosity --log-verbosity -v --verbose --log-verbose --log-disable --log-file": (
-        "the proof reads the log"
-    ),
-}
+SIZING_ONLY = {"sizing_only": True}
+"""The validation context for a model that is never downloaded, and so needs no checksum."""
+
+_ARGUMENTS: TypeAdapter[tuple[str, ...]] = TypeAdapter(Arguments)
+_TOKENS: TypeAdapter[int] = TypeAdapter(Tokens)
 
 
-class ModelSpec(Section):
-    source: Text
-    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = ()
-    alias: Text | None = None
-    context: Tokens | None = None
-    parallel: int = Field(default=4, ge=1, le=256)
-    kv: Annotated[Literal["shared", "per_slot"], Lower] = "shared"
-    kv_type: Annotated[KvType, Lower] = "f16"
-    gpu_layers: Annotated[Literal["all"] | Annotated[int, Field(ge=1)], Lower] = "all"
-    cpu_experts: Annotated[Literal["all"] | Annotated[int, Field(ge=0)], Lower] = 0
-    max_tokens: Tokens | None = None
-    extra_args: Arguments = ()
+def _underscored(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+class _Sourced(Section):
+    source: Text = Field(
+        description="OWNER/REPO, OWNER/REPO:QUANTISATION, OWNER/REPO/FILE.gguf, a Hub page, a URL, "
+        "or a path on your computer."
+    )
+    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = Field(
+        (), description="Required for a URL, and checked for any source. A list for a split file."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -52,8 +47,79 @@ class ModelSpec(Section):
     @field_validator("source")
     @classmethod
     def _known_form(cls, value: str) -> str:
-        parse_source(value)
-        return value
+        if cls is VisionSpec and value.lower() in ("auto", "true", "yes", "on"):
+            return "auto"
+        source = parse_source(value)
+        if cls is not ModelSpec and isinstance(source, HubSource) and source.automatic:
+            raise ValueError(":auto is for the main model. Name a quantisation, such as Q8_0.")
+        return tidy(value)
+
+    @model_validator(mode="after")
+    def _checksum_suits_the_source(self, info: ValidationInfo) -> "_Sourced":
+        source = None if self.source == "auto" else parse_source(self.source)
+        if isinstance(source, UrlSource) and not self.sha256 and info.context != SIZING_ONLY:
+            raise ValueError("a URL needs sha256 beside it, as `sha256sum FILE` prints it.")
+        if isinstance(source, HubSource) and source.automatic and self.sha256:
+            raise ValueError("sha256 names one file, and :auto chooses among several. Keep one.")
+        return self
+
+
+class DraftSpec(_Sourced):
+    """A small model of the same vocabulary that guesses ahead."""
+
+    tokens: int = Field(8, ge=1, le=256, description="How many tokens it guesses at a time.")
+
+
+class VisionSpec(_Sourced):
+    """A vision projector (mmproj). `auto` takes the one beside the model."""
+
+
+class ModelSpec(_Sourced):
+    """A model, and how it is served."""
+
+    alias: Text | None = Field(None, description="The model's name in the API.")
+    context: Tokens | Literal["max"] | None = Field(
+        None,
+        description="Tokens that one request may use, such as 8192 or 32k; max for the longest "
+        "that fits. Unset, the trained context, at most 32,768.",
+    )
+    parallel: int = Field(4, ge=1, le=256, description="Requests served at once.")
+    kv: Annotated[Literal["shared", "per_slot"], BeforeValidator(_underscored)] = Field(
+        "shared", description="One pool of `context` tokens, or as many for each request."
+    )
+    kv_type: Annotated[KvType, Lower] = Field("f16", description="How the KV cache is stored.")
+    gpu_layers: Literal["all"] | int = Field(
+        "all", description="Layers on the GPUs, the output included. The rest run on the CPU."
+    )
+    cpu_experts: Literal["all"] | int = Field(
+        0, description="Layers, from the first on, whose experts stay in system memory."
+    )
+    draft: DraftSpec | None = Field(None, description="A draft model, for speculative decoding.")
+    vision: VisionSpec | None = Field(
+        None, description="A vision projector's source, or auto for the one beside the model."
+    )
+    max_tokens: Tokens | None = Field(
+        None, description="The length of an answer when the request sets none."
+    )
+    extra_args: Arguments = Field(
+        (),
+        description="More flags for the server. Those that would undo the binding, the key, the "
+        "proof or the sizing are refused.",
+    )
+
+    @property
+    def tuning(self) -> flags.Tuning:
+        return flags.read_tuning(self.extra_args)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flags_as_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            # A mistake in them is reported with the key, beside the model's other mistakes.
+            with suppress(ValueError):
+                words = _ARGUMENTS.validate_python(data.get("extra_args", ()))
+                return {**flags.lift(words)[0], **data}
+        return data
 
     @field_validator("alias")
     @classmethod
@@ -62,19 +128,39 @@ class ModelSpec(Section):
             raise ValueError("llama-server would split it at the comma. Leave the comma out.")
         return value
 
+    @field_validator("context", mode="wrap")
+    @classmethod
+    def _tokens_or_max(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(value, str) and value.strip()[:1].isalpha():
+            word = value.strip().lower()
+            if word != "max":
+                raise ValueError(f"{value} is not a number of tokens. Write 8192, 32k or max.")
+            return word
+        return value if value is None else _TOKENS.validate_python(value)
+
+    @field_validator("gpu_layers", "cpu_experts", mode="before")
+    @classmethod
+    def _count(cls, value: Any, info: ValidationInfo) -> flags.Count:
+        return flags.count(str(info.field_name), value)
+
+    @field_validator("draft", "vision", mode="before")
+    @classmethod
+    def _switched_off(cls, value: Any) -> Any:
+        off = str(value).strip().lower() in ("false", "no", "off", "none")
+        return None if off else "auto" if value is True else value
+
     @field_validator("extra_args")
     @classmethod
-    def _nothing_reserved(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        for argument in value:
-            # llama.cpp reads --api_key as --api-key.
-            flag = argument.partition("=")[0].replace("_", "-")
-            for flags, instead in _RESERVED.items():
-                if flag in flags.split():
-                    raise ValueError(f"{flag} is ours to set: {instead}.")
-        return value
-
-    @model_validator(mode="after")
-    def _url_has_a_checksum(self) -> "ModelSpec":
-        if isinstance(parse_source(self.source), UrlSource) and not self.sha256:
-            raise ValueError("a URL needs sha256 beside it, as `sha256sum FILE` prints it.")
-        return self
+    def _nothing_reserved(cls, value: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        keys, words = flags.lift(value)
+        problems = flags.refusals(words) + [
+            f"they ask for {key} {asked}, and {key} is {info.data[key]}. Keep one."
+            for key, asked in keys.items()
+            if info.data.get(key, asked) != asked
+        ]
+        tuning = flags.read_tuning(tuple(words))
+        if "q" in info.data.get("kv_type", "") and not tuning.flash_attention:
+            problems.append("a quantised kv_type needs flash attention. Leave it on.")
+        if problems:
+            raise ValueError("\n".join(problems))
+        return tuple(words)

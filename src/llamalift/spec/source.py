@@ -20,6 +20,10 @@ class HubSource:
     path: str | None = None
     """A file, or a folder to look in."""
 
+    @property
+    def automatic(self) -> bool:
+        return (self.tag or "").lower() == "auto"
+
 
 @dataclass(frozen=True)
 class UrlSource:
@@ -35,6 +39,7 @@ Source = HubSource | UrlSource | PathSource
 
 
 def parse_source(text: str) -> Source:
+    text = re.sub(r"(?i)^hf://", "hf.co/", text)
     if text.lower().startswith(tuple(f"{host}/" for host in _HUB_HOSTS)):
         text = f"https://{text}"
     if "://" in text:
@@ -43,6 +48,18 @@ def parse_source(text: str) -> Source:
     if text.startswith(("/", "./", "../", "~")) or (is_gguf and text.count("/") < 2):
         return PathSource(text)
     return _parse_repository(text)
+
+
+def tidy(text: str) -> str:
+    """One spelling for each Hub source, so that another spelling changes no plan and no lock."""
+    source = parse_source(text)
+    if not isinstance(source, HubSource):
+        return text
+    tag = source.tag and ("auto" if source.automatic else source.tag.upper())
+    short = source.repo if source.revision == "main" else f"{source.repo}@{source.revision}"
+    short += f":{tag}" if tag else f"/{source.path}" if source.path else ""
+    # A revision such as refs/pr/1 has no short form.
+    return short if "/" not in source.revision and _REPOSITORY.fullmatch(short) else text
 
 
 def without_secrets(text: str) -> str:

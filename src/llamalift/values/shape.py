@@ -1,21 +1,72 @@
 """What a model is, as far as sizing and the proof care."""
 
+from itertools import groupby
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PlainSerializer, model_validator
+
 from llamalift.values.base import Value
+
+MAX_LAYERS = 1024
+
+
+def _to_runs(values: tuple[int, ...]) -> str:
+    runs = ((len(list(run)), value) for value, run in groupby(values))
+    return " ".join(f"{count}x{value}" if count > 1 else str(value) for count, value in runs)
+
+
+def _from_runs(text: Any) -> Any:
+    if not isinstance(text, str):
+        return text
+    runs = (run.rpartition("x") for run in text.split())
+    return [value for count, _, value in runs for _ in range(min(int(count or 1), MAX_LAYERS))]
+
+
+PerLayer = Annotated[
+    tuple[NonNegativeInt, ...], BeforeValidator(_from_runs), PlainSerializer(_to_runs)
+]
+"""A number for each layer, or none at all. Stored on one line: `3x0 512` is 0, 0, 0, 512."""
 
 
 class Shape(Value):
     """What sizing and the proof need from a GGUF header."""
 
     architecture: str
-    layers: int
-    trained_context: int
-    vocabulary: int
-    kv_values: int
-    """Values that the KV cache holds for one token, over all layers."""
-    tensor_bytes: int
-    gpu_bytes: int
+    known: bool = True
+    """We know how llama.cpp caches this architecture. Otherwise the figures are upper bounds."""
+    layers: int = Field(ge=0, le=MAX_LAYERS)
+    trained_context: int = Field(gt=0)
+    """For a vision projector, the patches of one image."""
+    vocabulary: NonNegativeInt = 0
+    tokenizer: dict[str, str] = Field(default_factory=dict)
+    """Marks of the vocabulary. Two models share one when they agree on all that both have."""
+    tensor_types: str = ""
+    """Their names, or their numbers where we know no name."""
+    tensor_bytes: NonNegativeInt
+    gpu_bytes: NonNegativeInt
     """The weights that a full offload puts on GPUs."""
-    layer_bytes: tuple[int, ...] = ()
-    """The weights of each repeating layer."""
-    expert_bytes: tuple[int, ...] = ()
+    input_bytes: NonNegativeInt = 0
+    """The embeddings, which stay in system memory."""
+    idle_bytes: NonNegativeInt = 0
+    """Layers that predict further tokens. They are never run, but older builds load them."""
+    layer_bytes: PerLayer = ()
+    expert_bytes: PerLayer = ()
     """The part of each layer that is experts. Empty for a dense model."""
+    kv_values: PerLayer = ()
+    """Values that the KV cache holds for one token."""
+    windows: PerLayer = ()
+    """The tokens that a layer looks back on; 0 for all of them."""
+    state_values: PerLayer = ()
+    """Values of recurrent state for one slot."""
+    heads: NonNegativeInt = 0
+    head_size: NonNegativeInt = 0
+    """The greatest divisor of the key and value lengths."""
+    activations: NonNegativeInt = 0
+    """At most this many values are alive for one token within a layer."""
+
+    @model_validator(mode="after")
+    def _one_for_each_layer(self) -> "Shape":
+        columns = (self.layer_bytes, self.expert_bytes, self.kv_values, self.windows)
+        if any(len(each) not in (0, self.layers) for each in (*columns, self.state_values)):
+            raise ValueError("a list does not match the number of layers")
+        return self

@@ -1,0 +1,60 @@
+"""The flags of `fit`, and `schema`. Neither needs a project."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+# Every command takes a stack, and these two have no use for one.
+_Stack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
+_Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def _key(metavar: str, text: str) -> Any:
+    """Text, so that the flag takes all that the stack file's key does."""
+    return typer.Option(metavar=metavar, help=text)
+
+
+def fit(
+    model: Annotated[str, typer.Argument(help="A source, as in a stack file.")],
+    context: Annotated[str | None, _key("N", "Tokens for a request: 8192, 32k or max.")] = None,
+    parallel: Annotated[str | None, _key("N", "Requests served at once; 4 if unset.")] = None,
+    kv: Annotated[str | None, _key("K", "shared, or per_slot.")] = None,
+    kv_type: Annotated[str | None, _key("T", "f16, q8_0, q4_0 and so on.")] = None,
+    gpu: Annotated[str | None, _key("G", "A card such as a6000, or a size such as 24gb.")] = None,
+    gpus: Annotated[int, typer.Option(min=1, max=16, metavar="N", help="How many of it.")] = 1,
+    gpu_layers: Annotated[str | None, _key("N", "Layers on the GPUs.")] = None,
+    cpu_experts: Annotated[str | None, _key("N", "Layers whose experts stay in RAM.")] = None,
+    draft: Annotated[str | None, _key("SOURCE", "A draft model.")] = None,
+    vision: Annotated[str | None, _key("SOURCE", "A vision projector, or auto.")] = None,
+    folder: _Folder = None,
+    stack: _Stack = "local",
+    as_json: _Json = False,
+) -> None:
+    """Size a model from its header, or list a repository's quantisations against GPUs."""
+    from llamalift.cli.main import _command
+    from llamalift.cli.sizing import show_fit
+
+    keys = {
+        "source": model,
+        "context": context,
+        "parallel": parallel,
+        "kv": kv,
+        "kv_type": kv_type,
+        "gpu_layers": gpu_layers,
+        "cpu_experts": cpu_experts,
+        "draft": draft,
+        "vision": vision,
+    }
+    with _command(None, as_json) as output:
+        given = {key: value for key, value in keys.items() if value is not None}
+        show_fit(output, (folder or Path()).expanduser(), given, gpu, gpus)
+
+
+def schema(folder: _Folder = None, stack: _Stack = "local", as_json: _Json = False) -> None:
+    """Print the stack file's JSON Schema, for editors."""
+    from llamalift.spec.schema import stack_schema
+
+    print(json.dumps(stack_schema(), indent=None if as_json else 2))

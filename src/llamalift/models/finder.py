@@ -1,0 +1,240 @@
+"""From a source to its files, their checksums and their shape."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from llamalift.errors import BadInput, suggest
+from llamalift.models import hub, safetensors, web
+from llamalift.models.checksums import sha256_of
+from llamalift.models.pick import (
+    all_shards,
+    automatic,
+    models_among,
+    pick,
+    pick_projector,
+    shard_names,
+)
+from llamalift.models.shapes import cached_shape, read_shape
+from llamalift.plan.part import Part, Role
+from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
+from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.progress import Report
+from llamalift.values.shape import Shape
+
+_QUICK_TO_HASH = 256 << 20
+
+_Lock = Callable[..., LockedModel]
+
+
+@dataclass(frozen=True)
+class Finder:
+    base: Path
+    """The folder that relative paths start from."""
+    convert: bool
+    """Off for a plan or preview, which reads only headers, and sizes safetensors by config.json."""
+    stall: float
+    report: Report
+
+    def find(
+        self,
+        role: Role,
+        text: str,
+        sha256: tuple[str, ...] = (),
+        locked: LockedModel | None = None,
+        commit: str | None = None,
+    ) -> Part:
+        """What is locked is taken as it stands, with no request to the Hub."""
+        name, source = without_secrets(text), parse_source(text)
+        if locked and (locked.source != name or commit not in (None, locked.commit)):
+            locked = None
+        if isinstance(source, HubSource):
+            part = self._from_hub(role, name, source, locked, commit)
+        elif isinstance(source, PathSource):
+            part = self._from_path(role, name, source, locked)
+        else:
+            part = _from_url(role, name, source.url, sha256, locked)
+        found = tuple(file.sha256 for file in part.locked.files)
+        if sha256 and all(found) and sha256 != found:
+            raise BadInput(
+                f"{name} has SHA-256 {', '.join(found)}, not the one in the stack file. "
+                "Correct the source, or the sha256."
+            )
+        return part
+
+    def _from_hub(
+        self,
+        role: Role,
+        name: str,
+        source: HubSource,
+        locked: LockedModel | None,
+        commit: str | None,
+    ) -> Part:
+        repository = open_repository(source, locked, commit)
+        if locked and locked.commit and not locked.converted:
+            return _on_hub(role, repository, locked)
+        lock = partial(
+            LockedModel, source=name, commit=repository.commit, needs_token=repository.needs_token
+        )
+        target = safetensors.converted_path(source.repo, [source.repo, repository.commit])
+        if role != "vision" and target.exists() and not (source.tag or source.path):
+            return self._local(role, lock, [target], locked, converted=True)
+        files = repository.files()
+        if role == "vision":
+            paths = [pick_projector(source.repo, files, source.tag, source.path)]
+        elif models_among(files) or not safetensors.weights_among(files):
+            paths = pick(source.repo, files, source.tag, source.path)
+        elif source.tag or source.path:
+            raise BadInput(
+                f"{source.repo} holds safetensors and no GGUF file. Write the repository's "
+                "name alone to have it converted to 16 bits, or name a GGUF repository."
+            )
+        else:
+            shape = safetensors.hub_config(repository, files).shape()
+            if not self.convert:
+                return _unconverted(role, lock, target, shape, locked)
+            safetensors.convert_repository(repository, files, target, self.stall, self.report)
+            return self._local(role, lock, [target], locked, converted=True)
+        return read_from_hub(role, name, repository, files, paths)
+
+    def _from_path(
+        self, role: Role, name: str, source: PathSource, locked: LockedModel | None
+    ) -> Part:
+        try:
+            path = self.base / Path(source.path).expanduser()
+        except RuntimeError:
+            raise BadInput(f"{source.path} starts at no known home. Write ~/ for yours.") from None
+        lock = partial(LockedModel, source=name)
+        if not path.exists():
+            near = [each.name for each in path.parent.glob("*.gguf")]
+            raise BadInput(f"There is no model at {path}. {suggest(path.name, near)}".strip())
+        if not path.is_dir() and path.suffix.lower() != ".gguf":
+            return self._local(role, lock, [path], locked)
+        folder, file = (path, None) if path.is_dir() else (path.parent, path.name)
+        names = [each.name for each in folder.iterdir()]
+        if role == "vision":
+            chosen = [pick_projector(str(folder), names, None, file)]
+        elif file or models_among(names) or not safetensors.weights_among(names):
+            chosen = pick(str(folder), names, None, file)
+        else:
+            shape = safetensors.folder_config(path).shape()
+            target = safetensors.converted_path(path.name, safetensors.folder_identity(path))
+            if not (self.convert or target.exists()):
+                return _unconverted(role, lock, target, shape, locked)
+            safetensors.convert_folder(path, target, self.report)
+            return self._local(role, lock, [target], locked, converted=True)
+        return self._local(role, lock, [folder / each for each in chosen], locked)
+
+    def _local(
+        self,
+        role: Role,
+        lock: _Lock,
+        paths: list[Path],
+        locked: LockedModel | None,
+        converted: bool = False,
+    ) -> Part:
+        files = [ModelFile(path=path.name, size=path.stat().st_size, sha256="") for path in paths]
+        # The header comes first, so that a wrong file is refused before gigabytes are hashed.
+        shape = read_shape(files, [partial(_read_file, path) for path in paths])
+        sizes = [file.size for file in files]
+        # A preview needs checksums only to tell whether files of the locked sizes have changed.
+        alike = locked is not None and sizes == [file.size for file in locked.files]
+        read = self.convert or alike or sum(sizes) < _QUICK_TO_HASH
+        hashed = tuple(
+            file.model_copy(update={"sha256": sha256_of(path, self.report, read)})
+            for file, path in zip(files, paths, strict=True)
+        )
+        if not (locked and locked.files == hashed):
+            locked = lock(files=hashed, shape=shape, converted=converted)
+        return Part(role=role, locked=locked, origin="file", locations=tuple(map(str, paths)))
+
+
+def open_repository(
+    source: HubSource, locked: LockedModel | None = None, commit: str | None = None
+) -> hub.Repository:
+    if locked and locked.commit:
+        return hub.Repository(source.repo, locked.commit, locked.needs_token)
+    return hub.Repository.find(source.repo, commit or source.revision)
+
+
+def read_from_hub(
+    role: Role,
+    name: str,
+    repository: hub.Repository,
+    files: dict[str, hub.HubFile],
+    paths: Sequence[str],
+) -> Part:
+    chosen = tuple(
+        ModelFile(path=path, size=files[path].size, sha256=_hub_sha256(repository, files, path))
+        for path in paths
+    )
+    locked = LockedModel(
+        source=name,
+        commit=repository.commit,
+        needs_token=repository.needs_token,
+        files=chosen,
+        shape=cached_shape(repository.name, chosen, [partial(repository.read, p) for p in paths]),
+    )
+    return _on_hub(role, repository, locked)
+
+
+def candidates(name: str, source: HubSource, locked: LockedModel | None) -> Iterator[Part]:
+    """What `:auto` may choose, largest first. A header is read only when its turn comes."""
+    repository = open_repository(source, locked)
+    files = repository.files()
+    firsts = automatic(source.repo, models_among(files))
+    models = [all_shards(source.repo, files, first) for first in firsts]
+    for paths in sorted(models, key=lambda paths: -sum(files[path].size for path in paths)):
+        yield read_from_hub("main", name, repository, files, paths)
+
+
+def _on_hub(role: Role, repository: hub.Repository, locked: LockedModel) -> Part:
+    urls = tuple(repository.url(file.path) for file in locked.files)
+    return Part(role=role, locked=locked, origin="hub", locations=urls)
+
+
+def _from_url(
+    role: Role, name: str, url: str, checksums: tuple[str, ...], locked: LockedModel | None
+) -> Part:
+    parts = urlsplit(url)
+    urls = tuple(parts._replace(path=path).geturl() for path in shard_names(parts.path))
+    checksums = checksums or ("",) * len(urls)
+    if len(urls) != len(checksums):
+        raise BadInput(
+            f"{name} has {len(urls)} part(s). Give sha256 one checksum for each, in order."
+        )
+    if not (locked and tuple(file.sha256 for file in locked.files) == checksums):
+        files = tuple(
+            ModelFile(path=_file_name(each), size=web.size_of(each), sha256=checksum)
+            for each, checksum in zip(urls, checksums, strict=True)
+        )
+        shape = cached_shape(name, files, [partial(web.read_url, each) for each in urls])
+        locked = LockedModel(source=name, files=files, shape=shape)
+    return Part(role=role, locked=locked, origin="url", locations=urls)
+
+
+def _file_name(url: str) -> str:
+    name = PurePosixPath(unquote(urlsplit(url).path)).name
+    return name if name.strip(".") and name.isprintable() else "model.gguf"
+
+
+def _hub_sha256(repository: hub.Repository, files: dict[str, hub.HubFile], path: str) -> str:
+    file = files[path]
+    return file.sha256 or hashlib.sha256(repository.read(path, 0, file.size)).hexdigest()
+
+
+def _unconverted(
+    role: Role, lock: _Lock, target: Path, shape: Shape, locked: LockedModel | None
+) -> Part:
+    file = ModelFile(path=target.name, size=shape.tensor_bytes, sha256="")
+    locked = locked or lock(files=(file,), shape=shape, converted=True)
+    return Part(role=role, locked=locked, origin="file", locations=(str(target),))
+
+
+def _read_file(path: Path, offset: int, length: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)

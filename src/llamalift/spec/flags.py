@@ -1,0 +1,173 @@
+"""A model's `extra_args`: which flags are refused, which become keys, and which change its size."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+Count = Literal["all"] | int
+
+# Flags that would undo the binding, the key, the proof or the sizing, and what to do instead.
+_RESERVED = {
+    "--host --reuse-port --api-prefix --ssl-key-file --ssl-cert-file": (
+        "the server is always plain HTTP on 127.0.0.1"
+    ),
+    "--port": "set server.port",
+    "--api-key --api-key-file": "the key is generated",
+    "--path": "its files would be served without the key",
+    "--tools --tools-runtime --mcp-servers-config --mcp-servers-json -ag --agent --ui-mcp-proxy "
+    "--webui-mcp-proxy": "clients could run commands or reach addresses from the host",
+    "-hft --hf-token": "set HF_TOKEN, which stays out of command lines",
+    "-m --model -mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo --models-dir "
+    "--models-preset --config-file --hf-model-repo-id -mv --model-vocoder -hfv -hfrv --hf-repo-v "
+    "-hffv --hf-file-v": "set the model's source",
+    "-a --alias --model-alias": "set alias",
+    "-c --ctx-size --n-ctx --kv-unified-per-slot": "set context",
+    "-np --parallel": "set parallel",
+    "-kvu --kv-unified -no-kvu --no-kv-unified": "set kv",
+    "-ctk --cache-type-k -ctv --cache-type-v --type-k --type-v": "set kv_type",
+    "-dev --device -fit --fit --rpc --rpc-servers": "set engine.backend",
+    "-ot --override-tensor -ncffn --n-cpu-ffn": (
+        "to keep weights in system memory, set cpu_experts or gpu_layers"
+    ),
+    "-nkvo --no-kv-offload --offload-kqv": (
+        "the KV cache stays with its layers, so set kv_type or gpu_layers"
+    ),
+    "-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf "
+    "--draft-model": "set draft",
+    "--draft --n-draft --draft-n --draft-max --spec-draft-n-max": "set draft.tokens",
+    "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
+    "--spec-draft-device -otd --override-tensor-draft --spec-draft-override-tensor -cmoed "
+    "--cpu-moe-draft --spec-draft-cpu-moe -ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe "
+    "--spec-draft-ncmoe -cd --ctx-size-draft -ctkd --cache-type-k-draft --spec-draft-type-k -ctvd "
+    "--cache-type-v-draft --spec-draft-type-v": (
+        "the draft lies whole on the GPUs, with a 16-bit cache of the model's context"
+    ),
+    "-mm --mmproj -mmu --mmproj-url --no-mmproj --no-mmproj-auto --no-mmproj-offload -mmdev "
+    "--mmproj-device --clip-model-path": "set vision, whose projector lies on the first GPU",
+    "--lora --lora-scaled --lora-path": (
+        "an adapter is neither locked nor sized, so merge it with llama-export-lora"
+    ),
+    "-lv --verbosity --log-verbosity -v --verbose --log-verbose --log-disable --log-file "
+    "--log-jsonl --log-colors": "the proof reads the log",
+    "--rerank --reranking": "the proof needs a generated token",
+    "-h --help --usage --version -cl --cache-list --completion-bash --list-devices": (
+        "the server would print and exit"
+    ),
+}
+_INSTEAD = {flag: instead for flags, instead in _RESERVED.items() for flag in flags.split()}
+_PRESET = re.compile(r"--(embd|fim|gpt-oss|vision|tts)-.*-(default|spec)")
+_SIZING_KEY = re.compile(
+    r"architecture|block_count|embedding_length|attention\.(?!scale|layer_norm)|attention_interval"
+    r"|ssm\.|nextn|expert_(used_)?count|feed_forward"
+)
+_PLACING = {
+    **dict.fromkeys(("-ngl", "--gpu-layers", "--n-gpu-layers"), "gpu_layers"),
+    **dict.fromkeys(("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe"), "cpu_experts"),
+}
+_OFF = ("off", "0", "false", "disabled")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What the flags that stay in extra_args do to memory."""
+
+    micro_batch: int
+    flash_attention: bool
+    full_window: bool
+    image_tokens: int
+    shares: tuple[float, ...]
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def separate(words: Sequence[str]) -> list[str]:
+    """`--temp=0.7`, and `--temp 0.7` as one item, are two arguments to the server."""
+    matches = ((word, re.fullmatch(r"(--?[a-zA-Z][\w.-]*)(?:=| +)(.+)", word)) for word in words)
+    return [each for word, match in matches for each in (match.groups() if match else [word])]
+
+
+def count(key: str, value: object) -> Count:
+    """The value of gpu_layers or cpu_experts."""
+    text = str(value).strip().lower()
+    everything = ("all", "-1") if key == "gpu_layers" else ("all", "true")
+    if text in everything:
+        return "all"
+    if key == "cpu_experts" and text in ("none", "false"):
+        return 0
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise ValueError(f"{text or 'nothing'} is not a number of layers. Write one, or all.")
+    if key == "gpu_layers" and int(text) == 0:
+        raise ValueError("0 layers would leave the GPU idle. For the CPU, set engine.backend: cpu.")
+    return int(text)
+
+
+def lift(words: Sequence[str]) -> tuple[dict[str, Count], list[str]]:
+    """The keys that placement flags stand for, and the other words."""
+    keys: dict[str, Count] = {}
+    others, rest = [], iter(separate(words))
+    for word in rest:
+        if not (key := _PLACING.get(_flag(word))):
+            others.append(word)
+            continue
+        try:
+            value = count(key, "all" if _flag(word) in ("-cmoe", "--cpu-moe") else next(rest, ""))
+        except ValueError as error:
+            raise ValueError(f"{word}: {error}") from None
+        if keys.setdefault(key, value) != value:
+            raise ValueError(f"{word} asks for {key} {value}, after {keys[key]}. Keep one.")
+    return keys, others
+
+
+def refusals(words: Sequence[str]) -> list[str]:
+    found = []
+    for word, value in zip(words, [*words[1:], ""], strict=False):
+        flag = _flag(word)
+        instead = _INSTEAD.get(flag)
+        if _PRESET.fullmatch(flag):
+            instead = "it sets a model and a port, so set the model's source"
+        elif flag in ("-sm", "--split-mode") and value != "layer":
+            instead = "models are split by layer, over machine.gpus"
+        elif flag == "--spec-type" and re.search("draft|mtp|none", value):
+            instead = "set draft; only the ngram types may be given here"
+        elif flag == "--override-kv" and _SIZING_KEY.search(value):
+            instead = "that key changes the model's size, so change it in the file"
+        if instead:
+            found.append(f"{flag} is ours to set: {instead}.")
+    return found
+
+
+@lru_cache(maxsize=64)
+def read_tuning(words: tuple[str, ...]) -> Tuning:
+    # As in llama.cpp, the last of a repeated flag counts.
+    pairs = [(_flag(word), value) for word, value in zip(words, [*words[1:], ""], strict=False)]
+
+    def given(*flags: str) -> str | None:
+        return next((value for flag, value in reversed(pairs) if flag in flags), None)
+
+    def number(default: int, *flags: str) -> int:
+        value = given(*flags)
+        if value is not None and not re.fullmatch(r"[1-9][0-9]{0,6}", value):
+            raise ValueError(f"{flags[0]} takes a number above 0, not {value or 'nothing'}.")
+        return int(value or default)
+
+    shares = given("-ts", "--tensor-split")
+    if shares is not None and not re.fullmatch(r"\d+\.?\d*([,/]\d+\.?\d*)*", shares):
+        raise ValueError("--tensor-split takes a share for each GPU, such as 3,1.")
+    return Tuning(
+        micro_batch=min(
+            number(512, "--ubatch-size", "-ub", "--n-ubatch"),
+            number(2048, "--batch-size", "-b", "--n-batch"),
+        ),
+        flash_attention=(given("-fa", "--flash-attn") or "").lower() not in _OFF,
+        full_window=given("--swa-full") is not None,
+        image_tokens=number(0, "--image-max-tokens", "--image-min-tokens"),
+        shares=tuple(map(float, re.split("[,/]", shares))) if shares else (),
+    )
+
+
+def _flag(word: str) -> str:
+    # llama.cpp reads --api_key as --api-key.
+    return word.partition("=")[0].replace("_", "-")

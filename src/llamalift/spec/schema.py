@@ -1,0 +1,79 @@
+"""The stack file's JSON Schema, for editors.
+
+It takes all that the reader takes, so an editor never marks a file that works. The reader is the
+stricter of the two.
+"""
+
+import re
+from typing import Any
+
+from llamalift.spec.stack import Spec
+
+Schema = dict[str, Any]
+
+# In quotes, or with a unit, a currency or separators.
+_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\s*(?:[Uu][Ss][Dd]?\s?)?\$?\s?[+-]?\.?\d"}
+_SWITCH_AS_TEXT = ("true", "false", "yes", "no", "on", "off")
+_NOTES = ("description", "default")
+
+
+def stack_schema() -> Schema:
+    strict = Spec.model_json_schema()
+    sections = {name: _section(each) for name, each in strict.pop("$defs").items()}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        **_section(strict),
+        "title": "A llamalift stack file",
+        "definitions": sections,
+    }
+
+
+def _section(strict: Schema) -> Schema:
+    required = strict.get("required", [])
+    keys = {
+        key: {
+            **{note: value[note] for note in _NOTES if isinstance(value.get(note), str | int)},
+            # An empty key or section means its default.
+            **_any_of([*_forms(value), *[{"type": "null"}] * (key not in required)]),
+        }
+        for key, value in strict["properties"].items()
+    }
+    section = {name: value for name, value in strict.items() if name != "title"}
+    if required == ["source"]:
+        # A source alone stands for the whole entry, and true or false switches one on or off.
+        section["type"] = ["object", "string", "boolean"]
+    return {**section, "properties": keys}
+
+
+def _forms(strict: Schema) -> list[Schema]:
+    """The ways in which people write a value."""
+    if "anyOf" in strict:
+        return [form for each in strict["anyOf"] for form in _forms(each)]
+    if "$ref" in strict:
+        return [{"$ref": strict["$ref"].replace("$defs", "definitions")}]
+    if words := strict.get("enum") or ("const" in strict and [strict["const"]]):
+        return [{"enum": words}, _in_any_case(words)]
+    match strict["type"]:
+        case "array":
+            item = _forms(strict["items"])
+            return [{"type": "array", "items": _any_of(item)}, *item]
+        case "string":
+            # YAML reads `version: 11223` as a number, and the reader takes it as typed.
+            return [{"type": ["string", "number", "boolean"]}]
+        case "boolean":
+            return [{"type": "boolean"}, _in_any_case(_SWITCH_AS_TEXT)]
+        case "integer" | "number":
+            limits = {key: value for key, value in strict.items() if key.lower().endswith("mum")}
+            return [{"type": strict["type"], **limits}, _NUMBER_AS_TEXT]
+    return []
+
+
+def _in_any_case(words: list[str] | tuple[str, ...]) -> Schema:
+    """JSON Schema's patterns have no flags."""
+    either = re.sub("[a-z]", lambda m: f"[{m[0]}{m[0].upper()}]", "|".join(words))
+    return {"type": "string", "pattern": f"^({either.replace('_', '[_-]')})$"}
+
+
+def _any_of(forms: list[Schema]) -> Schema:
+    distinct = [form for n, form in enumerate(forms) if form not in forms[:n]]
+    return {"anyOf": distinct}

@@ -1,0 +1,102 @@
+"""Sizing against the pinned llama.cpp, with RPC devices as GPUs."""
+
+import re
+import subprocess
+from contextlib import ExitStack
+from typing import get_args
+
+import pytest
+
+from llamalift.plan.memory import MIB, memory, usage
+from llamalift.spec.model import KvType
+from tests.support.hollow import MODELS, write_hollow
+from tests.support.hosts import is_open
+from tests.support.oracle import free_port, hollow_plan, log_until, rehearse
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="module")
+def server(lab):
+    return lab._engine / "llama-server"
+
+
+@pytest.fixture(scope="module")
+def devices(server):
+    with ExitStack() as stack:
+
+        def start():
+            port = free_port()
+            argv = [server.with_name("ggml-rpc-server"), "-H", "127.0.0.1", "-p", str(port)]
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            stack.callback(stack.enter_context(subprocess.Popen(argv, **quiet)).kill)
+            until(lambda: is_open("127.0.0.1", port), "the RPC device listens")
+            return f"127.0.0.1:{port}"
+
+        yield [start() for _ in range(3)]
+
+
+@pytest.fixture
+def check(server, devices, tmp_path):
+    def check(name, gpus=1, **keys):
+        model = hollow_plan(tmp_path, name, **keys)
+        real, ours = rehearse(server, model, devices[:gpus]), usage(model, [1] * gpus)
+        assert abs((ours.on_gpus + ours.host).kv / MIB - real.kv) < 0.02
+        assert abs((ours.on_gpus + ours.host).state / MIB - real.state) < 0.02
+        assert len(real.devices) == gpus + 1
+        for mine, theirs in zip([*ours.gpus, ours.host], real.devices.values(), strict=True):
+            assert abs(mine.weights / MIB - theirs.weights) <= 1
+            assert abs((mine.kv + mine.state) / MIB - theirs.caches) <= 1
+            assert mine.compute_mib >= theirs.compute
+
+    return check
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_family_on_one_gpu(check, name):
+    check(name, context=16384)
+
+
+@pytest.mark.parametrize("name", ["Qwen3-8B", "gpt-oss-20b", "Gemma-3-27B", "Qwen3.5-122B-A10B"])
+@pytest.mark.parametrize(("kv", "parallel"), [("per_slot", 3), ("shared", 16), ("shared", 1)])
+def test_slots_at_a_context_that_is_no_round_number(check, name, kv, parallel):
+    check(name, context=9000, kv=kv, parallel=parallel)
+
+
+@pytest.mark.parametrize("kv_type", get_args(KvType))
+@pytest.mark.parametrize("name", ["Gemma-3-27B", "DeepSeek-V3"])
+def test_every_kv_type(check, name, kv_type):
+    check(name, context=32768, kv_type=kv_type)
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "keys"),
+    [
+        ("Llama-3.3-70B", 2, {"context": "128k"}),
+        ("Gemma-3-27B", 3, {}),
+        ("Qwen3.5-122B-A10B-MTP", 2, {"context": "256k"}),
+        ("DeepSeek-V3", 3, {"cpu_experts": 20}),
+        ("gpt-oss-120b", 1, {"cpu_experts": "all"}),
+        ("gpt-oss-120b", 2, {"cpu_experts": 12, "gpu_layers": 30}),
+        ("Qwen3-32B", 1, {"gpu_layers": 40}),
+        ("Qwen3-32B", 1, {"gpu_layers": 1}),
+        ("Qwen3.5-122B-A10B", 2, {"gpu_layers": 21}),
+        ("Qwen3-32B", 2, {"extra_args": "-ts 3,1"}),
+        ("Gemma-3-27B", 1, {"extra_args": "-ub 2048"}),
+        ("Gemma-3-27B", 1, {"extra_args": "--swa-full"}),
+        ("Qwen3-32B", 1, {"extra_args": "-fa off"}),
+        ("DeepSeek-V3", 1, {"extra_args": "-fa off"}),
+        ("gpt-oss-20b", 1, {"bindings": True, "parallel": 1}),
+        ("Gemma-3-27B", 0, {}),
+    ],
+)
+def test_placements_and_flags(check, name, gpus, keys):
+    check(name, gpus, **keys)
+
+
+def test_a_projector_is_never_underestimated(server, tmp_path):
+    projector = write_hollow(tmp_path / "mmproj.gguf", "projector", "F16")
+    blind = hollow_plan(tmp_path, "Gemma-3-27B")
+    seeing = hollow_plan(tmp_path, "Gemma-3-27B", vision=str(projector))
+    log = log_until("usage of mmproj is", server, "-m", blind.locations[0], "--mmproj", projector)
+    real = float(re.search(r"usage of mmproj is ([\d.]+) MiB", log)[1])
+    assert real <= memory(seeing).total_mib - memory(blind).total_mib < 1.5 * real
