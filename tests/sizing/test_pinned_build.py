@@ -9,7 +9,8 @@ import pytest
 
 from llamalift.plan.memory import MIB, memory, usage
 from llamalift.spec.model import KvType
-from tests.support.hollow import MODELS, write_hollow
+from tests.support.families import MODELS
+from tests.support.hollow import write_hollow
 from tests.support.hosts import is_open
 from tests.support.oracle import free_port, hollow_plan, log_until, rehearse
 from tests.support.waiting import until

@@ -38,7 +38,7 @@ QWEN3_8B = LockedModel(
 
 @cache
 def hollow(model, **options):
-    """The lock's entry for one of `hollow.MODELS`."""
+    """The lock's entry for one of `families.MODELS`."""
     with TemporaryDirectory() as folder:
         write_hollow(Path(folder, f"{model}.gguf"), model, **options)
         return Finder(Path(folder), False, 1, ignore).find("main", f"./{model}.gguf").locked

@@ -109,10 +109,11 @@ def _language_model(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> 
     layers = [_layer(model, shape, n) for n in range(shape.layers)]
     held = {place: Memory() for place in (None, *range(len(shares)))}
     held[None] += Memory(weights=shape.input_bytes)
-    # On the CPU, a tied output layer needs no copy of the embeddings.
+    # On the CPU, a tied output layer may do without its copy of the embeddings.
     whole = shape.gpu_bytes if shares else shape.tensor_bytes - shape.input_bytes - shape.idle_bytes
     logits = model.tuning.micro_batch * shape.vocabulary * _FLOAT
-    held[last] += Memory(weights=whole - sum(shape.layer_bytes), compute=logits + shape.idle_bytes)
+    unsure = shape.idle_bytes + shape.gpu_bytes - whole
+    held[last] += Memory(weights=whole - sum(shape.layer_bytes), compute=logits + unsure)
     borrowed = 0.0
     for n, (place, layer) in enumerate(zip(places, layers, strict=True)):
         experts = _at(shape.expert_bytes, n) if n < cpu_expert_layers(model) else 0
