@@ -11,6 +11,11 @@ ROOT = Path(__file__).parents[2]
 RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
 
 
+def written(user):
+    """Headers are cached."""
+    return {p for p in user.project.parent.rglob("*") if "home/cache" not in str(p)}
+
+
 @pytest.mark.parametrize("stack", sorted(path.stem for path in ROOT.glob("stacks/*.yaml")))
 def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_path, stack):
     for size in ("8B", "32B"):
@@ -18,7 +23,7 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
         hub.publish(f"Qwen/Qwen3-{size}-GGUF", {model.name: model, "m-Q8_0.gguf": user.model})
     folder = write_tiny_safetensors(tmp_path / "smol", max_position_embeddings=8192)
     hub.publish("HuggingFaceTB/SmolLM2-135M-Instruct", {p.name: p for p in folder.iterdir()})
-    before = set(user.project.parent.rglob("*"))
+    before = written(user)
 
     plan = user.run("plan", "-s", stack, "--json").ok().json
 
@@ -32,7 +37,7 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
     }
     assert (plan["models"][0]["kv_mib"], plan["install"]) == expected[stack]
     assert [offer["gpu"] for offer in plan["offers"][:1]] == ["rtx-a6000"] * (stack != "local")
-    assert set(user.project.parent.rglob("*")) == before
+    assert written(user) == before
 
 
 @pytest.mark.slow

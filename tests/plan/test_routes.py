@@ -61,7 +61,7 @@ def test_driver_by_card_by_route(series, card, route, expected):
     found = {
         "source": lambda: cuda.suitable_toolkits(host.driver)[0],
         "wheel": lambda: bindings.index_name("cuda", bindings.wheel_cudas(host)[0]),
-        "docker": lambda: docker.image_tag(plan().engine, host, "cuda").split("-")[1],
+        "docker": lambda: docker.image_tag("b11223", host, "cuda").split("-")[1],
     }
     assert found[route]() == expected
 
@@ -77,7 +77,7 @@ def test_driver_by_card_by_route(series, card, route, expected):
 )
 def test_the_cuda_13_image_is_taken_only_where_its_code_runs(newest, capability, tag):
     host = facts(driver=driver("620.1", capability).model_copy(update={"cuda": newest}))
-    assert docker.image_tag(plan().engine, host, "cuda") == tag
+    assert docker.image_tag("b11223", host, "cuda") == tag
 
 
 @pytest.mark.parametrize(

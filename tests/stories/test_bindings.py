@@ -121,6 +121,7 @@ def test_a_missing_wheel_is_never_compiled_and_a_changed_one_never_installed(lab
     assert "on the CPU, as planned" in user.fab(host, "setup").ok().stdout
     locked = json.loads((user.project / "stacks/dev.lock.json").read_text())["observed"]["python"]
     assert {name.partition("-")[0] for name in locked} > {"cpu/llama_cpp_python", "numpy"}
+    assert lab.files.url not in (user.project / "stacks/dev.lock.json").read_text()
 
     host.sh("rm -r /home/ubuntu/.llamalift")
     with zipfile.ZipFile(next(lab.folder.glob("wheels/cpu/*/*.whl")), "a") as wheel:

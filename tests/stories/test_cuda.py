@@ -1,15 +1,20 @@
 """The CUDA form of the source route: real apt, a stand-in repository, and no GPU behind it."""
 
 import json
+import platform
+
+import pytest
 
 from llamalift.plan.engine import BUILD_TOOLS
 from tests.standins.machine import nvidia_smi
 from tests.standins.nvidia import PACKAGES
+from tests.support import assets, hosts
 from tests.support.lab import QUICK_BUILD
 
 # The stand-in nvcc compiles nothing, so this makes the commonest of failures: a build for the CPU.
 # With RPC it is the build that the other tests have cached.
 NO_CUDA = [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]
+ON_X86 = platform.machine() == "x86_64"
 INSTALLED = "dpkg-query -W -f '${db:Status-Status} ${Package}\\n' | grep ^installed"
 
 
@@ -36,6 +41,24 @@ def test_everything_is_installed_then_a_build_without_cuda_does_not_serve(lab, u
 
     user.run("down").ok()
     assert host.sh(f"{INSTALLED}; find /etc/apt | sort") == before
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cuda_channel():
+    """Used by all, so that it is fetched before the lab closes the network."""
+    return assets.conda_channel("7880 cuda") if ON_X86 and not hosts.obstacle() else None
+
+
+@pytest.mark.skipif(not ON_X86, reason="the CUDA build is for x86-64")
+def test_a_real_cuda_build_says_why_it_has_no_gpu(cuda_channel, lab, user, boot):
+    host = boot(nvidia_smi("575.57.08", "12.9"))
+    lab.files.folders["cuda"] = cuda_channel
+    mirrors = {**lab.mirrors, "conda": f"{lab.files.url}/cuda"}
+    user.write_stack("dev", user.ssh_stack(host, mirrors=mirrors))
+    failed = user.run("up", "-s", "dev").fails(1, "libcuda.so.1, is missing", "no working GPU")
+    assert "install conda, since" in failed.stderr
+    found = user.run("doctor", "-s", "dev", "--json").fails(1).json
+    assert (found["verdict"], "libcuda.so.1" in found["cause"]) == ("failed", True)
 
 
 def test_the_keyring_must_match_its_pinned_checksum(lab, user, boot):

@@ -112,6 +112,22 @@ def test_a_docker_that_is_in_use_is_left_running(lab, registry, user, boot):
     assert "server-cuda-b11223" in host.sh("docker images")
 
 
+def test_an_image_that_does_not_exist_is_refused_before_renting(lab, registry, user, cloud):
+    def plan(version):
+        engine = {"install": "docker", "version": version}
+        rented = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
+        user.write_stack("dev", {**rented, "engine": engine, "mirrors": lab.mirrors})
+
+    registry.publish("server-cuda-b12110")
+    plan(12110)
+    assert user.run("plan", "-s", "dev", "--json").ok().json["install"] == "docker"
+    plan(12111)
+    user.run("up", "-s", "dev", "--yes").fails(
+        2, "no image server-cuda-b12111", "Nothing was rented"
+    )
+    assert cloud.deployments == []
+
+
 def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot):
     host = boot({**amd_gpu(), **container_toolkit()})
     host.sh(f"{INSTALL_DOCKER}; usermod -aG video ubuntu; rm /etc/sudoers.d/ubuntu")
@@ -132,6 +148,9 @@ def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot
         assert not is_open(host.address, 8080)
     lock = json.loads((user.project / "stacks/dev.lock.json").read_text())
     assert list(lock["observed"]["images"]) == ["server-b11223"]
+    stack(lab, user, host, install="docker")
+    strict = {"LLAMALIFT_LOCKED": "1"}
+    user.fab(host, "setup", env=strict).fails(1, "rocm in place of the locked rpc", "--locked")
 
     stack(lab, user, host, install="docker", version=11224)
     user.fab(host, "setup").fails(1, "server-rocm-b11224", "Not every build has an image")

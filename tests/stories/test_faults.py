@@ -93,21 +93,23 @@ def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
     assert cloud.billing == []
 
 
-def test_weights_or_cache_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
-    for words, cause in [(["-ot", "ffn_up=CPU"], "of weights")]:
-        stack["models"][0]["extra_args"] = words
-        user.write_stack("dev", stack)
-        up(user).fails(
-            1,
-            "Step proof failed",
-            cause,
-            "RPC0[127.0.0.1:50052] model buffer size",
-            f"{cloud.deployments[0].id} is still billing, at $0.48 an hour",
-            "llamalift up -s dev",
-            "llamalift down -s dev",
-        )
-        assert "offloaded 3/3" in user.run("logs", "-s", "dev").ok().stdout
-        assert "8080" not in cloud.billing[0].host.sh("ss -ltn")
+def test_weights_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
+    up(user).ok()
+    host = cloud.billing[0].host
+    host.write("/opt/llama-server", f'#!/bin/sh\nexec {ENGINE} "$@" -ot ffn_up=CPU\n', 0o755)
+    stack["engine"]["path"] = "/opt/llama-server"
+    user.write_stack("dev", stack)
+    up(user).fails(
+        1,
+        "Step proof failed",
+        "of weights",
+        "RPC0[127.0.0.1:50052] model buffer size",
+        f"{cloud.deployments[0].id} is still billing, at $0.48 an hour",
+        "llamalift up -s dev",
+        "llamalift down -s dev",
+    )
+    assert "offloaded 3/3" in user.run("logs", "-s", "dev").ok().stdout
+    assert "8080" not in host.sh("ss -ltn")
     assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "broken"
 
     del stack["models"][0]["extra_args"]

@@ -13,6 +13,7 @@ import pytest
 from tests.standins.files import Files
 from tests.support import assets
 from tests.support.hosts import is_open
+from tests.support.models import write_tiny_model
 from tests.support.waiting import free_port, until
 
 pytestmark = pytest.mark.slow
@@ -98,6 +99,21 @@ def test_a_busy_port_and_a_server_that_exits_are_explained(user, stack):
     user.write_stack("local", stack)
     failed = user.run("up").fails(1, "exited while starting", "--no-such-flag", "Check extra_args")
     assert "billing" not in failed.text
+
+
+def test_a_changed_model_is_deployed_and_locked_anew_unless_locked(user, stack):
+    lock = user.project / "stacks/local.lock.json"
+    user.run("up", "--locked").fails(2, "--locked needs")
+    first = user.run("up", "--json").ok().json["proof"]["path"]
+    before = lock.read_text()
+    assert not user.run("up", "--locked", "--json").ok().json["changed"]
+
+    write_tiny_model(user.model, seed=1)
+    user.run("up", "--locked").fails(2, "./tiny.gguf is not as locked")
+    user.shell("LLAMALIFT_LOCKED=1 pulumi preview -s local").fails(255, "is not as locked")
+    assert lock.read_text() == before
+    assert user.run("up", "--json").ok().json["proof"]["path"] != first
+    assert assets.sha256(user.model) in lock.read_text()
 
 
 def test_a_signed_url_stays_out_of_state_lock_and_output(user, stack):

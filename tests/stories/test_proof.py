@@ -7,6 +7,7 @@ import pytest
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.support.experts import write_experts_model
 from tests.support.lab import ENGINE, RPC
+from tests.support.models import write_hollow_qwen3
 
 # Stands for an engine that does not obey: it drops some of our flags, and adds its own.
 WRAPPER = """\
@@ -72,6 +73,24 @@ def test_a_placement_that_was_asked_for_passes(user, host):
         assert "split between GPU and CPU, as planned" in said
         assert f" {on_gpu} MiB on RPC0" in said
         assert doctor_on_its_log(user, host)[1] == "partial"
+
+
+def test_a_draft_is_held_to_its_place_too(user, host):
+    assert "on the GPU" in serve(user, host, draft="./tiny.gguf").ok().stdout
+    assert doctor_on_its_log(user, host)[1] == "full"
+    wrapper = WRAPPER.format(engine=ENGINE, drop=["--device-draft"], add=["-devd", "none"])
+    host.write("/opt/llama-server", wrapper, 0o755)
+    engine = {"path": "/opt/llama-server", "rpc": [RPC]}
+    serve(user, host, engine, draft="./tiny.gguf").fails(1, "The draft is not where it should be")
+
+
+def test_the_real_host_is_checked_before_the_download(user, hub, boot, tmp_path):
+    host = boot(nvidia_smi())
+    hub.publish("a/b", {"m.gguf": write_hollow_qwen3(tmp_path / "m.gguf", "32B")})
+    model = {"source": "a/b", "context": 40960, "kv": "per_slot"}
+    user.write_stack("dev", {**user.ssh_stack(host, engine={"path": ENGINE}), "models": model})
+    user.fab(host, "setup").fails(1, "Step facts failed", "the host has 48.0", "What fits: context")
+    assert "models" not in host.sh("ls /home/ubuntu/.llamalift/*")
 
 
 def test_the_driver_has_to_count_the_memory_too(user, host):

@@ -67,7 +67,9 @@ def pulumi():
 def _solve(*specs):
     import rattler
 
-    system = rattler.VirtualPackage.detect()
+    driver = rattler.PackageName("__cuda"), rattler.Version("12.9"), rattler.BuildString("0")
+    system = [each.into_generic() for each in rattler.VirtualPackage.detect()]
+    system.append(rattler.GenericVirtualPackage(*driver))
     return asyncio.run(rattler.solve(["conda-forge"], specs, virtual_packages=system))
 
 
@@ -90,9 +92,9 @@ def oldest_python():
     return _conda_program("python3.9", "python 3.9.*")
 
 
-def conda_channel():
+def conda_channel(build="9222 cpu"):
     """A copy of the part of conda-forge that the conda route uses."""
-    specs = ["llama.cpp ==9222 cpu*", "micromamba ==2.9.0 0"]
+    specs = [f"llama.cpp =={build}*", "micromamba ==2.9.0 0"]
 
     def make(folder):
         indexes = defaultdict(lambda: {"packages": {}, "packages.conda": {}})

@@ -13,6 +13,7 @@ from llamalift.cli.fit import fit, schema
 from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.project.lockfile import LOCKED_VARIABLE
 from llamalift.project.project import Project, check_stack_name
 from llamalift.provision.host_keys import ACCEPT_VARIABLE
 
@@ -31,6 +32,14 @@ def _accept_host_key(given: bool) -> None:
         os.environ[ACCEPT_VARIABLE] = "1"
 
 
+def _hold_to_lock(given: bool) -> None:
+    if given:
+        os.environ[LOCKED_VARIABLE] = "1"
+
+
+Locked = Annotated[
+    bool, typer.Option("--locked", callback=_hold_to_lock, help="Refuse any change to the lock.")
+]
 Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")]
 Stack = Annotated[str, typer.Option("-s", "--stack", help="A name from stacks/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -84,7 +93,9 @@ def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) ->
 
 
 @app.command()
-def plan(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+def plan(
+    folder: Folder = None, stack: Stack = "local", locked: Locked = False, as_json: Json = False
+) -> None:
     """Show what `up` would rent and install. Changes nothing."""
     from llamalift.cli import planning
 
@@ -109,6 +120,7 @@ def up(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
     ] = False,
+    locked: Locked = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:

@@ -4,21 +4,22 @@ from pathlib import Path
 
 from llamalift.cli.memory import memory_json, memory_rows, show_rows
 from llamalift.cli.output import Output
-from llamalift.clouds import open_cloud
-from llamalift.models.resolve import check_access
+from llamalift.plan.bindings import ONE_AT_A_TIME
 from llamalift.plan.fitting import what_fits
+from llamalift.plan.forecast import engine_bytes, forecast
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.offers import offer_room, rank
+from llamalift.plan.offers import offer_room
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.plan.routes import possible_routes
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
-from llamalift.project.preflight import own_address
+from llamalift.project.preflight import checked_offers, own_address
 from llamalift.project.project import Project
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.lock import Lock, Resolved
+from llamalift.values.machine import Offer
 from llamalift.values.progress import size
 from llamalift.values.room import Room
 
@@ -28,34 +29,37 @@ _RUNNERS_UP = 3
 def show_plan(output: Output, project: Project, stack: str) -> None:
     with output.working(), at_lines(project.stack_file(stack)):
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
-        wanted = plan.machine
-        for model in plan.models:
-            check_access(model)
-        offers = rank(plan, open_cloud(wanted.cloud).offers()) if wanted.rented else []
-    route = possible_routes(plan.engine)[0]
-    version = f", llama.cpp {plan.source.version}" if plan.source else ""
+        offers = checked_offers(plan)
+    route, why = _route(plan, offers)
+    engine = engine_bytes(plan, route)
+    kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)
     room = offer_room(offers[0], plan.engine) if offers else _own_room(plan)
     download, upload = _transfers(plan)
     rows = [
-        ("Machine", str(offers[0] if offers else own_address(plan) or "this computer")),
+        ("Machine", f"{offers[0] if offers else own_address(plan) or 'this computer'}{kept}"),
         *((f"Choice {n}", str(offer)) for n, offer in enumerate(offers[1 : 1 + _RUNNERS_UP], 2)),
-        ("Engine", f"install {route}, backend {plan.engine.backend}{version}"),
+        ("Engine", f"{plan.engine.server}, backend {plan.engine.backend}, install {route}{why}"),
     ]
     for model in plan.models:
         rows += _model_rows(model) + memory_rows(model, room)
     moved = [f"{size(n)} to {way}" for way, n in (("download", download), ("upload", upload)) if n]
+    moved += [f"about {size(engine)} for the engine"] if engine else []
     rows.append(("Transfer", ", ".join(moved) or "none: the files are used where they lie"))
     rows.append(("Cost", f"${offers[0].price:.2f} an hour" if offers else "nothing is rented"))
     output.say(f"Stack {stack}")
     show_rows(output, rows)
+    warnings = [ONE_AT_A_TIME] * (plan.engine.bindings and plan.engine.serve)
     if reason := shortage(plan.models, room):
-        output.note(f"warning: {reason}.\n{what_fits(plan.models, room)}")
+        warnings.append(f"{reason}.\n{what_fits(plan.models, room)}")
+    for warning in warnings:
+        output.note(f"warning: {warning}")
     output.result(
         {
             "stack": stack,
             "install": route,
             "models": [memory_json(model, room) for model in plan.models],
             "offers": [offer.plain() for offer in offers],
+            "warnings": warnings,
             "download_bytes": download,
             "upload_bytes": upload,
             "usd_per_hour": offers[0].price if offers else 0,
@@ -71,6 +75,17 @@ def renew_lock(output: Output, project: Project, stack: str) -> None:
     write_lock(project.lock_file(stack), lock)
     output.say(f"Wrote {project.lock_file(stack)}.")
     output.result(lock.plain())
+
+
+def _route(plan: Plan, offers: list[Offer]) -> tuple[str, str]:
+    """The route, and what to add when the stack does not name it."""
+    routes = possible_routes(plan.engine)
+    if len(routes) == 1:
+        return routes[0], ""
+    if not offers:
+        return "auto", f": the quickest of {', '.join(routes)} that works on the host"
+    choice = forecast(plan, offers[0])
+    return choice.route, f", since {choice.why} (an older driver may force another)"
 
 
 def _own_room(plan: Plan) -> Room:

@@ -13,14 +13,13 @@ from llamalift.models.resolve import Resolver, Target
 from llamalift.models.survey import survey
 from llamalift.plan.fitting import longest_context, what_fits
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.offers import suggest_gpu
 from llamalift.plan.room import card_room, shortage
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import explain
 from llamalift.spec.model import SIZING_ONLY, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Timeouts
-from llamalift.values.gpus import COMMON, MEMORY_MIB
+from llamalift.values.gpus import COMMON, MEMORY_MIB, suggest_gpu
 from llamalift.values.progress import size
 from llamalift.values.room import Room
 

@@ -22,7 +22,7 @@ from llamalift.project.preflight import (
 )
 from llamalift.project.project import Project
 from llamalift.project.release import status_of
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.machine import Machine
 
 
@@ -30,7 +30,8 @@ def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: b
     if replace:
         os.environ[REPLACE_VARIABLE] = "1"
     try:
-        _bring_up(output, project, stack, yes)
+        with at_lines(project.stack_file(stack)):
+            _bring_up(output, project, stack, yes)
     except LlamaliftError as error:
         # Whatever failed, a machine that bills is mentioned.
         if "billing" not in str(error):

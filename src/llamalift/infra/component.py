@@ -1,7 +1,7 @@
 """`LlamaServer`: the component that joins the three resources."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from llamalift.infra.properties import KEYS, MACHINE, SERVER
 from llamalift.project.planning import plan_spec
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.values.machine import Machine
@@ -35,10 +35,14 @@ class LlamaServer(pulumi.ComponentResource):
         spec: Spec,
         lock_file: str | Path,
         opts: pulumi.ResourceOptions | None = None,
+        spec_file: Path | None = None,
     ) -> None:
-        """`lock_file` and the spec's relative paths start from the folder of Pulumi.yaml."""
+        """`lock_file` and the spec's relative paths start from the folder of Pulumi.yaml.
+
+        With `spec_file`, from which the spec was read, errors name their line in it.
+        """
         board = Board(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)
-        with _without_traceback():
+        with _without_traceback(), at_lines(spec_file) if spec_file else nullcontext():
             project, commit = Project.find(), not pulumi.runtime.is_dry_run()
             plan = plan_spec(
                 project, spec, project.root / lock_file, commit, board.report("models")
@@ -70,7 +74,8 @@ class LlamaServer(pulumi.ComponentResource):
         with _without_traceback():
             project, stack = Project.find(), pulumi.get_stack()
             spec = load_spec(project.stack_file(stack))
-        return cls(name, spec, project.lock_file(stack).relative_to(project.root), opts)
+        lock_file = project.lock_file(stack).relative_to(project.root)
+        return cls(name, spec, lock_file, opts, project.stack_file(stack))
 
     def _child(
         self, kind: str, name: str, inputs: dict[str, Any], outputs: list[str]

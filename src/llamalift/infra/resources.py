@@ -143,7 +143,10 @@ class ServerResource:
             ) as agent:
                 _pass_on(call.cancel, agent.cancel)
                 agent.install()
-                proof = serving.set_up(agent, plan, inputs["api_key"], lock_file, call.board)
+                gpu = machine.offer.gpu if machine.offer else None
+                proof = serving.set_up(
+                    agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu
+                )
         except Exception as error:  # a bug of ours must not hide the bill either
             notice = f"\n{billing_notice(machine)}" if machine.offer else ""
             raise LlamaliftError(f"{error}{notice}") from None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from llamalift.errors import LlamaliftError
 from llamalift.plan.memory import cells
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 
 
@@ -20,7 +21,7 @@ def server_arguments(
             "The engine is not a llama-server, or is older than July 2025: its --help lacks "
             "--device or --kv-unified. Use a newer one."
         )
-    words = ["--model", f"{root}/{model.host_files()[0]['path']}", "--alias", model.alias]
+    words = ["--model", host_path(root, model.main), "--alias", model.alias]
     words += ["--host", host, "--port", str(port)]
     if plan.engine.rpc:
         if "--rpc" not in flags:
@@ -40,7 +41,29 @@ def server_arguments(
     words += ["--cache-type-k", model.kv_type, "--cache-type-v", model.kv_type]
     if model.max_tokens:
         words += ["--n-predict", str(model.max_tokens)]
+    if model.vision:
+        words += [
+            "--mmproj",
+            host_path(root, model.vision),
+            *["--no-mmproj-offload"] * (not devices),
+        ]
+    if model.draft:
+        words += ["--model-draft", host_path(root, model.draft)]
+        words += ["--device-draft", ",".join(devices) or "none"]
+        words += ["--n-gpu-layers-draft", "999" if devices else "0"]
+        most = "--spec-draft-n-max" if "--spec-draft-n-max" in flags else "--draft-max"
+        # Without its type named, a newer server loads the draft and never uses it.
+        words += [
+            most,
+            str(model.draft_tokens),
+            *["--spec-type", "draft-simple"] * ("draft-simple" in usage),
+        ]
     return [*words, *model.extra_args]
+
+
+def host_path(root: str, part: Part) -> str:
+    """Of a split model, llama.cpp is given the first file."""
+    return f"{root}/{part.host_files()[0]['path']}"
 
 
 def _placement(model: ModelPlan, on_gpu: bool) -> list[str]:

@@ -16,14 +16,14 @@ _CUDA13 = (13, 4)
 _ONLY_IN_CUDA13 = (12, 1)
 
 
-def image_tag(engine: EngineSpec, facts: Facts, backend: Backend) -> str:
+def image_tag(version: str, facts: Facts, backend: Backend) -> str:
     if facts.mac and backend not in ("cpu", "rpc"):
         raise cuda.Unsuitable("a container on a Mac has no GPU")
     if backend == "rocm" and facts.arch != "x86_64":
         raise cuda.Unsuitable(f"there is no ROCm image for {facts.arch}")
     flavours = {"rocm": "-rocm", "vulkan": "-vulkan"}
     flavour = _cuda_flavour(facts) if backend == "cuda" else flavours.get(backend, "")
-    return f"server{flavour}-{engine.version or PINNED_IMAGE}"
+    return f"server{flavour}-{version}"
 
 
 def uses_nvidia(facts: Facts, backend: Backend) -> bool:

@@ -2,7 +2,7 @@
 
 from llamalift.plan.cuda import capabilities
 from llamalift.plan.plan import Plan
-from llamalift.spec.engine import Backend, EngineSpec
+from llamalift.spec.engine import Backend
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 
@@ -18,8 +18,7 @@ ROCM_SDK = ("rocm-hip-runtime-dev", "hipblas-dev", "rocblas-dev")
 """From AMD's repository, where the host lists it."""
 
 
-def conda_spec(engine: EngineSpec, backend: Backend) -> str:
-    version = engine.version or CONDA_BUILDS[backend]
+def conda_spec(version: str, backend: Backend) -> str:
     return f"llama.cpp =={version.removeprefix('b')} {'mps' if backend == 'metal' else backend}*"
 
 

@@ -5,15 +5,22 @@ from llamalift.plan.backend import choose_backend
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import Choice, choose_route
 from llamalift.values.facts import Driver, Facts, Gpu
+from llamalift.values.gpus import capability
 from llamalift.values.machine import Offer
 
 # Taken for a card that we do not know, since every route serves it.
 _ORDINARY_CARD = "8.9"
+# What each route downloads for CUDA, by its makers' figures, in bytes.
+_DOWNLOADS = {"docker": 2.6e9, "wheel": 1.3e9, "minimal": 1.0e9, "full": 3.7e9}
 
 
 def rented_facts(offer: Offer) -> Facts:
     """No offer names its driver, so this has the newest, which rules out the least."""
-    card = Gpu(name=offer.gpu_name, memory_mib=offer.gpu_mib, capability=_ORDINARY_CARD)
+    card = Gpu(
+        name=offer.gpu_name,
+        memory_mib=offer.gpu_mib,
+        capability=capability(offer.gpu) or _ORDINARY_CARD,
+    )
     return Facts(
         system="ubuntu",
         system_version="22.04",
@@ -31,9 +38,17 @@ def rented_facts(offer: Offer) -> Facts:
     )
 
 
-def forecast(plan: Plan, offer: Offer, locked: str | None = None) -> Choice:
+def forecast(plan: Plan, offer: Offer) -> Choice:
     facts = rented_facts(offer)
-    return choose_route(plan, facts, choose_backend(plan, facts), locked)
+    return choose_route(plan, facts, choose_backend(plan, facts), plan.preferred_install)
+
+
+def engine_bytes(plan: Plan, route: str) -> int | None:
+    """Roughly what a rented machine downloads beside the models, where we know it."""
+    engine = plan.engine
+    on_cuda = plan.machine.rented and engine.backend in ("auto", "cuda") and not engine.rpc
+    known = _DOWNLOADS.get(engine.toolkit if route == "source" else route)
+    return int(known) if known and on_cuda else None
 
 
 def route_obstacle(plan: Plan, offer: Offer) -> str | None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from llamalift.errors import BadInput, LlamaliftError, suggest
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.fitting import Option, what_fits
 from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import MachineSpec
-from llamalift.values.gpus import MEMORY_MIB, is_named, is_slice
+from llamalift.values.gpus import MEMORY_MIB, is_named, is_slice, suggest_gpu
 from llamalift.values.machine import Offer
 from llamalift.values.room import Room
 
@@ -76,12 +76,6 @@ def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
     slugs = sorted({*MEMORY_MIB, *(offer.gpu for offer in offers)})
     if name != "auto" and not any(is_named(slug, name) for slug in slugs):
         raise BadKey("machine.gpu", f"{name} is not a GPU. {suggest_gpu(name, slugs)}")
-
-
-def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
-    """People leave the `rtx-` out, and so must the comparison."""
-    short = {slug.removeprefix("rtx-"): slug for slug in slugs}
-    return suggest(name.replace(" ", "-"), slugs if name.startswith("rtx") else ["auto", *short])
 
 
 def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:

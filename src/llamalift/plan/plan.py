@@ -20,6 +20,9 @@ class Plan(Value):
     server: ServerSpec
     mirrors: Mirrors
     timeouts: Timeouts
+    preferred_gpu: str | None = None
+    preferred_install: str | None = None
+    """What `auto` chose last time. Neither ever causes a change."""
 
     @property
     def base_url(self) -> str | None:
@@ -30,7 +33,7 @@ class Plan(Value):
 
     def server_digest(self) -> str:
         """Changes with what is on the disk, and not with where it comes from or what it costs."""
-        models = [model.model_dump(exclude={"locations", "origin"}) for model in self.models]
+        models = [model.identity() for model in self.models]
         return fingerprint([self.engine_digest(), models, self.server.port, self.machine.gpus])
 
 

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from llamalift.errors import LlamaliftError
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan import bindings, cuda, docker
 from llamalift.plan.engine import BUILD_TOOLS, CONDA_BUILDS
 from llamalift.plan.plan import Plan
+from llamalift.plan.support import lacks
 from llamalift.spec.engine import ROUTES, Backend, EngineSpec, Route
 from llamalift.values.facts import Facts
 
@@ -54,6 +55,14 @@ def choose_route(plan: Plan, facts: Facts, backend: Backend, locked: str | None 
     return Choice(best, "; ".join([_MERITS[best], *passed_over]))
 
 
+def require_new_enough(plan: Plan) -> None:
+    """Refuse a model that no route's llama.cpp can load, whatever the host."""
+    backend: Backend = "cuda" if plan.machine.rented and plan.engine.backend != "cpu" else "cpu"
+    reasons = [_too_old(plan, route, backend) for route in possible_routes(plan.engine)]
+    if all(reasons):
+        raise BadInput(f"{reasons[-1]} The keys are engine.version and engine.install.")
+
+
 def needed_programs(engine: EngineSpec, route: Route) -> dict[str, str]:
     """Each program that the route needs on the host, and the package that holds it."""
     return {
@@ -66,6 +75,22 @@ def needed_programs(engine: EngineSpec, route: Route) -> dict[str, str]:
 def as_unit(plan: Plan, facts: Facts) -> bool:
     """Whether systemd runs the server, and so root runs Docker."""
     return facts.systemd and facts.root and plan.machine.cloud != "local"
+
+
+def _too_old(plan: Plan, route: Route, backend: Backend) -> str | None:
+    engine = plan.engine
+    if engine.bindings:
+        build = bindings.BUILDS_INSIDE.get(engine.version or bindings.PINNED_BINDINGS)
+    else:
+        defaults = {
+            "docker": docker.PINNED_IMAGE,
+            "conda": CONDA_BUILDS.get(backend),
+            "source": plan.source.version if plan.source else None,
+        }
+        name = engine.version or defaults.get(route)
+        build = int(name.removeprefix("b")) if name else None
+    reasons = (lacks(model, build) for model in plan.models if build)
+    return next(filter(None, reasons), None)
 
 
 def _quickest_first(plan: Plan, facts: Facts, backend: Backend) -> list[Route]:
@@ -96,6 +121,8 @@ def _obstacle(route: Route, plan: Plan, facts: Facts, backend: Backend) -> str |
     engine = plan.engine
     if backend not in ROUTES[engine.server][route]:
         return f"it has no {backend} build"
+    if too_old := _too_old(plan, route, backend):
+        return too_old.rstrip(".")
     try:
         lacking = _CHECKS[route](plan, facts, backend)
     except cuda.Unsuitable as reason:
@@ -114,7 +141,7 @@ def _obstacle(route: Route, plan: Plan, facts: Facts, backend: Backend) -> str |
 
 
 def _docker(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
-    docker.image_tag(plan.engine, facts, backend)
+    docker.image_tag(docker.PINNED_IMAGE, facts, backend)
     version = plan.engine.version
     if plan.engine.install == "auto" and version and version not in docker.KNOWN_IMAGES:
         raise cuda.Unsuitable(f"not every build has an image, and we know of none for {version}")

@@ -1,11 +1,20 @@
 """Reading and writing a stack's lock file."""
 
 import json
+import os
 from pathlib import Path
 
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
-from llamalift.values.lock import Lock
+from llamalift.values.lock import Lock, Resolved
+from llamalift.values.model import LockedModel
+
+LOCKED_VARIABLE = "LLAMALIFT_LOCKED"
+
+
+def is_strict() -> bool:
+    """`--locked`. As a variable it also reaches Pulumi's program and plugin, and `fab`."""
+    return os.environ.get(LOCKED_VARIABLE) == "1"
 
 
 def read_lock(path: Path) -> Lock:
@@ -26,8 +35,39 @@ def read_lock(path: Path) -> Lock:
 def update_lock(path: Path, **parts: object) -> None:
     """Replace `resolved` or `observed`. A file that says the same already is left alone."""
     current = read_lock(path)
-    if (lock := current.model_copy(update=parts)) != current:
+    if (lock := current.model_copy(update=parts)) != current and not is_strict():
         write_lock(path, lock)
+
+
+def changes(locked: Resolved, now: Resolved) -> list[str]:
+    """How a plan differs from the lock, as clauses."""
+    found = [
+        f"{model.source} is {'not as locked' if model.source in _sources(locked) else 'new'}"
+        for model in now.models
+        if not any(_same(model, each) for each in locked.models)
+    ]
+    found += [f"{source} is gone" for source in sorted(_sources(locked) - _sources(now))]
+    before, after = (each.engine.version if each.engine else None for each in (locked, now))
+    if before != after:
+        found.append(f"the llama.cpp to compile is {after or 'none'}, not {before or 'none'}")
+    return found
+
+
+def _sources(resolved: Resolved) -> set[str]:
+    return {model.source for model in resolved.models}
+
+
+def _same(model: LockedModel | None, locked: LockedModel | None) -> bool:
+    if model is None or locked is None or len(model.files) != len(locked.files):
+        return model is locked
+    # A preview does not hash a large local file.
+    files = all(
+        (ours.path, ours.size) == (theirs.path, theirs.size) and ours.sha256 in ("", theirs.sha256)
+        for ours, theirs in zip(model.files, locked.files, strict=True)
+    )
+    ours, theirs = ((m.source, m.commit, m.fitted and m.fitted.context) for m in (model, locked))
+    parts = _same(model.draft, locked.draft) and _same(model.vision, locked.vision)
+    return files and parts and ours == theirs
 
 
 def write_lock(path: Path, lock: Lock) -> None:

@@ -11,26 +11,41 @@ from llamalift.models.resolve import Resolver
 from llamalift.models.target import target_of
 from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.plan import Plan
-from llamalift.plan.routes import possible_routes
-from llamalift.project.lockfile import read_lock, update_lock
+from llamalift.plan.routes import possible_routes, require_new_enough
+from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
 from llamalift.project.project import Project
-from llamalift.spec.load import load_spec
+from llamalift.spec.fields import BadKey
+from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import MachineSpec, Spec
 from llamalift.values.lock import LockedEngine, Resolved
 from llamalift.values.progress import Report, ignore
 
 
 def plan_stack(project: Project, stack: str, commit: bool, report: Report = ignore) -> Plan:
-    spec = load_spec(project.stack_file(stack))
-    return plan_spec(project, spec, project.lock_file(stack), commit, report)
+    path = project.stack_file(stack)
+    with at_lines(path):
+        return plan_spec(project, load_spec(path), project.lock_file(stack), commit, report)
 
 
 def plan_spec(project: Project, spec: Spec, lock_file: Path, commit: bool, report: Report) -> Plan:
     """With `commit`, safetensors are converted and the lock is written. Without, nothing is."""
-    plan = make_plan(project, spec, read_lock(lock_file).resolved, commit, report)
+    lock = read_lock(lock_file)
+    if is_strict() and not lock_file.exists():
+        raise BadInput(f"--locked needs {lock_file}. Run `llamalift lock`, or `up` without it.")
+    plan = make_plan(project, spec, lock.resolved, commit, report)
+    observed = lock.observed
+    if changed := changes(lock.resolved, resolved(plan)):
+        if is_strict():
+            raise BadInput(
+                f"--locked allows no change to {lock_file.name}, and {'; '.join(changed)}. Undo "
+                "that, or run `llamalift lock`."
+            )
+        # The GPU was chosen for other models.
+        observed = observed.model_copy(update={"gpu": None})
     if commit:
-        update_lock(lock_file, resolved=resolved(plan))
-    return plan
+        update_lock(lock_file, resolved=resolved(plan), observed=observed)
+    gpu = observed.gpu if spec.machine.gpu == "auto" else None
+    return plan.model_copy(update={"preferred_gpu": gpu, "preferred_install": observed.install})
 
 
 def make_plan(
@@ -40,7 +55,7 @@ def make_plan(
     target = target_of(spec, lambda: open_cloud(spec.machine.cloud).offers())
     bindings = spec.engine.bindings
     compiles = "source" in possible_routes(spec.engine) and not bindings
-    return Plan(
+    plan = Plan(
         machine=_with_key_found(project, spec.machine),
         engine=spec.engine,
         source=_commit(spec, locked.engine) if compiles else None,
@@ -49,6 +64,11 @@ def make_plan(
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,
     )
+    aliases = [model.alias for model in plan.models]
+    if twice := next((alias for alias in aliases if aliases.count(alias) > 1), None):
+        raise BadKey("models.alias", f"two models are called {twice}. Give each its own alias.")
+    require_new_enough(plan)
+    return plan
 
 
 def resolved(plan: Plan) -> Resolved:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import check_access
+from llamalift.plan.forecast import route_obstacle
 from llamalift.plan.offers import misfit, rank
 from llamalift.plan.plan import Plan
 from llamalift.project.published import require_published
@@ -29,19 +31,28 @@ def preflight(plan: Plan) -> list[Offer]:
     """The offers that will do, best first; none for a machine that is not rented."""
     if not plan.machine.rented:
         return []
-    cloud = open_cloud(plan.machine.cloud)
-    cloud.account()
-    for model in plan.models:
-        check_access(model)
-    offers = rank(plan, cloud.offers())
-    require_published(plan, offers[0])
+    open_cloud(plan.machine.cloud).account()
+    offers = checked_offers(plan)
     agreed = float(os.environ.get(PRICE_VARIABLE) or "inf")
-    if offers[0].price > agreed:
+    cheapest = min(offers, key=lambda offer: offer.price)
+    if cheapest.price > agreed:
         raise LlamaliftError(
-            f"The cheapest machine that fits is now {offers[0]}, which you have not agreed to. "
+            f"The cheapest machine that fits is now {cheapest}, which you have not agreed to. "
             "Run `llamalift up` again."
         )
     return [offer for offer in offers if offer.price <= agreed]
+
+
+def checked_offers(plan: Plan) -> list[Offer]:
+    """All of those checks that need no key."""
+    for model in plan.models:
+        check_access(model)
+    if not plan.machine.rented:
+        return []
+    in_stock = open_cloud(plan.machine.cloud).offers()
+    offers = rank(plan, in_stock, plan.preferred_gpu, partial(route_obstacle, plan))
+    require_published(plan, offers[0])
+    return offers
 
 
 def own_address(plan: Plan) -> Address | None:

@@ -29,9 +29,9 @@ def require_published(plan: Plan, offer: Offer) -> None:
     if route == "conda":
         from llamalift.provision.conda import solve
 
-        solve([conda_spec(engine, backend)], facts, plan.mirrors.conda, {})
+        solve([conda_spec(engine.version, backend)], facts, plan.mirrors.conda, {})
     elif route == "docker":
-        _require_image(plan.mirrors.images, docker.image_tag(engine, facts, backend))
+        _require_image(plan.mirrors.images, docker.image_tag(engine.version, facts, backend))
     elif route == "wheel":
         versions = bindings.wheel_cudas(facts, named=engine.cuda) if backend == "cuda" else [""]
         names = [bindings.index_name(backend, version) for version in versions]

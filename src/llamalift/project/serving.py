@@ -7,7 +7,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.models import hub
 from llamalift.plan.plan import Plan
 from llamalift.project.access import agent_on
-from llamalift.project.lockfile import read_lock, update_lock
+from llamalift.project.lockfile import is_strict, read_lock, update_lock
 from llamalift.project.project import Project
 from llamalift.provision.agent import Agent
 from llamalift.provision.check import NotReady, prove
@@ -31,14 +31,16 @@ def set_up(
     lock_file: Path,
     watcher: Watcher,
     only: Sequence[str] = (),
+    gpu: str | None = None,
 ) -> Proof | None:
-    """Run the steps, or `only` some, through an installed agent."""
-    token = hub.token() if any(model.locked.needs_token for model in plan.models) else None
-    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed)
+    """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
+    gated = any(part.needs_token for model in plan.models for part in model.parts)
+    token = hub.token() if gated else None
+    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict())
     steps = [step for step in STEPS if step.name in only or not only]
     run_steps(setup, steps, watcher, asked=bool(only))
     if not only:
-        update_lock(lock_file, observed=Observed(**setup.observed))
+        update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
     return setup.proof
 
 

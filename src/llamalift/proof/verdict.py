@@ -26,6 +26,9 @@ class Expected:
     """The stack keeps no layers or experts on the CPU."""
     gpu_cache_mib: float | None = None
     """The least of the cache that belongs on GPUs, when some layers keep theirs on the CPU."""
+    idle_bytes: int = 0
+    """Tensors that `gpu_bytes` leaves out already, since most builds do not load them."""
+    draft_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ def judge(run: Run, expected: Expected) -> Judgement:
             f"The server gives a request {load.context:,} tokens, not the {expected.context:,} "
             "asked for. Lower context, or check extra_args.",
         )
+    if not judgement.problem and expected.draft_bytes:
+        draft = Expected(expected.on_gpu, expected.draft_bytes, context=0)
+        later = Run([each for each in run.loads if each is not load], run.devices)
+        if problem := judge(later, draft).problem:
+            return Judgement("partial", f"The draft is not where it should be. {problem}")
     return judgement
 
 
@@ -75,7 +83,7 @@ def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None
             "was built for this backend and that the driver works."
         )
         return Judgement("none", problem if expected.on_gpu else None)
-    wanted = (expected.gpu_bytes - sum(load.unused.values())) / MIB
+    wanted = (expected.gpu_bytes - max(0, sum(load.unused.values()) - expected.idle_bytes)) / MIB
     rounding = 0.01 * len(load.weights)
     if on_gpus < wanted * (1 - _TOLERANCE) - rounding:
         return Judgement(
@@ -86,7 +94,7 @@ def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None
         )
     # A mapped buffer spans all of the file between its first tensor and its last.
     mapped = any(run.is_gpu(device) and device.endswith("_Mapped") for device in load.weights)
-    most = expected.gpu_bytes / MIB * (1 + _PADDING) + rounding
+    most = (expected.gpu_bytes + expected.idle_bytes) / MIB * (1 + _PADDING) + rounding
     if not (expected.whole or mapped) and on_gpus > most:
         return Judgement(
             "partial",

@@ -4,6 +4,8 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
+from llamalift.plan.arguments import host_path
+from llamalift.plan.memory import MIB, memory
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.placement import first_gpu_layer, gpu_bytes
 from llamalift.plan.plan import Plan
@@ -51,8 +53,16 @@ def expected(model: ModelPlan, backend: str) -> Expected:
         gpu_bytes=weights,
         context=model.context,
         whole=weights == model.locked.shape.gpu_bytes,
-        gpu_cache_mib=0 if some_layers else None,
+        gpu_cache_mib=_least_cache_mib(model) if some_layers else None,
+        idle_bytes=model.locked.shape.idle_bytes,
+        draft_bytes=model.draft.locked.shape.gpu_bytes if model.draft else None,
     )
+
+
+def _least_cache_mib(model: ModelPlan) -> float:
+    """Half of the plan's figure, which is an upper bound on some builds. -nkvo leaves none."""
+    planned = memory(model)
+    return (planned.kv + planned.state) / MIB / 2 if model.locked.shape.known else 0
 
 
 def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> ModelProof:
@@ -72,7 +82,7 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
     load = next(load for load in run.loads if load.weights)
     return ModelProof(
         alias=model.alias,
-        path=f"{agent.root}/{model.host_files()[0]['path']}",
+        path=host_path(agent.root, model.main),
         verdict=judgement.verdict,
         weights_mib=load.weights,
         kv_mib=load.cache,

@@ -21,8 +21,8 @@ _PLATFORMS = {
 def solve(
     specs: list[str], facts: Facts, mirror: str | None, locked: dict[str, str]
 ) -> tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]:
-    """The installer's file, the packages' files, and each package's `version build`."""
-    pins = [f"{name} =={build}" for name, build in locked.items()]
+    """The installer's file, the packages' files, and each package's `version build sha256`."""
+    pins = [f"{name} =={build.rpartition(' ')[0]}" for name, build in locked.items()]
     try:
         records = _solve(specs, facts, mirror, pins)
     except LlamaliftError:
@@ -35,7 +35,7 @@ def solve(
     return (
         next(_file(record) for record in installer if record.name.normalized == "micromamba"),
         [files[each.name.normalized] for each in rattler.PackageRecord.sort_topologically(records)],
-        {record.name.normalized: f"{record.version} {record.build}" for record in records},
+        {r.name.normalized: f"{r.version} {r.build} {r.sha256.hex()}" for r in records},
     )
 
 

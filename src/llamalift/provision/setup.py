@@ -54,6 +54,16 @@ class Setup:
     def as_unit(self) -> bool:
         return as_unit(self.plan, self.facts)
 
+    def version(self, default: str) -> str:
+        """The stack's; or else the default that was locked, so that ours can move on."""
+        if self.plan.engine.version:
+            return self.plan.engine.version
+        same = (self.locked.install, self.locked.backend) == (self.route, self.backend)
+        self.observed["default_version"] = version = (
+            same and self.locked.default_version
+        ) or default
+        return version
+
     def departs(self, change: str) -> str:
         """The words that report a departure from the lock, where one is allowed."""
         if self.strict:

@@ -16,6 +16,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from llamalift.errors import BadInput, suggest
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
+from llamalift.values.gpus import MEMORY_MIB, find, suggest_gpu
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000
@@ -67,8 +68,18 @@ def parse_spec(text: str, name: str) -> Spec:
             if not _is_misspelt(detail, details):
                 reader.complain(detail["loc"], explain(detail))
     if reader.problems:
+        _check_gpu(reader, data)
         raise BadInput("\n".join(problem for _, problem in sorted(set(reader.problems))))
     return spec
+
+
+def _check_gpu(reader: "_Reader", data: Any) -> None:
+    """Only the cloud can rule a name out, so a near miss is mentioned only beside other errors."""
+    machine = data.get("machine") if isinstance(data, dict) else None
+    name = str(machine.get("gpu") or "auto").lower() if isinstance(machine, dict) else "auto"
+    hint = suggest_gpu(name, sorted(MEMORY_MIB))
+    if name != "auto" and not find(name) and hint.startswith("Did you mean"):
+        reader.complain(("machine", "gpu"), f"{name} is not a GPU that we know. {hint}")
 
 
 def _decode(content: bytes) -> str:

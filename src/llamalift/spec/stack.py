@@ -21,14 +21,23 @@ from llamalift.spec.model import ModelSpec
 
 
 class MachineSpec(Section):
-    cloud: Annotated[Literal["quantacloud", "ssh", "local"], Lower]
-    gpu: Annotated[Text, Lower] = "auto"
-    gpus: int = Field(default=1, ge=1, le=16)
-    max_price: Dollars | None = None
-    host: Text | None = None
-    port: Port | None = None
-    user: Text | None = None
-    key_file: Text | None = None
+    cloud: Annotated[Literal["quantacloud", "ssh", "local"], Lower] = Field(
+        description="Where the machine comes from."
+    )
+    gpu: Annotated[Text, Lower] = Field(
+        default="auto", description="auto for the cheapest that fits, or a name such as rtx-a6000."
+    )
+    gpus: int = Field(default=1, ge=1, le=16, description="How many GPUs to rent, and to use.")
+    max_price: Dollars | None = Field(
+        default=None, description="USD an hour for the whole machine."
+    )
+    host: Text | None = Field(
+        default=None,
+        description="For ssh: an address, user@host:port, or a name from ~/.ssh/config.",
+    )
+    port: Port | None = Field(default=None, description="For ssh: the port.")
+    user: Text | None = Field(default=None, description="For ssh: the login.")
+    key_file: Text | None = Field(default=None, description="For ssh: a private key.")
 
     @property
     def rented(self) -> bool:
@@ -67,7 +76,7 @@ class MachineSpec(Section):
 
 
 class ServerSpec(Section):
-    port: Port = 8080
+    port: Port = Field(default=8080, description="On the host's 127.0.0.1.")
 
     @field_validator("port")
     @classmethod
@@ -83,33 +92,58 @@ def _with_scheme(value: Any) -> Any:
 
 
 class Mirrors(Section):
-    llama_cpp: Url = "https://github.com/ggml-org/llama.cpp"
-    nvidia: Url = "https://developer.download.nvidia.com/compute/cuda/repos"
-    nvidia_keyring_sha256: Sha256 | None = None
-    conda: Url | None = None
-    images: Annotated[Url, BeforeValidator(_with_scheme)] = "https://ghcr.io/ggml-org/llama.cpp"
-    wheels: Url = "https://abetlen.github.io/llama-cpp-python/whl"
-    pypi: Url | None = None
+    llama_cpp: Url = Field(
+        default="https://github.com/ggml-org/llama.cpp", description="llama.cpp's git repository."
+    )
+    nvidia: Url = Field(
+        default="https://developer.download.nvidia.com/compute/cuda/repos",
+        description="NVIDIA's folder of apt repositories.",
+    )
+    nvidia_keyring_sha256: Sha256 | None = Field(
+        default=None, description="The checksum of that mirror's cuda-keyring package."
+    )
+    conda: Url | None = Field(default=None, description="The conda-forge channel.")
+    images: Annotated[Url, BeforeValidator(_with_scheme)] = Field(
+        default="https://ghcr.io/ggml-org/llama.cpp",
+        description="The repository of llama.cpp's images.",
+    )
+    wheels: Url = Field(
+        default="https://abetlen.github.io/llama-cpp-python/whl",
+        description="The folder of llama-cpp-python's wheel indexes.",
+    )
+    pypi: Url | None = Field(default=None, description="The index for the host's pip.")
 
 
 class Timeouts(Section):
-    boot: Seconds = 1200
-    ssh: Seconds = 300
-    connect: Seconds = 15
-    cloud_init: Seconds = 900
-    apt_lock: Seconds = 900
-    stall: Seconds = 120
-    load: Seconds = 900
-    stop: Seconds = 300
+    boot: Seconds = Field(
+        default=1200, description="Seconds from the launch until the machine runs."
+    )
+    ssh: Seconds = Field(default=300, description="Seconds from then until SSH lets us in.")
+    connect: Seconds = Field(default=15, description="Seconds for one SSH connection.")
+    cloud_init: Seconds = Field(default=900, description="Seconds to wait for cloud-init.")
+    apt_lock: Seconds = Field(
+        default=900, description="Seconds to wait for another program to release apt."
+    )
+    stall: Seconds = Field(
+        default=120, description="Seconds without a byte before a download is tried again."
+    )
+    load: Seconds = Field(
+        default=900, description="Seconds to load the model, and for the first token."
+    )
+    stop: Seconds = Field(default=300, description="Seconds for the cloud to confirm a stop.")
 
 
 class Spec(Section):
-    machine: MachineSpec
-    engine: EngineSpec = EngineSpec()
-    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed)]
-    server: ServerSpec = ServerSpec()
-    mirrors: Mirrors = Mirrors()
-    timeouts: Timeouts = Timeouts()
+    machine: MachineSpec = Field(description="What is rented, or which host is used.")
+    engine: EngineSpec = Field(
+        default=EngineSpec(), description="What serves the models, and how it is installed."
+    )
+    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed)] = Field(
+        description="What is served."
+    )
+    server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
+    mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
+    timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")
 
     @field_validator("engine")
     @classmethod
@@ -141,7 +175,7 @@ class Spec(Section):
 
 
 def _for_bindings(model: ModelSpec) -> ModelSpec:
-    for key in ("cpu_experts", "extra_args", "max_tokens"):
+    for key in ("cpu_experts", "draft", "extra_args", "max_tokens", "vision"):
         if getattr(model, key):
             raise ValueError(f"{BINDINGS} has no {key}. Remove it, or use server: llama-server.")
     return model.model_copy(update={"parallel": 1})

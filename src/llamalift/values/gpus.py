@@ -1,6 +1,9 @@
 """The GPUs we know by name."""
 
 import re
+from collections.abc import Sequence
+
+from llamalift.errors import suggest
 
 # Memory is what nvidia-smi reports as the total. Where reports differ (ECC on or off), the lower.
 _CARDS = {
@@ -52,6 +55,12 @@ def capability(slug: str) -> str | None:
     """The compute capability. A MIG slice has that of its card."""
     card = _CARDS.get(slug.partition("-mig-")[0])
     return card[1] if card else None
+
+
+def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
+    """People leave the `rtx-` out, and so must the comparison."""
+    short = {slug.removeprefix("rtx-"): slug for slug in slugs}
+    return suggest(name.replace(" ", "-"), slugs if name.startswith("rtx") else ["auto", *short])
 
 
 def is_slice(slug: str) -> bool:

@@ -23,10 +23,16 @@ class Resolved(Value):
 class Observed(Value):
     """Seen on the last proven host. It guides the next build, and never causes one."""
 
+    gpu: str | None = None
+    """Only a preference, since stock changes."""
+    backend: str | None = None
     install: str | None = None
+    default_version: str | None = None
+    """The route's own at the time, when the stack names none."""
     cuda: str | None = None
     packages: dict[str, str] = Field(default_factory=dict)
     conda: dict[str, str] = Field(default_factory=dict)
+    """Each package's version, build and SHA-256."""
     images: dict[str, str] = Field(default_factory=dict)
     """A tag, and its digest."""
     python: dict[str, str] = Field(default_factory=dict)

@@ -11,7 +11,7 @@ from llamalift.values.progress import Report
 
 def install(setup: Setup, report: Report) -> str:
     agent, plan, backend = setup.agent, setup.plan, setup.backend
-    version, locked = plan.engine.version or PINNED_BINDINGS, setup.locked.python
+    version, locked = setup.version(PINNED_BINDINGS), setup.locked.python
     index, options = None, []
     if setup.route == "wheel":
         index = index_name(backend, require_cuda(setup) if backend == "cuda" else None)

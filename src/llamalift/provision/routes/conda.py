@@ -1,7 +1,8 @@
 """conda-forge's llama-server."""
 
+from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.plan.engine import conda_spec
+from llamalift.plan.engine import CONDA_BUILDS, conda_spec
 from llamalift.provision.host import local_conda_cache
 from llamalift.provision.routes.common import require
 from llamalift.provision.setup import Setup
@@ -9,11 +10,12 @@ from llamalift.values.progress import Progress, Report
 
 
 def install(setup: Setup, report: Report) -> str:
-    spec = conda_spec(setup.plan.engine, setup.backend)
+    spec = conda_spec(setup.version(CONDA_BUILDS[setup.backend]), setup.backend)
     folder = f"engines/{fingerprint(spec, 12)}"
     outcome = install_packages(setup, "engine", folder, [spec], report)
     require(setup, "program", f"{folder}/bin/llama-server")
-    return f"conda-forge's llama.cpp {setup.observed['conda']['llama.cpp']} {outcome}"
+    build = setup.observed["conda"]["llama.cpp"].rpartition(" ")[0]
+    return f"conda-forge's llama.cpp {build} {outcome}"
 
 
 def install_packages(setup: Setup, job: str, folder: str, specs: list[str], report: Report) -> str:
@@ -25,6 +27,13 @@ def install_packages(setup: Setup, job: str, folder: str, specs: list[str], repo
 
     report(Progress(f"solving {', '.join(specs)}"))
     installer, packages, builds = solve(specs, setup.facts, setup.plan.mirrors.conda, locked)
+    for name, found in builds.items():
+        was = locked.get(name, found)
+        if was != found and was.rpartition(" ")[0] == found.rpartition(" ")[0]:
+            raise LlamaliftError(
+                f"{name} has changed upstream: it is {found}, and the lock file has {was}. Nothing "
+                "was installed. If you trust it, run `llamalift lock`."
+            )
     outcome = "installed"
     if locked and locked != builds:
         outcome += f", with {setup.departs('other packages than the locked ones')}"

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from llamalift.plan.backend import gpus_of
+from llamalift.plan.fitting import require_room
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
@@ -28,5 +30,20 @@ def facts(setup: Setup, report: Report) -> str:
         if setup.locked.install not in (None, setup.route):
             route = setup.departs(f"{route} in place of the locked {setup.locked.install}")
         route += f", since {setup.choice.why}"
-    setup.observed["install"] = setup.route
-    return f"{', '.join(words)}; backend {setup.backend}; {route}"
+    backend = f"backend {setup.backend}"
+    if setup.plan.engine.backend == "auto" and setup.locked.backend not in (None, setup.backend):
+        backend = setup.departs(f"{backend} in place of the locked {setup.locked.backend}")
+    _require_room(setup)
+    setup.observed |= {"install": setup.route, "backend": setup.backend}
+    return f"{', '.join(words)}; {backend}; {route}"
+
+
+def _require_room(setup: Setup) -> None:
+    """An offer's figures are the cloud's word, and of a host of one's own nothing was known."""
+    plan, found, backend = setup.plan, setup.facts, setup.backend
+    count = {"cpu": 0, "rpc": len(plan.engine.rpc)}.get(backend, plan.machine.gpus)
+    sizes = [gpu.memory_mib for gpu in gpus_of(backend, found)] or [None] * count
+    largest = sorted(sizes, key=lambda mib: -(mib or 0))[:count]
+    parts = [part for model in plan.models for part in model.parts]
+    in_place = sum(p.size for p in parts if p.origin == "file" and setup.agent.host.is_local)
+    require_room(plan, largest, found.ram_mib, found.disk_bytes, in_place)

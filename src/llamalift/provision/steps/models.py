@@ -7,7 +7,7 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_chunks
-from llamalift.plan.model import ModelPlan
+from llamalift.plan.part import Part
 from llamalift.provision.agent import Agent
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report, size
@@ -15,16 +15,18 @@ from llamalift.values.progress import Progress, Report, size
 
 def models(setup: Setup, report: Report) -> str:
     """Download or upload the models, and check each file's size and SHA-256."""
-    return "; ".join(f"{model.alias} {_bring(setup, model, report)}" for model in setup.plan.models)
+    names = {"main": "", "draft": "'s draft", "vision": "'s projector"}
+    parts = [(f"{m.alias}{names[p.role]}", p) for m in setup.plan.models for p in m.parts]
+    return "; ".join(f"{name} {_bring(setup, name, part, report)}" for name, part in parts)
 
 
-def _bring(setup: Setup, model: ModelPlan, report: Report) -> str:
-    agent, files = setup.agent, model.host_files()
+def _bring(setup: Setup, name: str, part: Part, report: Report) -> str:
+    agent, files = setup.agent, part.host_files()
     survey = agent.call("files", files=files)
     if not survey["missing"]:
         return "is there"
-    pairs = list(zip(files, model.locations, strict=True))
-    if model.origin == "file" and agent.host.is_local:
+    pairs = list(zip(files, part.locations, strict=True))
+    if part.origin == "file" and agent.host.is_local:
         for file, path in pairs:
             agent.call("link", file=file, target=path)
         return "is used where it lies"
@@ -34,18 +36,18 @@ def _bring(setup: Setup, model: ModelPlan, report: Report) -> str:
     )
     if needed > survey["free"]:
         raise LlamaliftError(
-            f"{model.alias} needs {size(needed)} more on the host's disk, which has "
+            f"{name} needs {size(needed)} more on the host's disk, which has "
             f"{size(survey['free'])} free. Make room, or choose a smaller quantisation."
         )
     resumed = f", resumed at {size(sum(missing.values()))}" if any(missing.values()) else ""
-    if model.origin == "file":
+    if part.origin == "file":
         for file, path in pairs:
             agent.persist(partial(_upload, agent, file, Path(path), report), report)
-        return f"uploaded, {size(model.size)}{resumed}"
-    token = setup.hub_token if model.locked.needs_token else None
+        return f"uploaded, {size(part.size)}{resumed}"
+    token = setup.hub_token if part.locked.needs_token else None
     downloads = [{**file, "url": url, "token": token} for file, url in pairs]
     agent.job("models", "download", report, files=downloads, stall=setup.plan.timeouts.stall)
-    return f"downloaded, {size(model.size)}{resumed}"
+    return f"downloaded, {size(part.size)}{resumed}"
 
 
 def _upload(agent: Agent, file: dict[str, Any], path: Path, report: Report) -> None:

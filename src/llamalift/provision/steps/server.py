@@ -7,7 +7,7 @@ from typing import Any
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
 from llamalift.plan import bindings
-from llamalift.plan.arguments import server_arguments
+from llamalift.plan.arguments import host_path, server_arguments
 from llamalift.plan.backend import choose_devices, device_names
 from llamalift.provision.check import NotReady, prove
 from llamalift.provision.setup import Setup
@@ -20,7 +20,7 @@ def server(setup: Setup, report: Report) -> str:
     engine = agent.call("engine", plan=plan.engine_digest())
     if engine is None:
         raise LlamaliftError("The host has no engine for this stack. Run the step engine first.")
-    files = [file for model in plan.models for file in model.host_files()]
+    files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call("files", files=files)["missing"]:
         raise LlamaliftError("The model is not on the host. Run the step models first.")
     with _stopped_on_failure(setup):
@@ -57,7 +57,7 @@ def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
     if devices is None:
         raise _unseen(setup, listing)
     if plan.engine.bindings:
-        paths = [f"{root}/{model.host_files()[0]['path']}" for model in plan.models]
+        paths = [host_path(root, model.main) for model in plan.models]
         return {"arguments": [], "bindings": bindings.settings(plan, paths, devices, listing)}
     # Inside a container's own network, it is the published address that is 127.0.0.1.
     bind = ("0.0.0.0", engine["inner_port"]) if engine.get("inner_port") else None
