@@ -17,10 +17,10 @@ from tests.support.models import write_tiny_model
 
 @pytest.fixture
 def plan(user, cloud):
-    def plan(models="./tiny.gguf", machine=None, **sections):
+    def plan(models="./tiny.gguf", machine=None, commit=True, **sections):
         wanted = {"cloud": "quantacloud", **(machine or {})}
         user.write_stack("dev", {"machine": wanted, "models": models, **sections})
-        return plan_stack(Project(user.project), "dev", commit=True)
+        return plan_stack(Project(user.project), "dev", commit=commit)
 
     return plan
 
@@ -76,8 +76,8 @@ def test_a_card_that_the_route_cannot_serve_is_passed_over(cloud, plan):
 def test_a_model_that_is_newer_than_the_engine_is_refused(plan, tmp_path):
     hybrid = str(write_hollow(tmp_path / "m.gguf", "Qwen3.5-122B-A10B"))
     with pytest.raises(BadInput, match=r"b7880 cannot load .* the architecture qwen35moe"):
-        plan(hybrid, engine={"install": "conda"})
-    assert plan(hybrid).models[0].locked.shape.architecture == "qwen35moe"
+        plan(hybrid, commit=False, engine={"install": "conda"})
+    assert plan(hybrid, commit=False).models[0].locked.shape.architecture == "qwen35moe"
 
 
 def test_a_wheel_that_was_never_published_is_refused(plan, tmp_path):
