@@ -18,7 +18,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(scope="module")
 def server(lab):
-    return lab._engine / "llama-server"
+    return lab.engine / "llama-server"
 
 
 @pytest.fixture(scope="module")
