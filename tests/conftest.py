@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from llamalift.storage import bucket
 from tests.standins import machine
 from tests.standins.hub import Hub
 from tests.standins.quantacloud import KEY, QuantaCloud
@@ -64,6 +65,18 @@ def cloud(address, user, monkeypatch, request):
             monkeypatch.setenv(name, value)
             user.env[name] = value
         yield cloud
+
+
+@pytest.fixture
+def s3(address, user, monkeypatch):
+    from tests.standins.s3 import s3_server
+
+    with s3_server(address) as (client, variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        user.env |= variables
+        bucket._client.cache_clear()
+        yield client
 
 
 @pytest.fixture(scope="module")

@@ -46,6 +46,13 @@ def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
             yield chunk
 
 
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    for chunk in read_chunks(path):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
 def fingerprint(value: object, length: int = 16) -> str:
     """A short name that changes whenever the JSON value does."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]

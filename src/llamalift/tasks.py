@@ -24,6 +24,7 @@ from llamalift.provision.ssh import SshHost
 from llamalift.provision.steps import STEPS
 from llamalift.spec.stack import Timeouts
 from llamalift.values.machine import Address
+from llamalift.values.timeline import draw
 
 _HELP = {"stack": "A name from stacks/. The default is $LLAMALIFT_STACK, or else dev."}
 _Work = Callable[[Project, str, Agent], None]
@@ -63,7 +64,9 @@ def _steps(*only: str) -> _Work:
         agent.patience = serving.patience(plan)
         agent.install()
         key = agent.call("key") or new_api_key()
-        serving.set_up(agent, plan, key, project.lock_file(stack), _board(), only)
+        _, spans = serving.set_up(agent, plan, key, project.lock_file(stack), _board(), only)
+        if not only:
+            _print(draw(spans))
 
     return work
 

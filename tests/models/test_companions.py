@@ -50,7 +50,7 @@ def test_every_part_is_locked_and_comes_back_with_no_request(hub, published, res
     assert hub.seen == []
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(BadInput, match="a/small is gated"):
-        check_access(model)
+        check_access(model.draft)
 
 
 def test_a_projector_beside_a_file_of_ones_own_is_found(published, resolve):

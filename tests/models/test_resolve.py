@@ -109,10 +109,10 @@ def test_access_is_checked_again_before_a_rebuild(hub, user, resolve, monkeypatc
     hub.publish("a/b", {"m.gguf": user.model}, **{kind: True})
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     model = resolve("a/b")
-    check_access(model)
+    check_access(model.main)
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(BadInput, match="HF_TOKEN"):
-        check_access(model)
+        check_access(model.main)
 
 
 def test_a_stale_token_does_not_spoil_a_public_model(hub, user, resolve, monkeypatch):

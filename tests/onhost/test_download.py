@@ -81,6 +81,7 @@ def test_an_error_does_not_show_the_signature(web, file):
 def test_the_token_goes_to_the_hub_alone_and_each_try_is_signed_anew(hub, web, file, tmp_path):
     commit = hub.publish("a/new", {"m.gguf": tmp_path / "served.gguf"}, gated=True)
     hub.renamed["a/old"] = "a/new"
+    hub.cdn.uses = 1
     hub.cdn.faults = [{"cut_after": 70000}]
     download(f"{hub.url}/a/old/resolve/{commit}/m.gguf", file, TOKEN, 30, lambda done: None)
     assert file.path.read_bytes() == CONTENT

@@ -1,6 +1,5 @@
 """What the lock holds a rebuild to, and what is refused before there is a machine."""
 
-
 import pytest
 
 from llamalift.errors import BadInput
@@ -78,6 +77,16 @@ def test_a_model_that_is_newer_than_the_engine_is_refused(plan, tmp_path):
     with pytest.raises(BadInput, match=r"b7880 cannot load .* the architecture qwen35moe"):
         plan(hybrid, commit=False, engine={"install": "conda"})
     assert plan(hybrid, commit=False).models[0].locked.shape.architecture == "qwen35moe"
+
+
+def test_a_cache_that_the_gpu_cannot_attend_to_is_refused(plan):
+    def cache(kind):
+        return {"source": "./tiny.gguf", "kv_type": kind}
+
+    assert plan(cache("q5_1")).models[0].kv_type == "q5_1"
+    for kind, engine in [("iq4_nl", {}), ("q5_1", {"install": "conda"})]:
+        with pytest.raises(BadInput, match=f"attention kernel for kv_type {kind}"):
+            plan(cache(kind), engine=engine)
 
 
 def test_a_wheel_that_was_never_published_is_refused(plan, tmp_path):

@@ -1,5 +1,7 @@
 """Logs in the form that CUDA builds print. The RPC form is tested on real runs."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -114,6 +116,13 @@ def test_a_placement_that_was_asked_for_passes_only_when_it_matches():
     assert "Only 1,900.00 of 2,000.00" in problem("1900.00", "576.00")
     assert "obeys them" in problem("4455.34", "576.00")
     assert "KV cache" in problem("2000.00", "0.00")
+
+
+def test_attention_that_falls_back_to_the_cpu_fails():
+    expected = replace(EXPECTED, quantised_cache=True)
+    log = f"{FULL}print_info: n_layer = 36\nsched_reserve: graph: nodes = 1267, splits = "
+    assert judge(read_log(f"{log}2"), expected).problem is None
+    assert "no attention kernel" in judge(read_log(f"{log}74"), expected).problem
 
 
 def test_the_drivers_count_of_memory_has_to_bear_the_log_out():

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections import Counter
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -24,7 +25,9 @@ class Repository:
 class Cdn(StandIn):
     def __init__(self, address):
         super().__init__(address)
-        self.signed = {}
+        self.signed, self._used = {}, Counter()
+        self.uses = 1000
+        """How many requests a signature is good for: its lifetime, without a clock."""
         self.faults = []
         """Options for `send_file`, for the next downloads that run to the end of a file."""
 
@@ -32,7 +35,9 @@ class Cdn(StandIn):
         # Object stores refuse a request that has both a signature and a token.
         if "Authorization" in exchange.headers:
             return exchange.reply(400)
-        if (path := self.signed.pop(exchange.query.get("Signature"), None)) is None:
+        signature = exchange.query.get("Signature")
+        self._used[signature] += 1
+        if (path := self.signed.get(signature)) is None or self._used[signature] > self.uses:
             return exchange.reply(403)
         whole = exchange.headers.get("Range", "-").endswith("-")
         return exchange.send_file(path, **(self.faults.pop(0) if whole and self.faults else {}))

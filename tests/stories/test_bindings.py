@@ -87,6 +87,12 @@ def test_compiled_with_no_server_they_are_proven_by_a_real_load(lab, user, boot)
     assert user.run("doctor", "-s", "dev", "--json").ok().json["verdict"] == "full"
     user.run("connect", "-s", "dev").fails(2, "serve: false")
 
+    # The next machine gets the wheel that this one compiled.
+    host = boot()
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors))
+    assert "restored the build" in user.fab(host, "setup").ok().stdout
+    assert "cmake" not in host.sh("dpkg --get-selections")
+
 
 def test_a_cuda_wheel_gets_only_its_runtime_and_fails_with_no_gpu(lab, user, boot):
     host = boot(nvidia_smi("570.124.06", "12.8"))

@@ -35,7 +35,10 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
     digest = registry.publish("server-cuda-b11223", "CUDA0", "/dev/nvidiactl")
     host = boot(nvidia_smi())
     before = host.sh(STATE)
-    stack(lab, user, host, install="docker")
+    host.write("/opt/my, own.jinja", "{{ messages[0].content }}")
+    model = {"source": "./tiny.gguf", "extra_args": ["--chat-template-file", "/opt/my, own.jinja"]}
+    engine = {"install": "docker"}
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors, models=model))
 
     up = user.run("up", "-s", "dev", "--json").ok()
     for words in ("installed docker.io", "with NVIDIA's Container Toolkit", "cuda-b11223 pulled"):

@@ -8,6 +8,7 @@ from tests.standins.machine import gpu_build, nvidia_smi
 from tests.support.experts import write_experts_model
 from tests.support.lab import ENGINE, RPC
 from tests.support.models import write_hollow_qwen3
+from tests.support.waiting import until
 
 # Stands for an engine that does not obey: it drops some of our flags, and adds its own.
 WRAPPER = """\
@@ -84,13 +85,13 @@ def test_a_draft_is_held_to_its_place_too(user, host):
     serve(user, host, engine, draft="./tiny.gguf").fails(1, "The draft is not where it should be")
 
 
-def test_the_real_host_is_checked_before_the_download(user, hub, boot, tmp_path):
+def test_a_host_that_is_too_small_is_refused_and_the_download_ended(user, hub, boot, tmp_path):
     host = boot(nvidia_smi())
     hub.publish("a/b", {"m.gguf": write_hollow_qwen3(tmp_path / "m.gguf", "32B")})
     model = {"source": "a/b", "context": 40960, "kv": "per_slot"}
     user.write_stack("dev", {**user.ssh_stack(host, engine={"path": ENGINE}), "models": model})
     user.fab(host, "setup").fails(1, "Step facts failed", "the host has 48.0", "What fits: context")
-    assert "models" not in host.sh("ls /home/ubuntu/.llamalift/*")
+    until(lambda: "agent" not in host.sh("ps -eo args"), "the download has been called off")
 
 
 def test_the_driver_has_to_count_the_memory_too(user, host):

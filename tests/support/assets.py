@@ -1,7 +1,6 @@
 """Real programs and data for the tests: fetched or built once, and kept outside the checkout."""
 
 import asyncio
-import hashlib
 import json
 import os
 import shutil
@@ -13,7 +12,8 @@ from collections import defaultdict
 import httpx
 import platformdirs
 
-from llamalift.files import fingerprint, locked, read_chunks
+from llamalift.files import file_sha256 as sha256
+from llamalift.files import fingerprint, locked
 from llamalift.infra.installer import install_pulumi
 from llamalift.plan.engine import PINNED_SOURCE
 
@@ -50,13 +50,6 @@ def cached(name, recipe, make):
             make(folder)
             done.touch()
     return folder
-
-
-def sha256(path):
-    digest = hashlib.sha256()
-    for chunk in read_chunks(path):
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 def pulumi():

@@ -28,6 +28,8 @@ def isolated_environment(home):
         "HF_ENDPOINT": NOWHERE,
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "QUANTACLOUD_API_URL": NOWHERE,
+        "AWS_ENDPOINT_URL": NOWHERE,
+        "AWS_EC2_METADATA_DISABLED": "true",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
     }

@@ -1,6 +1,8 @@
 """`up`."""
 
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 from llamalift.cli.billing import notices, warn_of_orphans
@@ -24,6 +26,7 @@ from llamalift.project.project import Project
 from llamalift.project.release import status_of
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.machine import Machine
+from llamalift.values.timeline import Span, draw
 
 
 def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: bool) -> None:
@@ -40,25 +43,39 @@ def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: b
 
 
 def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
-    spec = load_spec(project.stack_file(stack))
+    started, spec = time.time(), load_spec(project.stack_file(stack))
     warn_of_orphans(output)
     fresh = spec.machine.rented and not records.load(project, stack)
-    with before_renting() if fresh else nullcontext():
+    with ThreadPoolExecutor(1) as beside:
+        with before_renting() if fresh else nullcontext():
+            with output.working():
+                workspace = Workspace(project, spec.mirrors.conda, output.report("pulumi"))
+                loading = beside.submit(StackState.load, project, stack, workspace)
+                plan = plan_spec(
+                    project, spec, project.lock_file(stack), True, output.report("models")
+                )
+                if not (state := loading.result()).exists:
+                    workspace.create_stacks([stack])
+            kept = _agree(output, plan, state.machine, yes)
         with output.working():
-            plan = plan_spec(project, spec, project.lock_file(stack), True, output.report("models"))
-            workspace = Workspace(project, plan.mirrors.conda, output.report("pulumi"))
-            workspace.create_stacks([stack])
-            machine = StackState.load(project, stack, workspace).machine
-        _agree(output, plan, machine, yes)
-    with output.working():
-        output.status("pulumi: comparing the stack with its machine")
-        changes = workspace.up(stack, output.message)
-    changed = any(count for kind, count in changes.items() if kind not in ("same", "refresh"))
-    _summarise(output, StackState.load(project, stack, workspace), changed)
+            output.status("pulumi: comparing the stack with its machine")
+            # A refresh would ask the cloud what we just have. The host is asked side by side.
+            checking = beside.submit(state.still_proven) if kept and state.serves(plan) else None
+            outcome = workspace.up(
+                stack,
+                output.message,
+                refresh=not checking and bool(state.machines or state.foreign or state.unreadable),
+            )
+            if checking and not checking.result():
+                outcome = workspace.up(stack, output.message)
+    _summarise(output, state.after(outcome, workspace), outcome.changed, started)
 
 
-def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> None:
-    """Show what would be rented or erased, and hold Pulumi to what the user agrees to."""
+def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> bool:
+    """Show what would be rented or erased, and hold Pulumi to what the user agrees to.
+
+    Returns whether the machine stays.
+    """
     os.environ[PRICE_VARIABLE] = ""
     if machine and machine.offer and not (machine.id and status_of(machine).alive):
         machine = None
@@ -66,7 +83,7 @@ def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> No
         if not (reason := why_replace(machine, plan)):
             # Should it end in the next seconds, its successor may cost no more.
             os.environ[PRICE_VARIABLE] = str(machine.offer.price) if machine.offer else ""
-            return
+            return True
         require_consent(machine, reason)
     offers = preflight(plan)
     actions = [f"stop {machine}, which erases its disk"] if machine and machine.offer else []
@@ -79,10 +96,24 @@ def _agree(output: Output, plan: Plan, machine: Machine | None, yes: bool) -> No
     if actions:
         question = ", and ".join(actions)
         output.confirm(f"{question[0].upper()}{question[1:]}?", yes)
+    return False
 
 
-def _summarise(output: Output, state: StackState, changed: bool) -> None:
-    machine, (plan, proof) = state.require_machine(), state.served()
+def _timeline(state: StackState, machine: Machine, started: float) -> list[Span]:
+    """Empty unless the steps ran this time."""
+    steps = [Span(**each) for each in (state.server or {})["outputs"].get("timeline", ())]
+    if not steps or steps[0].start < started:
+        return []
+    launched = machine.launched_at if machine.launched_at > started else steps[0].start
+    before = {"pulumi": (started, launched), "machine": (launched, steps[0].start)}
+    spans = [Span(step=n, start=a, end=b, critical=True) for n, (a, b) in before.items() if b > a]
+    return [*spans, *steps]
+
+
+def _summarise(output: Output, state: StackState, changed: bool, started: float) -> None:
+    (plan, proof), machine = state.served(), state.machine
+    assert machine is not None
+    timeline = _timeline(state, machine, started)
     url, project, stack = plan.base_url, state.project, state.stack
     reach: dict[str, object] = {"Python": proof.python} if proof.python else {}
     if url:
@@ -102,6 +133,8 @@ def _summarise(output: Output, state: StackState, changed: bool) -> None:
             "Stop": command(project, stack, "down"),
         }
     )
+    if timeline:
+        output.say(f"\n{draw(timeline)}")
     output.result(
         {
             "stack": state.stack,
@@ -111,5 +144,6 @@ def _summarise(output: Output, state: StackState, changed: bool) -> None:
             "models": [model.summary() for model in plan.models],
             "machine": machine.summary(),
             "proof": proof.plain(),
+            "timeline": [span.plain() for span in timeline],
         }
     )

@@ -1,11 +1,14 @@
 """One file for each cloud, behind one protocol."""
 
-from llamalift.clouds.protocol import Cloud
-from llamalift.clouds.quantacloud import QuantaCloud
+from importlib import import_module
 
-_CLOUDS = {"quantacloud": QuantaCloud}
+from llamalift.clouds.protocol import Cloud
+
+# Each is the class in the file of that name, which is imported only when it is used.
+_CLOUDS = {"quantacloud": "QuantaCloud"}
 
 
 def open_cloud(name: str) -> Cloud:
     """Keys are read from the environment at each call, and never stored."""
-    return _CLOUDS[name]()
+    cloud: Cloud = getattr(import_module(f"{__name__}.{name}"), _CLOUDS[name])()
+    return cloud

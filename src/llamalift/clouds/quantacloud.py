@@ -10,6 +10,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -39,10 +40,16 @@ class _ApiError(Refused):
         self.fields = error
 
 
+@cache
+def _client(base: str) -> httpx.Client:
+    """Shared, so that polling reads no certificates and opens no connection again."""
+    return httpx.Client(base_url=base, timeout=30)
+
+
 class QuantaCloud:
     def __init__(self) -> None:
         base = os.environ.get("QUANTACLOUD_API_URL") or "https://core.quantacloud.net/api/v1"
-        self._client = httpx.Client(base_url=base, timeout=30)
+        self._client = _client(base)
 
     def account(self) -> str:
         account = self._call("GET", "/account")

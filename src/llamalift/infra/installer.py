@@ -1,6 +1,5 @@
 """Finding Pulumi, or fetching it."""
 
-import asyncio
 import os
 import shlex
 import shutil
@@ -15,7 +14,7 @@ from llamalift.values.progress import Progress, Report
 _VERSION = "3.125.0"
 _PACKAGES = ("pulumi-core", "pulumi-sdk-python")
 _LAUNCHERS = {
-    "pulumi-resource-llamalift": "from llamalift.infra.plugin import main; main()",
+    "pulumi-resource-llamalift": "from llamalift.infra.plugin_start import main; main()",
     "llamalift": "from llamalift.cli.main import main; main()",
     "fab": "from fabric.main import program; program.run()",
 }
@@ -36,6 +35,8 @@ def pulumi_folder(mirror: str | None, report: Report) -> Path:
 
 
 def install_pulumi(prefix: Path, mirror: str | None) -> None:
+    import asyncio
+
     try:
         asyncio.run(_install(prefix, mirror or "conda-forge"))
     except Exception as error:  # rattler's errors share no base class

@@ -144,14 +144,15 @@ class ServerResource:
                 _pass_on(call.cancel, agent.cancel)
                 agent.install()
                 gpu = machine.offer.gpu if machine.offer else None
-                proof = serving.set_up(
+                proof, spans = serving.set_up(
                     agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu
                 )
         except Exception as error:  # a bug of ours must not hide the bill either
             notice = f"\n{billing_notice(machine)}" if machine.offer else ""
             raise LlamaliftError(f"{error}{notice}") from None
         assert proof is not None
-        return {"format": 1, "ready": True, "digest": _digest(inputs), "proof": proof.plain()}
+        outputs = {"proof": proof.plain(), "timeline": [span.plain() for span in spans]}
+        return {"format": 1, "ready": True, "digest": _digest(inputs), **outputs}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         try:

@@ -1,12 +1,13 @@
 """A stack as Pulumi's state and the launch records know it."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, plain
 from llamalift.infra.resources import Properties, recheck
-from llamalift.infra.workspace import Workspace
+from llamalift.infra.workspace import Outcome, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.project import Project
@@ -15,6 +16,7 @@ from llamalift.provision.check import NotReady
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
+_OUR_TYPES = ("llamalift:", "pulumi:pulumi:Stack", "pulumi:providers:llamalift")
 State = Literal["absent", "starting", "ready", "broken", "gone"]
 
 
@@ -34,6 +36,9 @@ class StackState:
     keys: Properties = field(default_factory=dict, repr=False)
     server: dict[str, Any] | None = field(default=None, repr=False)
     busy: bool = False
+    exists: bool = False
+    foreign: bool = False
+    """The program holds resources of the user's own."""
     unreadable: str | None = None
     """Why Pulumi could not say."""
 
@@ -46,7 +51,8 @@ class StackState:
         except (LlamaliftError, OSError, ValueError) as error:
             found.unreadable = str(error)
             return found
-        found.busy = workspace.is_busy(stack)
+        found.busy, found.exists = workspace.is_busy(stack), bool(resources)
+        found.foreign = any(not r["type"].startswith(_OUR_TYPES) for r in resources)
         found.machines = {
             each["urn"]: Machine(**each["outputs"]["machine"])
             for each in resources
@@ -76,10 +82,38 @@ class StackState:
 
     def served(self) -> tuple[Plan, Proof]:
         """The plan that was last set up, and its proof."""
-        self.require_machine()
         if self.server is None:
+            self.require_machine()
             raise LlamaliftError(self.unreadable or self._unfinished())
         return Plan(**self.server["inputs"]["plan"]), Proof(**self.server["outputs"]["proof"])
+
+    def serves(self, plan: Plan) -> bool:
+        """Whether, by the state alone, an `up` has nothing to do."""
+        machine, server = self.machine, self.server
+        if not (machine and server and server["outputs"].get("ready")) or self.foreign:
+            return False
+        same = self.served()[0].server_digest() == plan.server_digest()
+        return same and list(self.machines.values()) == [machine]
+
+    def still_proven(self) -> bool:
+        """Whether the very process that was proven still serves."""
+        assert self.server is not None
+        try:
+            proof = recheck(self.project, self.server["outputs"], self.server["inputs"])
+        except NotReady:
+            return False
+        return proof == self.served()[1]
+
+    def after(self, outcome: Outcome, workspace: Workspace) -> "StackState":
+        """The state that a run left. Its events spare an export, unless they mask too much."""
+        servers = [each for each in outcome.resources.values() if each["type"] == SERVER]
+        with suppress(KeyError, TypeError, ValueError):
+            (server,) = servers
+            machines = {"": Machine(**server["inputs"]["machine"])}
+            found = replace(self, server=server, machines=machines, unreadable=None)
+            found.served()
+            return found
+        return StackState.load(self.project, self.stack, workspace)
 
     def health(self) -> Health:
         machine = self.machine

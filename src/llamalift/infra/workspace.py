@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,19 @@ _NOISE = re.compile(r"from \$PATH at |^(update|preview|destroy) (failed|canceled
 
 class PulumiFailed(LlamaliftError):
     pass
+
+
+@dataclass
+class Outcome:
+    changed: bool = False
+    resources: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each as the run left it, by URN, with its secrets masked."""
+
+    def take(self, event: dict[str, Any]) -> None:
+        counts = event.get("summaryEvent", {}).get("resourceChanges") or {}
+        self.changed |= any(n for kind, n in counts.items() if kind not in ("same", "refresh"))
+        if new := event.get("resOutputsEvent", {}).get("metadata", {}).get("new"):
+            self.resources[new["urn"]] = new
 
 
 class Workspace:
@@ -73,10 +87,11 @@ class Workspace:
         """Whether another Pulumi, alive as far as we can tell, is changing the stack."""
         return any(not _is_stale(lock) for lock in self._locks(stack))
 
-    def up(self, stack: str, on_message: OnMessage) -> dict[str, int]:
-        """Returns how many resources were created, updated, left the same and so on."""
+    def up(self, stack: str, on_message: OnMessage, refresh: bool = True) -> Outcome:
         self._recover(stack)
-        return self._stream(["up", "--stack", stack], on_message)
+        return self._stream(
+            ["up", "--stack", stack, *["--refresh=false"] * (not refresh)], on_message
+        )
 
     def destroy(self, stack: str, targets: list[str] | None, on_message: OnMessage) -> None:
         """Destroy the targets and what depends on them; with None, everything."""
@@ -122,9 +137,9 @@ class Workspace:
             raise PulumiFailed(f"Pulumi failed: {_clean(errors or output)}")
         return output
 
-    def _stream(self, arguments: list[str], on_message: OnMessage) -> dict[str, int]:
+    def _stream(self, arguments: list[str], on_message: OnMessage) -> Outcome:
         errors: list[str] = []
-        changes: dict[str, int] = {}
+        outcome = Outcome()
         command = [*arguments, "--yes", "--skip-preview", "--json"]
         # In a session of its own it gets each signal once, from us, and always as the SIGINT
         # that lets it save its state.
@@ -139,7 +154,7 @@ class Workspace:
             try:
                 for line in process.stdout or ():
                     event = _parse(line)
-                    changes = event.get("summaryEvent", {}).get("resourceChanges") or changes
+                    outcome.take(event)
                     said = event.get("diagnosticEvent", {})
                     message = _clean(said.get("message", ""))
                     if not message or _NOISE.search(message) or said["severity"] == "debug":
@@ -155,7 +170,7 @@ class Workspace:
             if process.returncode:
                 stderr.seek(0)
                 raise PulumiFailed("\n".join(dict.fromkeys(errors)) or _clean(stderr.read()))
-        return changes
+        return outcome
 
 
 def _parse(line: str) -> dict[str, Any]:

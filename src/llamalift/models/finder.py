@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from llamalift.errors import BadInput, suggest
-from llamalift.models import hub, safetensors, web
+from llamalift.models import hub, s3, safetensors, web
 from llamalift.models.checksums import sha256_of
 from llamalift.models.pick import (
     all_shards,
@@ -20,7 +20,7 @@ from llamalift.models.pick import (
 )
 from llamalift.models.shapes import cached_shape, read_shape
 from llamalift.plan.part import Part, Role
-from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
+from llamalift.spec.source import HubSource, PathSource, S3Source, parse_source, without_secrets
 from llamalift.values.model import LockedModel, ModelFile
 from llamalift.values.progress import Report
 from llamalift.values.shape import Shape
@@ -53,6 +53,8 @@ class Finder:
             locked = None
         if isinstance(source, HubSource):
             part = self._from_hub(role, name, source, locked, commit)
+        elif isinstance(source, S3Source):
+            part = s3.find(role, source.url, sha256, locked, self.report if self.convert else None)
         elif isinstance(source, PathSource):
             part = self._from_path(role, name, source, locked)
         else:

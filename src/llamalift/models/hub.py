@@ -1,15 +1,18 @@
 """The Hugging Face Hub, or the mirror that HF_ENDPOINT names."""
 
+from __future__ import annotations
+
 import json
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
-
-import httpx
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models import web
+
+if TYPE_CHECKING:
+    import httpx
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Repository:
         self.name, self.commit, self.needs_token = name, commit, needs_token
 
     @classmethod
-    def find(cls, name: str, revision: str) -> "Repository":
+    def find(cls, name: str, revision: str) -> Repository:
         url = f"{endpoint()}/api/models/{name}/revision/{quote(revision, safe='')}"
         # The token stays home unless it is needed, so that a stale one does not spoil public files.
         for needs_token in (False, True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.models import hub, web
+from llamalift.models import hub, s3, web
 from llamalift.models.finder import Finder, candidates
 from llamalift.models.header import VOCABULARY_SLACK
 from llamalift.models.shapes import PROJECTOR
@@ -16,7 +16,7 @@ from llamalift.plan.fitting import fit_to
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
 from llamalift.spec.model import ModelSpec
-from llamalift.spec.source import HubSource, UrlSource, parse_source, without_secrets
+from llamalift.spec.source import HubSource, S3Source, UrlSource, parse_source, without_secrets
 from llamalift.values.model import Fitted, LockedModel
 from llamalift.values.room import Room
 
@@ -100,22 +100,23 @@ class Resolver(Finder):
         source = parse_source(text)
         if isinstance(source, HubSource):
             return source.repo
-        if isinstance(source, UrlSource):
+        if isinstance(source, UrlSource | S3Source):
             raise BadInput("vision: auto cannot look beside a URL. Name the projector's source.")
         is_folder = (self.base / Path(os.path.expanduser(source.path))).is_dir()
         folder = source.path if is_folder else os.path.dirname(source.path)
         return folder if folder.startswith(("/", "./", "../", "~")) else f"./{folder}"
 
 
-def check_access(model: ModelPlan) -> None:
+def check_access(part: Part) -> None:
     """Ask for a byte of each file, so that a missing token shows before anything is rented."""
-    for part in model.parts:
-        locked, source = part.locked, parse_source(part.locked.source)
-        for file, location in zip(locked.files, part.locations, strict=True):
-            if part.origin == "url":
-                web.read_url(location, 0, 1)
-            elif part.origin == "hub" and isinstance(source, HubSource) and locked.commit:
-                hub.Repository(source.repo, locked.commit, locked.needs_token).read(file.path, 0, 1)
+    locked, source = part.locked, parse_source(part.locked.source)
+    if part.origin == "s3":
+        s3.require_unchanged(part)
+    for file, location in zip(locked.files, part.locations, strict=True):
+        if part.origin == "url":
+            web.read_url(location, 0, 1)
+        elif part.origin == "hub" and isinstance(source, HubSource) and locked.commit:
+            hub.Repository(source.repo, locked.commit, locked.needs_token).read(file.path, 0, 1)
 
 
 def _locked(text: str, locks: Iterable[LockedModel | None]) -> LockedModel | None:

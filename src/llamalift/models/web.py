@@ -1,16 +1,20 @@
 """Reading parts of remote files from the user's computer."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import httpx
-
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.onhost.download import wait_asked
+from llamalift.onhost.web import wait_asked
 from llamalift.spec.source import without_secrets
+
+if TYPE_CHECKING:
+    import httpx
 
 _TRIES = 4
 _LONGEST_WAIT = 60
@@ -18,6 +22,9 @@ _LONGEST_WAIT = 60
 
 @cache
 def _client() -> httpx.Client:
+    # Imported here, since an `up` with nothing to do asks no server.
+    import httpx
+
     # httpx drops Authorization when a redirect leads to another host.
     headers = {"User-Agent": "llamalift", "Accept-Encoding": "identity"}
     return httpx.Client(follow_redirects=True, timeout=60, headers=headers)
@@ -26,6 +33,8 @@ def _client() -> httpx.Client:
 @contextmanager
 def get(url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
     """A response whose body is still unread, after waiting out passing faults."""
+    import httpx
+
     host = urlsplit(url).hostname
     try:
         for attempt in range(_TRIES):

@@ -56,6 +56,11 @@ def offers(package: str) -> bool:
     return bool(re.search(r"Candidate: [^(]", capture(["apt-cache", "policy", package])[1]))
 
 
+def would_add(packages: Sequence[str]) -> list[str]:
+    rehearsal = answer(["apt-get", "--simulate", *_INSTALL, *packages])
+    return re.findall(r"(?m)^Inst (\S+)", rehearsal)
+
+
 def is_driver(package: str) -> bool:
     def among(patterns: Sequence[str]) -> bool:
         return any(fnmatch(package, pattern) for pattern in patterns)
@@ -117,6 +122,20 @@ def undo(root: Path) -> str | None:
     return None
 
 
+def _attempt(
+    job: Job, arguments: list[str], on_line: Callable[[str], None] | None
+) -> tuple[int, str]:
+    with job.fetching() as fetched:
+
+        def watch(line: str) -> None:
+            # Once apt unpacks, the link is free.
+            if line.startswith(("pmstatus:", "Fetched ")):
+                fetched()
+            (on_line or job.progress)(line)
+
+        return job.attempt([*(_REPORTING if on_line else ["apt-get"]), *arguments], _QUIET, watch)
+
+
 def _apt_get(
     job: Job,
     arguments: list[str],
@@ -124,11 +143,9 @@ def _apt_get(
     on_line: Callable[[str], None] | None = None,
 ) -> tuple[int, str]:
     deadline = time.monotonic() + lock_timeout
-    mended = False
+    mended, pause = False, 0.1
     while True:
-        code, output = job.attempt(
-            [*(_REPORTING if on_line else ["apt-get"]), *arguments], _QUIET, on_line
-        )
+        code, output = _attempt(job, arguments, on_line)
         if code and "dpkg was interrupted" in output and not mended:
             mended = True
             job.attempt(["dpkg", "--configure", "-a"], _QUIET)
@@ -139,6 +156,6 @@ def _apt_get(
                     "or raise timeouts.apt_lock."
                 )
             job.say("waiting for another program to release apt's lock")
-            time.sleep(2)
+            time.sleep(pause := min(2 * pause, 2))
         else:
             return code, output

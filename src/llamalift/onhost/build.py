@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from llamalift.files import read_json, write_whole
+from llamalift.onhost.archive import bundle_openmp
 from llamalift.onhost.engine import complete
 from llamalift.onhost.jobs import Job
 
@@ -24,8 +25,9 @@ def fetch_source(job: Job, repository: str, commit: str, stall: float) -> None:
     # Asked for by commit, which git verifies, so a moved tag changes nothing.
     fetch = [*git, *patience, "fetch", "--progress", "--depth=1", "--", repository, commit]
     silent = {"GIT_TERMINAL_PROMPT": "0"}
-    if job.attempt(fetch, silent)[0]:
-        job.run(fetch, silent)
+    with job.fetching():
+        if job.attempt(fetch, silent)[0]:
+            job.run(fetch, silent)
     job.run([*git, "checkout", "--quiet", "--detach", commit])
     write_whole(folder / ".git" / "llamalift-commit", commit)
 
@@ -39,6 +41,7 @@ def build(job: Job, folder: str, options: list[str], parallel: int) -> None:
     shutil.rmtree(engine, ignore_errors=True)
     engine.mkdir(parents=True)
     os.replace(tree / "bin", engine / "bin")
+    bundle_openmp(engine / "bin", list(engine.glob("bin/libggml-cpu.so")))
     complete(engine)
     shutil.rmtree(tree)
 

@@ -52,7 +52,11 @@ def install(
             f"apt offers none of the CUDA versions that suit this driver and GPU "
             f"({', '.join(choices)}). Use an image with a newer driver, or another engine.install."
         )
-    pins = _of_toolkit(version, locked)
+    # The lock may list a whole toolkit where only its runtime is needed now.
+    needed = apt.would_add(choices[version]) if locked else []
+    pins = {
+        name: release for name, release in _of_toolkit(version, locked).items() if name in needed
+    }
     listing = capture(["apt-cache", "madison", *pins])[1] if pins else ""
     available = set(re.findall(r"(?m)^\s*(\S+) \| +(\S+) \|", listing))
     exact = set(pins.items()) <= available

@@ -90,7 +90,20 @@ def pull(job: Job, as_root: bool, image: str) -> None:
     pulled = job.root / "images.json"
     write_whole(pulled, json.dumps({**read_json(pulled), image: as_root}))
     argv = [*sudo_for({"as_root": as_root}), "docker", "pull", image]
-    code, output = job.attempt(argv)
+    layers = set()
+    with job.fetching() as fetched:
+
+        def watch(line: str) -> None:
+            layer, _, status = line.partition(": ")
+            if status == "Pulling fs layer":
+                layers.add(layer)
+            elif status in ("Download complete", "Pull complete") and layer in layers:
+                layers.remove(layer)
+                if not layers:
+                    fetched()
+            job.progress(line)
+
+        code, output = job.attempt(argv, on_line=watch)
     if code and re.search(r"manifest unknown|not found|no matching manifest", output):
         raise HostError(
             f"The registry has no {image} for this host. Not every build has an image: check "
@@ -121,11 +134,14 @@ def command(
     options += ["--env", "HOME=/tmp", "--env", "LC_ALL=C", *_ACCESS.get(engine["access"], [])]
     for name, value in gpus.variables(os.environ).items():
         options += ["--env", f"{name}={value}"]
-    for file in files:
-        options += [
-            "--mount",
-            _fields("type=bind", f"src={os.path.realpath(file)}", f"dst={file}", "ro"),
-        ]
+    # extra_args may name a template to read, or a folder to write in.
+    named = [
+        word for word in words if word.startswith("/") and word != "/" and os.path.exists(word)
+    ]
+    for path in dict.fromkeys([*files, *named]):
+        access = [] if os.path.isdir(path) else ["ro"]
+        source = f"src={os.path.realpath(path)}"
+        options += ["--mount", _fields("type=bind", source, f"dst={path}", *access)]
     if not port:
         options += ["--network=none"]
     elif engine["inner_port"]:

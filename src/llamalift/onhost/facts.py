@@ -3,20 +3,28 @@
 import os
 import platform
 import pwd
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from llamalift.onhost import cuda, gpus
-from llamalift.onhost.shell import capture, environment, exists
+from llamalift.onhost.shell import answer, capture, environment, exists, read_text
 from llamalift.onhost.wire import HostError, send
 
 _PROGRAMS = ("c++", "cmake", "ninja", "git", "venv", "docker", "nvidia-ctk")
+# The kernel's other flags tell of the hypervisor and of microcode, and differ between like CPUs.
+_INSTRUCTIONS = re.compile(
+    r"avx|amx|ssse|sse|fma|f16c|bmi|abm|adx|gfni|vaes|vpclmul|movbe|popcnt|sha|apx|"
+    r"asimd|sve|sme|i8mm|bf16|fphp|atomics|lrcpc|crc32"
+)
 _GPU_QUERY = ["--query-gpu=name,driver_version,memory.total,compute_cap", "--format=csv"]
 
 
@@ -24,8 +32,19 @@ def read(root: Path) -> dict[str, Any]:
     release = _os_release()
     system, version = release.get("ID", platform.system().lower()), release.get("VERSION_ID", "")
     library, glibc = platform.libc_ver()
-    smi = exists("nvidia-smi")
+    # nvidia-smi alone can take seconds, each time.
+    slow: dict[str, Callable[[], Any]] = {
+        "root": lambda: os.geteuid() == 0 or capture(["sudo", "-n", "true"])[0] == 0,
+        "docker": _docker,
+        "amd": gpus.amd,
+        "gpu_query": lambda: capture(["nvidia-smi", *_GPU_QUERY]) if exists("nvidia-smi") else None,
+        "gpu_banner": lambda: answer(["nvidia-smi"]),
+    }
+    with ThreadPoolExecutor(len(slow)) as pool:
+        asked = {name: pool.submit(ask) for name, ask in slow.items()}
     return {
+        **{name: future.result() for name, future in asked.items()},
+        "cpu": _cpu(),
         "system": system,
         "system_version": version or platform.mac_ver()[0],
         "distribution": system + version.replace(".", ""),
@@ -34,21 +53,16 @@ def read(root: Path) -> dict[str, Any]:
         "cores": _cores(),
         "ram_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
         "user": _user(),
-        "root": os.geteuid() == 0 or capture(["sudo", "-n", "true"])[0] == 0,
         "systemd": Path("/run/systemd/system").is_dir(),
         "apt": exists("apt-get"),
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
         "programs": [program for program in _PROGRAMS if _has(program)],
-        "docker": _docker(),
-        "amd": gpus.amd(),
         "cards": gpus.cards(),
         "render_nodes": bool(gpus.render_nodes()),
         "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},
         "rocm": rocm(root),
         "variables": gpus.variables(os.environ),
-        "gpu_query": capture(["nvidia-smi", *_GPU_QUERY]) if smi else None,
-        "gpu_banner": capture(["nvidia-smi"])[1] if smi else "",
     }
 
 
@@ -60,7 +74,9 @@ def rocm(root: Path) -> str | None:
     """The folder of a ROCm that has the compiler and hipBLAS's headers."""
     folders = [Path("/opt/rocm"), *sorted(Path("/opt").glob("rocm-*"), reverse=True)]
     parts = ("llvm/bin/clang", "include/hipblas", "include/rocblas")
-    return next((str(f) for f in folders if all((f / part).exists() for part in parts)), None)
+    return next(
+        (str(f.resolve()) for f in folders if all((f / part).exists() for part in parts)), None
+    )
 
 
 def await_cloud_init(root: Path, timeout: float) -> str | None:
@@ -99,6 +115,16 @@ def _docker() -> str:
 
 def _models_bytes(root: Path) -> int:
     return sum(path.lstat().st_size for path in root.glob("models/*/*"))
+
+
+def _cpu() -> str:
+    """What decides the instructions that a compiler may use."""
+    if sys.platform == "darwin":
+        return answer(["sysctl", "-n", "machdep.cpu.brand_string"])
+    match = re.search(r"(?m)^(?:flags|Features)\s*:(.*)", read_text(Path("/proc/cpuinfo")))
+    return " ".join(
+        sorted(f for f in (match[1] if match else "").split() if _INSTRUCTIONS.match(f))
+    )
 
 
 def _cores() -> int:

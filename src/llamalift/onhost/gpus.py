@@ -15,6 +15,8 @@ _VARIABLES = (
     "HSA_OVERRIDE_GFX_VERSION",
     "GGML_VK_VISIBLE_DEVICES",
 )
+# These borrow from the RAM as they need.
+_INTEGRATED = re.compile(r"gfx(90[29c]|103[3567]|1103|115.)")
 _VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
 # Display controllers, and processing accelerators such as the MI300X.
 _GPU_CLASSES = ("0x03", "0x12")
@@ -47,14 +49,18 @@ def amd() -> list[dict[str, Any]]:
     """The kernel knows each GPU's target, also on a host that has no ROCm."""
     if not Path("/dev/kfd").exists():
         return []
-    targets = []
+    found: list[tuple[str, int | None]] = []
     for node in sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*")):
         if match := re.search(r"gfx_target_version ([1-9]\d+)", read_text(node / "properties")):
             major, rest = divmod(int(match[1]), 10000)
-            targets.append(f"gfx{major}{rest // 100:x}{rest % 100:x}")
-    if not targets and exists("rocminfo"):
-        targets = re.findall(r"(?m)^\s+Name:\s+(gfx\w+)", answer(["rocminfo"]))
-    return [{"name": f"AMD {name}", "memory_mib": None, "capability": name} for name in targets]
+            target = f"gfx{major}{rest // 100:x}{rest % 100:x}"
+            bank = re.search(r"size_in_bytes (\d+)", read_text(node / "mem_banks/0/properties"))
+            own = bank and not _INTEGRATED.fullmatch(target)
+            found.append((target, int(bank[1]) >> 20 if bank and own else None))
+    if not found and exists("rocminfo"):
+        names = re.findall(r"(?m)^\s+Name:\s+(gfx\w+)", answer(["rocminfo"]))
+        found = [(name, None) for name in names]
+    return [{"name": f"AMD {name}", "memory_mib": mib, "capability": name} for name, mib in found]
 
 
 def memory_in_use(vendor: str | None, pid: int | None) -> int | None:

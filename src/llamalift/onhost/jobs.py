@@ -15,8 +15,8 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,16 @@ class Job:
         if time.monotonic() - self._saved_at >= _BEAT or (total and done == total):
             self._saved_at = time.monotonic()
             self.save(progress={"text": text[:200], "done": done, "total": total})
+
+    @contextmanager
+    def fetching(self) -> Iterator[Callable[[], None]]:
+        """Ask for the link until the block ends, or until what it gives is called."""
+        with self.lock.with_suffix(".link").open("a") as claim:
+            fcntl.flock(claim, fcntl.LOCK_EX)
+            yield claim.close
+
+    def link_is_wanted(self) -> bool:
+        return any(is_locked(claim) for claim in self.lock.parent.glob("*.link"))
 
     def attempt(
         self,
@@ -96,8 +106,13 @@ def busy(root: Path) -> list[str]:
     return [lock.stem for lock in (root / "jobs").glob("*.lock") if is_locked(lock)]
 
 
+def end(root: Path, name: str) -> None:
+    Job(root, name).end()
+
+
 def run(root: Path, name: str, work: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    digest = fingerprint(arguments)
+    # The same download is signed anew for each caller.
+    digest = fingerprint(re.sub(r'\?[^"]*X-Amz-[^"]*', "", json.dumps(arguments)))
     job = Job(root, name, digest)
     if read_json(job.state).get("digest") != digest:
         job.end()
@@ -108,7 +123,7 @@ def run(root: Path, name: str, work: Callable[..., Any], arguments: dict[str, An
         if time.monotonic() - beat >= _BEAT:
             beat = time.monotonic()
             send(progress=read_json(job.state).get("progress"))
-        time.sleep(0.02)
+        time.sleep(0.01)
     state = read_json(job.state)
     if "result" in state:
         return state["result"]

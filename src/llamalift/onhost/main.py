@@ -10,6 +10,7 @@ from typing import Any
 from llamalift.errors import LlamaliftError
 from llamalift.onhost import (
     apt,
+    archive,
     bindings,
     build,
     conda,
@@ -27,6 +28,7 @@ from llamalift.onhost import (
     store,
     survey,
     trial,
+    wheels,
 )
 from llamalift.onhost.wire import keep_beating, send
 
@@ -36,6 +38,10 @@ CALLS: dict[str, Callable[..., Any]] = {
     "cloud_init": facts.await_cloud_init,
     "missing_programs": facts.missing_programs,
     "busy": jobs.busy,
+    "end_job": jobs.end,
+    "builds": archive.origins,
+    "discard": archive.discard,
+    "give": archive.give,
     "toolkits": cuda.toolkits,
     "rocm": facts.rocm,
     "docker": docker.state,
@@ -74,7 +80,12 @@ JOBS: dict[str, Callable[..., Any]] = {
     "conda": conda.install,
     "ready_docker": docker.make_ready,
     "pull": docker.pull,
+    "fetch_wheel": wheels.fetch,
+    "compile_wheel": bindings.compile_wheel,
     "bindings": bindings.install,
+    "pack": archive.pack,
+    "unpack": archive.unpack,
+    "put": archive.put,
 }
 
 

@@ -2,12 +2,13 @@
 
 import http.client
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
 
 from llamalift.onhost import docker, gpus, server
-from llamalift.onhost.shell import tail
+from llamalift.onhost.shell import read_text, tail
 from llamalift.onhost.wire import HostError, send
 
 _LOAD_LOG_BYTES = 2 << 20
@@ -18,7 +19,7 @@ def await_loaded(root: Path, timeout: float) -> None:
     pid, settings = server.main_pid(root), server.settings(root)
     deadline = time.monotonic() + timeout
     while True:
-        if pid is None or server.main_pid(root) != pid:
+        if pid is None or not _is_alive(pid):
             raise HostError("The server exited while starting.", tail(server.log_path(root)))
         if _answers(settings):
             return
@@ -28,7 +29,7 @@ def await_loaded(root: Path, timeout: float) -> None:
                 tail(server.log_path(root)),
             )
         send(progress={"text": "loading the model"})
-        time.sleep(0.1)
+        time.sleep(0.03)
 
 
 def inspect(root: Path, key: str) -> dict[str, Any]:
@@ -103,6 +104,16 @@ def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
         "tokens": tokens,
         "tokens_per_second": round(timings.get("predicted_per_second") or tokens / seconds, 1),
     }
+
+
+def _is_alive(pid: int) -> bool:
+    """Cheaper than asking systemd. A container's PID 1 may leave a dead process listed for ever."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        if isinstance(error, ProcessLookupError):
+            return False
+    return ") Z " not in read_text(Path(f"/proc/{pid}/stat"))
 
 
 def _answers(settings: dict[str, Any]) -> bool:

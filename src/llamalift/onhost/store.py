@@ -1,6 +1,7 @@
 """Checked files. A file gets its name only once its size and SHA-256 are right.
 
-Until then it is NAME.part. NAME.verified remembers the check, so that it is not repeated.
+Until then it is NAME.part. NAME.verified remembers the check, so that it is not repeated. While
+NAME.part has gaps, NAME.whole says how much of it has none.
 """
 
 import hashlib
@@ -8,11 +9,12 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from llamalift.files import CHUNK, read_chunks, read_json, write_whole
+from llamalift.files import CHUNK, read_json, write_whole
 from llamalift.onhost.wire import HostError
 
 
@@ -21,10 +23,12 @@ class Corrupt(HostError):
 
 
 class CheckedFile:
-    def __init__(self, path: Path, size: int | None, sha256: str) -> None:
+    def __init__(self, path: Path, size: int | None, sha256: str | None) -> None:
+        """With no `sha256`, any content will do, and its checksum is noted."""
         self.path, self.size, self.sha256 = path, size, sha256
         self.part = path.with_name(f"{path.name}.part")
         self._mark = path.with_name(f"{path.name}.verified")
+        self._whole = path.with_name(f"{path.name}.whole")
         self._hash = hashlib.sha256()
         self._hashed = 0
 
@@ -36,13 +40,39 @@ class CheckedFile:
         return self.path.is_file() and read_json(self._mark) == self._identity()
 
     def received(self) -> int:
-        return self.part.stat().st_size if self.part.exists() else 0
+        size = self.part.stat().st_size if self.part.exists() else 0
+        return min(size, read_json(self._whole).get("bytes", 0)) if self._whole.exists() else size
 
-    def append(self, chunks: Iterable[bytes]) -> None:
+    @contextmanager
+    def open_with_gaps(self) -> Iterator[int]:
+        """A descriptor to write anywhere with. Call `close_gaps` before the block ends."""
+        self.note_whole(self.received())
+        descriptor = os.open(self.part, os.O_WRONLY | os.O_CREAT, 0o644)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def note_whole(self, size: int) -> None:
+        write_whole(self._whole, json.dumps({"bytes": size}))
+
+    def close_gaps(self, size: int) -> None:
+        """Keep the first `size` bytes. This also works on a full disk."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.part.open("ab") as file:
-            for chunk in read_chunks(self.part, self._hashed):
+            file.truncate(size)
+        self._whole.unlink(missing_ok=True)
+
+    def hash_up_to(self, end: int) -> None:
+        with self.part.open("rb", buffering=0) as file:
+            file.seek(self._hashed)
+            while chunk := file.read(max(0, min(CHUNK, end - self._hashed))):
                 self._add(chunk)
+
+    def append(self, chunks: Iterable[bytes]) -> None:
+        self.close_gaps(self.received())
+        self.hash_up_to(self.received())
+        with self.part.open("ab") as file:
             for chunk in chunks:
                 file.write(chunk)
                 self._add(chunk)
@@ -56,6 +86,7 @@ class CheckedFile:
     def finish(self) -> None:
         self.append(())
         size, found = self._hashed, self._hash.hexdigest()
+        self.sha256 = self.sha256 or found
         if self.size not in (None, size) or found != self.sha256:
             self.discard()
             expected = f"{self.size:,} bytes with " if self.size else ""
@@ -93,9 +124,7 @@ def survey(root: Path, files: list[dict[str, Any]]) -> dict[str, Any]:
 def receive(root: Path, file: dict[str, Any], offset: int) -> None:
     """Take a file's bytes from standard input, starting at `offset`."""
     checked = CheckedFile.under(root, file)
-    checked.path.parent.mkdir(parents=True, exist_ok=True)
-    with checked.part.open("ab") as part:
-        part.truncate(offset)
+    checked.close_gaps(offset)
     checked.append(iter(lambda: sys.stdin.buffer.read(CHUNK), b""))
     if checked.received() < file["size"]:
         raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")

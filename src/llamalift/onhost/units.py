@@ -20,8 +20,7 @@ def main_pid(root: Path) -> int | None:
 
 def start(root: Path, argv: list[str], log: Path, variables: Path, settings: list[str]) -> None:
     as_root(["tee", str(_unit(root))], _render(root, argv, log, variables, settings))
-    as_root(["systemctl", "enable", _unit(root).name])
-    as_root(["systemctl", "start", _unit(root).name])
+    as_root(["systemctl", "enable", "--now", _unit(root).name])
 
 
 def remove(root: Path) -> None:

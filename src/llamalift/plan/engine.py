@@ -12,8 +12,16 @@ _MIB_PER_COMPILER = 1536
 
 BUILD_TOOLS = {"c++": "build-essential", "cmake": "cmake", "ninja": "ninja-build", "git": "git"}
 """Each program, and the package that holds it."""
-VULKAN_SDK = ("shaderc", "libvulkan-headers", "libvulkan-loader", "spirv-headers")
-"""From conda-forge, since Ubuntu 22.04 has no shader compiler."""
+VULKAN_SDK = (
+    "shaderc ==2026.2",
+    "glslang ==16.3.0",
+    "spirv-tools ==2026.2",
+    "spirv-headers ==1.4.350.0",
+    "libvulkan-headers",
+    "libvulkan-loader",
+)
+"""From conda-forge, since Ubuntu 22.04 has no shader compiler. It lets versions be mixed whose
+optimiser rejects what their compiler emits, so these are pinned together."""
 ROCM_SDK = ("rocm-hip-runtime-dev", "hipblas-dev", "rocblas-dev")
 """From AMD's repository, where the host lists it."""
 

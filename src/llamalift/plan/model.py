@@ -116,12 +116,15 @@ def can_quantise_cache(locked: LockedModel) -> bool:
 def _require_possible(spec: ModelSpec, locked: LockedModel) -> None:
     name, shape = locked.source, locked.shape
     trained = shape.trained_context
-    stretched = any(re.match("--(rope|yarn|override.kv)", word) for word in spec.extra_args)
+    flags = " ".join(spec.extra_args).replace("_", "-")
+    yarn = "--rope-scaling yarn" in flags and re.search("--rope-(freq-)?scale ", flags)
+    stretched = yarn or ".context-length=" in flags
     if isinstance(spec.context, int) and spec.context > trained and not stretched:
         raise BadKey(
             "models.context",
             f"{name} was trained on {trained:,} tokens, and llama-server grants no more, "
-            f"so {spec.context:,} cannot work. Lower it to {trained}.",
+            f"so {spec.context:,} cannot work. Lower it to {trained}, or stretch it with "
+            "--rope-scaling yarn and --rope-scale in extra_args.",
         )
     if spec.cpu_experts and not shape.expert_bytes:
         raise BadKey(

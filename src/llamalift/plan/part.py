@@ -11,7 +11,7 @@ Role = Literal["main", "draft", "vision"]
 
 
 class Place(Value):
-    origin: Literal["hub", "url", "file"]
+    origin: Literal["hub", "url", "s3", "file"]
     locations: tuple[str, ...]
     """For each locked file, its address, or its path on the user's computer."""
 

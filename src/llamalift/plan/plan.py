@@ -5,7 +5,7 @@ from typing import Literal
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
 from llamalift.spec.engine import EngineSpec
-from llamalift.spec.stack import MachineSpec, Mirrors, ServerSpec, Timeouts
+from llamalift.spec.stack import CacheSpec, MachineSpec, Mirrors, ServerSpec, Timeouts
 from llamalift.values.base import Value
 from llamalift.values.lock import LockedEngine
 
@@ -18,6 +18,7 @@ class Plan(Value):
     """The commit to compile, unless the stack rules out the source route."""
     models: tuple[ModelPlan, ...]
     server: ServerSpec
+    cache: CacheSpec = CacheSpec()
     mirrors: Mirrors
     timeouts: Timeouts
     preferred_gpu: str | None = None

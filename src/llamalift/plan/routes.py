@@ -6,7 +6,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan import bindings, cuda, docker
 from llamalift.plan.engine import BUILD_TOOLS, CONDA_BUILDS
 from llamalift.plan.plan import Plan
-from llamalift.plan.support import lacks
+from llamalift.plan.support import lacks, lacks_kernel
 from llamalift.spec.engine import ROUTES, Backend, EngineSpec, Route
 from llamalift.values.facts import Facts
 
@@ -57,10 +57,12 @@ def choose_route(plan: Plan, facts: Facts, backend: Backend, locked: str | None 
 
 def require_new_enough(plan: Plan) -> None:
     """Refuse a model that no route's llama.cpp can load, whatever the host."""
-    backend: Backend = "cuda" if plan.machine.rented and plan.engine.backend != "cpu" else "cpu"
-    reasons = [_too_old(plan, route, backend) for route in possible_routes(plan.engine)]
-    if all(reasons):
-        raise BadInput(f"{reasons[-1]} The keys are engine.version and engine.install.")
+    named = "rpc" if plan.engine.rpc else plan.engine.backend
+    backend: Backend = ("cuda" if plan.machine.rented else "cpu") if named == "auto" else named
+    routes = [r for r in possible_routes(plan.engine) if backend in ROUTES[plan.engine.server][r]]
+    reasons = [_too_old(plan, route, backend) for route in routes]
+    if reasons and all(reasons):
+        raise BadInput(str(reasons[-1]))
 
 
 def needed_programs(engine: EngineSpec, route: Route) -> dict[str, str]:
@@ -89,7 +91,9 @@ def _too_old(plan: Plan, route: Route, backend: Backend) -> str | None:
         }
         name = engine.version or defaults.get(route)
         build = int(name.removeprefix("b")) if name else None
-    reasons = (lacks(model, build) for model in plan.models if build)
+    reasons = [lacks(model, build) for model in plan.models if build]
+    if backend in ("cuda", "rocm"):
+        reasons += [lacks_kernel(model, build) for model in plan.models]
     return next(filter(None, reasons), None)
 
 

@@ -27,9 +27,21 @@ def lacks(model: ModelPlan, build: int) -> str | None:
     return None
 
 
+def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
+    """On CUDA and ROCm, attention over these caches falls back to the CPU without a word."""
+    older = build is not None and build < BUILDS[-1]
+    if model.kv_type == "iq4_nl" or (older and model.kv_type in ("q4_1", "q5_0", "q5_1")):
+        which = f"b{build} is not known to have a" if older else "has no"
+        return (
+            f"llama.cpp {which} GPU attention kernel for kv_type {model.kv_type}, so the CPU would "
+            "compute it. Use q8_0 or q4_0."
+        )
+    return None
+
+
 def _remedy(builds: list[int | None]) -> str:
     if all(builds):
-        return f"Use b{max(filter(None, builds))} or newer, or another file."
+        return f"Use b{max(filter(None, builds))} or newer (engine.version), or another file."
     return (
         f"Use another file, or a build after b{BUILDS[-1]} that has it (b{_LATER_RELEASE} has "
         "DeepSeek V4.1 and FP8)."

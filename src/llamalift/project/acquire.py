@@ -29,6 +29,7 @@ from llamalift.project.release import (
     status_of,
 )
 from llamalift.provision.host import Unreachable
+from llamalift.storage import mirror
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress, Report, duration
 
@@ -94,6 +95,12 @@ class Acquisition:
         cloud = open_cloud(machine.cloud)
         with before_renting():
             offers = preflight(self.plan)
+            # Before the meter runs. It may take long enough for the stock to change.
+            parts = [part for model in self.plan.models for part in model.parts]
+            if sum(
+                mirror.upload_own(self.plan, part, self._report_unless_cancelled) for part in parts
+            ):
+                offers = preflight(self.plan)
             key = public_key(self.private_key)
             key_id = cloud.register_key(key)
             known = {"account": cloud.account(), "public_key": key, "others": (*cloud.billing(),)}
@@ -106,6 +113,11 @@ class Acquisition:
             except SoldOut:
                 continue
         return self._launch_offer(machine, last, key_id)
+
+    def _report_unless_cancelled(self, progress: Progress) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        self.report(progress)
 
     def _is_agreed(self, offer: Offer, shown: Offer) -> bool:
         return self.plan.machine.max_price is not None or offer.price <= shown.price
@@ -156,7 +168,7 @@ class Acquisition:
 
     def _await_ssh(self, machine: Machine) -> Machine:
         failure = None
-        for waited in self._ticks(self.plan.timeouts.ssh, longest=2):
+        for waited in self._ticks(self.plan.timeouts.ssh, longest=1):
             self.report(Progress(f"waiting for SSH on {machine.address}, {duration(waited)}"))
             try:
                 return self._log_in(machine)

@@ -2,9 +2,6 @@
 
 import secrets
 
-from cryptography.hazmat.primitives import serialization as form
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from llamalift.files import locked, write_whole
 from llamalift.project.project import Project
 
@@ -15,6 +12,9 @@ def new_api_key() -> str:
 
 def project_ssh_key(project: Project) -> str:
     """One for all of a user's stacks in a project, since a cloud may never delete a key."""
+    from cryptography.hazmat.primitives import serialization as form
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     path = project.state / "ssh" / "id_ed25519"
     with locked(path.with_suffix(".lock")):
         if not path.exists():
@@ -26,5 +26,7 @@ def project_ssh_key(project: Project) -> str:
 
 
 def public_key(private_key: str) -> str:
+    from cryptography.hazmat.primitives import serialization as form
+
     key = form.load_ssh_private_key(private_key.encode(), None).public_key()
     return key.public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH).decode()

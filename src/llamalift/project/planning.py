@@ -61,6 +61,7 @@ def make_plan(
         source=_commit(spec, locked.engine) if compiles else None,
         models=tuple(resolver.resolve(m, locked.models, target, bindings) for m in spec.models),
         server=spec.server,
+        cache=spec.cache,
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,
     )

@@ -7,11 +7,10 @@ from functools import partial
 
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.models.resolve import check_access
-from llamalift.plan.forecast import route_obstacle
 from llamalift.plan.offers import misfit, rank
 from llamalift.plan.plan import Plan
-from llamalift.project.published import require_published
+from llamalift.storage import mirror
+from llamalift.storage.bucket import Item
 from llamalift.values.machine import Address, Machine, Offer
 
 REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
@@ -44,9 +43,18 @@ def preflight(plan: Plan) -> list[Offer]:
 
 
 def checked_offers(plan: Plan) -> list[Offer]:
-    """All of those checks that need no key."""
-    for model in plan.models:
-        check_access(model)
+    """All of those checks that need no key to the cloud."""
+    # An `up` with nothing to do needs none of these.
+    from llamalift.models.resolve import check_access
+    from llamalift.plan.forecast import route_obstacle
+    from llamalift.project.published import require_published
+
+    if plan.cache.bucket:
+        Item(plan.cache.bucket).require_bucket()
+    for part in (part for model in plan.models for part in model.parts):
+        # What the bucket has outlives its source.
+        if not all(mirror.copy_of(plan, part, file) for file in part.locked.files):
+            check_access(part)
     if not plan.machine.rented:
         return []
     in_stock = open_cloud(plan.machine.cloud).offers()

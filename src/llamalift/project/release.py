@@ -34,7 +34,7 @@ def billing_notice(machine: Machine) -> str:
 
 def pauses(limit: float, longest: float = 10) -> Iterator[float]:
     """Waits between polls: none at first, then growing, until `limit` seconds have passed."""
-    deadline, pause = time.monotonic() + limit, 0.25
+    deadline, pause = time.monotonic() + limit, 0.1
     yield 0
     while (left := deadline - time.monotonic()) > 0:
         yield min(pause, left)

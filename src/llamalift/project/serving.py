@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llamalift.errors import LlamaliftError
-from llamalift.models import hub
 from llamalift.plan.plan import Plan
 from llamalift.project.access import agent_on
 from llamalift.project.lockfile import is_strict, read_lock, update_lock
 from llamalift.project.project import Project
 from llamalift.provision.agent import Agent
+from llamalift.provision.board import Board
 from llamalift.provision.check import NotReady, prove
-from llamalift.provision.scheduler import Watcher, run_steps
-from llamalift.provision.setup import Setup
-from llamalift.provision.steps import STEPS
 from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
+from llamalift.values.timeline import Span
 
 
 def patience(plan: Plan) -> float:
@@ -29,19 +27,25 @@ def set_up(
     plan: Plan,
     api_key: str,
     lock_file: Path,
-    watcher: Watcher,
+    watcher: Board,
     only: Sequence[str] = (),
     gpu: str | None = None,
-) -> Proof | None:
+) -> tuple[Proof | None, list[Span]]:
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
+    # An `up` with nothing to do needs none of these.
+    from llamalift.models import hub
+    from llamalift.provision.scheduler import run_steps
+    from llamalift.provision.setup import Setup
+    from llamalift.provision.steps import STEPS
+
     gated = any(part.needs_token for model in plan.models for part in model.parts)
     token = hub.token() if gated else None
     setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict())
     steps = [step for step in STEPS if step.name in only or not only]
-    run_steps(setup, steps, watcher, asked=bool(only))
+    timeline = run_steps(setup, steps, watcher, asked=bool(only))
     if not only:
         update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
-    return setup.proof
+    return setup.proof, timeline
 
 
 def recheck(

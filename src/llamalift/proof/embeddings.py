@@ -30,6 +30,8 @@ _PER_LAYER_WIDTH = 256
 _POSITION_TABLES = ("gpt2", "starcoder", "mpt", "bert")
 # Command R+ at 16 bits: 256,000 tokens of 12,288 values.
 _LARGEST_TABLE_MIB = 6001
+# Only in a small model is the table more than a quarter of the rest.
+_SMALL_MODELS_TABLE_MIB = 1100
 
 
 def only_embeddings(load: Load, gpu_mib: float, system_mib: float, gpus: int) -> bool:
@@ -38,13 +40,15 @@ def only_embeddings(load: Load, gpu_mib: float, system_mib: float, gpus: int) ->
     figures, architecture = load.figures, load.architecture or ""
     per_layer = architecture.startswith(_PER_LAYER_TABLES)
     # The graph leaves the CPU once for the embeddings, and then once for each GPU.
-    few_splits = figures.get("graph splits", 0) <= 2 * gpus + 2
-    if per_layer and "graph splits" in figures:
+    few_splits = figures.get("splits", 0) <= 2 * gpus + 2
+    if per_layer and "splits" in figures:
         return few_splits
     rows, width = figures.get("n_vocab"), figures.get("n_embd")
     if not (rows and width):
         # The output layer is as large as the table, and it is on the GPU.
-        return few_splits and (per_layer or system_mib <= min(gpu_mib, _LARGEST_TABLE_MIB))
+        possible = system_mib <= min(gpu_mib, _LARGEST_TABLE_MIB)
+        likely = "splits" in figures or system_mib <= max(gpu_mib / 4, _SMALL_MODELS_TABLE_MIB)
+        return few_splits and (per_layer or (possible and likely))
     if per_layer:
         width += figures.get("n_layer", 64) * _PER_LAYER_WIDTH
     extra = figures.get("n_ctx_train", 0) * width * 4 * architecture.endswith(_POSITION_TABLES)

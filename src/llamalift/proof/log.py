@@ -19,17 +19,15 @@ _FILE = re.compile(
 )
 _FIGURE = re.compile(
     r"\b(n_vocab|n_embd|n_layer|n_ctx_train|n_ctx_(?:per_)?seq|n_ctx_slot|new slot, n_ctx|"
-    r"graph splits)\s*=\s*(\d{1,9})"
+    r"splits)\s*=\s*(\d{1,9})"
 )
 _ARCHITECTURE = re.compile(r"(?:\barch|general\.architecture\s+str)\s*=\s*([\w.-]+)")
 _TYPE = re.compile(r"- type\s+(\w+):\s+\d+ tensors")
 _UNUSED = re.compile(r"model has unused tensor (\S+) \(size = (\d{1,15}) bytes\)")
-_DEVICE = re.compile(
-    r"using device (\S+) \((.*)|- (\w+)\s*: (.*MiB free)|ggml_vulkan: (\d+) = (.*)"
-)
+_DEVICE = re.compile(r"using device (\S+) \((.*)|\b(Vulkan\d+) ?: (.*)|ggml_vulkan: (\d+) = (.*)")
 _SOFTWARE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
-# A router passes its children's lines on, each behind the child's port.
-_CHILD = re.compile(r'(?:^|[\s"])\[ ?(\d{4,5})\] ')
+# A router passes its children's lines on, each behind the child's port, which is a high one.
+_CHILD = re.compile(r'(?:^|[\s"])\[([3-6]\d{4})\] ')
 _START = re.compile(
     r"\bbuild\s*[:=]?\s*\d+ \(|build_info: |llama_server: initializing \.|load_backend: |"
     r"ggml_(cuda_init|init_cublas): |ggml_vulkan: Found|no usable GPU found|not compiled with GPU"
@@ -40,12 +38,15 @@ _FATAL = re.compile(
     r"(?i:failed to (create (llama_)?context|initialize the context|load model from))|"
     r"failed to allocate (\S+ buffer of|buffer for|compute)|cudaMalloc failed|invalid device|"
     r"(CUDA|ROCm) error( \d+ at|:)|GGML_ASSERT|error while (loading shared|handling argument)|"
-    r"error: (invalid|unknown) argument|Failed to load shared library"
+    r"error: (invalid|unknown) argument|Failed to load shared library|"
+    r"Illegal instruction|Segmentation fault|Aborted \(core|code=dumped|status=\d+/(ILL|SEGV|ABRT)|"
+    r"rocBLAS error|terminate called|Model path does not exist|couldn't bind HTTP"
 )
 # What builds of 2023 said in place of buffer sizes, and a few hints of later ones.
 _MARKS = {
     "memory": r"mem required|system memory used|ggml ctx size",
     "vram": r"VRAM used\s*[:=]\s*[1-9]|offloading [1-9]\d* layers to GPU",
+    "no vram": r"VRAM used\s*[:=]\s*0",
     "cache": r"(?i:kv self size)|memory_size\s*=",
     "keys on gpu": r"offloading k cache to GPU|VRAM kv self\s*=\s*[1-9]",
     "cache on cpu": r"cannot offload [kv] cache",
@@ -57,6 +58,7 @@ _MARK = re.compile("|".join(f"(?P<m{n}>{sign})" for n, sign in enumerate(_MARKS.
 # Nearly all of a long log is requests. This spares those lines the patterns above.
 _OF_INTEREST = re.compile(
     r"(?i)buffer|offload|load|n_(vocab|embd|layer|ctx)|splits|arch|- type|unused|device|MiB|ggml|"
+    r"illegal|fault|abort|status=|termin|exist|bind|retry|CLIP|uma|"
     r"build|init|GPU|listening|running|eval time|error|fail|mem|VRAM|kv self|BLAS|overridden"
 )
 
@@ -101,6 +103,7 @@ class Run:
     all_loads: list[Load] = field(default_factory=lambda: [Load()])
     devices: dict[str, str] = field(default_factory=dict)
     """Each device's description."""
+    projector_on_cpu: bool = False
     loaded: bool = False
     fatal: str | None = None
     """The line that ended it."""
@@ -153,6 +156,7 @@ def read_log(text: str) -> list[Run]:
 
 def _read_line(run: Run, line: str) -> None:
     if match := _FILE.search(line):
+        run.fatal = None
         run.all_loads.append(Load(file=match[1]))
     elif match := _OFFLOADED.search(line):
         _weights_of(run, again=bool(run.all_loads[-1].offloaded)).offloaded = (
@@ -164,8 +168,11 @@ def _read_line(run: Run, line: str) -> None:
     elif _FATAL.search(line):
         run.fatal = run.fatal or line
     elif _LOADED.search(line):
-        # Some failed allocations are tried again in a smaller form.
         run.loaded, run.fatal = True, None
+    elif "retrying without pipeline" in line:
+        run.fatal = None
+    elif "CLIP using CPU" in line:
+        run.projector_on_cpu = True
     elif match := _DEVICE.search(line):
         name = match[1] or match[3] or f"Vulkan{match[5]}"
         run.devices[name] = match[2] or match[4] or match[6] or ""

@@ -99,6 +99,8 @@ def _by_buffers(run: Run, load: Load) -> _Finding:
         )
     if run.split(load.cache)[1]:
         return _cache_on_cpu()
+    if run.projector_on_cpu:
+        return "partial", "The vision projector is on the CPU.", "Remove --no-mmproj-offload."
     return ("full", None, None) if any(load.cache.values()) or load.has_context else _UNTOLD
 
 
@@ -107,7 +109,7 @@ def _by_layers(run: Run, load: Load) -> _Finding:
     marks, (offloaded, layers) = load.marks, load.offloaded or (None, 0)
     if "metal" in marks:
         return "full", None, None
-    if offloaded == 0:
+    if offloaded == 0 or ("no vram" in marks and "vram" not in marks):
         return _on_cpu(run, load)
     if some := _some_layers(load):
         return some

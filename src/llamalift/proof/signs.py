@@ -131,6 +131,16 @@ _SIGNS = (
         "Install it, or use install: source.",
     ),
     Sign(
+        r"(failed|unable) to allocate (CPU\w*|\w+_Host) buffer|std::bad_alloc",
+        "The host is out of RAM.",
+        "Lower context, choose a smaller quantisation, or use a machine with more memory.",
+    ),
+    Sign(
+        r"rocBLAS error: Cannot read",
+        "This ROCm has no kernels for the GPU.",
+        "Use a newer ROCm, set HSA_OVERRIDE_GFX_VERSION to a like card's, or use backend: vulkan.",
+    ),
+    Sign(
         r"(cudaMalloc|hipMalloc) failed: out of memory|error( \d+ at \S+)?: out of memory|"
         r"(failed|unable) to allocate (\S+ buffer|buffer for|compute)|OutOfDeviceMemory",
         "The GPU is out of memory: the weights and the context do not fit.",

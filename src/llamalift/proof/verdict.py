@@ -29,6 +29,7 @@ class Expected:
     idle_bytes: int = 0
     """Tensors that `gpu_bytes` leaves out already, since most builds do not load them."""
     draft_bytes: int | None = None
+    quantised_cache: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def judge(run: Run, expected: Expected) -> Judgement:
             f"The server gives a request {load.context:,} tokens, not the {expected.context:,} "
             "asked for. Lower context, or check extra_args.",
         )
+    if not judgement.problem and (problem := _work_on_cpu(run, load, expected)):
+        return Judgement("partial", problem)
     if not judgement.problem and expected.draft_bytes:
         draft = Expected(expected.on_gpu, expected.draft_bytes, context=0)
         later = Run([each for each in run.loads if each is not load], run.devices)
@@ -73,6 +76,20 @@ def memory_problem(run: Run, used_mib: int | None) -> str | None:
         f"{used_mib:,} MiB in use, so they lie in system memory. Free the GPU of other programs, "
         "and turn off unified memory or the driver's fallback to system memory."
     )
+
+
+def _work_on_cpu(run: Run, load: Load, expected: Expected) -> str | None:
+    """What the CPU computes although all buffers lie on the GPU."""
+    if expected.on_gpu and run.projector_on_cpu:
+        return "The vision projector is on the CPU. Use an engine that offloads it."
+    # The graph goes back to the CPU in each layer that the backend has no attention kernel for.
+    splits, layers = load.figures.get("splits", 0), load.figures.get("n_layer", 0)
+    if expected.whole and expected.quantised_cache and splits > max(layers, 2 * len(load.weights)):
+        return (
+            "The GPU has no attention kernel for this kv_type, so the CPU would compute it. Use "
+            "kv_type: q8_0, q4_0 or f16."
+        )
+    return None
 
 
 def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None:

@@ -22,10 +22,10 @@ T = TypeVar("T")
 
 _PACKED = ("errors.py", "files.py", "onhost/*.py")
 
-# Finds our folder and puts the agent in it. Root's is outside its home, which the server, running
-# unprivileged, could not enter.
+# Finds our folder and unpacks the agent in it, so that Python compiles it only once.
+# Root's folder is outside its home, which the server, running unprivileged, could not enter.
 _INSTALL = """\
-import base64, json, os, sys
+import base64, io, json, os, shutil, sys, zipfile
 ask = json.load(sys.stdin)
 def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
 if sys.version_info < (3, 9): answer(error="The host needs Python 3.9 or newer as python3.")
@@ -38,8 +38,9 @@ if not os.path.exists(agent):
     os.umask(0o022)
     os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
     part = "%s.%d" % (agent, os.getpid())
-    with open(part, "wb") as file: file.write(base64.b64decode(ask["code"]))
-    os.replace(part, agent)
+    zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"]))).extractall(part)
+    try: os.rename(part, agent)
+    except OSError: shutil.rmtree(part)
 os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
 answer(result={"root": root, "admin": admin})
 """
@@ -69,7 +70,7 @@ class Agent:
         self.host, self.label, self.patience = host, label, patience
         self.root, self._is_root = "", False
         self.cancel = threading.Event()
-        self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}.pyz"
+        self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
 
     def install(self, create: bool = True) -> bool:
         """Returns whether our folder is on the host."""
@@ -102,13 +103,15 @@ class Agent:
         job: str | None = None,
         sudo: bool = False,
         payload: Iterable[bytes] = (),
+        on_data: Callable[[bytes], None] | None = None,
     ) -> Any:
         request = {"root": self.root, "call": call, "job": job, "arguments": arguments}
         argv = [self.host.python, "-I", f"{self.root}/{self._name}"]
         if sudo and not self._is_root:
-            argv = ["sudo", "-n", *argv]
+            # Bytecode that root wrote could not be removed by the user.
+            argv = ["sudo", "-n", argv[0], "-B", *argv[1:]]
         stdin = itertools.chain([json.dumps(request).encode() + b"\n"], payload)
-        return self._exchange(argv, stdin, report)
+        return self._exchange(argv, stdin, report, on_data)
 
     def persist(self, work: Callable[[], T], report: Report) -> T:
         """Do work that is safe to repeat, over a connection that may break."""
@@ -127,7 +130,13 @@ class Agent:
             if self.cancel.wait(1):
                 raise Cancelled
 
-    def _exchange(self, argv: Sequence[str], stdin: Iterable[bytes], report: Report) -> Any:
+    def _exchange(
+        self,
+        argv: Sequence[str],
+        stdin: Iterable[bytes],
+        report: Report,
+        on_data: Callable[[bytes], None] | None = None,
+    ) -> Any:
         answer: dict[str, Any] = {}
         stray: list[str] = []
 
@@ -143,6 +152,8 @@ class Agent:
                 return
             if progress := message.pop("progress", None):
                 report(Progress(**progress))
+            if on_data and "data" in message:
+                on_data(base64.b64decode(message.pop("data")))
             answer.update(message)
 
         code = self.host.run(argv, stdin, on_line)

@@ -54,6 +54,7 @@ def expected(model: ModelPlan, backend: str) -> Expected:
         context=model.context,
         whole=weights == model.locked.shape.gpu_bytes,
         gpu_cache_mib=_least_cache_mib(model) if some_layers else None,
+        quantised_cache="q" in model.kv_type,
         idle_bytes=model.locked.shape.idle_bytes,
         draft_bytes=model.draft.locked.shape.gpu_bytes if model.draft else None,
     )

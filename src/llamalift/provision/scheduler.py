@@ -12,6 +12,7 @@ from llamalift.proof.signs import find_sign
 from llamalift.provision.doctor import examine_stack
 from llamalift.provision.setup import Setup, Step
 from llamalift.values.progress import Progress, duration
+from llamalift.values.timeline import Span, mark_critical
 
 _LOG_LINES = 15
 
@@ -31,13 +32,14 @@ class StepFailed(LlamaliftError):
         super().__init__("\n".join([*lines, advice] if advice else lines))
 
 
-def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool) -> None:
+def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool) -> list[Span]:
     """At the first failure we stop watching the other steps. Their jobs go on, on the host.
 
     Steps that the route has no use for are mentioned only if they were `asked` for by name.
     """
     waiting = list(steps)
-    running: dict[Future[None], Step] = {}
+    running: dict[Future[Span | None], Step] = {}
+    spans = []
     with ThreadPoolExecutor(len(steps) or 1) as pool:
         try:
             while waiting or running:
@@ -47,28 +49,30 @@ def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool
                     running[pool.submit(_run, setup, step, watcher, asked)] = step
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[future]
-                    future.result()
+                    spans.append(future.result())
         except BaseException:
             setup.agent.cancel.set()
             raise
+    return mark_critical([span for span in spans if span], {s.name: s.after for s in steps})
 
 
-def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> None:
-    started = time.monotonic()
+def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None:
+    started = time.time()
     try:
         if not step.needed(setup):
             if asked:
                 route = f"install: {setup.route} with backend {setup.backend}"
                 watcher.finished(step.name, f"not needed for {route}")
-            return
+            return None
         watcher.progress(step.name, Progress("checking"))
         outcome = step.run(setup, lambda progress: watcher.progress(step.name, progress))
     except Cancelled:
         raise
     except LlamaliftError as error:
         raise StepFailed(step.name, error, _advice(setup, step, error)) from None
-    spent = time.monotonic() - started
+    spent = time.time() - started
     watcher.finished(step.name, f"{outcome} ({duration(spent)})" if spent >= 2 else outcome)
+    return Span(step=step.name, start=started, end=started + spent)
 
 
 def _advice(setup: Setup, step: Step, error: LlamaliftError) -> str | None:

@@ -32,6 +32,8 @@ class Setup:
     """Any departure from `locked` is an error."""
     observed: dict[str, Any] = field(default_factory=dict)
     """What the steps find, for the lock."""
+    found: dict[str, Any] = field(default_factory=dict)
+    """What one step has asked of the host or the cache, so that the next need not."""
     proof: Proof | None = None
 
     @cached_property

@@ -1,6 +1,7 @@
 """A model's `extra_args`: which flags are refused, which become keys, and which change its size."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -85,6 +86,10 @@ class Tuning:
 
 def separate(words: Sequence[str]) -> list[str]:
     """`--temp=0.7`, and `--temp 0.7` as one item, are two arguments to the server."""
+    several = re.compile(r"--?[a-zA-Z][\w-]* (.* )?--[a-zA-Z]")
+    words = [
+        each for word in words for each in (shlex.split(word) if several.match(word) else [word])
+    ]
     matches = ((word, re.fullmatch(r"(--?[a-zA-Z][\w.-]*)(?:=| +)(.+)", word)) for word in words)
     return [each for word, match in matches for each in (match.groups() if match else [word])]
 

@@ -33,7 +33,7 @@ def _underscored(value: Any) -> Any:
 class _Sourced(Section):
     source: Text = Field(
         description="OWNER/REPO, OWNER/REPO:QUANTISATION, OWNER/REPO/FILE.gguf, a Hub page, a URL, "
-        "or a path on your computer."
+        "s3://BUCKET/FILE.gguf, or a path on your computer."
     )
     sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = Field(
         (), description="Required for a URL, and checked for any source. A list for a split file."

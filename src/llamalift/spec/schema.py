@@ -39,8 +39,8 @@ def _section(strict: Schema) -> Schema:
         for key, value in strict["properties"].items()
     }
     section = {name: value for name, value in strict.items() if name != "title"}
-    if required == ["source"]:
-        # A source alone stands for the whole entry, and true or false switches one on or off.
+    if required == ["source"] or "bucket" in keys:
+        # A source or a bucket alone stands for the whole entry, and true or false switches it.
         section["type"] = ["object", "string", "boolean"]
     return {**section, "properties": keys}
 

@@ -35,13 +35,22 @@ class PathSource:
     path: str
 
 
-Source = HubSource | UrlSource | PathSource
+@dataclass(frozen=True)
+class S3Source:
+    url: str
+
+
+Source = HubSource | UrlSource | PathSource | S3Source
 
 
 def parse_source(text: str) -> Source:
     text = re.sub(r"(?i)^hf://", "hf.co/", text)
     if text.lower().startswith(tuple(f"{host}/" for host in _HUB_HOSTS)):
         text = f"https://{text}"
+    if text.lower().startswith("s3://"):
+        if not re.fullmatch(r"(?i)s3://[\w.-]+/.*[^/]", text):
+            raise ValueError(f"{text} names no file. Write s3://BUCKET/PATH/FILE.gguf.")
+        return S3Source(f"s3{text[2:]}")
     if "://" in text:
         return _parse_url(text)
     is_gguf = text.lower().endswith(".gguf")
@@ -54,7 +63,7 @@ def tidy(text: str) -> str:
     """One spelling for each Hub source, so that another spelling changes no plan and no lock."""
     source = parse_source(text)
     if not isinstance(source, HubSource):
-        return text
+        return source.url if isinstance(source, S3Source) else text
     tag = source.tag and ("auto" if source.automatic else source.tag.upper())
     short = source.repo if source.revision == "main" else f"{source.repo}@{source.revision}"
     short += f":{tag}" if tag else f"/{source.path}" if source.path else ""
@@ -64,7 +73,7 @@ def tidy(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """A source that is safe to show and to store: signed addresses lose their signature."""
-    if "://" not in text:
+    if "://" not in text or text.lower().startswith("s3://"):
         return text
     parts = urlsplit(text)
     if parts.hostname in _HUB_HOSTS and "@" not in parts.netloc:

@@ -114,6 +114,37 @@ class Mirrors(Section):
     pypi: Url | None = Field(default=None, description="The index for the host's pip.")
 
 
+class CacheSpec(Section):
+    bucket: Text | None = Field(
+        default=None, description="s3://BUCKET/PREFIX. Without it, builds go to your cache folder."
+    )
+    builds: bool = Field(default=True, description="Keep source builds, and restore them.")
+    models: bool = Field(default=False, description="Keep a copy of each model in the bucket.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare(cls, data: Any) -> Any:
+        if isinstance(data, str | bool) and str(data).lower() in ("false", "no", "off", "none"):
+            return {"builds": False}
+        return {"bucket": data} if isinstance(data, str) and ":" in data else data
+
+    @field_validator("bucket")
+    @classmethod
+    def _address(cls, value: str | None) -> str | None:
+        match = re.fullmatch(
+            r"(?:[sS]3://)?([a-z0-9][a-z0-9.-]{1,61}[a-z0-9](?:/.*?)?)/*", value or ""
+        )
+        if value and not match:
+            raise ValueError(f"{value} is not a bucket. Write s3://BUCKET or s3://BUCKET/PREFIX.")
+        return f"s3://{match[1].rstrip('/')}" if match else None
+
+    @model_validator(mode="after")
+    def _models_need_a_bucket(self) -> "CacheSpec":
+        if self.models and not self.bucket:
+            raise ValueError("models: true needs bucket, such as s3://my-team/llamalift.")
+        return self
+
+
 class Timeouts(Section):
     boot: Seconds = Field(
         default=1200, description="Seconds from the launch until the machine runs."
@@ -142,6 +173,7 @@ class Spec(Section):
         description="What is served."
     )
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
+    cache: CacheSpec = Field(default=CacheSpec(), description="What is kept off the machine.")
     mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
     timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")
 

@@ -39,6 +39,8 @@ class Facts(Value):
     """We are root, or sudo asks for no password."""
     systemd: bool
     apt: bool
+    cpu: str = ""
+    """Its instruction sets."""
     python: str = "3.10"
     disk_bytes: int | None = None
     """Free where our folder lies, with what that holds already counted as free."""

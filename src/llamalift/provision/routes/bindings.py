@@ -2,42 +2,87 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
+from llamalift.onhost.bindings import require_unchanged
+from llamalift.onhost.wire import HostError
 from llamalift.plan.bindings import PINNED_BINDINGS, index_name
-from llamalift.plan.engine import common_options, compilers
-from llamalift.provision.routes.common import require, require_cuda, sdk_folder
+from llamalift.plan.engine import compilers
+from llamalift.provision.routes.common import cuda_choices, current_build, require, require_cuda
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 
+def prefetch(setup: Setup, report: Report) -> str:
+    """Before apt has said which CUDA it has, so on the guess that it has the best."""
+    best = cuda_choices(setup)[0] if setup.backend == "cuda" else None
+    index, agent = index_name(setup.backend, best), setup.agent
+    if agent.call("installed", folder=f"{_wheel_folder(setup, index)}/venv") is not None:
+        return f"the {index} wheel is installed"
+    if best and not setup.facts.can_install:
+        return "left until the host's CUDA is known"
+    try:
+        _fetch(setup, index, report)
+    except HostError as error:
+        if best is None or "has no wheel" not in str(error):
+            raise
+        return f"there is no {index} wheel"
+    return f"downloaded the {index} wheel"
+
+
 def install(setup: Setup, report: Report) -> str:
-    agent, plan, backend = setup.agent, setup.plan, setup.backend
-    version, locked = setup.version(PINNED_BINDINGS), setup.locked.python
-    index, options = None, []
+    agent, backend, locked = setup.agent, setup.backend, setup.locked.python
+    index = None
     if setup.route == "wheel":
         index = index_name(backend, require_cuda(setup) if backend == "cuda" else None)
-    else:
-        options = common_options(plan, setup.facts, backend, sdk_folder(setup))
-    folder = f"engines/{fingerprint([version, index, options, setup.facts.python], 12)}"
-    files, outcome = agent.call("installed", folder=folder), "is there"
+    folder = _wheel_folder(setup, index) if index else current_build(setup).folder
+    files, outcome = agent.call("installed", folder=f"{folder}/venv"), "is there"
     if files is None:
         if agent.call("missing_programs", programs=["venv"]):
             raise LlamaliftError("The host's Python has no venv. Run the step tools first.")
+        origin = _fetch(setup, index, report) if index else _compile(setup, report)
+        require_unchanged(origin, locked)
+        pypi = setup.plan.mirrors.pypi
         agent.job(
-            "engine",
-            "bindings",
-            report,
-            folder=folder,
-            version=version,
-            index=index and f"{plan.mirrors.wheels}/{index}",
-            options=options,
-            parallel=compilers(setup.facts),
-            pypi=plan.mirrors.pypi,
-            locked=locked,
+            "engine", "bindings", report, folder=folder, origin=origin, pypi=pypi, locked=locked
         )
-        files, outcome = agent.call("installed", folder=folder), "installed"
+        files, outcome = agent.call("installed", folder=f"{folder}/venv"), "installed"
     if locked and locked != files:
         outcome += f", with {setup.departs('other packages than the locked ones')}"
-    require(setup, "bindings", f"{folder}/bin/python")
+    require(setup, "bindings", f"{folder}/venv/bin/python")
     setup.observed["python"] = files
-    origin = f"from the {index} wheel" if index else f"compiled for {backend}"
-    return f"llama-cpp-python {version}, {origin}, {outcome}"
+    what = f"from the {index} wheel" if index else f"built for {backend}"
+    return f"llama-cpp-python {setup.version(PINNED_BINDINGS)}, {what}, {outcome}"
+
+
+def _wheel_folder(setup: Setup, index: str) -> str:
+    return f"engines/{fingerprint([setup.version(PINNED_BINDINGS), index, setup.facts.python])}"
+
+
+def _fetch(setup: Setup, index: str, report: Report) -> dict[str, str]:
+    wheel = setup.agent.job(
+        "wheel",
+        "fetch_wheel",
+        report,
+        folder=_wheel_folder(setup, index),
+        index=f"{setup.plan.mirrors.wheels}/{index}",
+        version=setup.version(PINNED_BINDINGS),
+        stall=setup.plan.timeouts.stall,
+    )
+    # Every index gives its wheel the same name.
+    return {f"{index}/{wheel['name']}": wheel["sha256"]}
+
+
+def _compile(setup: Setup, report: Report) -> dict[str, str]:
+    agent, build = setup.agent, current_build(setup)
+    if agent.call("installed", folder=build.folder) is None:
+        agent.job(
+            "engine",
+            "compile_wheel",
+            report,
+            folder=build.folder,
+            version=setup.version(PINNED_BINDINGS),
+            options=build.options,
+            parallel=compilers(setup.facts),
+            pypi=setup.plan.mirrors.pypi,
+            locked=setup.locked.python,
+        )
+    return dict(agent.call("installed", folder=build.folder))

@@ -4,9 +4,8 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan import bindings, cuda
+from llamalift.provision.builds import VULKAN_FOLDER, Build, build_with, prebuilt
 from llamalift.provision.setup import Setup
-
-VULKAN_FOLDER = "sdk/vulkan"
 
 
 def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:
@@ -21,8 +20,19 @@ def require(setup: Setup, kind: str, path: str, **more: Any) -> None:
         raise LlamaliftError(f"The install made no {path}. Check engine.version.")
 
 
+def describe(setup: Setup) -> dict[str, Any]:
+    """The chosen engine: whether it `runs`, its `help` and its `listing` of devices."""
+    if "engine" not in setup.found:
+        setup.found["engine"] = setup.agent.call("engine", plan=setup.plan.engine_digest())
+    if setup.found["engine"] is None:
+        raise LlamaliftError("The host has no engine for this stack. Run the step engine first.")
+    return dict(setup.found["engine"])
+
+
 def cuda_kind(setup: Setup) -> str:
-    return "runtime" if setup.route == "wheel" else setup.plan.engine.toolkit
+    toolkit = setup.plan.engine.toolkit
+    finished = setup.route == "wheel" or (toolkit == "minimal" and prebuilt(setup))
+    return "runtime" if finished else toolkit
 
 
 def cuda_choices(setup: Setup) -> list[str]:
@@ -30,15 +40,20 @@ def cuda_choices(setup: Setup) -> list[str]:
     locked, named = setup.locked.cuda, setup.plan.engine.cuda
     if setup.route == "wheel":
         return bindings.wheel_cudas(setup.facts, locked, named)
+    if (found := prebuilt(setup)) and found.build.cuda:
+        return [found.build.cuda]
     return cuda.suitable_toolkits(setup.facts.driver, locked, named)
 
 
 def cuda_on_host(setup: Setup) -> str | None:
     """The best of those for which the host has what the route needs."""
-    choices, present = cuda_choices(setup), setup.agent.call("toolkits", kind=cuda_kind(setup))
+    choices, kind = cuda_choices(setup), cuda_kind(setup)
+    present = setup.agent.call("toolkits", kind=kind)
     if setup.route == "wheel":
         return bindings.first_runnable(choices, present)
-    return next((version for version in choices if version in present), None)
+    # A build finds its libraries by their path, whether the loader knows them or not.
+    whole = setup.facts.toolkits.get("minimal", ()) if kind == "runtime" else ()
+    return next((version for version in choices if version in [*present, *whole]), None)
 
 
 def require_cuda(setup: Setup) -> str:
@@ -47,17 +62,10 @@ def require_cuda(setup: Setup) -> str:
     raise LlamaliftError("The host has no CUDA that suits. Run the step cuda first.")
 
 
-def sdk_folder(setup: Setup) -> str | None:
-    """Where the backend's compiler lies."""
-    agent = setup.agent
-    if setup.backend == "cuda":
-        return f"/usr/local/cuda-{require_cuda(setup)}"
-    if setup.backend == "vulkan" and agent.call("installed", folder=VULKAN_FOLDER) is not None:
-        return f"{agent.root}/{VULKAN_FOLDER}"
-    if setup.backend == "rocm" and (folder := agent.call("rocm")):
-        return str(folder)
-    if setup.backend in ("rocm", "vulkan"):
-        raise LlamaliftError(
-            f"The host cannot compile for {setup.backend}. Run the step sdk first."
-        )
-    return None
+def current_build(setup: Setup) -> Build:
+    """The source build that the host has, or is ready to make."""
+    agent, backend = setup.agent, setup.backend
+    no_vulkan = backend == "vulkan" and agent.call("installed", folder=VULKAN_FOLDER) is None
+    if no_vulkan or (backend == "rocm" and not agent.call("rocm")):
+        raise LlamaliftError(f"The host cannot compile for {backend}. Run the step sdk first.")
+    return build_with(setup, require_cuda(setup) if backend == "cuda" else None)

@@ -8,6 +8,8 @@ from llamalift.provision.routes.common import require
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
 
+_OTHERS = "other packages than the locked ones"
+
 
 def install(setup: Setup, report: Report) -> str:
     spec = conda_spec(setup.version(CONDA_BUILDS[setup.backend]), setup.backend)
@@ -22,7 +24,8 @@ def install_packages(setup: Setup, job: str, folder: str, specs: list[str], repo
     agent, locked = setup.agent, setup.locked.conda
     if (builds := agent.call("installed", folder=folder)) is not None:
         setup.observed["conda"] = builds
-        return "found"
+        differs = locked and locked != builds
+        return f"found, with {setup.departs(_OTHERS)}" if differs else "found"
     from llamalift.provision.conda import solve
 
     report(Progress(f"solving {', '.join(specs)}"))
@@ -36,7 +39,7 @@ def install_packages(setup: Setup, job: str, folder: str, specs: list[str], repo
             )
     outcome = "installed"
     if locked and locked != builds:
-        outcome += f", with {setup.departs('other packages than the locked ones')}"
+        outcome += f", with {setup.departs(_OTHERS)}"
     agent.job(
         job,
         "conda",

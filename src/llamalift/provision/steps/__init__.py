@@ -1,12 +1,12 @@
 """The steps, and what each waits for."""
 
 from llamalift.provision.setup import Step
-from llamalift.provision.steps import cuda, engine, host, models, packages, server
+from llamalift.provision.steps import cache, cuda, engine, host, models, packages, server
 
 STEPS = (
     Step("boot", host.boot),
     Step("facts", host.facts, ("boot",)),
-    Step("models", models.models, ("facts",)),
+    Step("models", models.models),
     Step("tools", packages.tools, ("facts",), packages.needs_tools),
     # apt does one thing at a time.
     Step("keyring", cuda.keyring, ("tools",), cuda.needs_keyring),
@@ -14,7 +14,11 @@ STEPS = (
     Step("docker", packages.docker, ("keyring",), packages.needs_docker),
     Step("sdk", packages.sdk, ("tools",), packages.needs_sdk),
     Step("source", engine.source, ("tools",), engine.needs_source),
-    Step("engine", engine.engine, ("facts", "cuda", "docker", "sdk", "source")),
+    Step("wheel", engine.wheel, ("facts",), engine.needs_wheel),
+    Step("restore", cache.restore, ("facts",), cache.needs_restore),
+    Step("engine", engine.engine, ("cuda", "docker", "sdk", "source", "wheel", "restore")),
+    Step("save", cache.save, ("engine",), cache.needs_save),
     Step("server", server.server, ("engine", "models")),
     Step("proof", server.proof, ("server",)),
+    Step("mirror", models.mirror, ("facts", "models"), models.needs_mirror),
 )

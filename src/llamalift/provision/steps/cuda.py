@@ -7,6 +7,7 @@ from llamalift.provision.routes.common import cuda_choices, cuda_kind, cuda_on_h
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
+_OTHERS = "other packages than the locked ones"
 _OUTCOMES = {
     "listed": "apt lists NVIDIA's repository already",
     "absent": "added NVIDIA's repository",
@@ -72,7 +73,7 @@ def cuda(setup: Setup, report: Report) -> str:
         )
         outcome = "installed" if cuda_on_host(setup) != before else outcome
         if not installed["exact"]:
-            outcome += f", with {setup.departs('other packages than the locked ones')}"
+            setup.departs(_OTHERS)
     version = cuda_on_host(setup)
     if version is None:
         raise LlamaliftError(
@@ -82,7 +83,15 @@ def cuda(setup: Setup, report: Report) -> str:
         setup.departs(f"CUDA {version} in place of the locked {locked.cuda}")
         outcome += f", in place of the locked {locked.cuda}, which does not suit this host"
     packages = agent.call("toolkits", kind=kind, versions=True).get(version, {})
-    setup.observed |= {"cuda": version, "packages": packages}
+    if any(locked.packages.get(name, release) != release for name, release in packages.items()):
+        outcome += f", with {setup.departs(_OTHERS)}"
+    # A restored build was made with the rest of the locked toolkit.
+    kept = (
+        locked.packages
+        if kind == "runtime" and setup.route == "source" and version == locked.cuda
+        else {}
+    )
+    setup.observed |= {"cuda": version, "packages": {**kept, **packages}}
     what = {"runtime": "'s runtime and cuBLAS", "minimal": "", "full": "'s full toolkit"}[kind]
     return f"CUDA {version}{what} {outcome}".replace("cuBLAS is", "cuBLAS are")
 

@@ -1,13 +1,16 @@
 """Steps that put the engine on the host."""
 
+from llamalift.provision.builds import Prebuilt, compiles, prebuilt
 from llamalift.provision.routes import INSTALLERS, bindings
+from llamalift.provision.routes.common import describe
 from llamalift.provision.routes.source import pinned
 from llamalift.provision.setup import Setup
+from llamalift.provision.steps import cache, cuda, packages
 from llamalift.values.progress import Report
 
 
 def needs_source(setup: Setup) -> bool:
-    return setup.route == "source" and not setup.plan.engine.bindings
+    return compiles(setup) and not setup.plan.engine.bindings
 
 
 def source(setup: Setup, report: Report) -> str:
@@ -26,7 +29,53 @@ def source(setup: Setup, report: Report) -> str:
     return f"fetched llama.cpp {wanted.version}"
 
 
+def needs_wheel(setup: Setup) -> bool:
+    return setup.route == "wheel"
+
+
+def wheel(setup: Setup, report: Report) -> str:
+    """Download the bindings' wheel."""
+    return bindings.prefetch(setup, report)
+
+
 def engine(setup: Setup, report: Report) -> str:
     """Compile, pull, install or find the engine, by the stack's route."""
+    found = prebuilt(setup)
+    if found and (outcome := _from_prebuilt(setup, found, report)):
+        return outcome
+    if found:
+        cache.give_up(setup, found.build)
+        _prepare_to_compile(setup, report)
+    return _install(setup, report) + ", since the cached build was bad" * bool(found)
+
+
+def _install(setup: Setup, report: Report) -> str:
     install = bindings.install if setup.plan.engine.bindings else INSTALLERS[setup.route]
-    return install(setup, report)
+    outcome = install(setup, report)
+    # Asked now, while the model is still on its way.
+    setup.found.pop("engine", None)
+    describe(setup)
+    return outcome
+
+
+def _from_prebuilt(setup: Setup, found: Prebuilt, report: Report) -> str | None:
+    if found.manifest and "restored" not in setup.found:
+        cache.restore(setup, report)
+    folder = found.build.folder
+    origin = setup.agent.call("builds", folders=[folder]).get(folder)
+    if origin is None:
+        return None
+    outcome, engine = _install(setup, report), describe(setup)
+    # No compile would bring the driver's library back.
+    excused = origin == "compiled" or "libcuda.so" in engine["help"] + engine["listing"]
+    return outcome if engine["runs"] or excused else None
+
+
+def _prepare_to_compile(setup: Setup, report: Report) -> None:
+    """The steps that were skipped, or did less, for the cached build."""
+    packages.tools(setup, report)
+    if cuda.needs_cuda(setup):
+        cuda.keyring(setup, report)
+        cuda.cuda(setup, report)
+    if needs_source(setup):
+        source(setup, report)

@@ -1,9 +1,12 @@
 """Steps that only look at the host."""
 
 from collections import Counter
+from contextlib import suppress
 
+from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.backend import gpus_of
 from llamalift.plan.fitting import require_room
+from llamalift.provision.builds import prebuilt
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
@@ -18,6 +21,18 @@ def boot(setup: Setup, report: Report) -> str:
 
 def facts(setup: Setup, report: Report) -> str:
     """Read the system and its GPUs, check that they suit the stack, and choose the route."""
+    try:
+        return _facts(setup)
+    except Cancelled:
+        raise
+    except LlamaliftError:
+        # The download did not wait for this check.
+        with suppress(LlamaliftError):
+            setup.agent.send("end_job", {"name": "models"})
+        raise
+
+
+def _facts(setup: Setup) -> str:
     found = setup.facts
     words = [f"{found.system} {found.system_version} on {found.arch}", f"{found.cores} cores"]
     for gpu, count in Counter(found.driver.gpus).items():
@@ -34,7 +49,10 @@ def facts(setup: Setup, report: Report) -> str:
     if setup.plan.engine.backend == "auto" and setup.locked.backend not in (None, setup.backend):
         backend = setup.departs(f"{backend} in place of the locked {setup.locked.backend}")
     _require_room(setup)
+    prebuilt(setup)
     setup.observed |= {"install": setup.route, "backend": setup.backend}
+    if setup.strict and setup.locked.install is None:
+        route += "; warning: the lock file has no packages or image yet for --locked to hold to"
     return f"{', '.join(words)}; {backend}; {route}"
 
 
@@ -42,7 +60,11 @@ def _require_room(setup: Setup) -> None:
     """An offer's figures are the cloud's word, and of a host of one's own nothing was known."""
     plan, found, backend = setup.plan, setup.facts, setup.backend
     count = {"cpu": 0, "rpc": len(plan.engine.rpc)}.get(backend, plan.machine.gpus)
-    sizes = [gpu.memory_mib for gpu in gpus_of(backend, found)] or [None] * count
+    cards = (found.driver.gpus or found.amd) if backend == "vulkan" else gpus_of(backend, found)
+    # A Mac's GPU has its RAM, and no more.
+    sizes = [gpu.memory_mib for gpu in cards] or [
+        found.ram_mib if backend == "metal" else None
+    ] * count
     largest = sorted(sizes, key=lambda mib: -(mib or 0))[:count]
     parts = [part for model in plan.models for part in model.parts]
     in_place = sum(p.size for p in parts if p.origin == "file" and setup.agent.host.is_local)

@@ -1,64 +1,101 @@
-"""The step that brings the models' files to the host."""
+"""Steps that bring the models' files to the host, and copy them to the team's bucket."""
 
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from llamalift.errors import LlamaliftError
-from llamalift.files import read_chunks
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.wire import HostError
 from llamalift.plan.part import Part
-from llamalift.provision.agent import Agent
+from llamalift.provision import transfer
 from llamalift.provision.setup import Setup
-from llamalift.values.progress import Progress, Report, size
+from llamalift.provision.transfer import File
+from llamalift.storage import mirror as copies
+from llamalift.storage.bucket import Item
+from llamalift.values.progress import Report, size
+
+_NAMES = {"main": "", "draft": "'s draft", "vision": "'s projector"}
 
 
 def models(setup: Setup, report: Report) -> str:
     """Download or upload the models, and check each file's size and SHA-256."""
-    names = {"main": "", "draft": "'s draft", "vision": "'s projector"}
-    parts = [(f"{m.alias}{names[p.role]}", p) for m in setup.plan.models for p in m.parts]
+    parts = [(f"{m.alias}{_NAMES[p.role]}", p) for m in setup.plan.models for p in m.parts]
     return "; ".join(f"{name} {_bring(setup, name, part, report)}" for name, part in parts)
+
+
+def needs_mirror(setup: Setup) -> bool:
+    return setup.plan.cache.models
+
+
+def mirror(setup: Setup, report: Report) -> str:
+    """Have the host copy the models that it downloaded into the bucket."""
+    plan, copied = setup.plan, 0
+    try:
+        for part in (part for model in plan.models for part in model.parts):
+            for file, on_host in zip(part.locked.files, part.host_files(), strict=True):
+                if (item := copies.place(plan, part, file)) and not copies.copy_of(
+                    plan, part, file
+                ):
+                    transfer.to_bucket(
+                        setup.agent, "mirror", on_host, item, plan.timeouts.stall, report
+                    )
+                    copied += file.size
+    except Cancelled:
+        raise
+    except LlamaliftError as error:
+        return f"warning: the models were not copied to the bucket. {error}"
+    return (
+        f"copied {size(copied)} to {plan.cache.bucket}" if copied else "the bucket has the models"
+    )
 
 
 def _bring(setup: Setup, name: str, part: Part, report: Report) -> str:
     agent, files = setup.agent, part.host_files()
     survey = agent.call("files", files=files)
-    if not survey["missing"]:
+    if not (missing := survey["missing"]):
         return "is there"
-    pairs = list(zip(files, part.locations, strict=True))
     if part.origin == "file" and agent.host.is_local:
-        for file, path in pairs:
+        for file, path in zip(files, part.locations, strict=True):
             agent.call("link", file=file, target=path)
         return "is used where it lies"
-    missing = survey["missing"]
-    needed = sum(
-        file["size"] - missing[file["path"]] for file, _ in pairs if file["path"] in missing
-    )
+    needed = sum(file["size"] - missing.get(file["path"], file["size"]) for file in files)
     if needed > survey["free"]:
         raise LlamaliftError(
             f"{name} needs {size(needed)} more on the host's disk, which has "
             f"{size(survey['free'])} free. Make room, or choose a smaller quantisation."
         )
     resumed = f", resumed at {size(sum(missing.values()))}" if any(missing.values()) else ""
+    how = _from_mirror(setup, part, files, report) or _from_origin(setup, part, files, report)
+    return f"{how}, {size(part.size)}{resumed}"
+
+
+def _from_mirror(setup: Setup, part: Part, files: list[File], report: Report) -> str | None:
+    plan = setup.plan
+    copies.upload_own(plan, part, report)
+    items = [item for file in part.locked.files if (item := copies.copy_of(plan, part, file))]
+    if len(items) < len(files):
+        return None
+    for file, item in zip(files, items, strict=True):
+        try:
+            _download(setup, [{**file, "url": item.signed()}], report)
+        except HostError as error:
+            # The source still has it, and a bad copy is made anew.
+            if "is not the expected file" in str(error):
+                item.delete()
+            return None
+    return "downloaded from the bucket"
+
+
+def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) -> str:
+    pairs = list(zip(files, part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
-            agent.persist(partial(_upload, agent, file, Path(path), report), report)
-        return f"uploaded, {size(part.size)}{resumed}"
-    token = setup.hub_token if part.locked.needs_token else None
-    downloads = [{**file, "url": url, "token": token} for file, url in pairs]
-    agent.job("models", "download", report, files=downloads, stall=setup.plan.timeouts.stall)
-    return f"downloaded, {size(part.size)}{resumed}"
+            transfer.to_host(setup.agent, file, Path(path), report)
+        return "uploaded"
+    token = setup.hub_token if part.needs_token else None
+    sign = (lambda url: Item(url).signed()) if part.origin == "s3" else str
+    _download(setup, [{**file, "url": sign(url), "token": token} for file, url in pairs], report)
+    return "downloaded"
 
 
-def _upload(agent: Agent, file: dict[str, Any], path: Path, report: Report) -> None:
-    offset = agent.send("files", {"files": [file]})["missing"].get(file["path"])
-    if offset is None:
-        return
-
-    def chunks(done: int) -> Iterator[bytes]:
-        for chunk in read_chunks(path, done):
-            yield chunk
-            done += len(chunk)
-            report(Progress(path.name, done, file["size"]))
-
-    agent.send("receive", {"file": file, "offset": offset}, payload=chunks(offset))
+def _download(setup: Setup, files: list[File], report: Report) -> None:
+    stall = setup.plan.timeouts.stall
+    setup.agent.job("models", "download", report, files=files, stall=stall, last=True)

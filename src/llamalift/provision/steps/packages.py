@@ -4,19 +4,26 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.docker import uses_nvidia
 from llamalift.plan.engine import ROCM_SDK, VULKAN_SDK
 from llamalift.plan.routes import needed_programs
+from llamalift.provision.builds import VULKAN_FOLDER, prebuilt
 from llamalift.provision.routes import conda
-from llamalift.provision.routes.common import VULKAN_FOLDER
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 
 def needs_tools(setup: Setup) -> bool:
-    return bool(needed_programs(setup.plan.engine, setup.route))
+    return bool(_programs(setup))
+
+
+def _programs(setup: Setup) -> dict[str, str]:
+    engine = setup.plan.engine
+    # Whoever asks for the full toolkit means to compile with it.
+    finished = prebuilt(setup) and engine.toolkit == "minimal"
+    return needed_programs(engine, "existing" if finished else setup.route)
 
 
 def tools(setup: Setup, report: Report) -> str:
     """Install the route's programs: the build tools, Python's venv, or Docker."""
-    agent, needed = setup.agent, needed_programs(setup.plan.engine, setup.route)
+    agent, needed = setup.agent, _programs(setup)
     missing = agent.call("missing_programs", programs=list(needed))
     if not missing and "apt-tools" not in agent.call("busy"):
         return f"the host has {', '.join(needed)}"

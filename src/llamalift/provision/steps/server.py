@@ -10,6 +10,7 @@ from llamalift.plan import bindings
 from llamalift.plan.arguments import host_path, server_arguments
 from llamalift.plan.backend import choose_devices, device_names
 from llamalift.provision.check import NotReady, prove
+from llamalift.provision.routes.common import describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
 
@@ -17,9 +18,7 @@ from llamalift.values.progress import Progress, Report
 def server(setup: Setup, report: Report) -> str:
     """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
     agent, plan = setup.agent, setup.plan
-    engine = agent.call("engine", plan=plan.engine_digest())
-    if engine is None:
-        raise LlamaliftError("The host has no engine for this stack. Run the step engine first.")
+    engine = describe(setup)
     files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call("files", files=files)["missing"]:
         raise LlamaliftError("The model is not on the host. Run the step models first.")

@@ -1,0 +1,15 @@
+"""Starting the provider plugin, which Pulumi does once or twice in each run."""
+
+import importlib.util
+import sys
+
+
+def main() -> None:
+    # The plugin needs only Pulumi's protocol files. Importing their two parent packages would
+    # load the whole SDK, so those are registered without being run.
+    for name in ("pulumi", "pulumi.runtime"):
+        if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+    from llamalift.infra import plugin
+
+    plugin.main()

@@ -1,0 +1,96 @@
+"""What a source build is known by, and whether one can be had without compiling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llamalift.files import fingerprint
+from llamalift.plan import cuda
+from llamalift.plan.bindings import PINNED_BINDINGS
+from llamalift.plan.engine import common_options, server_options
+from llamalift.provision.setup import Setup
+from llamalift.storage.builds import BucketStore, FolderStore, Manifest
+
+VULKAN_FOLDER = "sdk/vulkan"
+
+
+@dataclass(frozen=True)
+class Build:
+    cuda: str | None
+    options: list[str]
+    built_for: dict[str, Any]
+    """All that the result depends on. The options hold the GPU's architecture."""
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.built_for)
+
+    @property
+    def folder(self) -> str:
+        return f"engines/{self.key}"
+
+
+@dataclass(frozen=True)
+class Prebuilt:
+    build: Build
+    manifest: Manifest | None
+    """Unset when the host has the build already."""
+
+
+def build_with(setup: Setup, cuda_version: str | None) -> Build:
+    plan, facts, backend = setup.plan, setup.facts, setup.backend
+    sdk = f"/usr/local/cuda-{cuda_version}" if cuda_version else None
+    if backend in ("rocm", "vulkan"):
+        sdk = (
+            setup.agent.call("rocm") if backend == "rocm" else f"{setup.agent.root}/{VULKAN_FOLDER}"
+        )
+    if plan.engine.bindings:
+        options = common_options(plan, facts, backend, sdk)
+        source = {"bindings": setup.version(PINNED_BINDINGS), "python": facts.python}
+    else:
+        assert plan.source is not None, "the plan pins a commit for the source route"
+        options = server_options(plan, plan.source, facts, backend, sdk)
+        source = {"commit": plan.source.commit}
+    # llama.cpp compiles for the very CPU that it finds.
+    host = {"os": f"{facts.system} {facts.system_version} {facts.arch}", "cpu": facts.cpu}
+    return Build(
+        cuda_version, options, {**source, **host, "cuda": cuda_version, "options": options}
+    )
+
+
+def store_of(setup: Setup) -> FolderStore | BucketStore | None:
+    wanted = setup.plan.cache
+    if not wanted.builds:
+        return None
+    return BucketStore(wanted.bucket) if wanted.bucket else FolderStore()
+
+
+def prebuilt(setup: Setup) -> Prebuilt | None:
+    """The build that the host or the cache has, which spares the compiler and the toolkit."""
+    if "prebuilt" not in setup.found:
+        setup.found["prebuilt"] = _find(setup) if setup.route == "source" else None
+    found: Prebuilt | None = setup.found["prebuilt"]
+    return found
+
+
+def compiles(setup: Setup) -> bool:
+    return setup.route == "source" and not prebuilt(setup)
+
+
+def _find(setup: Setup) -> Prebuilt | None:
+    builds = [build_with(setup, version) for version in _cuda_versions(setup)]
+    on_host = setup.agent.call("builds", folders=[build.folder for build in builds])
+    if build := next((build for build in builds if build.folder in on_host), None):
+        return Prebuilt(build, None)
+    if store := store_of(setup):
+        for build in builds:
+            if manifest := store.find(build.key):
+                return Prebuilt(build, manifest)
+    return None
+
+
+def _cuda_versions(setup: Setup) -> list[str | None]:
+    if setup.backend != "cuda":
+        return [None]
+    locked = setup.locked.cuda
+    suitable = cuda.suitable_toolkits(setup.facts.driver, locked, setup.plan.engine.cuda)
+    return [locked] if locked in suitable else list(suitable)

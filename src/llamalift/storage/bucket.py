@@ -1,0 +1,181 @@
+"""An S3 bucket, with the user's own credentials. A host is only ever given signed addresses."""
+
+import math
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.values.progress import Progress, Report
+
+# Temporary credentials end a signature sooner, when they end themselves.
+_SIGNED_SECONDS = 12 * 3600
+_PART_BYTES, _MOST_PARTS = 16 << 20, 10_000
+_UPLOADS = 4
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Stored:
+    size: int
+    etag: str
+    sha256: str | None
+    """As the uploader noted it."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One that is under way, and what it still lacks: each part's `number`, `offset` and `size`."""
+
+    id: str
+    missing: list[dict[str, int]]
+
+
+class Item:
+    """The object at an s3:// address."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.bucket, _, key = url.removeprefix("s3://").partition("/")
+        self._where = {"Bucket": self.bucket, "Key": key}
+
+    def stored(self) -> Stored | None:
+        with self._calling(missing_ok=True) as s3:
+            head = s3.head_object(**self._where)
+            return Stored(head["ContentLength"], head["ETag"], head["Metadata"].get("sha256"))
+        return None
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._calling() as s3:
+            reply = s3.get_object(**self._where, Range=f"bytes={offset}-{offset + length - 1}")
+            return bytes(reply["Body"].read())
+
+    def write(self, content: bytes) -> None:
+        with self._calling() as s3:
+            s3.put_object(**self._where, Body=content)
+
+    def delete(self) -> None:
+        with self._calling() as s3:
+            s3.delete_object(**self._where)
+
+    def signed(self) -> str:
+        return self._sign("get_object")
+
+    def signed_part(self, upload: Upload, number: int) -> str:
+        return self._sign("upload_part", UploadId=upload.id, PartNumber=number)
+
+    def begin_upload(self, size: int, sha256: str) -> Upload:
+        """Or go on with one that was cut. The key has to name the content, for that to be safe."""
+        with self._calling() as s3:
+            key = self._where["Key"]
+            earlier = s3.list_multipart_uploads(Bucket=self.bucket, Prefix=key).get("Uploads", [])
+            found = next((each for each in earlier if each["Key"] == key), None)
+            found = found or s3.create_multipart_upload(**self._where, Metadata={"sha256": sha256})
+        have = {part["PartNumber"]: part["Size"] for part in self._parts(found["UploadId"])}
+        length = max(_PART_BYTES, math.ceil(size / _MOST_PARTS))
+        parts = [
+            {"number": number, "offset": offset, "size": min(length, size - offset)}
+            for number, offset in enumerate(range(0, size, length), 1)
+        ]
+        return Upload(found["UploadId"], [p for p in parts if have.get(p["number"]) != p["size"]])
+
+    def finish_upload(self, upload: Upload) -> None:
+        parts = [{k: part[k] for k in ("PartNumber", "ETag")} for part in self._parts(upload.id)]
+        with self._calling() as s3:
+            s3.complete_multipart_upload(
+                **self._where, UploadId=upload.id, MultipartUpload={"Parts": parts}
+            )
+
+    def upload(self, path: Path, sha256: str, report: Report) -> None:
+        size = path.stat().st_size
+        upload = self.begin_upload(size, sha256)
+        done = size - sum(part["size"] for part in upload.missing)
+
+        def send(part: dict[str, int]) -> int:
+            with path.open("rb") as file, self._calling() as s3:
+                file.seek(part["offset"])
+                body = file.read(part["size"])
+                s3.upload_part(
+                    **self._where, UploadId=upload.id, PartNumber=part["number"], Body=body
+                )
+            return part["size"]
+
+        pool = ThreadPoolExecutor(_UPLOADS)
+        try:
+            for sent in pool.map(send, upload.missing):
+                done += sent
+                report(Progress(f"{path.name} to s3://{self.bucket}", done, size))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        self.finish_upload(upload)
+
+    def require_bucket(self) -> None:
+        with self._calling():
+            """Opening the client asks for the bucket."""
+
+    def _parts(self, upload_id: str) -> list[dict[str, Any]]:
+        with self._calling() as s3:
+            pages = s3.get_paginator("list_parts").paginate(**self._where, UploadId=upload_id)
+            return [part for page in pages for part in page.get("Parts", [])]
+
+    def _sign(self, action: str, **more: object) -> str:
+        with self._calling() as s3:
+            return str(s3.generate_presigned_url(action, {**self._where, **more}, _SIGNED_SECONDS))
+
+    @contextmanager
+    def _calling(self, missing_ok: bool = False) -> Iterator[Any]:
+        from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+        s3 = None
+        try:
+            with _opening:
+                s3 = _client(self.bucket)
+            yield s3
+        except NoCredentialsError:
+            raise BadInput(
+                f"{self.url} needs AWS credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY."
+            ) from None
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status == 404 and s3 is None:
+                raise BadInput(f"There is no bucket {self.bucket}. Check its name.") from None
+            if status == 404 and missing_ok:
+                return
+            kind = BadInput if status in (400, 401, 403, 404) else LlamaliftError
+            code = error.response["Error"]["Code"]
+            raise kind(
+                f"S3 refuses {error.operation_name} on {self.url} ({code}). "
+                "Check the address, and what your AWS credentials may do there."
+            ) from None
+        except BotoCoreError as error:
+            raise LlamaliftError(f"Cannot reach {self.url}: {error}") from None
+
+
+@cache
+def _client(bucket: str) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    settings = Config(
+        signature_version="s3v4",
+        connect_timeout=10,
+        read_timeout=120,
+        retries={"mode": "standard", "max_attempts": 4},
+        # We check SHA-256 ourselves, and a host could not send the checksums of a signed part.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    session = boto3.Session()
+    client = session.client("s3", config=settings)
+    # A signature is good only for the bucket's own region.
+    headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
+    region = headers.get("x-amz-bucket-region", client.meta.region_name)
+    if region == client.meta.region_name:
+        return client
+    return session.client("s3", region_name=region, config=settings)

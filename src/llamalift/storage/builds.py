@@ -1,0 +1,74 @@
+"""Where compiled engines are kept. An entry is an archive, and a manifest that is written last."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from llamalift.files import write_whole
+from llamalift.folders import cache_folder
+from llamalift.storage.bucket import Item
+from llamalift.values.base import Value
+
+_KEPT_BUILDS = 10
+_MANIFEST_BYTES = 1 << 16
+
+
+class Manifest(Value):
+    format: Literal[1] = 1
+    size: int
+    sha256: str
+    built_for: dict[str, Any]
+
+
+class FolderStore:
+    name = "your cache folder"
+
+    def __init__(self) -> None:
+        self._folder = cache_folder() / "builds"
+
+    def find(self, key: str) -> Manifest | None:
+        with suppress(OSError, ValueError):
+            path = self._folder / f"{key}.json"
+            found = Manifest.model_validate_json(path.read_bytes())
+            path.touch()
+            return found
+        return None
+
+    def archive(self, key: str, manifest: Manifest) -> Path:
+        return self._folder / f"{key}.tar.gz"
+
+    def add(self, key: str, manifest: Manifest) -> None:
+        write_whole(self._folder / f"{key}.json", manifest.model_dump_json(indent=2))
+        last_used = sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime)
+        for path in last_used[:-_KEPT_BUILDS]:
+            self.drop(path.stem)
+
+    def drop(self, key: str) -> None:
+        for path in self._folder.glob(f"{key}.*"):
+            path.unlink(missing_ok=True)
+
+
+class BucketStore:
+    def __init__(self, bucket: str) -> None:
+        self.name = bucket
+
+    def find(self, key: str) -> Manifest | None:
+        with suppress(ValueError):
+            if (item := self._manifest(key)).stored():
+                return Manifest.model_validate_json(item.read(0, _MANIFEST_BYTES))
+        return None
+
+    def archive(self, key: str, manifest: Manifest) -> Item:
+        """Named by its content, since two hosts may save the same build at once."""
+        return Item(f"{self.name}/builds/{key}-{manifest.sha256[:16]}.tar.gz")
+
+    def add(self, key: str, manifest: Manifest) -> None:
+        self._manifest(key).write(manifest.model_dump_json(indent=2).encode())
+
+    def drop(self, key: str) -> None:
+        if manifest := self.find(key):
+            self._manifest(key).delete()
+            self.archive(key, manifest).delete()
+
+    def _manifest(self, key: str) -> Item:
+        return Item(f"{self.name}/builds/{key}.json")

@@ -1,0 +1,114 @@
+"""Downloads that are large enough for several connections."""
+
+import hashlib
+import os
+import random
+import threading
+
+import pytest
+
+from llamalift.onhost.download import download
+from llamalift.onhost.jobs import Job
+from llamalift.onhost.store import CheckedFile
+from llamalift.onhost.wire import HostError
+from tests.standins.files import Files
+from tests.standins.hub import TOKEN
+
+CONTENT = random.Random(0).randbytes(24 << 20)
+
+
+@pytest.fixture
+def web(tmp_path):
+    (tmp_path / "served.gguf").write_bytes(CONTENT)
+    with Files("127.0.0.1", {"m": tmp_path}) as web:
+        yield web
+
+
+def fetch(web, tmp_path, stall=60, url=None, token=None, **options):
+    file = CheckedFile(tmp_path / "m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+    download(url or f"{web.url}/m/served.gguf", file, token, stall, lambda done: None, **options)
+    assert file.path.read_bytes() == CONTENT
+    assert {path.name for path in tmp_path.glob("m.gguf*")} == {"m.gguf", "m.gguf.verified"}
+    return [seen.headers.get("Range") for seen in web.seen]
+
+
+def starts(ranges):
+    return sorted(int(each[6:].partition("-")[0]) for each in ranges)
+
+
+def test_eight_connections_run_at_once(web, tmp_path):
+    together, met = threading.Barrier(8), threading.local()
+
+    def gate(offset):
+        if not hasattr(met, "others"):
+            met.others = together.wait(60)
+
+    web.faults = [{"gate": gate}] * 8
+    assert len(fetch(web, tmp_path)) > 8
+    assert not together.broken
+
+
+def test_cuts_stalls_and_refusals_are_outlasted(web, tmp_path):
+    release = threading.Event()
+    stalls = {"gate": lambda offset: offset % (1 << 19) and release.wait()}
+    web.faults = [429, {}, {"cut_after": 70_000}, 429, stalls, 503, 500, {"cut_after": 0}]
+    try:
+        fetch(web, tmp_path, stall=3)
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize("honoured", [0, 3])
+def test_a_server_that_ignores_ranges_sends_it_whole(web, tmp_path, honoured):
+    web.faults = [{}] * honoured + [{"ranges": False}] * 99
+    assert len(fetch(web, tmp_path)) < 16
+
+
+def test_a_signature_is_reused_until_it_expires_and_never_gets_the_token(hub, web, tmp_path):
+    commit = hub.publish("a/b", {"m.gguf": tmp_path / "served.gguf"}, gated=True)
+    hub.cdn.uses = 12
+    fetch(web, tmp_path, url=f"{hub.url}/a/b/resolve/{commit}/m.gguf", token=TOKEN)
+    assert 2 <= len(hub.seen) < len(hub.cdn.seen) / 2
+    assert not [seen for seen in hub.cdn.seen if "Authorization" in seen.headers]
+
+
+def test_a_killed_download_resumes_from_the_part_without_gaps(web, tmp_path):
+    (tmp_path / "m.gguf.part").write_bytes(CONTENT[:5000] + bytes(9 << 20))
+    (tmp_path / "m.gguf.whole").write_text('{"bytes": 5000}')
+    assert starts(fetch(web, tmp_path))[0] == 5000
+
+
+def test_a_full_disk_is_named_and_costs_nothing_that_is_whole(web, tmp_path, monkeypatch):
+    write = os.pwrite
+
+    def until_full(descriptor, data, offset):
+        if offset >= 6 << 20:
+            raise OSError(28, "No space left on device")
+        return write(descriptor, data, offset)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", until_full)
+        with pytest.raises(HostError, match=r"No space left.*resumes"):
+            fetch(web, tmp_path, width=lambda: 1)
+    kept = (tmp_path / "m.gguf.part").read_bytes()
+    assert len(kept) >= 6 << 20
+    assert CONTENT.startswith(kept)
+    web.seen.clear()
+    assert starts(fetch(web, tmp_path))[0] == len(kept)
+
+
+@pytest.mark.parametrize("served", [CONTENT[::-1], CONTENT[:-1], b"<html>"], ids=len)
+def test_the_wrong_bytes_never_get_the_name(web, tmp_path, served):
+    (tmp_path / "served.gguf").write_bytes(served)
+    with pytest.raises(HostError, match="not the expected file"):
+        fetch(web, tmp_path)
+    assert not (tmp_path / "m.gguf").exists()
+
+
+def test_a_job_can_ask_the_others_for_the_link(tmp_path):
+    (tmp_path / "jobs").mkdir()
+    models, packages = Job(tmp_path, "models"), Job(tmp_path, "apt-cuda")
+    with packages.fetching() as fetched:
+        assert models.link_is_wanted()
+        fetched()
+        assert not models.link_is_wanted()
