@@ -1,0 +1,1 @@
+"""From an empty disk to the first token: llamalift beside its peers, and beside the floor."""

@@ -1,0 +1,95 @@
+"""llamalift as a contender: a project that rents its hosts from the QuantaCloud stand-in."""
+
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.rebuild import lookalike, model
+from benchmarks.rebuild.servers import hasten
+from benchmarks.rebuild.stage import received
+from tests.standins.quantacloud import KEY, QuantaCloud
+from tests.support.hosts import BRIDGE
+from tests.support.user import User
+
+_ENGINES = {
+    "wheel": {"server": "llama-cpp-python", "install": "wheel"},
+    "docker": {"install": "docker"},
+    "source": {"install": "source", "version": lookalike.TAG, "cmake_args": lookalike.CMAKE_ARGS},
+}
+
+
+class _Cloud(QuantaCloud):
+    """A launch starts the boot, as it does for the peers, and the address is known at once."""
+
+    def __init__(self):
+        super().__init__(BRIDGE)
+        self.boot = None
+
+    def _launch(self, account, body):
+        answer = super()._launch(account, body)
+        deployment = self.deployments[-1]
+        deployment.host = self.boot(deployment.public_keys)
+        deployment.status, deployment.reads = "active", 1
+        return answer
+
+
+class Project:
+    def __init__(self, stage, case):
+        self.stage, self.case = stage, case
+        self.cloud = stage.enter_context(hasten(_Cloud()))
+        self.user = User(Path(tempfile.mkdtemp(dir=stage.folder)))
+        self.user.env |= {
+            "HF_ENDPOINT": stage.hub.url,
+            "QUANTACLOUD_API_URL": self.cloud.url,
+            "QUANTACLOUD_API_KEY": KEY,
+        }
+        stack = {
+            "machine": {"cloud": "quantacloud", "gpu": "rtx-a6000", "max_price": 1},
+            "engine": {**_ENGINES[case], "backend": "cuda"},
+            "models": [{"source": f"{model.REPOSITORY}:F16", "context": model.CONTEXT}],
+            "mirrors": stage.mirrors,
+        }
+        self.user.write_stack("dev", stack)
+
+    def run(self, log, *words):
+        return log.run([*self.user.program, *words], cwd=self.user.project, env=self.user.env)
+
+    def up(self, log):
+        return self.run(log, "up", "-s", "dev", "--yes")
+
+    def forget_builds(self):
+        builds = Path(self.user.env["XDG_CACHE_HOME"], "llamalift/builds")
+        shutil.rmtree(builds, ignore_errors=True)
+
+    @contextmanager
+    def machine(self, log, link):
+        """The next `up` gets a fresh disk behind `link`; with None, all at full speed."""
+
+        def boot(keys):
+            log.say("[the cloud launches the machine]")
+            return self.stage.boot(self.stage.fresh_host(self.case, keys, ccache=not link), link)
+
+        self.cloud.boot = boot
+        try:
+            yield
+            self._keep_host_logs(log)
+            self.run(log, "down", "-s", "dev", "--yes")
+        finally:
+            self._keep_host_logs(log)
+            for deployment in self.cloud.billing:
+                self.cloud.end(deployment)
+
+    def rebuild(self, log, link):
+        with self.machine(log, link):
+            log.start()
+            seconds = self.up(log)
+            (deployment,) = self.cloud.billing
+            return {"seconds": seconds, "bytes": received(deployment.host)}
+
+    def _keep_host_logs(self, log):
+        for deployment in self.cloud.billing:
+            for path in deployment.host.disk.glob("upper/home/*/.llamalift/*/jobs/*.log"):
+                folder = log.path.with_suffix(".host")
+                folder.mkdir(exist_ok=True)
+                shutil.copy2(path, folder)

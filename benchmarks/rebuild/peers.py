@@ -1,0 +1,100 @@
+"""The other contenders: the guides' steps as a script over SSH, Ansible, and pyinfra."""
+
+import json
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks.rebuild import lookalike, model, tools
+from benchmarks.rebuild.stage import IMAGE_TAG, received
+from llamalift.plan.bindings import PINNED_BINDINGS
+from tests.support.hosts import is_open
+from tests.support.user import isolated_environment
+from tests.support.waiting import until
+
+PROGRAMS = {"ansible": "ansible-playbook", "pyinfra": "pyinfra"}
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_API_KEY, _MODEL = "benchmark", f"/home/ubuntu/{model.FILE}"
+_QUESTION = json.dumps({"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1})
+FIRST_TOKEN = (
+    f"until curl -fs 127.0.0.1:8080/v1/chat/completions -H 'Authorization: Bearer {_API_KEY}' "
+    f"-H 'Content-Type: application/json' -d '{_QUESTION}'; do sleep 0.05; done"
+)
+_SSH = shlex.split(
+    "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR "
+    "-o BatchMode=yes -o IdentitiesOnly=yes"
+)
+
+
+def rebuild(stage, case, contender, log, link):
+    command = {"guide": _guide, "ansible": _ansible, "pyinfra": _pyinfra}[contender]
+    host = None
+    with tempfile.TemporaryDirectory() as home:
+        try:
+            log.start()
+            host = stage.fresh_host(case)
+            stage.boot(host, link)
+            until(lambda: is_open(host.address, 22), "the host's sshd listens")
+            login = [*_ssh(stage, host), "true"]
+            until(lambda: not subprocess.run(login, capture_output=True).returncode, "we log in")
+            log.say("[the machine takes logins]")
+            argv, variables = command(stage, case, host)
+            env = {**isolated_environment(Path(home)), "LC_ALL": "C.UTF-8", **variables}
+            return {"seconds": log.run(argv, env=env, cwd=home), "bytes": received(host)}
+        finally:
+            if host:
+                host.delete()
+
+
+def _ssh(stage, host):
+    return ["ssh", "-n", *_SSH, "-i", stage.key, f"ubuntu@{host.address}"]
+
+
+def _settings(stage):
+    mirrors = stage.mirrors
+    return {
+        "KEYRING_URL": "/".join([mirrors["nvidia"], *stage.keyring.parts[-3:]]),
+        "PYPI": mirrors["pypi"],
+        "WHEELS": f"{mirrors['wheels']}/cu125",
+        "BINDINGS": f"llama-cpp-python[server]=={PINNED_BINDINGS}",
+        "IMAGE": f"{mirrors['images'].partition('://')[2]}:{IMAGE_TAG}",
+        "SOURCE": mirrors["llama_cpp"],
+        "TAG": lookalike.TAG,
+        "BUILD_OPTIONS": " ".join(lookalike.CMAKE_ARGS),
+        "MODEL_URL": f"{stage.hub.url}/{model.REPOSITORY}/resolve/main/{model.FILE}",
+        "MODEL": _MODEL,
+        "CONTEXT": str(model.CONTEXT),
+        "LLAMA_API_KEY": _API_KEY,
+        "FIRST_TOKEN": FIRST_TOKEN,
+        "START_BINDINGS": (
+            f"systemd-run --unit=llama --uid=ubuntu --setenv=API_KEY={_API_KEY} "
+            f"/home/ubuntu/llama-env/bin/python -m llama_cpp.server --model {_MODEL} "
+            f"--n_gpu_layers -1 --n_ctx {model.CONTEXT} --port 8080"
+        ),
+    }
+
+
+def _guide(stage, case, host):
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in _settings(stage).items()]
+    steps = [(_SCRIPTS / f"{name}.sh").read_text() for name in ("common", case)]
+    return [*_ssh(stage, host), "\n".join([*exports, "set -ex", *steps])], {}
+
+
+def _ansible(stage, _, host):
+    argv = [tools.program(PROGRAMS["ansible"]), "-i", f"{host.address},", "-u", "ubuntu"]
+    argv += ["--private-key", stage.key, "-e", json.dumps(_settings(stage))]
+    # The shared connection must not outlive its host, whose address the next one gets.
+    shared = "-o ControlMaster=auto -o ControlPersist=5s"
+    return [*argv, _SCRIPTS / "playbook.yml"], {
+        "ANSIBLE_PIPELINING": "true",
+        "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",
+        "ANSIBLE_SSH_ARGS": f"{shlex.join(_SSH)} {shared}",
+    }
+
+
+def _pyinfra(stage, _, host):
+    argv = [tools.program(PROGRAMS["pyinfra"]), "-y", "--ssh-user", "ubuntu"]
+    argv += ["--ssh-key", stage.key, host.address, _SCRIPTS / "deploy.py"]
+    return argv, {"SETTINGS": json.dumps(_settings(stage))}
