@@ -88,8 +88,8 @@ class Project:
             return {"seconds": seconds, "bytes": received(deployment.host)}
 
     def _keep_host_logs(self, log):
-        for deployment in self.cloud.billing:
-            for path in deployment.host.disk.glob("upper/home/*/.llamalift/*/jobs/*.log"):
+        for host in filter(None, (deployment.host for deployment in self.cloud.billing)):
+            for path in host.disk.glob("upper/home/*/.llamalift/*/jobs/*.log"):
                 folder = log.path.with_suffix(".host")
                 folder.mkdir(exist_ok=True)
                 shutil.copy2(path, folder)

@@ -85,7 +85,7 @@ def _guide(stage, case, host):
 def _ansible(stage, _, host):
     argv = [tools.program(PROGRAMS["ansible"]), "-i", f"{host.address},", "-u", "ubuntu"]
     argv += ["--private-key", stage.key, "-e", json.dumps(_settings(stage))]
-    # The shared connection must not outlive its host, whose address the next one gets.
+    # Its own default, but for a shared connection that ends soon after the run.
     shared = "-o ControlMaster=auto -o ControlPersist=5s"
     return [*argv, _SCRIPTS / "playbook.yml"], {
         "ANSIBLE_PIPELINING": "true",

@@ -73,10 +73,12 @@ class Stage(Lab):
     def boot(self, host, link):
         """With no `link`, nothing is slowed."""
         self.hub.cdn.limit = LINKS.get(link)
+        self.callback(host.delete)
         host.boot()
         if link:
             assets.run("tc", "qdisc", "add", "dev", host._link, *_TBF)
-            assets.run("nsenter", "-nt", host._init, "tc", "qdisc", "add", "dev", "eth0", *_TBF)
+            inside = ["nsenter", "--target", host._init, "--net"]
+            assets.run(*inside, "tc", "qdisc", "add", "dev", "eth0", *_TBF)
         return host
 
     def _serve_git(self, _):
