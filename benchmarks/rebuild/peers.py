@@ -32,6 +32,7 @@ def rebuild(stage, case, contender, log, link):
     command = {"guide": _guide, "ansible": _ansible, "pyinfra": _pyinfra}[contender]
     host = None
     with tempfile.TemporaryDirectory() as home:
+        Path(home, ".ssh").mkdir()
         try:
             log.start()
             host = stage.fresh_host(case)
