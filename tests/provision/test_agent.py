@@ -17,7 +17,7 @@ from tests.support import assets
 
 def new_agent():
     host = LocalHost()
-    host.python = str(assets.oldest_python())
+    host.python = str(assets.oldest_host_python())
     agent = Agent(host, "test")
     agent.install()
     return agent

@@ -112,7 +112,7 @@ def test_weights_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
     assert "8080" not in host.sh("ss -ltn")
     assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "broken"
 
-    del stack["models"][0]["extra_args"]
+    stack["engine"]["path"] = ENGINE
     user.write_stack("dev", stack)
     up(user).ok()
     assert len(cloud.deployments) == 1

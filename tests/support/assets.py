@@ -81,7 +81,12 @@ def conda_server():
 
 
 def oldest_python():
-    """The Python of a stock Mac, which is older than Ubuntu 22.04's."""
+    """The Python of a stock Ubuntu 22.04."""
+    return _conda_program("python3.10", "python 3.10.*")
+
+
+def oldest_host_python():
+    """That of a stock Mac."""
     return _conda_program("python3.9", "python 3.9.*")
 
 
