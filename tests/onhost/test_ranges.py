@@ -9,6 +9,7 @@ import pytest
 
 from llamalift.onhost.download import download
 from llamalift.onhost.jobs import Job
+from llamalift.onhost.link import Share
 from llamalift.onhost.store import CheckedFile
 from llamalift.onhost.wire import HostError
 from tests.standins.files import Files
@@ -112,3 +113,15 @@ def test_a_job_can_ask_the_others_for_the_link(tmp_path):
         assert models.link_is_wanted()
         fetched()
         assert not models.link_is_wanted()
+
+
+@pytest.mark.parametrize(("others", "fewest", "most"), [(100, 1, 1), (0, 3, 7)])
+def test_the_model_gives_up_only_the_link_that_others_use(others, fewest, most):
+    """On a link of 100, where each of the model's connections gets at most 25."""
+    now, total, widths = [0.0], [0], [8]
+    share = Share(lambda: True, lambda: total[0], lambda: now[0])
+    for _ in range(40):
+        now[0] += 1
+        total[0] += min(100, others + 25 * widths[-1])
+        widths.append(share.width())
+    assert (min(widths[-20:]), max(widths[-20:])) == (fewest, most)

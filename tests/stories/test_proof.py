@@ -91,7 +91,7 @@ def test_a_host_that_is_too_small_is_refused_and_the_download_ended(user, hub, b
     model = {"source": "a/b", "context": 40960, "kv": "per_slot"}
     user.write_stack("dev", {**user.ssh_stack(host, engine={"path": ENGINE}), "models": model})
     user.fab(host, "setup").fails(1, "Step facts failed", "the host has 48.0", "What fits: context")
-    until(lambda: "agent" not in host.sh("ps -eo args"), "the download has been called off")
+    until(lambda: "/agent-" not in host.sh("ps -eo args"), "the download has been called off")
 
 
 def test_the_driver_has_to_count_the_memory_too(user, host):

@@ -91,7 +91,7 @@ def test_a_stack_serves_is_stopped_and_is_rebuilt(lab, user, hub, cloud):
             assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "gone"
 
             again = user.run("up", "-s", "dev", "--yes").ok()
-            assert "compiled llama.cpp b11312" in again.stderr
+            assert "restored the build from your cache folder" in again.stderr
             (second,) = cloud.billing
             assert second.id != first.id
             until(lambda: is_open("127.0.0.1", 8080), "the tunnel has followed")

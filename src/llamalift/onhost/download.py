@@ -10,6 +10,7 @@ from typing import Any
 from llamalift.files import CHUNK
 from llamalift.onhost import web
 from llamalift.onhost.jobs import Job
+from llamalift.onhost.link import Share
 from llamalift.onhost.ranges import CONNECTIONS, WORTH_SPLITTING, NoRanges, Ranges
 from llamalift.onhost.store import CheckedFile, Corrupt
 from llamalift.onhost.wire import HostError
@@ -19,11 +20,7 @@ def download_all(job: Job, files: list[dict[str, Any]], stall: float, last: bool
     """What is needed `last` leaves most of the link to the jobs that have work waiting on it."""
     total = sum(entry["size"] or 0 for entry in files)
     before = 0
-
-    def width() -> int:
-        # Not none: the other job's server may be too slow to fill the link.
-        return 1 if last and job.link_is_wanted() else CONNECTIONS
-
+    width = Share(lambda: last and job.link_is_wanted()).width
     with nullcontext() if last else job.fetching():
         for entry in files:
             file = CheckedFile.under(job.root, entry)

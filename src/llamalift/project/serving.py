@@ -1,6 +1,7 @@
 """Setting a stack's server up on its machine, and asking how it is."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from llamalift.errors import LlamaliftError
@@ -34,7 +35,7 @@ def set_up(
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
     # An `up` with nothing to do needs none of these.
     from llamalift.models import hub
-    from llamalift.provision.scheduler import run_steps
+    from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.setup import Setup
     from llamalift.provision.steps import STEPS
 
@@ -42,7 +43,15 @@ def set_up(
     token = hub.token() if gated else None
     setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict())
     steps = [step for step in STEPS if step.name in only or not only]
-    timeline = run_steps(setup, steps, watcher, asked=bool(only))
+    try:
+        timeline = run_steps(setup, steps, watcher, asked=bool(only))
+    except StepFailed as failure:
+        # The download did not wait to hear that this host will not do.
+        if failure.step == "facts":
+            agent.cancel.clear()
+            with suppress(LlamaliftError):
+                agent.send("end_job", {"name": "models"})
+        raise
     if not only:
         update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
     return setup.proof, timeline

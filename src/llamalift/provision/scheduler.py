@@ -25,6 +25,7 @@ class Watcher(Protocol):
 
 class StepFailed(LlamaliftError):
     def __init__(self, step: str, error: LlamaliftError, advice: str | None) -> None:
+        self.step = step
         lines = [f"Step {step} failed: {error}"]
         log = getattr(error, "log", "")
         if last := [line for line in log.splitlines() if line.strip()][-_LOG_LINES:]:

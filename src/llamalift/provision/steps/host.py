@@ -1,9 +1,7 @@
 """Steps that only look at the host."""
 
 from collections import Counter
-from contextlib import suppress
 
-from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.backend import gpus_of
 from llamalift.plan.fitting import require_room
 from llamalift.provision.builds import prebuilt
@@ -21,18 +19,6 @@ def boot(setup: Setup, report: Report) -> str:
 
 def facts(setup: Setup, report: Report) -> str:
     """Read the system and its GPUs, check that they suit the stack, and choose the route."""
-    try:
-        return _facts(setup)
-    except Cancelled:
-        raise
-    except LlamaliftError:
-        # The download did not wait for this check.
-        with suppress(LlamaliftError):
-            setup.agent.send("end_job", {"name": "models"})
-        raise
-
-
-def _facts(setup: Setup) -> str:
     found = setup.facts
     words = [f"{found.system} {found.system_version} on {found.arch}", f"{found.cores} cores"]
     for gpu, count in Counter(found.driver.gpus).items():

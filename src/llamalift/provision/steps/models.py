@@ -1,5 +1,6 @@
 """Steps that bring the models' files to the host, and copy them to the team's bucket."""
 
+import re
 from pathlib import Path
 
 from llamalift.errors import Cancelled, LlamaliftError
@@ -12,6 +13,7 @@ from llamalift.storage import mirror as copies
 from llamalift.storage.bucket import Item
 from llamalift.values.progress import Report, size
 
+_SIGNATURES = 4
 _NAMES = {"main": "", "draft": "'s draft", "vision": "'s projector"}
 
 
@@ -75,7 +77,7 @@ def _from_mirror(setup: Setup, part: Part, files: list[File], report: Report) ->
         return None
     for file, item in zip(files, items, strict=True):
         try:
-            _download(setup, [{**file, "url": item.signed()}], report)
+            _download_signed(setup, file, item, report)
         except HostError as error:
             # The source still has it, and a bad copy is made anew.
             if "is not the expected file" in str(error):
@@ -90,10 +92,23 @@ def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) ->
         for file, path in pairs:
             transfer.to_host(setup.agent, file, Path(path), report)
         return "uploaded"
-    token = setup.hub_token if part.needs_token else None
-    sign = (lambda url: Item(url).signed()) if part.origin == "s3" else str
-    _download(setup, [{**file, "url": sign(url), "token": token} for file, url in pairs], report)
+    if part.origin == "s3":
+        for file, url in pairs:
+            _download_signed(setup, file, Item(url), report)
+    else:
+        token = setup.hub_token if part.needs_token else None
+        _download(setup, [{**file, "url": url, "token": token} for file, url in pairs], report)
     return "downloaded"
+
+
+def _download_signed(setup: Setup, file: File, item: Item, report: Report) -> None:
+    """A signature ends with the credentials that made it, perhaps in the middle of the file."""
+    for left in reversed(range(_SIGNATURES)):
+        try:
+            return _download(setup, [{**file, "url": item.signed()}], report)
+        except HostError as error:
+            if not (left and re.search("answered HTTP 40[03]", str(error))):
+                raise
 
 
 def _download(setup: Setup, files: list[File], report: Report) -> None:
