@@ -105,7 +105,8 @@ def _download_signed(setup: Setup, file: File, item: Item, report: Report) -> No
     """A signature ends with the credentials that made it, perhaps in the middle of the file."""
     for left in reversed(range(_SIGNATURES)):
         try:
-            return _download(setup, [{**file, "url": item.signed()}], report)
+            _download(setup, [{**file, "url": item.signed()}], report)
+            return
         except HostError as error:
             if not (left and re.search("answered HTTP 40[03]", str(error))):
                 raise
