@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -260,6 +261,7 @@ app.command()(schema)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # most of a command's time is imports, which leave no garbage
     # A model may answer in any script, whatever the terminal's encoding.
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):

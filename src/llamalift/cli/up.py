@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from llamalift.cli.billing import notices, warn_of_orphans
 from llamalift.cli.hints import command
 from llamalift.cli.output import Output
+from llamalift.clouds import open_cloud
 from llamalift.errors import LlamaliftError
 from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
@@ -54,6 +55,8 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
                 plan = plan_spec(
                     project, spec, project.lock_file(stack), True, output.report("models")
                 )
+                if spec.machine.rented:
+                    open_cloud(spec.machine.cloud)  # loads its libraries while we wait
                 if not (state := loading.result()).exists:
                     workspace.create_stacks([stack])
             kept = _agree(output, plan, state.machine, yes)

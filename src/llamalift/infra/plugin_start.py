@@ -1,10 +1,13 @@
 """Starting the provider plugin, which Pulumi does once or twice in each run."""
 
+import gc
 import importlib.util
 import sys
 
 
 def main() -> None:
+    # Collecting garbage as often as Python does would add a tenth to the imports' time.
+    gc.set_threshold(50_000)
     # The plugin needs only Pulumi's protocol files. Importing their two parent packages would
     # load the whole SDK, so those are registered without being run.
     for name in ("pulumi", "pulumi.runtime"):

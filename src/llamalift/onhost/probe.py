@@ -66,7 +66,8 @@ def load_log(root: Path, key: str, index: int, prompt: str, timeout: float) -> s
             return file.read(_LOAD_LOG_BYTES).decode(errors="replace").partition("listening on")[0]
     # The bindings hold one model at a time, and load the one that a request names.
     model = settings["bindings"]["models"][index]
-    _complete(root, key, model["model_alias"], prompt, 1, timeout)
+    if len(settings["bindings"]["models"]) > 1:
+        _complete(root, key, model["model_alias"], prompt, 1, timeout)
     lines: list[str] = []
     ours = False
     with server.log_path(root).open(errors="replace") as log:

@@ -20,7 +20,8 @@ def main_pid(root: Path) -> int | None:
 
 def start(root: Path, argv: list[str], log: Path, variables: Path, settings: list[str]) -> None:
     as_root(["tee", str(_unit(root))], _render(root, argv, log, variables, settings))
-    as_root(["systemctl", "enable", "--now", _unit(root).name])
+    # systemd reads a unit that it has not seen when it is asked to start it.
+    as_root(["systemctl", "enable", "--no-reload", "--now", _unit(root).name])
 
 
 def remove(root: Path) -> None:

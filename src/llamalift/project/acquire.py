@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from importlib import import_module
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import NoAnswer, Refused, SoldOut
@@ -79,6 +80,8 @@ class Acquisition:
                     f"The SSH key that opens {machine} was lost with the state, and the machine is "
                     f"still billing. Stop it with `llamalift down -s {self.stack}`, then run `up`."
                 )
+            # While it boots, there is time to load what the set-up needs.
+            import_module("llamalift.provision.steps")
             try:
                 machine = self._await_address(machine)
                 machine = self._await_ssh(machine)

@@ -25,32 +25,46 @@ def prefetch(setup: Setup, report: Report) -> str:
         if best is None or "has no wheel" not in str(error):
             raise
         return f"there is no {index} wheel"
+    setup.found["wheel"] = index
     return f"downloaded the {index} wheel"
 
 
+def preinstall(setup: Setup, report: Report) -> str:
+    """On the same guess. pip has no need of CUDA, so it works while apt does."""
+    index = setup.found.get("wheel")
+    if index is None:
+        return "left to the step engine"
+    _make_venv(setup, index, report)
+    return "installed the wheel and what it needs"
+
+
 def install(setup: Setup, report: Report) -> str:
-    agent, backend, locked = setup.agent, setup.backend, setup.locked.python
-    index = None
+    backend, locked, index = setup.backend, setup.locked.python, None
     if setup.route == "wheel":
         index = index_name(backend, require_cuda(setup) if backend == "cuda" else None)
-    folder = _wheel_folder(setup, index) if index else current_build(setup).folder
-    files, outcome = agent.call("installed", folder=f"{folder}/venv"), "is there"
-    if files is None:
-        if agent.call("missing_programs", programs=["venv"]):
-            raise LlamaliftError("The host's Python has no venv. Run the step tools first.")
-        origin = _fetch(setup, index, report) if index else _compile(setup, report)
-        require_unchanged(origin, locked)
-        pypi = setup.plan.mirrors.pypi
-        agent.job(
-            "engine", "bindings", report, folder=folder, origin=origin, pypi=pypi, locked=locked
-        )
-        files, outcome = agent.call("installed", folder=f"{folder}/venv"), "installed"
+    folder, files, new = _make_venv(setup, index, report)
+    outcome = "installed" if new or (index and setup.found.get("wheel") == index) else "is there"
     if locked and locked != files:
         outcome += f", with {setup.departs('other packages than the locked ones')}"
     require(setup, "bindings", f"{folder}/venv/bin/python")
     setup.observed["python"] = files
     what = f"from the {index} wheel" if index else f"built for {backend}"
     return f"llama-cpp-python {setup.version(PINNED_BINDINGS)}, {what}, {outcome}"
+
+
+def _make_venv(setup: Setup, index: str | None, report: Report) -> tuple[str, dict[str, str], bool]:
+    """Its engine's folder, the files that it was made from, and whether it is new."""
+    agent, locked = setup.agent, setup.locked.python
+    folder = _wheel_folder(setup, index) if index else current_build(setup).folder
+    if (files := agent.call("installed", folder=f"{folder}/venv")) is not None:
+        return folder, files, False
+    if agent.call("missing_programs", programs=["venv"]):
+        raise LlamaliftError("The host's Python has no venv. Run the step tools first.")
+    origin = _fetch(setup, index, report) if index else _compile(setup, report)
+    require_unchanged(origin, locked)
+    pypi = setup.plan.mirrors.pypi
+    agent.job("engine", "bindings", report, folder=folder, origin=origin, pypi=pypi, locked=locked)
+    return folder, agent.call("installed", folder=f"{folder}/venv"), True
 
 
 def _wheel_folder(setup: Setup, index: str) -> str:

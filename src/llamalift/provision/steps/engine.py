@@ -38,6 +38,11 @@ def wheel(setup: Setup, report: Report) -> str:
     return bindings.prefetch(setup, report)
 
 
+def venv(setup: Setup, report: Report) -> str:
+    """Install that wheel in a virtual environment."""
+    return bindings.preinstall(setup, report)
+
+
 def engine(setup: Setup, report: Report) -> str:
     """Compile, pull, install or find the engine, by the stack's route."""
     found = prebuilt(setup)
