@@ -14,9 +14,7 @@ from llamalift.cli.fit import fit, schema
 from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.project.lockfile import LOCKED_VARIABLE
 from llamalift.project.project import Project, check_stack_name
-from llamalift.provision.host_keys import ACCEPT_VARIABLE
 
 app = typer.Typer(
     help="Rent a GPU machine and serve a model on it with llama.cpp.",
@@ -30,11 +28,15 @@ app = typer.Typer(
 def _accept_host_key(given: bool) -> None:
     # As a variable it also reaches the provider plugin.
     if given:
+        from llamalift.provision.host_keys import ACCEPT_VARIABLE
+
         os.environ[ACCEPT_VARIABLE] = "1"
 
 
 def _hold_to_lock(given: bool) -> None:
     if given:
+        from llamalift.project.lockfile import LOCKED_VARIABLE
+
         os.environ[LOCKED_VARIABLE] = "1"
 
 
@@ -126,10 +128,14 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Create the stack's server, or repair it."""
-    from llamalift.cli.up import bring_up
+    from llamalift.infra.workspace import export_ahead
 
     with _command(folder, as_json) as output:
-        bring_up(output, Project.find(folder), check_stack_name(stack), yes, replace)
+        project, name = Project.find(folder), check_stack_name(stack)
+        export = export_ahead(project, name)
+        from llamalift.cli.up import bring_up
+
+        bring_up(output, project, name, yes, replace, export)
 
 
 @app.command()
@@ -266,4 +272,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
-    app(prog_name="llamalift")
+    try:
+        app(prog_name="llamalift")
+    finally:
+        gc.freeze()  # nor is there any use in collecting at the exit

@@ -11,7 +11,7 @@ from llamalift.cli.output import Output
 from llamalift.clouds import open_cloud
 from llamalift.errors import LlamaliftError
 from llamalift.infra.state import StackState
-from llamalift.infra.workspace import Workspace
+from llamalift.infra.workspace import Export, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.planning import plan_spec
@@ -30,12 +30,14 @@ from llamalift.values.machine import Machine
 from llamalift.values.timeline import Span, draw
 
 
-def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: bool) -> None:
+def bring_up(
+    output: Output, project: Project, stack: str, yes: bool, replace: bool, export: Export | None
+) -> None:
     if replace:
         os.environ[REPLACE_VARIABLE] = "1"
     try:
         with at_lines(project.stack_file(stack)):
-            _bring_up(output, project, stack, yes)
+            _bring_up(output, project, stack, yes, export)
     except LlamaliftError as error:
         # Whatever failed, a machine that bills is mentioned.
         if "billing" not in str(error):
@@ -43,7 +45,9 @@ def bring_up(output: Output, project: Project, stack: str, yes: bool, replace: b
         raise
 
 
-def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
+def _bring_up(
+    output: Output, project: Project, stack: str, yes: bool, export: Export | None
+) -> None:
     started, spec = time.time(), load_spec(project.stack_file(stack))
     warn_of_orphans(output)
     fresh = spec.machine.rented and not records.load(project, stack)
@@ -51,7 +55,7 @@ def _bring_up(output: Output, project: Project, stack: str, yes: bool) -> None:
         with before_renting() if fresh else nullcontext():
             with output.working():
                 workspace = Workspace(project, spec.mirrors.conda, output.report("pulumi"))
-                loading = beside.submit(StackState.load, project, stack, workspace)
+                loading = beside.submit(StackState.load, project, stack, workspace, export)
                 plan = plan_spec(
                     project, spec, project.lock_file(stack), True, output.report("models")
                 )

@@ -20,11 +20,19 @@ _LAUNCHERS = {
 }
 
 
+def has_pulumi() -> bool:
+    return bool(shutil.which("pulumi")) or (_prefix() / ".complete").exists()
+
+
+def _prefix() -> Path:
+    return cache_folder() / f"pulumi-{_VERSION}"
+
+
 def pulumi_folder(mirror: str | None, report: Report) -> Path:
     """Where the `pulumi` on PATH lies; else conda-forge's, in the user's cache."""
     if found := shutil.which("pulumi"):
         return Path(found).parent
-    prefix = cache_folder() / f"pulumi-{_VERSION}"
+    prefix = _prefix()
     with locked(cache_folder() / "pulumi.lock"):
         if not (prefix / ".complete").exists():
             report(Progress(f"fetching Pulumi {_VERSION} from conda-forge"))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, plain
 from llamalift.infra.resources import Properties, recheck
-from llamalift.infra.workspace import Outcome, Workspace
+from llamalift.infra.workspace import Export, Outcome, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.project import Project
@@ -43,11 +43,17 @@ class StackState:
     """Why Pulumi could not say."""
 
     @classmethod
-    def load(cls, project: Project, stack: str, workspace: Workspace | None = None) -> "StackState":
+    def load(
+        cls,
+        project: Project,
+        stack: str,
+        workspace: Workspace | None = None,
+        export: Export | None = None,
+    ) -> "StackState":
         found = cls(project, stack)
         try:
             workspace = workspace or Workspace(project)
-            resources = plain(workspace.resources(stack))
+            resources = plain(export.result() if export else workspace.resources(stack))
         except (LlamaliftError, OSError, ValueError) as error:
             found.unreadable = str(error)
             return found

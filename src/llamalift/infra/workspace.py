@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,10 +18,11 @@ from typing import Any
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_json
 from llamalift.infra.backend import backend_variables, own_backend
-from llamalift.infra.installer import launchers, pulumi_folder
+from llamalift.infra.installer import has_pulumi, launchers, pulumi_folder
 from llamalift.project.project import Project
 from llamalift.values.progress import Report, ignore
 
+Export = Future[list[dict[str, Any]]]
 OnMessage = Callable[[str, bool], None]
 """Takes a message, and whether it is progress that the next one replaces."""
 
@@ -171,6 +173,16 @@ class Workspace:
                 stderr.seek(0)
                 raise PulumiFailed("\n".join(dict.fromkeys(errors)) or _clean(stderr.read()))
         return outcome
+
+
+def export_ahead(project: Project, stack: str) -> Export | None:
+    """Start reading the state, which takes Pulumi about as long as our imports take Python."""
+    if not (project.known_id() and has_pulumi()):
+        return None
+    pool = ThreadPoolExecutor(1)
+    export = pool.submit(lambda: Workspace(project).resources(stack))
+    pool.shutdown(wait=False)
+    return export
 
 
 def _parse(line: str) -> dict[str, Any]:
