@@ -18,7 +18,16 @@ from llamalift.onhost.jobs import Job
 from llamalift.onhost.wire import HostError
 
 _NAME = "llama-cpp-python"
+_UNUSED = ".unused"
 _WHEELS_ONLY = "--only-binary=:all:"
+
+
+def make_venv(job: Job, folder: str) -> None:
+    venv = job.root / folder
+    if not (venv / _UNUSED).exists():
+        shutil.rmtree(venv, ignore_errors=True)
+        job.run([sys.executable, "-m", "venv", str(venv)])
+        (venv / _UNUSED).touch()
 
 
 class _Pip:
@@ -26,10 +35,10 @@ class _Pip:
 
     def __init__(self, job: Job, venv: Path, pypi: str | None) -> None:
         self.job, self.python, self.files = job, str(venv / "bin/python"), job.root / "downloads"
-        for each in (venv, self.files):
-            shutil.rmtree(each, ignore_errors=True)
+        shutil.rmtree(self.files, ignore_errors=True)
         self.files.mkdir()
-        job.run([sys.executable, "-m", "venv", str(venv)])
+        make_venv(job, str(venv))
+        (venv / _UNUSED).unlink()
         self.env = {
             # pip would reuse a wheel that it once built for the CPU.
             "PIP_NO_CACHE_DIR": "1",

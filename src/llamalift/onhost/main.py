@@ -82,6 +82,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     "pull": docker.pull,
     "fetch_wheel": wheels.fetch,
     "compile_wheel": bindings.compile_wheel,
+    "venv": bindings.make_venv,
     "bindings": bindings.install,
     "pack": archive.pack,
     "unpack": archive.unpack,

@@ -39,8 +39,8 @@ class FolderStore:
 
     def add(self, key: str, manifest: Manifest) -> None:
         write_whole(self._folder / f"{key}.json", manifest.model_dump_json(indent=2))
-        last_used = sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime)
-        for path in last_used[:-_KEPT_BUILDS]:
+        others = [path for path in self._folder.glob("*.json") if path.stem != key]
+        for path in sorted(others, key=lambda path: -path.stat().st_mtime)[_KEPT_BUILDS - 1 :]:
             self.drop(path.stem)
 
     def drop(self, key: str) -> None:

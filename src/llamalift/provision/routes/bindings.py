@@ -13,20 +13,28 @@ from llamalift.values.progress import Report
 
 def prefetch(setup: Setup, report: Report) -> str:
     """Before apt has said which CUDA it has, so on the guess that it has the best."""
-    best = cuda_choices(setup)[0] if setup.backend == "cuda" else None
-    index, agent = index_name(setup.backend, best), setup.agent
+    index, agent, on_cuda = _best_index(setup), setup.agent, setup.backend == "cuda"
     if agent.call("installed", folder=f"{_wheel_folder(setup, index)}/venv") is not None:
         return f"the {index} wheel is installed"
-    if best and not setup.facts.can_install:
+    if on_cuda and not setup.facts.can_install:
         return "left until the host's CUDA is known"
     try:
         _fetch(setup, index, report)
     except HostError as error:
-        if best is None or "has no wheel" not in str(error):
+        if not on_cuda or "has no wheel" not in str(error):
             raise
         return f"there is no {index} wheel"
     setup.found["wheel"] = index
     return f"downloaded the {index} wheel"
+
+
+def prepare_venv(setup: Setup, report: Report) -> str:
+    """On the same guess. It takes seconds, which the wheel's download hides."""
+    agent, folder = setup.agent, f"{_wheel_folder(setup, _best_index(setup))}/venv"
+    if agent.call("installed", folder=folder) is not None or "engine" in agent.call("busy"):
+        return "it is there"
+    agent.job("venv", "venv", report, folder=folder)
+    return "made a virtual environment"
 
 
 def preinstall(setup: Setup, report: Report) -> str:
@@ -65,6 +73,10 @@ def _make_venv(setup: Setup, index: str | None, report: Report) -> tuple[str, di
     pypi = setup.plan.mirrors.pypi
     agent.job("engine", "bindings", report, folder=folder, origin=origin, pypi=pypi, locked=locked)
     return folder, agent.call("installed", folder=f"{folder}/venv"), True
+
+
+def _best_index(setup: Setup) -> str:
+    return index_name(setup.backend, cuda_choices(setup)[0] if setup.backend == "cuda" else None)
 
 
 def _wheel_folder(setup: Setup, index: str) -> str:

@@ -39,7 +39,12 @@ def wheel(setup: Setup, report: Report) -> str:
 
 
 def venv(setup: Setup, report: Report) -> str:
-    """Install that wheel in a virtual environment."""
+    """Make a virtual environment for that wheel."""
+    return bindings.prepare_venv(setup, report)
+
+
+def pip(setup: Setup, report: Report) -> str:
+    """Install the wheel there, with what it needs."""
     return bindings.preinstall(setup, report)
 
 
