@@ -21,7 +21,8 @@ def install(
     stall: float,
 ) -> None:
     """Install packages that are already solved, with no look at any channel."""
-    shared, engine = job.root / cache, job.root / folder
+    # micromamba loses its packages in a cache whose path holds "..".
+    shared, engine = (job.root / cache).resolve(), job.root / folder
     entries = [{**entry, "path": str(shared / entry["path"])} for entry in [installer, *packages]]
     with locked(shared / "lock"):
         download_all(job, entries, stall)
