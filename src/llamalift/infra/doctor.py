@@ -19,7 +19,8 @@ from llamalift.provision.host import Host, LocalHost
 from llamalift.provision.host_keys import HostKeys
 from llamalift.provision.route import find_route
 from llamalift.provision.ssh import SshHost
-from llamalift.spec.stack import MachineSpec, Timeouts
+from llamalift.spec.machine import MachineSpec
+from llamalift.spec.stack import Timeouts
 from llamalift.values.machine import Address
 
 

@@ -24,7 +24,8 @@ from pulumi.runtime.proto import provider_pb2 as messages
 from llamalift.errors import LlamaliftError
 from llamalift.infra.backend import require_own_exports
 from llamalift.infra.properties import plain
-from llamalift.infra.resources import RESOURCES, Call, Properties, Resource
+from llamalift.infra.resources import RESOURCES
+from llamalift.infra.resources.base import Call, Properties, Resource
 from llamalift.project.acquire import StillBilling
 from llamalift.project.project import Project
 from llamalift.provision.board import Board

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, plain
-from llamalift.infra.resources import Properties, recheck
+from llamalift.infra.resources.base import Properties
+from llamalift.infra.resources.server import recheck
 from llamalift.infra.workspace import Export, Outcome, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records

@@ -19,6 +19,7 @@ from llamalift.onhost import (
     download,
     engine,
     facts,
+    guarding,
     jobs,
     keyring,
     logs,
@@ -29,6 +30,7 @@ from llamalift.onhost import (
     survey,
     trial,
     wheels,
+    work,
 )
 from llamalift.onhost.wire import keep_beating, send
 
@@ -67,6 +69,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "leave": remove.leave,
     "remove_packages": apt.undo,
     "remove_folder": remove.remove_folder,
+    **guarding.CALLS,
+    **work.CALLS,
 }
 
 # Long work, which runs detached. Each takes a Job, and can be run twice to the same end.
@@ -87,6 +91,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     "pack": archive.pack,
     "unpack": archive.unpack,
     "put": archive.put,
+    **work.JOBS,
 }
 
 

@@ -8,7 +8,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import BadKey
-from llamalift.spec.stack import MachineSpec
+from llamalift.spec.machine import MachineSpec
 from llamalift.values.gpus import MEMORY_MIB, is_named, is_slice, suggest_gpu
 from llamalift.values.machine import Offer
 from llamalift.values.room import Room

@@ -5,7 +5,10 @@ from typing import Literal
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
 from llamalift.spec.engine import EngineSpec
-from llamalift.spec.stack import CacheSpec, MachineSpec, Mirrors, ServerSpec, Timeouts
+from llamalift.spec.guard import GuardSpec
+from llamalift.spec.machine import MachineSpec
+from llamalift.spec.server import ServerSpec
+from llamalift.spec.stack import CacheSpec, Mirrors, Timeouts
 from llamalift.values.base import Value
 from llamalift.values.lock import LockedEngine
 
@@ -18,6 +21,7 @@ class Plan(Value):
     """The commit to compile, unless the stack rules out the source route."""
     models: tuple[ModelPlan, ...]
     server: ServerSpec
+    guard: GuardSpec = GuardSpec()
     cache: CacheSpec = CacheSpec()
     mirrors: Mirrors
     timeouts: Timeouts
@@ -35,7 +39,9 @@ class Plan(Value):
     def server_digest(self) -> str:
         """Changes with what is on the disk, and not with where it comes from or what it costs."""
         models = [model.identity() for model in self.models]
-        return fingerprint([self.engine_digest(), models, self.server.port, self.machine.gpus])
+        return fingerprint(
+            [self.engine_digest(), models, self.server.identity(), self.machine.gpus]
+        )
 
 
 def base_url(port: int) -> str:

@@ -16,7 +16,8 @@ from llamalift.project.lockfile import changes, is_strict, read_lock, update_loc
 from llamalift.project.project import Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
-from llamalift.spec.stack import MachineSpec, Spec
+from llamalift.spec.machine import MachineSpec
+from llamalift.spec.stack import Spec
 from llamalift.values.lock import LockedEngine, Resolved
 from llamalift.values.progress import Report, ignore
 
@@ -61,6 +62,7 @@ def make_plan(
         source=_commit(spec, locked.engine) if compiles else None,
         models=tuple(resolver.resolve(m, locked.models, target, bindings) for m in spec.models),
         server=spec.server,
+        guard=spec.guard,
         cache=spec.cache,
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,

@@ -1,15 +1,12 @@
 """The sections and keys of a stack file."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from llamalift.spec.engine import BINDINGS, EngineSpec
+from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import (
-    Dollars,
-    Lower,
-    Port,
     Seconds,
     Section,
     Sha256,
@@ -17,73 +14,10 @@ from llamalift.spec.fields import (
     Url,
     listed,
 )
+from llamalift.spec.guard import GuardSpec
+from llamalift.spec.machine import MachineSpec
 from llamalift.spec.model import ModelSpec
-
-
-class MachineSpec(Section):
-    cloud: Annotated[Literal["quantacloud", "ssh", "local"], Lower] = Field(
-        description="Where the machine comes from."
-    )
-    gpu: Annotated[Text, Lower] = Field(
-        default="auto", description="auto for the cheapest that fits, or a name such as rtx-a6000."
-    )
-    gpus: int = Field(default=1, ge=1, le=16, description="How many GPUs to rent, and to use.")
-    max_price: Dollars | None = Field(
-        default=None, description="USD an hour for the whole machine."
-    )
-    host: Text | None = Field(
-        default=None,
-        description="For ssh: an address, user@host:port, or a name from ~/.ssh/config.",
-    )
-    port: Port | None = Field(default=None, description="For ssh: the port.")
-    user: Text | None = Field(default=None, description="For ssh: the login.")
-    key_file: Text | None = Field(default=None, description="For ssh: a private key.")
-
-    @property
-    def rented(self) -> bool:
-        return self.cloud not in ("ssh", "local")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _split_login(cls, data: Any) -> Any:
-        """`host: ubuntu@box:2222` says the same as three keys."""
-        if not (isinstance(data, dict) and isinstance(data.get("host"), str)):
-            return data
-        match = re.fullmatch(r"(?:(.+)@)?(?:([^:]+):(\d+)|(.+))", data["host"].strip())
-        if not match:
-            return data
-        found = {"user": match[1], "port": match[3]}
-        for key, value in found.items():
-            if value and str(data.get(key) or value) != value:
-                raise ValueError(f"host and {key} name different {key}s. Keep one.")
-        return {**data, **{k: v for k, v in found.items() if v}, "host": match[2] or match[4]}
-
-    @field_validator("host", "user")
-    @classmethod
-    def _plain_word(cls, value: str | None) -> str | None:
-        if value and not re.fullmatch(r"[\w:][\w.:@-]*", value):
-            raise ValueError(f"{value} is not a name that SSH takes.")
-        return value
-
-    @model_validator(mode="after")
-    def _keys_suit_the_cloud(self) -> "MachineSpec":
-        if self.cloud == "ssh" and not self.host:
-            raise ValueError("cloud: ssh needs host, an address or a name from ~/.ssh/config.")
-        stray = [key for key in ("host", "port", "user", "key_file") if getattr(self, key)]
-        if self.cloud != "ssh" and stray:
-            raise ValueError(f"{stray[0]} is only for cloud: ssh. Remove it, or change the cloud.")
-        return self
-
-
-class ServerSpec(Section):
-    port: Port = Field(default=8080, description="On the host's 127.0.0.1.")
-
-    @field_validator("port")
-    @classmethod
-    def _unprivileged(cls, value: int) -> int:
-        if value < 1024:
-            raise ValueError("the server runs unprivileged, so the port must be 1024 or above.")
-        return value
+from llamalift.spec.server import ServerSpec, servable
 
 
 def _with_scheme(value: Any) -> Any:
@@ -173,6 +107,7 @@ class Spec(Section):
         description="What is served."
     )
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
+    guard: GuardSpec = Field(default=GuardSpec(), description="When a rented machine is stopped.")
     cache: CacheSpec = Field(default=CacheSpec(), description="What is kept off the machine.")
     mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
     timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")
@@ -183,9 +118,16 @@ class Spec(Section):
         machine = info.data.get("machine")
         if machine and machine.rented and value.backend in ("rocm", "metal"):
             raise ValueError(
-                f"{machine.cloud} rents NVIDIA GPUs, so backend: {value.backend} cannot work. Use "
+                f"{machine.clouds[0]} rents NVIDIA GPUs, so backend: {value.backend} cannot work. Use "
                 "backend: cuda, or cloud: ssh for a machine of your own."
             )
+        return value
+
+    @field_validator("guard")
+    @classmethod
+    def _guard_suits_the_machine(cls, value: GuardSpec, info: ValidationInfo) -> GuardSpec:
+        if machine := info.data.get("machine"):
+            value.require_suits(machine)
         return value
 
     @field_validator("models")
@@ -193,21 +135,4 @@ class Spec(Section):
     def _models_suit_the_server(
         cls, value: tuple[ModelSpec, ...], info: ValidationInfo
     ) -> tuple[ModelSpec, ...]:
-        engine = info.data.get("engine")
-        if not value:
-            raise ValueError("the list is empty. Add a model's source.")
-        if engine and engine.bindings:
-            return tuple(_for_bindings(model) for model in value)
-        if engine and len(value) > 1:
-            raise ValueError(
-                f"llama-server serves exactly one model, and this lists {len(value)}. Give each "
-                f"model a stack of its own, or set engine.server: {BINDINGS}."
-            )
-        return value
-
-
-def _for_bindings(model: ModelSpec) -> ModelSpec:
-    for key in ("cpu_experts", "draft", "extra_args", "max_tokens", "vision"):
-        if getattr(model, key):
-            raise ValueError(f"{BINDINGS} has no {key}. Remove it, or use server: llama-server.")
-    return model.model_copy(update={"parallel": 1})
+        return servable(value, info.data.get("engine"))

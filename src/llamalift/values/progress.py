@@ -1,5 +1,6 @@
 """How far a piece of work has come."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,3 +54,13 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in `2h`, `1.5 hours` or `1h 30m`."""
+    names = "d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
+    part = rf"\s*(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*({names})"
+    if not re.fullmatch(f"(?:{part}(?![a-z]))+", words := text.strip().lower()):
+        raise ValueError(f"{text} is not a length of time. Write it as 2h, 45m or 1h30m.")
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    return sum(float(number) * units[unit[0]] for number, unit in re.findall(part, words))

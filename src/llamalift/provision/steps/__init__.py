@@ -1,7 +1,7 @@
 """The steps, and what each waits for."""
 
 from llamalift.provision.setup import Step
-from llamalift.provision.steps import cache, cuda, engine, host, models, packages, server
+from llamalift.provision.steps import cache, cuda, engine, host, models, packages, server, work
 
 STEPS = (
     Step("boot", host.boot),
@@ -23,4 +23,5 @@ STEPS = (
     Step("server", server.server, ("engine", "models")),
     Step("proof", server.proof, ("server",)),
     Step("mirror", models.mirror, ("facts", "models"), models.needs_mirror),
+    *work.STEPS,
 )

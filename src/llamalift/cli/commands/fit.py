@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from llamalift.cli.options import Json, running
+
 # Every command takes a stack, and these two have no use for one.
 _Stack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
 _Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def _key(metavar: str, text: str) -> Any:
@@ -31,10 +32,9 @@ def fit(
     vision: Annotated[str | None, _key("SOURCE", "A vision projector, or auto.")] = None,
     folder: _Folder = None,
     stack: _Stack = "local",
-    as_json: _Json = False,
+    as_json: Json = False,
 ) -> None:
     """Size a model from its header, or list a repository's quantisations against GPUs."""
-    from llamalift.cli.main import _command
     from llamalift.cli.sizing import show_fit
 
     keys = {
@@ -48,13 +48,16 @@ def fit(
         "draft": draft,
         "vision": vision,
     }
-    with _command(None, as_json) as output:
+    with running(None, as_json) as output:
         given = {key: value for key, value in keys.items() if value is not None}
         show_fit(output, (folder or Path()).expanduser(), given, gpu, gpus)
 
 
-def schema(folder: _Folder = None, stack: _Stack = "local", as_json: _Json = False) -> None:
+def schema(folder: _Folder = None, stack: _Stack = "local", as_json: Json = False) -> None:
     """Print the stack file's JSON Schema, for editors."""
     from llamalift.spec.schema import stack_schema
 
     print(json.dumps(stack_schema(), indent=None if as_json else 2))
+
+
+COMMANDS = (fit, schema)

@@ -1,0 +1,51 @@
+"""The commands that work on a project's files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llamalift.cli.options import Folder, Json, Locked, Stack, running
+from llamalift.project.project import Project, check_stack_name
+
+
+def init(
+    directory: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    folder: Folder = None,
+    stack: Stack = "local",
+    as_json: Json = False,
+) -> None:
+    """Write a new project."""
+    from llamalift.cli import projects
+
+    with running(folder, as_json) as output:
+        projects.init(output, (folder or Path()) / directory.expanduser(), stack)
+
+
+def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+    """Print the exports for plain pulumi and fab, and create missing Pulumi stacks."""
+    from llamalift.cli import projects
+
+    with running(folder, as_json) as output:
+        projects.env(output, Project.find(folder), check_stack_name(stack))
+
+
+def plan(
+    folder: Folder = None, stack: Stack = "local", locked: Locked = False, as_json: Json = False
+) -> None:
+    """Show what `up` would rent and install. Changes nothing."""
+    from llamalift.cli import planning
+
+    with running(folder, as_json) as output:
+        planning.show_plan(output, Project.find(folder), check_stack_name(stack))
+
+
+def lock(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+    """Write the stack's lock file anew."""
+    from llamalift.cli import planning
+
+    with running(folder, as_json) as output:
+        planning.renew_lock(output, Project.find(folder), check_stack_name(stack))
+
+
+COMMANDS = (init, env, plan, lock)

@@ -1,0 +1,60 @@
+"""What all commands share: their common flags, and how an error ends them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llamalift.cli.hints import adapt
+from llamalift.cli.output import Output
+from llamalift.errors import Cancelled, LlamaliftError
+
+
+def _accept_host_key(given: bool) -> None:
+    # As a variable it also reaches the provider plugin.
+    if given:
+        from llamalift.provision.host_keys import ACCEPT_VARIABLE
+
+        os.environ[ACCEPT_VARIABLE] = "1"
+
+
+def _hold_to_lock(given: bool) -> None:
+    if given:
+        from llamalift.project.lockfile import LOCKED_VARIABLE
+
+        os.environ[LOCKED_VARIABLE] = "1"
+
+
+Locked = Annotated[
+    bool, typer.Option("--locked", callback=_hold_to_lock, help="Refuse any change to the lock.")
+]
+Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")]
+Stack = Annotated[str, typer.Option("-s", "--stack", help="A name from stacks/.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Yes = Annotated[bool, typer.Option("-y", "--yes", help="Agree to spend, and to stop.")]
+AcceptHostKey = Annotated[
+    bool,
+    typer.Option("--accept-host-key", callback=_accept_host_key, help="Trust a changed host key."),
+]
+
+
+@contextmanager
+def running(folder: Path | None, as_json: bool = False) -> Iterator[Output]:
+    output = Output(as_json)
+    try:
+        try:
+            yield output
+        except KeyboardInterrupt:
+            raise Cancelled from None
+        except BrokenPipeError:
+            raise typer.Exit from None
+        except OSError as error:
+            raise LlamaliftError(str(error)) from None
+    except LlamaliftError as error:
+        message = adapt(str(error), folder)
+        output.note(f"error: {message}")
+        output.result({"error": message})
+        raise typer.Exit(error.exit_code) from None

@@ -1,0 +1,27 @@
+"""`Keys`: the secrets that outlive a machine."""
+
+from llamalift.infra.properties import secret
+from llamalift.infra.resources.base import Call, Change, Properties
+from llamalift.infra.resources.machine import MachineResource
+from llamalift.project import keys, records
+
+
+class KeysResource:
+    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+        return "none"
+
+    def preview(self, call: Call, inputs: Properties) -> None:
+        """Nothing can stand in the way."""
+
+    def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+        made = {"api_key": keys.new_api_key(), "ssh_key": keys.project_ssh_key(call.project)}
+        return {name: secret(value) for name, value in made.items()}
+
+    def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+        return {name: secret(value) for name, value in state.items()}
+
+    def delete(self, call: Call, state: Properties) -> None:
+        # The keys go last, so a record that is left names a machine that Pulumi never heard of.
+        machine = records.find(call.project, call.stack, call.name)
+        if machine and not machine.abandoned:
+            MachineResource().delete(call, {"machine": machine.plain()})

@@ -1,0 +1,63 @@
+"""The `guard` section."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from llamalift.spec.fields import Lower, Section
+from llamalift.spec.machine import MachineSpec
+from llamalift.values.progress import parse_duration
+
+
+def _in(unit: float) -> BeforeValidator:
+    """`90m` and `2 hours` work under either key."""
+
+    def read(value: Any) -> Any:
+        if isinstance(value, str) and "," in value:
+            raise ValueError(f"{value} is ambiguous. Write a decimal point, as in 1.5.")
+        has_unit = isinstance(value, str) and re.search(r"(?i)\d\s*[a-z]", value)
+        return parse_duration(value) / unit if has_unit else value
+
+    return BeforeValidator(read)
+
+
+class GuardSpec(Section):
+    max_hours: Annotated[float, Field(gt=0, le=24 * 366), _in(3600)] | None = Field(
+        default=None, description="Hours from the launch until the machine is stopped."
+    )
+    idle_minutes: Annotated[float, Field(gt=0, le=60 * 24 * 31), _in(60)] | None = Field(
+        default=None, description="Minutes without activity until it is stopped."
+    )
+    enforce: Annotated[Literal["host", "reap", "none"], Lower] | None = Field(
+        default=None, description="Who stops it: the host itself, `llamalift reap`, or nobody."
+    )
+    on_failure: Annotated[Literal["keep", "destroy"], Lower] = Field(
+        default="keep", description="What becomes of a machine whose set-up fails."
+    )
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.max_hours or self.idle_minutes)
+
+    @property
+    def enforcer(self) -> Literal["host", "reap", "none"]:
+        return (self.enforce or "host") if self.limited else "none"
+
+    @model_validator(mode="after")
+    def _has_something_to_enforce(self) -> "GuardSpec":
+        if self.enforce in ("host", "reap") and not self.limited:
+            raise ValueError(f"enforce: {self.enforce} needs max_hours or idle_minutes. Add one.")
+        return self
+
+    def require_suits(self, machine: MachineSpec) -> None:
+        if not machine.rented:
+            return
+        keyed = [cloud for cloud in machine.clouds if cloud != "aws"]
+        if self.limited and keyed and self.enforce is None:
+            raise ValueError(
+                f"on {keyed[0]} a machine that powers itself off keeps billing, so say who stops "
+                "it.\nenforce: host works while this computer is off, but the machine then holds "
+                "your account's key, and whoever is root on it can use that.\nenforce: reap keeps "
+                "the key here, but stops the machine only while `llamalift reap` runs somewhere."
+            )
