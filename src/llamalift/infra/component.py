@@ -53,7 +53,7 @@ class LlamaServer(pulumi.ComponentResource):
 
         keys = self._child(KEYS, name, {}, ["api_key", "ssh_key"])
         shared["ssh_key"] = keys["ssh_key"]
-        machine = self._child(MACHINE, name, shared, ["machine"])
+        machine = self._child(MACHINE, name, shared, ["machine"], spec.machine.protect)
         inputs = {**shared, **machine, "api_key": keys["api_key"], "lock_file": str(lock_file)}
         proof = self._child(SERVER, name, inputs, ["proof"])["proof"]
 
@@ -78,11 +78,16 @@ class LlamaServer(pulumi.ComponentResource):
         return cls(name, spec, lock_file, opts, project.stack_file(stack))
 
     def _child(
-        self, kind: str, name: str, inputs: dict[str, Any], outputs: list[str]
+        self,
+        kind: str,
+        name: str,
+        inputs: dict[str, Any],
+        outputs: list[str],
+        protect: bool | None = None,
     ) -> dict[str, pulumi.Output[Any]]:
         properties = {**inputs, **dict.fromkeys(outputs)}
         resource = pulumi.CustomResource(
-            kind, name, properties, pulumi.ResourceOptions(parent=self)
+            kind, name, properties, pulumi.ResourceOptions(parent=self, protect=protect)
         )
         return {key: getattr(resource, key) for key in outputs}
 
