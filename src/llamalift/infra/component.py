@@ -52,9 +52,9 @@ class LlamaServer(pulumi.ComponentResource):
         shared = {"plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()}
 
         keys = self._child(KEYS, name, {}, ["api_key", "ssh_key"])
-        shared["ssh_key"] = keys["ssh_key"]
+        shared |= {"ssh_key": keys["ssh_key"], "lock_file": str(lock_file)}
         machine = self._child(MACHINE, name, shared, ["machine"], spec.machine.protect)
-        inputs = {**shared, **machine, "api_key": keys["api_key"], "lock_file": str(lock_file)}
+        inputs = {**shared, **machine, "api_key": keys["api_key"]}
         proof = self._child(SERVER, name, inputs, ["proof"])["proof"]
 
         self.proof = proof

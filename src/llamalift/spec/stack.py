@@ -95,6 +95,10 @@ class Timeouts(Section):
     load: Seconds = Field(
         default=900, description="Seconds to load the model, and for the first token."
     )
+    lag: Seconds = Field(
+        default=120, description="Seconds for a new machine to show in the cloud's lists."
+    )
+    stock: Seconds = Field(default=86400, description="Seconds that --wait waits for stock.")
     stop: Seconds = Field(default=300, description="Seconds for the cloud to confirm a stop.")
 
 
@@ -118,8 +122,8 @@ class Spec(Section):
         machine = info.data.get("machine")
         if machine and machine.rented and value.backend in ("rocm", "metal"):
             raise ValueError(
-                f"{machine.clouds[0]} rents NVIDIA GPUs, so backend: {value.backend} cannot work. Use "
-                "backend: cuda, or cloud: ssh for a machine of your own."
+                f"{machine.clouds[0]} rents NVIDIA GPUs, so backend: {value.backend} cannot work. "
+                "Use backend: cuda, or cloud: ssh for a machine of your own."
             )
         return value
 

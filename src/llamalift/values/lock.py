@@ -43,3 +43,5 @@ class Lock(Value):
     format: Literal[1] = 1
     resolved: Resolved = Resolved()
     observed: Observed = Observed()
+    machine_images: dict[str, str] = Field(default_factory=dict)
+    """For each `cloud/region` that was rented in, the image that its machines start from."""
