@@ -5,12 +5,43 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from llamalift.infra.component import LlamaServer
+    from llamalift.spec.engine import EngineSpec
+    from llamalift.spec.guard import GuardSpec
+    from llamalift.spec.machine import MachineSpec
+    from llamalift.spec.model import ModelSpec
+    from llamalift.spec.server import ServerSpec
+    from llamalift.spec.stack import CacheSpec, Mirrors, Spec, Timeouts
+    from llamalift.spec.work import HookSpec
+else:
+    _MODULES = {
+        "LlamaServer": "infra.component",
+        "EngineSpec": "spec.engine",
+        "GuardSpec": "spec.guard",
+        "HookSpec": "spec.work",
+        "MachineSpec": "spec.machine",
+        "ModelSpec": "spec.model",
+        "ServerSpec": "spec.server",
+        **dict.fromkeys(("CacheSpec", "Mirrors", "Spec", "Timeouts"), "spec.stack"),
+    }
 
-__all__ = ["LlamaServer"]
+    # Hidden from type checkers, which would then accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        # Loaded on first use: importing Pulumi would slow down every command.
+        if name in _MODULES:
+            return getattr(import_module(f"llamalift.{_MODULES[name]}"), name)
+        raise AttributeError(f"module 'llamalift' has no attribute {name!r}")
 
 
-def __getattr__(name: str) -> object:
-    # Loaded on first use: importing Pulumi would slow down every command.
-    if name == "LlamaServer":
-        return import_module("llamalift.infra.component").LlamaServer
-    raise AttributeError(f"module 'llamalift' has no attribute {name!r}")
+__all__ = [
+    "CacheSpec",
+    "EngineSpec",
+    "GuardSpec",
+    "HookSpec",
+    "LlamaServer",
+    "MachineSpec",
+    "Mirrors",
+    "ModelSpec",
+    "ServerSpec",
+    "Spec",
+    "Timeouts",
+]

@@ -1,8 +1,13 @@
-"""The steps as Fabric tasks, for any host and with no Pulumi."""
+"""Fabric tasks: our steps, and the makings of your own.
 
+Each works on the stack's machine; or, with -H, on any host and with no Pulumi.
+"""
+
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +16,11 @@ from invoke.collection import Collection
 from invoke.exceptions import Exit
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.project import serving
+from llamalift.infra.reach import Reach
+from llamalift.infra.stack_host import StackHost
 from llamalift.project.access import host_keys
-from llamalift.project.keys import new_api_key
-from llamalift.project.planning import plan_stack
 from llamalift.project.project import Project, check_stack_name
 from llamalift.provision.agent import Agent
-from llamalift.provision.board import Board
 from llamalift.provision.cleanup import clean
 from llamalift.provision.route import find_route
 from llamalift.provision.ssh import SshHost
@@ -26,65 +29,81 @@ from llamalift.spec.stack import Timeouts
 from llamalift.values.machine import Address
 from llamalift.values.timeline import draw
 
+__all__ = ["StackHost", "collection", "stack_task"]
+
 _HELP = {"stack": "A name from stacks/. The default is $LLAMALIFT_STACK, or else dev."}
-_Work = Callable[[Project, str, Agent], None]
+
+
+def stack_task(work: Callable[..., object]) -> Any:
+    """Make a task of a function that takes a `StackHost`. Its other parameters become flags."""
+    return _task(
+        Project.find(Path(inspect.getfile(work)).parent), work.__name__, work.__doc__, work
+    )
 
 
 def collection(fabfile: str) -> Collection:
-    """The tasks for the project that `fabfile` lies in."""
+    """Our tasks, for the project that `fabfile` lies in."""
     tasks, project = Collection(), Project.find(Path(fabfile).parent)
-    tasks.add_task(
-        _task(project, "setup", "Run all the steps, side by side where they can.", _steps())
-    )
+    for name, work in {"setup": _set_up, "key": _print_key, "remove": _remove}.items():
+        tasks.add_task(_task(project, name, work.__doc__, work))
     for step in STEPS:
-        tasks.add_task(_task(project, step.name, step.run.__doc__, _steps(step.name)))
-    tasks.add_task(_task(project, "key", "Print the server's API key.", _print_key))
-    tasks.add_task(
-        _task(project, "remove", "Stop the server, and remove what we put there.", _remove)
-    )
+        tasks.add_task(_task(project, step.name, step.run.__doc__, _only(step.name)))
     return tasks
 
 
-def _task(project: Project, name: str, description: str | None, work: _Work) -> Any:
-    def body(context: Any, stack: str = "") -> None:
+def _task(project: Project, name: str, description: str | None, work: Callable[..., object]) -> Any:
+    @wraps(work)
+    def body(context: Any, *arguments: Any, stack: str = "", **flags: Any) -> object:
         try:
             stack = check_stack_name(stack or os.environ.get("LLAMALIFT_STACK") or "dev")
-            with _agent(context, project, stack) as agent:
-                work(project, stack, agent)
+            with _open(context, project, stack) as host:
+                return work(host, *arguments, **flags)
         except LlamaliftError as error:
             raise Exit(f"error: {error}", error.exit_code) from None
 
+    # Invoke makes the flags from the signature.
+    own = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default="")
+    signature = inspect.Signature([*inspect.signature(work).parameters.values(), own])
     body.__name__, body.__doc__ = name, description
+    body.__dict__["__signature__"] = signature
     return fabric.task(body, help=dict(_HELP))
 
 
-def _steps(*only: str) -> _Work:
-    def work(project: Project, stack: str, agent: Agent) -> None:
-        plan = plan_stack(project, stack, commit=True, report=_board().report("models"))
-        agent.patience = serving.patience(plan)
-        agent.install()
-        key = agent.call("key") or new_api_key()
-        _, spans = serving.set_up(agent, plan, key, project.lock_file(stack), _board(), only)
-        if not only:
-            _print(draw(spans))
-
-    return work
+def _set_up(host: StackHost) -> None:
+    """Run all the steps, side by side where they can."""
+    print(draw(host.steps()))
 
 
-def _print_key(project: Project, stack: str, agent: Agent) -> None:
-    if not (agent.install(create=False) and (key := agent.call("key"))):
-        raise LlamaliftError(f"The host has no server of the stack {stack}. Run `setup` first.")
-    _print(key)
+def _only(step: str) -> Callable[[StackHost], object]:
+    return lambda host: host.steps(step)
 
 
-def _remove(project: Project, stack: str, agent: Agent) -> None:
-    _print(clean(agent) or "Removed.")
+def _print_key(host: StackHost) -> None:
+    """Print the server's API key."""
+    if not (key := host.api_key):
+        raise LlamaliftError(
+            f"The host has no server of the stack {host.stack}. Run `setup` first."
+        )
+    print(key)
+
+
+def _remove(host: StackHost) -> None:
+    """Stop the server, and remove what we put there."""
+    print(clean(host.agent) or "Removed.")
 
 
 @contextmanager
-def _agent(context: Any, project: Project, stack: str) -> Iterator[Agent]:
+def _open(context: Any, project: Project, stack: str) -> Iterator[StackHost]:
     if not isinstance(context, fabric.Connection):
-        raise BadInput("Name the host: fab -r provision -H ubuntu@ADDRESS TASK")
+        reach = Reach(project, stack)
+        if reach.state.machine is None:
+            raise BadInput(
+                f"The stack {stack} is not up. Run `llamalift up -s {stack}`, choose another with "
+                "--stack, or name the host: fab -r provision -H ubuntu@ADDRESS TASK"
+            )
+        with reach.agent() as agent:
+            yield StackHost(project, stack, agent, reach.served if reach.state.server else None)
+        return
     given = context.config.connect_kwargs.get("key_filename") or [None]
     address = Address(
         host=context.original_host,
@@ -94,12 +113,4 @@ def _agent(context: Any, project: Project, stack: str) -> Iterator[Agent]:
         key_file=given if isinstance(given, str) else given[0],
     )
     with closing(SshHost(find_route(address), host_keys(project), Timeouts().connect)) as host:
-        yield Agent(host, project.label(stack))
-
-
-def _board() -> Board:
-    return Board(lambda line: _print(f"... {line}"), _print, interval=2)
-
-
-def _print(line: str) -> None:
-    print(line, flush=True)
+        yield StackHost(project, stack, Agent(host, project.label(stack)), None)

@@ -30,11 +30,11 @@ def make_venv(job: Job, folder: str) -> None:
         (venv / _UNUSED).touch()
 
 
-class _Pip:
+class Pip:
     """That of a new virtual environment."""
 
-    def __init__(self, job: Job, venv: Path, pypi: str | None) -> None:
-        self.job, self.python, self.files = job, str(venv / "bin/python"), job.root / "downloads"
+    def __init__(self, job: Job, venv: Path, pypi: str | None, files: str = "downloads") -> None:
+        self.job, self.python, self.files = job, str(venv / "bin/python"), job.root / files
         shutil.rmtree(self.files, ignore_errors=True)
         self.files.mkdir()
         make_venv(job, str(venv))
@@ -56,6 +56,13 @@ class _Pip:
         with self.job.fetching():
             return self.run("download", "--dest", str(self.files), *words)
 
+    def download_locked(self, locked: dict[str, str], *words: str) -> int:
+        """At the locked versions, unless they do not suit this Python or what is asked for."""
+        named = (re.match(r"([\w.-]+?)-(\d[^-]*?)(-.*\.whl|\.tar\.gz|\.zip)$", n) for n in locked)
+        pins = self.files / "locked.txt"
+        write_whole(pins, "".join(f"{match[1]}=={match[2]}\n" for match in named if match))
+        return self.download("--constraint", str(pins), *words) and self.download(*words)
+
 
 def compile_wheel(
     job: Job,
@@ -67,11 +74,11 @@ def compile_wheel(
     locked: dict[str, str],
 ) -> None:
     engine = job.root / folder
-    pip = _Pip(job, engine / "venv", pypi)
+    pip = Pip(job, engine / "venv", pypi)
     if pip.download("--no-deps", f"--no-binary={_NAME}", f"{_NAME}=={version}"):
         raise HostError(f"pip cannot get {_NAME} {version}. Check engine.version and the network.")
     archive = next(pip.files.glob("*.tar.gz"))
-    fetched = _checked([archive], locked)
+    fetched = checked([archive], locked)
     # In a folder that stays, so that a cut build resumes.
     tree = build_tree(job.root, folder)
     (tree / "source").mkdir(exist_ok=True)
@@ -94,18 +101,13 @@ def install(
 ) -> None:
     """The folder's wheel, which came from the files in `origin`, and all that it needs."""
     engine = job.root / folder
-    pip, wheel = _Pip(job, engine / "venv", pypi), next(engine.glob("*.whl"))
+    pip, wheel = Pip(job, engine / "venv", pypi), next(engine.glob("*.whl"))
     # pip would copy it there.
     os.link(wheel, pip.files / wheel.name)
-    named = (re.match(r"(\w+)-([^-]+)-.*\.whl", name) for name in locked)
-    pins, wanted = pip.files / "locked.txt", [_WHEELS_ONLY, f"{pip.files / wheel.name}[server]"]
-    write_whole(pins, "".join(f"{match[1]}=={match[2]}\n" for match in named if match))
-    # The lock may have been made for another Python.
-    if pip.download("--constraint", str(pins), *wanted) and pip.download(*wanted):
+    wanted = [_WHEELS_ONLY, f"{pip.files / wheel.name}[server]"]
+    if pip.download_locked(locked, *wanted):
         raise HostError(f"pip cannot get the packages that {_NAME} needs. Check the network.")
-    fetched = _checked(
-        [path for path in pip.files.glob("*.whl") if path.name != wheel.name], locked
-    )
+    fetched = checked([path for path in pip.files.glob("*.whl") if path.name != wheel.name], locked)
     if pip.run("install", "--no-index", "--find-links", str(pip.files), *wanted):
         raise HostError(f"pip failed to install {_NAME}.")
     for library in engine.glob("lib*.so*"):
@@ -126,7 +128,7 @@ def require_unchanged(files: dict[str, str], locked: dict[str, str]) -> None:
             )
 
 
-def _checked(paths: list[Path], locked: dict[str, str]) -> dict[str, str]:
+def checked(paths: list[Path], locked: dict[str, str]) -> dict[str, str]:
     found = {path.name: file_sha256(path) for path in sorted(paths)}
     require_unchanged(found, locked)
     return found

@@ -26,6 +26,7 @@ from llamalift.onhost.shell import environment, tail
 from llamalift.onhost.wire import HostError, send
 
 _BEAT = 0.25
+_TIME_TO_END = 10
 
 
 class Job:
@@ -93,11 +94,14 @@ class Job:
 
     def end(self) -> None:
         """Stop the job. One that runs apt is waited for, since a cut dpkg damages the host."""
+        deadline = time.monotonic() + _TIME_TO_END
         while is_locked(self.lock):
             state = read_json(self.state)
+            # A user's job may ignore the polite request.
+            sent = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
             if state.get("pid") and not self.lock.stem.startswith("apt-"):
                 with suppress(ProcessLookupError):
-                    os.killpg(state["pid"], signal.SIGTERM)
+                    os.killpg(state["pid"], sent)
             send(progress={"text": f"waiting for the earlier {self.lock.stem} job to end"})
             time.sleep(_BEAT)
 
@@ -132,17 +136,23 @@ def run(root: Path, name: str, work: Callable[..., Any], arguments: dict[str, An
     raise HostError(state.get("error", lost), tail(job.log))
 
 
+def detach(work: Callable[[], object], output: int | None = None) -> None:
+    """Do the work in a fork that outlives the connection. It shares the caller's file locks."""
+    if os.fork():
+        return
+    try:
+        os.setsid()
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream, to in enumerate((nothing, output or nothing, output or nothing)):
+            os.dup2(to, stream)
+        work()
+    finally:
+        os._exit(0)
+
+
 def _detach(job: Job, work: Callable[[], Any]) -> None:
-    with job.lock.open("a") as lock, job.log.open("w") as log:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        job.state.unlink(missing_ok=True)
-        if os.fork():
-            return
+    def to_its_end() -> None:
         try:
-            os.setsid()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
             job.save()
             job.save(result=work())
         except (LlamaliftError, OSError) as error:
@@ -151,6 +161,9 @@ def _detach(job: Job, work: Callable[[], Any]) -> None:
             traceback.print_exc()
             job.save(error=f"Unexpected {type(error).__name__}.")
         finally:
-            with suppress(OSError):
-                sys.stdout.flush()
-            os._exit(0)
+            sys.stdout.flush()
+
+    with job.lock.open("a") as lock, job.log.open("w") as log:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        job.state.unlink(missing_ok=True)
+        detach(to_its_end, log.fileno())

@@ -3,5 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-CALLS: dict[str, Callable[..., Any]] = {}
-JOBS: dict[str, Callable[..., Any]] = {}
+from llamalift.onhost import keeper, packages, runs, stream
+
+CALLS: dict[str, Callable[..., Any]] = {
+    "scan": stream.scan,
+    "lacking": stream.lacking,
+    "give_files": stream.give,
+    "take_files": stream.take,
+    "runs": runs.listing,
+    "start_run": runs.start,
+    "follow_run": runs.follow,
+    "stop_run": runs.stop,
+    "choose_packages": packages.choose,
+    "restored": keeper.restored,
+    "keep_arm": keeper.arm,
+    "keep_disarm": keeper.disarm,
+    "keep_renew": keeper.renew,
+    "keep_now": keeper.copy_now,
+    "keep_copy": keeper.copy,
+    "keep_loop": keeper.loop,
+}
+JOBS: dict[str, Callable[..., Any]] = {"packages": packages.install, "keep": keeper.restore}

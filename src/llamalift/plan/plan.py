@@ -4,6 +4,7 @@ from typing import Literal
 
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.work import Keeping
 from llamalift.spec.engine import EngineSpec
 from llamalift.spec.guard import GuardSpec
 from llamalift.spec.machine import MachineSpec
@@ -22,6 +23,8 @@ class Plan(Value):
     models: tuple[ModelPlan, ...]
     server: ServerSpec
     guard: GuardSpec = GuardSpec()
+    packages: tuple[str, ...] = ()
+    keep: Keeping | None = None
     cache: CacheSpec = CacheSpec()
     mirrors: Mirrors
     timeouts: Timeouts
@@ -39,9 +42,8 @@ class Plan(Value):
     def server_digest(self) -> str:
         """Changes with what is on the disk, and not with where it comes from or what it costs."""
         models = [model.identity() for model in self.models]
-        return fingerprint(
-            [self.engine_digest(), models, self.server.identity(), self.machine.gpus]
-        )
+        server = [self.engine_digest(), models, self.server.identity(), self.machine.gpus]
+        return fingerprint([*server, self.packages, self.keep and self.keep.identity()])
 
 
 def base_url(port: int) -> str:

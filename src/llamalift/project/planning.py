@@ -12,8 +12,9 @@ from llamalift.models.target import target_of
 from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes, require_new_enough
+from llamalift.project.kept import planned
 from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
-from llamalift.project.project import Project
+from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.machine import MachineSpec
@@ -28,8 +29,19 @@ def plan_stack(project: Project, stack: str, commit: bool, report: Report = igno
         return plan_spec(project, load_spec(path), project.lock_file(stack), commit, report)
 
 
-def plan_spec(project: Project, spec: Spec, lock_file: Path, commit: bool, report: Report) -> Plan:
-    """With `commit`, safetensors are converted and the lock is written. Without, nothing is."""
+def plan_spec(
+    project: Project,
+    spec: Spec,
+    lock_file: Path,
+    commit: bool,
+    report: Report,
+    stack: str | None = None,
+    name: str = DEFAULT_NAME,
+) -> Plan:
+    """With `commit`, safetensors are converted and the lock is written. Without, nothing is.
+
+    `stack` and `name` say whose plan it is, where the lock file's name does not.
+    """
     lock = read_lock(lock_file)
     if is_strict() and not lock_file.exists():
         raise BadInput(f"--locked needs {lock_file}. Run `llamalift lock`, or `up` without it.")
@@ -46,7 +58,9 @@ def plan_spec(project: Project, spec: Spec, lock_file: Path, commit: bool, repor
     if commit:
         update_lock(lock_file, resolved=resolved(plan), observed=observed)
     gpu = observed.gpu if spec.machine.gpu == "auto" else None
-    return plan.model_copy(update={"preferred_gpu": gpu, "preferred_install": observed.install})
+    keep = planned(project, stack or lock_file.name.removesuffix(".lock.json"), name, spec)
+    preferred = {"preferred_gpu": gpu, "preferred_install": observed.install}
+    return plan.model_copy(update={**preferred, "keep": keep})
 
 
 def make_plan(
@@ -63,6 +77,7 @@ def make_plan(
         models=tuple(resolver.resolve(m, locked.models, target, bindings) for m in spec.models),
         server=spec.server,
         guard=spec.guard,
+        packages=spec.packages,
         cache=spec.cache,
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,

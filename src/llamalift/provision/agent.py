@@ -42,7 +42,7 @@ if not os.path.exists(agent):
     try: os.rename(part, agent)
     except OSError: shutil.rmtree(part)
 os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
-answer(result={"root": root, "admin": admin})
+answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 """
 
 
@@ -69,6 +69,8 @@ class Agent:
         """`patience` is how long to go on reconnecting when the connection breaks."""
         self.host, self.label, self.patience = host, label, patience
         self.root, self._is_root = "", False
+        self.holds: list[str] = []
+        """What our folder held when the agent was installed."""
         self.cancel = threading.Event()
         self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
 
@@ -85,6 +87,7 @@ class Agent:
         argv = [self.host.python, "-I", "-c", _INSTALL]
         found = self._exchange(argv, [json.dumps(request).encode()], ignore)
         self.root, self._is_root = found["root"], found["admin"]
+        self.holds = found.get("holds", [])
         return bool(self.root)
 
     def call(self, call: str, report: Report = ignore, /, **arguments: Any) -> Any:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -25,6 +25,9 @@ class Host(Protocol):
         self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
         """Run a command, pass on each line that it prints, and return its exit code."""
+
+    def openssh(self) -> AbstractContextManager[list[str]]:
+        """The OpenSSH command that reaches it. Empty for this computer."""
 
     def close(self) -> None: ...
 
@@ -51,6 +54,9 @@ class LocalHost:
             finally:
                 feeder.join()
         return process.returncode
+
+    def openssh(self) -> AbstractContextManager[list[str]]:
+        return nullcontext([])
 
     def close(self) -> None:
         """There is no connection to close."""

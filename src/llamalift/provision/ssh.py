@@ -5,9 +5,12 @@ import logging
 import os
 import shlex
 import socket
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import fabric
@@ -15,12 +18,14 @@ import paramiko
 
 from llamalift.provision.host import Unreachable, feed
 from llamalift.provision.host_keys import HostKeys
-from llamalift.provision.route import Hop
+from llamalift.provision.route import Hop, openssh, render_config
 
 # paramiko logs a traceback for each failed try at a machine that is still booting.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
+# Processors do AES in hardware, and OpenSSH's first choice, ChaCha20, in software.
+_FOR_BULK = ("-T", "-o", "BatchMode=yes", "-o", "Ciphers=^aes128-gcm@openssh.com")
 
 
 class LoginRefused(Unreachable):
@@ -96,6 +101,18 @@ class SshHost:
         if code < 0:
             raise self._lost("it was closed")
         return code
+
+    @contextmanager
+    def openssh(self) -> Iterator[list[str]]:
+        self.connection()  # pins each hop's key, and words any refusal our way
+        with tempfile.TemporaryDirectory(dir=self.keys.path.parent) as folder:
+            route, key, config = self.route, Path(folder, "key"), Path(folder, "config")
+            if self._private_key:
+                key.touch(0o600)
+                key.write_text(self._private_key)
+                route = (replace(route[0], key_files=(str(key),), agent=None),)
+            config.write_text(render_config(route, self.keys.path, self.timeout))
+            yield [openssh(), "-F", str(config), *_FOR_BULK, "--", "llamalift"]
 
     def close(self) -> None:
         with self._opening:

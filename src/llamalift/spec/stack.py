@@ -18,6 +18,7 @@ from llamalift.spec.guard import GuardSpec
 from llamalift.spec.machine import MachineSpec
 from llamalift.spec.model import ModelSpec
 from llamalift.spec.server import ServerSpec, servable
+from llamalift.spec.work import HookSpec, KeptFolders, Packages
 
 
 def _with_scheme(value: Any) -> Any:
@@ -46,6 +47,12 @@ class Mirrors(Section):
         description="The folder of llama-cpp-python's wheel indexes.",
     )
     pypi: Url | None = Field(default=None, description="The index for the host's pip.")
+    command_plugin: Url | None = Field(
+        default=None, description="For hooks: the folder with pulumi-command's plugin archive."
+    )
+    command_plugin_sha256: Sha256 | None = Field(
+        default=None, description="The checksum of that archive."
+    )
 
 
 class CacheSpec(Section):
@@ -54,6 +61,9 @@ class CacheSpec(Section):
     )
     builds: bool = Field(default=True, description="Keep source builds, and restore them.")
     models: bool = Field(default=False, description="Keep a copy of each model in the bucket.")
+    keep_minutes: float = Field(
+        default=10, gt=0, le=1440, description="Minutes between copies of `keep` to the bucket."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -112,6 +122,11 @@ class Spec(Section):
     )
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
     guard: GuardSpec = Field(default=GuardSpec(), description="When a rented machine is stopped.")
+    packages: Packages = Field(default=(), description="Python packages for your own jobs.")
+    keep: KeptFolders = Field(default=(), description="Folders on the host that outlive its disk.")
+    hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(listed)] = Field(
+        default=(), description="What is copied and run, in order, once a new server is ready."
+    )
     cache: CacheSpec = Field(default=CacheSpec(), description="What is kept off the machine.")
     mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
     timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")

@@ -15,6 +15,7 @@ from llamalift.values.progress import Progress, Report
 
 # Temporary credentials end a signature sooner, when they end themselves.
 _SIGNED_SECONDS = 12 * 3600
+LONGEST_SIGNATURE = 7 * 86400
 _PART_BYTES, _MOST_PARTS = 16 << 20, 10_000
 _UPLOADS = 4
 _opening = threading.Lock()
@@ -63,8 +64,17 @@ class Item:
         with self._calling() as s3:
             s3.delete_object(**self._where)
 
-    def signed(self) -> str:
-        return self._sign("get_object")
+    def signed(self, seconds: int = _SIGNED_SECONDS) -> str:
+        return self._sign("get_object", seconds)
+
+    def signed_form(self) -> dict[str, Any]:
+        """The `url` and `fields` of a POST that may write any key that starts with `prefix`."""
+        prefix = self._where["Key"]
+        with self._calling() as s3:
+            form = s3.generate_presigned_post(
+                self.bucket, f"{prefix}${{filename}}", ExpiresIn=LONGEST_SIGNATURE
+            )
+        return {**form, "prefix": prefix}
 
     def signed_part(self, upload: Upload, number: int) -> str:
         return self._sign("upload_part", UploadId=upload.id, PartNumber=number)
@@ -123,9 +133,9 @@ class Item:
             pages = s3.get_paginator("list_parts").paginate(**self._where, UploadId=upload_id)
             return [part for page in pages for part in page.get("Parts", [])]
 
-    def _sign(self, action: str, **more: object) -> str:
+    def _sign(self, action: str, seconds: int = _SIGNED_SECONDS, **more: object) -> str:
         with self._calling() as s3:
-            return str(s3.generate_presigned_url(action, {**self._where, **more}, _SIGNED_SECONDS))
+            return str(s3.generate_presigned_url(action, {**self._where, **more}, seconds))
 
     @contextmanager
     def _calling(self, missing_ok: bool = False) -> Iterator[Any]:

@@ -37,6 +37,8 @@ class Observed(Value):
     """A tag, and its digest."""
     python: dict[str, str] = Field(default_factory=dict)
     """Each file that pip fetched, and its SHA-256. The names hold the versions."""
+    requirements: dict[str, str] = Field(default_factory=dict)
+    """The same, for the stack's own `packages`."""
 
 
 class Lock(Value):

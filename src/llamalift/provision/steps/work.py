@@ -1,5 +1,92 @@
 """Steps for the user's own work on the host."""
 
-from llamalift.provision.setup import Step
+from pathlib import Path
 
-STEPS: tuple[Step, ...] = ()
+from llamalift.errors import LlamaliftError
+from llamalift.files import fingerprint
+from llamalift.onhost import shelf
+from llamalift.plan.work import Keeping, loss_warning
+from llamalift.provision.copying import Copier
+from llamalift.provision.setup import Setup, Step
+from llamalift.storage import kept
+from llamalift.values.progress import Report, duration
+
+
+def packages(setup: Setup, report: Report) -> str:
+    """Install the stack's own Python packages, for jobs."""
+    agent, plan, locked = setup.agent, setup.plan, setup.locked.requirements
+    folder = f"packages/{fingerprint([plan.packages, setup.facts.python])}"
+    files = agent.call("installed", folder=folder)
+    outcome = "are there" if files is not None else "installed"
+    if files is None:
+        _require_venv(setup, report)
+        asked = {"wanted": plan.packages, "pypi": plan.mirrors.pypi, "locked": locked}
+        agent.job("packages", "packages", report, folder=folder, **asked)
+        files = agent.call("installed", folder=folder)
+    if locked != files and (locked or (setup.strict and setup.locked.install)):
+        outcome += f", with {setup.departs('other packages than the locked ones')}"
+    agent.call("choose_packages", folder=folder)
+    setup.observed["requirements"] = files
+    return f"{', '.join(plan.packages)} {outcome}"
+
+
+def _require_venv(setup: Setup, report: Report) -> None:
+    if not setup.agent.call("missing_programs", programs=["venv"]):
+        return
+    if not setup.facts.can_install:
+        raise LlamaliftError(
+            "The stack's packages need Python's venv, and we cannot install it on this host. "
+            "Install python3-venv there."
+        )
+    timeout = setup.plan.timeouts.apt_lock
+    setup.agent.job("apt-venv", "apt", report, packages=["python3-venv"], lock_timeout=timeout)
+
+
+def needs_keep(setup: Setup) -> bool:
+    return bool(setup.plan.keep) or "keep" in setup.agent.holds
+
+
+def keep(setup: Setup, report: Report) -> str:
+    """Put the kept folders back, and have the host copy them to the bucket from now on."""
+    agent, keeping = setup.agent, setup.plan.keep
+    if not (keeping and keeping.bucket):
+        agent.call("keep_disarm")
+    if keeping is None:
+        return "nothing is kept"
+    new = sorted(set(keeping.folders) - set(agent.call("restored", add=[])))
+    stored = kept.manifest(keeping) if new and keeping.bucket else {}
+    count = sum(_put_back(setup, keeping, folder, stored, report) for folder in new)
+    agent.call("restored", add=new)
+    outcome = f"put {count} file{'s' * (count != 1)} back; " * bool(count)
+    outcome += f"{', '.join(keeping.folders)} will be copied to {keeping.place}"
+    if not keeping.bucket:
+        warning = loss_warning(setup.plan.machine, setup.plan.guard, keeping)
+        return f"{outcome} by `down`" + f"; warning: {warning}" * bool(warning)
+    settings = kept.host_settings(keeping, setup.plan.timeouts.stall)
+    agent.call("keep_arm", settings=settings, unit_user=setup.facts.user if setup.as_unit else None)
+    outcome += f" every {duration(keeping.seconds)}"
+    if "x-amz-security-token" in settings["shelf"]["fields"]:
+        outcome += "; warning: only until your temporary AWS credentials expire. `run` renews that"
+    return outcome
+
+
+def _put_back(
+    setup: Setup, keeping: Keeping, folder: str, stored: shelf.Folders, report: Report
+) -> int:
+    """What the host has already is newer than our copy, or is its owner's."""
+    agent = setup.agent
+    if folder not in stored:
+        source = Path(keeping.here, folder.lstrip("/"))
+        return Copier(agent, report).push(source, folder, overwrite=False).files
+    wanted = agent.call("lacking", top=folder, entries=kept.listed(stored, folder), overwrite=False)
+    if wanted:
+        entries, stall = kept.signed(keeping, folder, wanted), setup.plan.timeouts.stall
+        agent.job("keep", "keep", report, top=folder, entries=entries, stall=stall)
+    return sum(entry["kind"] == "file" for entry in wanted)
+
+
+STEPS = (
+    # apt does one thing at a time.
+    Step("packages", packages, ("cuda", "docker", "sdk"), lambda setup: bool(setup.plan.packages)),
+    Step("keep", keep, ("facts",), needs_keep),
+)

@@ -1,0 +1,137 @@
+"""The host's own part in keeping folders: copies to the bucket, at intervals and before a stop.
+
+All of it lies under keep/. The interval's copy is no job, or the guard would count it as activity.
+"""
+
+import fcntl
+import json
+import os
+import shlex
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import is_locked, locked, read_json, write_whole
+from llamalift.onhost import shelf, tree
+from llamalift.onhost.jobs import Job, detach
+from llamalift.onhost.shell import as_root, read_text
+from llamalift.onhost.tree import Entry
+from llamalift.onhost.wire import send
+
+
+def _settings(root: Path) -> Path:
+    return root / "keep" / "settings.json"
+
+
+def _unit(root: Path) -> Path:
+    return Path("/etc/systemd/system") / f"keep-llamalift-{root.name}.service"
+
+
+def restored(root: Path, add: list[str]) -> list[str]:
+    """The folders that were put back on this machine. Once is enough: a job may delete files."""
+    path = root / "keep" / "restored.json"
+    folders = sorted({*read_json(path).get("folders", ()), *add})
+    write_whole(path, json.dumps({"format": 1, "folders": folders}))
+    return folders
+
+
+def restore(job: Job, top: str, entries: list[Entry], stall: float) -> None:
+    with job.fetching():
+        shelf.fetch(tree.at_home(top), entries, stall, job.progress)
+
+
+def renew(root: Path, settings: dict[str, Any]) -> None:
+    """`folders`, `seconds` and the `shelf`, whose signatures expire."""
+    write_whole(_settings(root), json.dumps({"format": 1, **settings}), 0o600)
+
+
+def arm(root: Path, settings: dict[str, Any], unit_user: str | None) -> None:
+    renew(root, settings)
+    (root / "keep" / "lock").touch()
+    write_whole(root / "before-stop" / "keep", _script(root, "keep_copy"), 0o755)
+    write_whole(loop := root / "keep" / "loop", _script(root, "keep_loop"), 0o755)
+    if not unit_user:
+        detach(lambda: os.execl(loop, loop))
+        return
+    lines = [
+        "[Unit]",
+        f"Description=Copies of the kept folders for llamalift ({root.name})",
+        "[Service]",
+        f"User={unit_user}",
+        f"ExecStart={json.dumps(str(loop), ensure_ascii=False).replace('%', '%%')}",
+        "Restart=on-failure",
+        "RestartSec=10",
+        "[Install]",
+        "WantedBy=multi-user.target",
+    ]
+    as_root(["tee", str(_unit(root))], "\n".join(lines) + "\n")
+    as_root(["systemctl", "enable", "--no-reload", "--now", _unit(root).name])
+
+
+def disarm(root: Path) -> None:
+    for path in (_settings(root), root / "before-stop" / "keep"):
+        path.unlink(missing_ok=True)
+    if _unit(root).exists():
+        as_root(["systemctl", "disable", "--now", _unit(root).name])
+        as_root(["rm", "-f", str(_unit(root))])
+        as_root(["systemctl", "daemon-reload"])
+    if is_locked(mark := root / "keep" / "pid"):
+        with suppress(ProcessLookupError, ValueError):
+            os.kill(int(read_text(mark)), signal.SIGTERM)
+
+
+def copy(root: Path) -> None:
+    """As the host was last told. It writes nothing that a full disk could refuse."""
+    if settings := read_json(_settings(root)):
+        _save(root, settings, lambda name, done, total: None)
+
+
+def copy_now(root: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    def report(name: str, done: int, total: int) -> None:
+        send(progress={"text": name, "done": done, "total": total})
+
+    return _save(root, settings, report)
+
+
+def loop(root: Path) -> None:
+    with (root / "keep" / "pid").open("a") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        mark.truncate(0)
+        print(os.getpid(), file=mark, flush=True)
+        last = time.monotonic()
+        while settings := read_json(_settings(root)):
+            time.sleep(min(5, settings["seconds"]))
+            if time.monotonic() - last >= settings["seconds"]:
+                _logged(root)
+                last = time.monotonic()
+
+
+def _logged(root: Path) -> None:
+    try:
+        copy(root)
+        outcome = "copied"
+    except (LlamaliftError, OSError) as error:
+        outcome = str(error)
+    with suppress(OSError), (root / "jobs" / "keep.log").open("a") as log:
+        print(time.strftime("%F %T %Z"), outcome, file=log)
+
+
+def _save(root: Path, settings: dict[str, Any], report: shelf.OnProgress) -> dict[str, Any]:
+    # Two copies at once would each leave the other's files out of the manifest.
+    with locked(root / "keep" / "lock"):
+        return shelf.Shelf(**settings["shelf"]).save(settings["folders"], report)
+
+
+def _script(root: Path, call: str) -> str:
+    request = json.dumps({"root": str(root), "call": call, "arguments": {}})
+    path = root / "keep" / f"{call}.json"
+    write_whole(path, request)
+    agent = shlex.join([sys.executable, "-I", sys.argv[0]])
+    return f"#!/bin/sh\nexec {agent} <{shlex.quote(str(path))} >/dev/null\n"

@@ -1,0 +1,68 @@
+"""What a plan means for the user's own work: what is kept, and what a job is told."""
+
+import json
+
+from llamalift.spec.guard import GuardSpec
+from llamalift.spec.machine import MachineSpec
+from llamalift.values.base import Value
+from llamalift.values.proof import Proof
+
+
+class Keeping(Value):
+    folders: tuple[str, ...]
+    name: str
+    """Of their place under kept/."""
+    here: str
+    """That place on this computer."""
+    bucket: str | None = None
+    seconds: float = 600
+
+    @property
+    def place(self) -> str:
+        return f"{self.bucket}/kept/{self.name}" if self.bucket else self.here
+
+    def identity(self) -> object:
+        return [self.folders, self.bucket, self.seconds]
+
+
+def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: Keeping | None) -> str | None:
+    if not (keep and machine.rented and guard.enforcer == "host") or keep.bucket:
+        return None
+    return (
+        f"when the guard stops the machine, {', '.join(keep.folders)} will be lost: the host "
+        "cannot reach this computer. Set cache.bucket, and it copies there first."
+    )
+
+
+def why_host_cannot_stop(
+    machine: MachineSpec, guard: GuardSpec, keep: Keeping | None
+) -> str | None:
+    """What would keep it from stopping after a job, with this computer away."""
+    if not machine.rented or guard.enforcer == "none":
+        return "the stack has no guard that could stop the machine"
+    if loss_warning(machine, guard, keep):
+        return "without cache.bucket, a stop by the host would lose the kept folders"
+    return None
+
+
+def job_variables(
+    proof: Proof, base_url: str | None, api_key: str, venvs: list[str]
+) -> dict[str, str]:
+    variables = {
+        "LLAMALIFT_MODEL": proof.alias,
+        "LLAMALIFT_MODEL_PATH": proof.path,
+        "LLAMALIFT_MODEL_PATHS": json.dumps({model.alias: model.path for model in proof.models}),
+        # Output that waits in a buffer does not stream.
+        "PYTHONUNBUFFERED": "1",
+    }
+    if venvs:
+        variables["VIRTUAL_ENV"] = venvs[0]
+    if base_url:
+        for client in ("LLAMALIFT", "OPENAI"):
+            variables |= {f"{client}_BASE_URL": base_url, f"{client}_API_KEY": api_key}
+    return variables
+
+
+def environments(root: str, packages: bool, bindings: bool) -> list[str]:
+    """The virtual environments of a job, the first being its own."""
+    return [f"{root}/python"] * packages + [f"{root}/venv"] * bindings

@@ -1,0 +1,20 @@
+"""Which folders a stack keeps, and where."""
+
+from llamalift.plan.work import Keeping
+from llamalift.project.project import DEFAULT_NAME, Project
+from llamalift.spec.stack import Spec
+
+
+def keeping_of(
+    project: Project, stack: str, name: str, folders: tuple[str, ...], bucket: str | None
+) -> Keeping:
+    place = stack if name == DEFAULT_NAME else f"{stack}.{name.replace('/', '-')}"
+    here = str(project.root / "kept" / place)
+    return Keeping(folders=folders, name=place, here=here, bucket=bucket)
+
+
+def planned(project: Project, stack: str, name: str, spec: Spec) -> Keeping | None:
+    if not spec.keep:
+        return None
+    keeping = keeping_of(project, stack, name, spec.keep, spec.cache.bucket)
+    return keeping.model_copy(update={"seconds": spec.cache.keep_minutes * 60})
