@@ -1,5 +1,6 @@
 """`LlamaServer`: the component that joins the three resources."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -33,25 +34,35 @@ class LlamaServer(pulumi.ComponentResource):
         self,
         name: str,
         spec: Spec,
-        lock_file: str | Path,
+        lock_file: str | Path | None = None,
         opts: pulumi.ResourceOptions | None = None,
         spec_file: Path | None = None,
+        *,
+        api_key: pulumi.Input[str] | None = None,
     ) -> None:
         """`lock_file` and the spec's relative paths start from the folder of Pulumi.yaml.
 
-        With `spec_file`, from which the spec was read, errors name their line in it.
+        The lock file is NAME.STACK.lock.json unless it is named, and the API key is generated
+        unless it is given. With `spec_file`, from which the spec was read, errors name their line.
         """
+        stack = pulumi.get_stack()
+        lock_file = lock_file or f"{name}.{stack}.lock.json"
         board = Board(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)
         with _without_traceback(), at_lines(spec_file) if spec_file else nullcontext():
             project, commit = Project.find(), not pulumi.runtime.is_dry_run()
-            plan = plan_spec(
-                project, spec, project.root / lock_file, commit, board.report("models")
-            )
+            report = board.report("models")
+            plan = plan_spec(project, spec, project.root / lock_file, commit, report, stack, name)
         super().__init__("llamalift:index:LlamaServer", name, None, opts)
         signed = any(without_secrets(url) != url for m in plan.models for url in m.locations)
-        shared = {"plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()}
+        shared: dict[str, Any] = {
+            "plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()
+        }
 
         keys = self._child(KEYS, name, {}, ["api_key", "ssh_key"])
+        if api_key is not None:
+            keys["api_key"] = pulumi.Output.secret(api_key).apply(_usable_key)
+            # Then no machine is rented for a key that will not do.
+            keys["ssh_key"] = pulumi.Output.all(**keys)["ssh_key"]
         shared |= {"ssh_key": keys["ssh_key"], "lock_file": str(lock_file)}
         machine = self._child(MACHINE, name, shared, ["machine"], spec.machine.protect)
         inputs = {**shared, **machine, "api_key": keys["api_key"]}
@@ -90,6 +101,12 @@ class LlamaServer(pulumi.ComponentResource):
             kind, name, properties, pulumi.ResourceOptions(parent=self, protect=protect)
         )
         return {key: getattr(resource, key) for key in outputs}
+
+
+def _usable_key(key: str) -> str:
+    if not re.fullmatch(r"[\w.~+/=-]+", key.strip(), re.ASCII):
+        raise pulumi.RunError("api_key may hold only letters, digits and . _ ~ + / = -")
+    return key.strip()
 
 
 @contextmanager
