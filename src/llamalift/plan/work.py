@@ -5,7 +5,6 @@ import json
 from llamalift.spec.guard import GuardSpec
 from llamalift.spec.machine import MachineSpec
 from llamalift.values.base import Value
-from llamalift.values.proof import Proof
 
 
 class Keeping(Value):
@@ -46,12 +45,14 @@ def why_host_cannot_stop(
 
 
 def job_variables(
-    proof: Proof, base_url: str | None, api_key: str, venvs: list[str]
+    paths: dict[str, str], base_url: str | None, api_key: str, venvs: list[str]
 ) -> dict[str, str]:
+    """`paths` has each model's file, by its alias."""
+    alias, path = next(iter(paths.items()))
     variables = {
-        "LLAMALIFT_MODEL": proof.alias,
-        "LLAMALIFT_MODEL_PATH": proof.path,
-        "LLAMALIFT_MODEL_PATHS": json.dumps({model.alias: model.path for model in proof.models}),
+        "LLAMALIFT_MODEL": alias,
+        "LLAMALIFT_MODEL_PATH": path,
+        "LLAMALIFT_MODEL_PATHS": json.dumps(paths),
         # Output that waits in a buffer does not stream.
         "PYTHONUNBUFFERED": "1",
     }

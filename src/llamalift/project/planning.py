@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import Resolver
 from llamalift.models.target import target_of
@@ -14,6 +13,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes, require_new_enough
 from llamalift.project.kept import planned
 from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
+from llamalift.project.market import in_stock
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
@@ -67,7 +67,7 @@ def make_plan(
     project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
 ) -> Plan:
     resolver = Resolver(project.root, convert, spec.timeouts.stall, report)
-    target = target_of(spec, lambda: open_cloud(spec.machine.cloud).offers())
+    target = target_of(spec, lambda: in_stock(spec.machine))
     bindings = spec.engine.bindings
     compiles = "source" in possible_routes(spec.engine) and not bindings
     plan = Plan(

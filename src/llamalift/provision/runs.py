@@ -50,7 +50,8 @@ def start(
 ) -> int:
     """Returns the job's number. With `ask_guard`, the host asks for its own stop afterwards."""
     venvs = environments(agent.root, bool(plan.packages), plan.engine.bindings)
-    variables = job_variables(proof, plan.base_url, api_key, venvs)
+    paths = {model.alias: model.path for model in proof.models}
+    variables = job_variables(paths, plan.base_url, api_key, venvs)
     request = {
         "token": secrets.token_hex(8),
         "argv": list(argv),
