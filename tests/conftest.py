@@ -1,20 +1,48 @@
 import os
+from contextlib import ExitStack
+from importlib import import_module
 
 import pytest
 
+from llamalift.project.cautions import CI_VARIABLES
 from llamalift.storage import bucket
 from tests.standins import machine
 from tests.standins.hub import Hub
-from tests.standins.quantacloud import KEY, QuantaCloud
 from tests.support import assets, hosts
 from tests.support.lab import Lab
 from tests.support.user import User, isolated_environment
 
+_STANDINS = {
+    "quantacloud": ("quantacloud", "QuantaCloud"),
+    "lambda": ("lambda_cloud", "LambdaCloud"),
+    "aws": ("aws", "Aws"),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-cloud", choices=_STANDINS, help="RENT from it for the contract tests")
+    parser.addoption("--price-cap", type=float, help="the most that --real-cloud pays, USD an hour")
+
+
+def pytest_configure(config):
+    if config.getoption("real_cloud"):
+        if any(os.environ.get(name) for name in CI_VARIABLES):
+            raise pytest.UsageError("--real-cloud spends money, so it never runs in CI.")
+        if not 0 < (config.getoption("price_cap") or 0) < float("inf"):
+            raise pytest.UsageError("--real-cloud needs --price-cap, in USD an hour.")
+
+
+def _require_hosts():
+    if obstacle := hosts.obstacle():
+        (pytest.fail if assets.OUTER_ENVIRONMENT.get("REQUIRE_HOSTS") else pytest.skip)(obstacle)
+
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("real_cloud"):
+        items[:] = [item for item in items if item.path.name == "test_contract.py"]
     for item in items:
-        if "lab" in item.fixturenames:
+        if {"lab", "doorways"} & set(item.fixturenames):
             item.add_marker(pytest.mark.hosts)
 
 
@@ -50,21 +78,51 @@ def hub(address, user, monkeypatch):
 
 
 @pytest.fixture
-def cloud(address, user, monkeypatch, request):
+def clouds(address, user, monkeypatch, request):
+    """Starts a cloud's stand-in, by the cloud's name, and gives the user its key."""
     make_host = None
     if "lab" in request.fixturenames:
-        lab = request.getfixturevalue("lab")
-        # Each machine gets the address of the one before it, as clouds do.
-        reused, files = lab.address(), {**machine.nvidia_smi(), **machine.cloud_init()}
+        lab, files = (
+            request.getfixturevalue("lab"),
+            {**machine.nvidia_smi(), **machine.cloud_init()},
+        )
+        reused, hosts_made = lab.address(), []
 
-        def make_host(keys):
-            return lab.host(keys, reused, files)
+        def make_host(keys, more=None):
+            # A machine gets the address of the one before it, as clouds do.
+            taken = any(host.address == reused and host.disk.exists() for host in hosts_made)
+            hosts_made.append(lab.host(keys, None if taken else reused, files | (more or {})))
+            return hosts_made[-1]
 
-    with QuantaCloud(address, make_host) as cloud:
-        for name, value in {"QUANTACLOUD_API_URL": cloud.url, "QUANTACLOUD_API_KEY": KEY}.items():
-            monkeypatch.setenv(name, value)
-            user.env[name] = value
-        yield cloud
+    elif "doorways" in request.fixturenames:
+        make_host = request.getfixturevalue("doorways")
+
+    def start(name):
+        module, kind = _STANDINS[name]
+        standin = getattr(import_module(f"tests.standins.{module}"), kind)(address, make_host)
+        for variable, value in standin.variables.items():
+            monkeypatch.setenv(variable, value)
+        user.env |= standin.variables
+        return running.enter_context(standin)
+
+    with ExitStack() as running:
+        yield start
+
+
+@pytest.fixture
+def cloud(clouds):
+    return clouds("quantacloud")
+
+
+@pytest.fixture(scope="module")
+def doorways():
+    """With this, a cloud's machines are bare SSH servers."""
+    from tests.standins.sshd import Doorway
+
+    _require_hosts()
+    assets.pulumi()
+    with hosts.private_network():
+        yield Doorway
 
 
 @pytest.fixture
@@ -81,8 +139,7 @@ def s3(address, user, monkeypatch):
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    if obstacle := hosts.obstacle():
-        (pytest.fail if assets.OUTER_ENVIRONMENT.get("REQUIRE_HOSTS") else pytest.skip)(obstacle)
+    _require_hosts()
     with Lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.rebuild import lookalike, model
 from benchmarks.rebuild.servers import hasten
 from benchmarks.rebuild.stage import received
-from tests.standins.quantacloud import KEY, QuantaCloud
+from tests.standins.quantacloud import QuantaCloud
 from tests.support.hosts import BRIDGE
 from tests.support.user import User
 
@@ -41,8 +41,7 @@ class Project:
         self.user = User(Path(tempfile.mkdtemp(dir=stage.folder)))
         self.user.env |= {
             "HF_ENDPOINT": stage.hub.url,
-            "QUANTACLOUD_API_URL": self.cloud.url,
-            "QUANTACLOUD_API_KEY": KEY,
+            **self.cloud.variables,
         }
         stack = {
             "machine": {"cloud": "quantacloud", "gpu": "rtx-a6000", "max_price": 1},

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 def stack(user, cloud):
     stack = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf", "timeouts": {"ssh": 0.1}}
     user.write_stack("dev", stack)
+    return stack
 
 
 def rent(user, message="still billing"):
@@ -53,7 +54,8 @@ def test_the_machine_of_a_deleted_checkout_is_named_and_can_be_stopped(user, clo
     assert "billing" not in user.run("status").ok().text
 
 
-def test_after_an_unanswered_launch_renting_takes_consent_again(user, cloud):
+def test_after_an_unanswered_launch_renting_takes_consent_again(user, cloud, stack):
+    user.write_stack("dev", {**stack, "timeouts": {"ssh": 0.1, "boot": 0.5, "lag": 0.1}})
     cloud.faults["POST /deployments"] = ["drop"]
     rent(user, "got no answer")
     user.run("up", "-s", "dev").fails(2, "--yes")

@@ -1,11 +1,17 @@
+from dataclasses import replace
+
 import pytest
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import NoAnswer, Refused, SoldOut
+from llamalift.clouds.protocol import NoAnswer, Order, Refused, SoldOut
 from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
-from tests.standins.quantacloud import KEY, Deployment, Refusal, offer
+from llamalift.spec.machine import MachineSpec
+from tests.standins.cloud import Refusal, Rental
+from tests.standins.quantacloud import KEY, offer
+
+WANTED = MachineSpec(cloud="quantacloud")
 
 
 @pytest.fixture
@@ -22,7 +28,7 @@ def test_offers_are_read_from_every_page_with_no_key(cloud, client, monkeypatch)
     monkeypatch.delenv("QUANTACLOUD_API_KEY")
     cloud.offers += [offer("new-card", "New", 32, 5 + n) for n in range(200)]
     cloud.offers += [{**offer("x", "X", 1, 1), "isAvailable": False}, {"pricePerGpu": 1}]
-    offers = client.offers()
+    offers = client.offers(WANTED)
     assert len(offers) == 205
     assert (offers[1].gpu, offers[1].gpus, offers[1].gpu_mib) == ("rtx-a6000", 1, 46068)
     assert 30000 < offers[-1].gpu_mib < 32607
@@ -30,16 +36,16 @@ def test_offers_are_read_from_every_page_with_no_key(cloud, client, monkeypatch)
 
 def test_a_billing_machine_is_found_behind_pages_of_history(cloud, client):
     statuses = ["active", *["terminated"] * 199]
-    cloud.deployments += [Deployment(f"d{n}", KEY, {}, [], s) for n, s in enumerate(statuses)]
-    assert client.billing() == ["d0"]
+    cloud.deployments += [Rental(f"d{n}", KEY, {}, [], s) for n, s in enumerate(statuses)]
+    assert [each.id for each in client.billing()] == ["d0"]
 
 
 def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, user):
-    client.register_key(user.ssh_key())
-    key_id = client.register_key(key)
-    assert client.register_key(key) == key_id
-    client.launch(client.offers()[0], key_id)
-    assert cloud.deployments[0].public_keys == [key]
+    order = Order(client.offers(WANTED)[0], WANTED, "dev", key)
+    client.prepare(replace(order, public_key=user.ssh_key()))
+    cloud.faults["POST /users/me/ssh-keys"] = ["drop"]
+    client.launch(order, client.prepare(order))
+    assert (cloud.deployments[0].public_keys, len(cloud.keys[KEY])) == ([key], 2)
 
 
 @pytest.mark.parametrize(
@@ -47,21 +53,22 @@ def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, u
     [
         ("drop", NoAnswer, 1),
         ("html", NoAnswer, 0),
-        (Refusal(500, "internal_error", "oops"), NoAnswer, 0),
+        ("500", NoAnswer, 0),
         (Refusal(503, "offer_cooling_down", "wait", retry_after=30), SoldOut, 0),
         (Refusal(400, "provider_not_found", "no"), Refused, 0),
     ],
 )
 def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
-    cloud.faults["POST /deployments"] = [fault]
+    cloud.faults[cloud.LAUNCH] = [fault]
+    order = Order(client.offers(WANTED)[0], WANTED, "dev", key)
     with pytest.raises(error):
-        client.launch(client.offers()[0], client.register_key(key))
+        client.launch(order, client.prepare(order))
     assert len(cloud.deployments) == machines
 
 
 def test_reads_outlast_passing_faults(cloud, client):
     cloud.faults["GET /offers"] = ["html", Refusal(429, "rate_limited", "slow down")]
-    assert len(client.offers()) == 5
+    assert len(client.offers(WANTED)) == 5
 
 
 @pytest.mark.parametrize("value", ["", "wrong", "line\nbreak"])

@@ -1,34 +1,28 @@
 """Renting and stopping, below Pulumi. These machines become active, and never answer SSH."""
 
 import shutil
-import threading
 
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project import records
-from llamalift.project.acquire import Acquisition, StillBilling
-from llamalift.project.keys import project_ssh_key
+from llamalift.project.boot import StillBilling
 from llamalift.project.project import Project
 from llamalift.project.release import release, status_of
 from llamalift.values.progress import ignore
-from tests.standins.quantacloud import OTHER_KEY, Refusal
-from tests.support.plans import plan
+from tests.standins.cloud import Refusal
+from tests.support.renting import hurry, up
 
 
 @pytest.fixture
-def project(user, cloud):
+def project(user, cloud, monkeypatch):
+    hurry(monkeypatch.setattr)
     return Project(user.project)
 
 
-def acquire(project, **machine):
-    stack, key = plan(machine=machine, timeouts={"ssh": 0.01}), project_ssh_key(project)
-    return Acquisition(project, "dev", "llama", stack, key, ignore, threading.Event()).acquire()
-
-
-def rent(project, **machine):
+def rent(project):
     with pytest.raises(StillBilling, match=r"No SSH(.|\n)*still billing, at \$") as caught:
-        acquire(project, **machine)
+        up(project, timeouts={"ssh": 0.01, "lag": 60})
     return caught.value.machine
 
 
@@ -52,45 +46,8 @@ def test_a_stop_that_is_not_confirmed_fails_and_keeps_the_record(project, cloud)
     assert [each.id for each in records.load(project)] == [machine.id]
 
 
-def test_a_404_under_another_accounts_key_does_not_mean_gone(project, cloud, monkeypatch):
-    machine = rent(project).model_copy(update={"launched_at": 0})
-    monkeypatch.setenv("QUANTACLOUD_API_KEY", OTHER_KEY)
-    with pytest.raises(BadInput, match="another quantacloud account"):
-        status_of(machine)
-
-
-@pytest.mark.parametrize(("limit", "price"), [({"max_price": 1}, 0.79), ({}, None)])
-def test_a_sold_out_offer_gives_way_to_a_dearer_one_only_under_a_limit(
-    project, cloud, limit, price
-):
-    cloud.faults["POST /deployments"] = [Refusal(400, "offer_unavailable", "gone")]
-    with pytest.raises(LlamaliftError, match="still billing" if price else "sold out"):
-        acquire(project, **limit)
-    assert [each.offer["priceHourly"] for each in cloud.billing] == [price] * bool(price)
-
-
-def test_a_lost_answer_never_leads_to_a_second_machine(project, cloud):
-    cloud.faults["POST /deployments"] = ["drop"]
-    for _ in range(2):
-        with pytest.raises(LlamaliftError, match="got no answer") as caught:
-            acquire(project)
-        assert f"--machine {cloud.deployments[0].id}" in str(caught.value)
-    assert len(cloud.deployments) == 1
-
-    cloud.end(cloud.deployments[0])
-    records.save(project, records.load(project)[0].model_copy(update={"launched_at": 0}))
-    assert rent(project).id == cloud.deployments[1].id
-
-
-def test_an_unanswered_launch_is_remembered_though_no_machine_shows_yet(project, cloud):
-    cloud.faults["POST /deployments"] = ["html"]
-    with pytest.raises(LlamaliftError, match="may yet start billing"):
-        acquire(project)
-    assert [each.id for each in records.load(project)] == [None]
-
-
 def test_a_stray_404_does_not_pass_for_a_confirmed_stop(project, cloud):
-    machine = rent(project).model_copy(update={"launched_at": 0})
+    machine = rent(project).model_copy(update={"lag": 0})
     cloud.faults[f"GET /deployments/{machine.id}"] = [Refusal(404, "not_found", "not found")]
     release(project, machine, ignore)
     assert cloud.billing == []
@@ -100,18 +57,29 @@ def test_a_machine_whose_ssh_key_is_lost_is_not_waited_for(project, cloud):
     rent(project)
     shutil.rmtree(project.state)
     with pytest.raises(LlamaliftError, match=r"was lost.*llamalift down -s dev"):
-        acquire(project)
+        up(project)
 
 
-def test_a_machine_that_fails_to_boot_is_not_said_to_bill(project, cloud):
-    def fail(progress):
-        for deployment in cloud.billing:
-            cloud.end(deployment, "failed")
+def test_a_new_machine_that_our_key_cannot_be_tried_on_blocks_a_second_launch(project, cloud):
+    cloud.faults[cloud.LAUNCH] = ["drop"]
+    for _ in range(2):
+        with pytest.raises(LlamaliftError, match="got no answer") as caught:
+            up(project, timeouts={"boot": 0.1, "ssh": 0.1})
+        assert f"--machine {cloud.deployments[0].id}" in str(caught.value)
+    assert len(cloud.deployments) == 1
 
-    key = project_ssh_key(project)
-    with pytest.raises(LlamaliftError, match="no longer bills"):
-        Acquisition(project, "dev", "llama", plan(), key, fail, threading.Event()).acquire()
-    assert records.load(project) == []
+
+def test_a_machine_whose_guard_cannot_be_armed_is_not_left_billing(project, cloud):
+    with pytest.raises(LlamaliftError, match=r"No SSH(.|\n)*guard could not be armed"):
+        up(project, timeouts={"ssh": 0.01}, guard={"max_hours": 1, "enforce": "host"})
+    assert (cloud.billing, len(cloud.deployments), records.load(project)) == ([], 1, [])
+
+
+def test_a_404_under_another_accounts_key_does_not_mean_gone(project, cloud, monkeypatch):
+    machine = rent(project).model_copy(update={"lag": 0})
+    monkeypatch.setenv(*next(iter(cloud.OTHER_ACCOUNT.items())))
+    with pytest.raises(BadInput, match="another quantacloud account"):
+        status_of(machine)
 
 
 @pytest.mark.parametrize("lost", ["state", "checkout's"])

@@ -18,6 +18,7 @@ if sys.argv[1:] == ["--query-compute-apps=pid,used_memory", "--format=csv"]:
 # What the RPC device holds, unless a test says otherwise.
 held = os.popen("cat /run/gpu-kib 2>/dev/null || ps -o rss= -C ggml-rpc-server").read().split()
 card["memory.used"] = "%d MiB" % (sum(map(int, held)) >> 10)
+card["utilization.gpu"] = os.popen("cat /run/gpu-load 2>&- || echo 0").read().strip() + " %"
 if set(options) != {{"--query-gpu", "--format"}} or options["--format"] != "csv":
     print("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.")
     sys.exit(2)

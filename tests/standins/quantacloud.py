@@ -8,14 +8,12 @@ list of deployments has no paging keys.
 import base64
 import hashlib
 import json
-import threading
 import uuid
-from dataclasses import dataclass
+from typing import ClassVar
 
-from tests.standins.web import StandIn
+from tests.standins.cloud import CloudStandIn, Refusal, Rental
 
 KEY, OTHER_KEY = "gpu_live_" + "a1" * 16, "gpu_live_" + "b2" * 16
-_ENDED = ("terminated", "failed", "interrupted")
 _NEXT = {"provisioning": "connecting", "connecting": "active", "stopping": "terminated"}
 
 
@@ -35,28 +33,19 @@ def offer(slug, name, vram, price, count=1):
     }
 
 
-class Refusal(Exception):
-    def __init__(self, status, code, message, **more):
-        self.status, self.body = status, {"error": {"code": code, "message": message, **more}}
+class QuantaCloud(CloudStandIn):
+    ENDED = ("terminated", "failed", "interrupted")
+    LAUNCH = "POST /deployments"
+    THROTTLED = Refusal(429, "rate_limited", "too many requests")
+    BROKEN = Refusal(500, "internal_error", "internal error")
+    SOLD_OUT = Refusal(400, "offer_unavailable", "out of stock")
+    OTHER_ACCOUNT: ClassVar = {"QUANTACLOUD_API_KEY": OTHER_KEY}
+    WRONG_KEY: ClassVar = {"QUANTACLOUD_API_KEY": "wrong-key"}
 
-
-@dataclass
-class Deployment:
-    id: str
-    account: str
-    offer: dict
-    public_keys: list
-    status: str = "provisioning"
-    reads: int = 0
-    host: object = None
-
-
-class QuantaCloud(StandIn):
     def __init__(self, address, make_host=None):
-        """Without `make_host`, machines become active at an address where nothing listens."""
-        super().__init__(address)
+        super().__init__(address, make_host)
         self.url += "/api/v1"
-        self.make_host = make_host
+        self.variables = {"QUANTACLOUD_API_URL": self.url, "QUANTACLOUD_API_KEY": KEY}
         self.balance = 25.0
         self.offers = [
             offer("rtx-pro-6000-blackwell-mig-48gb", "RTX PRO 6000 MIG", 48, 0.40),
@@ -66,43 +55,22 @@ class QuantaCloud(StandIn):
             offer("h100-pcie-80gb", "H100 PCIe", 80, 2.59),
         ]
         self.keys = {KEY: [], OTHER_KEY: []}
-        self.deployments = []
-        self.held = set()
-        """Statuses that machines do not leave."""
-        self.faults = {}
-        """For `METHOD /path`, what its next calls get: a Refusal, `html`, or `drop` once done."""
-        self._lock = threading.Lock()
 
-    def __exit__(self, *_):
-        super().__exit__()
-        for deployment in self.deployments:
-            self.end(deployment)
+    def call_of(self, exchange):
+        return f"{exchange.command} {exchange.route.removeprefix('/api/v1')}"
 
-    @property
-    def billing(self):
-        return [each for each in self.deployments if each.status not in _ENDED]
+    def stranger(self, public_keys=()):
+        """A machine that someone else has launched on the same account."""
+        rental = Rental(str(uuid.uuid4()), KEY, self.offers[0], list(public_keys), "active", 1)
+        rental.host = self.make_host(public_keys).boot() if public_keys else None
+        self.deployments.append(rental)
+        return rental
 
-    def end(self, deployment, status="terminated"):
-        """Also what happens when someone presses stop in the console."""
-        if deployment.host:
-            deployment.host.delete()
-        deployment.status, deployment.host = status, None
+    def reset(self):
+        super().reset()
+        self.keys = {KEY: [], OTHER_KEY: []}
 
-    def handle(self, exchange):
-        call = f"{exchange.command} {exchange.route.removeprefix('/api/v1')}"
-        fault = self.faults[call].pop(0) if self.faults.get(call) else None
-        try:
-            if isinstance(fault, Refusal):
-                raise fault
-            if fault == "html":
-                return exchange.reply(502, b"<html>Bad gateway</html>")
-            with self._lock:
-                status, body = self._answer(exchange, call)
-        except Refusal as refusal:
-            status, body = refusal.status, refusal.body
-        return exchange.hang_up() if fault == "drop" else exchange.reply(status, body)
-
-    def _answer(self, exchange, call):
+    def answer(self, exchange, call):
         if not exchange.route.startswith("/api/v1/"):
             raise Refusal(404, "not_found", "no such route")
         if call == "GET /offers":
@@ -113,7 +81,7 @@ class QuantaCloud(StandIn):
         account = exchange.headers.get("X-API-Key")
         if account not in self.keys:
             raise Refusal(401, "unauthorized", "invalid API key")
-        mine = [each for each in reversed(self.deployments) if each.account == account]
+        mine = self.visible(account)[::-1]
         if call == "GET /account":
             return 200, {"id": f"account-{list(self.keys).index(account)}", "email": "a@b.example"}
         if call == "GET /users/me/ssh-keys":
@@ -121,6 +89,9 @@ class QuantaCloud(StandIn):
         if call == "POST /users/me/ssh-keys":
             return 201, self._add_key(account, _body(exchange, "name", "publicKey"))
         if call == "GET /deployments":
+            # Time passes for those who watch the list, too.
+            for deployment in (each for each in mine if each.status in _NEXT):
+                self._advance(deployment)
             return 200, {"data": [_shown(each) for each in _page(exchange, mine)[2]]}
         if call == "POST /deployments":
             return 202, self._launch(account, _body(exchange, "provider", "offer_id"))
@@ -148,7 +119,7 @@ class QuantaCloud(StandIn):
             raise Refusal(400, "provider_not_found", "no such provider")
         chosen = next((each for each in self.offers if each["id"] == body["offer_id"]), None)
         if chosen is None:
-            raise Refusal(400, "offer_unavailable", "out of stock")
+            raise self.SOLD_OUT
         if self.balance < chosen["priceHourly"]:
             amounts = {
                 "required_balance": f"{chosen['priceHourly']}",
@@ -159,7 +130,8 @@ class QuantaCloud(StandIn):
         wanted = body.get("ssh_key_ids") or list(keys)
         if set(wanted) - set(keys):
             raise Refusal(400, "validation_error", "unknown SSH key")
-        deployment = Deployment(str(uuid.uuid4()), account, chosen, [keys[each] for each in wanted])
+        installed = [keys[each] for each in wanted]
+        deployment = Rental(str(uuid.uuid4()), account, chosen, installed, "provisioning")
         self.deployments.append(deployment)
         return {"id": deployment.id, "status": deployment.status}
 
@@ -168,6 +140,10 @@ class QuantaCloud(StandIn):
         if deployment.reads == 1:
             raise Refusal(404, "not_found", "not found")
         shown = _shown(deployment)
+        self._advance(deployment)
+        return shown
+
+    def _advance(self, deployment):
         following = None if deployment.status in self.held else _NEXT.get(deployment.status)
         if following == "terminated":
             self.end(deployment)
@@ -176,7 +152,6 @@ class QuantaCloud(StandIn):
             if following == "active" and self.make_host:
                 deployment.host = self.make_host(deployment.public_keys).boot()
             deployment.status = following
-        return shown
 
 
 def _shown(deployment):

@@ -29,6 +29,8 @@ class Exchange(BaseHTTPRequestHandler):
             standin.handle(self)
 
     do_GET = do_POST = do_HEAD = serve
+    # Headers and body are two writes, which would otherwise wait for an acknowledgement.
+    disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass

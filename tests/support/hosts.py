@@ -114,10 +114,14 @@ class Host:
         path = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
         return run("nsenter", "-t", self._init, "-a", "sh", "-ec", script, env=path).strip()
 
+    def has_halted(self):
+        return self._process is not None and self._process.poll() is not None
+
     def power_off(self):
         if self._process is None:
             return
-        run("ip", "link", "delete", self._link)
+        # One that has halted by itself took its link with it.
+        subprocess.run(["ip", "link", "delete", self._link], capture_output=True)
         self._switch.communicate()
         self._process.wait()
         self._process.stdout.close()

@@ -8,17 +8,29 @@ from dataclasses import dataclass
 
 from ruamel.yaml import YAML
 
+from llamalift.project.cautions import CI_VARIABLES
 from llamalift.project.scaffold import write_project
 from tests.support import assets
 from tests.support.models import write_tiny_model
 
-_THEIRS = ("PULUMI_", "QUANTACLOUD_", "LLAMALIFT_", "XDG_", "SSH_", "AWS_", "HF_TOKEN", "HF_HOME")
+_THEIRS = (
+    "PULUMI_",
+    "QUANTACLOUD_",
+    "LAMBDA_",
+    "LLAMALIFT_",
+    "XDG_",
+    "SSH_",
+    "AWS_",
+    "HF_TOKEN",
+    "HF_HOME",
+)
 # The discard port: what a test does not point at a stand-in reaches nothing.
 NOWHERE = "http://127.0.0.1:9"
 
 
 def isolated_environment(home):
     kept = {k: v for k, v in assets.OUTER_ENVIRONMENT.items() if not k.startswith(_THEIRS)}
+    kept = {name: value for name, value in kept.items() if name not in CI_VARIABLES}
     return {
         **kept,
         "HOME": str(home),
@@ -28,6 +40,7 @@ def isolated_environment(home):
         "HF_ENDPOINT": NOWHERE,
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "QUANTACLOUD_API_URL": NOWHERE,
+        "LAMBDA_API_URL": NOWHERE,
         "AWS_ENDPOINT_URL": NOWHERE,
         "AWS_EC2_METADATA_DISABLED": "true",
         "PULUMI_SKIP_UPDATE_CHECK": "true",

@@ -1,7 +1,11 @@
 """Reminders of machines that bill."""
 
+from collections.abc import Iterable
+
 from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
+from llamalift.clouds import open_cloud
+from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.project.release import billing_notice, has_ended
@@ -19,3 +23,21 @@ def warn_of_orphans(output: Output) -> None:
             f"deleted. `llamalift down --machine {machine.id}` stops it."
         )
         output.note(adapt(warning, None))
+
+
+def show_the_rest(output: Output, places: Iterable[tuple[str, str | None]]) -> list[str]:
+    """What else bills on the accounts, each a cloud and a region, where a machine was stopped."""
+    found = []
+    for name, region in sorted(places, key=str):
+        cloud = open_cloud(name, region)
+        try:
+            for each in cloud.billing():
+                price = f"${each.price:.2f} an hour" if each.price else None
+                details = ", ".join(filter(None, [each.kind, each.status.detail, price]))
+                found.append(f"{name}: {each.id} ({details})")
+            found += [f"{name}: {cost}" for cost in cloud.other_costs()]
+        except LlamaliftError as error:
+            output.note(f"warning: cannot tell what else bills on {name}. {error}")
+    if found:
+        output.say("Still billing on that account:\n  " + "\n  ".join(found))
+    return found

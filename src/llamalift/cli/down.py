@@ -1,21 +1,30 @@
-"""`down`. It reads neither the stack file nor the host's health, and can do without Pulumi."""
+"""`down`. It needs neither the stack file nor a live host, and can do without Pulumi."""
 
-from llamalift.cli.billing import warn_of_orphans
+from contextlib import suppress
+
+from llamalift.cli.billing import show_the_rest, warn_of_orphans
 from llamalift.cli.output import Output
-from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError, suggest
 from llamalift.infra.backend import shared_backend
 from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
 from llamalift.project import records
+from llamalift.project.accounts import OtherAccount
 from llamalift.project.project import Project
-from llamalift.project.release import OtherAccount, has_ended, release, status_of, stop
+from llamalift.project.release import has_ended, release, status_of
 from llamalift.project.tunnel import Tunnel
+from llamalift.spec.load import load_spec
 from llamalift.values.machine import Machine
 
 
 def take_down(
-    output: Output, project: Project, stack: str | None, yes: bool, purge: bool, forget: bool
+    output: Output,
+    project: Project,
+    stack: str | None,
+    yes: bool,
+    purge: bool = False,
+    forget: bool = False,
+    unprotect: bool = False,
 ) -> None:
     stack = stack or _only_running(project)
     warn_of_orphans(output)
@@ -26,7 +35,8 @@ def take_down(
     state = StackState.load(project, stack)
     if forget:
         _forget(output, state)
-    machines = {m.id: m for m in [*state.machines.values(), *records.load(project, stack)]}
+    known = [*state.machines.values(), *records.load(project, stack)]
+    machines = {machine.token or machine.id: machine for machine in known}
     if not machines and state.unreadable:
         raise LlamaliftError(
             f"{state.unreadable}\nNo launch of {stack} is recorded on this computer. If a machine "
@@ -34,31 +44,41 @@ def take_down(
         )
     if not (machines or state.keys or stack in project.stacks() or purge):
         raise BadInput(f"There is no stack {stack}. {suggest(stack, project.stacks())}")
-    if rented := [str(machine) for machine in machines.values() if machine.offer]:
+    live = [m for m in machines.values() if (m.id or m.unanswered) and not has_ended(m)]
+    _require_unprotected(project, stack, live, unprotect)
+    if rented := [str(machine) for machine in live if machine.offer]:
         output.confirm(f"Stop {', '.join(rented)}? That erases its disk.", yes)
     with output.working():
         _release_all(output, state, list(machines.values()), purge)
     Tunnel(project, stack).close()
     left = [record.id for record in records.load(project, stack)]
-    ended = [machine for machine in machines.values() if machine.id not in left]
+    # A launch that got no answer may have been given its id meanwhile.
+    ended = [
+        records.tenure_of(project, machine).machine if machine.offer else machine
+        for machine in machines.values()
+        if (machine.id or machine.unanswered) and machine.id not in left
+    ]
     for machine in ended:
         output.say(_farewell(machine))
-    if not machines:
+    if not ended and not left:
         output.say(f"Stack {stack} is not running.")
-    output.result({"stack": stack, "state": "absent", "stopped": [m.summary() for m in ended]})
+    places = {(m.cloud, m.offer.region) for m in machines.values() if m.offer}
+    stopped = [machine.summary() for machine in ended if machine.id]
+    billing = show_the_rest(output, places)
+    output.result({"stack": stack, "state": "absent", "stopped": stopped, "still_billing": billing})
 
 
-def stop_by_id(output: Output, machine_id: str, yes: bool) -> None:
-    cloud = "quantacloud"
-    if open_cloud(cloud).status(machine_id) is None:
-        billing = ", ".join(open_cloud(cloud).billing()) or "none"
-        raise BadInput(f"This {cloud} account has no machine {machine_id}. Billing now: {billing}.")
-    output.confirm(f"Stop {machine_id}? That erases its disk.", yes)
-    machine = Machine(stack="", name="", label="", cloud=cloud, id=machine_id)
-    with output.working():
-        stop(machine, output.report("machine"))
-    output.say(f"Stopped {machine_id}; {cloud} confirms that it has ended.")
-    output.result({"stack": None, "state": "absent", "stopped": [machine.summary()]})
+def _require_unprotected(
+    project: Project, stack: str, live: list[Machine], unprotect: bool
+) -> None:
+    written = False
+    with suppress(BadInput):
+        written = load_spec(project.stack_file(stack)).machine.protect
+    if live and (written or (any(machine.protect for machine in live) and not unprotect)):
+        raise BadInput(
+            f"{live[0]} is protected, so it was not stopped. Remove machine.protect from the stack "
+            f"file, then run `llamalift down -s {stack} --unprotect`."
+        )
 
 
 def _forget(output: Output, state: StackState) -> None:
@@ -74,7 +94,7 @@ def _forget(output: Output, state: StackState) -> None:
 
 def _is_foreign(machine: Machine) -> bool:
     try:
-        if machine.offer:
+        if machine.offer and machine.id:
             status_of(machine)
     except OtherAccount:
         return True
@@ -87,12 +107,16 @@ def _release_all(output: Output, state: StackState, machines: list[Machine], pur
         try:
             workspace = Workspace(project)
             if stack in workspace.stacks():
+                workspace.recover(stack, state.pending)
+                for urn in state.protected:
+                    workspace.unprotect(stack, urn)
                 workspace.destroy(stack, None if purge else list(state.machines), output.message)
         except (LlamaliftError, OSError, ValueError) as error:
             failure = str(error)
     done = [] if failure else [machine.id for machine in state.machines.values()]
+    key = state.keys.get("ssh_key")
     for machine in (machine for machine in machines if machine.id not in done):
-        if warning := release(project, machine, output.report("machine")):
+        if warning := release(project, machine, output.report("machine"), private_key=key):
             output.note(warning)
     if failure:
         if purge:

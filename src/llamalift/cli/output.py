@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,6 +37,11 @@ class Output:
         width = max(map(len, rows))
         for name, value in rows.items():
             self.say(f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)))
+
+    def columns(self, titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
+        for row in [titles, *rows]:
+            self.say("  ".join(map(str.ljust, row, widths)).rstrip())
 
     def result(self, data: Mapping[str, Any]) -> None:
         if self.as_json:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from llamalift.cli.memory import memory_json, memory_rows, show_rows
 from llamalift.cli.output import Output
+from llamalift.infra.backend import chosen_backend
 from llamalift.plan.bindings import ONE_AT_A_TIME
 from llamalift.plan.fitting import what_fits
 from llamalift.plan.forecast import engine_bytes, forecast
@@ -13,6 +14,7 @@ from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.plan.routes import possible_routes
+from llamalift.project.cautions import cautions
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
 from llamalift.project.preflight import checked_offers, own_address
@@ -29,7 +31,7 @@ _RUNNERS_UP = 3
 def show_plan(output: Output, project: Project, stack: str) -> None:
     with output.working(), at_lines(project.stack_file(stack)):
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
-        offers = checked_offers(plan)
+        offers = checked_offers(plan, warn=output.note)
     route, why = _route(plan, offers)
     engine = engine_bytes(plan, route)
     kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)
@@ -45,10 +47,11 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     moved = [f"{size(n)} to {way}" for way, n in (("download", download), ("upload", upload)) if n]
     moved += [f"about {size(engine)} for the engine"] if engine else []
     rows.append(("Transfer", ", ".join(moved) or "none: the files are used where they lie"))
-    rows.append(("Cost", f"${offers[0].price:.2f} an hour" if offers else "nothing is rented"))
+    rows.append(("Cost", _cost(offers[0]) if offers else "nothing is rented"))
     output.say(f"Stack {stack}")
     show_rows(output, rows)
     warnings = [ONE_AT_A_TIME] * (plan.engine.bindings and plan.engine.serve)
+    warnings += cautions(project, plan, bool(chosen_backend(project)))
     if reason := shortage(plan.models, room):
         warnings.append(f"{reason}.\n{what_fits(plan.models, room)}")
     for warning in warnings:
@@ -75,6 +78,11 @@ def renew_lock(output: Output, project: Project, stack: str) -> None:
     write_lock(project.lock_file(stack), lock)
     output.say(f"Wrote {project.lock_file(stack)}.")
     output.result(lock.plain())
+
+
+def _cost(offer: Offer) -> str:
+    basis = f", by {offer.price_basis}; disk and traffic come on top" * bool(offer.price_basis)
+    return f"${offer.price:.2f} an hour{basis}"
 
 
 def _route(plan: Plan, offers: list[Offer]) -> tuple[str, str]:

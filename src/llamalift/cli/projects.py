@@ -7,18 +7,44 @@ from pathlib import Path
 from llamalift.cli.hints import command
 from llamalift.cli.output import Output
 from llamalift.errors import BadInput
+from llamalift.infra.backend import PHRASE_FILE
 from llamalift.infra.workspace import Workspace
+from llamalift.project import records, team
 from llamalift.project.project import Project, check_stack_name
 from llamalift.project.scaffold import write_project
+from llamalift.project.shelves import shelf_at
 from llamalift.spec.load import load_spec
 
 
-def init(output: Output, folder: Path, stack: str) -> None:
+def init(output: Output, folder: Path, stack: str, backend: str | None) -> None:
     project = Project(folder.resolve())
-    files = write_project(project.root)
+    url = None if backend is None else _usable_backend(project, backend)
+    files = [] if url and (project.root / "Pulumi.yaml").exists() else write_project(project.root)
+    if url and url != project.backend:
+        team.name_backend(project.root, url)
+        files.append(team.FILE)
     output.say(f"Wrote {', '.join(files)} in {project.root}." if files else "Nothing to write.")
+    if url:
+        output.say(
+            f"Commit {team.FILE}. Everyone sets {PHRASE_FILE} to a file with one passphrase."
+        )
     output.say(f"Next: {command(project, stack, 'up')}")
     output.result({"root": str(project.root), "files": files})
+
+
+def _usable_backend(project: Project, typed: str) -> str:
+    url = team.check_backend(typed)
+    moving = team.project_id(url) != project.known_id()
+    if moving and (stacks := sorted({machine.stack for machine in records.load(project)})):
+        raise BadInput(
+            f"The state does not move to a new backend, and it knows of running stacks: "
+            f"{', '.join(stacks)}. Take them down first."
+        )
+    if folder := team.folder_of(url):
+        folder.mkdir(parents=True, exist_ok=True)
+    if shelf := shelf_at(url):
+        shelf.read(".llamalift/machines", fresh=True)
+    return url
 
 
 def env(output: Output, project: Project, stack: str) -> None:

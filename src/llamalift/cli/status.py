@@ -1,21 +1,24 @@
 """`status`."""
 
-import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from llamalift.cli.billing import warn_of_orphans
-from llamalift.cli.hints import command
+from llamalift.cli.hints import adapt, command
+from llamalift.cli.meter import Meter, read_meter
 from llamalift.cli.output import Output
 from llamalift.errors import BadInput, suggest
-from llamalift.infra.state import StackState
+from llamalift.infra.backend import shared_backend
+from llamalift.infra.state import Health, StackState
 from llamalift.project import records
-from llamalift.project.project import Project
-from llamalift.values.progress import duration
+from llamalift.project.project import Abandoned, Project, all_projects
+from llamalift.project.release import has_ended
 
 
 def show_status(output: Output, project: Project, stack: str) -> None:
     with output.working():
-        state = StackState.load(project, stack)
-        machine, health = state.machine, state.health()
+        state, health, meter = _look(project, stack)
+    machine = state.machine
     warn_of_orphans(output)
     if machine is None and stack not in project.stacks():
         raise BadInput(f"There is no stack {stack}. {suggest(stack, project.stacks())}")
@@ -25,8 +28,8 @@ def show_status(output: Output, project: Project, stack: str) -> None:
     rows = {
         "Why": health.reason,
         "Machine": machine,
-        "Address": machine and machine.offer and machine.address,
-        "Billing": machine and billing and f"for {duration(time.time() - machine.launched_at)}",
+        "Address": machine and billing and machine.address,
+        **{name: adapt(text, None) for name, text in meter.rows().items()},
         "Model": "\n".join(f"{model.alias}, {model.context:,} tokens" for model in models),
         "Engine": health.proof
         and f"install {health.proof.install}, backend {health.proof.backend}",
@@ -38,13 +41,62 @@ def show_status(output: Output, project: Project, stack: str) -> None:
     }
     output.say(f"Stack {stack} is {health.state}.")
     output.table({name: value for name, value in rows.items() if value})
-    output.result(
-        {
-            "stack": stack,
-            "state": health.state,
-            "reason": health.reason,
-            "machine": machine and machine.summary(),
-            "models": [model.summary() for model in models],
-            "proof": health.proof and health.proof.plain(),
-        }
-    )
+    output.result(_plain(state, health, meter))
+
+
+def show_all(output: Output, project: Project | None) -> None:
+    """This project's stacks, and those that other projects on this computer have up."""
+    own = [project] if project else []
+    others = [each for each in all_projects() if not project or each.id != project.known_id()]
+    named = [(each, stack) for each in own for stack in each.stacks()]
+    up = [(each, machine.stack) for each in [*own, *others] for machine in records.load(each)]
+    stacks = list(dict.fromkeys([*named, *up]))
+    with output.working(), ThreadPoolExecutor(4) as pool:
+        looks = list(pool.map(lambda pair: _glance(*pair), stacks))
+    rows = [
+        [
+            state.stack if state.project in own else f"{state.stack} ({state.project.root})",
+            health.state,
+            str(state.machine or ""),
+            meter.spend_words() if state.machine else "",
+            meter.left_words() or "",
+        ]
+        for state, health, meter in looks
+    ]
+    output.columns(["Stack", "State", "Machine", "Spend", "Time left"], rows)
+    hourly = sum(meter.price for _, _, meter in looks)
+    output.say(f"Billing now: ${hourly:.2f} an hour.")
+    plain = [{**_plain(*look), "project": str(look[0].project.root)} for look in looks]
+    output.result({"stacks": plain, "usd_per_hour": round(hourly, 4)})
+
+
+def _look(project: Project, stack: str) -> tuple[StackState, Health, Meter]:
+    state = StackState.load(project, stack)
+    health = state.health()
+    return state, health, read_meter(state, health)
+
+
+def _glance(project: Project, stack: str) -> tuple[StackState, Health, Meter]:
+    """Pulumi is asked only where it may know something."""
+    state = StackState(project, stack)
+    if isinstance(project, Abandoned) and state.machine:
+        gone = has_ended(state.machine)
+        health = Health("gone" if gone else "broken", "its project's folder is gone")
+    elif state.machine or shared_backend():
+        return _look(project, stack)
+    else:
+        health = Health("absent")
+    return state, health, read_meter(state, health)
+
+
+def _plain(state: StackState, health: Health, meter: Meter) -> dict[str, Any]:
+    models = state.served()[0].models if health.proof else ()
+    return {
+        "stack": state.stack,
+        "state": health.state,
+        "reason": health.reason,
+        "machine": state.machine and state.machine.summary(),
+        "models": [model.summary() for model in models],
+        "proof": health.proof and health.proof.plain(),
+        **meter.plain(),
+    }

@@ -1,10 +1,14 @@
 """What every cloud offers."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from llamalift.errors import LlamaliftError
+from llamalift.spec.machine import MachineSpec
 from llamalift.values.machine import Address, Offer
+
+OWNER_TAG, STACK_TAG, TIME_TAG = "llamalift-owner", "llamalift-stack", "llamalift-launched"
 
 
 class Refused(LlamaliftError):
@@ -15,41 +19,114 @@ class SoldOut(Refused):
     """The offer is gone. Another may do."""
 
 
+class OverQuota(Refused):
+    """The account may not rent this much, or this kind."""
+
+
+class CannotPay(Refused):
+    """The account's balance or standing allows no launch."""
+
+
 class NoAnswer(LlamaliftError):
     """No definite answer came. The call may or may not have taken effect."""
 
 
 @dataclass(frozen=True)
 class Status:
-    state: Literal["booting", "running", "stopping", "gone"]
+    state: Literal["booting", "running", "paused", "stopping", "gone"]
+    """One that is `paused` is switched off and still has its disk."""
     detail: str
     """In the cloud's own words."""
     address: Address | None = None
+    private_address: Address | None = None
+    ended_by: str | None = None
+    """`host` when the machine is known to have ended itself, `quota`, or the guard's words."""
 
     @property
     def alive(self) -> bool:
         """It serves, or yet may. One that is stopping is not alive, though it has not ended."""
-        return self.state in ("booting", "running")
+        return self.state in ("booting", "running", "paused")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A machine of the account, whoever launched it."""
+
+    id: str
+    status: Status
+    tags: Mapping[str, str] = field(default_factory=dict)
+    kind: str | None = None
+    region: str | None = None
+    price: float | None = None
+    launched_at: float | None = None
+    offer: Offer | None = None
+    """What it was rented as, where that can be told."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a launch needs."""
+
+    offer: Offer
+    wanted: MachineSpec
+    label: str
+    public_key: str
+    token: str = ""
+    """New for each launch."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    ports: tuple[int, ...] = ()
+    """To open beside SSH."""
+    image: str | None = None
+    """Unset when the order only brings a running machine's firewall up to date."""
+    first_boot: str | None = None
+    """A script for the machine to run as root. It holds no secret."""
 
 
 class Cloud(Protocol):
+    has_tags: bool
+    key_name: str
+    """What the user sets to give us access."""
+
+    def has_key(self) -> bool: ...
+
     def account(self) -> str:
-        """Whose key this is. Raises when the key is missing or wrong."""
+        """Words that stand for the key's account. Two accounts share none of them.
 
-    def offers(self) -> list[Offer]:
-        """All that is in stock. Needs no key."""
+        Raises when the key is missing or wrong.
+        """
 
-    def register_key(self, public_key: str) -> str:
-        """Have the account know an SSH key, and return its id there."""
+    def offers(self, wanted: MachineSpec) -> list[Offer]:
+        """All that is in stock, as far as the cloud tells."""
 
-    def launch(self, offer: Offer, key_id: str) -> str:
-        """Rent the offer and return the machine's id. Sent once, whatever happens."""
+    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
+        """The image to lock, where a cloud has lasting names for them."""
+
+    def prepare(self, order: Order) -> str:
+        """Make what a launch needs, such as the SSH key, or bring it up to date. Costs nothing.
+
+        Safe to repeat. `launch` takes the result.
+        """
+
+    def launch(self, order: Order, prepared: str) -> str:
+        """Rent the offer and return the machine's id. Never sent again without a definite no."""
 
     def status(self, machine_id: str) -> Status | None:
         """None when the cloud knows no such machine, which may only mean not yet."""
 
-    def billing(self) -> list[str]:
-        """The account's machines that have not ended."""
+    def billing(self) -> list[Listed]:
+        """The account's machines that have not ended, oldest first."""
+
+    def other_costs(self) -> list[str]:
+        """What else bills, in words."""
+
+    def start(self, machine_id: str) -> None:
+        """Ask for a paused machine to run again. Safe to repeat."""
 
     def stop(self, machine_id: str) -> None:
         """Ask for the machine to end. Safe to repeat; `status` confirms it."""
+
+    def tidy(self, label: str) -> None:
+        """Delete what `prepare` made for this stack alone. Safe to repeat."""
+
+    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        """The requests by which a host ends itself, key included. None if a power-off does it."""

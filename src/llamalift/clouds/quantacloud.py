@@ -8,22 +8,22 @@ import base64
 import hashlib
 import itertools
 import os
-import time
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, Literal
 from urllib.parse import quote
 
-import httpx
-
-from llamalift.clouds.protocol import NoAnswer, Refused, SoldOut, Status
+from llamalift.clouds import rest
+from llamalift.clouds.protocol import CannotPay, Listed, NoAnswer, Order, SoldOut, Status
+from llamalift.clouds.rest import ApiError
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.spec.machine import MachineSpec
 from llamalift.values.gpus import memory_mib
 from llamalift.values.machine import Address, Offer
 
+_NAME = "QuantaCloud"
+_KEYS_PAGE = "on the API Keys page of console.quantacloud.net"
 _PAGE = 100
-_TRIES = 4
 _STATES: dict[str, Literal["running", "stopping", "gone"]] = {
     "active": "running",
     "stopping": "stopping",
@@ -33,58 +33,59 @@ _STATES: dict[str, Literal["running", "stopping", "gone"]] = {
 }
 
 
-class _ApiError(Refused):
-    def __init__(self, status: int, error: dict[str, Any]) -> None:
-        super().__init__(f"QuantaCloud refused the request: {error.get('message') or status}.")
-        self.code = error.get("code") or ("not_found" if status == 404 else None)
-        self.fields = error
-
-
-@cache
-def _client(base: str) -> httpx.Client:
-    """Shared, so that polling reads no certificates and opens no connection again."""
-    return httpx.Client(base_url=base, timeout=30)
-
-
 class QuantaCloud:
-    def __init__(self) -> None:
+    has_tags = False
+    key_name = "QUANTACLOUD_API_KEY"
+
+    def __init__(self, region: str | None = None) -> None:
         base = os.environ.get("QUANTACLOUD_API_URL") or "https://core.quantacloud.net/api/v1"
-        self._client = _client(base)
+        self._base = base.rstrip("/")
+
+    def has_key(self) -> bool:
+        return rest.has_key(self.key_name)
 
     def account(self) -> str:
         account = self._call("GET", "/account")
         # A digest, so that state holds no address of the user's.
         return fingerprint(account.get("id") or account.get("email"))
 
-    def offers(self) -> list[Offer]:
+    def offers(self, wanted: MachineSpec) -> list[Offer]:
         rows = self._pages("/offers", "offers", keyed=False)
         return [offer for offer in map(_offer, rows) if offer]
 
-    def register_key(self, public_key: str) -> str:
-        digest = hashlib.sha256(base64.b64decode(public_key.split()[1])).digest()
-        ours = f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
-        # No call deletes a key, so each is registered only once.
-        for key in self._call("GET", "/users/me/ssh-keys"):
-            if str(key.get("fingerprint")).rstrip("=") == ours:
-                return str(key["id"])
-        body = {"name": f"llamalift-{digest.hex()[:8]}", "publicKey": public_key}
-        return str(self._call("POST", "/users/me/ssh-keys", body, repeatable=False)["id"])
+    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
+        return None
 
-    def launch(self, offer: Offer, key_id: str) -> str:
+    def prepare(self, order: Order) -> str:
+        digest = hashlib.sha256(base64.b64decode(order.public_key.split()[1])).digest()
+        ours = f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
+
+        def register() -> str:
+            # No call deletes a key, so each is registered only once.
+            for key in self._call("GET", "/users/me/ssh-keys"):
+                if str(key.get("fingerprint")).rstrip("=") == ours:
+                    return str(key["id"])
+            body = {"name": f"llamalift-{digest.hex()[:8]}", "publicKey": order.public_key}
+            return str(self._call("POST", "/users/me/ssh-keys", body, repeatable=False)["id"])
+
+        return rest.persist(register, repeatable=True)
+
+    def launch(self, order: Order, prepared: str) -> str:
+        offer = order.offer
         # With no key named, the machine would get every key on the account.
-        body = {"provider": "quantacloud", "offer_id": offer.id, "ssh_key_ids": [key_id]}
+        body = {"provider": "quantacloud", "offer_id": offer.id, "ssh_key_ids": [prepared]}
         try:
             answer = self._call("POST", "/deployments", body, repeatable=False)
-        except _ApiError as error:
+        except ApiError as error:
             if error.code == "insufficient_balance":
                 have = float(error.fields.get("current_balance") or 0)
                 need = float(error.fields.get("required_balance") or offer.price)
-                raise Refused(
+                raise CannotPay(
                     f"The QuantaCloud balance is ${have:.2f}, and a launch takes the first hour, "
                     f"${need:.2f}. Add credit at console.quantacloud.net."
                 ) from None
             if error.code in ("offer_unavailable", "offer_cooling_down", "not_found"):
-                raise SoldOut(f"{offer} has just sold out. Try again later.") from None
+                raise SoldOut(f"{offer} has just sold out.") from None
             raise
         if not (isinstance(answer, dict) and answer.get("id")):
             raise NoAnswer("QuantaCloud's answer to the launch names no machine.")
@@ -92,31 +93,38 @@ class QuantaCloud:
 
     def status(self, machine_id: str) -> Status | None:
         try:
-            row = self._call("GET", f"/deployments/{quote(machine_id, safe='')}")
-        except _ApiError as error:
+            return _status(self._call("GET", _path(machine_id)))
+        except ApiError as error:
             if error.code == "not_found":
                 return None
             raise
-        detail = " ".join(str(row[key]) for key in ("status", "failure_code") if row.get(key))
-        link = row.get("connection") or {}
-        state = _STATES.get(row.get("status"))
-        if state is None or (state == "running" and not link.get("public_ip")):
-            return Status("booting", detail)
-        if state != "running":
-            return Status(state, detail)
-        port, user = link.get("ssh_port") or 22, link.get("ssh_user") or "ubuntu"
-        return Status(state, detail, Address(host=link["public_ip"], port=port, user=user))
 
-    def billing(self) -> list[str]:
-        rows = self._pages("/deployments", "data", keyed=True)
-        return [str(row["id"]) for row in rows if _STATES.get(row.get("status", "")) != "gone"]
+    def billing(self) -> list[Listed]:
+        # A launch between two pages shows one row twice.
+        rows = {str(row["id"]): row for row in self._pages("/deployments", "data", keyed=True)}
+        listed = [Listed(machine_id, _status(row)) for machine_id, row in rows.items()]
+        return [each for each in reversed(listed) if each.status.state != "gone"]
+
+    def other_costs(self) -> list[str]:
+        return []
+
+    def start(self, machine_id: str) -> None:
+        """No machine here is ever paused."""
 
     def stop(self, machine_id: str) -> None:
         try:
-            self._call("POST", f"/deployments/{quote(machine_id, safe='')}/stop")
-        except _ApiError as error:
+            self._call("POST", f"{_path(machine_id)}/stop")
+        except ApiError as error:
             if error.code not in ("not_found", "validation_error"):
                 raise
+
+    def tidy(self, label: str) -> None:
+        """The SSH key is the project's, and cannot be deleted."""
+
+    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        url = f"{self._base}{_path(machine_id)}"
+        headers = {**self._headers(), "User-Agent": rest.user_agent()}
+        return {"headers": headers, "check": url, "stop": {"url": f"{url}/stop"}}
 
     def _pages(self, path: str, key: str, keyed: bool) -> Iterator[dict[str, Any]]:
         previous = None
@@ -131,60 +139,43 @@ class QuantaCloud:
                 return
             previous = rows
 
+    def _headers(self) -> dict[str, str]:
+        return {"X-API-Key": rest.api_key(self.key_name, _KEYS_PAGE)}
+
     def _call(
         self, method: str, path: str, body: Any = None, repeatable: bool = True, keyed: bool = True
     ) -> Any:
-        headers = {"X-API-Key": _api_key()} if keyed else {}
-        attempt = 1
-        while True:
-            try:
-                return self._send(method, path, body, headers)
-            except (NoAnswer, _ApiError) as error:
-                # A rate-limited request was not carried out, so even a launch may be sent again.
-                again = error.code == "rate_limited" if isinstance(error, _ApiError) else repeatable
-                if not again or attempt == _TRIES:
-                    raise
-            time.sleep(0.25 * 2**attempt)
-            attempt += 1
+        headers = self._headers() if keyed else {}
+        return rest.persist(lambda: self._send(method, path, body, headers), repeatable)
 
     def _send(self, method: str, path: str, body: Any, headers: dict[str, str]) -> Any:
-        try:
-            response = self._client.request(method, path, json=body, headers=headers)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise NoAnswer(f"QuantaCloud does not answer ({error}). Check the network.") from None
-        if response.status_code == 401:
-            raise BadInput(
-                "QuantaCloud rejects QUANTACLOUD_API_KEY. Make a key on the API Keys page of "
-                "console.quantacloud.net."
-            )
-        try:
-            answer = response.json()
-        except ValueError:
-            answer = None
-        if response.is_success and (answer is not None or path.endswith("/stop")):
+        status, answer = rest.exchange(_NAME, method, self._base + path, body, headers)
+        if status == 401:
+            raise BadInput(f"QuantaCloud rejects {self.key_name}. Make a key {_KEYS_PAGE}.")
+        if 200 <= status < 300 and (answer is not None or path.endswith("/stop")):
             return answer
         said = answer.get("error") if isinstance(answer, dict) else None
-        if response.status_code == 429:
-            raise _ApiError(429, {"code": "rate_limited", "message": "too many requests"})
-        # A proxy's page, or a server's own failure, says nothing of what was done.
-        if isinstance(said, dict) and (
-            response.status_code < 500 or said.get("code") == "offer_cooling_down"
-        ):
-            raise _ApiError(response.status_code, said)
-        raise NoAnswer(f"QuantaCloud gave no usable answer (HTTP {response.status_code}).")
+        if isinstance(said, dict) and (status < 500 or said.get("code") == "offer_cooling_down"):
+            raise ApiError(
+                _NAME, said.get("code") or ("not_found" if status == 404 else None), said
+            )
+        raise rest.unusable(_NAME, status)
 
 
-def _api_key() -> str:
-    key = os.environ.get("QUANTACLOUD_API_KEY", "").strip()
-    if not key:
-        raise BadInput(
-            "QUANTACLOUD_API_KEY is not set. Make a key on the API Keys page of "
-            "console.quantacloud.net, and export it."
-        )
-    # An HTTP library would quote such a key in its error.
-    if not (key.isascii() and key.isprintable()):
-        raise BadInput("QUANTACLOUD_API_KEY holds characters that no key has. Copy it again.")
-    return key
+def _path(machine_id: str) -> str:
+    return f"/deployments/{quote(machine_id, safe='')}"
+
+
+def _status(row: dict[str, Any]) -> Status:
+    detail = " ".join(str(row[key]) for key in ("status", "failure_code") if row.get(key))
+    link = row.get("connection") or {}
+    state = _STATES.get(row.get("status", ""))
+    if state is None or (state == "running" and not link.get("public_ip")):
+        return Status("booting", detail)
+    if state != "running":
+        return Status(state, detail)
+    port, user = link.get("ssh_port") or 22, link.get("ssh_user") or "ubuntu"
+    return Status(state, detail, Address(host=link["public_ip"], port=port, user=user))
 
 
 def _offer(row: dict[str, Any]) -> Offer | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import locked, write_whole
+from llamalift.project import team
 from llamalift.project.project import Project, projects_folder
 
 URL, PHRASE, PHRASE_FILE = (
@@ -16,8 +17,20 @@ URL, PHRASE, PHRASE_FILE = (
 
 
 def shared_backend() -> str | None:
-    """The backend that the user named, if any."""
+    """The backend that the variable names. It shares Pulumi's state, and no launch records."""
     return _users(URL)
+
+
+def chosen_backend(project: Project) -> str | None:
+    """The team's backend, or else the variable's."""
+    named = shared_backend()
+    if project.backend and named and named.rstrip("/") != project.backend:
+        raise BadInput(f"{URL} names another backend than {team.FILE} does. Unset the variable.")
+    return project.backend or named
+
+
+def backend_url(project: Project) -> str:
+    return chosen_backend(project) or f"file://{own_backend(project)}"
 
 
 def own_backend(project: Project) -> Path:
@@ -28,12 +41,12 @@ def backend_variables(project: Project) -> dict[str, str | None]:
     """What to set for Pulumi, and with None what to unset."""
     theirs = _users(PHRASE_FILE)
     has_phrase = PHRASE in os.environ or theirs is not None
-    if url := shared_backend():
+    if url := chosen_backend(project):
         # Pulumi Cloud encrypts secrets itself.
         if not has_phrase and not url.startswith("http"):
             raise BadInput(
-                f"{URL} names a backend of your own, so its passphrase must be yours too. Set "
-                f"{PHRASE_FILE} to the file that holds it."
+                "The state is in a backend of your own, so its passphrase must be yours too. Set "
+                f"{PHRASE_FILE} to the file that holds it; a team shares one."
             )
         return {URL: url, PHRASE_FILE: theirs}
     folder, file = own_backend(project), project.state / "passphrase"
@@ -58,7 +71,7 @@ def backend_variables(project: Project) -> dict[str, str | None]:
 def require_own_exports(project: Project) -> None:
     """Plain Pulumi, after another project's `env`, would act on that project's machines."""
     url = os.environ.get(URL)
-    if url and not shared_backend() and url != f"file://{own_backend(project)}":
+    if url and url.rstrip("/") != backend_url(project).rstrip("/"):
         raise BadInput(
             f"{URL} names the state of another project than {project.root}. Run "
             '`eval "$(llamalift env)"` here first.'

@@ -26,7 +26,7 @@ from llamalift.infra.backend import require_own_exports
 from llamalift.infra.properties import plain
 from llamalift.infra.resources import RESOURCES
 from llamalift.infra.resources.base import Call, Properties, Resource
-from llamalift.project.acquire import StillBilling
+from llamalift.project.boot import StillBilling
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
 

@@ -11,6 +11,7 @@ from llamalift.infra.resources.server import recheck
 from llamalift.infra.workspace import Export, Outcome, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records
+from llamalift.project.deadline import note_ending
 from llamalift.project.project import Project
 from llamalift.project.release import status_of
 from llamalift.provision.check import NotReady
@@ -26,6 +27,7 @@ class Health:
     state: State
     reason: str | None = None
     proof: Proof | None = None
+    paused: bool = False
 
 
 @dataclass
@@ -34,10 +36,14 @@ class StackState:
     stack: str
     machines: dict[str, Machine] = field(default_factory=dict)
     """Those in Pulumi's state, by URN."""
+    protected: list[str] = field(default_factory=list)
+    """The URNs of those that Pulumi refuses to delete."""
     keys: Properties = field(default_factory=dict, repr=False)
     server: dict[str, Any] | None = field(default=None, repr=False)
     busy: bool = False
     exists: bool = False
+    pending: bool = False
+    """A Pulumi was cut off in the middle of an operation."""
     foreign: bool = False
     """The program holds resources of the user's own."""
     unreadable: str | None = None
@@ -54,17 +60,21 @@ class StackState:
         found = cls(project, stack)
         try:
             workspace = workspace or Workspace(project)
-            resources = plain(export.result() if export else workspace.resources(stack))
+            deployment = export.result() if export else workspace.deployment(stack)
+            found.busy = workspace.is_busy(stack)
         except (LlamaliftError, OSError, ValueError) as error:
             found.unreadable = str(error)
             return found
-        found.busy, found.exists = workspace.is_busy(stack), bool(resources)
+        resources = plain(deployment.get("resources") or [])
+        found.exists, found.pending = bool(resources), bool(deployment.get("pending_operations"))
         found.foreign = any(not r["type"].startswith(_OUR_TYPES) for r in resources)
         found.machines = {
             each["urn"]: Machine(**each["outputs"]["machine"])
             for each in resources
             if each["type"] == MACHINE
         }
+        protected = (each["urn"] for each in resources if each.get("protect"))
+        found.protected = [urn for urn in protected if urn in found.machines]
         name = found.machine.name if found.machine else ""
         own = {each["type"]: each for each in resources if each["urn"].endswith(f"::{name}")}
         found.keys, found.server = own.get(KEYS, {}).get("outputs", {}), own.get(SERVER)
@@ -73,7 +83,11 @@ class StackState:
     @property
     def machine(self) -> Machine | None:
         """The record comes first: it knows of a launch before Pulumi does."""
-        recorded = [each for each in records.load(self.project, self.stack) if not each.abandoned]
+        recorded = [
+            each
+            for each in records.load(self.project, self.stack)
+            if not each.abandoned and (each.id or each.unanswered)
+        ]
         known = [*recorded, *self.machines.values()]
         return max(known, key=lambda machine: machine.launched_at, default=None)
 
@@ -134,7 +148,13 @@ class StackState:
                 doubt = f" The cloud could not be asked: {error}"
             else:
                 if not status.alive:
-                    return Health("gone", f"{machine.cloud} says it is {status.detail}")
+                    note_ending(
+                        self.project, machine, status, records.tenure_of(self.project, machine)
+                    )
+                    return Health("gone", records.tenure_of(self.project, machine).reason)
+                if status.state == "paused":
+                    why = f"the machine is {status.detail}: its disk is kept, and still bills"
+                    return Health("broken", why, paused=True)
                 if status.state == "booting":
                     return Health("starting", f"the machine is {status.detail}")
         unready: State = "starting" if self.busy else "broken"

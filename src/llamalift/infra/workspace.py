@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,17 +11,17 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.files import read_json
-from llamalift.infra.backend import backend_variables, own_backend
+from llamalift.infra.backend import backend_variables
 from llamalift.infra.installer import has_pulumi, launchers, pulumi_folder
+from llamalift.infra.locks import holders
+from llamalift.infra.plugins import plugin_variables
 from llamalift.project.project import Project
 from llamalift.values.progress import Report, ignore
 
-Export = Future[list[dict[str, Any]]]
+Export = Future[dict[str, Any]]
 OnMessage = Callable[[str, bool], None]
 """Takes a message, and whether it is progress that the next one replaces."""
 
@@ -32,6 +31,10 @@ _NOISE = re.compile(r"from \$PATH at |^(update|preview|destroy) (failed|canceled
 
 class PulumiFailed(LlamaliftError):
     pass
+
+
+class Busy(PulumiFailed):
+    """Another Pulumi holds the stack's lock."""
 
 
 @dataclass
@@ -61,6 +64,7 @@ class Workspace:
             "PATH": os.pathsep.join(dict.fromkeys([*ours, *path])),
             "PULUMI_PYTHON_CMD": sys.executable,
             "PULUMI_SKIP_UPDATE_CHECK": "true",
+            **plugin_variables(),
             **backend,
         }
 
@@ -75,29 +79,43 @@ class Workspace:
             (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
             self._output("stack", "init", name, "--no-select")
 
-    def resources(self, stack: str) -> list[dict[str, Any]]:
+    def deployment(self, stack: str) -> dict[str, Any]:
         """The stack's state, secrets included."""
         try:
             exported = self._output("stack", "export", "--stack", stack, "--show-secrets")
         except PulumiFailed as error:
             if "no stack named" in str(error):
-                return []
+                return {}
             raise
-        return list(json.loads(exported)["deployment"].get("resources") or [])
+        return dict(json.loads(exported)["deployment"])
 
     def is_busy(self, stack: str) -> bool:
         """Whether another Pulumi, alive as far as we can tell, is changing the stack."""
-        return any(not _is_stale(lock) for lock in self._locks(stack))
+        return any(not holder.dead for holder in holders(self.project, stack))
+
+    def recover(self, stack: str, pending: bool = False) -> None:
+        """After a killed Pulumi. A machine that it was creating is adopted from its record."""
+        held = holders(self.project, stack)
+        for holder in (holder for holder in held if not holder.dead):
+            remedy = "" if holder.here else f" If it was killed, run `pulumi cancel -s {stack}`."
+            raise Busy(
+                f"Another Pulumi ({holder.user} on {holder.computer}) is changing the stack "
+                f"{stack}. Wait for it to end.{remedy}"
+            )
+        if held:
+            self._output("cancel", "--yes", "--stack", stack)
+        if held or pending:
+            self._clear_pending(stack)
 
     def up(self, stack: str, on_message: OnMessage, refresh: bool = True) -> Outcome:
-        self._recover(stack)
+        self.recover(stack)
         return self._stream(
             ["up", "--stack", stack, *["--refresh=false"] * (not refresh)], on_message
         )
 
     def destroy(self, stack: str, targets: list[str] | None, on_message: OnMessage) -> None:
         """Destroy the targets and what depends on them; with None, everything."""
-        self._recover(stack)
+        self.recover(stack)
         chosen = [word for urn in targets or () for word in ("--target", urn)]
         chosen += ["--target-dependents"] if chosen else []
         # A refresh would only wait for a host that may be dead.
@@ -107,17 +125,17 @@ class Workspace:
         """Drop a resource and its dependents from the state, and do nothing to them."""
         self._output("state", "delete", urn, "--stack", stack, "--target-dependents", "--yes")
 
-    def _locks(self, stack: str) -> list[Path]:
-        return list(own_backend(self.project).glob(f".pulumi/locks/*/*/{stack}/*.json"))
+    def unprotect(self, stack: str, urn: str) -> None:
+        self._output("state", "unprotect", urn, "--stack", stack, "--yes")
 
-    def _recover(self, stack: str) -> None:
-        """After a killed Pulumi. A machine that it was creating is adopted from its record."""
-        if self.is_busy(stack):
-            raise PulumiFailed(f"Another Pulumi is changing the stack {stack}. Wait for it to end.")
-        if self._locks(stack):
-            self._output("cancel", "--yes", "--stack", stack)
-            clear = ["--yes", "--skip-preview", "--clear-pending-creates"]
-            self._output("refresh", "--stack", stack, *clear)
+    def _clear_pending(self, stack: str) -> None:
+        """Not by a refresh, which would wait for a host that may be dead. Secrets stay sealed."""
+        state = json.loads(self._output("stack", "export", "--stack", stack))
+        if state["deployment"].pop("pending_operations", None):
+            with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+                json.dump(state, file)
+                file.flush()
+                self._output("stack", "import", "--stack", stack, "--file", file.name)
 
     def _start(self, arguments: list[str], **streams: Any) -> "subprocess.Popen[str]":
         merged = {**os.environ, **self.variables}
@@ -157,21 +175,22 @@ class Workspace:
                 for line in process.stdout or ():
                     event = _parse(line)
                     outcome.take(event)
-                    said = event.get("diagnosticEvent", {})
-                    message = _clean(said.get("message", ""))
-                    if not message or _NOISE.search(message) or said["severity"] == "debug":
+                    told = event.get("diagnosticEvent", {})
+                    message = _clean(told.get("message", ""))
+                    if not message or _NOISE.search(message) or told["severity"] == "debug":
                         continue
-                    if said["severity"] == "error":
+                    if told["severity"] == "error":
                         errors.append(message)
                     else:
-                        on_message(message, bool(said.get("ephemeral")))
+                        on_message(message, bool(told.get("ephemeral")))
                 process.wait()
             finally:
                 for number, handler in before.items():
                     signal.signal(number, handler)
             if process.returncode:
                 stderr.seek(0)
-                raise PulumiFailed("\n".join(dict.fromkeys(errors)) or _clean(stderr.read()))
+                said = "\n".join(dict.fromkeys(errors)) or _clean(stderr.read())
+                raise (Busy if "is currently locked" in said else PulumiFailed)(said)
         return outcome
 
 
@@ -180,7 +199,7 @@ def export_ahead(project: Project, stack: str) -> Export | None:
     if not (project.known_id() and has_pulumi()):
         return None
     pool = ThreadPoolExecutor(1)
-    export = pool.submit(lambda: Workspace(project).resources(stack))
+    export = pool.submit(lambda: Workspace(project).deployment(stack))
     pool.shutdown(wait=False)
     return export
 
@@ -195,14 +214,3 @@ def _parse(line: str) -> dict[str, Any]:
 def _clean(message: str) -> str:
     message = re.sub(r"<\{%.*?%\}>|1 error occurred:\s+\* ", "", message)
     return re.sub(r"(?m)^error: ", "", message).strip()
-
-
-def _is_stale(lock: Path) -> bool:
-    holder = read_json(lock)
-    if holder.get("hostname") != socket.gethostname():
-        return False
-    try:
-        os.kill(holder["pid"], 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from llamalift.errors import LlamaliftError, suggest
+from llamalift.errors import suggest
 from llamalift.models.resolve import Target
-from llamalift.plan.offers import is_wanted, offer_room, require_gpu_name
+from llamalift.plan.offers import NoStock, is_wanted, offer_room, require_gpu_name
 from llamalift.plan.room import card_room
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
@@ -33,8 +33,8 @@ def _largest(spec: Spec, offers: Sequence[Offer]) -> Room:
     stock = [o for o in offers if is_wanted(machine, o) and o.price <= limit]
     if not stock:
         price = f" at ${limit:.2f} an hour or less" if machine.max_price else ""
-        raise LlamaliftError(
-            f"{machine.cloud} has no machine with {machine.gpus} GPU(s) in stock{price}, so "
+        raise NoStock(
+            f"{machine.where} has no machine with {machine.gpus} GPU(s) in stock{price}, so "
             "`:auto` and a context of max have nothing to fit to. Raise max_price, name "
             "machine.gpu, or try again later."
         )

@@ -25,7 +25,7 @@ def rented_facts(offer: Offer) -> Facts:
         system="ubuntu",
         system_version="22.04",
         distribution="ubuntu2204",
-        arch="aarch64" if offer.gpu.startswith(("gh200", "gb")) else "x86_64",
+        arch="aarch64" if offer.arm else "x86_64",
         glibc="2.35",
         cores=offer.cpus or 1,
         ram_mib=int((offer.ram_gb or 0) * 1024),

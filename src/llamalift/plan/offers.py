@@ -1,23 +1,33 @@
 """Which offer to rent."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.fitting import Option, what_fits
 from llamalift.plan.plan import Plan
-from llamalift.plan.room import card_room, shortage
+from llamalift.plan.room import card_room, disk_bytes, shortage
 from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import BadKey
 from llamalift.spec.machine import MachineSpec
-from llamalift.values.gpus import MEMORY_MIB, is_named, is_slice, suggest_gpu
+from llamalift.values.gpus import COMMON, MEMORY_MIB, is_named, is_slice, suggest_gpu
 from llamalift.values.machine import Offer
 from llamalift.values.room import Room
 
 # The system, the CUDA toolkit and the build.
 _OTHER_DISK_GB = 20
+_SPARE_DISK_GB = 30
 
 Obstacle = Callable[[Offer], str | None]
 """Why the install route cannot serve an offer's card."""
+
+
+class NoStock(LlamaliftError):
+    """Nothing that will do can be rented now. Waiting may help."""
+
+
+class _OnlySmallStock(NoStock, BadInput):
+    exit_code = BadInput.exit_code
 
 
 def rank(
@@ -27,7 +37,7 @@ def rank(
     obstacle: Obstacle | None = None,
 ) -> list[Offer]:
     """The offers that will do: of the preferred GPU first, then cheapest first. Never empty."""
-    offers = sorted(offers, key=lambda offer: offer.price)
+    offers = sorted((with_disk(plan, offer) for offer in offers), key=lambda offer: offer.price)
     reasons = {offer: obstacle(offer) if obstacle else None for offer in offers}
     servable = [offer for offer in offers if not reasons[offer]]
     limit = plan.machine.max_price
@@ -42,12 +52,20 @@ def rank(
         )
     if usable:
         cheaper = [o for o in servable if is_wanted(plan.machine, o) and o.price <= (limit or 0)]
-        raise LlamaliftError(
+        raise NoStock(
             f"The cheapest machine that fits is {usable[0]}, above max_price (${limit:.2f}). "
             "Raise max_price, or try again later."
             + (f"\nWithin max_price, {_too_small(plan, cheaper, [])}" if cheaper else "")
         )
     raise _nothing_fits(plan, offers, servable)
+
+
+def with_disk(plan: Plan, offer: Offer) -> Offer:
+    """On AWS the disk is ours to size. A changed model is fetched before the old one goes."""
+    if offer.cloud != "aws" or offer.disk_gb:
+        return offer
+    room = math.ceil(2 * disk_bytes(plan.models) / 1e9) + _SPARE_DISK_GB
+    return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + room})
 
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
@@ -79,8 +97,12 @@ def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
 
 
 def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:
-    if offer.cloud != wanted.cloud:
-        return f"it is on {offer.cloud}, not {wanted.cloud}"
+    if offer.cloud not in wanted.clouds:
+        return f"it is on {offer.cloud}, not {wanted.where}"
+    if wanted.region and offer.region not in wanted.region:
+        return f"it is in {offer.region}, not {' or '.join(wanted.region)}"
+    if offer.cloud == "aws" and offer.spot != wanted.spot:
+        return f"it is {'a' if offer.spot else 'no'} spot instance"
     if is_slice(offer.gpu) if wanted.gpu == "auto" else not is_named(offer.gpu, wanted.gpu):
         return f"its GPU is {offer.gpu}, not {wanted.gpu}"
     if offer.gpus != wanted.gpus:
@@ -92,16 +114,20 @@ def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> Lla
     wanted = plan.machine
     require_gpu_name(wanted.gpu, offers)
     if asked := [offer for offer in offers if is_wanted(wanted, offer)]:
-        return BadInput(_too_small(plan, [o for o in asked if o in servable] or asked, servable))
+        largest = card_room(COMMON[-1], wanted.gpus)
+        may_come = wanted.gpu == "auto" and largest and not shortage(plan.models, largest)
+        kind = _OnlySmallStock if may_come else BadInput
+        return kind(_too_small(plan, [o for o in asked if o in servable] or asked, servable))
     name = "GPU" if wanted.gpu == "auto" else wanted.gpu
     card = card_room(wanted.gpu, wanted.gpus)
     on_card = plan.engine.backend != "cpu" and not plan.engine.rpc
     if card and on_card and (reason := shortage(plan.models, card)):
         # Waiting for stock would not help.
         return BadInput(f"{reason}.\n{what_fits(plan.models, card, _options(plan, servable))}")
-    return LlamaliftError(
-        f"{wanted.cloud} has no machine with {wanted.gpus} x {name} in stock. Try again later.\n"
-        f"{_in_stock(plan, servable)}"
+    place = f" in {' or '.join(wanted.region)}" * bool(wanted.region)
+    return NoStock(
+        f"{wanted.where} has no machine with {wanted.gpus} x {name} in stock{place}. Try again "
+        f"later, or pass --wait.\n{_in_stock(plan, servable)}"
     )
 
 
@@ -123,6 +149,9 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
         same = wanted.gpu == "auto" or is_named(offer.gpu, wanted.gpu)
         keys = [] if same and offer.gpus != wanted.gpus else [f"gpu {offer.gpu}"]
         keys += [f"gpus {offer.gpus}"] if offer.gpus != wanted.gpus else []
+        keys += [f"region {offer.region}"] * bool(
+            wanted.region and offer.region not in wanted.region
+        )
         over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
         options.append((words, offer_room(offer, plan.engine)))

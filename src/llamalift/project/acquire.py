@@ -1,213 +1,164 @@
-"""Getting a stack its machine."""
+"""Getting a stack its machine: the one that it has, or else the first offer that comes up."""
 
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 
-from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import NoAnswer, Refused, SoldOut
-from llamalift.errors import BadInput, Cancelled, LlamaliftError
-from llamalift.plan.plan import Plan
+from llamalift.clouds.protocol import CannotPay, OverQuota, SoldOut
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.files import is_locked, locked
+from llamalift.plan.offers import NoStock
 from llamalift.project import records
-from llamalift.project.access import ssh_host
-from llamalift.project.keys import public_key
-from llamalift.project.preflight import (
-    before_renting,
-    own_address,
-    preflight,
-    require_consent,
-    why_replace,
-)
-from llamalift.project.project import Project
-from llamalift.project.release import (
-    billing_notice,
-    pauses,
-    release,
-    require_no_new_machine,
-    status_of,
-)
-from llamalift.provision.host import Unreachable
+from llamalift.project.boot import FailedToBoot, StillBilling, make_ready
+from llamalift.project.launch import Request, find_unrecorded, launch
+from llamalift.project.market import when_in_stock
+from llamalift.project.polling import ticks
+from llamalift.project.preflight import preflight, require_consent, why_replace
+from llamalift.project.release import release, status_of, stop_twins
 from llamalift.storage import mirror
 from llamalift.values.machine import Machine, Offer
-from llamalift.values.progress import Progress, Report, duration
+from llamalift.values.progress import Progress
+
+# Each may cost minutes of a machine's price, so a cloud's bad day must not go on for ever.
+_MOST_FAILURES = 3
 
 
-class StillBilling(LlamaliftError):
-    """A machine was rented and is not ready."""
+def acquire(request: Request) -> Machine:
+    with _turn(request):
+        if not request.plan.machine.rented:
+            blank = request.blank(request.plan.machine.clouds[0])
+            own = _kept(request) or blank.model_copy(update={"id": blank.label})
+            return make_ready(request, own)
+        return _Renting(request).rent()
 
-    def __init__(self, machine: Machine, error: Exception) -> None:
-        super().__init__(f"{error}\n{billing_notice(machine)}")
-        self.machine = machine
+
+def resume(request: Request, machine: Machine) -> Machine:
+    """Bring the machine that Pulumi's state names in line with the plan."""
+    with _turn(request):
+        return make_ready(request, machine)
+
+
+@contextmanager
+def _turn(request: Request) -> Iterator[None]:
+    path = records.turn_file(request.project, request.stack, request.name)
+    for _ in ticks(float("inf"), 1, request.cancel):
+        if not is_locked(path):
+            break
+        request.report(Progress("waiting for another `up` of this stack"))
+    with locked(path):
+        yield
+
+
+def _kept(request: Request) -> Machine | None:
+    """The recorded machine if it still serves, as after a crash. Otherwise it is released."""
+    project, plan = request.project, request.plan
+    machine = records.find(project, request.stack, request.name, strict=plan.machine.rented)
+    if machine is None or machine.abandoned:
+        return None
+    if machine.unanswered:
+        machine = request.search(machine) or machine.model_copy(update={"launched_at": 0})
+    if machine.id and (not machine.offer or status_of(machine).alive):
+        if not (reason := why_replace(machine, plan)):
+            return machine
+        require_consent(machine, reason, plan)
+        when_in_stock(lambda: preflight(plan), plan.timeouts.stock, request.report, request.cancel)
+    release(project, machine, request.report, "it was replaced", request.private_key)
+    return None
 
 
 @dataclass
-class Acquisition:
-    project: Project
-    stack: str
-    name: str
-    plan: Plan
-    private_key: str = field(repr=False)
-    report: Report
-    cancel: threading.Event
+class _Renting:
+    request: Request
+    failures: list[str] = field(default_factory=list)
+    """Of launches that were not refused."""
+    closed: dict[str, str] = field(default_factory=dict)
+    """Why a cloud's account will rent nothing."""
+    booted: bool = False
 
-    def acquire(self) -> Machine:
-        """The recorded machine if it still serves, as after a crash; otherwise a new one."""
-        recorded = records.find(self.project, self.stack, self.name)
-        if recorded and recorded.id and not recorded.abandoned:
-            if not recorded.offer or status_of(recorded).alive:
-                reason = why_replace(recorded, self.plan)
-                if reason is None:
-                    return self.finish(recorded)
-                require_consent(recorded, reason)
-                preflight(self.plan)
-            release(self.project, recorded, self.report)
-        elif recorded and recorded.offer:
-            release(self.project, recorded, self.report)
-        label = self.project.label(self.stack, self.name)
-        new = Machine(stack=self.stack, name=self.name, label=label, cloud=self.plan.machine.cloud)
-        rented = self.plan.machine.rented
-        return self.finish(self._launch(new) if rented else new.model_copy(update={"id": label}))
+    def rent(self) -> Machine:
+        request = self.request
+        if (machine := _kept(request)) and (ready := self._boot(machine)):
+            return ready
+        limit = request.plan.timeouts.stock
+        try:
+            return when_in_stock(self._try_offers, limit, request.report, request.cancel)
+        except StillBilling:
+            raise
+        except LlamaliftError as error:
+            self._clear(None)
+            if not records.find(request.project, request.stack, request.name):
+                last = "No machine is billing." if self.booted else "Nothing was rented."
+                error.args = (f"{error}\n{last}",)
+            raise
 
-    def finish(self, machine: Machine) -> Machine:
-        """Wait until we can run commands on the machine."""
-        machine = with_settings(machine, self.plan)
-        if machine.offer:
-            if machine.public_key != public_key(self.private_key):
-                raise LlamaliftError(
-                    f"The SSH key that opens {machine} was lost with the state, and the machine is "
-                    f"still billing. Stop it with `llamalift down -s {self.stack}`, then run `up`."
-                )
-            # While it boots, there is time to load what the set-up needs.
-            import_module("llamalift.provision.steps")
-            try:
-                machine = self._await_address(machine)
-                machine = self._await_ssh(machine)
-            except _Ended:
-                records.forget(self.project, machine)
-                raise
-            except Exception as error:
-                raise StillBilling(machine, error) from None
-        elif machine.address:
-            machine = self._log_in(machine)
-        return records.save(self.project, machine.model_copy(update={"ready": True}))
-
-    def _launch(self, machine: Machine) -> Machine:
-        cloud = open_cloud(machine.cloud)
-        with before_renting():
-            offers = preflight(self.plan)
-            # Before the meter runs. It may take long enough for the stock to change.
-            parts = [part for model in self.plan.models for part in model.parts]
-            if sum(
-                mirror.upload_own(self.plan, part, self._report_unless_cancelled) for part in parts
-            ):
-                offers = preflight(self.plan)
-            key = public_key(self.private_key)
-            key_id = cloud.register_key(key)
-            known = {"account": cloud.account(), "public_key": key, "others": (*cloud.billing(),)}
-        machine = with_settings(machine.model_copy(update=known), self.plan)
-        # With plain Pulumi and no max_price nothing else bounds what the next offer costs.
-        *others, last = [offer for offer in offers if self._is_agreed(offer, offers[0])]
-        for offer in others:
-            try:
-                return self._launch_offer(machine, offer, key_id)
-            except SoldOut:
+    def _try_offers(self) -> Machine:
+        offers, sold_out = self._offers(), []
+        if (machine := find_unrecorded(self.request, offers)) and (kept := _kept(self.request)):
+            self.request.warn(f"{machine} bears this stack's tag, so it is adopted.")
+            if ready := self._boot(kept):
+                return ready
+        while offers and len(self.failures) < _MOST_FAILURES:
+            offer = offers.pop(0)
+            if offer.cloud in self.closed:
                 continue
-        return self._launch_offer(machine, last, key_id)
+            self._clear(offer)
+            try:
+                if (machine := launch(self.request, offer)) is None:
+                    self.failures.append(f"A launch of {offer} got no answer, and rented nothing.")
+                    offers.insert(0, offer)
+                elif ready := self._boot(machine):
+                    return ready
+            except SoldOut as error:
+                sold_out.append(str(error))
+                self.request.report(Progress(str(error)))
+            except (CannotPay, OverQuota) as error:
+                self.closed[offer.cloud] = str(error)
+                if any(each.cloud not in self.closed for each in offers):
+                    self.request.warn(str(error))
+        self._clear(None)
+        raise self._nothing_left(sold_out)
+
+    def _offers(self) -> list[Offer]:
+        plan = self.request.plan
+        offers = preflight(plan)
+        # Before the meter runs. It may take long enough for the stock to change.
+        parts = [part for model in plan.models for part in model.parts]
+        if sum(mirror.upload_own(plan, part, self._report_unless_cancelled) for part in parts):
+            return preflight(plan)
+        return offers
+
+    def _boot(self, machine: Machine) -> Machine | None:
+        self.booted = True
+        try:
+            ready = make_ready(self.request, machine)
+        except FailedToBoot as error:
+            self.failures.append(str(error))
+            self.request.warn(str(error))
+            return None
+        if self.failures:
+            try:
+                stop_twins(ready, self.request.report, spared=ready.id)
+            except LlamaliftError as error:
+                raise StillBilling(ready, error) from None
+        return ready
+
+    def _clear(self, following: Offer | None) -> None:
+        """Delete what was prepared for a refused launch, unless the next one can use it."""
+        request = self.request
+        left = records.find(request.project, request.stack, request.name)
+        if left and left.offer and not left.launched_at:
+            place = following and (following.cloud, following.region)
+            if place != (left.cloud, left.offer.region):
+                release(request.project, left, request.report)
+
+    def _nothing_left(self, sold_out: list[str]) -> LlamaliftError:
+        more = f"So are {len(sold_out) - 1} more offers that fit." if sold_out[1:] else ""
+        lines = [*self.closed.values(), *self.failures, *sold_out[:1], *filter(None, [more])]
+        if sold_out and len(self.failures) < _MOST_FAILURES:
+            return NoStock("\n".join([*lines, "Raise max_price, try later, or pass --wait."]))
+        return LlamaliftError("\n".join(lines))
 
     def _report_unless_cancelled(self, progress: Progress) -> None:
-        if self.cancel.is_set():
+        if self.request.cancel.is_set():
             raise Cancelled
-        self.report(progress)
-
-    def _is_agreed(self, offer: Offer, shown: Offer) -> bool:
-        return self.plan.machine.max_price is not None or offer.price <= shown.price
-
-    def _launch_offer(self, machine: Machine, offer: Offer, key_id: str) -> Machine:
-        if self.cancel.is_set():
-            raise Cancelled
-        self.report(Progress(f"launching {offer}"))
-        machine = machine.model_copy(update={"offer": offer, "launched_at": time.time()})
-        records.save(self.project, machine)
-        try:
-            machine_id = open_cloud(machine.cloud).launch(offer, key_id)
-        except (Refused, BadInput):
-            records.forget(self.project, machine)
-            with before_renting():
-                raise
-        except NoAnswer as error:
-            # A second try could rent a second machine. The record stays until that is settled.
-            require_no_new_machine(self.project, machine)
-            raise LlamaliftError(
-                f"{error}\nNo machine has appeared so far, but one may yet start billing. Run "
-                f"`llamalift up -s {self.stack}` or `llamalift down -s {self.stack}`: "
-                "both look again."
-            ) from None
-        known = {"id": machine_id, "others": ()}
-        return records.save(self.project, machine.model_copy(update=known))
-
-    def _await_address(self, machine: Machine) -> Machine:
-        detail = "no answer"
-        for waited in self._ticks(self.plan.timeouts.boot):
-            try:
-                status = status_of(machine)
-            except (NoAnswer, Refused):
-                continue
-            if status.address:
-                known = machine.model_copy(update={"address": status.address})
-                return records.save(self.project, known)
-            if status.state == "gone":
-                raise _Ended(
-                    f"{machine} ended before it was ready ({status.detail}), and no longer bills. "
-                    "Run `llamalift up` to launch another."
-                )
-            detail = status.detail
-            self.report(Progress(f"{machine.id} is {detail}, {duration(waited)}"))
-        raise LlamaliftError(
-            f"The machine is not up after {duration(self.plan.timeouts.boot)} ({detail})."
-        )
-
-    def _await_ssh(self, machine: Machine) -> Machine:
-        failure = None
-        for waited in self._ticks(self.plan.timeouts.ssh, longest=1):
-            self.report(Progress(f"waiting for SSH on {machine.address}, {duration(waited)}"))
-            try:
-                return self._log_in(machine)
-            except Unreachable as error:
-                failure = error
-        raise LlamaliftError(f"No SSH after {duration(self.plan.timeouts.ssh)}. {failure}")
-
-    def _log_in(self, machine: Machine) -> Machine:
-        with closing(ssh_host(self.project, machine, self.private_key)) as host:
-            try:
-                host.connection()
-            except Unreachable:
-                # A new machine may show its image's host key before cloud-init makes its own.
-                if machine.offer and not machine.host_key:
-                    host.keys.pin(host.route[-1].pin, None)
-                raise
-        return machine.model_copy(update={"host_key": host.keys.pinned(host.route[-1].pin)})
-
-    def _ticks(self, limit: float, longest: float = 10) -> Iterator[float]:
-        started = time.monotonic()
-        for pause in pauses(limit, longest):
-            if self.cancel.wait(pause):
-                raise Cancelled
-            yield time.monotonic() - started
-
-
-class _Ended(LlamaliftError):
-    """The cloud says that the machine is gone."""
-
-
-def with_settings(machine: Machine, plan: Plan) -> Machine:
-    """The machine, carrying what `down` needs to know when the stack file is broken."""
-    return machine.model_copy(
-        update={
-            "connect_timeout": plan.timeouts.connect,
-            "stop_timeout": plan.timeouts.stop,
-            "address": machine.address if machine.offer else own_address(plan),
-        }
-    )
+        self.request.report(progress)

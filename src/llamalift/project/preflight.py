@@ -1,20 +1,22 @@
 """The checks that come before anything is rented or erased."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.offers import misfit, rank
+from llamalift.plan.offers import NoStock, misfit, rank
 from llamalift.plan.plan import Plan
+from llamalift.project.market import in_stock
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.values.machine import Address, Machine, Offer
 
 REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
 PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
+# With no max_price, how many times the first choice's price a later one may cost.
+_DEAREST_FALLBACK = 3
 
 
 @contextmanager
@@ -26,29 +28,33 @@ def before_renting() -> Iterator[None]:
         raise
 
 
-def preflight(plan: Plan) -> list[Offer]:
-    """The offers that will do, best first; none for a machine that is not rented."""
+def preflight(plan: Plan, warn: Callable[[str], None] | None = None) -> list[Offer]:
+    """The offers that may be rented, in the order to try them; none if nothing is rented."""
     if not plan.machine.rented:
         return []
-    open_cloud(plan.machine.cloud).account()
-    offers = checked_offers(plan)
+    offers = checked_offers(plan, True, warn)
     agreed = float(os.environ.get(PRICE_VARIABLE) or "inf")
     cheapest = min(offers, key=lambda offer: offer.price)
     if cheapest.price > agreed:
-        raise LlamaliftError(
+        raise NoStock(
             f"The cheapest machine that fits is now {cheapest}, which you have not agreed to. "
             "Run `llamalift up` again."
         )
-    return [offer for offer in offers if offer.price <= agreed]
+    offers = [offer for offer in offers if offer.price <= agreed]
+    limit = plan.machine.max_price or _DEAREST_FALLBACK * offers[0].price
+    return [offer for offer in offers if offer.price <= limit]
 
 
-def checked_offers(plan: Plan) -> list[Offer]:
-    """All of those checks that need no key to the cloud."""
+def checked_offers(
+    plan: Plan, check_keys: bool = False, warn: Callable[[str], None] | None = None
+) -> list[Offer]:
+    """Every offer that will do, once all else that can be checked beforehand has been."""
     # An `up` with nothing to do needs none of these.
     from llamalift.models.resolve import check_access
     from llamalift.plan.forecast import route_obstacle
     from llamalift.project.published import require_published
 
+    stock = in_stock(plan.machine, check_keys, warn) if plan.machine.rented else []
     if plan.cache.bucket:
         Item(plan.cache.bucket).require_bucket()
     for part in (part for model in plan.models for part in model.parts):
@@ -57,8 +63,7 @@ def checked_offers(plan: Plan) -> list[Offer]:
             check_access(part)
     if not plan.machine.rented:
         return []
-    in_stock = open_cloud(plan.machine.cloud).offers()
-    offers = rank(plan, in_stock, plan.preferred_gpu, partial(route_obstacle, plan))
+    offers = rank(plan, stock, plan.preferred_gpu, partial(route_obstacle, plan))
     require_published(plan, offers[0])
     return offers
 
@@ -73,14 +78,24 @@ def own_address(plan: Plan) -> Address | None:
 def why_replace(machine: Machine, plan: Plan) -> str | None:
     """A new price is no reason, nor is a new model that still fits."""
     if machine.offer:
+        if machine.cloud == "aws" and machine.subnet != plan.machine.subnet:
+            return f"it is in {machine.subnet or 'a default subnet'}"
+        if machine.image != plan.machine.image_on(machine.cloud):
+            return f"its image is {machine.image or 'the default one'}"
         return misfit(plan, machine.offer)
     if machine.cloud != plan.machine.cloud:
-        return f"it is on {machine.cloud}, not {plan.machine.cloud}"
+        return f"it is on {machine.cloud}, not {plan.machine.where}"
     wanted = own_address(plan)
     return None if str(machine.address) == str(wanted) else f"the stack now names {wanted}"
 
 
-def require_consent(machine: Machine, reason: str) -> None:
+def require_consent(machine: Machine, reason: str, plan: Plan) -> None:
+    if machine.protect or plan.machine.protect:
+        raise BadInput(
+            f"The stack no longer suits {machine}: {reason}. It is protected, so it is not "
+            "replaced. Undo the change; or first remove machine.protect alone, and run "
+            f"`llamalift up -s {machine.stack}`."
+        )
     if os.environ.get(REPLACE_VARIABLE) != "1":
         loss = "erases its disk" if machine.offer else "removes our files from it"
         raise BadInput(

@@ -9,6 +9,7 @@ from pathlib import Path
 from llamalift.errors import BadInput, suggest
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import state_folder
+from llamalift.project import team
 
 DEFAULT_NAME = "llama"
 """Of the one LlamaServer in the program that `init` writes."""
@@ -65,7 +66,7 @@ class Project:
 
     @cached_property
     def id(self) -> str:
-        """Random, so no two clones share machines. Made on first use.
+        """Random, so that no two clones share machines, unless a team's backend gives it.
 
         The checkout and the state folder each name the other, so the link survives a move of the
         checkout, `git clean`, and the loss of the state folder.
@@ -73,9 +74,10 @@ class Project:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(state_folder() / "lock"):
             found = self.known_id() or secrets.token_hex(8)
+            home = {"root": str(self.root), **({"backend": self.backend} if self.backend else {})}
             links = {
                 self.private / "project.json": {"format": 1, "id": found},
-                projects_folder() / found / "project.json": {"format": 1, "root": str(self.root)},
+                projects_folder() / found / "project.json": {"format": 1, **home},
             }
             for path, content in links.items():
                 if read_json(path) != content:
@@ -84,7 +86,14 @@ class Project:
                 write_whole(self.private / ".gitignore", "*\n")
         return found
 
+    @cached_property
+    def backend(self) -> str | None:
+        """The team's, if the project names one."""
+        return team.backend_of(self.root)
+
     def known_id(self) -> str | None:
+        if self.backend:
+            return team.project_id(self.backend)
         if mine := _id_in(self.root):
             home = read_json(projects_folder() / mine / "project.json").get("root", str(self.root))
             # If the folder that the state names still has this id, we are a copy of it.
@@ -96,14 +105,32 @@ class Project:
         return None
 
 
+class Abandoned(Project):
+    """A project known only from its state, since its checkout was moved or deleted."""
+
+    def __init__(self, state: Path) -> None:
+        super().__init__(state / "checkout")
+        self.id, self.backend = state.name, read_json(state / "project.json").get("backend")
+
+    def known_id(self) -> str:
+        return self.id
+
+
+def all_projects() -> list[Project]:
+    """Every project that this user has run on this computer."""
+    found: list[Project] = []
+    for link in sorted(projects_folder().glob("*/project.json")):
+        project = Project(Path(read_json(link).get("root", "")))
+        try:
+            there = project.root.is_dir() and project.known_id() == link.parent.name
+        except (BadInput, OSError):
+            there = False
+        found.append(project if there else Abandoned(link.parent))
+    return found
+
+
 def projects_folder() -> Path:
     return state_folder() / "projects"
-
-
-def abandoned_states() -> list[Path]:
-    """The state folders whose checkout is no longer where they last saw it."""
-    links = projects_folder().glob("*/project.json")
-    return [link.parent for link in links if not Path(read_json(link).get("root", "")).exists()]
 
 
 def _id_in(root: Path) -> str | None:

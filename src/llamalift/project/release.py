@@ -1,26 +1,22 @@
 """Ending a machine, and knowing that it has ended. None of it needs Pulumi or the stack file."""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
-from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import NoAnswer, Refused, Status
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.clouds.protocol import Cloud, NoAnswer, Refused, Status
+from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.access import agent_on, host_keys, pin_name
+from llamalift.project.accounts import cloud_of, require_same_account
+from llamalift.project.adopt import Search, is_tagged_as
+from llamalift.project.deadline import note_ending
+from llamalift.project.logins import known_key
+from llamalift.project.polling import ticks
 from llamalift.project.project import Project
 from llamalift.provision.cleanup import clean
 from llamalift.provision.host import Unreachable
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
-
-# For this long after a launch, the cloud may deny that the machine exists.
-_LAG = 120
-
-
-class OtherAccount(BadInput):
-    """The key is good, but not of the account that launched the machine."""
 
 
 def billing_notice(machine: Machine) -> str:
@@ -32,37 +28,45 @@ def billing_notice(machine: Machine) -> str:
     )
 
 
-def pauses(limit: float, longest: float = 10) -> Iterator[float]:
-    """Waits between polls: none at first, then growing, until `limit` seconds have passed."""
-    deadline, pause = time.monotonic() + limit, 0.1
-    yield 0
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(pause, left)
-        pause = min(pause * 1.3, longest)
-
-
-def status_of(machine: Machine) -> Status:
+def status_of(machine: Machine, cloud: Cloud | None = None) -> Status:
     """`gone` only on a definite answer, from the account that launched it."""
     if machine.id is None:
         return Status("booting", "launch not confirmed")
-    cloud = open_cloud(machine.cloud)
+    cloud = cloud or cloud_of(machine)
     if status := cloud.status(machine.id):
         return status
-    # Ended machines stay on record, so "not found" is odd, and takes a second opinion.
-    _require_same_account(machine)
-    if time.time() - machine.launched_at < _LAG or machine.id in cloud.billing():
+    # A new machine may not be readable yet, so "not found" takes a second opinion.
+    require_same_account(machine)
+    for listed in cloud.billing():
+        if listed.id == machine.id:
+            return listed.status
+    if time.time() - machine.launched_at < machine.lag:
         return Status("booting", "not readable yet")
     return Status("gone", "unknown to the cloud")
 
 
-def release(project: Project, machine: Machine, report: Report) -> str | None:
+def has_ended(machine: Machine) -> bool:
+    """False also when the cloud cannot be asked."""
+    with suppress(LlamaliftError):
+        return bool(machine.offer) and status_of(machine).state == "gone"
+    return False
+
+
+def release(
+    project: Project,
+    machine: Machine,
+    report: Report,
+    reason: str = "it was taken down",
+    private_key: str | None = None,
+) -> str | None:
     """Stop a rented machine, or clean one that is the user's. Returns a warning, if any."""
-    warning = None
-    if machine.offer and machine.id:
-        stop(machine, report)
-        host_keys(project).pin(pin_name(machine), None)
+    warning, recorded = None, records.find(project, machine.stack, machine.name)
+    # Pulumi's state may name an older machine than the record does.
+    latest = recorded is None or records.is_same(recorded, machine)
+    if machine.offer and latest:
+        _end(project, machine, report, reason, private_key)
     elif machine.offer:
-        _settle_launch(project, machine, report)
+        stop(machine, report)
     else:
         report(Progress(f"removing our files from {machine}"))
         try:
@@ -74,31 +78,33 @@ def release(project: Project, machine: Machine, report: Report) -> str | None:
                 f"{error}\nOur server and files are still on it. Once it is back, run "
                 f"`llamalift down -s {machine.stack}` again."
             )
-    # Pulumi's state may name an older machine than the record does.
-    recorded = records.find(project, machine.stack, machine.name)
-    if recorded and recorded.id == machine.id:
+    if latest:
         records.forget(project, machine)
     return warning
 
 
-def stop(machine: Machine, report: Report) -> None:
-    cloud, last = open_cloud(machine.cloud), "no answer"
-    for pause in pauses(machine.stop_timeout):
-        time.sleep(pause)
+def stop(machine: Machine, report: Report, cloud: Cloud | None = None) -> Status | None:
+    """Returns how it had ended, if that was not our doing."""
+    cloud, last, asked = cloud or cloud_of(machine), "no answer", False
+    for _ in ticks(machine.stop_timeout):
         try:
-            status = status_of(machine)
+            status = status_of(machine, cloud)
             if status.state == "gone":
-                return
+                return None if asked else status
             last = f"it is {status.detail}"
         except (NoAnswer, Refused) as error:
             status, last = None, str(error)
         report(Progress(f"stopping {machine.id}: {last}"))
+        if status and status.state == "stopping":
+            # It has been seen, so from here on "not found" is no lag.
+            machine = machine.model_copy(update={"lag": 0})
+            continue
         # Asked again each time, since a machine that is still booting may refuse.
-        if status is None or status.state != "stopping":
-            try:
-                cloud.stop(str(machine.id))
-            except (NoAnswer, Refused) as error:
-                last = str(error)
+        try:
+            asked = True
+            cloud.stop(str(machine.id))
+        except (NoAnswer, Refused) as error:
+            last = str(error)
     raise LlamaliftError(
         f"{machine.cloud} has not confirmed the stop of {machine.id} after "
         f"{duration(machine.stop_timeout)} ({last}), so it may still be billing. Run "
@@ -106,45 +112,46 @@ def stop(machine: Machine, report: Report) -> None:
     )
 
 
-def require_no_new_machine(project: Project, machine: Machine) -> None:
-    """Return only if the launch that got no answer has, so far, rented nothing."""
-    known = {*machine.others, *(each.id for each in records.load(project))}
-    try:
-        _require_same_account(machine)
-        new = [each for each in open_cloud(machine.cloud).billing() if each not in known]
-    except (NoAnswer, Refused) as error:
-        raise LlamaliftError(
-            f"{error}\nA launch got no answer, so {machine} may be billing. Run "
-            f"`llamalift down -s {machine.stack}` once the cloud answers."
-        ) from None
-    # The cloud keeps no tags, so a new machine could as well be a colleague's.
-    if new:
-        raise LlamaliftError(
-            f"A launch of {machine.offer} got no answer, and the account has since gained "
-            f"{', '.join(new)}, which is billing. If it is that launch, stop it with "
-            f"`llamalift down --machine {new[0]}`. If it is someone else's, run "
-            f"`llamalift down -s {machine.stack} --forget`."
+def tidy(machine: Machine, report: Report, cloud: Cloud | None = None) -> None:
+    """Delete what was made for the machine's launch. A cloud may hold on to it for a while."""
+    cloud, last = cloud or cloud_of(machine), None
+    for _ in ticks(machine.stop_timeout):
+        try:
+            return cloud.tidy(machine.label)
+        except (NoAnswer, Refused) as error:
+            last = error
+            report(Progress("deleting its security group and key pair"))
+    raise LlamaliftError(
+        f"No machine is left, but its security group or key pair is. {last} Run "
+        f"`llamalift down -s {machine.stack}` again."
+    )
+
+
+def _end(project: Project, machine: Machine, report: Report, reason: str, key: str | None) -> None:
+    before = records.tenure_of(project, machine)
+    if machine.launched_at:
+        # An `up` that is waiting for this machine must not go on to the next offer.
+        records.note(project, machine, stopping=True, reason=before.reason or reason)
+    if machine.unanswered:
+        machine = (
+            Search(project, machine, key or known_key(project, machine), report).adopt() or machine
         )
+    if machine.id:
+        found = stop(machine, report)
+        if found and not before.stopping:
+            note_ending(project, machine, found, before)
+        elif before.ended_at is None:
+            records.note(project, machine, ended_at=time.time())
+        host_keys(project).pin(pin_name(machine), None)
+        stop_twins(machine, report, spared=None)
+    elif not machine.unanswered:
+        require_same_account(machine)
+    tidy(machine, report)
 
 
-def has_ended(machine: Machine) -> bool:
-    """False also when the cloud cannot be asked."""
-    with suppress(LlamaliftError):
-        return bool(machine.offer) and status_of(machine).state == "gone"
-    return False
-
-
-def _settle_launch(project: Project, machine: Machine, report: Report) -> None:
-    for pause in pauses(machine.launched_at + _LAG - time.time()):
-        time.sleep(pause)
-        report(Progress("looking for a machine from a launch that got no answer"))
-        require_no_new_machine(project, machine)
-
-
-def _require_same_account(machine: Machine) -> None:
-    if machine.account not in (None, open_cloud(machine.cloud).account()):
-        raise OtherAccount(
-            f"{machine} was launched by another {machine.cloud} account than this key's, and may "
-            "still be billing. Use that account's key. If you know that it has ended, run "
-            f"`llamalift down -s {machine.stack} --forget`."
-        )
+def stop_twins(machine: Machine, report: Report, spared: str | None) -> None:
+    """A launch that was given up for lost may show later than the cloud's lag allows."""
+    cloud = cloud_of(machine)
+    for listed in cloud.billing() if cloud.has_tags else ():
+        if is_tagged_as(listed, machine) and listed.id != spared:
+            stop(machine.model_copy(update={"id": listed.id}), report)

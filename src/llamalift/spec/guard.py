@@ -53,6 +53,8 @@ class GuardSpec(Section):
     def require_suits(self, machine: MachineSpec) -> None:
         if not machine.rented:
             return
+        if machine.protect and self.on_failure == "destroy":
+            raise ValueError("on_failure: destroy and machine.protect contradict. Remove one.")
         keyed = [cloud for cloud in machine.clouds if cloud != "aws"]
         if self.limited and keyed and self.enforce is None:
             raise ValueError(

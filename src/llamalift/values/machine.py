@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from llamalift.files import fingerprint
 from llamalift.values.base import Value
 
 
@@ -19,6 +20,14 @@ class Offer(Value):
     cpus: int | None = None
     ram_gb: float | None = None
     disk_gb: float | None = None
+    """Unset where the disk is made to measure, until a plan has sized it."""
+    spot: bool = False
+    price_basis: str | None = None
+    """Set when the price is not the cloud's own live figure for a launch."""
+
+    @property
+    def arm(self) -> bool:
+        return self.gpu.startswith(("gh200", "gb"))
 
     def __str__(self) -> str:
         return (
@@ -40,6 +49,14 @@ class Address(Value):
         return login if self.port in (None, 22) else f"{login}:{self.port}"
 
 
+class Limits(Value):
+    """A stack's guard, as far as it holds for a machine."""
+
+    max_hours: float | None = None
+    idle_minutes: float | None = None
+    enforce: Literal["host", "reap"]
+
+
 class Machine(Value):
     """A stack's machine. This is both the launch record and the state of Pulumi's resource."""
 
@@ -51,15 +68,29 @@ class Machine(Value):
     """Names our folder and systemd unit on the host."""
     cloud: str
     id: str | None = None
-    """Unset while a launch has been sent and not answered."""
+    """Unset until the launch is answered."""
+    token: str = ""
+    """Tells this launch from the stack's others, from before it has an id."""
     account: str | None = None
     offer: Offer | None = None
     """Set exactly when the machine is rented."""
     public_key: str | None = None
     """The SSH key that it was launched with."""
     launched_at: float = 0.0
+    """Zero while the launch is only being prepared."""
     others: tuple[str, ...] = ()
-    """The account's machines just before the launch."""
+    """On a cloud with no tags, the account's machines just before the launch."""
+    subnet: str | None = None
+    image: str | None = None
+    """As the stack named them at the launch."""
+    firewall: str | None = None
+    """A digest of the rules that were last applied."""
+    limits: Limits | None = None
+    armed: str | None = None
+    """A digest of what the guard on the host was last told."""
+    protect: bool = False
+    private: bool = False
+    """SSH goes to its private address."""
     address: Address | None = None
     host_key: str | None = None
     ready: bool = False
@@ -67,6 +98,23 @@ class Machine(Value):
     """An `ssh` host that `down` could not reach, so our files are still there."""
     connect_timeout: float = 15.0
     stop_timeout: float = 300.0
+    boot_timeout: float = 1500.0
+    """From the launch until SSH lets us in."""
+    lag: float = 120.0
+
+    @property
+    def owner(self) -> str:
+        """The tag by which it is known as this stack's. The key tells equal labels apart."""
+        return fingerprint([self.label, self.public_key], 32)
+
+    @property
+    def unanswered(self) -> bool:
+        return bool(self.offer and self.launched_at and not self.id)
+
+    def spend(self, until: float) -> float:
+        """USD, estimated from the hourly price."""
+        hours = max(0, until - self.launched_at) / 3600 if self.launched_at else 0
+        return hours * self.offer.price if self.offer else 0
 
     def summary(self) -> dict[str, Any]:
         """As outputs and JSON show it."""
@@ -76,3 +124,19 @@ class Machine(Value):
         if self.offer:
             return f"{self.id or 'an unconfirmed launch'} ({self.offer})"
         return str(self.address) if self.address else "this computer"
+
+
+class Tenure(Value):
+    """What has happened to a stack's latest machine outside Pulumi. It outlives the record."""
+
+    format: Literal[1] = 1
+    machine: Machine
+    extended: float = 0.0
+    """Seconds added to `max_hours`."""
+    held_until: float = 0.0
+    """Until then it does not count as idle."""
+    stopping: bool = False
+    ended_at: float | None = None
+    exact: bool = True
+    """Whether we saw it end. Otherwise `ended_at` is the latest that it can have been."""
+    reason: str | None = None

@@ -1,10 +1,12 @@
 """The commands that start, stop and account for machines."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from llamalift.cli.options import AcceptHostKey, Folder, Json, Locked, Stack, Yes, running
+from llamalift.errors import BadInput
 from llamalift.project.project import Project, check_stack_name
 
 
@@ -15,6 +17,7 @@ def up(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
     ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until there is stock.")] = False,
     locked: Locked = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
@@ -27,7 +30,7 @@ def up(
         export = export_ahead(project, name)
         from llamalift.cli.up import bring_up
 
-        bring_up(output, project, name, yes, replace, export)
+        bring_up(output, project, name, yes, replace, wait, export)
 
 
 def down(
@@ -45,31 +48,84 @@ def down(
     forget: Annotated[
         bool, typer.Option("--forget", help="Drop a machine that we can neither stop nor see.")
     ] = False,
+    unprotect: Annotated[
+        bool, typer.Option("--unprotect", help="Stop a machine that was protected.")
+    ] = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
     """Stop the stack's machine, and confirm that it has stopped."""
-    from llamalift.cli import down as work
+    from llamalift.cli.down import take_down
+    from llamalift.cli.down_by_id import stop_by_id
 
     with running(folder, as_json) as output:
         if machine:
-            work.stop_by_id(output, machine, yes)
+            stop_by_id(output, machine, yes, unprotect)
         else:
             name = stack and check_stack_name(stack)
-            work.take_down(output, Project.find(folder), name, yes, purge, forget)
+            take_down(output, Project.find(folder), name, yes, purge, forget, unprotect)
 
 
 def status(
     folder: Folder = None,
     stack: Stack = "local",
+    everything: Annotated[bool, typer.Option("--all", help="Show every stack.")] = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
-    """Show the machine, and whether its server is still proven."""
-    from llamalift.cli.status import show_status
+    """Show the machine, what it costs, and whether its server is still proven."""
+    from llamalift.cli.status import show_all, show_status
 
     with running(folder, as_json) as output:
-        show_status(output, Project.find(folder), check_stack_name(stack))
+        if everything:
+            show_all(output, _project_if_any(folder))
+        else:
+            show_status(output, Project.find(folder), check_stack_name(stack))
 
 
-COMMANDS = (up, down, status)
+def reap(
+    folder: Folder = None,
+    stack: Annotated[str, typer.Option("-s", "--stack", hidden=True)] = "",
+    yes: Annotated[bool, typer.Option("-y", "--yes", hidden=True)] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop nothing.")] = False,
+    install: Annotated[bool, typer.Option("--install", help="Also set up a timer.")] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove the timer.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List all that is billing, and stop our machines that are overdue."""
+    from llamalift.cli import reap as work
+
+    with running(folder, as_json) as output:
+        if uninstall:
+            work.uninstall(output)
+        elif not work.reap(output, _project_if_any(folder), dry_run, install):
+            raise typer.Exit(1)
+
+
+def extend(
+    length: Annotated[list[str], typer.Argument(metavar="TIME", help="Such as 2h or 30m.")],
+    folder: Folder = None,
+    stack: Annotated[
+        str | None, typer.Option("-s", "--stack", help="Needed unless just one has a guard.")
+    ] = None,
+    accept_host_key: AcceptHostKey = False,
+    as_json: Json = False,
+) -> None:
+    """Move the guard's deadline."""
+    from llamalift.cli import reap as work
+
+    with running(folder, as_json) as output:
+        name = stack and check_stack_name(stack)
+        work.extend(output, Project.find(folder), name, " ".join(length))
+
+
+def _project_if_any(folder: Path | None) -> Project | None:
+    try:
+        return Project.find(folder)
+    except BadInput:
+        if folder:
+            raise
+        return None
+
+
+COMMANDS = (up, down, status, reap, extend)

@@ -13,13 +13,16 @@ def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
     folder: Folder = None,
     stack: Stack = "local",
+    backend: Annotated[
+        str | None, typer.Option(metavar="URL", help="A team's state: s3://BUCKET or file:///DIR.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a new project."""
+    """Write a new project, or give one a team's backend."""
     from llamalift.cli import projects
 
     with running(folder, as_json) as output:
-        projects.init(output, (folder or Path()) / directory.expanduser(), stack)
+        projects.init(output, (folder or Path()) / directory.expanduser(), stack, backend)
 
 
 def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:

@@ -1,31 +1,43 @@
 """`Machine`: what is rented."""
 
+from llamalift.infra.backend import chosen_backend
 from llamalift.infra.resources.base import Call, Change, Properties
 from llamalift.plan.plan import Plan
-from llamalift.project.acquire import Acquisition, with_settings
+from llamalift.project.acquire import acquire, resume
+from llamalift.project.boot import has_moved, is_settled
+from llamalift.project.cautions import cautions
+from llamalift.project.deadline import require_time_left
+from llamalift.project.launch import Request
+from llamalift.project.market import when_in_stock
 from llamalift.project.preflight import before_renting, preflight, require_consent, why_replace
 from llamalift.project.release import release, status_of
 from llamalift.project.tunnel import Tunnel
-from llamalift.values.machine import Machine
+from llamalift.values.machine import Machine, Offer
 
 
 class MachineResource:
     def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
         machine, plan = Machine(**state["machine"]), Plan(**inputs["plan"])
         if reason := why_replace(machine, plan):
-            require_consent(machine, reason)
-            preflight(plan)  # while the old machine is still there
+            require_consent(machine, reason, plan)
+            self._check_stock(call, plan)  # while the old machine is still there
             return "replace"
         # A refresh clears Pulumi's own memory of a create that failed half-way.
-        return "none" if machine.ready and with_settings(machine, plan) == machine else "update"
+        if is_settled(machine, plan):
+            return "none"
+        if machine.offer:
+            require_time_left(call.project, machine, plan.guard)
+        return "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
+        plan = Plan(**inputs["plan"])
         with before_renting():
-            if offers := preflight(Plan(**inputs["plan"])):
+            if offers := self._check_stock(call, plan):
                 call.board.finished("machine", f"would rent {offers[0]}")
+        self._caution(call, plan)
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
-        acquisition = Acquisition(
+        request = Request(
             call.project,
             call.stack,
             call.name,
@@ -33,25 +45,38 @@ class MachineResource:
             inputs["ssh_key"],
             call.board.report("machine"),
             call.cancel,
+            call.project.root / inputs["lock_file"],
+            call.warn,
         )
-        machine = (
-            acquisition.finish(Machine(**state["machine"])) if state else acquisition.acquire()
-        )
+        self._caution(call, request.plan)
+        machine = resume(request, Machine(**state["machine"])) if state else acquire(request)
         call.board.finished("machine", str(machine))
         return {"machine": machine.plain()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         machine = Machine(**state["machine"])
         try:
-            if machine.offer and not (status := status_of(machine)).alive:
-                call.warn(f"The machine {machine.id} has ended ({status.detail}), disk and all.")
-                return None
+            status = status_of(machine) if machine.offer else None
         except Exception as error:
             call.warn(f"Cannot tell whether {machine.id} is running. {error}")
+            return state
+        if status and not status.alive:
+            call.warn(f"The machine {machine.id} has ended ({status.detail}), disk and all.")
+            return None
+        if status and has_moved(machine, status):
+            return {"machine": machine.model_copy(update={"ready": False}).plain()}
         return state
 
     def delete(self, call: Call, state: Properties) -> None:
-        machine = Machine(**state["machine"])
-        if warning := release(call.project, machine, call.board.report("machine")):
+        machine, report = Machine(**state["machine"]), call.board.report("machine")
+        if warning := release(call.project, machine, report):
             call.warn(warning)
         Tunnel(call.project, call.stack).close()
+
+    def _check_stock(self, call: Call, plan: Plan) -> list[Offer]:
+        report = call.board.report("machine")
+        return when_in_stock(lambda: preflight(plan), plan.timeouts.stock, report, call.cancel)
+
+    def _caution(self, call: Call, plan: Plan) -> None:
+        for caution in cautions(call.project, plan, bool(chosen_backend(call.project))):
+            call.warn(f"warning: {caution}")

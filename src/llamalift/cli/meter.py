@@ -1,0 +1,117 @@
+"""What a stack's machine has cost, how long it has left, and afterwards why it stopped."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from llamalift.errors import LlamaliftError
+from llamalift.infra.state import Health, StackState
+from llamalift.project import records
+from llamalift.project.cautions import REAP_GAP
+from llamalift.project.deadline import deadline, host_report
+from llamalift.project.reap_log import last_success
+from llamalift.values.machine import Machine, Tenure
+from llamalift.values.progress import duration
+
+
+@dataclass
+class Meter:
+    tenure: Tenure | None = None
+    price: float = 0
+    """USD an hour, as of now."""
+    idle_left: float | None = None
+    problem: str | None = None
+    reaped_at: float | None = None
+
+    def rows(self) -> dict[str, str]:
+        if (tenure := self.tenure) is None:
+            return {}
+        if tenure.ended_at:
+            ago = f"{'' if tenure.exact else 'at least '}{_ago(tenure.ended_at)}"
+            return {
+                "Stopped": f"{tenure.machine.id}, {ago}: {tenure.reason}",
+                "Spend": self.spend_words(),
+            }
+        limits = tenure.machine.limits
+        rows = {
+            "Billing": f"for {duration(time.time() - tenure.machine.launched_at)}",
+            "Spend": self.spend_words(),
+            "Time left": self.left_words() or "no limit: it bills until `llamalift down`",
+            "Guard": f"enforced by {limits.enforce}. {self.problem or ''}" if limits else "",
+        }
+        if limits and limits.enforce == "reap":
+            late = time.time() - (self.reaped_at or 0) > REAP_GAP
+            remedy = "; run `llamalift reap --install`" * late
+            rows["Last reap"] = f"{_ago(self.reaped_at) if self.reaped_at else 'never'}{remedy}"
+        return rows
+
+    def spend_words(self) -> str:
+        exact = not self.tenure or self.tenure.exact
+        return f"{'about' if exact else 'at most'} ${self._spend():.2f}" if self.tenure else ""
+
+    def left_words(self) -> str | None:
+        left, words = self._left(), []
+        if left is not None:
+            words.append(duration(left) if left > 0 else "overdue")
+        limits = self.tenure and not self.tenure.ended_at and self.tenure.machine.limits
+        if self.idle_left is not None:
+            words.append(f"{duration(max(0, self.idle_left))} if it stays idle")
+        elif limits and limits.idle_minutes:
+            words.append(f"at most {duration(limits.idle_minutes * 60)} idle")
+        return ", or ".join(words) or None
+
+    def plain(self) -> dict[str, Any]:
+        tenure = self.tenure
+        limits = tenure.machine.limits if tenure and not tenure.ended_at else None
+        stopped = None
+        if tenure and tenure.ended_at:
+            stopped = {"id": tenure.machine.id, "at": tenure.ended_at, "reason": tenure.reason}
+        watch = {"idle_seconds_left": self.idle_left, "problem": self.problem}
+        return {
+            "spend_usd": round(self._spend(), 4),
+            "seconds_left": self._left(),
+            "guard": limits and {**limits.plain(), **watch, "last_reap": self.reaped_at},
+            "stopped": stopped,
+        }
+
+    def _spend(self) -> float:
+        return self.tenure.machine.spend(self.tenure.ended_at or time.time()) if self.tenure else 0
+
+    def _left(self) -> float | None:
+        tenure = self.tenure
+        end = deadline(tenure.machine, tenure) if tenure and not tenure.ended_at else None
+        return end and end - time.time()
+
+
+def read_meter(state: StackState, health: Health) -> Meter:
+    project, machine = state.project, state.machine
+    if machine is None:
+        ended = [each for each in records.tenures(project, state.stack) if each.ended_at]
+        return Meter(max(ended, key=lambda tenure: tenure.ended_at or 0, default=None))
+    if machine.offer is None:
+        return Meter()
+    tenure = records.tenure_of(project, machine).model_copy(update={"machine": machine})
+    if health.state == "gone" or health.paused:
+        return Meter(tenure)
+    meter = Meter(tenure, machine.offer.price)
+    if machine.limits:
+        meter.reaped_at = last_success(project)
+        _ask_host(meter, state, machine)
+    return meter
+
+
+def _ask_host(meter: Meter, state: StackState, machine: Machine) -> None:
+    if not machine.armed:
+        meter.problem = "It is not armed yet."
+    elif key := state.keys.get("ssh_key"):
+        try:
+            said = host_report(state.project, machine, key)
+        except LlamaliftError:
+            meter.problem = "The host cannot be asked."
+            return
+        meter.problem = said["problem"] if said else "It is not running on the host."
+        meter.idle_left = said["left"] if "idle" in said.get("why", "") else None
+
+
+def _ago(moment: float) -> str:
+    return f"{duration(max(0, time.time() - moment))} ago"

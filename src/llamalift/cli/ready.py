@@ -1,0 +1,57 @@
+"""What `up` prints once a stack is ready."""
+
+from llamalift.cli.hints import command
+from llamalift.cli.output import Output
+from llamalift.infra.state import StackState
+from llamalift.values.machine import Machine
+from llamalift.values.timeline import Span, draw
+
+
+def _timeline(state: StackState, machine: Machine, started: float) -> list[Span]:
+    """Empty unless the steps ran this time."""
+    steps = [Span(**each) for each in (state.server or {})["outputs"].get("timeline", ())]
+    if not steps or steps[0].start < started:
+        return []
+    launched = machine.launched_at if machine.launched_at > started else steps[0].start
+    before = {"pulumi": (started, launched), "machine": (launched, steps[0].start)}
+    spans = [Span(step=n, start=a, end=b, critical=True) for n, (a, b) in before.items() if b > a]
+    return [*spans, *steps]
+
+
+def summarise(output: Output, state: StackState, changed: bool, started: float) -> None:
+    (plan, proof), machine = state.served(), state.machine
+    assert machine is not None
+    timeline = _timeline(state, machine, started)
+    url, project, stack = plan.base_url, state.project, state.stack
+    reach: dict[str, object] = {"Python": proof.python} if proof.python else {}
+    if url:
+        reach["Base URL"] = url if machine.cloud == "local" else f"{url}, once connected"
+        reach["Connect"] = command(project, stack, "connect")
+    else:
+        reach |= {f"File of {model.alias}": model.path for model in proof.models}
+        reach["Shell"] = command(project, stack, "ssh")
+    output.say(f"\nStack {state.stack} is ready{'' if changed else '; nothing had to change'}.")
+    output.table(
+        {
+            "Asked": proof.prompt,
+            "Answer": " ".join(proof.answer.split()),
+            "Model": "\n".join(f"{m.alias}, {m.context:,} tokens" for m in plan.models),
+            "Machine": machine,
+            **reach,
+            "Stop": command(project, stack, "down"),
+        }
+    )
+    if timeline:
+        output.say(f"\n{draw(timeline)}")
+    output.result(
+        {
+            "stack": state.stack,
+            "state": "ready",
+            "changed": changed,
+            "base_url": url,
+            "models": [model.summary() for model in plan.models],
+            "machine": machine.summary(),
+            "proof": proof.plain(),
+            "timeline": [span.plain() for span in timeline],
+        }
+    )

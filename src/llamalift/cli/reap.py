@@ -1,0 +1,119 @@
+"""`reap` and `extend`."""
+
+import time
+
+from llamalift.cli.output import Output
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.infra.state import StackState
+from llamalift.project import deadline, records, timer
+from llamalift.project.logins import known_key
+from llamalift.project.project import Project, all_projects
+from llamalift.project.reap import Finding, Reaping
+from llamalift.project.reap_log import note_success
+from llamalift.project.release import has_ended
+from llamalift.values.machine import Machine
+from llamalift.values.progress import duration, parse_duration
+
+_LONGEST_EXTENSION = 31 * 86400
+
+
+def reap(output: Output, project: Project | None, dry_run: bool, install: bool) -> bool:
+    """Returns whether everything could be asked and done."""
+    if install and dry_run:
+        raise BadInput("--install stops overdue machines from then on. Leave --dry-run out.")
+    # Asking for the id makes a team's fresh checkout one of this computer's projects.
+    here = {project.id: project} if project and project.known_id() else {}
+    projects = list(({each.id: each for each in all_projects()} | here).values())
+    reaping = Reaping(projects, _key_of, output.report("machine"), dry_run)
+    with output.working():
+        reaping.run()
+    if reaping.findings:
+        titles = ["Machine", "Cloud", "Kind", "Age", "An hour", "Spend", "Stack", "Verdict"]
+        output.columns(titles, [_row(finding) for finding in reaping.findings])
+    elif not reaping.problems:
+        output.say("No machine is billing.")
+    for cost in reaping.other_costs:
+        output.say(f"Also billing on {cost}.")
+    for problem in reaping.problems:
+        output.note(f"error: {problem}")
+    if not (reaping.problems or dry_run):
+        note_success(projects)
+    if install:
+        _install(output, ready=not reaping.problems)
+    output.result(
+        {
+            "machines": [finding.plain() for finding in reaping.findings],
+            "other_costs": reaping.other_costs,
+            "problems": reaping.problems,
+        }
+    )
+    return not reaping.problems
+
+
+def uninstall(output: Output) -> None:
+    removed = timer.uninstall()
+    output.say("Removed the timer, and its copy of your keys." if removed else "There is no timer.")
+    output.result({"removed": removed})
+
+
+def extend(output: Output, project: Project, stack: str | None, length: str) -> None:
+    try:
+        seconds = parse_duration(length)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if not 0 < seconds <= _LONGEST_EXTENSION:
+        raise BadInput(f"{length} is out of range. Extend by more than nothing, and up to 31d.")
+    state = StackState.load(project, stack or _only_guarded(project))
+    machine = state.require_machine()
+    if has_ended(machine):
+        raise LlamaliftError(f"{machine} has ended. Run `llamalift up -s {state.stack}`.")
+    with output.working():
+        if warning := deadline.extend(project, machine, state.keys.get("ssh_key", ""), seconds):
+            output.note(f"warning: {warning}")
+    tenure = records.tenure_of(project, machine)
+    end = deadline.deadline(machine, tenure)
+    left = (end or tenure.held_until) - time.time()
+    words = "is stopped in" if end else "does not count as idle for"
+    output.say(f"The machine of {state.stack} now {words} {duration(left)}.")
+    output.result({"stack": state.stack, "deadline": end, "seconds_left": left})
+
+
+def _install(output: Output, ready: bool) -> None:
+    if not ready:
+        output.note("error: the timer was not installed, since it would fail in the same way.")
+        return
+    notes = timer.install()
+    output.say(
+        f"A timer now runs `reap` every {timer.MINUTES} minutes while this computer is awake. It "
+        f"has a copy of your cloud variables in {timer.script_path()}, which only you can read."
+    )
+    for note in notes:
+        output.note(note)
+
+
+def _only_guarded(project: Project) -> str:
+    stacks = sorted({machine.stack for machine in records.load(project) if machine.limits})
+    if len(stacks) != 1:
+        raise BadInput(
+            f"Name a stack with -s. Those that have a guard: {', '.join(stacks) or 'none'}."
+        )
+    return stacks[0]
+
+
+def _key_of(project: Project, machine: Machine) -> str | None:
+    return known_key(project, machine) or StackState.load(project, machine.stack).keys.get(
+        "ssh_key"
+    )
+
+
+def _row(finding: Finding) -> list[str]:
+    plain = finding.plain()
+    return [
+        finding.id or "(no answer yet)",
+        finding.cloud,
+        finding.kind or "?",
+        "?" if plain["age_seconds"] is None else duration(plain["age_seconds"]),
+        *("?" if usd is None else f"${usd:.2f}" for usd in (finding.price, plain["spend_usd"])),
+        finding.stack or "",
+        f"{finding.verdict}: {finding.why}",
+    ]

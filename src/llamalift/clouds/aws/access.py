@@ -1,0 +1,131 @@
+"""What lets a user in to one stack's machine: its subnet, security group and key pair."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from llamalift.clouds.aws import api
+from llamalift.clouds.protocol import STACK_TAG, Order
+from llamalift.clouds.rest import ApiError
+from llamalift.errors import BadInput
+from llamalift.files import fingerprint
+
+T = TypeVar("T")
+Rule = tuple[str, int | None, int | None, str]
+"""Protocol, first port, last port, and the addresses that it lets in."""
+
+ANYWHERE = "0.0.0.0/0"
+_NOT_YET = ("InvalidGroup.NotFound", "InvalidKeyPair.NotFound")
+_WAITS = (1, 2, 4, 8, 15, 30, 60)
+
+
+def subnets(region: str, own: str | None) -> list[dict[str, Any]]:
+    """The user's own, or else the default one of each zone."""
+    wanted = {"subnet-id": [own]} if own else {"default-for-az": ["true"]}
+    found = list(api.rows(region, "describe_subnets", "Subnets", Filters=api.filters(wanted)))
+    if not found:
+        raise BadInput(
+            f"There is no subnet {own} in {region}. Check machine.subnet and machine.region."
+            if own
+            else f"The AWS account has no default VPC in {region}. Set machine.subnet."
+        )
+    return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
+
+
+def key_name(order: Order) -> str:
+    return f"{_name(order.label)}-{fingerprint(order.public_key, 8)}"
+
+
+def import_key(order: Order) -> None:
+    _unless(
+        "InvalidKeyPair.Duplicate",
+        order.offer.region,
+        "import_key_pair",
+        KeyName=key_name(order),
+        PublicKeyMaterial=order.public_key.encode(),
+        TagSpecifications=api.tagged({STACK_TAG: order.label}, "key-pair"),
+    )
+
+
+def ready_group(order: Order, vpc: str) -> str:
+    """The stack's security group, with exactly the rules that the order asks for."""
+    region = order.offer.region
+    _unless(
+        "InvalidGroup.Duplicate",
+        region,
+        "create_security_group",
+        GroupName=_name(order.label),
+        Description="The machine of one llamalift stack",
+        VpcId=vpc,
+        TagSpecifications=api.tagged({STACK_TAG: order.label}, "security-group"),
+    )
+
+    def read() -> dict[str, Any]:
+        for group in _groups(region, order.label):
+            if group["VpcId"] == vpc:
+                return group
+        raise ApiError("AWS", _NOT_YET[0], {"message": "the new security group does not show"})
+
+    group = once_visible(read)
+    wanted: set[Rule] = {("tcp", port, port, ANYWHERE) for port in order.ports}
+    wanted |= {("tcp", 22, 22, block) for block in order.wanted.allow_ssh_from or [ANYWHERE]}
+    for rule in sorted(wanted - _rules(group), key=str):
+        _change(region, group["GroupId"], "authorize", rule)
+    for rule in sorted(_rules(group) - wanted, key=str):
+        _change(region, group["GroupId"], "revoke", rule)
+    return str(group["GroupId"])
+
+
+def remove(region: str, label: str) -> None:
+    ours = api.filters({"key-name": [f"{_name(label)}-*"]})
+    for pair in api.call(region, "describe_key_pairs", Filters=ours)["KeyPairs"]:
+        api.call(region, "delete_key_pair", KeyName=pair["KeyName"])
+    for group in _groups(region, label):
+        _unless(_NOT_YET[0], region, "delete_security_group", GroupId=group["GroupId"])
+
+
+def once_visible(work: Callable[[], T]) -> T:
+    """A call may not see what the one before it made. It is then refused, and has done nothing."""
+    for wait in _WAITS:
+        try:
+            return work()
+        except ApiError as error:
+            if error.code not in _NOT_YET:
+                raise
+        time.sleep(wait)
+    return work()
+
+
+def _name(label: str) -> str:
+    return f"llamalift-{label}"
+
+
+def _groups(region: str, label: str) -> list[dict[str, Any]]:
+    ours = api.filters({"group-name": [_name(label)]})
+    return list(api.rows(region, "describe_security_groups", "SecurityGroups", Filters=ours))
+
+
+def _rules(group: dict[str, Any]) -> set[Rule]:
+    return {
+        (each["IpProtocol"], each.get("FromPort"), each.get("ToPort"), block["CidrIp"])
+        for each in group["IpPermissions"]
+        for block in each.get("IpRanges", ())
+    }
+
+
+def _change(region: str, group: str, how: str, rule: Rule) -> None:
+    protocol, first, last, block = rule
+    ports = {} if first is None else {"FromPort": first, "ToPort": last}
+    permissions = [{"IpProtocol": protocol, **ports, "IpRanges": [{"CidrIp": block}]}]
+    done = "InvalidPermission.Duplicate" if how == "authorize" else "InvalidPermission.NotFound"
+    action = f"{how}_security_group_ingress"
+    once_visible(lambda: _unless(done, region, action, GroupId=group, IpPermissions=permissions))
+
+
+def _unless(done: str, region: str, action: str, **arguments: Any) -> None:
+    """Make a change. The error `done` says that it has been made already."""
+    try:
+        api.call(region, action, **arguments)
+    except ApiError as error:
+        if error.code != done:
+            raise

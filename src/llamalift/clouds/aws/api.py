@@ -1,0 +1,142 @@
+"""Calling AWS: time-outs, retries, and what its errors mean."""
+
+import os
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from llamalift.clouds import rest
+from llamalift.clouds.protocol import NoAnswer
+from llamalift.clouds.rest import ApiError, Throttled
+from llamalift.errors import BadInput
+
+KEY_NAME = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "429")
+_BAD_KEY = (
+    "AuthFailure",
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "ExpiredToken",
+    "RequestExpired",
+)
+_NOT_ALLOWED = ("UnauthorizedOperation", "AccessDenied")
+# These come as an HTTP 500, and are still a definite no.
+NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity")
+_opening = threading.Lock()
+
+
+class NotAllowed(BadInput):
+    """The credentials are good, and their policy forbids the call."""
+
+
+def has_credentials() -> bool:
+    from botocore.exceptions import BotoCoreError
+
+    try:
+        with _opening:
+            return _session(_settings()).get_credentials() is not None
+    except BotoCoreError:
+        return True  # some are named, and using them will say what is wrong
+
+
+def home_region() -> str:
+    from botocore.exceptions import BotoCoreError
+
+    try:
+        named = os.environ.get("AWS_REGION") or _session(_settings()).region_name
+    except BotoCoreError as error:
+        raise BadInput(f"AWS's settings cannot be used: {error}. Check AWS_PROFILE.") from None
+    return str(named or "us-east-1")
+
+
+def is_region(name: str) -> bool:
+    import botocore.session
+
+    session = botocore.session.get_session()
+    parts = session.get_available_partitions()
+    return any(name in session.get_available_regions("ec2", part) for part in parts)
+
+
+def call(region: str, action: str, repeatable: bool = True, **arguments: Any) -> Any:
+    return rest.persist(lambda: _send(region, action, arguments), repeatable)
+
+
+def rows(region: str, action: str, key: str, **arguments: Any) -> Iterator[Any]:
+    """Those of every page."""
+    page: dict[str, Any] = {}
+    while True:
+        answer = call(region, action, **arguments, **page)
+        yield from answer[key]
+        if not answer.get("NextToken"):
+            return
+        page = {"NextToken": answer["NextToken"]}
+
+
+def filters(wanted: dict[str, list[str]]) -> list[dict[str, Any]]:
+    return [{"Name": name, "Values": values} for name, values in wanted.items()]
+
+
+def tagged(tags: dict[str, str], *kinds: str) -> list[dict[str, Any]]:
+    pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
+    return [{"ResourceType": kind, "Tags": pairs} for kind in kinds]
+
+
+def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
+    from botocore import exceptions, parsers
+
+    service = "sts" if action == "get_caller_identity" else "ec2"
+    try:
+        with _opening:
+            client = _client(service, region, _settings())
+        answer = getattr(client, action)(**arguments)
+    except exceptions.ClientError as error:
+        raise _meaning(error.response, f"{service}:{error.operation_name}") from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        raise NoAnswer(f"AWS does not answer ({error}). Check the network.") from None
+    except (parsers.ResponseParserError, exceptions.IncompleteReadError, KeyError):
+        raise NoAnswer("AWS gave no usable answer.") from None
+    except exceptions.NoCredentialsError:
+        raise BadInput(f"There are no AWS credentials. Set {KEY_NAME}.") from None
+    except exceptions.BotoCoreError as error:
+        raise BadInput(f"The AWS credentials or settings cannot be used: {error}") from None
+    # botocore reads a proxy's well-formed page as an answer with nothing in it.
+    if action.startswith(("describe_", "get_", "run_")) and set(answer) == {"ResponseMetadata"}:
+        raise NoAnswer("AWS gave no usable answer.")
+    return answer
+
+
+def _meaning(response: dict[str, Any], permission: str) -> Exception:
+    said, status = response.get("Error", {}), response["ResponseMetadata"]["HTTPStatusCode"]
+    code = str(said.get("Code") or status)
+    if code in _THROTTLED:
+        return Throttled("AWS")
+    if code in _BAD_KEY:
+        return BadInput(f"AWS rejects the credentials ({code}). Check or renew {KEY_NAME}.")
+    if code in _NOT_ALLOWED:
+        return NotAllowed(f"The AWS credentials may not call {permission}. Add it to their policy.")
+    if code.isdigit() or (status >= 500 and code not in NO_CAPACITY):
+        return rest.unusable("AWS", status)
+    return ApiError("AWS", code, {"message": f"{said.get('Message')} ({code})"})
+
+
+def _settings() -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+
+@cache
+def _session(settings: object) -> Any:
+    import boto3
+
+    return boto3.Session()
+
+
+@cache
+def _client(service: str, region: str, settings: object) -> Any:
+    from botocore.config import Config
+
+    # The SDK's own retries are off, so that we alone decide what is sent twice.
+    config = Config(
+        connect_timeout=10, read_timeout=rest.TIMEOUT, retries={"total_max_attempts": 1}
+    )
+    return _session(settings).client(service, region_name=region, config=config)

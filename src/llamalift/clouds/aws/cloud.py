@@ -1,0 +1,194 @@
+"""EC2 behind the protocol."""
+
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from typing import Any, Literal, TypeVar
+
+from llamalift.clouds.aws import access, api, catalog, images, launch
+from llamalift.clouds.protocol import STACK_TAG, Listed, Order, OverQuota, Status
+from llamalift.clouds.rest import ApiError
+from llamalift.errors import BadInput
+from llamalift.files import fingerprint
+from llamalift.spec.machine import MachineSpec
+from llamalift.values.machine import Address, Offer
+
+T = TypeVar("T")
+
+_STATES: dict[str, Literal["booting", "running", "paused", "stopping", "gone"]] = {
+    "pending": "booting",
+    "running": "running",
+    "stopping": "paused",
+    "stopped": "paused",
+    "shutting-down": "stopping",
+    "terminated": "gone",
+}
+_ENDED_BY = {"Client.InstanceInitiatedShutdown": "host", "Client.VolumeLimitExceeded": "quota"}
+_MISSING = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
+
+
+class Aws:
+    has_tags = True
+    key_name = api.KEY_NAME
+
+    def __init__(self, region: str | None = None) -> None:
+        """With no `region`, lists cover every region that the account has."""
+        self._named = region
+
+    @property
+    def _region(self) -> str:
+        return self._named or api.home_region()
+
+    def has_key(self) -> bool:
+        return api.has_credentials()
+
+    def account(self) -> str:
+        return fingerprint(api.call(self._region, "get_caller_identity")["Account"])
+
+    def offers(self, wanted: MachineSpec) -> list[Offer]:
+        """AWS tells of its stock only at the launch. With no credentials, this is the table."""
+        regions = [name for name in wanted.region if api.is_region(name)]
+        if wanted.region and not regions and wanted.clouds == ("aws",):
+            raise BadInput(
+                f"machine.region: AWS has no {wanted.region[0]}. Name one like us-east-1."
+            )
+        offers = []
+        for region in regions if wanted.region else [self._region]:
+            kinds = _offered(region) if self.has_key() else list(catalog.TYPES)
+            prices = _spot_prices(region, kinds) if wanted.spot and self.has_key() else {}
+            offers += [catalog.offer(k, region, wanted.spot, prices.get(k)) for k in kinds]
+        return offers
+
+    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
+        return images.newest(offer.region)
+
+    def prepare(self, order: Order) -> str:
+        return json.dumps(launch.prepare(order))
+
+    def launch(self, order: Order, prepared: str) -> str:
+        return launch.launch(order, json.loads(prepared))
+
+    def status(self, machine_id: str) -> Status | None:
+        try:
+            found = _instances(self._region, InstanceIds=[machine_id])
+        except ApiError as error:
+            if error.code in _MISSING:
+                return None
+            raise
+        return _status(found[0]) if found else None
+
+    def billing(self) -> list[Listed]:
+        """Those with a GPU, and ours. The account's other servers are no business of ours."""
+        live = api.filters({"instance-state-name": [n for n, s in _STATES.items() if s != "gone"]})
+        listed = self._in_regions(lambda r: [_listed(i, r) for i in _instances(r, Filters=live)])
+        found = [e for e in listed if STACK_TAG in e.tags or re.match(r"(g|gr|p)\d", str(e.kind))]
+        return sorted(found, key=lambda each: each.launched_at or 0)
+
+    def other_costs(self) -> list[str]:
+        def unattached(region: str) -> list[str]:
+            idle = api.filters({"status": ["available"]})
+            return [
+                f"the unattached disk {disk['VolumeId']} in {region}, of {disk['Size']} GiB"
+                for disk in api.rows(region, "describe_volumes", "Volumes", Filters=idle)
+            ]
+
+        return self._in_regions(unattached)
+
+    def start(self, machine_id: str) -> None:
+        try:
+            api.call(self._region, "start_instances", InstanceIds=[machine_id])
+        except ApiError as error:
+            if str(error.code).endswith("LimitExceeded"):
+                raise OverQuota(f"{error} Raise that quota in Service Quotas.") from None
+            if error.code != "IncorrectInstanceState":  # it has not finished stopping
+                raise
+
+    def stop(self, machine_id: str) -> None:
+        try:
+            api.call(self._region, "terminate_instances", InstanceIds=[machine_id])
+        except ApiError as error:
+            if error.code not in _MISSING:
+                raise
+
+    def tidy(self, label: str) -> None:
+        access.remove(self._region, label)
+
+    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        return None
+
+    def _in_regions(self, read: Callable[[str], list[T]]) -> list[T]:
+        if self._named:
+            return read(self._named)
+        home = self._region
+
+        def where_allowed(region: str) -> list[T]:
+            try:
+                return read(region)
+            except api.NotAllowed:
+                # Organisations close the regions that they do not use.
+                if region == home:
+                    raise
+                return []
+
+        names = [each["RegionName"] for each in api.call(home, "describe_regions")["Regions"]]
+        with ThreadPoolExecutor(8) as pool:
+            return [each for found in pool.map(where_allowed, names) for each in found]
+
+
+def _instances(region: str, **wanted: Any) -> list[dict[str, Any]]:
+    groups = api.rows(region, "describe_instances", "Reservations", **wanted)
+    return [instance for group in groups for instance in group["Instances"]]
+
+
+def _offered(region: str) -> list[str]:
+    ours = api.filters({"instance-type": list(catalog.TYPES)})
+    action, key = "describe_instance_type_offerings", "InstanceTypeOfferings"
+    offered = {row["InstanceType"] for row in api.rows(region, action, key, Filters=ours)}
+    return [kind for kind in catalog.TYPES if kind in offered]
+
+
+def _spot_prices(region: str, kinds: list[str]) -> dict[str, float]:
+    """That of the dearest zone, since any of them may be the one with stock."""
+    prices: dict[str, float] = {}
+    for row in api.rows(
+        region,
+        "describe_spot_price_history",
+        "SpotPriceHistory",
+        InstanceTypes=kinds,
+        ProductDescriptions=["Linux/UNIX"],
+        StartTime=datetime.now(timezone.utc),
+    ):
+        kind = row["InstanceType"]
+        prices[kind] = max(prices.get(kind, 0), float(row["SpotPrice"]))
+    return prices
+
+
+def _status(instance: dict[str, Any]) -> Status:
+    name, why = instance["State"]["Name"], (instance.get("StateReason") or {}).get("Code")
+    state = _STATES.get(name, "booting")
+    if state in ("stopping", "gone"):
+        return Status(state, f"{name}, {why}" if why else name, ended_by=_ENDED_BY.get(why or ""))
+    if state != "running":
+        return Status(state, name)
+    public, private = (
+        Address(host=instance[key], port=22, user="ubuntu") if instance.get(key) else None
+        for key in ("PublicIpAddress", "PrivateIpAddress")
+    )
+    return Status(state, name, public, private)
+
+
+def _listed(instance: dict[str, Any], region: str) -> Listed:
+    kind, status = instance["InstanceType"], _status(instance)
+    spot = instance.get("InstanceLifecycle") == "spot"
+    return Listed(
+        instance["InstanceId"],
+        status,
+        {tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())},
+        kind,
+        region,
+        None if status.state == "paused" else catalog.list_price(kind),
+        instance["LaunchTime"].timestamp(),
+        catalog.offer(kind, region, spot, None) if kind in catalog.TYPES else None,
+    )

@@ -1,0 +1,277 @@
+"""Lambda's Cloud API. Errors are told apart by their code: sold out is an HTTP 400."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal
+from urllib.parse import quote, urlencode
+
+from llamalift.clouds import rest
+from llamalift.clouds.pacing import await_turn
+from llamalift.clouds.protocol import (
+    TIME_TAG,
+    CannotPay,
+    Listed,
+    NoAnswer,
+    Order,
+    OverQuota,
+    SoldOut,
+    Status,
+)
+from llamalift.clouds.rest import ApiError
+from llamalift.errors import BadInput
+from llamalift.files import fingerprint
+from llamalift.spec.machine import MachineSpec
+from llamalift.values.gpus import memory_mib
+from llamalift.values.machine import Address, Offer
+
+_NAME = "Lambda"
+_KEYS_PAGE = "on the API keys page of Lambda's cloud console"
+# One request a second and one launch in twelve, with a little room for the network.
+REQUEST_SECONDS, LAUNCH_SECONDS = 1.05, 12.5
+_LAUNCH, _TERMINATE = "/instance-operations/launch", "/instance-operations/terminate"
+_MISSING = ("global/object-does-not-exist", "global/not-found")
+_STOPPED_BY = "llamalift guard: "
+_STATES: dict[str, Literal["running", "stopping", "gone"]] = {
+    "active": "running",
+    "unhealthy": "running",
+    "terminating": "stopping",
+    "terminated": "gone",
+    "preempted": "gone",
+}
+_SLUGS = {
+    "rtx6000": "quadro-rtx-6000",
+    "a6000": "rtx-a6000",
+    "a100": "a100-pcie-40gb",
+    "a100_sxm4": "a100-sxm-40gb",
+    "a100_80gb_sxm4": "a100-sxm-80gb",
+    "h100_pcie": "h100-pcie-80gb",
+    "h100_sxm5": "h100-sxm-80gb",
+    "b200_sxm6": "b200",
+}
+
+
+class LambdaCloud:
+    has_tags = True
+    key_name = "LAMBDA_API_KEY"
+
+    def __init__(self, region: str | None = None) -> None:
+        base = (os.environ.get("LAMBDA_API_URL") or "https://cloud.lambda.com").rstrip("/")
+        self._base = f"{base.removesuffix('/api/v1')}/api/v1"
+
+    def has_key(self) -> bool:
+        return rest.has_key(self.key_name)
+
+    def account(self) -> str:
+        """No call names the account, so it is known by this key and by our SSH keys' ids there."""
+        ids = [key["id"] for key in self._ssh_keys() if key["name"].startswith("llamalift-")]
+        return " ".join(map(fingerprint, [self._key(), *ids]))
+
+    def offers(self, wanted: MachineSpec) -> list[Offer]:
+        entries = self._call("GET", "/instance-types")["data"].values()
+        return [offer for entry in entries for offer in _offers(entry)]
+
+    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
+        return None
+
+    def prepare(self, order: Order) -> str:
+        ours = order.public_key.split()[:2]
+
+        def register() -> str:
+            for key in self._ssh_keys():
+                if str(key.get("public_key")).split()[:2] == ours:
+                    return str(key["name"])
+            body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": order.public_key}
+            self._call("POST", "/ssh-keys", body, repeatable=False)
+            return body["name"]
+
+        return rest.persist(register, repeatable=True)
+
+    def launch(self, order: Order, prepared: str) -> str:
+        offer = order.offer
+        body = {
+            "region_name": offer.region,
+            "instance_type_name": offer.id,
+            "ssh_key_names": [prepared],
+            "name": f"llamalift-{order.label}"[:64],
+            "image": _image(order),
+            "tags": [{"key": key, "value": value} for key, value in order.tags.items()],
+        }
+        await_turn(f"lambda-launch-{fingerprint(self._key())}", LAUNCH_SECONDS)
+        try:
+            answer = self._call("POST", _LAUNCH, body, repeatable=False)
+        except ApiError as error:
+            if error.code == "instance-operations/launch/insufficient-capacity":
+                raise SoldOut(f"{offer} has just sold out.") from None
+            if error.code == "global/quota-exceeded":
+                raise OverQuota(
+                    f"The Lambda account's quota does not allow {offer.id}. Stop another machine "
+                    "there, or ask Lambda to raise the quota."
+                ) from None
+            raise
+        with suppress(KeyError, IndexError, TypeError):
+            return str(answer["data"]["instance_ids"][0])
+        raise NoAnswer("Lambda's answer to the launch names no machine.")
+
+    def status(self, machine_id: str) -> Status | None:
+        try:
+            return _status(self._call("GET", _path(machine_id))["data"])
+        except ApiError as error:
+            if error.code in _MISSING:
+                return None
+            raise
+
+    def billing(self) -> list[Listed]:
+        listed = {row["id"]: _listed(row) for row in self._instances()}.values()
+        live = [each for each in listed if each.status.state != "gone"]
+        return sorted(live, key=lambda each: each.launched_at or 0)
+
+    def other_costs(self) -> list[str]:
+        try:
+            rows = self._call("GET", "/filesystems")["data"]
+        except ApiError:  # the path has had two spellings
+            rows = self._call("GET", "/file-systems")["data"]
+        return [f"the file system {row.get('name')}" for row in rows]
+
+    def start(self, machine_id: str) -> None:
+        """No machine here is ever paused."""
+
+    def stop(self, machine_id: str) -> None:
+        try:
+            self._call("POST", _TERMINATE, {"instance_ids": [machine_id]})
+        except ApiError as error:
+            if error.code not in _MISSING:
+                raise
+
+    def tidy(self, label: str) -> None:
+        """The SSH key is the project's, and costs nothing."""
+
+    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        url = f"{self._base}{_path(machine_id)}"
+        return {
+            "headers": {**self._headers(), "User-Agent": rest.user_agent()},
+            "check": url,
+            # The name outlives the disk, so it can carry the reason.
+            "tell": {"url": url, "field": "name", "prefix": _STOPPED_BY, "limit": 64},
+            "stop": {"url": self._base + _TERMINATE, "body": {"instance_ids": [machine_id]}},
+        }
+
+    def _ssh_keys(self) -> list[dict[str, Any]]:
+        return list(self._call("GET", "/ssh-keys")["data"])
+
+    def _instances(self) -> Iterator[dict[str, Any]]:
+        # Asked for no page, the API gives them all. A token is followed should it come anyway.
+        query, seen = "", set()
+        while query not in seen:
+            seen.add(query)
+            answer = self._call("GET", f"/instances{query}")
+            yield from answer["data"]
+            if token := answer.get("page_token") or answer.get("next_page_token"):
+                query = f"?{urlencode({'page_token': token})}"
+
+    def _key(self) -> str:
+        return rest.api_key(self.key_name, _KEYS_PAGE)
+
+    def _headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._key()}"}
+
+    def _call(self, method: str, path: str, body: Any = None, repeatable: bool = True) -> Any:
+        return rest.persist(lambda: self._send(method, path, body), repeatable)
+
+    def _send(self, method: str, path: str, body: Any) -> Any:
+        await_turn(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
+        status, answer = rest.exchange(_NAME, method, self._base + path, body, self._headers())
+        if status == 401:
+            raise BadInput(f"Lambda rejects {self.key_name}. Make a key {_KEYS_PAGE}.")
+        answer = answer if isinstance(answer, dict) else {}
+        if status == 200 and "data" in answer:
+            return answer
+        said = answer.get("error")
+        if not isinstance(said, dict) or status >= 500 or _is_their_fault(said):
+            raise rest.unusable(_NAME, status)
+        if said.get("code") in ("global/account-inactive", "global/invalid-address"):
+            raise CannotPay(
+                f"The Lambda account cannot rent ({said.get('message') or said['code']}). Check "
+                "its payment method and billing address in Lambda's console."
+            )
+        if said.get("code") == "global/forbidden":
+            raise BadInput(f"{self.key_name} may not {method} {path}. Use a key that may.")
+        raise ApiError(_NAME, said.get("code"), said)
+
+
+def _is_their_fault(error: dict[str, Any]) -> bool:
+    """The HTTP status of these is not known."""
+    return str(error.get("code")).startswith(("provider/", "global/internal-error"))
+
+
+def _path(machine_id: str) -> str:
+    return f"/instances/{quote(machine_id, safe='')}"
+
+
+def _image(order: Order) -> dict[str, str]:
+    """Named, since the default is whatever is newest."""
+    if named := order.wanted.image_on("lambda"):
+        return {"family" if re.search(r"-\d\d-\d\d$", named) else "id": named}
+    return {"family": "lambda-stack-22-04" if order.offer.arm else "gpu-base-22-04"}
+
+
+def _status(row: dict[str, Any]) -> Status:
+    """Nothing else of the row is kept: it holds Jupyter's token."""
+    detail, name = str(row.get("status")), str(row.get("name"))
+    state = _STATES.get(detail)
+    if state is None or (state == "running" and not row.get("ip")):
+        return Status("booting", detail)
+    if state != "running":
+        reason = name.removeprefix(_STOPPED_BY) if name.startswith(_STOPPED_BY) else None
+        return Status(state, detail, ended_by=reason)
+    public, private = (
+        Address(host=row[key], port=22, user="ubuntu") if row.get(key) else None
+        for key in ("ip", "private_ip")
+    )
+    return Status(state, detail, public, private)
+
+
+def _listed(row: dict[str, Any]) -> Listed:
+    kind = row.get("instance_type") or {}
+    tags = {str(tag.get("key")): str(tag.get("value")) for tag in row.get("tags") or ()}
+    cents, launched = kind.get("price_cents_per_hour"), tags.get(TIME_TAG, "")
+    offers = _offers(
+        {"instance_type": kind, "regions_with_capacity_available": [row.get("region")]}
+    )
+    return Listed(
+        str(row["id"]),
+        _status(row),
+        tags,
+        kind.get("name"),
+        (row.get("region") or {}).get("name"),
+        cents / 100 if cents else None,
+        int(launched) if launched.isdecimal() else None,
+        offers[0] if offers else None,
+    )
+
+
+def _offers(entry: dict[str, Any]) -> list[Offer]:
+    try:
+        kind, regions = entry["instance_type"], entry["regions_with_capacity_available"]
+        card, specs = re.sub(r"^gpu_\d+x_", "", kind["name"]), kind["specs"]
+        slug = _SLUGS.get(card, card.replace("_", "-"))
+        (nominal,) = re.findall(r"(\d+) ?GB", kind["gpu_description"])
+        return [
+            Offer(
+                cloud="lambda",
+                id=kind["name"],
+                gpu=slug,
+                gpu_name=kind["gpu_description"],
+                gpus=specs["gpus"],
+                gpu_mib=memory_mib(slug, int(nominal)),
+                price=kind["price_cents_per_hour"] / 100,
+                region=region["name"],
+                cpus=specs["vcpus"],
+                ram_gb=round(specs["memory_gib"] * 2**30 / 1e9),
+                disk_gb=round(specs["storage_gib"] * 2**30 / 1e9),
+            )
+            for region in regions
+        ]
+    except (KeyError, TypeError, ValueError):
+        return []  # one with no GPU, or an odd one, must not hide the others

@@ -1,0 +1,37 @@
+"""What a user should hear before a machine is rented, although it works."""
+
+import os
+import time
+
+from llamalift.plan.plan import Plan
+from llamalift.project.project import Project
+from llamalift.project.reap_log import last_success
+
+CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TF_BUILD")
+REAP_GAP = 3600
+
+
+def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
+    machine, guard, found = plan.machine, plan.guard, []
+    if not machine.rented:
+        return ["guard has no effect here, since nothing is rented."] * guard.limited
+    on_ci = any(os.environ.get(n, "").lower() not in ("", "0", "false") for n in CI_VARIABLES)
+    if on_ci and not shared_state:
+        found.append(
+            "THIS IS A CI RUNNER, AND THE STATE IS LOCAL. When the job ends the state is lost, and "
+            "a machine that was not taken down BILLS UNSEEN. Run `llamalift init --backend URL` "
+            "and commit the result; set guard.max_hours and guard.on_failure: destroy."
+        )
+    if guard.enforcer == "reap" and time.time() - (last_success(project) or 0) > REAP_GAP:
+        found.append(
+            "guard.enforce is reap, and no `reap` has succeeded in the last hour, so nothing will "
+            "stop the machine. Run `llamalift reap --install`."
+        )
+    if "aws" in machine.clouds and machine.address == "public" and not machine.allow_ssh_from:
+        found.append("On aws, SSH is open to every address. machine.allow_ssh_from narrows it.")
+    if "lambda" in machine.clouds and (ports := plan.server.public_ports):
+        found.append(
+            f"Lambda's firewall is the account's, so we leave it alone: open port {ports[0]} in "
+            "its console."
+        )
+    return found

@@ -1,0 +1,160 @@
+"""Sending one launch, so that whatever happens to us, the record tells what may be billing."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from llamalift.clouds import open_cloud
+from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, TIME_TAG, NoAnswer, Order, Refused
+from llamalift.errors import BadInput, Cancelled
+from llamalift.files import fingerprint
+from llamalift.plan.offers import with_disk
+from llamalift.plan.plan import Plan
+from llamalift.project import records
+from llamalift.project.accounts import cloud_of
+from llamalift.project.adopt import Search, is_tagged_as
+from llamalift.project.deadline import backstop, limits_of
+from llamalift.project.keys import public_key
+from llamalift.project.lockfile import is_strict, read_lock, update_lock
+from llamalift.project.preflight import own_address
+from llamalift.project.project import Project
+from llamalift.values.machine import Machine, Offer
+from llamalift.values.progress import Progress, Report
+
+
+@dataclass
+class Request:
+    """A stack's wish for a machine."""
+
+    project: Project
+    stack: str
+    name: str
+    plan: Plan
+    private_key: str = field(repr=False)
+    report: Report
+    cancel: threading.Event
+    lock_file: Path | None = None
+    warn: Callable[[str], None] = lambda message: None
+
+    def blank(self, cloud: str) -> Machine:
+        label = self.project.label(self.stack, self.name)
+        return Machine(stack=self.stack, name=self.name, label=label, cloud=cloud)
+
+    def search(self, machine: Machine) -> Machine | None:
+        return Search(self.project, machine, self.private_key, self.report, self.cancel).adopt()
+
+
+def launch(request: Request, offer: Offer) -> Machine | None:
+    """None when the launch got no answer, and has proved to have rented nothing."""
+    project, machine = request.project, _new(request, offer)
+    cloud = cloud_of(machine)
+    request.report(Progress(f"launching {offer}"))
+    order = order_for(machine, request.plan, machine.token, _image(request, offer))
+    records.save(project, machine, strict=True)
+    prepared = cloud.prepare(order)
+    known = {
+        "account": cloud.account(),
+        "others": () if cloud.has_tags else tuple(each.id for each in cloud.billing()),
+        "firewall": firewall(machine, request.plan),
+    }
+    if request.cancel.is_set():
+        raise Cancelled
+    sent = machine.model_copy(update={**known, "launched_at": time.time()})
+    records.save(project, sent, strict=True)
+    try:
+        machine_id = cloud.launch(order, prepared)
+    except (Refused, BadInput):
+        records.save(project, sent.model_copy(update={"launched_at": 0}))
+        raise
+    except NoAnswer as error:
+        request.warn(f"{error} The launch may have taken effect, so we look for its machine.")
+        # The lag counts from now: the call itself may have taken long.
+        late = sent.model_copy(update={"lag": sent.lag + time.time() - sent.launched_at})
+        if found := request.search(records.save(project, late)):
+            return found
+        records.save(project, sent.model_copy(update={"launched_at": 0}))
+        return None
+    return records.save(project, sent.model_copy(update={"id": machine_id, "others": ()}))
+
+
+def find_unrecorded(request: Request, offers: list[Offer]) -> Machine | None:
+    """A machine that bears this stack's tag although every record of it is lost."""
+    # Only AWS has a list for each region.
+    for name, region in {(o.cloud, o.region if o.cloud == "aws" else None) for o in offers}:
+        cloud = open_cloud(name, region)
+        for listed in cloud.billing() if cloud.has_tags else ():
+            if listed.offer and listed.status.alive:
+                machine = _new(request, with_disk(request.plan, listed.offer))
+                if is_tagged_as(listed, machine):
+                    known = {"id": listed.id, "account": cloud.account()}
+                    dated = {**known, "launched_at": listed.launched_at or time.time()}
+                    return records.save(request.project, machine.model_copy(update=dated))
+    return None
+
+
+def order_for(machine: Machine, plan: Plan, token: str = "", image: str | None = None) -> Order:
+    assert machine.offer is not None
+    assert machine.public_key is not None
+    return Order(
+        offer=machine.offer,
+        wanted=plan.machine,
+        label=machine.label,
+        public_key=machine.public_key,
+        token=token,
+        tags={OWNER_TAG: machine.owner, STACK_TAG: machine.label, TIME_TAG: str(int(time.time()))},
+        ports=plan.server.public_ports,
+        image=image,
+        first_boot=backstop(machine),
+    )
+
+
+def firewall(machine: Machine, plan: Plan) -> str | None:
+    """Changes with the rules that the stack asks for, where they are ours to set."""
+    rules = [plan.machine.allow_ssh_from, plan.server.public_ports]
+    return fingerprint(rules) if machine.cloud == "aws" else None
+
+
+def with_settings(machine: Machine, plan: Plan) -> Machine:
+    """The machine, carrying what `down` and `reap` need to know without the stack file."""
+    times, wanted = plan.timeouts, plan.machine
+    return machine.model_copy(
+        update={
+            "connect_timeout": times.connect,
+            "stop_timeout": times.stop,
+            "boot_timeout": times.boot + times.ssh,
+            "lag": times.lag,
+            "protect": wanted.protect,
+            "private": wanted.address == "private",
+            "limits": limits_of(plan.guard) if machine.offer else None,
+            "address": machine.address if machine.offer else own_address(plan),
+        }
+    )
+
+
+def _new(request: Request, offer: Offer) -> Machine:
+    wanted = request.plan.machine
+    known = {
+        "offer": offer,
+        "token": secrets.token_hex(16),
+        "public_key": public_key(request.private_key),
+        "subnet": wanted.subnet if offer.cloud == "aws" else None,
+        "image": wanted.image_on(offer.cloud),
+    }
+    return with_settings(request.blank(offer.cloud).model_copy(update=known), request.plan)
+
+
+def _image(request: Request, offer: Offer) -> str | None:
+    """The stack's own; else the locked one; else the newest, which is then locked."""
+    wanted, path, place = request.plan.machine, request.lock_file, f"{offer.cloud}/{offer.region}"
+    locked = read_lock(path).machine_images if path else {}
+    if known := wanted.image_on(offer.cloud) or locked.get(place):
+        return known
+    newest = open_cloud(offer.cloud, offer.region).image(offer, wanted)
+    if newest and is_strict():
+        raise BadInput(f"The lock file has no image for {place}. Run `up` without --locked.")
+    if newest and path:
+        update_lock(path, machine_images={**locked, place: newest})
+    return newest

@@ -1,0 +1,32 @@
+"""When `reap` last saw everything that it had to."""
+
+import json
+import time
+from contextlib import suppress
+
+from llamalift.errors import LlamaliftError
+from llamalift.folders import state_folder
+from llamalift.project.project import Project
+from llamalift.project.shelves import Folder, Shelf, shelf_at
+
+_FOLDER = ".llamalift/reap"
+
+
+def note_success(projects: list[Project]) -> None:
+    text = json.dumps({"format": 1, "at": time.time()})
+    for shelf, folder in _places(projects):
+        shelf.write(f"{folder}/last.json", text)
+
+
+def last_success(project: Project) -> float | None:
+    """On this computer, or for a team on anyone's."""
+    times = []
+    for shelf, folder in _places([project]):
+        with suppress(LlamaliftError, OSError, ValueError, KeyError, TypeError):
+            times.append(float(json.loads(shelf.read(folder)["last.json"])["at"]))
+    return max(times, default=None)
+
+
+def _places(projects: list[Project]) -> list[tuple[Shelf, str]]:
+    shared = [shelf_at(project.backend) for project in projects if project.backend]
+    return [(Folder(state_folder()), "reap"), *((shelf, _FOLDER) for shelf in shared if shelf)]

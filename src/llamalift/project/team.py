@@ -1,0 +1,57 @@
+"""A team's shared backend, named in a file that is committed with the project."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from llamalift.errors import BadInput
+from llamalift.files import fingerprint, write_whole
+
+FILE = "llamalift.json"
+
+
+def backend_of(root: Path) -> str | None:
+    path = root / FILE
+    try:
+        found = json.loads(path.read_bytes())
+        if found["format"] > 1:
+            raise BadInput(f"{path} was written by a newer llamalift. Upgrade this one.")
+        return check_backend(found["backend"])
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise BadInput(
+            f"{path} is damaged. Restore it from git, or delete it and run "
+            "`llamalift init --backend URL` again."
+        ) from None
+
+
+def name_backend(root: Path, url: str) -> None:
+    write_whole(root / FILE, json.dumps({"format": 1, "backend": url}, indent=2) + "\n")
+
+
+def check_backend(typed: str) -> str:
+    url = typed.strip()
+    parts = urlsplit(url)
+    if "@" in parts.netloc or any(
+        re.search("(?i)secret|token|password|key_?id", name) for name, _ in parse_qsl(parts.query)
+    ):
+        raise BadInput("The backend's address is committed, so it must hold no credentials.")
+    if parts.scheme == "s3" and parts.netloc:
+        return parts._replace(path=parts.path.rstrip("/")).geturl()
+    if url.startswith(("/", "file:///")):
+        return f"file://{Path(url.removeprefix('file://'))}"
+    raise BadInput(
+        f"{typed} cannot hold a team's launch records. Name s3://BUCKET/PREFIX, or "
+        "file:///FOLDER for a folder that everyone has at that path."
+    )
+
+
+def folder_of(url: str) -> Path | None:
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file://") else None
+
+
+def project_id(url: str) -> str:
+    """The same for all who share the backend, whatever options their address carries."""
+    return fingerprint(url.partition("?")[0])

@@ -1,0 +1,89 @@
+"""`up` and `down` below Pulumi, broken in every way at every call to the cloud."""
+
+import os
+import signal
+from contextlib import suppress
+
+import pytest
+
+from llamalift.clouds import NAMES
+from llamalift.project import records
+from llamalift.project.project import Project
+from tests.standins.cloud import Cut
+from tests.support.faults import faults_at
+from tests.support.operator import Operator
+
+
+class Trial:
+    def __init__(self, cloud, operator, root):
+        self.cloud, self.operator, self.root = cloud, operator, root
+
+    def calls_of(self, command):
+        stranger = self._begin(command)
+        assert self.operator.run(command, self.root) == 0
+        calls = list(self.cloud.calls)
+        self._converge(stranger, ["down"])
+        return calls
+
+    def run(self, command, number, fault, then):
+        stranger, pids = self._begin(command), []
+
+        def kill():
+            with suppress(ProcessLookupError):
+                os.kill(pids[0], fault[0])
+
+        self.cloud.faults[number] = [Cut(kill, fault[1]) if isinstance(fault, tuple) else fault]
+        code = self.operator.run(command, self.root, pids.append)
+        assert self.cloud.faults.pop(number) == [], "the fault was never met"
+        assert code != 2, "it ended in a traceback"
+        ours = self._ours(stranger)
+        assert len(ours) <= 1
+        assert not ours or records.load(Project(self.root)), "a machine bills unrecorded"
+        assert code or len(ours) == (command == "up"), "it claims a success that it did not have"
+        self._converge(stranger, then)
+
+    def _begin(self, command):
+        self.cloud.reset()
+        stranger = self.cloud.stranger()
+        if command == "down":
+            assert self.operator.run("up", self.root) == 0
+        self.cloud.calls.clear()
+        return stranger
+
+    def _converge(self, stranger, commands):
+        for command in commands:
+            assert self.operator.run(command, self.root) == 0, f"the next {command} failed"
+            recorded = [machine.id for machine in records.load(Project(self.root))]
+            assert [each.id for each in self._ours(stranger)] == recorded
+            assert len(recorded) == (command == "up")
+        assert (self.cloud.billing, self.cloud.leftovers()) == ([stranger], [])
+        assert stranger.status in ("active", "running")
+
+    def _ours(self, stranger):
+        return [each for each in self.cloud.billing if each is not stranger]
+
+
+@pytest.mark.parametrize("command", ["up", "down"])
+@pytest.mark.parametrize("name", NAMES)
+def test_whatever_breaks_up_converges_and_down_leaves_nothing(
+    doorways, clouds, user, name, command, record_property
+):
+    cloud, count = clouds(name), 0
+    cloud.intervals = {"any": 0, "launch": 0}
+    with Operator(name) as operator:
+        trial = Trial(cloud, operator, user.project)
+        for number, call in enumerate(calls := trial.calls_of(command)):
+            for fault in faults_at(call):
+                # After a SIGKILL, `down` must also do with no `up` before it.
+                killed = isinstance(fault, tuple) and fault[0] == signal.SIGKILL
+                for then in [["up", "down"], *[["down"]] * killed]:
+                    try:
+                        trial.run(command, number, fault, then)
+                    except AssertionError as error:
+                        raise AssertionError(
+                            f"{fault} at call {number}, {call}, then {then}: {cloud.calls}"
+                        ) from error
+                    count += 1
+    record_property("cases", count)
+    print(f"{name} {command}: {count} cases at {len(calls)} calls")
+    assert cloud.LAUNCH in calls or command == "down"

@@ -1,0 +1,244 @@
+"""EC2 and STS, by moto, behind a front that adds what moto lacks.
+
+That is: credentials, client tokens, stock, states that take time, a first read that finds nothing,
+a security group that is in use, and hosts. moto's addresses are real ones, so none is passed on.
+"""
+
+import base64
+import itertools
+import os
+import re
+from functools import cache
+from typing import ClassVar
+from unittest import mock
+from urllib.parse import parse_qsl
+
+from moto.ec2.models import ec2_backends
+from moto.ec2.models.amis import Ami
+from moto.ec2.models.instances import StateReason
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.test import Client
+
+from tests.standins.cloud import CloudStandIn, Refusal, Rental
+from tests.standins.s3 import SECRET
+
+REGIONS = ("us-east-1", "eu-west-1")
+IMAGE_NAME = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) {}"
+_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopped": 80}
+_NEXT = {"pending": "running", "shutting-down": "terminated"}
+_FIRST_BOOT = """\
+[Unit]
+ConditionPathExists=!/var/lib/first-boot-ran
+[Service]
+ExecStartPre=touch /var/lib/first-boot-ran
+ExecStart=/var/lib/user-data
+"""
+_accounts = itertools.count(100_000_000_000)
+
+
+@cache
+def _moto():
+    return DomainDispatcherApplication(create_backend_app)
+
+
+class Aws(CloudStandIn):
+    LAUNCH = "RunInstances"
+    THROTTLED = Refusal(503, "RequestLimitExceeded", "Request limit exceeded.")
+    BROKEN = Refusal(500, "InternalError", "An internal error has occurred.")
+    SOLD_OUT = Refusal(500, "InsufficientInstanceCapacity", "No capacity in this zone.")
+    OTHER_ACCOUNT: ClassVar = {"AWS_ACCESS_KEY_ID": "other"}
+    WRONG_KEY: ClassVar = {"AWS_ACCESS_KEY_ID": "wrong-key"}
+
+    def __init__(self, address, make_host=None):
+        super().__init__(address, make_host)
+        self.variables = {
+            "AWS_ENDPOINT_URL_EC2": self.url,
+            "AWS_ENDPOINT_URL_STS": self.url,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_DEFAULT_REGION": REGIONS[0],
+        }
+        self.accounts = {key: str(next(_accounts)) for key in ("dummy", "other")}
+        self.has_stock = lambda kind, zone: True
+        self._tokens, self._offerings = {}, {}
+        for region in REGIONS:
+            self.backend(region, "other")
+            self.publish_image("20260403", region)
+        # Anyone may use the name.
+        self.publish_image("20991231", owner="111122223333")
+
+    def backend(self, region=REGIONS[0], key="dummy"):
+        with mock.patch.dict(os.environ, MOTO_EC2_LOAD_DEFAULT_AMIS="false"):
+            return ec2_backends[self.accounts[key]][region]
+
+    def publish_image(self, date, region=REGIONS[0], owner="898082745236"):
+        backend, name = self.backend(region), f"ami-{date}{REGIONS.index(region):09d}"
+        described = {"name": IMAGE_NAME.format(date), "architecture": "x86_64", "public": True}
+        backend.amis[name] = Ami(
+            backend, name, owner_id=owner, region_name=f"{region}a", **described
+        )
+        return name
+
+    def stranger(self, kind="g5.xlarge", region=REGIONS[0], tags=None):
+        asked = {"instance_type": kind, "is_instance_type_default": True, "region_name": region}
+        asked["tags"] = {"instance": tags or {}}
+        backend = self.backend(region)
+        (instance,) = backend.run_instances(
+            next(iter(backend.amis)), 1, None, [], **asked
+        ).instances
+        self.deployments.append(Rental(instance.id, "dummy", {"moto": instance}, [], "running", 1))
+        return self.deployments[-1]
+
+    def pause(self, rental):
+        """Stop, in EC2's sense. It comes back with its disk, and at another address."""
+        if rental.host:
+            rental.host.power_off()
+        self._set(rental, "stopped")
+
+    def end(self, deployment, status="terminated", why="Client.UserInitiatedShutdown"):
+        instance = deployment.offer["moto"]
+        if not deployment.offer.get("terminated"):
+            instance.terminate()
+        instance.state_reason = StateReason(why, why)
+        super().end(deployment)
+        self._set(deployment, "terminated")
+
+    def reset(self):
+        super().reset()
+        for backend in map(self.backend, REGIONS):
+            backend.reservations.clear()
+
+    def leftovers(self):
+        found = []
+        for backend in map(self.backend, REGIONS):
+            groups = [g.name for g in backend.describe_security_groups() if g.name != "default"]
+            tagged = [v.id for v in backend.volumes.values() if v.get_tags()]
+            found += [*backend.keypairs, *groups, *tagged]
+        return found
+
+    def call_of(self, exchange):
+        exchange.form = dict(parse_qsl(exchange.body.decode()))
+        return exchange.form["Action"]
+
+    def refusal_body(self, refusal):
+        error = f"<Error><Code>{refusal.code}</Code><Message>{refusal.message}</Message></Error>"
+        # EC2 reads the first form, and STS the second.
+        return f"<Response><Errors>{error}</Errors>{error}</Response>".encode()
+
+    def answer(self, exchange, call):
+        signed = re.search(r"Credential=([^/]+)/\d+/([^/]+)", exchange.headers["Authorization"])
+        key, region, form = signed[1], signed[2], exchange.form
+        if key not in self.accounts:
+            raise Refusal(403, "InvalidClientTokenId", "The security token is invalid.")
+        if region not in REGIONS:
+            raise Refusal(401, "AuthFailure", "AWS was not able to validate the credentials.")
+        if call == "DescribeRegions":
+            items = "".join(f"<item><regionName>{name}</regionName></item>" for name in REGIONS)
+            return 200, f"<Response><regionInfo>{items}</regionInfo></Response>".encode()
+        if call == "DescribeInstanceTypeOfferings":  # slow in moto, and never changes
+            if region not in self._offerings:
+                self._offerings[region] = self._forward(exchange, key)
+            return self._offerings[region]
+        if call == self.LAUNCH:
+            return self._launch(exchange, key, region)
+        if call == "DeleteSecurityGroup" and any(
+            each.request.get("NetworkInterface.1.SecurityGroupId.1") == form["GroupId"]
+            for each in self.billing
+        ):
+            raise Refusal(400, "DependencyViolation", "The group has a dependent object.")
+        if call.endswith("Instances"):
+            return self._instances(exchange, call, key)
+        return self._forward(exchange, key)
+
+    def _launch(self, exchange, key, region):
+        form, backend = exchange.form, self.backend(region, key)
+        zone = backend.get_subnet(form["NetworkInterface.1.SubnetId"]).availability_zone
+        if earlier := self._tokens.get((zone, form["ClientToken"])):
+            if earlier[0] != form:
+                raise Refusal(400, "IdempotentParameterMismatch", "Other parameters.")
+            return earlier[1]
+        if len(form["ClientToken"]) > 64 or len(form.get("UserData", "")) > 21845:
+            raise Refusal(400, "InvalidParameterValue", "Too long.")
+        if form["KeyName"] not in backend.keypairs:
+            raise Refusal(400, "InvalidKeyPair.NotFound", "No such key pair.")
+        if not self.has_stock(form["InstanceType"], zone):
+            raise self.SOLD_OUT
+        reply = self._forward(exchange, key)
+        if reply[0] == 200:
+            instance = backend.get_instance(re.search(rb"<instanceId>(.+?)<", reply[1])[1].decode())
+            installed = [backend.keypairs[form["KeyName"]].material_public]
+            offer = {"moto": instance, "zone": zone}
+            self.deployments.append(Rental(instance.id, key, offer, installed, "", request=form))
+            self._set(self.deployments[-1], "pending")
+            self._tokens[zone, form["ClientToken"]] = form, reply
+        return reply
+
+    def _instances(self, exchange, call, key):
+        named, mine = exchange.form.get("InstanceId.1"), self.visible(key)
+        for rental in [each for each in mine if each.status == "running" and each.host]:
+            if rental.host.has_halted():
+                self._halted(rental)
+        chosen = [each for each in mine if named in (None, each.id)]
+        for rental in chosen if named else ():
+            rental.reads += 1
+        if named and not (chosen and chosen[0].reads > 1):
+            raise Refusal(400, "InvalidInstanceID.NotFound", "The instance does not exist.")
+        if self.lagging:
+            return 200, b"<Response><reservationSet/></Response>"
+        if call == "StartInstances" and chosen[0].status == "stopped":
+            self._set(chosen[0], "pending")
+            return 200, b"<Response><instancesSet/></Response>"
+        if call == "TerminateInstances" and chosen[0].offer.get("terminated"):
+            return 200, b"<Response><instancesSet/></Response>"
+        reply = self._forward(exchange, key)
+        if call == "TerminateInstances":
+            chosen[0].offer["terminated"] = True
+            self._set(chosen[0], "shutting-down")
+        else:
+            for rental in chosen:
+                self._advance(rental)
+        return reply
+
+    def _halted(self, rental):
+        if rental.request.get("InstanceInitiatedShutdownBehavior") == "terminate":
+            self.end(rental, why="Client.InstanceInitiatedShutdown")
+        else:
+            self.pause(rental)
+
+    def _advance(self, rental):
+        following = None if rental.status in self.held else _NEXT.get(rental.status)
+        if following == "terminated":
+            self.end(rental)
+        elif following:
+            if rental.host:
+                network, _, number = rental.host.address.rpartition(".")
+                rental.host.address = f"{network}.{int(number) + 100}"
+            elif self.make_host:
+                rental.host = self.make_host(rental.public_keys, _user_data(rental.request))
+            if rental.host:
+                rental.host.boot()
+            self._set(rental, following)
+
+    def _set(self, rental, status):
+        state = rental.offer["moto"]._state
+        rental.status, state.name, state.code = status, status, _CODES[status]
+
+    def _forward(self, exchange, key):
+        headers = {**exchange.headers, "x-moto-account-id": self.accounts[key]}
+        reply = Client(_moto()).post("/", data=exchange.body, headers=headers)
+        hosts = {each.id: each.host.address for each in self.deployments if each.host}
+        parts = re.split("(?=<instanceId>)", reply.get_data(as_text=True))
+        for number, part in enumerate(parts):
+            address = hosts.get(part.removeprefix("<instanceId>").partition("<")[0], "127.0.0.1")
+            parts[number] = re.sub(r"(?i)(ipAddress>|publicIp>)[\d.]+", rf"\g<1>{address}", part)
+        return reply.status_code, "".join(parts).encode()
+
+
+def _user_data(request):
+    if "UserData" not in request:
+        return {}
+    return {
+        "/var/lib/user-data": (base64.b64decode(request["UserData"]).decode(), 0o755),
+        "/etc/systemd/system/user-data.service": _FIRST_BOOT,
+        "/etc/systemd/system/ssh.service.d/user-data.conf": "[Unit]\nWants=user-data.service\n",
+    }

@@ -1,0 +1,80 @@
+"""Runs `up` and `down` below Pulumi, each in a process that can be killed. They start as forks."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+
+class Operator:
+    def __init__(self, cloud):
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", __name__, cloud],
+            cwd=Path(__file__).parents[2],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.communicate()
+
+    def run(self, command, root, on_start=lambda pid: None):
+        """The exit code: 0, 1 for an error of ours, 2 for a bug, or minus a signal's number."""
+        print(json.dumps([command, str(root)]), file=self._process.stdin, flush=True)
+        on_start(int(self._process.stdout.readline()))
+        print("go", file=self._process.stdin, flush=True)
+        return int(self._process.stdout.readline())
+
+
+def _serve(cloud):
+    from llamalift.clouds import rest
+    from llamalift.clouds.aws import api
+    from llamalift.errors import LlamaliftError
+    from llamalift.project.project import Project
+    from llamalift.values.machine import Tenure
+    from tests.support import renting
+    from tests.support.plans import plan
+
+    # Whatever is slow to load is loaded once.
+    for name in ("provision.steps", "provision.ssh", "project.published"):
+        import_module(f"llamalift.{name}")
+    plan().plain(), Tenure.model_rebuild(), rest._client()
+    for service in ("ec2", "sts") if cloud == "aws" else ():
+        api._client(service, api.home_region(), api._settings())
+    renting.hurry()
+    # A job in the background inherits "ignore".
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for line in sys.stdin:
+        (command, root), (waiting, release) = json.loads(line), os.pipe()
+        if not (pid := os.fork()):
+            code = 1
+            try:
+                os.read(waiting, 1)
+                with suppress(LlamaliftError, KeyboardInterrupt):
+                    options = {"cloud": cloud} if command == "up" else {}
+                    getattr(renting, command)(Project(Path(root)), **options)
+                    code = 0
+            except Exception:
+                traceback.print_exc()
+                code = 2
+            finally:
+                os._exit(code)
+        print(pid, flush=True)
+        sys.stdin.readline()
+        os.write(release, b"g")
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+        os.close(waiting)
+        os.close(release)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
