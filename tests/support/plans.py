@@ -57,7 +57,7 @@ def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
         if each
     ]
     models = (plan_model(spec.models[0], parts, spec.engine.server != "llama-server"),)
-    return Plan(**{**dict(spec), "models": models}, source=PINNED_SOURCE)
+    return Plan(**{**dict(spec), "models": models, "keep": None}, source=PINNED_SOURCE)
 
 
 def driver(version="570.124.06", capability="8.6", memory_mib=49140):
