@@ -24,6 +24,7 @@ from llamalift.onhost.shell import search_path
 from llamalift.onhost.wire import send
 
 HEAD = struct.Struct("!BI")
+_STOP_REQUEST = "stop-request"
 _PIECE = 48 << 10
 # Whoever watches the job end stops the machine from there, and gets this long to do it.
 _WATCHER_FIRST = 60
@@ -69,6 +70,8 @@ def start(
         for state in earlier:
             if state.get("token") == token:
                 return int(state["job"])
+        # Whoever starts a job wants the machine, whatever an earlier job asked for.
+        (root / _STOP_REQUEST).unlink(missing_ok=True)
         run = _Run(root, earlier[-1]["job"] + 1 if earlier else 1)
         lock = run.lock.open("a")
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -98,6 +101,8 @@ def follow(root: Path, number: int, offset: int) -> dict[str, Any]:
 
 def stop(root: Path, number: int) -> dict[str, Any]:
     run = _Run(root, number)
+    if run.read()["then"]:
+        (root / _STOP_REQUEST).unlink(missing_ok=True)
     run.stopped.touch()
     Job(root, run.lock.stem).end()
     return run.read()
@@ -180,7 +185,7 @@ def _ask_for_stop(root: Path, run: _Run) -> None:
             continue
         try:
             keeper.copy(root)
-            (root / "stop-request").write_text(f"job {run.number} ended, with --then down")
+            (root / _STOP_REQUEST).write_text(f"job {run.number} ended, with --then down")
             return
         except (LlamaliftError, OSError):
             time.sleep(_WATCHER_FIRST)

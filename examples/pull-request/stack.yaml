@@ -1,0 +1,13 @@
+# Copy this to stacks/ci.yaml, run `llamalift lock -s ci`, and commit both files.
+machine:
+  cloud: quantacloud
+  max_price: 1.00
+models:
+  - source: Qwen/Qwen3-8B-GGUF:Q4_K_M
+    context: 8192
+packages: [openai]
+guard:
+  # The last resort, should GitHub lose both jobs.
+  max_hours: 2
+  enforce: host
+  on_failure: destroy
