@@ -10,7 +10,7 @@ from llamalift.infra.backend import shared_backend
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.access import agent_on
-from llamalift.project.own_key import own_key
+from llamalift.project.logins import known_key
 from llamalift.project.project import Project
 from llamalift.provision.agent import Agent
 from llamalift.provision.host import Unreachable
@@ -55,7 +55,7 @@ class Reach:
     def agent(self) -> Iterator[Agent]:
         machine, key = self.machine, None
         if machine.offer:
-            key = own_key(self.project, machine) or self.state.keys.get("ssh_key")
+            key = known_key(self.project, machine) or self.state.keys.get("ssh_key")
         try:
             with agent_on(self.project, machine, key, 4 * machine.connect_timeout) as agent:
                 agent.install()
