@@ -1,5 +1,6 @@
 """`down`. It needs neither the stack file nor a live host, and can do without Pulumi."""
 
+import os
 from contextlib import suppress
 
 from llamalift.cli.billing import show_the_rest, warn_of_orphans
@@ -10,6 +11,7 @@ from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Workspace
 from llamalift.project import records
 from llamalift.project.accounts import OtherAccount
+from llamalift.project.leaving import DISCARD_VARIABLE, last_copy
 from llamalift.project.project import Project
 from llamalift.project.release import has_ended, release, status_of
 from llamalift.project.tunnel import Tunnel
@@ -49,6 +51,7 @@ def take_down(
     if rented := [str(machine) for machine in live if machine.offer]:
         output.confirm(f"Stop {', '.join(rented)}? That erases its disk.", yes)
     with output.working():
+        _keep(output, state, live)
         _release_all(output, state, list(machines.values()), purge)
     Tunnel(project, stack).close()
     left = [record.id for record in records.load(project, stack)]
@@ -99,6 +102,15 @@ def _is_foreign(machine: Machine) -> bool:
     except OtherAccount:
         return True
     return False
+
+
+def _keep(output: Output, state: StackState, machines: list[Machine]) -> None:
+    """Before Pulumi, so that a copy that fails leaves the whole stack as it was."""
+    key, report = state.keys.get("ssh_key"), output.report("keep")
+    notes = [last_copy(state.project, machine, key, has_ended, report) for machine in machines]
+    for note in filter(None, notes):
+        output.note(note)
+        os.environ[DISCARD_VARIABLE] = "1"  # so that it is not copied twice
 
 
 def _release_all(output: Output, state: StackState, machines: list[Machine], purge: bool) -> None:

@@ -28,7 +28,8 @@ def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> N
     region, report = listed.region if listed else None, output.report("machine")
     with output.working():
         if project and record:
-            release(project, record, report)
+            if note := release(project, record, report):
+                output.note(note)
         elif listed:
             stop(machine, report, open_cloud(name, region))
             if label:

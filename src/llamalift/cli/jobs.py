@@ -14,6 +14,7 @@ from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.infra.reach import Ended, Reach
 from llamalift.plan.plan import Plan
 from llamalift.plan.work import why_host_cannot_stop
+from llamalift.project.leaving import NotKept
 from llamalift.provision import runs
 from llamalift.provision.agent import Agent
 from llamalift.provision.host import Unreachable
@@ -160,7 +161,13 @@ def _finish(output: Output, reach: Reach, run: Run, then_down: bool) -> int:
         from llamalift.cli.down import take_down
 
         output.note(f"Job {run.job}: {run}")
-        take_down(_Aside(), reach.project, reach.stack, yes=True, purge=False, forget=False)
+        try:
+            take_down(_Aside(), reach.project, reach.stack, yes=True)
+        except NotKept:
+            # Nor may the guard now do what `down` has refused to.
+            with suppress(LlamaliftError), reach.agent() as agent:
+                agent.call("stop_run", number=run.job)
+            raise
     output.result({**run.plain(), "stopped": then_down})
     return 1 if run.exit_code is None else run.exit_code
 

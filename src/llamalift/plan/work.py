@@ -28,7 +28,7 @@ def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: Keeping | None) -
     if not (keep and machine.rented and guard.enforcer == "host") or keep.bucket:
         return None
     return (
-        f"when the guard stops the machine, {', '.join(keep.folders)} will be lost: the host "
+        f"When the guard stops the machine, {', '.join(keep.folders)} will be lost: the host "
         "cannot reach this computer. Set cache.bucket, and it copies there first."
     )
 

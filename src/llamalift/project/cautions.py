@@ -4,6 +4,7 @@ import os
 import time
 
 from llamalift.plan.plan import Plan
+from llamalift.plan.work import loss_warning
 from llamalift.project.project import Project
 from llamalift.project.reap_log import last_success
 
@@ -27,6 +28,8 @@ def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
             "guard.enforce is reap, and no `reap` has succeeded in the last hour, so nothing will "
             "stop the machine. Run `llamalift reap --install`."
         )
+    if warning := loss_warning(machine, guard, plan.keep):
+        found.append(warning)
     if "aws" in machine.clouds and machine.address == "public" and not machine.allow_ssh_from:
         found.append("On aws, SSH is open to every address. machine.allow_ssh_from narrows it.")
     if "lambda" in machine.clouds and (ports := plan.server.public_ports):

@@ -10,6 +10,7 @@ from llamalift.project.access import agent_on, host_keys, pin_name
 from llamalift.project.accounts import cloud_of, require_same_account
 from llamalift.project.adopt import Search, is_tagged_as
 from llamalift.project.deadline import note_ending
+from llamalift.project.leaving import NotKept, last_copy
 from llamalift.project.logins import known_key
 from llamalift.project.polling import ticks
 from llamalift.project.project import Project
@@ -58,8 +59,25 @@ def release(
     report: Report,
     reason: str = "it was taken down",
     private_key: str | None = None,
+    regardless: bool = False,
 ) -> str | None:
-    """Stop a rented machine, or clean one that is the user's. Returns a warning, if any."""
+    """Stop a rented machine, or clean one that is the user's. Returns what to tell them, if any.
+
+    Its kept folders are copied first. If that fails, it is stopped only `regardless`.
+    """
+    try:
+        kept = last_copy(project, machine, private_key, has_ended, report)
+    except NotKept as error:
+        if not regardless:
+            raise
+        kept, reason = error.cause, f"{reason} ({error.cause})"
+    warning = _release(project, machine, report, reason, private_key)
+    return "\n".join(filter(None, (kept, warning))) or None
+
+
+def _release(
+    project: Project, machine: Machine, report: Report, reason: str, private_key: str | None
+) -> str | None:
     warning, recorded = None, records.find(project, machine.stack, machine.name)
     # Pulumi's state may name an older machine than the record does.
     latest = recorded is None or records.is_same(recorded, machine)

@@ -1,5 +1,6 @@
 """The commands for the user's own work on the machine."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,18 @@ from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
 from llamalift.errors import BadInput
 from llamalift.project.project import Project, check_stack_name
 
+
+def _discard(given: bool) -> None:
+    # As a variable it also reaches the provider plugin.
+    if given:
+        from llamalift.project.leaving import DISCARD_VARIABLE
+
+        os.environ[DISCARD_VARIABLE] = "1"
+
+
+Discard = Annotated[
+    bool, typer.Option("--discard", callback=_discard, help="Stop without copying `keep` first.")
+]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Leave out such names, as in '*.pt'.")
 ]

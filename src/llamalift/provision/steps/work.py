@@ -5,7 +5,7 @@ from pathlib import Path
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost import shelf
-from llamalift.plan.work import Keeping, loss_warning
+from llamalift.plan.work import Keeping
 from llamalift.provision.copying import Copier
 from llamalift.provision.setup import Setup, Step
 from llamalift.storage import kept
@@ -60,8 +60,7 @@ def keep(setup: Setup, report: Report) -> str:
     outcome = f"put {count} file{'s' * (count != 1)} back; " * bool(count)
     outcome += f"{', '.join(keeping.folders)} will be copied to {keeping.place}"
     if not keeping.bucket:
-        warning = loss_warning(setup.plan.machine, setup.plan.guard, keeping)
-        return f"{outcome} by `down`" + f"; warning: {warning}" * bool(warning)
+        return f"{outcome} by `down`"
     settings = kept.host_settings(keeping, setup.plan.timeouts.stall)
     agent.call("keep_arm", settings=settings, unit_user=setup.facts.user if setup.as_unit else None)
     outcome += f" every {duration(keeping.seconds)}"
