@@ -2,57 +2,52 @@
 
 import subprocess
 import sys
+import threading
 import time
+from dataclasses import dataclass
+from typing import Any
 
+from llamalift.cli import clients
+from llamalift.cli.clients import Endpoint
 from llamalift.cli.hints import command
+from llamalift.cli.keys import Gateway, gateway_of, require_gateway, serving_key
 from llamalift.cli.output import Output
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.state import StackState
-from llamalift.plan.plan import base_url
+from llamalift.project.access import ssh_command, ssh_entry_path
 from llamalift.project.project import Project
-from llamalift.project.tunnel import Tunnel, choose_port
+from llamalift.project.tunnel import Tunnel
+
+_WARNING_INTERVAL = 60
 
 
-def connect(
-    output: Output, project: Project, stack: str, background: bool, port: int | None
-) -> None:
+@dataclass(frozen=True)
+class Wish:
+    background: bool = False
+    port: int | None = None
+    browser: bool = False
+    form: str | None = None
+    member: str | None = None
+
+
+def connect(output: Output, project: Project, stack: str, wish: Wish) -> None:
     state = StackState.load(project, stack)
-    machine, (plan, _) = state.require_machine(), state.served()
-    if not plan.engine.serve:
-        raise BadInput(
-            f"The stack {stack} has serve: false, so there is no server to connect to. Use "
-            f"`llamalift ssh -s {stack}`, or remove that key."
-        )
-    tunnel, remote = Tunnel(project, stack), plan.server.port
-
-    def show(local: int, closing: str) -> None:
-        details = {"base_url": base_url(local), "api_key": state.keys["api_key"]}
-        output.result({**details, "models": [model.summary() for model in plan.models]})
-        # Standard error may be on its way to a log.
-        key = "in the JSON" if output.as_json else details["api_key"]
-        aliases = ", ".join(model.alias for model in plan.models)
-        output.table({"Base URL": details["base_url"], "API key": key, "Model": aliases})
-        output.say(closing)
-
-    if machine.cloud == "local":
-        if port not in (None, remote):
-            raise BadInput("A local stack has no tunnel. To move it, set server.port in its file.")
-        show(remote, "The server is on this computer, so it needs no tunnel.")
-        return
-    stays = f"The tunnel stays open until: {command(project, stack, 'connect --close')}"
-    if (ports := tunnel.ports()) and ports == (port or ports[0], remote):
-        show(ports[0], stays)
-        return
-    tunnel.close()
-    local = choose_port(port, remote)
-    if port is None and local != remote:
-        output.note(f"Port {remote} on this computer is in use, so the tunnel takes {local}.")
-    if background:
-        _detach(tunnel, local)
-        show(local, stays)
+    if wish.form == "ssh-config":
+        _print_text(output, _ssh_block(state), {"host": f"llamalift-{stack}"})
+    elif wish.form == "certificate":
+        _print_text(output, require_gateway(state).certificate(), {})
+    elif wish.member:
+        _show(output, state, require_gateway(state).endpoint(wish.member), wish, "")
     else:
-        key = state.keys.get("ssh_key", "")
-        tunnel.run(machine, key, local, remote, lambda: show(local, "Ctrl-C closes the tunnel."))
+        _through_tunnel(output, state, wish)
+
+
+def after_up(output: Output, project: Project, stack: str) -> dict[str, Any]:
+    """Open the tunnel for `up --connect`. Returns what `connect` would give as JSON."""
+    state = StackState.load(project, stack)
+    endpoint, closing = _open(output, state, None)
+    output.say()
+    return _panel(output, state, endpoint, None, closing)
 
 
 def close(output: Output, project: Project, stack: str) -> None:
@@ -61,10 +56,189 @@ def close(output: Output, project: Project, stack: str) -> None:
     output.result({"closed": closed})
 
 
+def endpoint_at(state: StackState, port: int) -> Endpoint:
+    return Endpoint(f"http://127.0.0.1:{port}", serving_key(state), *state.served())
+
+
+def remote_port(state: StackState) -> int:
+    plan = state.served()[0]
+    if not plan.engine.serve:
+        raise BadInput(
+            f"The stack {state.stack} has serve: false, so there is no server to connect to. Use "
+            f"`llamalift ssh -s {state.stack}`, or remove that key."
+        )
+    return plan.server.port
+
+
+def _through_tunnel(output: Output, state: StackState, wish: Wish) -> None:
+    machine, remote = state.require_machine(), remote_port(state)
+    if wish.browser and not state.served()[1].web_ui:
+        raise BadInput(
+            "This server has no web UI to open. It takes llama-server, with server.web_ui: auto."
+        )
+    tunnel = Tunnel(state.project, state.stack)
+    # Settings are printed for a pipe or a file, which waits for the command to end.
+    if (
+        wish.background
+        or wish.form
+        or machine.cloud == "local"
+        or _is_open(tunnel, wish.port, remote)
+    ):
+        endpoint, closing = _open(output, state, wish.port)
+        _show(output, state, endpoint, wish, closing)
+        return
+    local = _choose(output, tunnel, wish.port, remote)
+
+    def on_open() -> None:
+        _show(output, state, endpoint_at(state, local), wish, "Ctrl-C closes the tunnel.")
+        threading.Thread(target=_pass_warnings_on, args=[output, state], daemon=True).start()
+
+    tunnel.run(machine, state.keys.get("ssh_key", ""), (local, remote), on_open, output.note)
+
+
+def _pass_warnings_on(output: Output, state: StackState) -> None:
+    """The guard's, of a stop that is near."""
+    from llamalift.project.deadline import warnings
+
+    said: list[str] = []
+    while True:
+        if machine := state.machine:
+            now = warnings(state.project, machine, state.keys.get("ssh_key"))
+            for warning in (each for each in now if each not in said):
+                output.note(f"warning: {warning}")
+            said = now
+        time.sleep(_WARNING_INTERVAL)
+
+
+def hold(output: Output, project: Project, stack: str, port: int) -> None:
+    """What a tunnel in the background runs."""
+    state = StackState.load(project, stack)
+    machine, key = state.require_machine(), state.keys.get("ssh_key", "")
+    Tunnel(project, stack).run(machine, key, (port, remote_port(state)), lambda: None, output.note)
+
+
+def _open(output: Output, state: StackState, port: int | None) -> tuple[Endpoint, str]:
+    """A tunnel that outlives this command, and a sentence about it."""
+    machine, remote = state.require_machine(), remote_port(state)
+    if machine.cloud == "local":
+        if port not in (None, remote):
+            raise BadInput("A local stack has no tunnel. To move it, set server.port in its file.")
+        return endpoint_at(state, remote), "The server is on this computer, so it needs no tunnel."
+    tunnel = Tunnel(state.project, state.stack)
+    if not (local := _is_open(tunnel, port, remote)):
+        local = _choose(output, tunnel, port, remote)
+        _detach(tunnel, local)
+    closing = command(state.project, state.stack, "connect --close")
+    return endpoint_at(state, local), f"The tunnel stays open until: {closing}"
+
+
+def _is_open(tunnel: Tunnel, port: int | None, remote: int) -> int | None:
+    ports = tunnel.ports()
+    return ports[0] if ports and ports == (port or ports[0], remote) else None
+
+
+def _choose(output: Output, tunnel: Tunnel, asked: int | None, remote: int) -> int:
+    # A port that cannot be had must not cost the tunnel that is open.
+    if not asked or asked in (tunnel.ports() or ())[:1]:
+        tunnel.close()
+    local, remark = tunnel.choose_port(asked, remote)
+    tunnel.close()
+    if remark:
+        output.note(remark)
+    return local
+
+
+def _show(output: Output, state: StackState, endpoint: Endpoint, wish: Wish, closing: str) -> None:
+    if wish.form:
+        env = wish.form == "env"
+        text = clients.variables(endpoint) if env else clients.opencode(endpoint, state.stack)
+        _print_text(output, text, _details(endpoint))
+        if closing:
+            output.note(closing)
+    else:
+        output.result(_panel(output, state, endpoint, wish.member, closing))
+    if wish.browser:
+        _browse(output, f"{endpoint.origin}/")
+
+
+def _details(endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "base_url": endpoint.base_url,
+        "api_key": endpoint.key,
+        "models": endpoint.models,
+        "web_ui": f"{endpoint.origin}/" if endpoint.proof.web_ui else None,
+        "curl": clients.curl_line(endpoint, endpoint.key),
+    }
+
+
+def _panel(
+    output: Output, state: StackState, endpoint: Endpoint, member: str | None, closing: str
+) -> dict[str, Any]:
+    details, gateway = _details(endpoint), gateway_of(state)
+    details["metrics"] = [] if member else _metrics(endpoint)
+    details["gateway"] = gateway and gateway.summary()
+    # Standard error may be on its way to a log.
+    hidden = "in the JSON" if output.as_json else None
+    rows = {
+        "Machine": not member and state.machine,
+        "Base URL": endpoint.base_url,
+        "API key": hidden or endpoint.key,
+        "Model": "\n".join(
+            f"{model['alias']}, {model['context']:,} tokens{', embeddings' * model['embedding']}"
+            for model in endpoint.models
+        ),
+        "Web UI": details["web_ui"],
+        "Web login": member and details["web_ui"] and f"{member}, with the key as password",
+        "Metrics": "\n".join(details["metrics"]),
+        **(_gateway_rows(state, gateway, member) if gateway else {}),
+        "Try": hidden or details["curl"],
+    }
+    output.table({name: value for name, value in rows.items() if value})
+    if closing:
+        output.say(closing)
+    return details
+
+
+def _gateway_rows(state: StackState, gateway: Gateway, member: str | None) -> dict[str, object]:
+    how = command(state.project, state.stack, "connect --member NAME")
+    shared = {"Gateway": f"{gateway.origin}/v1", "Members": f"{', '.join(gateway.members)}: {how}"}
+    return {**({} if member else shared), "Certificate": gateway.authority}
+
+
+def _metrics(endpoint: Endpoint) -> list[str]:
+    from urllib.parse import urlencode
+
+    plan, url = endpoint.plan, f"{endpoint.origin}/metrics"
+    if plan.engine.bindings or len(plan.models) == 1:
+        return [url] * (not plan.engine.bindings)
+    return [f"{url}?{urlencode({'model': m.alias, 'autoload': 'false'})}" for m in plan.models]
+
+
+def _print_text(output: Output, text: str, details: dict[str, Any]) -> None:
+    if not output.as_json:
+        print(text, flush=True)
+    output.result({**details, "text": text})
+
+
+def _ssh_block(state: StackState) -> str:
+    machine = state.require_machine()
+    if machine.cloud == "local":
+        raise BadInput("A local stack is this computer, so there is nothing to reach with ssh.")
+    ssh_command(state.project, machine, state.keys.get("ssh_key"))
+    return clients.ssh_block(state.stack, ssh_entry_path(state.project, machine))
+
+
+def _browse(output: Output, url: str) -> None:
+    import webbrowser
+
+    if not webbrowser.open(url):
+        output.note(f"No browser could be started. Open {url} yourself.")
+
+
 def _detach(tunnel: Tunnel, port: int) -> None:
     log = tunnel.file.with_suffix(".log")
     log.parent.mkdir(parents=True, exist_ok=True)
-    where = ["-C", str(tunnel.project.root), "-s", tunnel.stack, "--port", str(port)]
+    where = ["-C", str(tunnel.project.root), "-s", tunnel.stack, "--hold", str(port)]
     with log.open("w") as errors:
         process = subprocess.Popen(
             [sys.executable, "-m", "llamalift", "connect", *where],

@@ -18,16 +18,18 @@ def _timeline(state: StackState, machine: Machine, started: float) -> list[Span]
     return [*spans, *steps]
 
 
-def summarise(output: Output, state: StackState, changed: bool, started: float) -> None:
+def summarise(
+    output: Output, state: StackState, changed: bool, started: float, connect: bool = False
+) -> None:
     (plan, proof), machine = state.served(), state.machine
     assert machine is not None
     timeline = _timeline(state, machine, started)
     url, project, stack = plan.base_url, state.project, state.stack
     reach: dict[str, object] = {"Python": proof.python} if proof.python else {}
-    if url:
+    if url and not connect:
         reach["Base URL"] = url if machine.cloud == "local" else f"{url}, once connected"
         reach["Connect"] = command(project, stack, "connect")
-    else:
+    elif not url:
         reach |= {f"File of {model.alias}": model.path for model in proof.models}
         reach["Shell"] = command(project, stack, "ssh")
     output.say(f"\nStack {state.stack} is ready{'' if changed else '; nothing had to change'}.")
@@ -43,6 +45,13 @@ def summarise(output: Output, state: StackState, changed: bool, started: float) 
     )
     if timeline:
         output.say(f"\n{draw(timeline)}")
+    connection = {}
+    if connect and url:
+        from llamalift.cli.connect import after_up
+
+        connection = after_up(output, project, stack)
+    elif connect:
+        output.note("With serve: false there is no server to connect to.")
     output.result(
         {
             "stack": state.stack,
@@ -53,5 +62,6 @@ def summarise(output: Output, state: StackState, changed: bool, started: float) 
             "machine": machine.summary(),
             "proof": proof.plain(),
             "timeline": [span.plain() for span in timeline],
+            **connection,
         }
     )

@@ -4,9 +4,11 @@ Each one that we install lies in a folder of its own under engines/.
 """
 
 import json
+import mmap
 import os
 import pkgutil
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from llamalift.onhost.shell import capture, search_path
 Engine = dict[str, Any]
 """`kind` (program, image or bindings), `path`, `install` and `backend`; for an image, more."""
 
+_UI_SIGNS = (b"gzip is not supported by this browser", b"<!doctype html")
 _COMPLETE = ".complete"
 # Beside these and the GPUs' variables all stays out: on `local` it holds the user's cloud keys.
 _INHERITED = ("LD_LIBRARY_PATH", "VK_ICD_FILENAMES", "VK_DRIVER_FILES")
@@ -44,12 +47,16 @@ def choose(root: Path, path: str, plan: str, **engine: Any) -> bool:
         program /= "llama-server"
     if not os.access(program, os.X_OK):
         return False
+    adopt(root, {**engine, "path": str(program), "plan": plan})
+    return True
+
+
+def adopt(root: Path, engine: Engine) -> None:
     # One path for the user's own programs, whichever folder the bindings lie in.
     (root / "venv").unlink(missing_ok=True)
     if engine["kind"] == "bindings":
-        (root / "venv").symlink_to(program.parents[1])
-    write_whole(root / "engine.json", json.dumps({**engine, "path": str(program), "plan": plan}))
-    return True
+        (root / "venv").symlink_to(Path(engine["path"]).parents[1])
+    write_whole(root / "engine.json", json.dumps(engine))
 
 
 def chosen(root: Path) -> Engine:
@@ -67,7 +74,8 @@ def describe(root: Path, plan: str) -> dict[str, Any] | None:
     listing = ""
     if asks and not code:
         code, listing = ask(root, engine, "--list-devices")
-    return {**engine, "runs": code == 0, "help": usage, "listing": listing}
+    found = {"runs": code == 0, "help": usage, "listing": listing}
+    return {**engine, **found, "has_ui": engine["kind"] != "program" or _has_ui(engine["path"])}
 
 
 def ask(root: Path, engine: Engine, *words: str) -> tuple[int, str]:
@@ -96,6 +104,18 @@ def environment(engine: Engine) -> dict[str, str]:
         **gpus.variables(os.environ),
         **{name: os.environ[name] for name in names if name in os.environ},
     }
+
+
+def _has_ui(program: str) -> bool:
+    """A build without the web UI has the same flags, and only answers 404."""
+    real = Path(program).resolve()
+    folders = (real.parent, real.parents[0].parent / "lib")
+    for path in [real, *(each for folder in folders for each in folder.glob("libllama-server*"))]:
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if any(content.find(sign) >= 0 for sign in _UI_SIGNS):
+                return True
+    return False
 
 
 def _launcher(root: Path) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from llamalift.onhost.shell import answer, exists, read_text
+from llamalift.onhost.shell import answer, capture, exists, read_text
 
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -77,6 +77,33 @@ def memory_in_use(vendor: str | None, pid: int | None) -> int | None:
     rows = _query("gpu=memory.used").splitlines()[1:]
     known = rows and all(re.fullmatch(r"\d+ MiB", row) for row in rows)
     return sum(int(row.split()[0]) for row in rows) if known else None
+
+
+def usage(vendor: str | None) -> dict[str, Any]:
+    """Each GPU's load in percent and its memory in MiB, and why the driver does not tell."""
+    rows: list[list[str]] = []
+    error = None
+    if vendor == "nvidia":
+        asked = "--query-gpu=utilization.gpu,memory.used,memory.total"
+        code, output = capture(["nvidia-smi", asked, "--format=csv"], timeout=10)
+        rows = [] if code else [row.split(",") for row in output.strip().splitlines()[1:]]
+        error = (" ".join(output.split())[:200] or f"exit code {code}") if code else None
+    elif vendor == "amd":
+        for device in sorted(Path("/sys/class/drm").glob("renderD*/device")):
+            sizes = [_number(read_text(device / f"mem_info_vram_{n}")) for n in ("used", "total")]
+            if sizes[1]:
+                mib = [str((size or 0) >> 20) for size in sizes]
+                rows.append([read_text(device / "gpu_busy_percent"), *mib])
+    names = ("percent", "used_mib", "total_mib")
+    found = [
+        {name: _number(row[n]) for n, name in enumerate(names)} for row in rows if len(row) == 3
+    ]
+    return {"gpus": found, "driver_error": error}
+
+
+def _number(text: str) -> int | None:
+    """None for the driver's [N/A]."""
+    return int(match[0]) if (match := re.search(r"\d+", text)) else None
 
 
 def _query(what: str) -> str:

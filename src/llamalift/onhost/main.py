@@ -9,6 +9,7 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost import (
+    activity,
     apt,
     archive,
     bindings,
@@ -18,10 +19,13 @@ from llamalift.onhost import (
     docker,
     download,
     engine,
+    exercise,
     facts,
+    gateway,
     guarding,
     jobs,
     keyring,
+    last_good,
     logs,
     probe,
     remove,
@@ -51,20 +55,24 @@ CALLS: dict[str, Callable[..., Any]] = {
     "files": store.survey,
     "receive": store.receive,
     "link": store.link,
-    "prune": remove.prune,
+    "commit": last_good.commit,
+    "put_back": last_good.put_back,
+    "resume": last_good.resume,
+    "gateway": gateway.apply,
+    "amend_gateway": gateway.amend,
+    "sample": activity.sample,
     "source": build.source_commit,
     "installed": engine.notes,
     "choose_engine": engine.choose,
     "engine": engine.describe,
     "key": server.saved_key,
     "serve": server.ensure,
-    "stop": server.stop,
     "await": probe.await_loaded,
     "inspect": probe.inspect,
     "load_log": probe.load_log,
     "try_model": trial.try_model,
     "survey": survey.read,
-    "generate": probe.generate,
+    "exercise": exercise.run,
     "log": logs.show,
     "leave": remove.leave,
     "remove_packages": apt.undo,
@@ -77,6 +85,7 @@ CALLS: dict[str, Callable[..., Any]] = {
 JOBS: dict[str, Callable[..., Any]] = {
     "download": download.download_all,
     "apt": apt.install,
+    "nginx": gateway.install,
     "keyring": keyring.add_repository,
     "cuda": cuda.install,
     "fetch_source": build.fetch_source,
@@ -104,6 +113,7 @@ def main() -> None:
             result = jobs.run(root, request["job"], JOBS[call], arguments)
         else:
             keep_beating()
+            guarding.mark_activity(root, call)
             result = CALLS[call](root, **arguments)
         send(result=result)
     except BrokenPipeError:

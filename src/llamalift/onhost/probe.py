@@ -1,27 +1,32 @@
-"""Asking the running server how it is. The key never leaves loopback."""
+"""Asking the running server how it is, and reading its log."""
 
-import http.client
-import json
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
 
-from llamalift.onhost import docker, gpus, server
+from llamalift.onhost import exercise, gateway, sentry, server
+from llamalift.onhost.api import Api
 from llamalift.onhost.shell import read_text, tail
 from llamalift.onhost.wire import HostError, send
 
+LEFT_THE_GPU = "the server has left the GPU"
 _LOAD_LOG_BYTES = 2 << 20
 _LOAD_LOG_LINES = 20_000
+# The log is written by another process, a moment after the server says something.
+_LOG_PATIENCE = 3
+_END_OF_LOAD = re.compile("(?<!HTTP server) listening on|exiting due to")
+_NO_GPU = re.compile(rf"{sentry.REFUSED}(.*)|(invalid device: \w+|(?:CUDA|ROCm) error.*)")
 
 
 def await_loaded(root: Path, timeout: float) -> None:
-    pid, settings = server.main_pid(root), server.settings(root)
+    pid, api = server.main_pid(root), Api(server.settings(root), None)
     deadline = time.monotonic() + timeout
     while True:
         if pid is None or not _is_alive(pid):
             raise HostError("The server exited while starting.", tail(server.log_path(root)))
-        if _answers(settings):
+        if api.answers():
             return
         if time.monotonic() > deadline:
             raise HostError(
@@ -32,79 +37,110 @@ def await_loaded(root: Path, timeout: float) -> None:
         time.sleep(0.03)
 
 
-def inspect(root: Path, key: str) -> dict[str, Any]:
+def inspect(root: Path, key: str, with_gateway: bool = False) -> dict[str, Any]:
     """The server's state (`down`, `loading` or `up`), and why it is not up."""
-    pid, settings = server.main_pid(root), server.settings(root)
+    pid, settings = server.engine_pid(root), server.settings(root)
     if not settings.get("stamp") or (settings["port"] and pid is None):
-        return {"state": "down", "reason": "the server is not running"}
+        return {"state": "down", "reason": why_off_the_gpu(root) or "the server is not running"}
     if gone := [path for path in settings["files"] if not Path(path).exists()]:
         return {"state": "down", "reason": f"the model file {Path(gone[0]).name} is gone"}
     if server.stamp(settings, key) != settings["stamp"]:
         return {"state": "down", "reason": "the engine, model or key changed under the server"}
+    failed = []
     if settings["port"]:
-        if not _answers(settings):
+        keyless = Api(settings, None)
+        if not keyless.answers():
             return {"state": "loading", "reason": "the server does not answer yet"}
-        guarded = "/v1/models" if settings["bindings"] else "/props"
-        if (keyless := _ask(settings["port"], guarded)[0]) != 401:
-            reason = f"a request with no key gets HTTP {keyless}, not 401"
-            return {"state": "down", "reason": reason}
+        if (status := keyless.text("/v1/models" if settings["bindings"] else "/props")[0]) != 401:
+            return {"state": "down", "reason": f"a request with no key gets HTTP {status}, not 401"}
         if not server.log_path(root).exists():
             return {"state": "down", "reason": "the server's log is gone"}
+        entries = Api(settings, key).entries()
+        failed = [name for name, entry in entries.items() if entry["status"].get("failed")]
+    if with_gateway and (reason := gateway.problem(root)):
+        return {"state": "down", "reason": reason}
     return {
         "state": "up",
         "pid": pid or 0,
         "stamp": settings["stamp"],
         "engine": settings["engine"],
+        "failed": failed,
     }
+
+
+def why_off_the_gpu(root: Path) -> str | None:
+    """Of a proven server that does not serve: what its last two starts say of the GPU."""
+    log = server.log_path(root)
+    if not sentry.proven_path(root).exists():
+        return None
+    now = tail(log)
+    # A start that has only just begun has said nothing yet.
+    before = "" if "model loaded" in now else tail(Path(f"{log}.previous"))
+    match = _NO_GPU.search(now) or _NO_GPU.search(before)
+    return (
+        f"{LEFT_THE_GPU}, and does not serve from the CPU: {match[1] or match[2]}"
+        if match
+        else None
+    )
 
 
 def load_log(root: Path, key: str, index: int, prompt: str, timeout: float) -> str:
     """The part of the log that tells of one model's load."""
     settings = server.settings(root)
-    if not settings["bindings"]:
-        with server.log_path(root).open("rb") as file:
-            return file.read(_LOAD_LOG_BYTES).decode(errors="replace").partition("listening on")[0]
+    if settings["bindings"]:
+        return _bindings_log(root, key, index, prompt, timeout)
+    alias, api = settings["models"][index]["alias"], Api(settings, key, timeout)
+    # This has a router load the model, and waits for that.
+    status = api.text(api.about("/props", alias, load=True))[0] if settings["router"] else 200
+    name = api.entries().get(alias, {}).get("id")
+    deadline = time.monotonic() + _LOG_PATIENCE
+    while True:
+        text = _child_log(root, name) if name else _start_of_log(root)
+        if _END_OF_LOAD.search(text) or time.monotonic() > deadline:
+            break
+        time.sleep(0.01)
+    if status != 200:
+        why = "" if status else f" in {timeout:g} s. Raise timeouts.load"
+        raise HostError(f"{alias} did not load{why}.", text)
+    return text.rpartition("listening on")[0] or text
+
+
+def _start_of_log(root: Path) -> str:
+    with server.log_path(root).open("rb") as file:
+        return file.read(_LOAD_LOG_BYTES).decode(errors="replace")
+
+
+def _child_log(root: Path, name: str) -> str:
+    """A router passes each model's lines on behind its port. These are of the model's last load."""
+    start = f"spawning server instance with name={name} on port "
+    lines: list[str] = []
+    prefix = None
+    with server.log_path(root).open(errors="replace") as log:
+        for line in log:
+            if (port := line.partition(start)[2].strip()).isdigit():
+                lines, prefix = [], f"[{port:>5}] "
+            elif prefix and prefix in line[:80]:
+                lines.append(line.partition(prefix)[2])
+                prefix = None if "listening on" in line else prefix
+    return "".join(lines)
+
+
+def _bindings_log(root: Path, key: str, index: int, prompt: str, timeout: float) -> str:
     # The bindings hold one model at a time, and load the one that a request names.
-    model = settings["bindings"]["models"][index]
-    if len(settings["bindings"]["models"]) > 1:
-        _complete(root, key, model["model_alias"], prompt, 1, timeout)
+    settings = server.settings(root)
+    if len(settings["models"]) > 1:
+        exercise.first_request(root, key, settings["models"][index], prompt, timeout)
+    path = settings["bindings"]["models"][index]["model"]
     lines: list[str] = []
     ours = False
     with server.log_path(root).open(errors="replace") as log:
         for line in log:
             if "loaded meta data with" in line:
-                ours = f" from {model['model']} (version" in line
+                ours = f" from {path} (version" in line
                 lines = [] if ours else lines
             if ours and len(lines) < _LOAD_LOG_LINES:
                 lines.append(line)
     return "".join(lines)
-
-
-def generate(
-    root: Path, key: str, alias: str, prompt: str, vendor: str | None, timeout: float
-) -> dict[str, Any]:
-    started = time.monotonic()
-    reply = _complete(root, key, alias, prompt, 32, timeout)
-    found, chosen = generated(reply, time.monotonic() - started), server.settings(root)["engine"]
-    contained = vendor and chosen["kind"] == "image"
-    pid = docker.server_pid(root, chosen) if contained else server.main_pid(root)
-    return {**found, "gpu_memory_mib": gpus.memory_in_use(vendor, pid)}
-
-
-def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """The bindings give no timings, so their speed is that of the whole request."""
-    choice, timings = reply["choices"][0], reply.get("timings", {})
-    message = choice.get("message", {})
-    tokens = timings.get("predicted_n") or reply["usage"]["completion_tokens"]
-    if not tokens:
-        raise HostError(f"The model generated no token: {json.dumps(reply)[:300]}")
-    return {
-        "answer": message.get("content")
-        or message.get("reasoning_content")
-        or choice.get("text", ""),
-        "tokens": tokens,
-        "tokens_per_second": round(timings.get("predicted_per_second") or tokens / seconds, 1),
-    }
 
 
 def _is_alive(pid: int) -> bool:
@@ -115,45 +151,3 @@ def _is_alive(pid: int) -> bool:
         if isinstance(error, ProcessLookupError):
             return False
     return ") Z " not in read_text(Path(f"/proc/{pid}/stat"))
-
-
-def _answers(settings: dict[str, Any]) -> bool:
-    # The bindings have no /health, and their /v1/models waits for the request that is running.
-    return _ask(settings["port"], "/openapi.json" if settings["bindings"] else "/health")[0] == 200
-
-
-def _complete(
-    root: Path, key: str, alias: str, prompt: str, tokens: int, timeout: float
-) -> dict[str, Any]:
-    port = server.settings(root)["port"]
-    common = {"model": alias, "max_tokens": tokens, "temperature": 0}
-    chat = {
-        "messages": [{"role": "user", "content": prompt}],
-        "chat_template_kwargs": {"enable_thinking": False},
-    }
-    status, reply = _ask(port, "/v1/chat/completions", key, {**common, **chat}, timeout)
-    if status not in (0, 200):
-        # A base model has no chat form, and its words may not parse as one.
-        status, reply = _ask(port, "/v1/completions", key, {**common, "prompt": prompt}, timeout)
-    if status != 200:
-        answer = f"HTTP {status}: {json.dumps(reply)[:300]}" if status else "no answer"
-        raise HostError(f"The server generated no token ({answer}).", tail(server.log_path(root)))
-    return reply
-
-
-def _ask(
-    port: int, path: str, key: str | None = None, body: Any = None, timeout: float = 10
-) -> tuple[int, dict[str, Any]]:
-    """The status and JSON body, or status 0 when nothing answers."""
-    headers = {"Content-Type": "application/json"}
-    if key:
-        headers["Authorization"] = f"Bearer {key}"
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)
-    try:
-        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
-        response = connection.getresponse()
-        return response.status, json.loads(response.read().decode(errors="replace"))
-    except (OSError, ValueError, http.client.HTTPException):
-        return 0, {}
-    finally:
-        connection.close()

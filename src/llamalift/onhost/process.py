@@ -6,11 +6,9 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from llamalift.files import await_unlocked, is_locked
-
-_NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
+from llamalift.onhost import sentry
 
 
 def _lock(root: Path) -> Path:
@@ -21,18 +19,16 @@ def main_pid(root: Path) -> int | None:
     return int(_lock(root).read_text() or 0) or None if is_locked(_lock(root)) else None
 
 
-def start(
-    root: Path, argv: list[str], needs: list[str] | None, log: Path, env: dict[str, str]
-) -> None:
-    """As root it runs as `nobody`, if that user can read the program and what it `needs`."""
-    drop = os.geteuid() == 0 and needs is not None and _open_to_nobody([argv[0], *needs])
+def start(root: Path, needs: list[str] | None, log: Path, env: dict[str, str]) -> None:
+    """As root the server runs as `nobody`, if that user can read what it `needs`."""
+    drop = os.geteuid() == 0 and needs is not None and _open_to_nobody(needs)
     with suppress(FileNotFoundError):
         log.replace(f"{log}.previous")
     with _lock(root).open("w") as lock, log.open("w") as output:
         # The server inherits the lock, and so holds it for exactly as long as it lives.
         fcntl.flock(lock, fcntl.LOCK_EX)
         process = subprocess.Popen(
-            argv,
+            sentry.command(root, "again", *["nobody"] * drop),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -40,7 +36,6 @@ def start(
             env=env,
             pass_fds=[lock.fileno()],
             start_new_session=True,
-            **(_NOBODY if drop else {}),
         )
         lock.write(str(process.pid))
 
@@ -55,6 +50,6 @@ def stop(root: Path) -> None:
 
 def _open_to_nobody(paths: list[str]) -> bool:
     try:
-        return all(subprocess.call(["test", "-r", path], **_NOBODY) == 0 for path in paths)
+        return all(subprocess.call(["test", "-r", path], **sentry.NOBODY) == 0 for path in paths)
     except OSError:
         return False

@@ -1,16 +1,21 @@
 """Starting and stopping the server. Its key, log and settings lie under server/."""
 
 import json
+import os
 import re
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.onhost import docker, engine, process, units
+from llamalift.onhost import autostart, docker, engine, family, gateway, process, sentry, units
+from llamalift.onhost.api import Api
 from llamalift.onhost.shell import capture, read_text
 from llamalift.onhost.wire import HostError
+
+Settings = dict[str, Any]
 
 
 def log_path(root: Path) -> Path:
@@ -22,19 +27,29 @@ def bindings_path(root: Path) -> Path:
 
 
 def main_pid(root: Path) -> int | None:
+    """The sentry's."""
     return units.main_pid(root) or process.main_pid(root)
 
 
-def settings(root: Path) -> dict[str, Any]:
+def engine_pid(root: Path) -> int | None:
+    """The server's own, or that of Docker's client."""
+    return min(family.children(main_pid(root)), default=None)
+
+
+def settings(root: Path) -> Settings:
     return read_json(root / "server" / "settings.json")
 
 
 def saved_key(root: Path) -> str | None:
-    match = re.search(r'LLAMA_API_KEY="(.+)"', read_text(root / "server" / "environment"))
-    return match[1] if match else None
+    return saved_environment(root).get("LLAMA_API_KEY")
 
 
-def stamp(wanted: dict[str, Any], key: str) -> str:
+def saved_environment(root: Path) -> dict[str, str]:
+    pairs = re.findall(r'(?m)^(\w+)=(".*")$', read_text(root / "server" / "environment"))
+    return {name: json.loads(value) for name, value in pairs}
+
+
+def stamp(wanted: Settings, key: str) -> str:
     """Changes with anything that takes a restart to apply."""
     program = [] if wanted["engine"]["kind"] == "image" else [wanted["engine"]["path"]]
     paths = [Path(path) for path in [*program, *wanted["files"]]]
@@ -45,50 +60,78 @@ def stamp(wanted: dict[str, Any], key: str) -> str:
 def ensure(
     root: Path,
     arguments: list[str],
-    bindings: dict[str, Any] | None,
-    files: list[str],
-    port: int,
+    texts: dict[str, str],
+    reads: list[str],
     key: str,
-    unit_user: str | None,
+    **wanted: Any,
 ) -> bool:
-    """Have the server run, or with port 0 only save its settings. Returns whether it started."""
-    chosen = engine.chosen(root)
-    words = ["serve", str(bindings_path(root))] if bindings else arguments
-    argv = engine.command(root, chosen, words, files, port)
-    wanted: dict[str, Any] = {
-        "engine": chosen,
-        "argv": argv,
-        "bindings": bindings,
-        "files": files,
-        "port": port,
-    }
+    """Have the server run, or with port 0 only save its settings. Returns whether it started.
+
+    `texts` are files that the arguments name, and `reads` what those name in turn. `wanted` has
+    `port`, `files`, `models`, `router`, `bindings`, `unit_user` and `plan`.
+    """
+    for path, text in texts.items():
+        if not Path(path).exists():
+            write_whole(Path(path), text)
+    chosen, port = engine.chosen(root), wanted["port"]
+    words = ["serve", str(bindings_path(root))] if wanted["bindings"] else arguments
+    mounts = [*wanted["files"], *filter(os.path.exists, reads)]
+    wanted["argv"] = engine.command(root, chosen, words, mounts, port)
+    wanted["engine"], wanted["texts"] = chosen, list(texts)
+    # A client that is killed leaves its container running.
+    wanted["removal"] = chosen["kind"] == "image" and docker.removal(root, chosen)
     wanted["stamp"] = stamp(wanted, key)
-    running = main_pid(root) and settings(root).get("stamp") == wanted["stamp"]
-    if not running:
-        stop(root)
-        if port and not is_free(port):
-            raise HostError(
-                f"Another program listens on port {port}. Stop it, or set server.port in the "
-                "stack file."
-            )
-    write_whole(root / "server" / "settings.json", json.dumps(wanted))
-    if bindings:
-        write_whole(bindings_path(root), json.dumps(bindings))
-    if port and not running:
-        _start(root, chosen, argv, files, key, unit_user)
-    return not running
+    last = settings(root)
+    running = main_pid(root) and last.get("stamp") == wanted["stamp"]
+    # A proven server that is silent may be failing over and over, which a wait would not show.
+    if running and (not sentry.proven_path(root).exists() or Api(last, None).answers()):
+        _save(root, wanted)
+        return False
+    if port != last.get("port"):
+        _require_free(port)
+    # The router would also offer whatever lies in the user's cache of Hub downloads.
+    env = {"LLAMA_API_KEY": key, "LLAMA_CACHE": str(root / "server" / "no-cache")}
+    launch(root, wanted, {**engine.environment(chosen), **env})
+    return True
 
 
-def stop(root: Path) -> None:
+def launch(root: Path, wanted: Settings, env: dict[str, str], proven: str | None = None) -> None:
+    """Put this server in the place of any that runs. `proven` is what its sentry holds it to."""
+    halt(root)
+    _require_free(wanted["port"])
+    _save(root, wanted)
+    if proven:
+        write_whole(sentry.proven_path(root), proven)
+    if not wanted["port"]:
+        return
+    variables, log = root / "server" / "environment", log_path(root)
+    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
+    program, user, removal = wanted["argv"][0], wanted["unit_user"], wanted["removal"]
+    # A container drops its privileges itself.
+    if not user:
+        process.start(root, None if removal else [program, *wanted["files"], str(root)], log, env)
+        return
+    programs = [program, sys.executable]
+    how = units.containerised(removal) if removal else units.unprivileged(user, programs)
+    units.start(root, sentry.command(root), log, variables, how)
+
+
+def halt(root: Path) -> None:
+    sentry.proven_path(root).unlink(missing_ok=True)
     units.remove(root)
     last = settings(root)
-    if last and last["engine"]["kind"] == "image":
-        # A client that is killed leaves its container running.
-        removal = docker.removal(root, last["engine"])
-        capture([*docker.sudo_for(last["engine"]), *removal])
+    if last.get("removal"):
+        capture([*docker.sudo_for(last["engine"]), *last["removal"]])
     process.stop(root)
     if last:
         write_whole(root / "server" / "settings.json", json.dumps({**last, "stamp": None}))
+
+
+def stop(root: Path) -> None:
+    """End the server, its gateway, and what would start either again."""
+    gateway.remove(root)
+    autostart.remove(root)
+    halt(root)
 
 
 def is_free(port: int) -> bool:
@@ -99,17 +142,15 @@ def is_free(port: int) -> bool:
     return False
 
 
-def _start(
-    root: Path, chosen: engine.Engine, argv: list[str], files: list[str], key: str, user: str | None
-) -> None:
-    env = {**engine.environment(chosen), "LLAMA_API_KEY": key}
-    variables, log = root / "server" / "environment", log_path(root)
-    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
-    # A container drops its privileges itself.
-    image = chosen["kind"] == "image"
-    if not user:
-        process.start(root, argv, None if image else [*files, str(root)], log, env)
-    elif image:
-        units.start(root, argv, log, variables, units.containerised(docker.removal(root, chosen)))
-    else:
-        units.start(root, argv, log, variables, units.unprivileged(user, argv[0]))
+def _require_free(port: int) -> None:
+    if port and not is_free(port):
+        raise HostError(
+            f"Another program listens on port {port}. Stop it, or set server.port in the "
+            "stack file."
+        )
+
+
+def _save(root: Path, wanted: Settings) -> None:
+    write_whole(root / "server" / "settings.json", json.dumps({"format": 1, **wanted}))
+    if wanted["bindings"]:
+        write_whole(bindings_path(root), json.dumps(wanted["bindings"]))

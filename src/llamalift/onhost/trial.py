@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.onhost import engine, gpus, server
+from llamalift.onhost.exercise import generated
 from llamalift.onhost.launcher import RESULT
-from llamalift.onhost.probe import generated
 from llamalift.onhost.shell import tail
 from llamalift.onhost.wire import HostError, send
 

@@ -31,12 +31,12 @@ def remove(root: Path) -> None:
         as_root(["systemctl", "daemon-reload"])
 
 
-def unprivileged(user: str, program: str) -> list[str]:
+def unprivileged(user: str, programs: list[str]) -> list[str]:
     """The settings for a server that is a program of the host."""
     if user == "root":
         # A login user has the GPU's groups already.
         groups = sorted({path.stat().st_gid for path in gpus.device_files()} - {0})
-        identity = ["DynamicUser=yes", "ProtectHome=tmpfs", *_show_to_dynamic_user(program)]
+        identity = ["DynamicUser=yes", "ProtectHome=tmpfs", *_show_to_dynamic_user(programs)]
         identity += [f"SupplementaryGroups={group}" for group in groups]
     else:
         identity = [f"User={_literal(user)}", "ProtectHome=read-only"]
@@ -51,7 +51,7 @@ def unprivileged(user: str, program: str) -> list[str]:
 
 def containerised(removal: list[str]) -> list[str]:
     """The settings for Docker's client. Each start makes a new container, with its GPUs anew."""
-    return [f"ExecStartPre=-{_command(removal)}", f"ExecStopPost=-{_command(removal)}"]
+    return [f"ExecStartPre=-{command_line(removal)}", f"ExecStopPost=-{command_line(removal)}"]
 
 
 def _render(root: Path, argv: list[str], log: Path, variables: Path, settings: list[str]) -> str:
@@ -64,8 +64,8 @@ def _render(root: Path, argv: list[str], log: Path, variables: Path, settings: l
         "[Service]",
         *settings,
         f"EnvironmentFile={_literal(str(variables))}",
-        f"ExecStartPre=-+{_command(rotate)}",
-        f"ExecStart={_command(argv)}",
+        f"ExecStartPre=-+{command_line(rotate)}",
+        f"ExecStart={command_line(argv)}",
         f"StandardOutput=append:{_literal(str(log))}",
         "Restart=always",
         "RestartSec=5",
@@ -76,10 +76,11 @@ def _render(root: Path, argv: list[str], log: Path, variables: Path, settings: l
     return "\n".join(lines) + "\n"
 
 
-def _show_to_dynamic_user(program: str) -> list[str]:
-    """Homes are hidden from the server, but for the folder that holds an existing engine."""
+def _show_to_dynamic_user(programs: list[str]) -> list[str]:
+    """Homes are hidden from the server, but for the folders of an existing engine and Python."""
     folders = set()
-    for parts in (Path(program).parts, Path(os.path.realpath(program)).parts):
+    for path in [*programs, *map(os.path.realpath, programs)]:
+        parts = Path(path).parts
         if depth := {"root": 3, "home": 4}.get(parts[1]):
             folders.add(str(Path(*parts[:depth])))
     return [f"BindReadOnlyPaths={_quote(folder)}" for folder in sorted(folders)]
@@ -94,6 +95,6 @@ def _quote(text: str) -> str:
     return f'"{escaped}"'
 
 
-def _command(argv: list[str]) -> str:
+def command_line(argv: list[str]) -> str:
     # systemd expands variables in the arguments, and not in the program's path.
     return " ".join([_quote(argv[0]), *(_quote(word.replace("$", "$$")) for word in argv[1:])])

@@ -92,6 +92,8 @@ def _settings(models: Models, room: Room) -> list[str]:
 
     context = longest_context(models, room)
     found = [f"context {context}"] if context else []
+    fewer = range((models[0].at_once or 1) - 1, 0, -1)
+    found += [f"server.max_loaded {n}" for n in fewer if fits(at_once=n)][:1]
     if fits(kv="shared"):
         found.append("kv shared")
     if not shortage(_smaller_cache(models), room):

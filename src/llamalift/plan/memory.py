@@ -100,7 +100,7 @@ def usage(model: ModelPlan, shares: Sequence[float]) -> Usage:
         whole = model.changed(locked=draft, gpu_layers="all", cpu_experts=0, kv_type="f16")
         total += _language_model(whole, draft.shape, shares)
     if vision := model.locked.vision:
-        total += _projector(model, vision.shape, len(shares))
+        total += _projector(model, vision.shape, shares)
     return total
 
 
@@ -125,7 +125,7 @@ def _language_model(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> 
             held[place] += Memory(compute=_scratch(model, shape, len(shares)))
     if shares:
         # To read a long prompt, the first GPU borrows what the CPU holds, a layer at a time.
-        held[0] += Memory(compute=borrowed)
+        held[_first(shares)] += Memory(compute=borrowed)
     return Usage(tuple(held[gpu] for gpu in range(len(shares))), held[None])
 
 
@@ -156,13 +156,18 @@ def _scratch(model: ModelPlan, shape: Shape, gpus: int) -> float:
     return size
 
 
-def _projector(model: ModelPlan, shape: Shape, gpus: int) -> Usage:
+def _projector(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> Usage:
     tuning = model.tuning
     patches = max(shape.trained_context, 4 * tuning.image_tokens)
     scores = 0 if tuning.flash_attention else shape.heads * _FLOAT
     compute = patches * (shape.activations * _FLOAT + patches * (_FLOAT + 2 + scores))
-    held = [Memory(weights=shape.gpu_bytes, compute=compute), *[Memory()] * gpus]
+    held = [Memory()] * (len(shares) + 1)
+    held[_first(shares)] = Memory(weights=shape.gpu_bytes, compute=compute)
     return Usage(tuple(held[:-1]), held[-1])
+
+
+def _first(shares: Sequence[float]) -> int:
+    return next((n for n, share in enumerate(shares) if share), 0)
 
 
 def _stream_cells(model: ModelPlan, window: int) -> int:

@@ -14,7 +14,10 @@ from llamalift.values.model import Fitted, LockedModel
 
 LONGEST_DEFAULT_CONTEXT = 32768
 _QUANTISED_BLOCK = 32
-_AS_WRITTEN = {"parallel", "kv", "kv_type", "max_tokens", "extra_args"}
+# An input has to fit one batch, whose buffers grow with it.
+_DEFAULT_EMBEDDING_CONTEXT = 2048
+_ENCODER = re.compile(r"bert|gemma-embedding|t5encoder|llama-embed")
+_AS_WRITTEN = {"parallel", "kv", "kv_type", "max_tokens", "tools"}
 
 
 class ModelPlan(Place):
@@ -33,6 +36,10 @@ class ModelPlan(Place):
     draft_tokens: int | None = None
     draft_place: Place | None = None
     vision_place: Place | None = None
+    embedding: bool = False
+    tools: bool = False
+    at_once: int | None = None
+    """Behind a router: how many of the stack's models are in memory together."""
     bindings: bool = False
     """llama-cpp-python serves it: alone in memory, and with a full cache on sliding layers."""
 
@@ -58,12 +65,25 @@ class ModelPlan(Place):
         return sum(part.size for part in self.parts)
 
     @property
+    def arguments(self) -> tuple[str, ...]:
+        """The flags that pass to the server as they are."""
+        words = self.extra_args
+        if self.embedding and not any(re.match("-u?b$|--u?batch.size", word) for word in words):
+            return ("--batch-size", str(self.context), "--ubatch-size", str(self.context), *words)
+        return words
+
+    @property
     def tuning(self) -> Tuning:
-        return read_tuning(self.extra_args)
+        return read_tuning(self.arguments)
+
+    def gpus_among(self, count: int) -> list[int]:
+        """Those that get a share of it."""
+        shares = self.tuning.shares[:count]
+        return [n for n, share in enumerate(shares) if share] or list(range(count))
 
     def summary(self) -> dict[str, Any]:
         """As outputs and JSON show it."""
-        settings = self.model_dump(include={"alias", "context", "parallel"})
+        settings = self.model_dump(include={"alias", "context", "parallel", "embedding"})
         return {**settings, "source": self.locked.source, "bytes": self.size}
 
     def host_files(self) -> list[dict[str, Any]]:
@@ -88,8 +108,11 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -
     main, shape = parts[0], parts[0].locked.shape
     others = {part.role: part for part in parts[1:]}
     nested = {role: part.locked for role, part in others.items()}
-    default = min(shape.trained_context, LONGEST_DEFAULT_CONTEXT)
+    embedding = spec.embedding or bool(_ENCODER.search(shape.architecture))
+    longest = _DEFAULT_EMBEDDING_CONTEXT if embedding else LONGEST_DEFAULT_CONTEXT
+    default = min(shape.trained_context, longest)
     _require_possible(spec, main.locked)
+    _require_one_purpose(spec, embedding, bindings)
     return ModelPlan(
         locked=main.locked.model_copy(
             update={"fitted": None, "draft": nested.get("draft"), "vision": nested.get("vision")}
@@ -104,6 +127,8 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -
         draft_tokens=spec.draft.tokens if spec.draft else None,
         draft_place=_place(others.get("draft")),
         vision_place=_place(others.get("vision")),
+        embedding=embedding,
+        extra_args=spec.arguments,
         bindings=bindings,
         **spec.model_dump(include=_AS_WRITTEN),
     )
@@ -138,6 +163,16 @@ def _require_possible(spec: ModelSpec, locked: LockedModel) -> None:
             f"{spec.kv_type} needs a head size that is a multiple of {_QUANTISED_BLOCK}, and "
             f"{name} has {shape.head_size}. Use f16.",
         )
+
+
+def _require_one_purpose(spec: ModelSpec, embedding: bool, bindings: bool) -> None:
+    if spec.pooling and not embedding:
+        raise BadKey("models.pooling", "it is for embeddings. Add embedding: true, or remove it.")
+    if embedding and bindings:
+        raise BadKey("engine.server", "embeddings are served by llama-server only. Use that.")
+    for key in ("draft", "tools", "max_tokens"):
+        if embedding and getattr(spec, key):
+            raise BadKey(f"models.{key}", "an embedding model generates nothing. Remove the key.")
 
 
 def _or_all(count: Literal["all"] | int, whole: int) -> Literal["all"] | int:

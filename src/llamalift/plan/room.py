@@ -1,9 +1,7 @@
 """Whether models fit a machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 
 from llamalift.plan.memory import DRIVER_MIB, MARGIN_MIB, Usage, usage
 from llamalift.plan.model import ModelPlan
@@ -13,7 +11,7 @@ from llamalift.values.room import Room
 
 RESERVED_MIB = MARGIN_MIB + DRIVER_MIB
 # The system and the server's own process.
-_SYSTEM_MIB = 1024
+SYSTEM_MIB = 1024
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,19 @@ def usage_in(model: ModelPlan, room: Room) -> Usage:
 def need(models: Sequence[ModelPlan], room: Room) -> Need:
     usages = [usage_in(model, room) for model in models]
     # llama-cpp-python holds one model at a time.
-    at_once = usages if models[0].bindings else [reduce(add, usages)]
+    at_once = 1 if models[0].bindings else models[0].at_once or len(models)
+
+    def heaviest(sizes: Iterable[int]) -> int:
+        return sum(sorted(sizes, reverse=True)[:at_once])
+
+    def on_gpu(n: int) -> int:
+        # Each model has a process of its own, which the driver charges for.
+        sizes = (each.gpus[n].total_mib for each in usages)
+        return heaviest(mib + DRIVER_MIB for mib in sizes if mib) or DRIVER_MIB
+
     return Need(
-        gpus=tuple(
-            max(each.gpus[n].total_mib for each in at_once) + RESERVED_MIB
-            for n in range(len(room.gpu_mib))
-        ),
-        ram=max(each.host.total_mib for each in at_once) + _SYSTEM_MIB,
+        gpus=tuple(on_gpu(n) + MARGIN_MIB for n in range(len(room.gpu_mib))),
+        ram=heaviest(each.host.total_mib for each in usages) + SYSTEM_MIB,
     )
 
 
@@ -59,6 +63,8 @@ def shortage(models: Sequence[ModelPlan], room: Room) -> str | None:
     needed = need(models, room)
     heaviest = max(models, key=lambda model: sum(need([model], room).gpus) or model.size)
     subject = f"{heaviest.alias} at {heaviest.context:,} tokens"
+    if (others := (models[0].at_once or 1) - 1) > 0:
+        subject += f", loaded with {others} more model{'s' * (others > 1)},"
     pairs = [(mib, have) for mib, have in zip(needed.gpus, room.gpu_mib, strict=True) if have]
     if any(mib > have for mib, have in pairs):
         mib, have = sum(needed.gpus), sum(have for _, have in pairs)

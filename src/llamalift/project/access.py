@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llamalift.errors import LlamaliftError
@@ -11,7 +12,7 @@ from llamalift.project.project import Project
 from llamalift.provision.agent import Agent
 from llamalift.provision.host import Host, LocalHost
 from llamalift.provision.host_keys import HostKeys
-from llamalift.provision.route import Hop, find_route, openssh, render_config
+from llamalift.provision.route import Hop, find_route, openssh, render_config, render_entry
 from llamalift.values.machine import Machine
 
 if TYPE_CHECKING:
@@ -61,9 +62,28 @@ def ssh_command(project: Project, machine: Machine, private_key: str | None) -> 
     program = openssh()
     with closing(ssh_host(project, machine, private_key)) as host:
         host.connection()  # pins each hop's key, and words any refusal our way
+    return [program, "-F", str(_write_configs(project, machine, host, private_key))]
+
+
+def ssh_entry_path(project: Project, machine: Machine) -> Path:
+    """For the user's own ~/.ssh/config to include. Its name outlives the machine."""
+    return project.state / "ssh" / f"{machine.label}.entry"
+
+
+def refresh_ssh_entry(project: Project, machine: Machine, private_key: str | None) -> None:
+    """Once the machine's key is pinned."""
+    if machine.address and ssh_entry_path(project, machine).exists():
+        _write_configs(project, machine, ssh_host(project, machine, private_key), private_key)
+
+
+def _write_configs(
+    project: Project, machine: Machine, host: "SshHost", private_key: str | None
+) -> Path:
     route, config = host.route, project.state / "ssh" / f"{machine.label}.config"
     if machine.offer and private_key:
         write_whole(config.with_suffix(".key"), private_key, 0o600)
         route = (replace(route[0], key_files=(str(config.with_suffix(".key")),)),)
-    write_whole(config, render_config(route, host.keys.path, machine.connect_timeout))
-    return [program, "-F", str(config)]
+    pins, timeout = host.keys.path, machine.connect_timeout
+    write_whole(config, render_config(route, pins, timeout))
+    write_whole(ssh_entry_path(project, machine), render_entry(route, pins, timeout, config))
+    return config

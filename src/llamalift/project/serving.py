@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.wire import HostError
 from llamalift.plan.plan import Plan
 from llamalift.project.access import agent_on
 from llamalift.project.lockfile import is_strict, read_lock, update_lock
@@ -16,6 +18,9 @@ from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
+
+if TYPE_CHECKING:
+    from llamalift.provision.setup import Team
 
 
 def patience(plan: Plan) -> float:
@@ -31,6 +36,7 @@ def set_up(
     watcher: Board,
     only: Sequence[str] = (),
     gpu: str | None = None,
+    team: "Team | None" = None,
 ) -> tuple[Proof | None, list[Span]]:
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
     # An `up` with nothing to do needs none of these.
@@ -41,7 +47,11 @@ def set_up(
 
     gated = any(part.needs_token for model in plan.models for part in model.parts)
     token = hub.token() if gated else None
-    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict())
+    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict(), team)
+    if team:
+        # A member who has left is shut out even if the rest of this fails.
+        with suppress(HostError):  # the gateway's own step will say what is wrong
+            agent.call("amend_gateway", members=team.members)
     steps = [step for step in STEPS if step.name in only or not only]
     try:
         timeline = run_steps(setup, steps, watcher, asked=bool(only))

@@ -23,6 +23,8 @@ _FIGURE = re.compile(
 )
 _ARCHITECTURE = re.compile(r"(?:\barch|general\.architecture\s+str)\s*=\s*([\w.-]+)")
 _TYPE = re.compile(r"- type\s+(\w+):\s+\d+ tensors")
+_KV_TYPE = re.compile(r"\b[KV] \((\w+)\):")
+_FLASH = re.compile(r"(?:flash_attn =|Flash Attention\b.*?) (enabled|disabled|[01])$")
 _UNUSED = re.compile(r"model has unused tensor (\S+) \(size = (\d{1,15}) bytes\)")
 _DEVICE = re.compile(r"using device (\S+) \((.*)|\b(Vulkan\d+) ?: (.*)|ggml_vulkan: (\d+) = (.*)")
 _SOFTWARE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
@@ -59,7 +61,7 @@ _MARK = re.compile("|".join(f"(?P<m{n}>{sign})" for n, sign in enumerate(_MARKS.
 _OF_INTEREST = re.compile(
     r"(?i)buffer|offload|load|n_(vocab|embd|layer|ctx)|splits|arch|- type|unused|device|MiB|ggml|"
     r"illegal|fault|abort|status=|termin|exist|bind|retry|CLIP|uma|"
-    r"build|init|GPU|listening|running|eval time|error|fail|mem|VRAM|kv self|BLAS|overridden"
+    r"build|init|GPU|listening|running|eval time|error|fail|mem|VRAM|kv self|BLAS|overridden|flash"
 )
 
 
@@ -81,6 +83,8 @@ class Load:
     unused: dict[str, int] = field(default_factory=dict)
     """Tensors in the file that the engine does not load, in bytes."""
     marks: set[str] = field(default_factory=set)
+    kv_types: set[str] = field(default_factory=set)
+    flash_attention: bool | None = None
 
     @property
     def context(self) -> int | None:
@@ -135,23 +139,36 @@ def is_software(description: str) -> bool:
     return bool(_SOFTWARE.search(description))
 
 
-def read_log(text: str) -> list[Run]:
-    """The last run in the log. For a router, that and each of its children."""
-    runs = {"": Run()}
-    for raw in re.split(r"[\r\n]+", text):
+class Reader:
+    """Takes a log line by line."""
+
+    def __init__(self) -> None:
+        self.runs = {"": Run()}
+        """The last run. For a router, that and each of its children, by port."""
+
+    def take(self, raw: str) -> Run:
+        """Returns the run that the line belongs to."""
         line = " ".join(_COLOUR.sub("", raw[:_LONGEST_LINE]).split())
         child = match[1] if (match := _CHILD.search(line[:200])) else ""
         telling = _OF_INTEREST.search(line)
         if telling and _START.search(line):
-            if not child and any(run.is_over for run in runs.values()):
-                runs = {"": Run()}
-            elif child in runs and runs[child].is_over:
-                del runs[child]
-        run = runs.setdefault(child, Run())
+            if not child and any(run.is_over for run in self.runs.values()):
+                self.runs = {"": Run()}
+            elif child in self.runs and self.runs[child].is_over:
+                del self.runs[child]
+        run = self.runs.setdefault(child, Run())
         run.lines.append(line)
         if telling:
             _read_line(run, line)
-    return list(runs.values())
+        return run
+
+
+def read_log(text: str) -> list[Run]:
+    """The last run in the log. For a router, that and each of its children."""
+    reader = Reader()
+    for line in re.split(r"[\r\n]+", text):
+        reader.take(line)
+    return list(reader.runs.values())
 
 
 def _read_line(run: Run, line: str) -> None:
@@ -191,6 +208,9 @@ def _read_details(run: Run, line: str) -> None:
     if match := _ARCHITECTURE.search(line):
         load.architecture = match[1]
     load.types.update(kind.lower() for kind in _TYPE.findall(line))
+    load.kv_types.update(_KV_TYPE.findall(line))
+    if match := _FLASH.search(line):
+        load.flash_attention = match[1] in ("enabled", "1")
     load.unused.update((name, int(size)) for name, size in _UNUSED.findall(line))
     if match := _MARK.search(line):
         load.marks.add(next(name for n, name in enumerate(_MARKS) if match[f"m{n}"]))
@@ -208,7 +228,12 @@ def _read_buffer(run: Run, before: str, mib: float) -> None:
         run.all_loads[-1].has_context |= kind == "compute"
         return
     buffers = _weights_of(run).weights if kind == "model" else run.all_loads[-1].cache
-    device = words[-1].partition("[")[0]  # RPC0[127.0.0.1:50052]
+    device, _, endpoint = words[-1].removesuffix("]").partition("[")
+    if endpoint:
+        # Each RPC server numbers its own: both may read RPC0[HOST:PORT].
+        named = [name for name, about in run.devices.items() if about.startswith(f"{endpoint})")]
+        number = device.removeprefix("RPC")
+        device = named[int(number)] if number.isdigit() and int(number) < len(named) else device
     buffers[device] = round(buffers.get(device, 0.0) + mib, 2)
 
 

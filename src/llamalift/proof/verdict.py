@@ -14,7 +14,7 @@ MIB = 1 << 20
 _TOLERANCE = 0.002
 _PADDING = 0.02
 # A driver may back a buffer with memory only once it is written to.
-_RESIDENT_SHARE = 0.9
+RESIDENT_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Expected:
     """Tensors that `gpu_bytes` leaves out already, since most builds do not load them."""
     draft_bytes: int | None = None
     quantised_cache: bool = False
+    needs_cache: bool = True
+    """An encoder has none."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def judge(run: Run, expected: Expected) -> Judgement:
 def memory_problem(run: Run, used_mib: int | None) -> str | None:
     """The driver's own count must bear the log out."""
     claimed = sum(run.split(load.weights)[0] for load in run.loads)
-    if used_mib is None or used_mib + 1 >= claimed * _RESIDENT_SHARE:
+    if used_mib is None or used_mib + 1 >= claimed * RESIDENT_SHARE:
         return None
     return (
         f"The log puts {claimed:,.0f} MiB of weights on the GPU, and the driver counts only "
@@ -123,10 +125,12 @@ def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None
 
 def _judge_cache(run: Run, load: Load, expected: Expected) -> Judgement:
     on_gpus, in_system = run.split(load.cache)
+    if not (on_gpus or in_system or expected.needs_cache):
+        return Judgement("full" if expected.whole else "partial")
     if not (on_gpus or in_system):
         return Judgement(
             "unknown",
-            "The log does not say where the KV cache is. Use a model that generates text.",
+            "The log does not say where the KV cache is. For an encoder, set embedding: true.",
         )
     least = expected.gpu_cache_mib
     if in_system if least is None else on_gpus < least:

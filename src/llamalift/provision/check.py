@@ -5,17 +5,19 @@ from typing import Any
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
 from llamalift.plan.arguments import host_path
-from llamalift.plan.memory import MIB, memory
+from llamalift.plan.memory import MIB, memory, usage
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.placement import first_gpu_layer, gpu_bytes
 from llamalift.plan.plan import Plan
 from llamalift.proof.log import Run, read_log
+from llamalift.proof.settings import Asked, settings_problem
 from llamalift.proof.verdict import Expected, judge, memory_problem
 from llamalift.provision.agent import Agent
+from llamalift.spec.flags import flash_attention
 from llamalift.values.proof import ModelProof, Proof
 
 PROMPT = "What is the capital of France? Answer in one sentence."
-_VENDORS = {"cuda": "nvidia", "rocm": "amd"}
+VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 
 
 class NotReady(LlamaliftError):
@@ -26,24 +28,30 @@ class NotReady(LlamaliftError):
 
 def prove(agent: Agent, plan: Plan, key: str, earlier: Proof | None = None) -> Proof:
     """With an `earlier` proof, only that same server will do, though perhaps restarted."""
-    seen = agent.call("inspect", key=key)
+    seen = agent.call("inspect", key=key, with_gateway=bool(earlier and plan.server.gateway))
     if seen["state"] != "up":
         raise NotReady(seen["reason"], seen["state"] == "loading")
     if earlier and earlier.stamp != seen["stamp"]:
         raise NotReady("the server runs with other settings than those that were proven")
-    if earlier and earlier.pid == seen["pid"]:
+    if earlier and earlier.pid == seen["pid"] and not seen["failed"]:
         return earlier
     engine = seen["engine"]
-    models = [_prove_model(agent, plan, key, engine["backend"], n) for n in range(len(plan.models))]
+    found = [_prove_model(agent, plan, key, engine["backend"], n) for n in range(len(plan.models))]
+    models = tuple(ModelProof(**each) for each in found)
     return Proof(
-        **dict(models[0]),
-        models=tuple(models),
+        **found[0],
+        models=models,
         backend=engine["backend"],
         install=engine["install"],
         python=f"{agent.root}/venv/bin/python" if plan.engine.bindings else None,
         pid=seen["pid"],
         stamp=seen["stamp"],
     )
+
+
+def to_exercise(model: ModelPlan) -> dict[str, Any]:
+    parts = {"draft": bool(model.draft), "vision": bool(model.vision)}
+    return {**model.model_dump(include={"alias", "embedding", "tools", "max_tokens"}), **parts}
 
 
 def expected(model: ModelPlan, backend: str) -> Expected:
@@ -57,6 +65,7 @@ def expected(model: ModelPlan, backend: str) -> Expected:
         quantised_cache="q" in model.kv_type,
         idle_bytes=model.locked.shape.idle_bytes,
         draft_bytes=model.draft.locked.shape.gpu_bytes if model.draft else None,
+        needs_cache=not model.embedding,
     )
 
 
@@ -66,8 +75,8 @@ def _least_cache_mib(model: ModelPlan) -> float:
     return (planned.kv + planned.state) / MIB / 2 if model.locked.shape.known else 0
 
 
-def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> ModelProof:
-    model, vendor = plan.models[index], _VENDORS.get(backend)
+def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> dict[str, Any]:
+    model, vendor = plan.models[index], VENDORS.get(backend)
     ask: dict[str, Any] = {"prompt": PROMPT, "timeout": plan.timeouts.load}
     tried = (
         None if plan.engine.serve else agent.call("try_model", index=index, vendor=vendor, **ask)
@@ -78,18 +87,41 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
     _require(plan, model, judgement.problem, run)
     # Code that the driver cannot run fails only now, at the first token.
     vendor = vendor or _vulkan_vendor(run)
-    generated = tried or agent.call("generate", key=key, alias=model.alias, vendor=vendor, **ask)
-    _require(plan, model, memory_problem(run, generated["gpu_memory_mib"]), run)
+    report = tried or agent.call(
+        "exercise", key=key, model=to_exercise(model), vendor=vendor, **ask
+    )
+    _require(plan, model, memory_problem(run, report["gpu_memory_mib"]), run)
+    _require(plan, model, settings_problem(_asked(model, backend), run, report), run)
     load = next(load for load in run.loads if load.weights)
-    return ModelProof(
-        alias=model.alias,
-        path=host_path(agent.root, model.main),
-        verdict=judgement.verdict,
-        weights_mib=load.weights,
-        kv_mib=load.cache,
-        context=load.context,
-        prompt=PROMPT,
-        **generated,
+    drafted = report.get("drafted")
+    return {
+        **report,
+        "alias": model.alias,
+        "path": host_path(agent.root, model.main),
+        "verdict": judgement.verdict,
+        "weights_mib": load.weights,
+        "kv_mib": load.cache,
+        "context": report.get("context") or load.context,
+        "kv_type": model.kv_type if model.kv_type in load.kv_types else None,
+        "flash_attention": load.flash_attention,
+        "draft_acceptance": round(report["accepted"] / drafted, 3) if drafted else None,
+        "prompt": PROMPT,
+    }
+
+
+def _asked(model: ModelPlan, backend: str) -> Asked:
+    shares = () if backend in ("cpu", "metal") else model.tuning.shares
+    alone = model.changed(locked=model.locked.model_copy(update={"draft": None, "vision": None}))
+    return Asked(
+        slots=model.parallel,
+        context=model.context,
+        kv_type=model.kv_type,
+        flash_attention=flash_attention(model.extra_args),
+        max_tokens=model.max_tokens,
+        weights=[gpu.weights for gpu in usage(alone, shares).gpus] if shares else (),
+        vision=bool(model.vision),
+        draft=bool(model.draft),
+        tools=model.tools,
     )
 
 

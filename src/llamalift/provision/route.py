@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -88,19 +89,38 @@ def render_config(route: tuple[Hop, ...], pins: Path, timeout: float) -> str:
     """An OpenSSH configuration in which `llamalift` is the host, held to the keys we pinned."""
     lines = []
     for index, hop in enumerate(route):
-        proxy = hop.proxy_command and f"ProxyCommand {hop.proxy_command.replace('%', '%%')}"
-        lines += [
-            f"Host {'llamalift' if hop is route[-1] else f'hop{index}'}",
-            f"HostName {hop.host.replace('%', '%%')}",
-            f"Port {hop.port}",
-            f'User "{hop.user}"',
-            f"HostKeyAlias {hop.pin}",
-            f"IdentityAgent {_path(hop.agent) if hop.agent else 'none'}",
-            *(f"IdentityFile {_path(path)}" for path in hop.key_files),
-            f"ProxyJump hop{index - 1}" if index else proxy or "",
-        ]
-    lines += [
-        "Host *",
+        name = "llamalift" if hop is route[-1] else f"hop{index}"
+        lines += [f"Host {name}", *_hop(hop), *[f"ProxyJump hop{index - 1}"] * bool(index)]
+    return "\n".join([*lines, "Host *", *_strictness(pins, timeout), "LogLevel ERROR", ""])
+
+
+def render_entry(route: tuple[Hop, ...], pins: Path, timeout: float, config: Path) -> str:
+    """The same with no Host line, for a block of the user's. `config` holds the jump hosts."""
+    # Today's agent socket is gone after the next login.
+    usual = route[-1].agent and route[-1].agent == os.environ.get("SSH_AUTH_SOCK")
+    own = [line for line in _hop(route[-1]) if not (usual and line.startswith("IdentityAgent"))]
+    lines = [*own, *_strictness(pins, timeout)]
+    if len(route) > 1:
+        jump = shlex.join([openssh(), "-F", str(config)]).replace("%", "%%")
+        lines.append(f"ProxyCommand {jump} -W '[%h]:%p' hop{len(route) - 2}")
+    return "\n".join([*lines, ""])
+
+
+def _hop(hop: Hop) -> list[str]:
+    proxy = [f"ProxyCommand {hop.proxy_command.replace('%', '%%')}"] if hop.proxy_command else []
+    return [
+        f"HostName {hop.host.replace('%', '%%')}",
+        f"Port {hop.port}",
+        f'User "{hop.user}"',
+        f"HostKeyAlias {hop.pin}",
+        f"IdentityAgent {_path(hop.agent) if hop.agent else 'none'}",
+        *(f"IdentityFile {_path(path)}" for path in hop.key_files),
+        *proxy,
+    ]
+
+
+def _strictness(pins: Path, timeout: float) -> list[str]:
+    return [
         f"UserKnownHostsFile {_path(str(pins))}",
         "GlobalKnownHostsFile /dev/null",
         "StrictHostKeyChecking yes",
@@ -108,9 +128,7 @@ def render_config(route: tuple[Hop, ...], pins: Path, timeout: float) -> str:
         "CheckHostIP no",
         f"ConnectTimeout {max(1, round(timeout))}",
         "ServerAliveInterval 10",
-        "LogLevel ERROR",
     ]
-    return "\n".join(lines) + "\n"
 
 
 def _path(text: str) -> str:

@@ -70,7 +70,8 @@ def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None
     except Cancelled:
         raise
     except LlamaliftError as error:
-        raise StepFailed(step.name, error, _advice(setup, step, error)) from None
+        advice = "\n".join(filter(None, [_advice(setup, step, error), setup.aftermath]))
+        raise StepFailed(step.name, error, advice) from None
     spent = time.time() - started
     watcher.finished(step.name, f"{outcome} ({duration(spent)})" if spent >= 2 else outcome)
     return Span(step=step.name, start=started, end=started + spent)

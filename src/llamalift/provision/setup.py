@@ -18,6 +18,16 @@ from llamalift.values.progress import Report
 from llamalift.values.proof import Proof
 
 
+@dataclass(frozen=True)
+class Team:
+    members: dict[str, str]
+    """Each one's key."""
+    pem: str
+    """The gateway's certificate and its private key."""
+    renew_by: float | None
+    """When it ends, if it is ours to renew."""
+
+
 @dataclass
 class Setup:
     """Steps pass nothing to each other but through the host, so each can also run alone."""
@@ -30,11 +40,15 @@ class Setup:
     """What the last proven host had."""
     strict: bool = False
     """Any departure from `locked` is an error."""
+    team: Team | None = field(default=None, repr=False)
+    """The gateway's secrets. Only Pulumi has them."""
     observed: dict[str, Any] = field(default_factory=dict)
     """What the steps find, for the lock."""
     found: dict[str, Any] = field(default_factory=dict)
     """What one step has asked of the host or the cache, so that the next need not."""
     proof: Proof | None = None
+    aftermath: str = ""
+    """After a failure, what became of the server that was there before."""
 
     @cached_property
     def facts(self) -> Facts:

@@ -70,6 +70,15 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def separated(value: Any) -> Any:
+    """A list, or its items on one line with commas between them."""
+    return [each for each in value.split(",") if each.strip()] if isinstance(value, str) else value
+
+
+def is_off(value: Any) -> bool:
+    return value is not None and str(value).strip().lower() in ("false", "no", "off", "none")
+
+
 def _sha256(value: str) -> str:
     digest = value.strip().lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digest):

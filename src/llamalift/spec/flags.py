@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal
 
 Count = Literal["all"] | int
@@ -15,7 +16,7 @@ _RESERVED = {
         "the server is always plain HTTP on 127.0.0.1"
     ),
     "--port": "set server.port",
-    "--api-key --api-key-file": "the key is generated",
+    "--api-key --api-key-file": "set server.api_key",
     "--path": "its files would be served without the key",
     "--tools --tools-runtime --mcp-servers-config --mcp-servers-json -ag --agent --ui-mcp-proxy "
     "--webui-mcp-proxy": "clients could run commands or reach addresses from the host",
@@ -52,6 +53,8 @@ _RESERVED = {
     ),
     "-lv --verbosity --log-verbosity -v --verbose --log-verbose --log-disable --log-file "
     "--log-jsonl --log-colors": "the proof reads the log",
+    "--embedding --embeddings": "set embedding",
+    "--models-max --models-autoload --no-models-autoload": "set server.max_loaded",
     "--rerank --reranking": "the proof needs a generated token",
     "-h --help --usage --version -cl --cache-list --completion-bash --list-devices": (
         "the server would print and exit"
@@ -66,6 +69,15 @@ _SIZING_KEY = re.compile(
 _PLACING = {
     **dict.fromkeys(("-ngl", "--gpu-layers", "--n-gpu-layers"), "gpu_layers"),
     **dict.fromkeys(("-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe"), "cpu_experts"),
+}
+_KEYS = {
+    **dict.fromkeys(("-fa", "--flash-attn"), "flash_attention"),
+    **dict.fromkeys(("-ts", "--tensor-split"), "proportions"),
+    "--pooling": "pooling",
+}
+OTHER_SPLITS = {
+    "row": "llama.cpp no longer loads a model that is split by row",
+    "tensor": "a split by tensor is experimental, and its log does not show what each GPU holds",
 }
 _OFF = ("off", "0", "false", "disabled")
 
@@ -142,6 +154,18 @@ def refusals(words: Sequence[str]) -> list[str]:
         if instead:
             found.append(f"{flag} is ours to set: {instead}.")
     return found
+
+
+def doubled(words: Sequence[str]) -> dict[str, str]:
+    """The flags that a key can stand for, each with that key."""
+    return {word: _KEYS[_flag(word)] for word in words if _flag(word) in _KEYS}
+
+
+def flash_attention(words: Sequence[str]) -> bool | None:
+    """None where the server decides."""
+    pairs = pairwise(words)
+    said = [value.lower() for word, value in pairs if _KEYS.get(_flag(word)) == "flash_attention"]
+    return None if said[-1:] in ([], ["auto"], ["-1"]) else said[-1] not in _OFF
 
 
 @lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
 """An entry of a stack file's `models`."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ from pydantic import (
 )
 
 from llamalift.spec import flags
-from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, listed
+from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, is_off, listed
 from llamalift.spec.source import HubSource, UrlSource, parse_source, tidy
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
@@ -28,6 +29,20 @@ _TOKENS: TypeAdapter[int] = TypeAdapter(Tokens)
 
 def _underscored(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+def _switch(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return "off" if is_off(word) else "on" if word in ("true", "yes") else word
+
+
+def _shares(value: Any) -> Any:
+    """3,1 or 3:1 or 75% 25%."""
+    words = re.split(r"\s*[,/:]\s*|\s+", value.strip()) if isinstance(value, str) else listed(value)
+    return [word.removesuffix("%") if isinstance(word, str) else word for word in words]
+
+
+_Share = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class _Sourced(Section):
@@ -88,6 +103,15 @@ class ModelSpec(_Sourced):
         "shared", description="One pool of `context` tokens, or as many for each request."
     )
     kv_type: Annotated[KvType, Lower] = Field("f16", description="How the KV cache is stored.")
+    flash_attention: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = Field(
+        "auto", description="auto is on wherever the GPU has it. A quantised kv_type needs it."
+    )
+    split: Annotated[Literal["layer", "none"], Lower] = Field(
+        "layer", description="layer deals the layers out to the GPUs; none keeps to the first."
+    )
+    proportions: Annotated[tuple[_Share, ...], BeforeValidator(_shares)] = Field(
+        (), description="Each GPU's share of the layers, such as 3,1. Unset, by their memory."
+    )
     gpu_layers: Literal["all"] | int = Field(
         "all", description="Layers on the GPUs, the output included. The rest run on the CPU."
     )
@@ -98,6 +122,13 @@ class ModelSpec(_Sourced):
     vision: VisionSpec | None = Field(
         None, description="A vision projector's source, or auto for the one beside the model."
     )
+    embedding: bool = Field(
+        False, description="It serves /v1/embeddings. An encoder such as BERT always does."
+    )
+    pooling: Annotated[Literal["mean", "cls", "last"], Lower] | None = Field(
+        None, description="How an embedding is made of its tokens. Unset, as the file says."
+    )
+    tools: bool = Field(False, description="`up` proves that the model can call a tool.")
     max_tokens: Tokens | None = Field(
         None, description="The length of an answer when the request sets none."
     )
@@ -108,8 +139,29 @@ class ModelSpec(_Sourced):
     )
 
     @property
+    def arguments(self) -> tuple[str, ...]:
+        """The flags that need no decision of ours: those of some keys, and extra_args."""
+        shares = (1,) if self.split == "none" else self.proportions
+        chosen = {
+            "--flash-attn": self.flash_attention != "auto" and self.flash_attention,
+            "--tensor-split": ",".join(f"{share:f}".rstrip("0").rstrip(".") for share in shares),
+            "--pooling": self.pooling,
+        }
+        words = (word for flag, value in chosen.items() if value for word in (flag, value))
+        return (*words, *self.extra_args)
+
+    @property
     def tuning(self) -> flags.Tuning:
-        return flags.read_tuning(self.extra_args)
+        return flags.read_tuning(self.arguments)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_as_proportions(cls, data: Any) -> Any:
+        """`split: 3,1` says the same as proportions."""
+        split = data.get("split") if isinstance(data, dict) else None
+        if re.match(r"[\[(']*\d", str(split)) and "proportions" not in data:
+            return {**data, "split": "layer", "proportions": split}
+        return data
 
     @model_validator(mode="before")
     @classmethod
@@ -126,6 +178,29 @@ class ModelSpec(_Sourced):
     def _one_name(cls, value: str | None) -> str | None:
         if value and "," in value:
             raise ValueError("llama-server would split it at the comma. Leave the comma out.")
+        return value
+
+    @field_validator("split", mode="before")
+    @classmethod
+    def _by_layer(cls, value: Any) -> Any:
+        if reason := flags.OTHER_SPLITS.get(str(value).strip().lower()):
+            raise ValueError(f"{reason}. Use layer.")
+        return value
+
+    @field_validator("flash_attention")
+    @classmethod
+    def _suits_the_cache(cls, value: str, info: ValidationInfo) -> str:
+        if value == "off" and "q" in info.data.get("kv_type", ""):
+            raise ValueError("a quantised kv_type needs flash attention. Leave it on.")
+        return value
+
+    @field_validator("proportions")
+    @classmethod
+    def _some_share(cls, value: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+        if value and not any(value):
+            raise ValueError("no GPU would get a layer. Give one a share above 0.")
+        if value and info.data.get("split") == "none":
+            raise ValueError("split: none keeps the model on the first GPU. Keep one of the two.")
         return value
 
     @field_validator("context", mode="wrap")
@@ -146,8 +221,7 @@ class ModelSpec(_Sourced):
     @field_validator("draft", "vision", mode="before")
     @classmethod
     def _switched_off(cls, value: Any) -> Any:
-        off = str(value).strip().lower() in ("false", "no", "off", "none")
-        return None if off else "auto" if value is True else value
+        return None if is_off(value) else "auto" if value is True else value
 
     @field_validator("extra_args")
     @classmethod
@@ -161,6 +235,11 @@ class ModelSpec(_Sourced):
         tuning = flags.read_tuning(tuple(words))
         if "q" in info.data.get("kv_type", "") and not tuning.flash_attention:
             problems.append("a quantised kv_type needs flash attention. Leave it on.")
+        problems += [
+            f"{flag} and the key {key} set the same thing. Keep the key."
+            for flag, key in flags.doubled(words).items()
+            if info.data.get(key) not in (None, "auto", "layer", ())
+        ]
         if problems:
             raise ValueError("\n".join(problems))
         return tuple(words)

@@ -14,6 +14,10 @@ Schema = dict[str, Any]
 # In quotes, or with a unit, a currency or separators.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\s*(?:[Uu][Ss][Dd]?\s?)?\$?\s?[+-]?\.?\d"}
 _SWITCH_AS_TEXT = ("true", "false", "yes", "no", "on", "off")
+_OTHER_FORMS: dict[str, list[Schema]] = {
+    "split": [{"type": ["array", "number"]}, _NUMBER_AS_TEXT],
+    "rate_limit": [{"enum": [False, "off", "no", "none", "false"]}],
+}
 _NOTES = ("description", "default")
 
 
@@ -38,8 +42,10 @@ def _section(strict: Schema) -> Schema:
         }
         for key, value in strict["properties"].items()
     }
+    for key in set(keys) & set(_OTHER_FORMS):
+        keys[key]["anyOf"] += _OTHER_FORMS[key]
     section = {name: value for name, value in strict.items() if name != "title"}
-    if required == ["source"] or "bucket" in keys:
+    if required == ["source"] or {"bucket", "members", "certificate"} & set(keys):
         # A source or a bucket alone stands for the whole entry, and true or false switches it.
         section["type"] = ["object", "string", "boolean"]
     return {**section, "properties": keys}
@@ -52,7 +58,8 @@ def _forms(strict: Schema) -> list[Schema]:
     if "$ref" in strict:
         return [{"$ref": strict["$ref"].replace("$defs", "definitions")}]
     if words := strict.get("enum") or ("const" in strict and [strict["const"]]):
-        return [{"enum": words}, _in_any_case(words)]
+        switch = [{"type": "boolean"}, _in_any_case(_SWITCH_AS_TEXT)] * ("off" in words)
+        return [{"enum": words}, _in_any_case(words), *switch]
     match strict["type"]:
         case "array":
             item = _forms(strict["items"])

@@ -1,26 +1,82 @@
 """The `server` section, and which models a server can take."""
 
-from pydantic import Field, field_validator
+import re
+from typing import Annotated, Any, Literal
 
+from pydantic import Field, field_validator, model_validator
+
+from llamalift.spec import gateway
 from llamalift.spec.engine import BINDINGS, EngineSpec
-from llamalift.spec.fields import (
-    Port,
-    Section,
-)
+from llamalift.spec.fields import Lower, Port, Section, Text, is_off
+from llamalift.spec.gateway import GatewaySpec
 from llamalift.spec.model import ModelSpec
+
+KEY_RULE = "a key is 8 to 256 ASCII letters, digits and ._~+/=-"
+VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_NOT_IN_BINDINGS = (
+    "cpu_experts draft embedding extra_args max_tokens pooling proportions tools vision"
+)
+
+
+def is_key(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9._~+/=-]{8,256}", text))
 
 
 class ServerSpec(Section):
     port: Port = Field(default=8080, description="On the host's 127.0.0.1.")
+    # Left out of every dump, since Pulumi stores the plan in the clear.
+    api_key: Text | None = Field(
+        default=None,
+        exclude=True,
+        repr=False,
+        description="A fixed key: $NAME for a variable, or the key itself. Unset, one is made.",
+    )
+    api_key_file: Text | None = Field(
+        default=None, description="A file on your computer that holds a fixed key."
+    )
+    max_loaded: int | None = Field(
+        default=None, ge=1, le=256, description="Of several models, how many are in memory at once."
+    )
+    web_ui: Annotated[Literal["auto", "engine", "off"], Lower] = Field(
+        default="auto",
+        description="auto is llama.cpp's, or a plain chat page where the engine has none.",
+    )
+    gateway: GatewaySpec | None = Field(
+        default=None, description="nginx on port 443, with TLS and a key for each member."
+    )
 
     @property
     def public_ports(self) -> tuple[int, ...]:
         """What the cloud's firewall opens beside SSH."""
-        return ()
+        return (gateway.PORT,) if self.gateway else ()
 
     def identity(self) -> object:
-        """What of it takes a set-up to apply."""
-        return self.port
+        """What of it takes a set-up to apply, but for the keys."""
+        return self.model_dump(mode="json", include={"port", "web_ui", "gateway"})
+
+    @field_validator("api_key")
+    @classmethod
+    def _key_or_variable(cls, value: str | None) -> str | None:
+        if value and not (is_key(value) or VARIABLE.fullmatch(value)):
+            raise ValueError(f"{KEY_RULE}. Write one, or $NAME for a variable.")
+        return value
+
+    @field_validator("web_ui", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        on = str(value).strip().lower() in ("true", "yes", "on")
+        return "off" if is_off(value) else "auto" if on else value
+
+    @field_validator("gateway", mode="before")
+    @classmethod
+    def _switched_off(cls, value: Any) -> Any:
+        return None if is_off(value) else value
+
+    @model_validator(mode="after")
+    def _one_key(self) -> "ServerSpec":
+        if self.api_key and self.api_key_file:
+            raise ValueError("api_key and api_key_file both give the key. Keep one.")
+        return self
 
     @field_validator("port")
     @classmethod
@@ -35,16 +91,13 @@ def servable(models: tuple[ModelSpec, ...], engine: EngineSpec | None) -> tuple[
         raise ValueError("the list is empty. Add a model's source.")
     if engine and engine.bindings:
         return tuple(_for_bindings(model) for model in models)
-    if engine and len(models) > 1:
-        raise ValueError(
-            f"llama-server serves exactly one model, and this lists {len(models)}. Give each "
-            f"model a stack of its own, or set engine.server: {BINDINGS}."
-        )
     return models
 
 
 def _for_bindings(model: ModelSpec) -> ModelSpec:
-    for key in ("cpu_experts", "draft", "extra_args", "max_tokens", "vision"):
-        if getattr(model, key):
-            raise ValueError(f"{BINDINGS} has no {key}. Remove it, or use server: llama-server.")
+    changed = [key for key in _NOT_IN_BINDINGS.split() if getattr(model, key)]
+    changed += ["flash_attention: off"] * (model.flash_attention == "off")
+    changed += ["split: none"] * (model.split == "none")
+    if changed:
+        raise ValueError(f"{BINDINGS} has no {changed[0]}. Remove it, or use server: llama-server.")
     return model.model_copy(update={"parallel": 1})

@@ -18,6 +18,19 @@ class ModelProof(Value):
     answer: str
     tokens: int
     tokens_per_second: float
+    slots: int | None = None
+    kv_type: str | None = None
+    flash_attention: bool | None = None
+    max_tokens: int | None = None
+    senses: tuple[str, ...] = ()
+    """What it takes beside text: `vision`, `audio`."""
+    dimensions: int | None = None
+    """Of an embedding."""
+    drafted: int | None = None
+    accepted: int | None = None
+    """Of the drafted tokens."""
+    draft_acceptance: float | None = None
+    tool_call: str | None = None
 
     def __str__(self) -> str:
         where = {
@@ -26,12 +39,19 @@ class ModelProof(Value):
         }.get(self.verdict, "on the GPU, but for the token embeddings")
         parts = [
             f"weights {places(self.weights_mib)}",
-            f"KV cache {places(self.kv_mib)}",
+            self.kv_mib and f"KV cache {places(self.kv_mib)}",
             self.context and f"{self.context:,} tokens of context",
             self.gpu_memory_mib and f"{self.gpu_memory_mib:,} MiB of GPU memory in use",
+            (self.slots or 1) > 1 and f"{self.slots} slots",
             f"{self.tokens_per_second:,.0f} tokens a second",
+            self.drafted
+            and f"{self.accepted} of {self.drafted} drafted tokens accepted "
+            f"({self.draft_acceptance:.0%})",
+            self.dimensions and f"embeddings of {self.dimensions:,} values",
+            self.senses and f"takes {' and '.join(self.senses)} input",
+            self.tool_call and f"called {self.tool_call}",
         ]
-        return f"{where}: {'; '.join(part for part in parts if part)}"
+        return f"{where}: {'; '.join(part for part in parts if isinstance(part, str) and part)}"
 
 
 class Proof(ModelProof):
@@ -42,6 +62,7 @@ class Proof(ModelProof):
     install: str
     python: str | None = None
     """For the bindings, the interpreter of their virtual environment."""
+    web_ui: bool = False
     pid: int
     """0 when nothing serves."""
     stamp: str

@@ -1,5 +1,6 @@
 """The commands that start, stop and account for machines."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,13 @@ def up(
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until there is stock.")] = False,
+    connect: Annotated[
+        bool, typer.Option("--connect", help="Then open the tunnel, in the background.")
+    ] = False,
+    rotate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHOSE", help="Renew a key: server, a member's, or all."),
+    ] = None,
     locked: Locked = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
@@ -29,8 +37,11 @@ def up(
         project, name = Project.find(folder), check_stack_name(stack)
         export = export_ahead(project, name)
         from llamalift.cli.up import bring_up
+        from llamalift.project.keys import ROTATE_VARIABLE
 
-        bring_up(output, project, name, yes, replace, wait, export)
+        if rotate:
+            os.environ[ROTATE_VARIABLE] = ",".join(rotate)
+        bring_up(output, project, name, yes, replace, wait, export, connect)
 
 
 def down(
@@ -70,6 +81,9 @@ def status(
     folder: Folder = None,
     stack: Stack = "local",
     everything: Annotated[bool, typer.Option("--all", help="Show every stack.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep showing GPUs, slots, speed and spend.")
+    ] = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
@@ -77,7 +91,13 @@ def status(
     from llamalift.cli.status import show_all, show_status
 
     with running(folder, as_json) as output:
-        if everything:
+        if everything and watch:
+            raise BadInput("--watch follows one stack. Leave --all out.")
+        if watch:
+            from llamalift.cli.watch import keep_watching
+
+            keep_watching(output, Project.find(folder), check_stack_name(stack))
+        elif everything:
             show_all(output, _project_if_any(folder))
         else:
             show_status(output, Project.find(folder), check_stack_name(stack))

@@ -1,5 +1,6 @@
 """The commands that reach a running stack."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,13 @@ import typer
 
 from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
 from llamalift.project.project import Project, check_stack_name
+
+
+class Format(str, Enum):
+    env = "env"
+    opencode = "opencode"
+    ssh_config = "ssh-config"
+    certificate = "certificate"
 
 
 def connect(
@@ -18,19 +26,56 @@ def connect(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="The port on this computer.")
     ] = None,
+    browser: Annotated[bool, typer.Option("--open", help="Open the web UI.")] = False,
+    form: Annotated[
+        Format | None, typer.Option("--format", help="Print a client's settings, and return.")
+    ] = None,
+    member: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The gateway's details for this member.")
+    ] = None,
+    hold: Annotated[int | None, typer.Option(hidden=True)] = None,
     close: Annotated[bool, typer.Option("--close", help="Close the stack's tunnel.")] = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
-    """Open a tunnel to the server, and print its address and key."""
+    """Open a tunnel to the server, and print how to use it."""
     from llamalift.cli import connect as work
 
     with running(folder, as_json) as output:
         project, name = Project.find(folder), check_stack_name(stack)
         if close:
             work.close(output, project, name)
+        elif hold:
+            work.hold(output, project, name, hold)
         else:
-            work.connect(output, project, name, background, port)
+            wish = work.Wish(background, port, browser, form and form.value, member)
+            work.connect(output, project, name, wish)
+
+
+def chat(
+    question: Annotated[list[str], typer.Argument(help="A - stands for standard input.")],
+    folder: Folder = None,
+    stack: Stack = "local",
+    model: Annotated[str | None, typer.Option("-m", "--model", metavar="ALIAS")] = None,
+    system: Annotated[str | None, typer.Option(help="A system message.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
+    accept_host_key: AcceptHostKey = False,
+    as_json: Json = False,
+) -> None:
+    """Ask the model, and print its answer as it comes, then its speed."""
+    from llamalift.cli import chat as work
+
+    with running(folder, as_json) as output:
+        project, name = Project.find(folder), check_stack_name(stack)
+        work.chat(output, project, name, question, model, system, max_tokens)
+
+
+def keys(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+    """Print the server's key, and that of each member of its gateway."""
+    from llamalift.cli.keys import show_keys
+
+    with running(folder, as_json) as output:
+        show_keys(output, Project.find(folder), check_stack_name(stack))
 
 
 def logs(
@@ -85,4 +130,4 @@ def ssh(
         shell.ssh(Project.find(folder), check_stack_name(stack), command or [])
 
 
-COMMANDS = (connect, logs, doctor, ssh)
+COMMANDS = (connect, chat, keys, logs, doctor, ssh)

@@ -8,13 +8,13 @@ from llamalift.project import keys, records
 
 class KeysResource:
     def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
-        return "none"
+        return "none" if keys.are_current(state, inputs.get("wanted") or {}) else "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
         """Nothing can stand in the way."""
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
-        made = {"api_key": keys.new_api_key(), "ssh_key": keys.project_ssh_key(call.project)}
+        made = keys.renewed(call.project, call.stack, state or {}, inputs.get("wanted") or {})
         return {name: secret(value) for name, value in made.items()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:

@@ -1,6 +1,7 @@
 """`Server`: all that is on the disk."""
 
 import threading
+from typing import TYPE_CHECKING
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
@@ -8,11 +9,16 @@ from llamalift.infra.properties import UNKNOWN
 from llamalift.infra.resources.base import Call, Change, Properties
 from llamalift.plan.plan import Plan
 from llamalift.project import records, serving
-from llamalift.project.access import agent_on
+from llamalift.project.access import agent_on, refresh_ssh_entry
+from llamalift.project.boot import after_failure
 from llamalift.project.project import Project
-from llamalift.project.release import billing_notice, has_ended
+from llamalift.project.release import has_ended
+from llamalift.project.tunnel import Tunnel
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
+
+if TYPE_CHECKING:
+    from llamalift.provision.setup import Team
 
 
 class ServerResource:
@@ -39,13 +45,19 @@ class ServerResource:
                 _pass_on(call.cancel, agent.cancel)
                 agent.install()
                 gpu = machine.offer.gpu if machine.offer else None
+                refresh_ssh_entry(call.project, machine, inputs["ssh_key"])
+                team = _team(machine, plan, inputs)
                 proof, spans = serving.set_up(
-                    agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu
+                    agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu, team=team
                 )
         except Exception as error:  # a bug of ours must not hide the bill either
-            notice = f"\n{billing_notice(machine)}" if machine.offer else ""
+            report = call.board.report("machine")
+            notice = (
+                f"\n{after_failure(call.project, machine, plan, report)}" if machine.offer else ""
+            )
             raise LlamaliftError(f"{error}{notice}") from None
         assert proof is not None
+        Tunnel(call.project, call.stack).follow(plan.server.port)
         outputs = {"proof": proof.plain(), "timeline": [span.plain() for span in spans]}
         return {"format": 1, "ready": True, "digest": _digest(inputs), **outputs}
 
@@ -72,7 +84,17 @@ def recheck(project: Project, state: Properties, inputs: Properties) -> Proof:
 def _digest(inputs: Properties) -> str:
     machine = Machine(**inputs["machine"])
     where = [machine.id, str(machine.address), machine.label]
-    return fingerprint([Plan(**inputs["plan"]).server_digest(), where, inputs["api_key"]])
+    # A fixed key may be guessable, and the digest is stored in the clear. The SSH key is not.
+    secrets = [inputs["ssh_key"], inputs["api_key"], inputs.get("team")]
+    return fingerprint([Plan(**inputs["plan"]).server_digest(), where, secrets])
+
+
+def _team(machine: Machine, plan: Plan, inputs: Properties) -> "Team | None":
+    if not plan.server.gateway:
+        return None
+    from llamalift.project.gateway import team_on
+
+    return team_on(machine, plan.server.gateway, inputs["team"])
 
 
 def _pass_on(source: threading.Event, target: threading.Event) -> None:

@@ -1,7 +1,17 @@
 """The steps, and what each waits for."""
 
 from llamalift.provision.setup import Step
-from llamalift.provision.steps import cache, cuda, engine, host, models, packages, server, work
+from llamalift.provision.steps import (
+    cache,
+    cuda,
+    engine,
+    gateway,
+    host,
+    models,
+    packages,
+    server,
+    work,
+)
 
 STEPS = (
     Step("boot", host.boot),
@@ -22,6 +32,8 @@ STEPS = (
     Step("save", cache.save, ("engine",), cache.needs_save),
     Step("server", server.server, ("engine", "models")),
     Step("proof", server.proof, ("server",)),
+    Step("nginx", gateway.nginx, ("packages",), gateway.needed),
+    Step("gateway", gateway.gateway, ("nginx", "proof"), gateway.needed),
     Step("mirror", models.mirror, ("facts", "models"), models.needs_mirror),
     *work.STEPS,
 )

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files as package_files
 from typing import Any
 
 from llamalift.errors import LlamaliftError
+from llamalift.files import fingerprint
 from llamalift.onhost.wire import HostError
-from llamalift.plan import bindings
+from llamalift.plan import bindings, router
 from llamalift.plan.arguments import host_path, server_arguments
 from llamalift.plan.backend import choose_devices, device_names
-from llamalift.provision.check import NotReady, prove
+from llamalift.provision.check import NotReady, prove, to_exercise
 from llamalift.provision.routes.common import describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
@@ -22,11 +24,14 @@ def server(setup: Setup, report: Report) -> str:
     files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call("files", files=files)["missing"]:
         raise LlamaliftError("The model is not on the host. Run the step models first.")
-    with _stopped_on_failure(setup):
+    with undone_on_failure(setup, report):
         started = agent.call(
             "serve",
             **_settings(setup, engine),
             files=sorted({f"{agent.root}/{file['path']}" for file in files}),
+            models=[to_exercise(model) for model in plan.models],
+            router=router.is_routed(plan),
+            plan=_digest(setup),
             port=plan.server.port if plan.engine.serve else 0,
             key=setup.api_key,
             unit_user=setup.facts.user if setup.as_unit else None,
@@ -39,43 +44,79 @@ def server(setup: Setup, report: Report) -> str:
 
 
 def proof(setup: Setup, report: Report) -> str:
-    """Check where the weights and the KV cache are, and generate a token."""
+    """Check where the weights and the KV cache are, and try each model with real requests."""
     report(Progress("generating a token"))
-    with _stopped_on_failure(setup):
+    with undone_on_failure(setup, report):
         setup.proof = prove(setup.agent, setup.plan, setup.api_key)
-    setup.agent.call("prune")
-    return str(setup.proof)
+    # A gateway that fails still needs the last good server to go back to.
+    return str(setup.proof) + ("" if setup.team else commit(setup))
+
+
+def commit(setup: Setup) -> str:
+    """Make the proven server the last good one. Returns any warning."""
+    plan = setup.plan
+    cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local)
+    if setup.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:
+        return ""
+    return "\nwarning: with neither root nor cron, it takes an `up` to start it after a reboot"
+
+
+@contextmanager
+def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Iterator[None]:
+    """A server that is not proven must not serve. The last one that was takes its place."""
+    try:
+        yield
+    except (HostError, NotReady) as error:
+        failure = error
+        if isinstance(error, HostError) and "invalid device: " in error.log:
+            failure = _unseen(setup, error.log.partition("usage:")[0])
+        report(Progress("undoing the change"))
+        failed = {"plan": _digest(setup), "key": setup.api_key, "proven": proven}
+        setup.aftermath = setup.agent.call("put_back", timeout=setup.plan.timeouts.load, **failed)
+        raise failure from None
+
+
+def _digest(setup: Setup) -> str:
+    """Of the server alone, whatever gateway stands before it."""
+    alone = setup.plan.server.model_copy(update={"gateway": None})
+    return setup.plan.model_copy(update={"server": alone}).server_digest()
 
 
 def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
-    plan, root, listing = setup.plan, setup.agent.root, engine["listing"]
+    plan, root, listing, usage = setup.plan, setup.agent.root, engine["listing"], engine["help"]
     if not engine["runs"]:
         name = engine.get("image") or engine["path"]
-        raise HostError(f"{name} does not run on this host.", listing or engine["help"])
+        raise HostError(f"{name} does not run on this host.", listing or usage)
     devices = choose_devices(plan, setup.backend, listing)
     if devices is None:
         raise _unseen(setup, listing)
+    texts: dict[str, str] = {}
+    found: dict[str, Any] = {"arguments": [], "bindings": None, "texts": texts, "reads": []}
     if plan.engine.bindings:
         paths = [host_path(root, model.main) for model in plan.models]
-        return {"arguments": [], "bindings": bindings.settings(plan, paths, devices, listing)}
+        return {**found, "bindings": bindings.settings(plan, paths, devices, listing)}
+
+    def place(name: str, text: str) -> str:
+        # Named by its content, so that a change restarts the server and the old one keeps its own.
+        folder = f"{root}/server/texts/{fingerprint(text, 12)}"
+        texts[f"{folder}/{name}"] = text
+        return folder
+
     # Inside a container's own network, it is the published address that is 127.0.0.1.
     bind = ("0.0.0.0", engine["inner_port"]) if engine.get("inner_port") else None
-    arguments = server_arguments(plan, root, devices, engine["help"], bind)
-    return {"arguments": arguments, "bindings": None}
+    if router.is_routed(plan):
+        folder = place("models.ini", router.preset(plan, root, devices, usage))
+        words = router.router_arguments(plan, f"{folder}/models.ini", usage, bind)
+        named = (word for model in plan.models for word in model.extra_args)
+        found["reads"] = [word for word in named if word.startswith("/") and word != "/"]
+    else:
+        words = server_arguments(plan, root, devices, usage, bind)
+    if plan.server.web_ui == "auto" and not engine["has_ui"]:
+        page = package_files("llamalift.provision").joinpath("chat.html").read_text("utf-8")
+        words = ["--path", place("index.html", page), *words]
+    return {**found, "arguments": words}
 
 
 def _unseen(setup: Setup, log: str) -> HostError:
     names = device_names(setup.plan, setup.backend)
     return HostError(f"The engine does not see {names}, so the CPU would do the work.", log)
-
-
-@contextmanager
-def _stopped_on_failure(setup: Setup) -> Iterator[None]:
-    """A server that is not proven must not serve, nor be restarted for ever."""
-    try:
-        yield
-    except (HostError, NotReady) as error:
-        setup.agent.call("stop")
-        if isinstance(error, HostError) and "invalid device: " in error.log:
-            raise _unseen(setup, error.log.partition("usage:")[0]) from None
-        raise

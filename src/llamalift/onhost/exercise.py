@@ -1,0 +1,174 @@
+"""Real requests that show what a model can do, and what the server says of its settings."""
+
+import base64
+import json
+import math
+import struct
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+from llamalift.onhost import docker, family, gpus, server
+from llamalift.onhost.api import Api
+from llamalift.onhost.shell import tail
+from llamalift.onhost.wire import HostError
+
+Model = dict[str, Any]
+"""Its `alias`, and which of `embedding`, `draft`, `tools`, `vision` and `max_tokens` it has."""
+
+_PLAIN = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+_DRAFT_PROMPT = "A Python function that returns the prime numbers below n:\n\ndef primes(n):\n"
+_TOOL = {
+    "name": "get_weather",
+    "description": "The weather in a city, right now.",
+    "parameters": {
+        "type": "object",
+        "properties": {"city": {"type": "string"}},
+        "required": ["city"],
+    },
+}
+# Some models think first, whatever they are told.
+_TOOL_TOKENS = 1024
+
+
+def run(
+    root: Path, key: str, model: Model, prompt: str, vendor: str | None, timeout: float
+) -> dict[str, Any]:
+    found = first_request(root, key, model, prompt, timeout)
+    api, alias = Api(server.settings(root), key, timeout), model["alias"]
+    pid = _pid(root, api, alias) if vendor else None
+    found["gpu_memory_mib"] = gpus.memory_in_use(vendor, pid)
+    if api.settings["bindings"]:
+        return found
+    said = api.ask(api.about("/props", alias, load=True))[1]
+    found["slots"] = said.get("total_slots")
+    found["context"] = said.get("default_generation_settings", {}).get("n_ctx")
+    found["senses"] = [name for name in ("vision", "audio") if said.get("modalities", {}).get(name)]
+    found["web_ui"] = api.text("/")[0] == 200
+    if model["max_tokens"]:
+        # The grammar ends the answer at once, and the reply names the limit that it had.
+        reply = _post(root, api, "/completion", alias, prompt=prompt, grammar='root ::= "a"')
+        found["max_tokens"] = reply.get("generation_settings", {}).get("n_predict")
+    if model["draft"]:
+        asked = {"prompt": _DRAFT_PROMPT, "n_predict": 96, "ignore_eos": True, "temperature": 0}
+        timings = _post(root, api, "/completion", alias, **asked).get("timings", {})
+        found["drafted"] = timings.get("draft_n", 0)
+        found["accepted"] = timings.get("draft_n_accepted", 0)
+    if "vision" in found["senses"] and not model["embedding"]:
+        image = [{"type": "image_url", "image_url": {"url": _red_square()}}]
+        _post(root, api, "/v1/chat/completions", alias, messages=_user(image), max_tokens=1)
+    if model["tools"]:
+        found |= _call_a_tool(api, alias, said.get("chat_template_caps", {}))
+    return found
+
+
+def first_request(
+    root: Path, key: str, model: Model, prompt: str, timeout: float
+) -> dict[str, Any]:
+    api, alias, started = Api(server.settings(root), key, timeout), model["alias"], time.monotonic()
+    if model["embedding"]:
+        reply = _post(root, api, "/v1/embeddings", alias, input=prompt)
+        return _embedded(reply, time.monotonic() - started)
+    chat = {"model": alias, "messages": _user(prompt), "max_tokens": 32, **_PLAIN}
+    status, reply = api.ask("/v1/chat/completions", chat)
+    if not status:
+        raise HostError("The server generated no token (no answer).", tail(server.log_path(root)))
+    if status != 200:
+        # A base model has no chat form, and its words may not parse as one.
+        reply = _post(
+            root, api, "/v1/completions", alias, prompt=prompt, max_tokens=32, temperature=0
+        )
+    return generated(reply, time.monotonic() - started)
+
+
+def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """The bindings give no timings, so their speed is that of the whole request."""
+    choice, timings = reply["choices"][0], reply.get("timings", {})
+    message = choice.get("message", {})
+    tokens = timings.get("predicted_n") or reply["usage"]["completion_tokens"]
+    if not tokens:
+        raise HostError(f"The model generated no token: {json.dumps(reply)[:300]}")
+    return {
+        "answer": message.get("content")
+        or message.get("reasoning_content")
+        or choice.get("text", ""),
+        "tokens": tokens,
+        "tokens_per_second": round(timings.get("predicted_per_second") or tokens / seconds, 1),
+    }
+
+
+def _embedded(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
+    values, tokens = reply["data"][0]["embedding"], reply["usage"]["prompt_tokens"]
+    if not any(values) or not all(each is not None and math.isfinite(each) for each in values):
+        raise HostError("The embedding is all zeros, or not numbers. Check pooling, and the file.")
+    return {
+        "answer": f"an embedding of {len(values):,} values",
+        "dimensions": len(values),
+        "tokens": tokens,
+        "tokens_per_second": round(tokens / seconds, 1),
+    }
+
+
+def _call_a_tool(api: Api, alias: str, template: dict[str, bool]) -> dict[str, str]:
+    if template.get("supports_tools") is False and template.get("supports_tool_calls") is False:
+        return {"no_tool_call": "its chat template has no place for tools"}
+    asked = {
+        "model": alias,
+        "messages": _user("What is the weather in Paris? Use the tool."),
+        "tools": [{"type": "function", "function": _TOOL}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+        "max_tokens": _TOOL_TOKENS,
+    }
+    status, reply = api.ask("/v1/chat/completions", {**asked, **_PLAIN})
+    if status != 200:
+        return {"no_tool_call": f"the request got {_refusal(status, reply)}"}
+    message = reply["choices"][0]["message"]
+    try:
+        call = message["tool_calls"][0]["function"]
+        arguments = json.loads(call["arguments"])
+        if call["name"] == _TOOL["name"] and isinstance(arguments["city"], str):
+            return {"tool_call": f"{call['name']}({json.dumps(arguments)[:100]})"}
+    except (LookupError, TypeError, ValueError):
+        pass
+    return {"no_tool_call": f"it answered {json.dumps(message)[:200]}"}
+
+
+def _post(root: Path, api: Api, path: str, alias: str, **body: Any) -> dict[str, Any]:
+    status, reply = api.ask(path, {"model": alias, **body})
+    if status != 200:
+        hint = " Set pooling: mean, cls or last." * ("Pooling type" in json.dumps(reply))
+        message = f"The server failed a request to {path} ({_refusal(status, reply)}).{hint}"
+        raise HostError(message, tail(server.log_path(root)))
+    return dict(reply)
+
+
+def _refusal(status: int, reply: Any) -> str:
+    return f"HTTP {status}: {json.dumps(reply)[:300]}" if status else "no answer"
+
+
+def _user(content: object) -> list[dict[str, object]]:
+    return [{"role": "user", "content": content}]
+
+
+def _pid(root: Path, api: Api, alias: str) -> int | None:
+    """Of the process that holds the model, as the driver sees it."""
+    chosen = api.settings["engine"]
+    pid = docker.server_pid(root, chosen) if chosen["kind"] == "image" else server.engine_pid(root)
+    if not (entry := api.entries().get(alias)):
+        return pid
+    named = f" --alias {entry['id']} -"
+    return next((child for child, words in family.children(pid).items() if named in words), None)
+
+
+def _red_square(side: int = 64) -> str:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress((b"\0" + b"\xff\0\0" * side) * side))
+    png = b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

@@ -1,0 +1,102 @@
+"""The last server that passed its proof, kept so that it can be put back."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import read_json, write_whole
+from llamalift.onhost import autostart, engine, exercise, gateway, probe, remove, sentry, server
+from llamalift.onhost.wire import HostError
+from llamalift.proof.log import read_log
+
+
+def commit(root: Path, keep_gateway: bool, cron: bool) -> bool:
+    """The running server is proven: hold restarts to it, and delete what it does not use.
+
+    With `cron`, returns whether cron will start it after a reboot.
+    """
+    settings, proven = server.settings(root), sentry.proven_path(root)
+    if not proven.exists():
+        write_whole(proven, json.dumps({"format": 1, "gpu_mib": _on_gpus(root)}))
+    good = {
+        "settings": settings,
+        "env": server.saved_environment(root),
+        "proven": read_json(proven),
+    }
+    write_whole(_path(root), json.dumps({"format": 1, **good}), 0o600)
+    if not keep_gateway:
+        gateway.remove(root)
+    used = {Path(path).parent for path in settings["texts"]}
+    for folder in set(root.glob("server/texts/*")) - used:
+        shutil.rmtree(folder, ignore_errors=True)
+    remove.prune(root)
+    return cron and autostart.add(root)
+
+
+def put_back(root: Path, plan: str, key: str, timeout: float, proven: bool) -> str:
+    """After a failure with this `plan` and `key`. Returns a sentence on what serves now.
+
+    With `proven`, what failed came after the proof.
+    """
+    good, now = read_json(_path(root)), server.settings(root)
+    settings, env = good.get("settings", {}), good.get("env", {})
+    old_key = env.get("LLAMA_API_KEY", key)
+    same = (settings.get("plan"), settings.get("engine"), old_key) == (
+        plan,
+        engine.chosen(root),
+        key,
+    )
+    if same or not good:
+        if not proven:
+            server.halt(root)
+        return ""
+    running = server.main_pid(root) and now.get("stamp") == settings["stamp"]
+    keys = " Its key is still the old one." * (old_key != key)
+    if not running:
+        with suppress(OSError):
+            shutil.copyfile(server.log_path(root), root / "jobs" / "failed.log")
+    try:
+        if settings["port"] and server.stamp(settings, old_key) != settings["stamp"]:
+            raise HostError("Its engine or model has since been changed in place.")
+        engine.adopt(root, settings["engine"])
+        if running:
+            return f"The last good server still serves.{keys}"
+        server.launch(root, settings, env)
+        if settings["port"]:
+            _require_working(root, good, timeout)
+    except HostError as error:
+        server.halt(root)
+        return f"The last good server could not be put back, so nothing serves. {error}"
+    write_whole(sentry.proven_path(root), json.dumps(good["proven"]))
+    with suppress(HostError):
+        gateway.amend(root, upstream=settings["port"], key=old_key)
+    aliases = ", ".join(model["alias"] for model in settings["models"])
+    return (
+        f"The last good server was put back, and serves {aliases}.{keys} The log of the one that "
+        "failed: `llamalift logs --step failed`."
+    )
+
+
+def resume(root: Path) -> None:
+    """After a reboot."""
+    good = read_json(_path(root))
+    if sentry.proven_path(root).exists() and not server.main_pid(root):
+        server.launch(root, good["settings"], good["env"], json.dumps(good["proven"]))
+
+
+def _path(root: Path) -> Path:
+    return root / "server" / "good.json"
+
+
+def _on_gpus(root: Path) -> dict[str, float]:
+    return sentry.on_gpus(read_log(server.log_path(root).read_text(errors="replace")))
+
+
+def _require_working(root: Path, good: dict[str, Any], timeout: float) -> None:
+    probe.await_loaded(root, timeout)
+    for model in good["settings"]["models"]:
+        exercise.first_request(root, good["env"]["LLAMA_API_KEY"], model, "Hello.", timeout)
+    if reason := sentry.shortfall(_on_gpus(root), good["proven"]["gpu_mib"]):
+        raise HostError(f"{reason}.")

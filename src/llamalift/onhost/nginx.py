@@ -1,0 +1,156 @@
+"""The gateway's nginx configuration, for 1.18 and later.
+
+Only the master process, which is root, reads it. So the keys lie in it, and in no other file.
+"""
+
+import base64
+import json
+import re
+from string import Template
+from typing import Any
+
+CHECK_PATH = "/.llamalift/settings"
+
+_CONFIG = Template(r"""user nobody nogroup;
+daemon off;
+pid ${run}/pid;
+error_log ${log} warn;
+worker_processes 2;
+events { worker_connections 2048; }
+http {
+    server_tokens off;
+    default_type application/json;
+    client_body_temp_path ${run}/body;
+    proxy_temp_path ${run}/proxy;
+    fastcgi_temp_path ${run}/fastcgi;
+    uwsgi_temp_path ${run}/uwsgi;
+    scgi_temp_path ${run}/scgi;
+    log_format members escape=json
+        '$$time_iso8601 $$remote_addr $$member $$request_method $$uri $$status $$request_time';
+    access_log ${log} members;
+
+    geo $$stranger {
+        default ${closed};
+        ${allowed}
+    }
+    # Patterns, since nginx compares plain strings without regard to case.
+    map $$http_x_api_key $$by_header {
+        default "";
+        ${by_header}
+    }
+    map $$http_authorization $$member {
+        default $$by_header;
+        ${by_authorization}
+    }
+    # A browser sends its saved password with any site's requests, so only our own pages' count.
+    map "$$http_authorization|$$http_origin|$$http_host" $$foreign_page {
+        default 0;
+        "~^[^|]*\|(https://([^|]+)\|\2|\|[^|]*)$$" 0;
+        "~*^basic " 1;
+    }
+    # A member may use the models, but neither change them nor watch the others.
+    map "$$request_method $$uri" $$reserved {
+        default 0;
+        "~^\w+ /(metrics|slots|lora-adapters|models/unload)(/|$$)" 1;
+        "~^(POST|DELETE) /(models|props)/?$$" 1;
+    }
+    map $$request_method $$counted {
+        default "";
+        POST $$member;
+    }
+    ${rate_zone}
+
+    server {
+        ${listen}
+        ssl_certificate ${pem};
+        ssl_certificate_key ${pem};
+        ssl_protocols TLSv1.2 TLSv1.3;
+        ssl_ciphers ECDHE+AESGCM:ECDHE+CHACHA20;
+        ssl_session_cache shared:tls:1m;
+        client_max_body_size 100m;
+        error_page 429 = @too_many;
+        error_page 502 = @down;
+
+        location = ${check_path} {
+            if ($$remote_addr != 127.0.0.1) { return 404; }
+            access_log off;
+            return 200 '${stamp}';
+        }
+        location / {
+            if ($$stranger) { return 403 ${not_allowed}; }
+            if ($$member = "") {
+                add_header WWW-Authenticate 'Basic realm="llamalift"' always;
+                return 401 ${no_key};
+            }
+            if ($$foreign_page) { return 403 ${foreign_page}; }
+            if ($$reserved) { return 403 ${reserved}; }
+            ${rate}
+            proxy_pass http://127.0.0.1:${upstream};
+            proxy_http_version 1.1;
+            proxy_set_header Authorization "Bearer ${key}";
+            proxy_set_header X-Api-Key "";
+            proxy_buffering off;
+            proxy_request_buffering off;
+            proxy_read_timeout 1h;
+            proxy_send_timeout 1h;
+        }
+        location @too_many {
+            add_header Retry-After ${retry} always;
+            return 429 ${too_many};
+        }
+        location @down {
+            return 502 ${down};
+        }
+    }
+}
+""")
+
+
+def render(settings: dict[str, Any], folders: dict[str, str], stamp: str, ipv6: bool) -> str:
+    """`folders` has the paths `run`, `log` and `pem`."""
+    members, rate, port = settings["members"], settings["rate_limit"], settings["port"]
+    for word in [*members, *members.values(), settings["key"], *settings["allow"]]:
+        if not re.fullmatch(r"[A-Za-z0-9._~+/=@:-]+", word):
+            raise ValueError("a name, key or address holds a character that nginx would act on")
+    by_header, by_authorization = [], []
+    for name, key in members.items():
+        login = base64.b64encode(f"{name}:{key}".encode()).decode()
+        by_header.append(rf'"~^\Q{key}\E$" "{name}";')
+        by_authorization.append(rf'"~^((?i:bearer) +\Q{key}\E|(?i:basic) +\Q{login}\E)$" "{name}";')
+    listen = [f"listen {port} ssl;", *[f"listen [::]:{port} ssl;"] * ipv6]
+    burst = f" burst={rate - 1} nodelay" * (rate > 1)
+    return _CONFIG.substitute(
+        {name: _quoted(folders[name]) for name in ("log", "pem")},
+        run=folders["run"],
+        closed=int(bool(settings["allow"])),
+        allowed=_lines([f"{each} 0;" for each in settings["allow"]]),
+        by_header=_lines(by_header),
+        by_authorization=_lines(by_authorization),
+        rate_zone=f"limit_req_zone $counted zone=members:1m rate={rate}r/m;" * bool(rate),
+        rate=f"limit_req zone=members{burst}; limit_req_status 429;" * bool(rate),
+        retry=-(-60 // (rate or 60)),
+        listen=_lines(listen),
+        check_path=CHECK_PATH,
+        stamp=stamp,
+        upstream=int(settings["upstream"]),
+        key=settings["key"],
+        not_allowed=_error(403, "permission", "Your address is not among those that may connect."),
+        no_key=_error(401, "authentication", "Send the key of a member of this gateway."),
+        foreign_page=_error(403, "permission", "The request comes from another site."),
+        reserved=_error(403, "permission", "This is open only through the tunnel."),
+        too_many=_error(429, "rate_limit", f"A member may make {rate} requests a minute."),
+        down=_error(502, "unavailable", "The server behind the gateway is not running."),
+    )
+
+
+def _lines(lines: list[str]) -> str:
+    return "\n        ".join(lines)
+
+
+def _quoted(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _error(code: int, kind: str, message: str) -> str:
+    """As OpenAI's clients expect one."""
+    return f"'{json.dumps({'error': {'message': message, 'type': f'{kind}_error', 'code': code}})}'"

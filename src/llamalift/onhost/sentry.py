@@ -1,0 +1,154 @@
+"""The server's parent. It writes the log, and ends a start that has not reached the GPU.
+
+Under systemd it ends with the server, and systemd starts both again. Elsewhere it does that itself.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from llamalift.proof.log import Run
+
+REFUSED = "llamalift: refused to serve: "
+NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
+_START = "import sys; sys.path[:0] = sys.argv[1:2]; import llamalift.onhost.sentry as s; s.main()"
+_PROJECTOR = "the vision projector of "
+_TOLERANCE = 0.02
+_LONGEST_PAUSE = 30
+
+
+def command(root: Path, *modes: str) -> list[str]:
+    """`again` starts a proven server again when it ends; `nobody` runs it as that user."""
+    return [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[2]), str(root), *modes]
+
+
+def proven_path(root: Path) -> Path:
+    """It exists while the settings are those that passed the proof."""
+    return root / "server" / "proven.json"
+
+
+def on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
+    """For each file that was loaded, the MiB of weights and cache on GPUs."""
+    found: dict[str, float] = {}
+    for run in runs:
+        for load in run.all_loads:
+            if load.file and load.is_real and load.has_context:
+                mib = run.split(load.weights)[0] + run.split(load.cache)[0]
+                sizes = {load.file: mib, _PROJECTOR + load.file: float(not run.projector_on_cpu)}
+                found |= {name: min(size, found.get(name, size)) for name, size in sizes.items()}
+    return found
+
+
+def shortfall(found: dict[str, float], proven: dict[str, float]) -> str | None:
+    for name, mib in found.items():
+        if mib < proven.get(name, 0) * (1 - _TOLERANCE):
+            if name.startswith(_PROJECTOR):
+                return f"{_PROJECTOR}{Path(name).name} came up on the CPU"
+            return (
+                f"{Path(name).name} came up with {mib:,.1f} MiB on the GPU, where "
+                f"{proven[name]:,.1f} were proven"
+            )
+    return None
+
+
+class _Sentry:
+    def __init__(self, root: Path, modes: list[str]) -> None:
+        self.root, self.modes = root, modes
+        self.settings = json.loads((root / "server" / "settings.json").read_bytes())
+        self.stopping = threading.Event()
+        self.server: subprocess.Popen[bytes] | None = None
+
+    def stop(self, *_: object) -> None:
+        self.stopping.set()
+        if self.server:
+            self.server.terminate()
+
+    def run(self) -> None:
+        pause = 1
+        while True:
+            started = time.monotonic()
+            self._serve()
+            if "again" not in self.modes or not proven_path(self.root).exists():
+                return
+            pause = 1 if time.monotonic() - started > 2 * _LONGEST_PAUSE else pause
+            if self.stopping.wait(pause):
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._begin_log()
+
+    def _serve(self) -> None:
+        try:
+            self.server = server = subprocess.Popen(
+                self.settings["argv"],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # It shares our lock, so that a server whose sentry was killed can still be found.
+                close_fds=False,
+                **(NOBODY if "nobody" in self.modes else {}),
+            )
+        except OSError as error:
+            _write(f"llamalift: {error}\n".encode())
+            return
+        copying = threading.Thread(target=self._copy, args=[server], daemon=True)
+        copying.start()
+        code = server.wait()
+        # Something that the server started may hold the pipe open.
+        copying.join(2)
+        if code < 0 and not self.stopping.is_set():
+            _write(f"llamalift: the server ended: {signal.strsignal(-code)}\n".encode())
+        if self.settings["removal"]:
+            subprocess.call(
+                self.settings["removal"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+
+    def _copy(self, server: "subprocess.Popen[bytes]") -> None:
+        # Imported while the server starts, and not before.
+        from llamalift.proof.log import Reader
+
+        assert server.stdout is not None
+        reader, refused = Reader(), False
+        for line in server.stdout:
+            _write(line)
+            run = reader.take(line.decode(errors="replace"))
+            run.lines.clear()
+            # These lines come before the first request is taken.
+            telling = b"compute buffer size" in line or b"CLIP using" in line
+            if telling and not refused and (reason := shortfall(on_gpus([run]), self._proven())):
+                refused = True
+                _write(f"{REFUSED}{reason}\n".encode())
+                server.kill()
+
+    def _proven(self) -> dict[str, float]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads(proven_path(self.root).read_bytes())["gpu_mib"])
+        return {}
+
+    def _begin_log(self) -> None:
+        log = self.root / "server" / "log"
+        with suppress(OSError):
+            log.replace(f"{log}.previous")
+        with suppress(OSError), log.open("w") as fresh:
+            os.dup2(fresh.fileno(), 1)
+            os.dup2(fresh.fileno(), 2)
+
+
+def _write(data: bytes) -> None:
+    # A full disk must not stop the server.
+    with suppress(OSError):
+        os.write(1, data)
+
+
+def main() -> None:
+    sentry = _Sentry(Path(sys.argv[2]), sys.argv[3:])
+    signal.signal(signal.SIGTERM, sentry.stop)
+    sentry.run()
+    os._exit(0 if sentry.stopping.is_set() else 1)

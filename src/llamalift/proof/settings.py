@@ -1,0 +1,79 @@
+"""Whether a running server has the settings that the stack asks for, by its own account."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llamalift.proof.log import Load, Run
+
+_ENGINE = "Check extra_args, and that the engine obeys its flags."
+# Of the weights on all GPUs together. Layers of one model differ little, and buffers are padded.
+_SHARE_TOLERANCE = 0.03
+
+
+@dataclass(frozen=True)
+class Asked:
+    slots: int
+    context: int
+    kv_type: str
+    flash_attention: bool | None = None
+    max_tokens: int | None = None
+    weights: Sequence[float] = ()
+    """What the proportions put on each GPU that is used, in any unit."""
+    vision: bool = False
+    draft: bool = False
+    tools: bool = False
+
+
+def settings_problem(asked: Asked, run: Run, report: Mapping[str, Any]) -> str | None:
+    """`report` is what the server answered. What an older build does not say is not held."""
+    load = next(load for load in run.loads if load.weights)
+    return next(_by_log(asked, run, load), None) or next(_by_answers(asked, report), None)
+
+
+def _by_log(asked: Asked, run: Run, load: Load) -> Iterator[str]:
+    if load.kv_types and any(load.cache.values()) and asked.kv_type not in load.kv_types:
+        found = " and ".join(sorted(load.kv_types))
+        yield f"The KV cache is {found}, and kv_type is {asked.kv_type}. {_ENGINE}"
+    if {asked.flash_attention, load.flash_attention} == {True, False}:
+        state = "on" if load.flash_attention else "off"
+        yield f"Flash attention is {state}, against the stack. Set flash_attention: auto."
+    held = [load.weights[name] for name in sorted(load.weights, key=_number) if run.is_gpu(name)]
+    planned = [share for share in asked.weights if share]
+    if len(planned) > 1 and held:
+        found_shares, wanted = ([mib / sum(each) for mib in each] for each in (held, planned))
+        gaps = [abs(a - b) for a, b in zip(found_shares, wanted, strict=False)]
+        if len(held) != len(planned) or max(gaps) > _SHARE_TOLERANCE:
+            yield (
+                f"The GPUs hold {_percent(found_shares)} of the weights, and the proportions come "
+                f"to {_percent(wanted)}. {_ENGINE}"
+            )
+
+
+def _by_answers(asked: Asked, report: Mapping[str, Any]) -> Iterator[str]:
+    if (slots := report.get("slots")) not in (None, asked.slots):
+        yield f"The server has {slots} slots, and parallel is {asked.slots}. {_ENGINE}"
+    if (context := report.get("context")) and context < asked.context:
+        yield f"The server gives a request {context:,} tokens, not {asked.context:,}. {_ENGINE}"
+    if asked.max_tokens and (most := report.get("max_tokens")) not in (None, asked.max_tokens):
+        yield f"The server ends an answer at {most} tokens, not {asked.max_tokens}. {_ENGINE}"
+    if asked.vision and not report.get("senses"):
+        yield "The server takes no images. Check that the projector belongs to this model."
+    if asked.draft and not report.get("drafted"):
+        yield (
+            "The draft proposed no token in a real request, so it only takes memory. Choose a "
+            "draft of the model's own family, check extra_args, or remove draft."
+        )
+    if asked.tools and not report.get("tool_call"):
+        yield (
+            f"The model made no tool call: {report.get('no_tool_call')}. Choose a model that was "
+            "trained for tools, give it a template with --chat-template-file, or remove tools."
+        )
+
+
+def _number(device: str) -> tuple[int, str]:
+    return len(device), device
+
+
+def _percent(shares: Sequence[float]) -> str:
+    return " and ".join(f"{share:.0%}" for share in shares)

@@ -1,0 +1,132 @@
+"""`server.gateway`: nginx in front of the server, for a team."""
+
+import ipaddress
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from llamalift.spec.fields import Section, Text, is_off, separated
+
+PORT = 443
+SERVER_KEY = "server"
+"""What the server's own key is called, beside the members' names."""
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,63}")
+_HOSTNAME = re.compile(r"(?=.{1,253}$)[a-z0-9][a-z0-9-]{0,62}(\.[a-z0-9][a-z0-9-]{0,62})*")
+_RATE = re.compile(
+    r"(\d{1,6}) ?(?:r|req|requests?)? ?(?:(?:/|per |a )? ?(s|sec|second|m|min|minute))?"
+)
+
+Words = Annotated[tuple[Text, ...], BeforeValidator(separated)]
+
+
+class Certificate(Section):
+    """A certificate of your own. Both are PEM files on your computer."""
+
+    certificate: Text = Field(description="The certificate, followed by its chain.")
+    key: Text = Field(description="Its private key, with no passphrase.")
+
+    @field_validator("certificate", "key", mode="before")
+    @classmethod
+    def _a_path(cls, value: Any) -> Any:
+        if "-----BEGIN" in str(value):
+            raise ValueError("name the file here, and keep its content out of the stack file.")
+        return value
+
+
+class GatewaySpec(Section):
+    """TLS on port 443, with a key for each member."""
+
+    members: Words = Field(description="Names. Each gets a key, which `llamalift keys` prints.")
+    tls: Certificate | None = Field(
+        default=None,
+        description="Your certificate. Unset or auto, the stack's authority signs one.",
+    )
+    hostname: Text | None = Field(
+        default=None, description="The name that members use, if not the machine's address."
+    )
+    allow: Words = Field(
+        default=(), description="Addresses or ranges that may connect. Unset, all may."
+    )
+    rate_limit: int = Field(
+        default=120,
+        ge=0,
+        le=60_000,
+        description="Requests a minute for each member: 60, 5/second, or off.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_members(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("a gateway needs keys. Add members, such as members: [ana, ben].")
+        return data
+
+    @field_validator("members")
+    @classmethod
+    def _names(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        if not value:
+            raise ValueError("a gateway needs keys, so name a member. To close it, remove gateway.")
+        lowered = [name.lower() for name in value]
+        for name in value:
+            if not _NAME.fullmatch(name):
+                raise ValueError(f"{name} cannot be a login. Use ASCII letters, digits and ._@+-")
+            if name.lower() in (SERVER_KEY, "all"):
+                raise ValueError(f"{name} means something else to --rotate. Choose another name.")
+            if lowered.count(name.lower()) > 1:
+                raise ValueError(f"{name} is listed twice. Keep one.")
+        return tuple(sorted(value))
+
+    @field_validator("tls", mode="before")
+    @classmethod
+    def _never_off(cls, value: Any) -> Any:
+        if is_off(value):
+            raise ValueError(
+                "keys must not travel in the clear, so a gateway always has TLS. Remove this line "
+                "for a certificate from the stack's own authority."
+            )
+        return None if str(value).strip().lower() in ("auto", "true", "yes", "on") else value
+
+    @field_validator("hostname")
+    @classmethod
+    def _a_host(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        name = re.sub(r"^https://|(:443)?/?$", "", value.lower()).rstrip(".")
+        if not (_HOSTNAME.fullmatch(name) or is_address(name)):
+            raise ValueError(f"{value} is not a host's name. Write one such as llm.example.org.")
+        return name
+
+    @field_validator("allow")
+    @classmethod
+    def _ranges(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        if not value:
+            raise ValueError("an empty list would let nobody in. To let all in, remove the key.")
+        return tuple(dict.fromkeys(map(_range, value)))
+
+    @field_validator("rate_limit", mode="before")
+    @classmethod
+    def _a_minute(cls, value: Any) -> int:
+        if is_off(value):
+            return 0
+        if not (match := _RATE.fullmatch(str(value).strip().lower())):
+            raise ValueError(f"{value} is not a rate. Write 60/minute, 5/second or off.")
+        return int(match[1]) * (60 if (match[2] or "").startswith("s") else 1)
+
+
+def is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _range(text: str) -> str:
+    try:
+        network = ipaddress.ip_network(text.partition("%")[0], strict=False)
+    except ValueError:
+        raise ValueError(
+            f"{text} is not an address or a range. Write 203.0.113.7 or 203.0.113.0/24."
+        ) from None
+    return str(network)
