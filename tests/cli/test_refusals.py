@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hollow import write_hollow
 from tests.support.models import write_hollow_qwen3, write_tiny_safetensors
 
 ROOT = Path(__file__).parents[2]
+LONG_CONTEXT = {"qwen3.context_length": 262144}
 RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
 
 
@@ -21,6 +23,8 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
     for size in ("8B", "32B"):
         model = write_hollow_qwen3(tmp_path / f"Qwen3-{size}-Q4_K_M.gguf", size)
         hub.publish(f"Qwen/Qwen3-{size}-GGUF", {model.name: model, "m-Q8_0.gguf": user.model})
+    coder = write_hollow(tmp_path / "coder-Q4_K_M.gguf", "Qwen3-8B", keys=LONG_CONTEXT)
+    hub.publish("unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF", {coder.name: coder})
     folder = write_tiny_safetensors(tmp_path / "smol", max_position_embeddings=8192)
     hub.publish("HuggingFaceTB/SmolLM2-135M-Instruct", {p.name: p for p in folder.iterdir()})
     before = written(user)
@@ -32,6 +36,7 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
         "dev": (1152, "source"),
         "qwen3-8b": (4608, "source"),
         "qwen3-32b": (8192, "source"),
+        "coder": (19584, "source"),
         "docker": (8192, "docker"),
         "wheel": (1152, "wheel"),
     }

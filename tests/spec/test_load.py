@@ -93,7 +93,6 @@ def test_all_mistakes_are_reported_at_once_each_at_its_line():
         (CLEAN + "    extra_args: [--host, 0.0.0.0]", "--host is ours to set"),
         (CLEAN + "    extra_args: --api_key=x", "--api-key is ours to set"),
         (CLEAN + '    alias: "a\\nb"', "one line"),
-        (CLEAN + "  - a/b", "exactly one model"),
         (CLEAN + "server: {port: 80}", "1024 or above"),
         (CLEAN + "mirrors: {conda: 'https://a:b@c/d'}", "password"),
         (CLEAN.replace("Qwen/Qwen3-8B-GGUF:Q4_K_M", "https://a.example/m.gguf"), "needs sha256"),

@@ -16,6 +16,7 @@ _INSTALLABLE = [
     "docker-registry",
     "needrestart",
 ]
+_MORE = ["nginx", "cron"]
 _MASKED = (
     "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
     "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
@@ -40,12 +41,18 @@ def image():
             key.unlink()
         for unit in _MASKED.split():
             (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
-        _fetch_packages(root, folder / "packages")
+        _fetch_packages(root, folder / "packages", _INSTALLABLE)
 
     return cached("image", [_PACKAGES, _MASKED, _INSTALLABLE], make)
 
 
-def _fetch_packages(root, folder):
+def more_packages():
+    """A second repository, so that a change here does not make the image anew."""
+    root = image() / "root"
+    return cached("packages", [root.parent.name, _MORE], lambda f: _fetch_packages(root, f, _MORE))
+
+
+def _fetch_packages(root, folder, names):
     """With the image's own apt settings, so that it works on any Debian or Ubuntu."""
     (folder / "partial").mkdir(parents=True)
     (folder / "lists/partial").mkdir(parents=True)
@@ -63,7 +70,7 @@ def _fetch_packages(root, folder):
     options = [f"-o{name}={value}" for name, value in settings.items()]
     run("apt-get", *options, "update")
     install = ["install", "-y", "--download-only", "--no-install-recommends"]
-    run("apt-get", *options, *install, *_INSTALLABLE)
+    run("apt-get", *options, *install, *names)
     shutil.rmtree(folder / "lists")
     for package in folder.glob("*%3a*"):
         package.rename(package.with_name(package.name.replace("%3a", "-")))

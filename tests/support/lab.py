@@ -14,7 +14,7 @@ from tests.standins.files import Files
 from tests.standins.nvidia import NvidiaRepository
 from tests.support import assets
 from tests.support.hosts import BRIDGE, Host, is_open, private_network
-from tests.support.image import image
+from tests.support.image import image, more_packages
 from tests.support.registry import REGISTRY
 from tests.support.user import User
 from tests.support.waiting import until
@@ -47,13 +47,15 @@ class Lab(ExitStack):
     def __enter__(self):
         # Whatever needs the real network comes first.
         self.image, source, self.conda = image(), assets.llama_cpp(), assets.conda_channel()
-        pypi = assets.pypi()
+        pypi, more = assets.pypi(), more_packages()
         assets.pulumi()
         assets.smollm2()
         self.enter_context(private_network())
         self.nvidia = NvidiaRepository(self.folder / "nvidia")
         served = {"debian": self.image / "packages", "conda": self.conda, "pypi": pypi}
-        self.files = self.enter_context(Files(BRIDGE, {**served, "nvidia": self.nvidia.folder}))
+        self.files = self.enter_context(
+            Files(BRIDGE, {**served, "more": more, "nvidia": self.nvidia.folder})
+        )
         self._serve_git(source)
         self.mirrors = {
             "llama_cpp": f"git://{BRIDGE}/llama.cpp.git",
@@ -92,6 +94,12 @@ class Lab(ExitStack):
             common |= machine.rpc_device("/opt/llama.cpp/ggml-rpc-server")
         root = self.image / "root"
         return Host(root, address or self.address(), {**common, **(files or {})}, shares)
+
+    def more_packages(self):
+        """Files that let a host install nginx and cron."""
+        return {
+            "/etc/apt/sources.list.d/more.list": f"deb [trusted=yes] {self.files.url}/more ./\n"
+        }
 
     def wheel(self):
         """The real bindings, with RPC."""

@@ -5,11 +5,18 @@ import math
 import struct
 
 import numpy as np
-from gguf import GGUFWriter, TokenType
+from gguf import GGUFWriter, PoolingType, TokenType
 
 from tests.support.hollow import write_hollow
 
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+_TOOL_TEMPLATE = """\
+{% for tool in tools %}tool: {{ tool | tojson }}
+{% endfor %}{% for m in messages %}<{{ m.role }}>{{ m.content or "" }}\
+{% for call in m.tool_calls or [] %}<call>{"name": "{{ call.function.name }}", \
+"arguments": {{ call.function.arguments | tojson }}}</call>{% endfor %}</s>{% endfor %}\
+{% if add_generation_prompt %}<assistant>{% endif %}"""
+_BLANKS = ("<0x20>", "<0x0A>", "<0x09>", "<0x0D>", "<unk>", "<s>")
 
 
 def _shapes(layers, width, heads, kv_heads, head, inner, vocabulary, tied=False):
@@ -43,8 +50,11 @@ def _describe(writer, layers, width, heads, kv_heads, head, inner, context):
     writer.add_layer_norm_rms_eps(1e-5)
 
 
-def write_tiny_model(path, seed=0, shards=1):
-    """Random weights that llama.cpp loads at once. Its words are ASCII, and it never stops."""
+def write_tiny_model(path, seed=0, shards=1, tools=False):
+    """Random weights that llama.cpp loads at once. Its words are ASCII, and it never stops.
+
+    With `tools`, its template takes tools, and it prefers the characters that open a call.
+    """
     size = {"layers": 2, "width": 128, "heads": 4, "kv_heads": 2, "head": 32, "inner": 256}
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     kinds = [TokenType.UNKNOWN, TokenType.CONTROL, TokenType.CONTROL, *[TokenType.BYTE] * 256]
@@ -56,7 +66,8 @@ def write_tiny_model(path, seed=0, shards=1):
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     writer.add_token_scores([0.0] * len(tokens))
-    writer.add_chat_template(_TEMPLATE)
+    writer.add_add_space_prefix(not tools)
+    writer.add_chat_template(_TOOL_TEMPLATE if tools else _TEMPLATE)
     random = np.random.default_rng(seed)
     for name, shape in shapes.items():
         values = random.normal(0, 0.05, shape) if len(shape) > 1 else np.ones(shape)
@@ -64,12 +75,98 @@ def write_tiny_model(path, seed=0, shards=1):
             letters = slice(3 + ord("a"), 3 + ord("z") + 1)
             values[: letters.start] = values[letters.stop :] = 0
             values[letters] *= 100
+        if tools and name == "token_embd.weight":
+            values[:, 0] = 100
+        if tools and name == "output.weight":
+            values[:] = 0
+            values[:, 0] = [_eagerness(token) for token in tokens]
         writer.add_tensor(name, values.astype(np.float16 if len(shape) > 1 else np.float32))
+    _finish(writer)
+    return path if shards == 1 else sorted(path.parent.glob(f"{path.stem}-*-of-*.gguf"))
+
+
+def _eagerness(token):
+    """The grammar of a call leaves few choices, and these end it soonest."""
+    order = ["<0x7B>", "<0x7D>", "<0x22>", "<0x3A>", "</s>"]
+    return 5 - order.index(token) if token in order else -1 if token in _BLANKS else 0
+
+
+def _finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path if shards == 1 else sorted(path.parent.glob(f"{path.stem}-*-of-*.gguf"))
+
+
+def _add_random(writer, shapes):
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        scale = len(shape) == 1 and name.endswith("weight")
+        values = np.ones(shape) if scale else random.normal(0, 0.1, shape)
+        writer.add_tensor(name, values.astype(np.float32))
+
+
+def write_tiny_encoder(path):
+    """A BERT of random weights, for embeddings of 64 values. It has no KV cache."""
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *(f"▁{each}" for each in letters)]
+    writer = GGUFWriter(path, "bert")
+    writer.add_block_count(2)
+    writer.add_context_length(1024)
+    writer.add_embedding_length(64)
+    writer.add_feed_forward_length(128)
+    writer.add_head_count(2)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(PoolingType.MEAN)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(tokens)
+    writer.add_token_types([TokenType.CONTROL] * 4 + [TokenType.NORMAL] * 52)
+    writer.add_token_type_count(2)
+    writer.add_pad_token_id(0)
+    writer.add_unk_token_id(1)
+    writer.add_bos_token_id(2)
+    writer.add_sep_token_id(3)
+    writer.add_mask_token_id(1)
+    tables = {"token_embd": len(tokens), "token_types": 2, "position_embd": 1024}
+    layers = {"token_embd_norm": (64,)}
+    for n in range(2):
+        layers |= {f"blk.{n}.attn_{name}": (64, 64) for name in ("q", "k", "v", "output")}
+        layers |= {f"blk.{n}.{name}_output_norm": (64,) for name in ("attn", "layer")}
+        layers |= {f"blk.{n}.ffn_up": (128, 64), f"blk.{n}.ffn_down": (64, 128)}
+    shapes = {f"{name}.weight": (rows, 64) for name, rows in tables.items()}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    _add_random(writer, shapes)
+    _finish(writer)
+    return path
+
+
+def write_tiny_projector(path):
+    """Of Gemma 3's kind, for the tiny model. It turns an image into four tokens."""
+    writer = GGUFWriter(path, "clip")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_bool("clip.use_gelu", True)
+    writer.add_string("clip.projector_type", "gemma3")
+    sizes = {"embedding_length": 64, "feed_forward_length": 128, "block_count": 1}
+    sizes |= {"image_size": 32, "patch_size": 4, "projection_dim": 128, "attention.head_count": 2}
+    for key, value in sizes.items():
+        writer.add_uint32(f"clip.vision.{key}", value)
+    writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-6)
+    writer.add_array("clip.vision.image_mean", [0.5] * 3)
+    writer.add_array("clip.vision.image_std", [0.5] * 3)
+    block = {f"attn_{name}": (64, 64) for name in ("q", "k", "v", "out")}
+    block |= {"ln1": (64,), "ln2": (64,), "ffn_up": (128, 64), "ffn_down": (64, 128)}
+    shapes = {
+        "mm.input_projection": (64, 128),
+        "mm.soft_emb_norm": (64,),
+        "v.patch_embd": (64, 3, 4, 4),
+        "v.position_embd": (64, 64),
+        **{f"v.blk.0.{name}": shape for name, shape in block.items()},
+    }
+    _add_random(writer, {f"{name}.weight": shape for name, shape in shapes.items()})
+    _finish(writer)
+    return path
 
 
 def write_hollow_qwen3(path, size):

@@ -1,0 +1,102 @@
+import socket
+from datetime import timedelta
+
+import pytest
+from cryptography.hazmat.primitives import serialization as form
+
+from llamalift.errors import BadInput
+from llamalift.project import authority, keys, tunnel
+from llamalift.project.project import Project
+from llamalift.project.tunnel import Tunnel
+from llamalift.spec.server import ServerSpec
+from tests.support.waiting import free_port
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+def renew(project, old, **server):
+    asked = keys.wanted(project, ServerSpec(**server))
+    return old if old and keys.are_current(old, asked) else keys.renewed(project, "s", old, asked)
+
+
+def test_a_key_stays_until_its_member_leaves_or_it_is_rotated(project, monkeypatch):
+    first = renew(project, {}, gateway={"members": "ana, ben"})
+    assert renew(project, first, gateway={"members": "ben, ana"}) is first
+    back = renew(
+        project, renew(project, first, gateway={"members": "ana"}), gateway={"members": "ana, ben"}
+    )
+    before, after = first["team"]["members"], back["team"]["members"]
+    assert (after["ana"] == before["ana"], after["ben"] == before["ben"]) == (True, False)
+    assert back["api_key"] == first["api_key"]
+
+    monkeypatch.setenv(keys.ROTATE_VARIABLE, "all")
+    fresh = renew(project, back, gateway={"members": "ana, ben"})
+    assert not {fresh["api_key"], *fresh["team"]["members"].values()} & {
+        back["api_key"],
+        *after.values(),
+    }
+    assert fresh["team"]["authority"] == first["team"]["authority"]
+
+
+def test_a_fixed_key_is_read_from_a_file_and_ends_with_its_line(project):
+    (project.root / "key").write_bytes(b"\xef\xbb\xbfsaved-by-notepad\r\n")
+    fixed = renew(project, renew(project, {}), api_key_file="key")
+    assert fixed["api_key"] == "saved-by-notepad"
+    assert len(renew(project, fixed)["api_key"]) == 64
+    (project.root / "key").write_text("")
+    with pytest.raises(BadInput, match="api_key_file"):
+        renew(project, {}, api_key_file="key")
+
+
+def test_a_certificate_that_cannot_work_is_refused(monkeypatch):
+    signer = authority.new_authority("s")
+    good, other = (authority.issue(signer, ["*.example.org"])[0] for _ in range(2))
+    monkeypatch.setattr(authority, "_SERVER_LIFE", timedelta(hours=1))
+    expired = authority.issue(signer, ["a"])[0]
+    locked = form.load_pem_private_key(good["key"].encode(), None).private_bytes(
+        form.Encoding.PEM, form.PrivateFormat.PKCS8, form.BestAvailableEncryption(b"x")
+    )
+
+    def check(pair, hostname=None):
+        return authority.checked(pair["certificate"].encode(), pair["key"].encode(), hostname)
+
+    assert (
+        check({name: text.replace("\n", "\r\n") for name, text in good.items()}, "llm.example.org")
+        == good
+    )
+    for pair, hostname, message in [
+        ({**good, "key": other["key"]}, None, "not this certificate's key"),
+        ({**good, "key": locked.decode()}, None, "passphrase"),
+        ({**good, "certificate": good["key"]}, None, "no PEM certificate"),
+        (expired, None, "expired on"),
+        (good, "example.net", r"is for \*.example.org"),
+    ]:
+        with pytest.raises(BadInput, match=message):
+            check(pair, hostname)
+
+
+def test_each_stack_keeps_its_local_port(project):
+    remote, one, two = free_port(), Tunnel(project, "one"), Tunnel(project, "two")
+    assert one.choose_port(None, remote) == (remote, None)
+    second, remark = two.choose_port(None, remote)
+    assert second > remote
+    assert "another stack" in remark
+    assert two.choose_port(None, remote) == (second, None)
+    with socket.create_server(("127.0.0.1", remote)):
+        port, remark = one.choose_port(None, remote)
+        assert port > second
+        assert f"still point to {remote}" in remark
+        with pytest.raises(BadInput, match="in use"):
+            one.choose_port(remote, remote)
+    assert one.choose_port(None, remote) == (remote, None)
+
+
+@pytest.mark.parametrize(("passed", "slept"), [(0.2, False), (5, False), (3600, True)])
+def test_a_jump_of_the_clock_means_that_the_computer_slept(monkeypatch, passed, slept):
+    with monkeypatch.context() as patch:
+        patch.setattr(tunnel.time, "time", iter([0, passed]).__next__)
+        found = tunnel._pause(0)
+    assert found == slept
