@@ -15,7 +15,7 @@ from llamalift.infra.locks import holders
 from llamalift.infra.state import StackState
 from llamalift.infra.workspace import Busy, Export, Outcome, PulumiFailed, Workspace
 from llamalift.plan.plan import Plan
-from llamalift.project import records
+from llamalift.project import keys, records
 from llamalift.project.boot import after_failure
 from llamalift.project.market import WAIT_VARIABLE
 from llamalift.project.planning import plan_spec
@@ -34,6 +34,7 @@ def bring_up(
     replace: bool,
     wait: bool,
     export: Export | None,
+    connect: bool = False,
 ) -> None:
     started = time.time()
     for name, given in {REPLACE_VARIABLE: replace, WAIT_VARIABLE: wait}.items():
@@ -47,7 +48,7 @@ def bring_up(
                 export = None
             with locked(turn):
                 state, changed = _bring_up(output, project, stack, spec, yes, export)
-            summarise(output, state, changed, started)
+            summarise(output, state, changed, started, connect)
     except LlamaliftError as error:
         # Whatever failed, a machine that bills is mentioned.
         unsaid = [each for each in notices(project, stack) if each not in str(error)]
@@ -58,6 +59,7 @@ def bring_up(
 def _bring_up(
     output: Output, project: Project, stack: str, spec: Spec, yes: bool, export: Export | None
 ) -> tuple[StackState, bool]:
+    secrets = keys.wanted(project, spec.server)
     warn_of_orphans(output)
     fresh = spec.machine.rented and not records.load(project, stack)
     consent, report = Consent(output, spec, yes), output.report("models")
@@ -80,7 +82,8 @@ def _bring_up(
             if state.pending:
                 workspace.recover(stack, pending=True)
             # A refresh would ask the cloud what we just have. The host is asked side by side.
-            checking = beside.submit(state.still_proven) if kept and state.serves(plan) else None
+            same = kept and state.serves(plan) and keys.are_current(state.keys, secrets)
+            checking = beside.submit(state.still_proven) if same else None
             refresh = not checking and bool(state.machines or state.foreign or state.unreadable)
             outcome = _run(output, workspace, stack, plan, refresh)
             if checking and not checking.result():

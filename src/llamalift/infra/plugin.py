@@ -88,7 +88,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Delete(self, request: Any, context: Any) -> Any:
         with self._serving(request.urn, context) as (resource, call):
-            resource.delete(call, _plain(request.properties))
+            # The inputs hold the SSH key, which a colleague has nowhere else.
+            resource.delete(call, {**_plain(request.old_inputs), **_plain(request.properties)})
         return empty_pb2.Empty()
 
     @contextmanager

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamalift.files import is_locked
+from llamalift.onhost import activity
 from llamalift.onhost.shell import capture, exists
 
 # An idle card may show a percent or two.
@@ -15,10 +16,11 @@ _BUSY_PERCENT = 5
 class Senses:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._tokens: str | None = None
 
     def last_use(self) -> float:
         latest = 0.0
-        for sense in (self._work, self._typing, self._gpu):
+        for sense in (self._work, self._typing, self._serving, self._gpu):
             # One broken sense must not end the guard, nor keep the machine for ever.
             with suppress(Exception):
                 latest = max(latest, sense())
@@ -35,6 +37,10 @@ class Senses:
     def _typing(self) -> float:
         """A terminal's access time moves with its input, and not with its output."""
         return max((path.stat().st_atime for path in terminals()), default=0)
+
+    def _serving(self) -> float:
+        before, self._tokens = self._tokens, activity.tokens(self.root)
+        return time.time() if self._tokens not in (None, before) else 0
 
     def _gpu(self) -> float:
         if not exists("nvidia-smi"):

@@ -17,7 +17,17 @@ from llamalift.onhost.shell import as_root, capture
 from llamalift.onhost.wire import HostError
 
 # The set-up's long calls that are not jobs. Calls that only look are no activity.
-_SETTING_UP = ("cloud_init", "receive", "give", "serve", "await", "generate", "try_model")
+_SETTING_UP = (
+    "cloud_init",
+    "receive",
+    "give",
+    "serve",
+    "await",
+    "load_log",
+    "exercise",
+    "put_back",
+    "try_model",
+)
 # The settings fill one block, so that on a full disk they can be rewritten where they lie.
 _BLOCK = 4096
 

@@ -92,7 +92,8 @@ def after_failure(project: Project, machine: Machine, plan: Plan, report: Report
     if plan.guard.on_failure != "destroy":
         return billing_notice(machine)
     try:
-        release(project, machine, report, "`up` failed, and guard.on_failure is destroy")
+        reason = "`up` failed, and guard.on_failure is destroy"
+        release(project, machine, report, reason, regardless=True)
     except LlamaliftError as error:
         return f"{error}\n{billing_notice(machine)}"
     return f"The machine {machine.id} was stopped, since guard.on_failure is destroy."
@@ -108,7 +109,7 @@ def _given_up(request: Request, machine: Machine, error: Exception, new: bool) -
         return StillBilling(records.save(project, machine), error)
     reason = "it failed to boot" if unbooted else "its set-up failed"
     try:
-        release(project, machine, request.report, reason, request.private_key)
+        release(project, machine, request.report, reason, request.private_key, regardless=True)
     except LlamaliftError as failure:
         return StillBilling(machine, f"{error}\n{failure}")
     if taken_down:

@@ -127,6 +127,8 @@ def with_settings(machine: Machine, plan: Plan) -> Machine:
             "boot_timeout": times.boot + times.ssh,
             "lag": times.lag,
             "protect": wanted.protect,
+            "keep": plan.keep.folders if plan.keep else (),
+            "bucket": plan.keep and plan.keep.bucket,
             "private": wanted.address == "private",
             "limits": limits_of(plan.guard) if machine.offer else None,
             "address": machine.address if machine.offer else own_address(plan),

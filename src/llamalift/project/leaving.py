@@ -69,7 +69,7 @@ def last_copy(
 
 def _wanted(project: Project, machine: Machine) -> Keeping | None:
     """What the last `up` was told, and what the stack file has gained since, if it can be read."""
-    folders, bucket = tuple[str, ...](), None
+    folders, bucket = machine.keep, machine.bucket
     with suppress(BadInput):
         if machine.name == DEFAULT_NAME:
             spec = load_spec(project.stack_file(machine.stack))

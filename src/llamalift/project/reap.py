@@ -122,8 +122,9 @@ class Reaping:
             if why := self._overdue(project, machine, starting):
                 found.verdict, found.why = "overdue", why
                 if not self.dry_run:
-                    key = self.key_of(project, machine)
-                    release(project, machine, self.report, f"`reap` stopped it: {why}", key)
+                    key, reason = self.key_of(project, machine), f"`reap` stopped it: {why}"
+                    if kept := release(project, machine, self.report, reason, key, regardless=True):
+                        found.why += f". {kept}"
                     found.verdict = "stopped"
 
     def _overdue(self, project: Project, machine: Machine, starting: bool) -> str | None:

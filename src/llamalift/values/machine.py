@@ -89,6 +89,9 @@ class Machine(Value):
     armed: str | None = None
     """A digest of what the guard on the host was last told."""
     protect: bool = False
+    keep: tuple[str, ...] = ()
+    bucket: str | None = None
+    """The folders to copy before a stop, and where to unless it is this computer."""
     private: bool = False
     """SSH goes to its private address."""
     address: Address | None = None

@@ -41,7 +41,7 @@ def up(
 
         if rotate:
             os.environ[ROTATE_VARIABLE] = ",".join(rotate)
-        bring_up(output, project, name, yes, replace, wait, export)
+        bring_up(output, project, name, yes, replace, wait, export, connect)
 
 
 def down(

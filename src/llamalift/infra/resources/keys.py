@@ -24,4 +24,4 @@ class KeysResource:
         # The keys go last, so a record that is left names a machine that Pulumi never heard of.
         machine = records.find(call.project, call.stack, call.name)
         if machine and not machine.abandoned:
-            MachineResource().delete(call, {"machine": machine.plain()})
+            MachineResource().delete(call, {**state, "machine": machine.plain()})

@@ -69,7 +69,7 @@ class MachineResource:
 
     def delete(self, call: Call, state: Properties) -> None:
         machine, report = Machine(**state["machine"]), call.board.report("machine")
-        if warning := release(call.project, machine, report):
+        if warning := release(call.project, machine, report, private_key=state.get("ssh_key")):
             call.warn(warning)
         Tunnel(call.project, call.stack).close()
 
