@@ -113,7 +113,7 @@ class Aws(CloudStandIn):
         for backend in map(self.backend, REGIONS):
             groups = [g.name for g in backend.describe_security_groups() if g.name != "default"]
             tagged = [v.id for v in backend.volumes.values() if v.get_tags()]
-            found += [*backend.keypairs, *groups, *tagged]
+            found += [*backend.key_pairs, *groups, *tagged]
         return found
 
     def call_of(self, exchange):
@@ -159,14 +159,14 @@ class Aws(CloudStandIn):
             return earlier[1]
         if len(form["ClientToken"]) > 64 or len(form.get("UserData", "")) > 21845:
             raise Refusal(400, "InvalidParameterValue", "Too long.")
-        if form["KeyName"] not in backend.keypairs:
+        if form["KeyName"] not in backend.key_pairs:
             raise Refusal(400, "InvalidKeyPair.NotFound", "No such key pair.")
         if not self.has_stock(form["InstanceType"], zone):
             raise self.SOLD_OUT
         reply = self._forward(exchange, key)
         if reply[0] == 200:
             instance = backend.get_instance(re.search(rb"<instanceId>(.+?)<", reply[1])[1].decode())
-            installed = [backend.keypairs[form["KeyName"]].material_public]
+            installed = [backend.key_pairs[form["KeyName"]].material_public.decode()]
             offer = {"moto": instance, "zone": zone}
             self.deployments.append(Rental(instance.id, key, offer, installed, "", request=form))
             self._set(self.deployments[-1], "pending")
@@ -183,7 +183,7 @@ class Aws(CloudStandIn):
             rental.reads += 1
         if named and not (chosen and chosen[0].reads > 1):
             raise Refusal(400, "InvalidInstanceID.NotFound", "The instance does not exist.")
-        if self.lagging:
+        if not mine:
             return 200, b"<Response><reservationSet/></Response>"
         if call == "StartInstances" and chosen[0].status == "stopped":
             self._set(chosen[0], "pending")

@@ -12,7 +12,7 @@ from llamalift.project.release import release
 from llamalift.values.progress import ignore
 from tests.support.plans import plan
 
-TIMEOUTS = {"lag": 0.2, "boot": 60, "ssh": 60, "stop": 60}
+TIMEOUTS = {"lag": 0.2, "boot": 30, "ssh": 30, "stop": 30}
 
 
 def up(project, stack="dev", report=ignore, warn=ignore, timeouts=None, guard=None, **machine):
