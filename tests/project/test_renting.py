@@ -229,7 +229,7 @@ def test_an_aws_launch_is_locked_down_and_down_leaves_nothing(project, start):
     machine = up(project, cloud="aws", allow_ssh_from="203.0.113.7, 198.51.100.9/24")
     (rental,) = aws.deployments
     assert (rental.offer["zone"], aws.calls.count(aws.LAUNCH)) == ("us-east-1c", 3)
-    assert rules(aws) == {("22", "22", "203.0.113.7/32"), ("22", "22", "198.51.100.0/24")}
+    assert rules(aws) == {(22, 22, "203.0.113.7/32"), (22, 22, "198.51.100.0/24")}
     asked = {
         "InstanceType": "g4dn.xlarge",
         "ImageId": "ami-20260403000000000",
@@ -245,7 +245,7 @@ def test_an_aws_launch_is_locked_down_and_down_leaves_nothing(project, start):
     assert "InstanceMarketOptions.MarketType" not in rental.request
 
     assert up(project, cloud="aws", allow_ssh_from="192.0.2.1").id == machine.id
-    assert rules(aws) == {("22", "22", "192.0.2.1/32")}
+    assert rules(aws) == {(22, 22, "192.0.2.1/32")}
     down(project)
     assert (aws.billing, aws.leftovers()) == ([], [])
 

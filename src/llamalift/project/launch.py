@@ -10,7 +10,7 @@ from pathlib import Path
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, TIME_TAG, NoAnswer, Order, Refused
 from llamalift.errors import BadInput, Cancelled
-from llamalift.files import fingerprint
+from llamalift.files import fingerprint, locked
 from llamalift.plan.offers import with_disk
 from llamalift.plan.plan import Plan
 from llamalift.project import records
@@ -54,7 +54,9 @@ def launch(request: Request, offer: Offer) -> Machine | None:
     request.report(Progress(f"launching {offer}"))
     order = order_for(machine, request.plan, machine.token, _image(request, offer))
     records.save(project, machine, strict=True)
-    prepared = cloud.prepare(order)
+    # The project's stacks share an SSH key, which must be registered only once.
+    with locked(project.state / "preparing"):
+        prepared = cloud.prepare(order)
     known = {
         "account": cloud.account(),
         "others": () if cloud.has_tags else tuple(each.id for each in cloud.billing()),

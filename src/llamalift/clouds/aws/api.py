@@ -50,6 +50,7 @@ def home_region() -> str:
     return str(named or "us-east-1")
 
 
+@cache
 def is_region(name: str) -> bool:
     import botocore.session
 
