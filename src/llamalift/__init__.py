@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from llamalift.infra.component import LlamaServer
     from llamalift.spec.engine import EngineSpec
+    from llamalift.spec.gateway import GatewaySpec
     from llamalift.spec.guard import GuardSpec
     from llamalift.spec.machine import MachineSpec
-    from llamalift.spec.model import ModelSpec
+    from llamalift.spec.model import DraftSpec, ModelSpec, VisionSpec
     from llamalift.spec.server import ServerSpec
     from llamalift.spec.stack import CacheSpec, Mirrors, Spec, Timeouts
     from llamalift.spec.work import HookSpec
@@ -16,11 +17,12 @@ else:
     _MODULES = {
         "LlamaServer": "infra.component",
         "EngineSpec": "spec.engine",
+        "GatewaySpec": "spec.gateway",
         "GuardSpec": "spec.guard",
         "HookSpec": "spec.work",
         "MachineSpec": "spec.machine",
-        "ModelSpec": "spec.model",
         "ServerSpec": "spec.server",
+        **dict.fromkeys(("DraftSpec", "ModelSpec", "VisionSpec"), "spec.model"),
         **dict.fromkeys(("CacheSpec", "Mirrors", "Spec", "Timeouts"), "spec.stack"),
     }
 
@@ -34,7 +36,9 @@ else:
 
 __all__ = [
     "CacheSpec",
+    "DraftSpec",
     "EngineSpec",
+    "GatewaySpec",
     "GuardSpec",
     "HookSpec",
     "LlamaServer",
@@ -44,4 +48,5 @@ __all__ = [
     "ServerSpec",
     "Spec",
     "Timeouts",
+    "VisionSpec",
 ]

@@ -89,6 +89,8 @@ def _print_key(host: StackHost) -> None:
 
 def _remove(host: StackHost) -> None:
     """Stop the server, and remove what we put there."""
+    if host.of_stack:
+        raise BadInput(f"That is the stack's own machine. Run `llamalift down -s {host.stack}`.")
     print(clean(host.agent) or "Removed.")
 
 
@@ -102,7 +104,7 @@ def _open(context: Any, project: Project, stack: str) -> Iterator[StackHost]:
                 "--stack, or name the host: fab -r provision -H ubuntu@ADDRESS TASK"
             )
         with reach.agent() as agent:
-            yield StackHost(project, stack, agent, reach.served if reach.state.server else None)
+            yield StackHost(project, stack, agent, reach.served)
         return
     given = context.config.connect_kwargs.get("key_filename") or [None]
     address = Address(

@@ -1,6 +1,5 @@
 """`LlamaServer`: the component that joins the three resources."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,10 +10,12 @@ import pulumi
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
+from llamalift.project.keys import wanted
 from llamalift.project.planning import plan_spec
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
 from llamalift.spec.load import at_lines, load_spec
+from llamalift.spec.server import KEY_RULE, is_key
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.values.machine import Machine
@@ -29,6 +30,8 @@ class LlamaServer(pulumi.ComponentResource):
     models: pulumi.Output[list[dict[str, Any]]]
     machine: pulumi.Output[dict[str, Any]]
     proof: pulumi.Output[dict[str, Any]]
+    hooks: list[pulumi.Resource]
+    """In their order, for `depends_on`."""
 
     def __init__(
         self,
@@ -52,21 +55,34 @@ class LlamaServer(pulumi.ComponentResource):
             project, commit = Project.find(), not pulumi.runtime.is_dry_run()
             report = board.report("models")
             plan = plan_spec(project, spec, project.root / lock_file, commit, report, stack, name)
+            if spec.hooks:
+                from llamalift.infra import hooks
+
+                prepared = hooks.prepare(project, plan, spec.hooks)
+            asked = wanted(project, spec.server)
         super().__init__("llamalift:index:LlamaServer", name, None, opts)
         signed = any(without_secrets(url) != url for m in plan.models for url in m.locations)
         shared: dict[str, Any] = {
             "plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()
         }
 
-        keys = self._child(KEYS, name, {}, ["api_key", "ssh_key"])
         if api_key is not None:
-            keys["api_key"] = pulumi.Output.secret(api_key).apply(_usable_key)
-            # Then no machine is rented for a key that will not do.
-            keys["ssh_key"] = pulumi.Output.all(**keys)["ssh_key"]
+            asked["api_key"] = pulumi.Output.secret(api_key).apply(_usable_key)
+        secrets = {"wanted": pulumi.Output.secret(asked)}
+        keys = self._child(KEYS, name, secrets, ["api_key", "ssh_key", "team"])
         shared |= {"ssh_key": keys["ssh_key"], "lock_file": str(lock_file)}
         machine = self._child(MACHINE, name, shared, ["machine"], spec.machine.protect)
-        inputs = {**shared, **machine, "api_key": keys["api_key"]}
+        inputs = {**shared, **machine, "api_key": keys["api_key"], "team": keys["team"]}
         proof = self._child(SERVER, name, inputs, ["proof"])["proof"]
+        self.hooks = []
+        if spec.hooks:
+            served = hooks.Served(
+                machine["machine"].apply(Machine.model_validate),
+                proof,
+                keys["api_key"],
+                keys["ssh_key"],
+            )
+            self.hooks = hooks.declare(self, name, project, plan, prepared, served)
 
         self.proof = proof
         self.api_key = keys["api_key"]
@@ -104,8 +120,8 @@ class LlamaServer(pulumi.ComponentResource):
 
 
 def _usable_key(key: str) -> str:
-    if not re.fullmatch(r"[\w.~+/=-]+", key.strip(), re.ASCII):
-        raise pulumi.RunError("api_key may hold only letters, digits and . _ ~ + / = -")
+    if not is_key(key.strip()):
+        raise pulumi.RunError(f"api_key will not do: {KEY_RULE}.")
     return key.strip()
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from llamalift.errors import BadInput, LlamaliftError, suggest
 from llamalift.plan.plan import Plan
 from llamalift.project import serving
-from llamalift.project.keys import new_api_key
+from llamalift.project.keys import fixed_key, new_api_key
+from llamalift.project.lockfile import read_lock
 from llamalift.project.planning import plan_stack
 from llamalift.project.project import Project
 from llamalift.provision import runs
@@ -30,6 +31,11 @@ class StackHost:
         """Without `served`, Pulumi knows nothing of this host, and the host itself is asked."""
         self.project, self.stack, self.agent, self._served = project, stack, agent, served
         self._board = Board(lambda line: _print(f"... {line}"), _print, interval=2)
+
+    @property
+    def of_stack(self) -> bool:
+        """Whether it is the machine of `up`, and not one that -H named."""
+        return self._served is not None
 
     @property
     def connection(self) -> Any:
@@ -57,8 +63,10 @@ class StackHost:
             raise BadInput(f"There is no step {name}. {suggest(name, known)}")
         self.agent.patience = serving.patience(self.plan)
         self.agent.install()
-        key, lock_file = self.api_key or new_api_key(), self.project.lock_file(self.stack)
-        return serving.set_up(self.agent, self.plan, key, lock_file, self._board, names)[1]
+        key = fixed_key(self.project, self.plan.server) or self.api_key or new_api_key()
+        lock_file = self.project.lock_file(self.stack)
+        gpu = read_lock(lock_file).observed.gpu if self.of_stack else None
+        return serving.set_up(self.agent, self.plan, key, lock_file, self._board, names, gpu)[1]
 
     def run(self, *argv: str, env: Mapping[str, str] | None = None, check: bool = True) -> int:
         """Run a job as `llamalift run` does. With `check`, an exit code but 0 ends the task."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.resolve import Resolver
 from llamalift.models.target import target_of
+from llamalift.models.together import plan_models
 from llamalift.plan.engine import PINNED_SOURCE
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes, require_new_enough
@@ -74,7 +75,7 @@ def make_plan(
         machine=_with_key_found(project, spec.machine),
         engine=spec.engine,
         source=_commit(spec, locked.engine) if compiles else None,
-        models=tuple(resolver.resolve(m, locked.models, target, bindings) for m in spec.models),
+        models=plan_models(resolver, spec, locked.models, target),
         server=spec.server,
         guard=spec.guard,
         packages=spec.packages,
