@@ -104,7 +104,7 @@ def _open(context: Any, project: Project, stack: str) -> Iterator[StackHost]:
                 "--stack, or name the host: fab -r provision -H ubuntu@ADDRESS TASK"
             )
         with reach.agent() as agent:
-            yield StackHost(project, stack, agent, reach.served)
+            yield StackHost(project, stack, agent, reach)
         return
     given = context.config.connect_kwargs.get("key_filename") or [None]
     address = Address(

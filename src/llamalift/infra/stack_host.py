@@ -1,12 +1,13 @@
 """What a Fabric task gets: a stack's machine, opened, with our steps and commands to build on."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from llamalift.errors import BadInput, LlamaliftError, suggest
+from llamalift.infra.reach import Reach
 from llamalift.plan.plan import Plan
 from llamalift.project import serving
 from llamalift.project.keys import fixed_key, new_api_key
@@ -23,19 +24,17 @@ from llamalift.provision.steps import STEPS
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
-Served = Callable[[], tuple[Plan, Proof, str]]
-
 
 class StackHost:
-    def __init__(self, project: Project, stack: str, agent: Agent, served: Served | None) -> None:
-        """Without `served`, Pulumi knows nothing of this host, and the host itself is asked."""
-        self.project, self.stack, self.agent, self._served = project, stack, agent, served
+    def __init__(self, project: Project, stack: str, agent: Agent, reach: Reach | None) -> None:
+        """Without `reach`, Pulumi knows nothing of this host, and the host itself is asked."""
+        self.project, self.stack, self.agent, self._reach = project, stack, agent, reach
         self._board = Board(lambda line: _print(f"... {line}"), _print, interval=2)
 
     @property
     def of_stack(self) -> bool:
         """Whether it is the machine of `up`, and not one that -H named."""
-        return self._served is not None
+        return self._reach is not None
 
     @property
     def connection(self) -> Any:
@@ -52,8 +51,8 @@ class StackHost:
 
     @property
     def api_key(self) -> str | None:
-        if self._served:
-            return self._served()[2]
+        if self._reach:
+            return self._reach.state.keys.get("api_key")
         return self.agent.call("key") if self.agent.install(create=False) else None
 
     def steps(self, *names: str) -> list[Span]:
@@ -71,7 +70,7 @@ class StackHost:
     def run(self, *argv: str, env: Mapping[str, str] | None = None, check: bool = True) -> int:
         """Run a job as `llamalift run` does. With `check`, an exit code but 0 ends the task."""
         agent = self._installed()
-        number = runs.start(agent, *(self._served or self._ask_host)(), argv, env)
+        number = runs.start(agent, *self._served(), argv, env)
         follower = runs.Follower(agent, number, _write)
         run = agent.persist(follower.follow, self._board.report("run"))
         if run.exit_code is None or (check and run.exit_code):
@@ -102,7 +101,9 @@ class StackHost:
             self.agent.install()
         return self.agent
 
-    def _ask_host(self) -> tuple[Plan, Proof, str]:
+    def _served(self) -> tuple[Plan, Proof, str]:
+        if self._reach:
+            return self._reach.served()
         key = self.api_key or ""
         return self.plan, prove(self.agent, self.plan, key), key
 
