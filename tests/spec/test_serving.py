@@ -2,6 +2,7 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.spec.load import parse_spec
+from llamalift.spec.server import ServerSpec
 
 
 def read(model="", server=""):
@@ -47,6 +48,7 @@ def test_keys_become_flags_however_they_are_typed(keys, words):
 def test_a_gateway_is_read_as_people_write_it(keys, field, value):
     server = read(server=f"gateway: {{{keys}}}").server
     assert (getattr(server.gateway, field), server.public_ports) == (value, (443,))
+    assert ServerSpec(**server.model_dump(mode="json")) == server
 
 
 def test_only_a_gateway_opens_a_port():

@@ -70,12 +70,13 @@ def test_a_gateway_and_clients_settings_outlive_the_machine(lab, user, cloud):
         logs = first.host.sh("cd /home/ubuntu/.llamalift/*; cat jobs/* server/log; journalctl")
         assert f"{BRIDGE} ben POST /v1/chat/completions 200" in logs
 
+        yesterday = first.host.address
         user.run("down", "--yes").ok()
         gateway["rate_limit"] = "2/minute"
         user.write_stack("dev", stack)
         user.run("up", "-s", "dev", "--yes", "--connect").ok()
         (second,) = cloud.billing
-        assert second.host.address != first.host.address
+        assert second.host.address != yesterday
         assert second.host.address in user.execute(ssh).ok().stdout
         script = 'curl -sf -H "Authorization: Bearer $OPENAI_API_KEY" $OPENAI_BASE_URL/models'
         assert "tiny" in user.execute(["sh", "-c", settings["env"] + script]).ok().stdout

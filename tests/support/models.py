@@ -3,20 +3,21 @@
 import json
 import math
 import struct
+from itertools import pairwise
 
 import numpy as np
 from gguf import GGUFWriter, PoolingType, TokenType
 
 from tests.support.hollow import write_hollow
 
+_END = 2
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 _TOOL_TEMPLATE = """\
 {% for tool in tools %}tool: {{ tool | tojson }}
 {% endfor %}{% for m in messages %}<{{ m.role }}>{{ m.content or "" }}\
-{% for call in m.tool_calls or [] %}<call>{"name": "{{ call.function.name }}", \
-"arguments": {{ call.function.arguments | tojson }}}</call>{% endfor %}</s>{% endfor %}\
+{% for call in m.tool_calls or [] %}<fn>{"name": "{{ call.function.name }}", \
+"arguments": {{ call.function.arguments | tojson }}}</fn>{% endfor %}</s>{% endfor %}\
 {% if add_generation_prompt %}<assistant>{% endif %}"""
-_BLANKS = ("<0x20>", "<0x0A>", "<0x09>", "<0x0D>", "<unk>", "<s>")
 
 
 def _shapes(layers, width, heads, kv_heads, head, inner, vocabulary, tied=False):
@@ -53,7 +54,7 @@ def _describe(writer, layers, width, heads, kv_heads, head, inner, context):
 def write_tiny_model(path, seed=0, shards=1, tools=False):
     """Random weights that llama.cpp loads at once. Its words are ASCII, and it never stops.
 
-    With `tools`, its template takes tools, and it prefers the characters that open a call.
+    With `tools`, its template takes tools, and it answers everything with a call.
     """
     size = {"layers": 2, "width": 128, "heads": 4, "kv_heads": 2, "head": 32, "inner": 256}
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
@@ -76,19 +77,23 @@ def write_tiny_model(path, seed=0, shards=1, tools=False):
             values[: letters.start] = values[letters.stop :] = 0
             values[letters] *= 100
         if tools and name == "token_embd.weight":
-            values[:, 0] = 100
+            values = 100 * np.eye(*shape, k=-3)
         if tools and name == "output.weight":
-            values[:] = 0
-            values[:, 0] = [_eagerness(token) for token in tokens]
+            values = _calling(shape)
         writer.add_tensor(name, values.astype(np.float16 if len(shape) > 1 else np.float32))
     _finish(writer)
     return path if shards == 1 else sorted(path.parent.glob(f"{path.stem}-*-of-*.gguf"))
 
 
-def _eagerness(token):
-    """The grammar of a call leaves few choices, and these end it soonest."""
-    order = ["<0x7B>", "<0x7D>", "<0x22>", "<0x3A>", "</s>"]
-    return 5 - order.index(token) if token in order else -1 if token in _BLANKS else 0
+def _calling(shape):
+    """Each letter's odds after each other. Once a call is open, the server's grammar leads."""
+    odds = np.zeros(shape)
+    for letter, eagerness in {'"': 3, "}": 2, "{": 1, " ": -1, "\n": -1, "\t": -1}.items():
+        odds[3 + ord(letter)] = eagerness
+    for before, after in pairwise("><fn>"):
+        odds[3 + ord(after), ord(before)] = 5
+    odds[_END, ord(">")] = 6
+    return odds
 
 
 def _finish(writer):

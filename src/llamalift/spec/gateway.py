@@ -45,8 +45,8 @@ class GatewaySpec(Section):
     hostname: Text | None = Field(
         default=None, description="The name that members use, if not the machine's address."
     )
-    allow: Words = Field(
-        default=(), description="Addresses or ranges that may connect. Unset, all may."
+    allow: Words | None = Field(
+        default=None, description="Addresses or ranges that may connect. Unset, all may."
     )
     rate_limit: int = Field(
         default=120,
@@ -99,7 +99,9 @@ class GatewaySpec(Section):
 
     @field_validator("allow")
     @classmethod
-    def _ranges(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+    def _ranges(cls, value: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if value is None:
+            return None
         if not value:
             raise ValueError("an empty list would let nobody in. To let all in, remove the key.")
         return tuple(dict.fromkeys(map(_range, value)))

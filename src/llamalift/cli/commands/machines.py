@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from llamalift.cli.commands.work import Discard
 from llamalift.cli.options import AcceptHostKey, Folder, Json, Locked, Stack, Yes, running
 from llamalift.errors import BadInput
 from llamalift.project.project import Project, check_stack_name
@@ -26,6 +27,7 @@ def up(
         list[str] | None,
         typer.Option(metavar="WHOSE", help="Renew a key: server, a member's, or all."),
     ] = None,
+    discard: Discard = False,
     locked: Locked = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
@@ -62,6 +64,7 @@ def down(
     unprotect: Annotated[
         bool, typer.Option("--unprotect", help="Stop a machine that was protected.")
     ] = False,
+    discard: Discard = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:

@@ -43,11 +43,11 @@ def gateway(setup: Setup, report: Report) -> str:
             **behind,
             port=PORT,
             members=team.members,
-            allow=wanted.allow,
+            allow=wanted.allow or (),
             rate_limit=wanted.rate_limit,
             pem=team.pem,
             renew_by=team.renew_by,
         )
     commit(setup)
-    who = ", ".join(wanted.allow) or "any address"
+    who = ", ".join(wanted.allow or ()) or "any address"
     return f"TLS on port {PORT} for {', '.join(wanted.members)}, from {who}"
