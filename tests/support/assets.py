@@ -80,6 +80,10 @@ def conda_server():
     return _conda_program("llama-server", "llama.cpp ==9222 cpu*")
 
 
+def actionlint():
+    return _conda_program("actionlint", "actionlint")
+
+
 def oldest_python():
     """The Python of a stock Ubuntu 22.04."""
     return _conda_program("python3.10", "python 3.10.*")

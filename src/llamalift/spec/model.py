@@ -51,7 +51,8 @@ class _Sourced(Section):
         "s3://BUCKET/FILE.gguf, or a path on your computer."
     )
     sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = Field(
-        (), description="Required for a URL, and checked for any source. A list for a split file."
+        default=(),
+        description="Required for a URL, and checked for any source. A list for a split file.",
     )
 
     @model_validator(mode="before")
@@ -82,7 +83,9 @@ class _Sourced(Section):
 class DraftSpec(_Sourced):
     """A small model of the same vocabulary that guesses ahead."""
 
-    tokens: int = Field(8, ge=1, le=256, description="How many tokens it guesses at a time.")
+    tokens: int = Field(
+        default=8, ge=1, le=256, description="How many tokens it guesses at a time."
+    )
 
 
 class VisionSpec(_Sourced):
@@ -92,48 +95,57 @@ class VisionSpec(_Sourced):
 class ModelSpec(_Sourced):
     """A model, and how it is served."""
 
-    alias: Text | None = Field(None, description="The model's name in the API.")
+    alias: Text | None = Field(default=None, description="The model's name in the API.")
     context: Tokens | Literal["max"] | None = Field(
-        None,
+        default=None,
         description="Tokens that one request may use, such as 8192 or 32k; max for the longest "
         "that fits. Unset, the trained context, at most 32,768.",
     )
-    parallel: int = Field(4, ge=1, le=256, description="Requests served at once.")
+    parallel: int = Field(default=4, ge=1, le=256, description="Requests served at once.")
     kv: Annotated[Literal["shared", "per_slot"], BeforeValidator(_underscored)] = Field(
-        "shared", description="One pool of `context` tokens, or as many for each request."
+        default="shared", description="One pool of `context` tokens, or as many for each request."
     )
-    kv_type: Annotated[KvType, Lower] = Field("f16", description="How the KV cache is stored.")
+    kv_type: Annotated[KvType, Lower] = Field(
+        default="f16", description="How the KV cache is stored."
+    )
     flash_attention: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = Field(
-        "auto", description="auto is on wherever the GPU has it. A quantised kv_type needs it."
+        default="auto",
+        description="auto is on wherever the GPU has it. A quantised kv_type needs it.",
     )
     split: Annotated[Literal["layer", "none"], Lower] = Field(
-        "layer", description="layer deals the layers out to the GPUs; none keeps to the first."
+        default="layer",
+        description="layer deals the layers out to the GPUs; none keeps to the first.",
     )
     proportions: Annotated[tuple[_Share, ...], BeforeValidator(_shares)] = Field(
-        (), description="Each GPU's share of the layers, such as 3,1. Unset, by their memory."
+        default=(),
+        description="Each GPU's share of the layers, such as 3,1. Unset, by their memory.",
     )
     gpu_layers: Literal["all"] | int = Field(
-        "all", description="Layers on the GPUs, the output included. The rest run on the CPU."
+        default="all",
+        description="Layers on the GPUs, the output included. The rest run on the CPU.",
     )
     cpu_experts: Literal["all"] | int = Field(
-        0, description="Layers, from the first on, whose experts stay in system memory."
+        default=0, description="Layers, from the first on, whose experts stay in system memory."
     )
-    draft: DraftSpec | None = Field(None, description="A draft model, for speculative decoding.")
+    draft: DraftSpec | None = Field(
+        default=None, description="A draft model, for speculative decoding."
+    )
     vision: VisionSpec | None = Field(
-        None, description="A vision projector's source, or auto for the one beside the model."
+        default=None,
+        description="A vision projector's source, or auto for the one beside the model.",
     )
     embedding: bool = Field(
-        False, description="It serves /v1/embeddings. An encoder such as BERT always does."
+        default=False, description="It serves /v1/embeddings. An encoder such as BERT always does."
     )
     pooling: Annotated[Literal["mean", "cls", "last"], Lower] | None = Field(
-        None, description="How an embedding is made of its tokens. Unset, as the file says."
+        default=None, description="How an embedding is made of its tokens. Unset, as the file says."
     )
-    tools: bool = Field(False, description="`up` proves that the model can call a tool.")
+    tools: bool = Field(default=False, description="`up` proves that the model can call a tool.")
     max_tokens: Tokens | None = Field(
-        None, description="The length of an answer when the request sets none."
+        default=None, description="The length of an answer when the request sets none."
     )
     extra_args: Arguments = Field(
-        (),
+        default=(),
         description="More flags for the server. Those that would undo the binding, the key, the "
         "proof or the sizing are refused.",
     )
