@@ -1,6 +1,6 @@
 """`push` and `pull` against plain `ssh`, each timed as a whole command. It needs root.
 
-python -m benchmarks.copying [--runs N]
+python -m benchmarks.copying [--runs N] [--scale X]
 """
 
 import argparse
@@ -20,11 +20,15 @@ from tests.support.user import User
 
 # For each link, its payloads' counts of files and bytes in each.
 _PAYLOADS = {
-    "open": {"1 file of 2 GB": (1, 2_000_000_000), "10,000 files of 20 kB": (10_000, 20_000)},
+    "open": {"1 file of 1 GB": (1, 1_000_000_000), "10,000 files of 20 kB": (10_000, 20_000)},
     "200 Mbit/s": {"1 file of 250 MB": (1, 250_000_000), "10,000 files of 20 kB": (10_000, 20_000)},
 }
 _TBF = ["root", "tbf", "rate", f"{BYTES_A_SECOND}bps", "burst", "256kb", "latency", "50ms"]
 _BLOCK = 1 << 26
+
+
+def _scaled(count, size, scale):
+    return (count, int(size * scale)) if count == 1 else (int(count * scale), size)
 
 
 def _write(folder, count, size):
@@ -58,7 +62,7 @@ def _time(user, host, way, contender, log):
     return {"seconds": seconds}
 
 
-def _measure(lab, results, runs):
+def _measure(lab, results, runs, scale):
     user = User(lab.folder / "user")
     host = lab.host([user.ssh_key()])
     lab.callback(host.delete)
@@ -71,7 +75,7 @@ def _measure(lab, results, runs):
             inside = ["nsenter", "--target", host._init, "--net"]
             assets.run(*inside, "tc", "qdisc", "add", "dev", "eth0", *_TBF)
         for name, (count, size) in payloads.items():
-            _write(user.project / "data", count, size)
+            _write(user.project / "data", *_scaled(count, size, scale))
             for way in ("push", "pull") * runs:
                 for contender in ("ssh", "llamalift", "unchanged"):
                     measure = partial(_time, user, host, way, contender)
@@ -81,12 +85,14 @@ def _measure(lab, results, runs):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.copying", description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    runs = parser.parse_args().runs
+    parser.add_argument("--scale", type=float, default=1.0, help="for trials: less than 1")
+    options = parser.parse_args()
+    runs, scale = options.runs, options.scale
     if obstacle := hosts.obstacle():
         sys.exit(f"Cannot measure here: {obstacle}.")
-    results = Results(assets.CACHE / "bench/copying.jsonl", 1.0, False)
+    results = Results(assets.CACHE / "bench/copying.jsonl", scale, False)
     with tempfile.TemporaryDirectory(dir=assets.CACHE) as folder, Lab(Path(folder)) as lab:
-        _measure(lab, results, runs)
+        _measure(lab, results, runs, scale)
     rows = results.latest(runs)
     if any("error" in row for each in rows.values() for row in each):
         sys.exit("A run failed.")

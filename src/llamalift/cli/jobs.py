@@ -4,8 +4,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from llamalift.cli.hints import command
@@ -44,7 +44,7 @@ def start(
     if then_down and plan.machine.protect:
         raise BadInput("The stack sets machine.protect, so --then down could not stop it.")
     obstacle = why_host_cannot_stop(plan.machine, plan.guard, plan.keep)
-    with reach.agent() as agent:
+    with _agent(reach) as agent:
         _renew_signatures(output, agent, plan)
         then = "down" if then_down else None
         number = runs.start(
@@ -64,13 +64,10 @@ def start(
 
 
 def attach(output: Output, reach: Reach, number: int | None, then_down: bool) -> int:
-    try:
-        with reach.agent() as agent:
-            run = runs.choose(runs.listing(agent), number)
-            output.note(f"Job {run.job}: {run}")
-            run = _follow(output, reach, agent, run.job, then_down or bool(run.then))
-    except Ended as error:
-        raise _with_results(reach, error) from None
+    with _agent(reach) as agent:
+        run = runs.choose(runs.listing(agent), number)
+        output.note(f"Job {run.job}: {run}")
+        run = _follow(output, reach, agent, run.job, then_down or bool(run.then))
     return _finish(output, reach, run, then_down or bool(run.then))
 
 
@@ -172,14 +169,20 @@ def _finish(output: Output, reach: Reach, run: Run, then_down: bool) -> int:
     return 1 if run.exit_code is None else run.exit_code
 
 
-def _with_results(reach: Reach, error: Ended) -> Ended:
-    with suppress(LlamaliftError):
-        if (keep := reach.served()[0].keep) and keep.bucket:
-            return Ended(
-                f"{error} The job's output went with it. `llamalift pull -s {reach.stack} --kept` "
-                f"brings the kept folders from {keep.place}."
-            )
-    return error
+@contextmanager
+def _agent(reach: Reach) -> Iterator[Agent]:
+    """The host may have stopped itself while this computer was away."""
+    try:
+        with reach.agent() as agent:
+            yield agent
+    except Ended as error:
+        keep = reach.served()[0].keep if reach.state.server else None
+        if not (keep and keep.bucket):
+            raise
+        raise Ended(
+            f"{error} `llamalift pull -s {reach.stack} --kept` brings the kept folders from "
+            f"{keep.place}."
+        ) from None
 
 
 def _again(reach: Reach, action: str, number: int) -> str:

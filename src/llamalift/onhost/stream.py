@@ -8,10 +8,12 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from llamalift.errors import LlamaliftError
+from llamalift.files import locked
 from llamalift.onhost import tree
 from llamalift.onhost.placing import Spoiled, Target
 from llamalift.onhost.tree import Entry
@@ -128,13 +130,26 @@ def lacking(root: Path, top: str, entries: list[Entry], overwrite: bool) -> list
 
 
 def give(root: Path, top: str, entries: list[Entry]) -> None:
-    with _take_output() as output:
+    with _as_activity(root), _take_output() as output:
         output.writelines(pack(tree.at_home(top), entries))
 
 
 def take(root: Path, top: str) -> dict[str, str]:
     _take_output().close()
-    return unpack(sys.stdin.buffer, Target(tree.at_home(top)))
+    with _as_activity(root):
+        return unpack(sys.stdin.buffer, Target(tree.at_home(top)))
+
+
+@contextmanager
+def _as_activity(root: Path) -> Iterator[None]:
+    """The guard must not find the machine idle in the middle of a long copy."""
+    with ExitStack() as held:
+        # A full disk is a good reason to pull.
+        with suppress(OSError):
+            lock = root / "jobs" / f"copy-{os.getpid()}.lock"
+            held.enter_context(locked(lock))
+            held.callback(lock.unlink, missing_ok=True)
+        yield
 
 
 def _take_output() -> IO[bytes]:

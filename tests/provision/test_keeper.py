@@ -1,0 +1,31 @@
+"""The host's own copies, where there is no systemd. The stories have the unit and the guard."""
+
+import subprocess
+from pathlib import Path
+
+from llamalift.files import is_locked
+from llamalift.plan.work import Keeping
+from llamalift.storage import kept
+from tests.standins.s3 import names
+from tests.support.waiting import until
+
+
+def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(agent, s3):
+    root, results = Path(agent.root), Path.home() / "results"
+    keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=0.1)
+    results.mkdir()
+    agent.call("keep_arm", settings=kept.host_settings(keeping, 30), unit_user=None)
+    (results / "one").touch()
+    until(lambda: "kept/dev/files/results/one" in names(s3), "it has copied")
+    assert agent.call("busy") == []
+    assert (root / "keep/settings.json").stat().st_mode & 0o777 == 0o600
+
+    agent.call("keep_disarm")
+    until(lambda: not is_locked(root / "keep/pid"), "the copier has ended")
+    assert list(root.glob("before-stop/*")) == []
+
+    rarely = keeping.model_copy(update={"seconds": 86400})
+    agent.call("keep_arm", settings=kept.host_settings(rarely, 30), unit_user=None)
+    (results / "two").touch()
+    subprocess.run([root / "before-stop/keep"], check=True)
+    assert "kept/dev/files/results/two" in names(s3)
