@@ -92,7 +92,8 @@ def test_several_models_are_each_proven_and_serve_the_openai_client(user, host):
     assert "fast: 20 tokens at" in answer.stderr
     assert "of the draft accepted" in answer.stderr
     assert "<title>llamalift chat" in httpx.get(details["web_ui"]).text
-    assert user.run("doctor", "-s", "dev", "--json").json["verdict"] == "full"
+    for where in (["-s", "dev"], ["--host", f"ubuntu@{host.address}"]):
+        assert user.run("doctor", *where, "--json").json["verdict"] == "full"
 
     before = host.sh(FILES).splitlines()
     models.append({"source": "./agent.gguf", "tools": True})

@@ -129,8 +129,18 @@ def _processes(root: Path) -> Iterator[dict[str, Any]]:
             **layer_setting(argv, variables),
             "running": True,
             "variables": gpus.variables(variables) if variables else None,
-            "log": log_of(process / "fd/2") or _journal(process.name),
+            "log": log_of(process / "fd/2") or _parents_log(process) or _journal(process.name),
         }
+
+
+def _parents_log(process: Path) -> str:
+    """Our sentry writes the log for its server, and a router for its models."""
+    parent = Path("/proc", "".join(re.findall(r"PPid:\s*(\d+)", read_text(process / "status"))))
+    if not re.search(
+        r"llamalift\.onhost\.sentry|^[^\0]*llama-server\0", read_text(parent / "cmdline")
+    ):
+        return ""
+    return log_of(parent / "fd/2") or _parents_log(parent)
 
 
 def _containers() -> Iterator[dict[str, Any]]:

@@ -130,7 +130,16 @@ def _bindings_log(root: Path, key: str, index: int, prompt: str, timeout: float)
     settings = server.settings(root)
     if len(settings["models"]) > 1:
         exercise.first_request(root, key, settings["models"][index], prompt, timeout)
-    path = settings["bindings"]["models"][index]["model"]
+    path, deadline = (
+        settings["bindings"]["models"][index]["model"],
+        time.monotonic() + _LOG_PATIENCE,
+    )
+    while "splits = " not in (text := _last_load(root, path)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return text
+
+
+def _last_load(root: Path, path: str) -> str:
     lines: list[str] = []
     ours = False
     with server.log_path(root).open(errors="replace") as log:
