@@ -142,6 +142,10 @@ def _only_running(project: Project) -> str | None:
         # A colleague's launches are in the state alone.
         states = [StackState.load(project, stack) for stack in project.stacks()]
         machines += [machine for state in states for machine in state.machines.values()]
+        if not machines and (why := next(filter(None, (s.unreadable for s in states)), None)):
+            raise LlamaliftError(f"Cannot tell whether a stack is running. {why}")
+    if not machines:
+        records.load(project, strict=True)  # a team's backend that is out of reach is no "none"
     if len({machine.stack for machine in machines}) > 1:
         machines = [machine for machine in machines if not has_ended(machine)]
     stacks = sorted({machine.stack for machine in machines})

@@ -14,7 +14,8 @@ from llamalift.values.machine import Machine
 
 
 def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> None:
-    machine_id = machine_id.strip()
+    if not (machine_id := machine_id.strip()):
+        raise BadInput("--machine is empty. Give a machine's id; `llamalift reap` lists them.")
     known = [(p, m) for p in all_projects() for m in records.load(p) if m.offer]
     project, record = next(((p, m) for p, m in known if m.id == machine_id), (None, None))
     if record and record.protect and not unprotect:

@@ -19,6 +19,9 @@ from llamalift.provision.host import Unreachable
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
 
+# EC2's GPU instances often take over five minutes to shut down, during which they do not bill.
+_SLOW_END = 4
+
 
 def billing_notice(machine: Machine) -> str:
     assert machine.offer is not None
@@ -104,7 +107,8 @@ def _release(
 def stop(machine: Machine, report: Report, cloud: Cloud | None = None) -> Status | None:
     """Returns how it had ended, if that was not our doing."""
     cloud, last, asked = cloud or cloud_of(machine), "no answer", False
-    for _ in ticks(machine.stop_timeout):
+    limit = machine.stop_timeout
+    for waited in ticks(_SLOW_END * limit):
         try:
             status = status_of(machine, cloud)
             if status.state == "gone":
@@ -116,16 +120,19 @@ def stop(machine: Machine, report: Report, cloud: Cloud | None = None) -> Status
         if status and status.state == "stopping":
             # It has been seen, so from here on "not found" is no lag.
             machine = machine.model_copy(update={"lag": 0})
-            continue
-        # Asked again each time, since a machine that is still booting may refuse.
-        try:
-            asked = True
-            cloud.stop(str(machine.id))
-        except (NoAnswer, Refused) as error:
-            last = str(error)
+            limit = machine.stop_timeout * (_SLOW_END if machine.cloud == "aws" else 1)
+        else:
+            # Asked again each time, since a machine that is still booting may refuse.
+            try:
+                asked = True
+                cloud.stop(str(machine.id))
+            except (NoAnswer, Refused) as error:
+                last = str(error)
+        if waited >= limit:
+            break
     raise LlamaliftError(
         f"{machine.cloud} has not confirmed the stop of {machine.id} after "
-        f"{duration(machine.stop_timeout)} ({last}), so it may still be billing. Run "
+        f"{duration(limit)} ({last}), so it may still be billing. Run "
         "`llamalift down` again, or stop it in the cloud's console."
     )
 
