@@ -2,6 +2,7 @@
 
 import pytest
 
+from llamalift.cli.memory import serving_rows
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.fitting import what_fits
 from llamalift.plan.room import card_room, need, shortage
@@ -39,6 +40,8 @@ def test_the_heaviest_that_are_loaded_together_have_to_fit(plan):
     in_turn = plan(SMALL, BIG, server={"max_loaded": 1}).models
     assert need(in_turn, CARD).gpus == need(plan(BIG).models, CARD).gpus
     assert shortage(in_turn, CARD) is None
+    ((_, row),) = serving_rows(plan(SMALL, BIG), CARD)
+    assert row.startswith(f"2 of 2 loaded at once: {need(both, CARD).gpus[0]:,} MiB on GPU 0")
 
 
 def test_models_on_gpus_of_their_own_do_not_count_against_each_other(plan):

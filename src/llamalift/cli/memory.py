@@ -5,7 +5,9 @@ from typing import Any
 from llamalift.cli.output import Output
 from llamalift.plan.memory import Memory
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.plan import Plan
 from llamalift.plan.room import RESERVED_MIB, need, usage_in
+from llamalift.spec.gateway import PORT
 from llamalift.values.room import Room
 
 _BAR = 40
@@ -30,6 +32,20 @@ def memory_rows(model: ModelPlan, room: Room) -> list[tuple[str, str]]:
     if not shape.known:
         note = f"the caches of architecture {shape.architecture} are unknown to us"
         rows.append(("Note", f"{note}, so these figures are an upper bound"))
+    return rows
+
+
+def serving_rows(plan: Plan, room: Room) -> list[tuple[str, str]]:
+    """What holds for the models together."""
+    rows, count = [], len(plan.models)
+    if at_once := plan.models[0].at_once:
+        needed = need(plan.models, room)
+        gpus = [f"{mib:,} MiB on GPU {n}" for n, mib in enumerate(needed.gpus)]
+        sizes = ", ".join([*gpus, f"{needed.ram:,} MiB of RAM"])
+        rows.append(("Together", f"{at_once} of {count} loaded at once: {sizes}, with margins"))
+    if gateway := plan.server.gateway:
+        who = ", ".join(gateway.allow or ["any address"])
+        rows.append(("Gateway", f"port {PORT} for {', '.join(gateway.members)}, from {who}"))
     return rows
 
 
