@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -218,6 +219,23 @@ def test_a_down_while_up_waits_for_the_boot_is_not_followed_by_another_launch(pr
     assert (len(cloud.deployments), cloud.billing, records.load(project)) == (1, [], [])
 
 
+def test_a_down_during_the_launch_call_stops_that_machine_and_ends_the_up(project, start):
+    cloud, answer = start("quantacloud"), threading.Event()
+    cloud.held.add("provisioning")
+    cloud.faults[cloud.LAUNCH] = [Cut(answer.wait, after=True)]
+    with ThreadPoolExecutor(2) as pool:
+        starting = pool.submit(up, project)
+        until(lambda: cloud.deployments, "it is launched")
+        stopping = pool.submit(down, project)
+        until(lambda: records.tenures(project, "dev"), "the stop has begun")
+        answer.set()
+        cloud.held.clear()
+        stopping.result()
+        assert cloud.billing == []
+        starting.exception()
+    assert (len(cloud.deployments), cloud.billing) == (1, [])
+
+
 def rules(aws):
     (group,) = [g for g in aws.backend().describe_security_groups() if g.name != "default"]
     return {(r.from_port, r.to_port, r.ip_range["CidrIp"]) for r in group.ingress_rules}
@@ -234,7 +252,7 @@ def test_an_aws_launch_is_locked_down_and_down_leaves_nothing(project, start):
         "InstanceType": "g4dn.xlarge",
         "ImageId": "ami-20260403000000000",
         "MetadataOptions.HttpTokens": "required",
-        "InstanceInitiatedShutdownBehavior": "terminate",
+        "InstanceInitiatedShutdownBehavior": "stop",
         "BlockDeviceMapping.1.Ebs.Encrypted": "true",
         "BlockDeviceMapping.1.Ebs.DeleteOnTermination": "true",
         # The image's 15 GB, twice the model's 5, and 50 for the engine and the user.

@@ -25,6 +25,7 @@ from tests.standins.s3 import SECRET
 REGIONS = ("us-east-1", "eu-west-1")
 IMAGE_NAME = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) {}"
 _CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopped": 80}
+_ON_POWER_OFF = "InstanceInitiatedShutdownBehavior"
 _NEXT = {"pending": "running", "shutting-down": "terminated"}
 _FIRST_BOOT = """\
 [Unit]
@@ -146,6 +147,9 @@ class Aws(CloudStandIn):
             for each in self.billing
         ):
             raise Refusal(400, "DependencyViolation", "The group has a dependent object.")
+        if call == "ModifyInstanceAttribute":
+            (rental,) = [each for each in self.billing if each.id == form["InstanceId"]]
+            rental.request[_ON_POWER_OFF] = form[f"{_ON_POWER_OFF}.Value"]
         if call.endswith("Instances"):
             return self._instances(exchange, call, key)
         return self._forward(exchange, key)
@@ -200,7 +204,7 @@ class Aws(CloudStandIn):
         return reply
 
     def _halted(self, rental):
-        if rental.request.get("InstanceInitiatedShutdownBehavior") == "terminate":
+        if rental.request.get(_ON_POWER_OFF) == "terminate":
             self.end(rental, why="Client.InstanceInitiatedShutdown")
         else:
             self.pause(rental)

@@ -127,9 +127,9 @@ def test_a_second_checkout_takes_over_a_stack_through_s3(user, cloud, s3, stack,
     # The lock of a Pulumi that has died on this computer, and one of another computer's.
     lock = "state/.pulumi/locks/organization/llamalift/dev/a.json"
     with subprocess.Popen(["hostname"], stdout=subprocess.PIPE, text=True) as dead:
-        holder = {"pid": dead.pid, "hostname": dead.communicate()[0].strip(), "username": "ci"}
+        holder = {"pid": dead.pid, "hostname": dead.communicate()[0].strip(), "username": "root"}
     s3.put_object(Bucket="team", Key=lock, Body=json.dumps({**holder, "hostname": "elsewhere"}))
-    up(colleague).fails(1, "ci on elsewhere", "pulumi cancel")
+    up(colleague).fails(1, "root on elsewhere", "pulumi cancel")
     s3.put_object(Bucket="team", Key=lock, Body=json.dumps(holder))
     assert up(colleague).ok().json["proof"]["pid"] == first.json["proof"]["pid"]
     assert lock not in names(s3)

@@ -108,9 +108,9 @@ def test_weights_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
         "llamalift up -s dev",
         "llamalift down -s dev",
     )
-    assert "offloaded 3/3" in user.run("logs", "-s", "dev").ok().stdout
-    assert "8080" not in host.sh("ss -ltn")
-    assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "broken"
+    assert "offloaded 3/3" in user.run("logs", "-s", "dev", "--step", "failed").ok().stdout
+    assert "ffn_up" not in host.sh("ps -o args= -C llama-server")
+    assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "ready"
 
     stack["engine"]["path"] = ENGINE
     user.write_stack("dev", stack)

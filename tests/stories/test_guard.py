@@ -89,6 +89,8 @@ def test_a_host_ends_itself_after_a_reboot_on_a_full_disk_however_often_it_is_re
 
 def test_on_aws_an_idle_host_powers_off_and_holds_no_credentials(project, clouds):
     aws = clouds("aws")
+    # A guard that comes later must change what a power-off does.
+    up(project, cloud="aws")
     machine = up(project, guard={"idle_minutes": 0.25}, cloud="aws")
     settings = aws.billing[0].host.sh("cat /var/lib/llamalift-guard/settings.json")
     assert json.loads(settings)["requests"] is None

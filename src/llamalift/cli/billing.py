@@ -16,11 +16,21 @@ def notices(project: Project, stack: str) -> list[str]:
     return [billing_notice(machine) for machine in rented if not has_ended(machine)]
 
 
+def doubts(project: Project, stack: str) -> list[str]:
+    return [
+        f"A launch of {machine.offer} got no answer, so it may be billing. `llamalift up -s "
+        f"{stack}` and `llamalift down -s {stack}` both look for it."
+        for machine in records.load(project, stack)
+        if machine.unanswered
+    ]
+
+
 def warn_of_orphans(output: Output) -> None:
     for machine in (machine for machine in records.orphans() if not has_ended(machine)):
+        remedy = f"down --machine {machine.id}` stops it" if machine.id else "reap` lists what is"
         warning = (
             f"warning: {machine} may still be billing, for a project whose folder was moved or "
-            f"deleted. `llamalift down --machine {machine.id}` stops it."
+            f"deleted. `llamalift {remedy}."
         )
         output.note(adapt(warning, None))
 

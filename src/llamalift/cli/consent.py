@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from llamalift.cli.output import Output
+from llamalift.infra.state import StackState
 from llamalift.plan.offers import NoStock
 from llamalift.plan.plan import Plan
+from llamalift.project.adopt import Search
 from llamalift.project.boot import has_moved
+from llamalift.project.deadline import require_time_left
 from llamalift.project.market import is_waiting, when_in_stock
 from llamalift.project.preflight import PRICE_VARIABLE, preflight, require_consent, why_replace
 from llamalift.project.release import status_of
 from llamalift.spec.stack import Spec
-from llamalift.values.machine import Machine, Offer
+from llamalift.values.machine import Offer
 
 T = TypeVar("T")
 
@@ -26,14 +29,21 @@ class Consent:
     to_rent: bool = False
     """Given ahead of a wait for stock."""
 
-    def settle(self, plan: Plan, machine: Machine | None) -> bool:
+    def settle(self, plan: Plan, state: StackState) -> bool:
         """Returns whether the machine stays as it is."""
+        machine = state.machine
+        if machine and machine.unanswered:
+            # Before the stock is asked for: this launch may have taken the last of it.
+            key, report = state.keys.get("ssh_key"), self.output.report("machine")
+            with self.output.working():
+                machine = Search(state.project, machine, key, report).adopt()
         os.environ[PRICE_VARIABLE] = ""
         status = status_of(machine) if machine and machine.offer and machine.id else None
         if machine and machine.offer and not (status and status.alive):
             machine = None
         reason = machine and why_replace(machine, plan)
         if machine and not reason:
+            require_time_left(state.project, machine, plan.guard)
             if machine.offer and status and status.state == "paused":
                 price = f"${machine.offer.price:.2f} an hour"
                 self.output.confirm(f"Start {machine.id} again, for {price}?", self.yes)

@@ -101,7 +101,7 @@ def read_meter(state: StackState, health: Health) -> Meter:
 
 
 def _ask_host(meter: Meter, state: StackState, machine: Machine) -> None:
-    if not machine.armed:
+    if not (machine.armed and machine.host_key):
         meter.problem = "It is not armed yet."
     elif key := state.keys.get("ssh_key"):
         try:

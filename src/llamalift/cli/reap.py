@@ -36,10 +36,10 @@ def reap(output: Output, project: Project | None, dry_run: bool, install: bool) 
         output.say(f"Also billing on {cost}.")
     for problem in reaping.problems:
         output.note(f"error: {problem}")
-    if not (reaping.problems or dry_run):
+    if not (reaping.blind or dry_run):
         note_success(projects)
     if install:
-        _install(output, ready=not reaping.problems)
+        _install(output, ready=not reaping.blind)
     output.result(
         {
             "machines": [finding.plain() for finding in reaping.findings],

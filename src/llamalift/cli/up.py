@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
-from llamalift.cli.billing import notices, warn_of_orphans
+from llamalift.cli.billing import doubts, notices, warn_of_orphans
 from llamalift.cli.consent import Consent
 from llamalift.cli.output import Output
 from llamalift.cli.ready import summarise
@@ -52,6 +52,7 @@ def bring_up(
     except LlamaliftError as error:
         # Whatever failed, a machine that bills is mentioned.
         unsaid = [each for each in notices(project, stack) if each not in str(error)]
+        unsaid += doubts(project, stack) if "got no answer" not in str(error) else []
         error.args = ("\n".join([str(error), *unsaid]),)
         raise
 
@@ -76,7 +77,7 @@ def _bring_up(
             with output.working():
                 if not (state := loading.result()).exists:
                     workspace.create_stacks([stack])
-            kept = consent.settle(plan, state.machine)
+            kept = consent.settle(plan, state)
         with output.working():
             output.status("pulumi: comparing the stack with its machine")
             if state.pending:

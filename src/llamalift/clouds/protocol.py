@@ -77,9 +77,10 @@ class Order:
     ports: tuple[int, ...] = ()
     """To open beside SSH."""
     image: str | None = None
-    """Unset when the order only brings a running machine's firewall up to date."""
     first_boot: str | None = None
-    """A script for the machine to run as root. It holds no secret."""
+    """A script for root, with no secret. Set exactly when a power-off is to end the machine."""
+    machine_id: str | None = None
+    """Set when the order only brings a running machine's settings up to date."""
 
 
 class Cloud(Protocol):

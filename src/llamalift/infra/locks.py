@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,13 @@ class Holder:
 
     @property
     def here(self) -> bool:
-        return self.computer == socket.gethostname()
+        """Cloned machines share a name, so the user must be ours too."""
+        if self.computer != socket.gethostname():
+            return False
+        try:
+            return self.user == pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            return self.user == os.environ.get("USER")
 
     @property
     def dead(self) -> bool:

@@ -36,6 +36,12 @@ class Guard:
         self.last_use = max(before.get("last_use", now), settings["armed_at"])
         may_pause = settings["requests"] is None and now - settings["armed_at"] > 10
         booted = now + min(_GRACE_SECONDS, shortest) if may_pause else 0
+        end = settings["deadline"]
+        # Only a machine that was paused boots long after its deadline. It gets its hours anew.
+        if may_pause and not before and end is not None and now - end > _GRACE_SECONDS:
+            settings["deadline"] = now + settings["span"]
+            with suppress(OSError):
+                write_whole(files.SETTINGS, json.dumps(settings), 0o600)
         self.not_before = before.get("not_before", 0) if before else booted
         self.problem: str | None = None
         self.key_checked, self.warned, self.attempts = now, 0.0, 0
@@ -92,6 +98,7 @@ class Guard:
             "armed_at": self.settings["armed_at"],
             "last_use": self.last_use,
             "not_before": self.not_before,
+            "deadline": self.settings["deadline"],
             "due": due,
             "why": why,
             "warning": warning,

@@ -1,13 +1,14 @@
 """When the machine was last in use. An open tunnel or a health check is no use."""
 
 import re
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from llamalift.files import is_locked
 from llamalift.onhost import activity
-from llamalift.onhost.shell import capture, exists
+from llamalift.onhost.shell import environment, exists
 
 # An idle card may show a percent or two.
 _BUSY_PERCENT = 5
@@ -17,6 +18,7 @@ class Senses:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._tokens: str | None = None
+        self._asking: subprocess.Popen[bytes] | None = None
 
     def last_use(self) -> float:
         latest = 0.0
@@ -27,7 +29,7 @@ class Senses:
         return min(latest, time.time())
 
     def _work(self) -> float:
-        """Set-up, and jobs."""
+        """Set-up, copies and jobs."""
         marks = [*self.root.glob("jobs/*.lock"), *self.root.glob("setting-up")]
         if any(is_locked(mark) for mark in marks):
             return time.time()
@@ -45,8 +47,11 @@ class Senses:
     def _gpu(self) -> float:
         if not exists("nvidia-smi"):
             return 0
-        query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv"]
-        loads = re.findall(r"(?m)^(\d+) %", capture(query, timeout=20)[1])
+        # On a wedged GPU it cannot even be killed, so it is never waited for without a limit.
+        if self._asking is None or self._asking.poll() is not None:
+            query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv"]
+            self._asking = subprocess.Popen(query, stdout=subprocess.PIPE, env=environment())
+        loads = re.findall(rb"(?m)^(\d+) %", self._asking.communicate(timeout=20)[0])
         return time.time() if any(int(load) >= _BUSY_PERCENT for load in loads) else 0
 
 

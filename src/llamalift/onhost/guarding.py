@@ -16,11 +16,14 @@ from llamalift.onhost import guard_files as files
 from llamalift.onhost.shell import as_root, capture
 from llamalift.onhost.wire import HostError
 
-# The set-up's long calls that are not jobs. Calls that only look are no activity.
+# The long calls of a set-up or a copy that are not jobs. Calls that only look are no activity.
 _SETTING_UP = (
     "cloud_init",
     "receive",
     "give",
+    "give_files",
+    "take_files",
+    "keep_now",
     "serve",
     "await",
     "load_log",
@@ -89,8 +92,9 @@ def state(root: Path) -> dict[str, Any]:
         return {}
     silent = time.time() - found["at"] > 600
     problem = "The guard is not running on the host." if silent else found["problem"]
-    left = None if found["due"] is None else found["due"] - time.time()
-    return {"left": left, "why": found["why"], "warning": found["warning"], "problem": problem}
+    ends = {"left": found["due"], "deadline_left": found["deadline"]}
+    left = {name: None if end is None else end - time.time() for name, end in ends.items()}
+    return {**left, "why": found["why"], "warning": found["warning"], "problem": problem}
 
 
 def _save(settings: dict[str, Any]) -> None:

@@ -35,7 +35,14 @@ def acquire(request: Request) -> Machine:
 def resume(request: Request, machine: Machine) -> Machine:
     """Bring the machine that Pulumi's state names in line with the plan."""
     with _turn(request):
-        return make_ready(request, machine)
+        return make_ready(request, _wanted_again(request, machine))
+
+
+def _wanted_again(request: Request, machine: Machine) -> Machine:
+    """An earlier `down` did not get as far as stopping it."""
+    if machine.offer and records.tenure_of(request.project, machine).stopping:
+        records.note(request.project, machine, stopping=False, reason=None)
+    return machine
 
 
 @contextmanager
@@ -59,7 +66,7 @@ def _kept(request: Request) -> Machine | None:
         machine = request.search(machine) or machine.model_copy(update={"launched_at": 0})
     if machine.id and (not machine.offer or status_of(machine).alive):
         if not (reason := why_replace(machine, plan)):
-            return machine
+            return _wanted_again(request, machine)
         require_consent(machine, reason, plan)
         when_in_stock(lambda: preflight(plan), plan.timeouts.stock, request.report, request.cancel)
     release(project, machine, request.report, "it was replaced", request.private_key)
@@ -135,11 +142,10 @@ class _Renting:
             self.failures.append(str(error))
             self.request.warn(str(error))
             return None
-        if self.failures:
-            try:
-                stop_twins(ready, self.request.report, spared=ready.id)
-            except LlamaliftError as error:
-                raise StillBilling(ready, error) from None
+        try:
+            stop_twins(ready, self.request.report, spared=ready.id)
+        except LlamaliftError as error:
+            self.request.warn(f"warning: cannot rule out a second machine of this stack. {error}")
         return ready
 
     def _clear(self, following: Offer | None) -> None:

@@ -50,6 +50,10 @@ class Search:
             require_same_account(launch)
             for waited in ticks(launch.boot_timeout + launch.lag, 5, self.cancel):
                 self.report(Progress(f"looking for a launch with no answer, {duration(waited)}"))
+                # The `up` that sent it may be alive, and have had its answer by now.
+                now = records.find(self.project, launch.stack, launch.name)
+                if now and now.id and records.is_same(now, launch):
+                    return now
                 settled = time.time() >= settled_at or waited >= launch.lag
                 for listed in (candidates := self._candidates()):
                     if self._is_ours(listed):
@@ -79,7 +83,8 @@ class Search:
         if cloud.has_tags:
             return [each for each in listed if is_tagged_as(each, self.launch)]
         # The project's other stacks have the same SSH key, and may not have left a mark yet.
-        known = {*self.launch.others, *(each.id for each in records.load(self.project))}
+        siblings = [m for m in records.load(self.project) if not records.is_same(m, self.launch)]
+        known = {*self.launch.others, *(each.id for each in siblings)}
         return [each for each in listed if each.id not in known | self._strangers]
 
     def _is_ours(self, listed: Listed) -> bool:

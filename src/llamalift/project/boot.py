@@ -11,7 +11,7 @@ from llamalift.project.access import ssh_host
 from llamalift.project.accounts import cloud_of
 from llamalift.project.deadline import arm, orders, restart_clock
 from llamalift.project.keys import public_key
-from llamalift.project.launch import Request, firewall, order_for, with_settings
+from llamalift.project.launch import Request, order_for, preparation, with_settings
 from llamalift.project.polling import ticks
 from llamalift.project.project import Project
 from llamalift.project.release import billing_notice, release, status_of
@@ -43,8 +43,9 @@ class _Ended(LlamaliftError):
 
 def is_settled(machine: Machine, plan: Plan) -> bool:
     """Whether `make_ready` has nothing to do."""
-    same = with_settings(machine, plan) == machine and machine.firewall == firewall(machine, plan)
-    return machine.ready and same and machine.armed == orders(machine)
+    if not machine.ready or with_settings(machine, plan) != machine:
+        return False
+    return (machine.prepared, machine.armed) == (preparation(machine, plan), orders(machine))
 
 
 def has_moved(machine: Machine, status: Status) -> bool:
@@ -64,8 +65,6 @@ def make_ready(request: Request, machine: Machine) -> Machine:
             f"The SSH key that opens {machine} was lost with the state, and the machine is "
             f"still billing. Stop it with `llamalift down -s {machine.stack}`, then run `up`."
         )
-    if records.tenure_of(project, machine).stopping:
-        records.note(project, machine, stopping=False, reason=None)
     # Until then it holds nothing of the user's.
     new, held = machine.host_key is None, machine.limits
     machine = with_settings(machine, plan)
@@ -73,9 +72,9 @@ def make_ready(request: Request, machine: Machine) -> Machine:
     import_module("llamalift.provision.steps")
     try:
         machine = _await_address(request, machine)
-        if machine.firewall != (rules := firewall(machine, plan)):
+        if machine.prepared != (wanted := preparation(machine, plan)):
             cloud_of(machine).prepare(order_for(machine, plan))
-            machine = machine.model_copy(update={"firewall": rules})
+            machine = machine.model_copy(update={"prepared": wanted})
         machine = _await_ssh(request, machine)
         if machine.armed != orders(machine):
             request.report(Progress("arming the guard"))

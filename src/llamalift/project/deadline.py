@@ -31,8 +31,9 @@ def deadline(machine: Machine, tenure: Tenure) -> float | None:
 def require_time_left(project: Project, machine: Machine, guard: GuardSpec) -> None:
     """A limit that is new or shorter must not erase the disk in the course of an `up`."""
     wanted = machine.model_copy(update={"limits": limits_of(guard)})
-    end = deadline(wanted, records.tenure_of(project, machine))
-    if machine.ready and wanted.limits != machine.limits and end and end < time.time():
+    if not (machine.offer and machine.host_key) or wanted.limits == machine.limits:
+        return
+    if (end := deadline(wanted, records.tenure_of(project, machine))) and end < time.time():
         age = duration(time.time() - machine.launched_at)
         raise BadInput(
             f"guard.max_hours counts from the launch, {age} ago, so {guard.max_hours:g} would stop "
@@ -72,7 +73,7 @@ def arm(project: Project, machine: Machine, key: str, tenure: Tenure | None = No
 def backstop(machine: Machine) -> str | None:
     """A first-boot script that powers off a machine that we never reach to arm."""
     limits = machine.limits
-    if not limits or limits.enforce != "host":
+    if not limits or limits.enforce != "host" or _requests(machine):
         return None
     spans = [limits.max_hours * 3600] if limits.max_hours else []
     spans += [machine.boot_timeout + limits.idle_minutes * 60] if limits.idle_minutes else []
@@ -104,7 +105,10 @@ def restart_clock(project: Project, machine: Machine) -> None:
 
 
 def host_report(project: Project, machine: Machine, key: str | None) -> dict[str, Any]:
-    """`left` in seconds, `why` it would then stop, a `warning`, a `problem`. Empty if unarmed."""
+    """`left` in seconds, `why` it would then stop, `deadline_left`, a `warning`, a `problem`.
+
+    Empty if it is not armed.
+    """
     with agent_on(project, machine, key) as agent:
         return dict(agent.call("guard_state")) if agent.install(create=False) else {}
 

@@ -60,7 +60,9 @@ def launch(request: Request, offer: Offer) -> Machine | None:
     known = {
         "account": cloud.account(),
         "others": () if cloud.has_tags else tuple(each.id for each in cloud.billing()),
-        "firewall": firewall(machine, request.plan),
+        "prepared": preparation(machine, request.plan),
+        # Should the guard be removed before it is armed, that timer has yet to be.
+        "armed": order.first_boot and "at the first boot",
     }
     if request.cancel.is_set():
         raise Cancelled
@@ -110,13 +112,14 @@ def order_for(machine: Machine, plan: Plan, token: str = "", image: str | None =
         ports=plan.server.public_ports,
         image=image,
         first_boot=backstop(machine),
+        machine_id=machine.id,
     )
 
 
-def firewall(machine: Machine, plan: Plan) -> str | None:
-    """Changes with the rules that the stack asks for, where they are ours to set."""
-    rules = [plan.machine.allow_ssh_from, plan.server.public_ports]
-    return fingerprint(rules) if machine.cloud == "aws" else None
+def preparation(machine: Machine, plan: Plan) -> str | None:
+    """Changes with what must be set anew at the cloud for a machine that is running."""
+    asked = [plan.machine.allow_ssh_from, plan.server.public_ports, plan.guard.enforcer == "host"]
+    return fingerprint(asked) if machine.cloud == "aws" else None
 
 
 def with_settings(machine: Machine, plan: Plan) -> Machine:

@@ -52,6 +52,8 @@ class Reaping:
     findings: list[Finding] = field(default_factory=list)
     other_costs: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    blind: bool = False
+    """A problem kept it from guarding a machine of ours. Others only leave its list short."""
 
     def run(self) -> None:
         rented = [(p, machine) for p in self.projects for machine in self._rented(p)]
@@ -60,6 +62,7 @@ class Reaping:
         if not clouds:
             keys = "; ".join(open_cloud(name).key_name for name in NAMES)
             self.problems.append(f"No cloud has credentials, so none was asked. Set: {keys}.")
+            self.blind = True
         for name in clouds:
             ours = [(project, machine) for project, machine in rented if machine.cloud == name]
             self._reap_cloud(name, ours)
@@ -70,6 +73,7 @@ class Reaping:
         except (LlamaliftError, OSError) as error:
             # Our own copies may lack a colleague's extension.
             self.problems.append(str(error))
+            self.blind |= any(machine.offer for machine in records.load(project))
             return []
 
     def _reap_cloud(self, name: str, ours: list[tuple[Project, Machine]]) -> None:
@@ -87,6 +91,7 @@ class Reaping:
                 self._reap_machine(project, machine, listed.pop(str(machine.id), None))
             except (LlamaliftError, OSError) as error:
                 self.problems.append(f"{machine}, of the stack {machine.stack}: {error}")
+                self.blind = True
         for each in listed.values():
             label = each.tags.get(STACK_TAG)
             why = f"tagged {label}, but no record here names it" if label else "no record names it"
@@ -130,20 +135,23 @@ class Reaping:
     def _overdue(self, project: Project, machine: Machine, starting: bool) -> str | None:
         limits, now = machine.limits, time.time()
         assert limits is not None
-        if (end := deadline(machine, records.tenure_of(project, machine, True))) and now >= end:
+        said = self._hear(project, machine) if machine.host_key else {}
+        end = deadline(machine, records.tenure_of(project, machine, strict=True))
+        # Either may have missed an extension, so the later deadline holds.
+        if end and now >= end and (said.get("deadline_left") or 0) <= 0:
             return "it reached max_hours"
-        if not machine.armed:
+        if not machine.host_key:
             unused = now - machine.launched_at - machine.boot_timeout
             idle = limits.idle_minutes and unused > limits.idle_minutes * 60
             return "it was never set up" if idle and not starting else None
+        if said.get("problem") and limits.idle_minutes and limits.enforce == "reap":
+            raise LlamaliftError(f"cannot tell whether it is idle. {said['problem']}")
+        due = said.get("left") is not None and said["left"] <= 0 and "max_hours" not in said["why"]
+        return str(said["why"]) if due else None
+
+    def _hear(self, project: Project, machine: Machine) -> dict[str, Any]:
         try:
             said = host_report(project, machine, self.key_of(project, machine))
-            if not said or (said["problem"] and limits.enforce == "reap"):
-                raise LlamaliftError("The guard is not running on the host.")
         except LlamaliftError as error:
-            if limits.idle_minutes and limits.enforce == "reap":
-                raise LlamaliftError(f"cannot tell whether it is idle. {error}") from None
-            return None
-        # The record, and not the host, knows the deadline: an extension may not have reached it.
-        due = said["left"] is not None and said["left"] <= 0 and "max_hours" not in said["why"]
-        return str(said["why"]) if due else None
+            return {"problem": str(error)}
+        return said or {"problem": "The guard is not running on the host."}

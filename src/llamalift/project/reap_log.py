@@ -15,7 +15,8 @@ _FOLDER = ".llamalift/reap"
 def note_success(projects: list[Project]) -> None:
     text = json.dumps({"format": 1, "at": time.time()})
     for shelf, folder in _places(projects):
-        shelf.write(f"{folder}/last.json", text)
+        with suppress(LlamaliftError):
+            shelf.write(f"{folder}/last.json", text)
 
 
 def last_success(project: Project) -> float | None:

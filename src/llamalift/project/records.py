@@ -54,7 +54,7 @@ def orphans() -> list[Machine]:
     """Rented machines of projects whose checkout is gone."""
     projects = [project for project in all_projects() if isinstance(project, Abandoned)]
     machines = [each for project in projects for each in _read_own(project, Machine).values()]
-    return [machine for machine in machines if machine.offer and machine.id]
+    return [machine for machine in machines if machine.offer and machine.launched_at]
 
 
 def tenures(project: Project, stack: str, strict: bool = False) -> list[Tenure]:

@@ -83,8 +83,8 @@ class Machine(Value):
     subnet: str | None = None
     image: str | None = None
     """As the stack named them at the launch."""
-    firewall: str | None = None
-    """A digest of the rules that were last applied."""
+    prepared: str | None = None
+    """A digest of what was last set at the cloud, such as the firewall's rules."""
     limits: Limits | None = None
     armed: str | None = None
     """A digest of what the guard on the host was last told."""

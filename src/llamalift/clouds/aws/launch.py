@@ -16,6 +16,13 @@ def prepare(order: Order) -> dict[str, Any]:
     subnets = access.subnets(region, order.wanted.subnet)
     disk = order.image and images.disk(region, order.image, order.offer.disk_gb or 0)
     access.import_key(order)
+    if order.machine_id and not order.offer.spot:
+        api.call(
+            region,
+            "modify_instance_attribute",
+            InstanceId=order.machine_id,
+            InstanceInitiatedShutdownBehavior={"Value": _on_power_off(order)},
+        )
     return {
         "disk": disk,
         "group": access.ready_group(order, subnets[0]["VpcId"]),
@@ -66,7 +73,7 @@ def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, A
         "NetworkInterfaces": [{**interface, "DeleteOnTermination": True}],
         "BlockDeviceMappings": [prepared["disk"]],
         "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
-        "InstanceInitiatedShutdownBehavior": "terminate",
+        "InstanceInitiatedShutdownBehavior": _on_power_off(order),
         "TagSpecifications": api.tagged(tags, "instance", "volume"),
     }
     if order.first_boot:
@@ -75,6 +82,11 @@ def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, A
         once = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": once}
     return request
+
+
+def _on_power_off(order: Order) -> str:
+    """The disk is kept, unless the guard needs it otherwise. One-time spot cannot be stopped."""
+    return "terminate" if order.first_boot or order.offer.spot else "stop"
 
 
 def _quota(order: Order, code: str) -> str:

@@ -25,8 +25,7 @@ class MachineResource:
         # A refresh clears Pulumi's own memory of a create that failed half-way.
         if is_settled(machine, plan):
             return "none"
-        if machine.offer:
-            require_time_left(call.project, machine, plan.guard)
+        require_time_left(call.project, machine, plan.guard)
         return "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
