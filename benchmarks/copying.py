@@ -96,7 +96,8 @@ def main():
     rows = results.latest(runs)
     if any("error" in row for each in rows.values() for row in each):
         sys.exit("A run failed.")
-    print(f"\n{'median seconds':<42}{'ssh':>8}{'llamalift':>11}{'ratio':>7}{'unchanged':>11}")
+    title = f"median seconds, at scale {scale:g}"
+    print(f"\n{title:<42}{'ssh':>8}{'llamalift':>11}{'ratio':>7}{'unchanged':>11}")
     for case, link in dict.fromkeys(key[:2] for key in rows):
         theirs, ours, again = (
             median(row["seconds"] for row in rows[case, link, contender])

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from llamalift.cli.memory import memory_json, memory_rows, show_rows
+from llamalift.cli.memory import memory_json, memory_rows, serving_rows, show_rows
 from llamalift.cli.output import Output
 from llamalift.infra.backend import chosen_backend
 from llamalift.plan.bindings import ONE_AT_A_TIME
@@ -44,6 +44,11 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     ]
     for model in plan.models:
         rows += _model_rows(model) + memory_rows(model, room)
+    rows += serving_rows(plan, room)
+    if plan.packages:
+        rows.append(("Packages", ", ".join(plan.packages)))
+    if plan.keep:
+        rows.append(("Keep", f"{', '.join(plan.keep.folders)}, in {plan.keep.place}"))
     moved = [f"{size(n)} to {way}" for way, n in (("download", download), ("upload", upload)) if n]
     moved += [f"about {size(engine)} for the engine"] if engine else []
     rows.append(("Transfer", ", ".join(moved) or "none: the files are used where they lie"))

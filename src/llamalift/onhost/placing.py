@@ -64,18 +64,22 @@ class Target:
         if large:
             for older in set(glob.glob(f"{glob.escape(part_stem(path))}*{PART}")) - {part}:
                 os.unlink(older)
-        flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if offset else os.O_CREAT)
+        flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if offset else os.O_CREAT | os.O_TRUNC)
         try:
-            with open(os.open(part, flags, 0o600), "wb") as file:
-                file.seek(offset or 0)
-                file.truncate()
+            # No file object, whose set-up is most of the time that a small file takes.
+            file = os.open(part, flags, 0o600)
+            try:
+                if offset:
+                    os.ftruncate(file, os.lseek(file, offset, os.SEEK_SET))
                 for chunk in chunks:
-                    file.write(chunk)
-                file.flush()
-                os.fchmod(file.fileno(), entry["mode"] & 0o777)
-                os.utime(file.fileno(), ns=(entry["time"] * 1000,) * 2)
+                    while chunk:
+                        chunk = chunk[os.write(file, chunk) :]
+                os.fchmod(file, entry["mode"] & 0o777)
+                os.utime(file, ns=(entry["time"] * 1000,) * 2)
                 if self.durable:
-                    os.fsync(file.fileno())
+                    os.fsync(file)
+            finally:
+                os.close(file)
             os.replace(part, path)
         except BaseException as error:
             if not large or isinstance(error, (Spoiled, OSError)):

@@ -3,6 +3,7 @@
 Both ends of a copy run this code. The receiving end trusts nothing in the other's list.
 """
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.files import fingerprint
 
 Entry = dict[str, Any]
 """`path` (empty for the top), `kind`, `mode`; a file's `size` and `time`; a link's `to`."""
@@ -85,12 +85,12 @@ def leads_out(link: Entry) -> bool:
 
 def part_of(path: str, entry: Entry) -> str:
     """Where a file grows until it is whole. Another version of it gets another name."""
-    return f"{part_stem(path)}{fingerprint([entry['size'], entry['time']], 8)}{PART}"
+    return f"{part_stem(path)}{int(entry['size']):x}-{int(entry['time']):x}{PART}"
 
 
 def part_stem(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{fingerprint(name)}-")
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/.{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}-"
 
 
 def lacking(top: str, entries: list[Entry], overwrite: bool = True) -> list[Entry]:
