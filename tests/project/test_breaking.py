@@ -44,6 +44,7 @@ class Trial:
 
     def _begin(self, command):
         self.cloud.reset()
+        (self.root / "stacks/dev.lock.json").unlink(missing_ok=True)
         stranger = self.cloud.stranger()
         if command == "down":
             assert self.operator.run("up", self.root) == 0

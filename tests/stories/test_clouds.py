@@ -94,7 +94,7 @@ def test_lambda_serves_within_its_rate_limits_and_a_failure_stops_it(user, cloud
     failed = up(user).fails(1, "was stopped, since guard.on_failure is destroy")
     assert ("still billing" in failed.text, cloud.billing) == (False, [])
     assert "on_failure" in status(user)["stopped"]["reason"]
-    assert "the file system datasets" in user.run("down", "--yes").ok().stdout
+    assert "the file system datasets" in user.run("down", "-s", "dev").ok().stdout
     assert not [s for s in (lambda_cloud.KEY, lambda_cloud.JUPYTER_TOKEN) if s in stored(user)]
 
 

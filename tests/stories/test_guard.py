@@ -49,7 +49,7 @@ def small_disks():
     yield shrink
     for disk in mounted:
         run("umount", "--lazy", disk)
-        disk.rmdir()
+        shutil.rmtree(disk)
 
 
 def reason(project):
@@ -82,7 +82,7 @@ def test_a_host_ends_itself_after_a_reboot_on_a_full_disk_however_often_it_is_re
     host.power_off()
     cloud.faults[stops[0]] = ["500"]
     host.boot()
-    until(lambda: not status_of(machine).alive, "it has ended itself")
+    until(lambda: cloud.deployments[0].status != "active", "it has ended itself")
     assert "guard stopped it: it reached max_hours" in reason(project)
     assert cloud.billing == []
 

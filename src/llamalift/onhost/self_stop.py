@@ -1,6 +1,7 @@
 """How a host ends itself: by the cloud's API, or where that ends the bill, by powering off."""
 
 import json
+import random
 import time
 import urllib.error
 import urllib.request
@@ -36,13 +37,18 @@ def ask_to_stop(requests: dict[str, Any] | None, why: str, attempt: int) -> str:
     if requests is None:
         # Never `halt`, which leaves the instance running. A shutdown may hang on a unit.
         return capture(["systemctl", "poweroff", *["--force"] * (attempt > 5)])[1]
-    if (tell := requests.get("tell")) and not attempt:
+    if (tell := requests.get("tell")) and attempt < 3:
         _send(
             requests, tell["url"], "POST", {tell["field"]: (tell["prefix"] + why)[: tell["limit"]]}
         )
         time.sleep(1.1)  # the API takes one request a second
     stop = requests["stop"]
-    return f"the cloud's API gave HTTP {_send(requests, stop['url'], 'POST', stop.get('body'))}"
+    # Whoever else uses the key shares its rate limit, so a turn may take some tries.
+    for _ in range(5):
+        if (status := _send(requests, stop["url"], "POST", stop.get("body"))) != 429:
+            break
+        time.sleep(1 + random.random())
+    return f"the cloud's API gave HTTP {status}"
 
 
 def _send(requests: dict[str, Any], url: str, method: str, body: Any = None) -> int:
