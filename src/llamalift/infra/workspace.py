@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +17,7 @@ from llamalift.infra.backend import backend_variables
 from llamalift.infra.installer import has_pulumi, launchers, pulumi_folder
 from llamalift.infra.locks import holders
 from llamalift.infra.plugins import plugin_variables
+from llamalift.infra.python_command import python_command
 from llamalift.project.project import Project
 from llamalift.values.progress import Report, ignore
 
@@ -62,7 +62,7 @@ class Workspace:
         ours = [str(launchers()), *([] if str(folder) in path else [str(folder)])]
         self.variables: dict[str, str | None] = {
             "PATH": os.pathsep.join(dict.fromkeys([*ours, *path])),
-            "PULUMI_PYTHON_CMD": sys.executable,
+            "PULUMI_PYTHON_CMD": python_command(launchers()),
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             **plugin_variables(),
             **backend,

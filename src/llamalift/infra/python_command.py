@@ -1,0 +1,42 @@
+"""The Python that Pulumi runs: ours, but for a remembered answer to `pip list`.
+
+Pulumi asks that before each run, to find providers' packages, and pip takes most of a second.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from llamalift.files import fingerprint, read_json, write_whole
+
+_QUESTION = ["-m", "pip", "list", "-v", "--format", "json"]
+_ANSWER = "import sys; del sys.path[0]; from llamalift.infra.python_command import main; main()"
+
+
+def python_command(folder: Path) -> str:
+    path, python = folder / "pulumi-python", shlex.quote(sys.executable)
+    answer = shlex.join([sys.executable, "-c", _ANSWER, str(folder / "packages.json")])
+    script = f'#!/bin/sh\n[ "$*" = "{" ".join(_QUESTION)}" ] && exec {answer}\nexec {python} "$@"\n'
+    if not os.access(path, os.X_OK) or path.read_text() != script:
+        write_whole(path, script, 0o755)
+    return str(path)
+
+
+def main() -> None:
+    # Installing or removing a package changes the folder that holds it.
+    key = fingerprint(
+        [(each, os.stat(each).st_mtime_ns) for each in sys.path if os.path.isdir(each)]
+    )
+    saved = read_json(memory := Path(sys.argv[1]))
+    if saved.get("key") != key:
+        done = subprocess.run([sys.executable, *_QUESTION], stdout=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(done.returncode)
+        saved = {"format": 1, "key": key, "answer": done.stdout}
+        with suppress(OSError):
+            write_whole(memory, json.dumps(saved))
+    sys.stdout.write(saved["answer"])

@@ -1,0 +1,30 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from llamalift.infra.python_command import python_command
+
+
+@pytest.mark.slow
+def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path):
+    python, packages = python_command(tmp_path / "bin"), tmp_path / "packages"
+    packages.mkdir()
+
+    def listed():
+        argv, env = (
+            [python, "-m", "pip", "list", "-v", "--format", "json"],
+            {"PYTHONPATH": str(packages)},
+        )
+        return {
+            each["name"] for each in json.loads(subprocess.check_output(argv, env=os.environ | env))
+        }
+
+    assert "pulumi" in (before := listed())
+    remembered = (tmp_path / "bin/packages.json").stat().st_ino
+    assert (listed(), (tmp_path / "bin/packages.json").stat().st_ino) == (before, remembered)
+    (packages / "pulumi_new-1.dist-info").mkdir()
+    (packages / "pulumi_new-1.dist-info/METADATA").write_text("Name: pulumi-new\nVersion: 1\n")
+    assert listed() - before == {"pulumi-new"}
+    assert subprocess.check_output([python, "-c", "print(6 * 7)"]) == b"42\n"
