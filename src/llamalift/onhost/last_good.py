@@ -35,39 +35,41 @@ def commit(root: Path, keep_gateway: bool, cron: bool) -> bool:
     return cron and autostart.add(root)
 
 
-def put_back(root: Path, plan: str, key: str, timeout: float, proven: bool) -> str:
-    """After a failure with this `plan` and `key`. Returns a sentence on what serves now.
+def withdraw(root: Path, plan: str, key: str, proven: bool) -> bool:
+    """After a failure with this `plan` and `key`. Returns whether there is a server to go back to.
 
     With `proven`, what failed came after the proof.
     """
-    good, now = read_json(_path(root)), server.settings(root)
-    settings, env = good.get("settings", {}), good.get("env", {})
-    old_key = env.get("LLAMA_API_KEY", key)
-    same = (settings.get("plan"), settings.get("engine"), old_key) == (
-        plan,
-        engine.chosen(root),
-        key,
-    )
-    if same or not good:
-        if not proven:
-            server.halt(root)
-        return ""
-    running = server.main_pid(root) and now.get("stamp") == settings["stamp"]
-    keys = " Its key is still the old one." * (old_key != key)
-    if not running:
+    good = read_json(_path(root))
+    settings, old_key = good.get("settings", {}), good.get("env", {}).get("LLAMA_API_KEY", key)
+    failed = (plan, engine.chosen(root), key)
+    other = bool(good) and (settings["plan"], settings["engine"], old_key) != failed
+    if not (_runs(root, settings) if other else proven):
+        server.halt(root)
         with suppress(OSError):
             shutil.copyfile(server.log_path(root), root / "jobs" / "failed.log")
+    return other
+
+
+def put_back(root: Path, key: str, timeout: float) -> str:
+    """Returns a sentence on what serves now. `key` is that of the server which failed."""
+    good, failed = read_json(_path(root)), engine.chosen(root)
+    settings, env = good["settings"], good["env"]
+    old_key = env.get("LLAMA_API_KEY", key)
+    keys = " Its key is still the old one." * (old_key != key)
     try:
         if settings["port"] and server.stamp(settings, old_key) != settings["stamp"]:
             raise HostError("Its engine or model has since been changed in place.")
         engine.adopt(root, settings["engine"])
-        if running:
+        if _runs(root, settings):
             return f"The last good server still serves.{keys}"
         server.launch(root, settings, env)
         if settings["port"]:
             _require_working(root, good, timeout)
     except HostError as error:
         server.halt(root)
+        # `doctor` should look at what the stack asks for.
+        engine.adopt(root, failed)
         return f"The last good server could not be put back, so nothing serves. {error}"
     write_whole(sentry.proven_path(root), json.dumps(good["proven"]))
     with suppress(HostError):
@@ -88,6 +90,10 @@ def resume(root: Path) -> None:
 
 def _path(root: Path) -> Path:
     return root / "server" / "good.json"
+
+
+def _runs(root: Path, settings: server.Settings) -> bool:
+    return bool(server.main_pid(root)) and server.settings(root).get("stamp") == settings["stamp"]
 
 
 def _on_gpus(root: Path) -> dict[str, float]:

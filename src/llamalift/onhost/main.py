@@ -56,6 +56,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "receive": store.receive,
     "link": store.link,
     "commit": last_good.commit,
+    "withdraw": last_good.withdraw,
     "put_back": last_good.put_back,
     "resume": last_good.resume,
     "gateway": gateway.apply,

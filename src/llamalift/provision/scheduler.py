@@ -70,11 +70,21 @@ def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None
     except Cancelled:
         raise
     except LlamaliftError as error:
-        advice = "\n".join(filter(None, [_advice(setup, step, error), setup.aftermath]))
+        # First, while the host still has what failed.
+        advice = _advice(setup, step, error)
+        advice = "\n".join(filter(None, [advice, _undo(setup)]))
         raise StepFailed(step.name, error, advice) from None
     spent = time.time() - started
     watcher.finished(step.name, f"{outcome} ({duration(spent)})" if spent >= 2 else outcome)
     return Span(step=step.name, start=started, end=started + spent)
+
+
+def _undo(setup: Setup) -> str | None:
+    undo, setup.undo = setup.undo, None
+    try:
+        return undo() if undo else None
+    except LlamaliftError as error:
+        return f"Putting the last good server back did not finish: {error}"
 
 
 def _advice(setup: Setup, step: Step, error: LlamaliftError) -> str | None:

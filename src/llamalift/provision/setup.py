@@ -47,8 +47,8 @@ class Setup:
     found: dict[str, Any] = field(default_factory=dict)
     """What one step has asked of the host or the cache, so that the next need not."""
     proof: Proof | None = None
-    aftermath: str = ""
-    """After a failure, what became of the server that was there before."""
+    undo: Callable[[], str] | None = None
+    """Set by a step that failed. It puts the last good server back, and says how that went."""
 
     @cached_property
     def facts(self) -> Facts:

@@ -70,9 +70,10 @@ def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Ite
         failure = error
         if isinstance(error, HostError) and "invalid device: " in error.log:
             failure = _unseen(setup, error.log.partition("usage:")[0])
-        report(Progress("undoing the change"))
-        failed = {"plan": _digest(setup), "key": setup.api_key, "proven": proven}
-        setup.aftermath = setup.agent.call("put_back", timeout=setup.plan.timeouts.load, **failed)
+        agent, key = setup.agent, setup.api_key
+        if agent.call("withdraw", plan=_digest(setup), key=key, proven=proven):
+            ask = {"key": key, "timeout": setup.plan.timeouts.load}
+            setup.undo = lambda: str(agent.call("put_back", report, **ask))
         raise failure from None
 
 
