@@ -49,7 +49,11 @@ def show_all(output: Output, project: Project | None) -> None:
     own = [project] if project else []
     others = [each for each in all_projects() if not project or each.id != project.known_id()]
     named = [(each, stack) for each in own for stack in each.stacks()]
-    up = [(each, machine.stack) for each in [*own, *others] for machine in records.load(each)]
+    up = [
+        (each, machine.stack)
+        for each in [*own, *others]
+        for machine in records.load(each, strict=each in own)
+    ]
     stacks = list(dict.fromkeys([*named, *up]))
     with output.working(), ThreadPoolExecutor(4) as pool:
         looks = list(pool.map(lambda pair: _glance(*pair), stacks))

@@ -73,10 +73,10 @@ def down(
     from llamalift.cli.down_by_id import stop_by_id
 
     with running(folder, as_json) as output:
-        if machine:
+        if machine is not None:
             stop_by_id(output, machine, yes, unprotect)
         else:
-            name = stack and check_stack_name(stack)
+            name = None if stack is None else check_stack_name(stack)
             take_down(output, Project.find(folder), name, yes, purge, forget, unprotect)
 
 
