@@ -2,6 +2,7 @@
 
 import os
 import platform
+import pwd
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,8 @@ def plugin_variables() -> dict[str, str]:
 
 def require_command_plugin(mirrors: Mirrors, timeout: float) -> None:
     version = _installed_sdks()["command"]
-    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    # Pulumi looks in the account's home, whatever HOME says.
+    home = Path(os.environ.get("PULUMI_HOME") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.pulumi")
     folder = home / "plugins" / f"resource-command-v{version}"
     whole = folder.is_dir() and not folder.with_name(f"{folder.name}.partial").exists()
     if whole or shutil.which("pulumi-resource-command"):
