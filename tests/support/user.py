@@ -43,6 +43,7 @@ def isolated_environment(home):
         "LAMBDA_API_URL": NOWHERE,
         "AWS_ENDPOINT_URL": NOWHERE,
         "AWS_EC2_METADATA_DISABLED": "true",
+        "PULUMI_HOME": str(home / "pulumi"),  # it ignores HOME
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
     }
