@@ -95,6 +95,8 @@ def test_a_machine_is_stopped_by_its_id_with_only_the_clouds_key(project, clouds
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        (["down", "--machine", "", "--yes"], "--machine is empty"),
+        (["down", "-s", "", "--yes"], "not a stack's name"),
         (["extend", "2"], "not a length of time"),
         (["extend", "400d"], "up to 31d"),
         (["extend", "2", "hours"], "Those that have a guard: none"),

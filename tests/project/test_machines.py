@@ -7,8 +7,10 @@ import pytest
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project import records
 from llamalift.project.boot import StillBilling
+from llamalift.project.deadline import require_time_left
 from llamalift.project.project import Project
 from llamalift.project.release import release, status_of
+from llamalift.spec.guard import GuardSpec
 from llamalift.values.progress import ignore
 from tests.standins.cloud import Refusal
 from tests.support.renting import hurry, up
@@ -80,6 +82,14 @@ def test_a_404_under_another_accounts_key_does_not_mean_gone(project, cloud, mon
     monkeypatch.setenv(*next(iter(cloud.OTHER_ACCOUNT.items())))
     with pytest.raises(BadInput, match="another quantacloud account"):
         status_of(machine)
+
+
+def test_a_new_limit_that_has_passed_already_is_refused(project, cloud):
+    machine = rent(project)
+    old = machine.model_copy(update={"launched_at": machine.launched_at - 36000, "host_key": "a"})
+    require_time_left(project, old, GuardSpec(max_hours=11, enforce="host"))
+    with pytest.raises(BadInput, match="would stop the machine at once"):
+        require_time_left(project, old, GuardSpec(max_hours=8, enforce="host"))
 
 
 @pytest.mark.parametrize("lost", ["state", "checkout's"])

@@ -71,7 +71,7 @@ class Result:
         assert self.code == code, self.text
         assert "Traceback" not in self.text
         for word in words:
-            assert word in self.text
+            assert word in self.text, self.text
         return self
 
 

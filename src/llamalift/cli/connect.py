@@ -15,6 +15,7 @@ from llamalift.cli.output import Output
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.state import StackState
 from llamalift.project.access import ssh_command, ssh_entry_path
+from llamalift.project.deadline import warnings
 from llamalift.project.project import Project
 from llamalift.project.tunnel import Tunnel
 
@@ -97,17 +98,19 @@ def _through_tunnel(output: Output, state: StackState, wish: Wish) -> None:
 
 
 def _pass_warnings_on(output: Output, state: StackState) -> None:
-    """The guard's, of a stop that is near."""
-    from llamalift.project.deadline import warnings
-
     said: list[str] = []
     while True:
-        if machine := state.machine:
-            now = warnings(state.project, machine, state.keys.get("ssh_key"))
-            for warning in (each for each in now if each not in said):
-                output.note(f"warning: {warning}")
-            said = now
+        said = _warn(output, state, said)
         time.sleep(_WARNING_INTERVAL)
+
+
+def _warn(output: Output, state: StackState, said: list[str]) -> list[str]:
+    """Show the guard's new warnings, as of a stop that is near. Returns all that hold."""
+    machine = state.machine
+    now = warnings(state.project, machine, state.keys.get("ssh_key")) if machine else []
+    for warning in (each for each in now if each not in said):
+        output.note(f"warning: {warning}")
+    return now
 
 
 def hold(output: Output, project: Project, stack: str, port: int) -> None:
@@ -128,6 +131,7 @@ def _open(output: Output, state: StackState, port: int | None) -> tuple[Endpoint
     if not (local := _is_open(tunnel, port, remote)):
         local = _choose(output, tunnel, port, remote)
         _detach(tunnel, local)
+    _warn(output, state, [])
     closing = command(state.project, state.stack, "connect --close")
     return endpoint_at(state, local), f"The tunnel stays open until: {closing}"
 
