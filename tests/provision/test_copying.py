@@ -144,6 +144,37 @@ def test_a_log_may_grow_but_a_file_that_is_rewritten_replaces_nothing(tmp_path):
     assert len(os.listdir(target)) == 2
 
 
+def test_a_checkpoint_that_is_being_written_anew_replaces_nothing(tmp_path, monkeypatch):
+    source, copy = tmp_path / "last.pt", tmp_path / "copy.pt"
+    source.write_text("ne")
+    copy.write_text("whole")
+
+    def meanwhile(seconds):
+        source.write_text("new")
+        os.utime(source, (1, 1))
+
+    monkeypatch.setattr("time.sleep", meanwhile)
+    packed = b"".join(stream.pack(str(source), tree.lacking(str(copy), tree.scan(str(source)))))
+    assert stream.unpack(io.BytesIO(packed), Target(str(copy))) == {
+        "": "it changed while it was read"
+    }
+    assert copy.read_text() == "whole"
+
+
+def test_a_kept_copy_sets_a_newer_file_aside_and_goes_past_a_closed_folder(tmp_path, monkeypatch):
+    source, copy = tmp_path / "results", tmp_path / "kept"
+    for folder in (source / "closed", source / "lost+found", copy):
+        folder.mkdir(parents=True)
+    (source / "scores").write_text("older")
+    os.utime(source / "scores", (1, 1))
+    (copy / "scores").write_text("newer")
+    monkeypatch.setattr("os.access", lambda path, mode: False)
+    packed = b"".join(stream.pack(str(source), tree.lacking(str(copy), tree.scan(str(source)))))
+    problems = stream.unpack(io.BytesIO(packed), Target(str(copy), durable=True))
+    assert problems == {"closed": "Permission denied"}
+    assert [path.read_text() for path in sorted(copy.iterdir())] == ["older", "newer"]
+
+
 def test_a_file_never_takes_the_place_of_a_folder_nor_the_reverse(agent, source, tmp_path):
     (Path.home() / "it/a b/mine").mkdir(parents=True)
     (source / "big").write_bytes(bytes(8 << 20))

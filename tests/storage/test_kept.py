@@ -36,7 +36,8 @@ def test_files_are_plain_objects_and_come_back_as_they_were(wanted, s3):
     (there / "big").chmod(0o750)
     (there / "last").symlink_to("big")
     (there / "out").symlink_to("/etc")
-    assert save(wanted) == {"files": 3, "bytes": 2503, "unchanged": 0, "missing": ["none"]}
+    counts = {"files": 3, "bytes": 2503, "unchanged": 0}
+    assert save(wanted) == {**counts, "missing": ["none"], "skipped": ["out"]}
     stored = s3.get_object(Bucket="team", Key="p/kept/dev/files/results/a b.txt")
     assert stored["Body"].read() == b"one"
 

@@ -13,7 +13,7 @@ from llamalift.cli.output import Output
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.infra.reach import Ended, Reach
 from llamalift.plan.plan import Plan
-from llamalift.plan.work import why_host_cannot_stop
+from llamalift.plan.work import loss_warning, why_host_cannot_stop
 from llamalift.project.leaving import NotKept
 from llamalift.provision import runs
 from llamalift.provision.agent import Agent
@@ -55,6 +55,8 @@ def start(
                 f"warning: {obstacle}, so it bills until this computer sees the job end. If you "
                 f"leave, come back with `{_again(reach, 'attach', number)}`."
             )
+        if loss := loss_warning(plan.machine, plan.guard, plan.keep):
+            output.note(f"warning: the guard's limits hold also after the job. {loss}")
         if detach:
             output.note(f"Job {number} runs. `{_again(reach, 'attach', number)}` shows it.")
             output.result(runs.choose(runs.listing(agent), number).plain())

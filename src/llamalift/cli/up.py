@@ -111,6 +111,8 @@ def _run(output: Output, workspace: Workspace, stack: str, plan: Plan, refresh: 
         # Also when what failed is a resource of the user's own, or Pulumi itself.
         if plan.guard.on_failure == "destroy" and not isinstance(error, Busy):
             rented = [each for each in records.load(project, stack) if each.offer and each.id]
-            said = [after_failure(project, each, plan, output.report("machine")) for each in rented]
+            key = StackState.load(project, stack).keys.get("ssh_key") if rented else None
+            report = output.report("machine")
+            said = [after_failure(project, each, plan, key, report) for each in rented]
             error.args = ("\n".join([str(error), *said]),)
         raise

@@ -21,8 +21,6 @@ _SETTING_UP = (
     "cloud_init",
     "receive",
     "give",
-    "give_files",
-    "take_files",
     "keep_now",
     "serve",
     "await",

@@ -39,6 +39,14 @@ def restored(root: Path, add: list[str]) -> list[str]:
     return folders
 
 
+def make_place(root: Path, folder: str) -> None:
+    """A folder such as /data/results takes root to make, and is then the user's."""
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except PermissionError:
+        as_root(["install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", folder])
+
+
 def restore(job: Job, top: str, entries: list[Entry], stall: float) -> None:
     with job.fetching():
         shelf.fetch(tree.at_home(top), entries, stall, job.progress)

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -18,7 +19,7 @@ class Spoiled(LlamaliftError):
 
 class Target:
     def __init__(self, top: str, durable: bool = False) -> None:
-        """`durable` waits for the disk, for a copy whose source is about to be erased."""
+        """`durable` is for the only copy: it waits for the disk, and loses no newer file."""
         # The user named the top, so it may be a link of theirs.
         self.top, self.durable = os.path.realpath(top), durable
         self._real: set[str] = set()
@@ -80,9 +81,19 @@ class Target:
                     os.fsync(file)
             finally:
                 os.close(file)
+            if self.durable:
+                _set_aside_if_newer(path, entry)
             os.replace(part, path)
         except BaseException as error:
             if not large or isinstance(error, (Spoiled, OSError)):
                 with suppress(OSError):
                     os.unlink(part)
             raise
+
+
+def _set_aside_if_newer(path: str, entry: Entry) -> None:
+    with suppress(FileNotFoundError):
+        status = os.lstat(path)
+        # Some disks round a file's time up, by as much as two seconds.
+        if stat.S_ISREG(status.st_mode) and status.st_mtime > entry["time"] / 1e6 + 2:
+            os.replace(path, f"{path}.newer-{int(status.st_mtime)}")

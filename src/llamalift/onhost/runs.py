@@ -101,9 +101,10 @@ def follow(root: Path, number: int, offset: int) -> dict[str, Any]:
 
 def stop(root: Path, number: int) -> dict[str, Any]:
     run = _Run(root, number)
-    if run.read()["then"]:
-        (root / _STOP_REQUEST).unlink(missing_ok=True)
-    run.stopped.touch()
+    with locked(root / "runs" / "lock"):
+        if run.read()["then"]:
+            (root / _STOP_REQUEST).unlink(missing_ok=True)
+        run.stopped.touch()
     Job(root, run.lock.stem).end()
     return run.read()
 
@@ -180,12 +181,16 @@ def _record(output: IO[bytes], stream: int, piece: bytes) -> None:
 def _ask_for_stop(root: Path, run: _Run) -> None:
     """Only once no other job runs, and the bucket has the results."""
     while run.read()["then"]:
-        if any(state["running"] for state in listing(root)):
+        before = listing(root)
+        if any(state["running"] for state in before):
             time.sleep(1)
             continue
         try:
             keeper.copy(root)
-            (root / _STOP_REQUEST).write_text(f"job {run.number} ended, with --then down")
-            return
+            with locked(root / "runs" / "lock"):
+                # During the copy, a job may have begun or the stop been called off.
+                if listing(root) == before:
+                    (root / _STOP_REQUEST).write_text(f"job {run.number} ended, with --then down")
+                    return
         except (LlamaliftError, OSError):
             time.sleep(_WATCHER_FIRST)

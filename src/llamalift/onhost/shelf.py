@@ -23,7 +23,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import CHUNK
 from llamalift.onhost import tree, web
 from llamalift.onhost.placing import Spoiled, Target
-from llamalift.onhost.stream import read_file
+from llamalift.onhost.stream import read_file, require_at_rest
 from llamalift.onhost.tree import Entry
 
 T = TypeVar("T")
@@ -84,20 +84,26 @@ class Shelf:
     stall: float
 
     def save(self, folders: list[str], on_progress: OnProgress) -> dict[str, Any]:
-        """Returns the counts of what was copied, and the folders that the host has not got."""
+        """Returns what was copied, the folders that the host lacks, and links that lead out."""
         manifest = _persist(self._manifest, MANIFEST)
         before, changed, missing, unchanged = json.dumps(manifest), [], [], 0
+        problems: list[str] = []
+        skipped: list[str] = []
         for folder in folders:
             entries, known = tree.scan(tree.at_home(folder)), manifest.setdefault(folder, {})
             missing += [] if entries else [folder]
             for entry in entries:
-                if entry["kind"] != "file":
+                if "problem" in entry:
+                    problems.append(f"{tree.under(folder, entry['path'])} ({entry['problem']})")
+                elif entry["kind"] == "link" and tree.leads_out(entry):
+                    skipped.append(entry["path"])
+                elif entry["kind"] != "file":
                     known[entry["path"]] = entry
                 elif entry.items() <= known.get(entry["path"], {}).items():
                     unchanged += 1
                 else:
                     changed.append((folder, entry))
-        total, done, problems = tree.bytes_in([entry for _, entry in changed]), 0, []
+        total, done = tree.bytes_in([entry for _, entry in changed]), 0
         saved_at = time.monotonic()
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             uploads = {
@@ -125,7 +131,8 @@ class Shelf:
             self._write_manifest(manifest)
         if problems:
             raise Spoiled(f"Cannot read {', '.join(problems[:5])}. All else was copied.")
-        return {"files": len(changed), "bytes": done, "unchanged": unchanged, "missing": missing}
+        counts = {"files": len(changed), "bytes": done, "unchanged": unchanged}
+        return {**counts, "missing": missing, "skipped": skipped}
 
     def _manifest(self) -> Folders:
         try:
@@ -146,6 +153,7 @@ class Shelf:
         try:
             with open(tree.at_home(name), "rb", buffering=0) as file:
                 entry = tree.describe(path, os.fstat(file.fileno()))
+                require_at_rest(file, entry, (earlier or {}).get("size", 0))
                 if entry["size"] > PIECE_BYTES:
                     entry["slot"] = "b" if earlier and earlier.get("slot") == "a" else "a"
                     entry["pieces"] = -(-entry["size"] // PIECE_BYTES)

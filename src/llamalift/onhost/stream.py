@@ -7,6 +7,7 @@ that says whether they are whole. An empty line ends the stream.
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ OnBytes = Callable[[str, int], None]
 _OPENING = b"llamalift files 1\n"
 _WHOLE, _SPOILED = b"+", b"-"
 _CHUNK = 256 << 10
+_REST_SECONDS = 3
 
 
 class CutShort(LlamaliftError):
@@ -44,6 +46,14 @@ def read_file(file: IO[bytes], entry: Entry, start: int, count: int) -> Iterator
         yield chunk
     if count:
         raise Spoiled("it changed while it was read")
+
+
+def require_at_rest(file: IO[bytes], entry: Entry, replaces: int) -> None:
+    """A checkpoint that is being written anew also only grows, but from below its old size."""
+    if entry["size"] < replaces:
+        time.sleep(min(_REST_SECONDS, max(0, entry["time"] / 1e6 + _REST_SECONDS - time.time())))
+        if tree.describe("", os.fstat(file.fileno()))["time"] != entry["time"]:
+            raise Spoiled("it changed while it was read")
 
 
 def pack(top: str, entries: list[Entry], on_bytes: OnBytes | None = None) -> Iterator[bytes]:
@@ -70,6 +80,7 @@ def _pack_file(file: IO[bytes], listed: Entry, on_bytes: OnBytes | None) -> Iter
     left = entry["size"] - entry["offset"]
     yield _line(entry)
     try:
+        require_at_rest(file, entry, listed.get("replaces", 0))
         for chunk in read_file(file, entry, entry["offset"], left):
             left -= len(chunk)
             yield chunk

@@ -15,7 +15,10 @@ from typing import Any
 from llamalift.errors import LlamaliftError
 
 Entry = dict[str, Any]
-"""`path` (empty for the top), `kind`, `mode`; a file's `size` and `time`; a link's `to`."""
+"""`path` (empty for the top), `kind`, `mode`; a file's `size` and `time`; a link's `to`.
+
+A folder that cannot be listed has a `problem`.
+"""
 
 PART = ".llamalift-part"
 
@@ -61,6 +64,9 @@ def _walk(top: str, folder: str, exclude: Sequence[str]) -> Iterator[Entry]:
         with suppress(FileNotFoundError):
             if child.is_symlink():
                 yield {"path": name, "kind": "link", "to": os.readlink(child.path)}
+            elif child.is_dir() and not os.access(child.path, os.R_OK | os.X_OK):
+                if child.name != "lost+found":
+                    yield {**describe(name, child.stat()), "problem": "Permission denied"}
             elif child.is_dir():
                 yield describe(name, child.stat())
                 yield from _walk(top, name, exclude)
@@ -94,7 +100,10 @@ def part_stem(path: str) -> str:
 
 
 def lacking(top: str, entries: list[Entry], overwrite: bool = True) -> list[Entry]:
-    """Those that `top` has not got as they are. A file's `offset` is what a cut copy left of it."""
+    """Those that `top` has not got as they are. A file's `offset` is what a cut copy left of it.
+
+    `replaces` is the size of the version that is there.
+    """
     wanted: list[Entry] = []
     new_folders = set()
     for entry in entries:
@@ -103,12 +112,14 @@ def lacking(top: str, entries: list[Entry], overwrite: bool = True) -> list[Entr
         # What a link in a folder's place leads to is not ours to compare with.
         unseen = bool(name) and name.rpartition("/")[0] in new_folders
         status = None if unseen else _status(path, follow=not name)
-        if status and (not overwrite or _is_same(entry, path, status)):
+        if status and (not overwrite or ("problem" not in entry and _is_same(entry, path, status))):
             continue
         if kind == "folder":
             new_folders.add(name)
         part = kind == "file" and not unseen and _status(part_of(path, entry), follow=False)
-        wanted.append({**entry, "offset": min(part.st_size, entry["size"]) if part else 0})
+        offset = min(part.st_size, entry["size"]) if part else 0
+        replaces = {"replaces": status.st_size} if status and kind == "file" else {}
+        wanted.append({**entry, **replaces, "offset": offset})
     return wanted
 
 

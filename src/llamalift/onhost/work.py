@@ -19,6 +19,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "keep_arm": keeper.arm,
     "keep_disarm": keeper.disarm,
     "keep_renew": keeper.renew,
+    "keep_place": keeper.make_place,
     "keep_now": keeper.copy_now,
     "keep_copy": keeper.copy,
     "keep_loop": keeper.loop,

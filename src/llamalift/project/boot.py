@@ -86,16 +86,19 @@ def make_ready(request: Request, machine: Machine) -> Machine:
     return records.save(project, machine.model_copy(update={"ready": True}))
 
 
-def after_failure(project: Project, machine: Machine, plan: Plan, report: Report) -> str:
+def after_failure(
+    project: Project, machine: Machine, plan: Plan, key: str | None, report: Report
+) -> str:
     """Deal with the machine of a failed `up` as the stack says. Returns what to tell the user."""
     if plan.guard.on_failure != "destroy":
         return billing_notice(machine)
     try:
         reason = "`up` failed, and guard.on_failure is destroy"
-        release(project, machine, report, reason, regardless=True)
+        kept = release(project, machine, report, reason, key, regardless=True)
     except LlamaliftError as error:
         return f"{error}\n{billing_notice(machine)}"
-    return f"The machine {machine.id} was stopped, since guard.on_failure is destroy."
+    stopped = f"The machine {machine.id} was stopped, since guard.on_failure is destroy."
+    return f"{kept}\n{stopped}" if kept else stopped
 
 
 def _given_up(request: Request, machine: Machine, error: Exception, new: bool) -> LlamaliftError:

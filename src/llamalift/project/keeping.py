@@ -52,7 +52,8 @@ def fetch(keeping: Keeping, report: Report) -> Kept:
         def on_progress(path: str, done: int, total: int, folder: str = folder) -> None:
             report(Progress(tree.under(folder, path), done, total))
 
-        shelf.fetch(top, kept.signed(keeping, folder, lacking), Timeouts().stall, on_progress)
+        signed = kept.signed(keeping, folder, lacking)
+        shelf.fetch(top, signed, Timeouts().stall, on_progress, durable=True)
         new, every = (sum(e["kind"] == "file" for e in each) for each in (lacking, entries))
         whole += Copied(files=new, bytes=tree.bytes_in(lacking), unchanged=every - new)
     missing = [folder for folder in keeping.folders if folder not in stored]

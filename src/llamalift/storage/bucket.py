@@ -186,6 +186,10 @@ def _client(bucket: str) -> Any:
     # A signature is good only for the bucket's own region.
     headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
     region = headers.get("x-amz-bucket-region", client.meta.region_name)
-    if region == client.meta.region_name:
+    if client.meta.endpoint_url.endswith(".amazonaws.com"):
+        # Left alone, boto3 signs for the global endpoint, which redirects or refuses.
+        style = "path" if "." in bucket else "virtual"
+        settings = settings.merge(Config(s3={"addressing_style": style}))
+    elif region == client.meta.region_name:
         return client
     return session.client("s3", region_name=region, config=settings)

@@ -51,11 +51,10 @@ class ServerResource:
                     agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu, team=team
                 )
         except Exception as error:  # a bug of ours must not hide the bill either
-            report = call.board.report("machine")
-            notice = (
-                f"\n{after_failure(call.project, machine, plan, report)}" if machine.offer else ""
-            )
-            raise LlamaliftError(f"{error}{notice}") from None
+            said, report = [str(error)], call.board.report("machine")
+            if machine.offer:
+                said.append(after_failure(call.project, machine, plan, inputs["ssh_key"], report))
+            raise LlamaliftError("\n".join(said)) from None
         assert proof is not None
         Tunnel(call.project, call.stack).follow(plan.server.port)
         outputs = {"proof": proof.plain(), "timeline": [span.plain() for span in spans]}

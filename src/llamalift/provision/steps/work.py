@@ -74,8 +74,11 @@ def _put_back(
 ) -> int:
     """What the host has already is newer than our copy, or is its owner's."""
     agent = setup.agent
-    if folder not in stored:
-        source = Path(keeping.here, folder.lstrip("/"))
+    source = Path(keeping.here, folder.lstrip("/"))
+    in_bucket = any(entry["kind"] == "file" for entry in stored.get(folder, {}).values())
+    if folder.startswith("/") and (in_bucket or source.is_dir()):
+        agent.call("keep_place", folder=folder)
+    if not in_bucket:
         return Copier(agent, report).push(source, folder, overwrite=False).files
     wanted = agent.call("lacking", top=folder, entries=kept.listed(stored, folder), overwrite=False)
     if wanted:
