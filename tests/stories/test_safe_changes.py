@@ -21,6 +21,7 @@ FALLS_BACK = f"""\
 [[ -e /etc/gpu-gone ]] && exec {ENGINE} "${{@/#CUDA0/none}}"
 exec {ENGINE} --rpc {RPC} "${{@/#CUDA0/RPC0}}"
 """
+SLOW = '#!/bin/bash\n[[ $* == *--port* ]] && exec sleep 999\nexec /opt/llama-server "$@"\n'
 LOGS = "cat /home/ubuntu/.llamalift/*/server/log*"
 
 
@@ -47,6 +48,15 @@ def test_a_unit_survives_bad_changes_a_crash_and_a_reboot_but_never_on_the_cpu(u
             assert answers(details)
         assert "other.gguf" in user.run("logs", "-s", "dev", "--step", "failed").ok().stdout
         assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "ready"
+
+        # A change that is interrupted while its server loads.
+        host.write("/opt/slow-server", SLOW, 0o755)
+        user.write_stack("dev", {**good, "engine": {"path": "/opt/slow-server"}})
+        with user.start("up", "-s", "dev") as interrupted:
+            until(lambda: host.sh("pgrep -x sleep || true"), "it is loading")
+            interrupted.send_signal(signal.SIGINT)
+            assert "last good server was put back" in interrupted.communicate()[0]
+        assert answers(details)
 
         # The open tunnel follows the server to another port.
         user.write_stack("dev", {**good, "server": {"port": 9000}})

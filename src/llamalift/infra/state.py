@@ -120,7 +120,7 @@ class StackState:
         """Whether the very process that was proven still serves."""
         assert self.server is not None
         try:
-            proof = recheck(self.project, self.server["outputs"], self.server["inputs"])
+            proof = recheck(self.project, self.server["outputs"], self.server["inputs"], True)
         except NotReady:
             return False
         return proof == self.served()[1]

@@ -77,6 +77,11 @@ def amend(root: Path, **changes: Any) -> bool:
     return running
 
 
+def has(root: Path, **wanted: Any) -> bool:
+    settings = read_json(_saved(root)).get("settings", {})
+    return all(settings.get(name) == value for name, value in wanted.items())
+
+
 def problem(root: Path) -> str | None:
     settings = read_json(_saved(root)).get("settings")
     if not settings or _live(settings["port"]) != fingerprint(settings):

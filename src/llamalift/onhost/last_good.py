@@ -44,11 +44,13 @@ def withdraw(root: Path, plan: str, key: str, proven: bool) -> bool:
     settings, old_key = good.get("settings", {}), good.get("env", {}).get("LLAMA_API_KEY", key)
     failed = (plan, engine.chosen(root), key)
     other = bool(good) and (settings["plan"], settings["engine"], old_key) != failed
+    # The good server itself may fail a proof, as under its users' load. It then starts afresh.
+    again = bool(good) and not proven and sentry.proven_path(root).exists()
     if not (_runs(root, settings) if other else proven):
         server.halt(root)
         with suppress(OSError):
             shutil.copyfile(server.log_path(root), root / "jobs" / "failed.log")
-    return other
+    return other or again
 
 
 def put_back(root: Path, key: str, timeout: float) -> str:

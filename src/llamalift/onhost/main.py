@@ -61,6 +61,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "resume": last_good.resume,
     "gateway": gateway.apply,
     "amend_gateway": gateway.amend,
+    "gateway_has": gateway.has,
+    "close_gateway": gateway.remove,
     "sample": activity.sample,
     "source": build.source_commit,
     "installed": engine.notes,

@@ -36,7 +36,9 @@ def warnings(proof: Proof, now: Sample) -> list[str]:
     weights = {model.alias: Run().split(model.weights_mib)[0] for model in proof.models}
     # The bindings do not say which of their models they hold.
     needed = (
-        sum(weights[alias] for alias in now["models"]) if proof.slots else min(weights.values())
+        sum(weights.get(alias, 0) for alias in now["models"])
+        if proof.slots
+        else min(weights.values())
     )
     used = [gpu["used_mib"] for gpu in now["gpus"]]
     counted = now["state"] == "up" and proof.pid and used and None not in used

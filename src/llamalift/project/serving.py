@@ -1,11 +1,13 @@
 """Setting a stack's server up on its machine, and asking how it is."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llamalift.errors import LlamaliftError
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.files import read_json, write_whole
 from llamalift.onhost.wire import HostError
 from llamalift.plan.plan import Plan
 from llamalift.project.access import agent_on
@@ -44,39 +46,77 @@ def set_up(
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.setup import Setup
     from llamalift.provision.steps import STEPS
+    from llamalift.provision.steps.server import abandon
 
     gated = any(part.needs_token for model in plan.models for part in model.parts)
     token = hub.token() if gated else None
     setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict(), team)
-    if team:
-        # A member who has left is shut out even if the rest of this fails.
-        with suppress(HostError):  # the gateway's own step will say what is wrong
-            agent.call("amend_gateway", members=team.members)
+    if "server" in agent.holds and not only:
+        _shut_out(agent, plan, team)
     steps = [step for step in STEPS if step.name in only or not only]
     try:
         timeline = run_steps(setup, steps, watcher, asked=bool(only))
-    except StepFailed as failure:
-        # The download did not wait to hear that this host will not do.
-        if failure.step == "facts":
-            agent.cancel.clear()
-            with suppress(LlamaliftError):
+    except (StepFailed, Cancelled, KeyboardInterrupt) as failure:
+        agent.cancel.clear()
+        with suppress(LlamaliftError):
+            # The download did not wait to hear that this host will not do.
+            if isinstance(failure, StepFailed) and failure.step == "facts":
                 agent.send("end_job", {"name": "models"})
+            if setup.unsettled and (outcome := abandon(setup, watcher.report("server"))):
+                failure.args = (f"{failure}\n{outcome}",)
         raise
     if not only:
         update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
     return setup.proof, timeline
 
 
+def _shut_out(agent: Agent, plan: Plan, team: "Team | None") -> None:
+    """Whoever has lost their access loses it now, even if the rest of the set-up fails."""
+    if not (gateway := plan.server.gateway):
+        agent.call("close_gateway")
+    elif team:
+        try:
+            agent.call("amend_gateway", members=team.members, allow=gateway.allow or ())
+        except HostError:
+            agent.call("close_gateway")  # its own step opens it anew
+
+
 def recheck(
-    project: Project, machine: Machine, plan: Plan, proof: Proof, api_key: str, private_key: str
+    project: Project,
+    machine: Machine,
+    plan: Plan,
+    proof: Proof,
+    api_key: str,
+    private_key: str,
+    members: dict[str, str] | None = None,
 ) -> Proof:
-    """The proof as it stands now. Raises NotReady, whatever is in the way."""
+    """The proof as it stands now. Raises NotReady, whatever is in the way.
+
+    With `members`, a gateway must let in just those, as a set-up that failed may have changed them.
+    """
     try:
         with agent_on(project, machine, private_key) as agent:
             if not agent.install(create=False):
                 raise NotReady("our folder on the host is gone")
-            return prove(agent, plan, api_key, proof)
+            gateway = plan.server.gateway
+            if members and gateway:
+                access = {"members": members, "allow": gateway.allow or ()}
+                if not agent.call("gateway_has", **access):
+                    raise NotReady("the gateway lets in others than the stack names")
+            return _proven_once(project, machine, agent, plan, api_key, proof)
     except NotReady:
         raise
     except LlamaliftError as error:
         raise NotReady(str(error)) from None
+
+
+def _proven_once(
+    project: Project, machine: Machine, agent: Agent, plan: Plan, key: str, proof: Proof
+) -> Proof:
+    """A restarted server is proven anew only once, since that is work and loads every model."""
+    path = project.state / "proofs" / f"{machine.label}.json"
+    saved, of = read_json(path), [machine.id, proof.pid, proof.stamp]
+    earlier = Proof(**saved["proof"]) if saved.get("of") == of else proof
+    if (now := prove(agent, plan, key, earlier)) is not earlier:
+        write_whole(path, json.dumps({"format": 1, "of": of, "proof": now.plain()}))
+    return now

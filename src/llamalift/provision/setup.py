@@ -47,6 +47,8 @@ class Setup:
     found: dict[str, Any] = field(default_factory=dict)
     """What one step has asked of the host or the cache, so that the next need not."""
     proof: Proof | None = None
+    unsettled: bool = False
+    """A new server has been started, and neither made the last good one nor withdrawn."""
     undo: Callable[[], str] | None = None
     """Set by a step that failed. It puts the last good server back, and says how that went."""
 

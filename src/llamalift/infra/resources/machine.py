@@ -1,5 +1,7 @@
 """`Machine`: what is rented."""
 
+import os
+
 from llamalift.infra.backend import chosen_backend
 from llamalift.infra.resources.base import Call, Change, Properties
 from llamalift.plan.plan import Plan
@@ -9,7 +11,13 @@ from llamalift.project.cautions import cautions
 from llamalift.project.deadline import require_time_left
 from llamalift.project.launch import Request
 from llamalift.project.market import when_in_stock
-from llamalift.project.preflight import before_renting, preflight, require_consent, why_replace
+from llamalift.project.preflight import (
+    REPLACE_VARIABLE,
+    before_renting,
+    preflight,
+    require_consent,
+    why_replace,
+)
 from llamalift.project.release import release, status_of
 from llamalift.project.tunnel import Tunnel
 from llamalift.values.machine import Machine, Offer
@@ -70,7 +78,9 @@ class MachineResource:
         machine, report = Machine(**state["machine"]), call.board.report("machine")
         if warning := release(call.project, machine, report, private_key=state.get("ssh_key")):
             call.warn(warning)
-        Tunnel(call.project, call.stack).close()
+        # In a replacement it follows to the next machine.
+        if os.environ.get(REPLACE_VARIABLE) != "1":
+            Tunnel(call.project, call.stack).close()
 
     def _check_stock(self, call: Call, plan: Plan) -> list[Offer]:
         report = call.board.report("machine")

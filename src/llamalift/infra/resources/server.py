@@ -65,7 +65,8 @@ class ServerResource:
             # Its address may be a stranger's by now.
             if has_ended(Machine(**inputs["machine"])):
                 return {**state, "ready": False}
-            return {**state, "ready": True, "proof": recheck(call.project, state, inputs).plain()}
+            proof = recheck(call.project, state, inputs, exactly=True)
+            return {**state, "ready": True, "proof": proof.plain()}
         except Exception as error:
             call.board.finished("check", f"not ready: {error}")
             return {**state, "ready": False}
@@ -74,10 +75,14 @@ class ServerResource:
         """It goes with the machine, so that a dead host never blocks a stop."""
 
 
-def recheck(project: Project, state: Properties, inputs: Properties) -> Proof:
+def recheck(
+    project: Project, state: Properties, inputs: Properties, exactly: bool = False
+) -> Proof:
+    """`exactly` asks whether `up` has nothing to do, and not only whether the server serves."""
     machine, plan = Machine(**inputs["machine"]), Plan(**inputs["plan"])
-    proof = Proof(**state["proof"])
-    return serving.recheck(project, machine, plan, proof, inputs["api_key"], inputs["ssh_key"])
+    proof, keys = Proof(**state["proof"]), (inputs["api_key"], inputs["ssh_key"])
+    members = (inputs.get("team") or {}).get("members") if exactly else None
+    return serving.recheck(project, machine, plan, proof, *keys, members)
 
 
 def _digest(inputs: Properties) -> str:

@@ -1,6 +1,6 @@
 """Steps that start the server and prove it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files as package_files
 from typing import Any
@@ -25,9 +25,10 @@ def server(setup: Setup, report: Report) -> str:
     if agent.call("files", files=files)["missing"]:
         raise LlamaliftError("The model is not on the host. Run the step models first.")
     with undone_on_failure(setup, report):
-        started = agent.call(
+        settings, setup.unsettled = _settings(setup, engine), True
+        started = setup.unsettled = agent.call(
             "serve",
-            **_settings(setup, engine),
+            **settings,
             files=sorted({f"{agent.root}/{file['path']}" for file in files}),
             models=[to_exercise(model) for model in plan.models],
             router=router.is_routed(plan),
@@ -56,6 +57,8 @@ def commit(setup: Setup) -> str:
     """Make the proven server the last good one. Returns any warning."""
     plan = setup.plan
     cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local)
+    # It is proven, so a commit that is cut short is no reason to go back.
+    setup.unsettled = False
     if setup.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:
         return ""
     return "\nwarning: with neither root nor cron, it takes an `up` to start it after a reboot"
@@ -70,11 +73,22 @@ def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Ite
         failure = error
         if isinstance(error, HostError) and "invalid device: " in error.log:
             failure = _unseen(setup, error.log.partition("usage:")[0])
-        agent, key = setup.agent, setup.api_key
-        if agent.call("withdraw", plan=_digest(setup), key=key, proven=proven):
-            ask = {"key": key, "timeout": setup.plan.timeouts.load}
-            setup.undo = lambda: str(agent.call("put_back", report, **ask))
+        setup.undo = _withdraw(setup, report, proven)
         raise failure from None
+
+
+def abandon(setup: Setup, report: Report) -> str | None:
+    """The set-up has ended for some other reason, with a new server not yet settled."""
+    undo = _withdraw(setup, report, proven=setup.proof is not None)
+    return undo() if undo else None
+
+
+def _withdraw(setup: Setup, report: Report, proven: bool) -> Callable[[], str] | None:
+    """Returns what puts the last good server back, if there is one."""
+    agent, key = setup.agent, setup.api_key
+    back = agent.call("withdraw", plan=_digest(setup), key=key, proven=proven)
+    setup.unsettled, ask = False, {"key": key, "timeout": setup.plan.timeouts.load}
+    return (lambda: str(agent.call("put_back", report, **ask))) if back else None
 
 
 def _digest(setup: Setup) -> str:
