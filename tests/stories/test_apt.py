@@ -92,7 +92,7 @@ def test_needrestart_neither_asks_nor_restarts(user, host):
     install = "apt-get install -y --no-install-recommends"
     host.sh(f"apt-get update; DEBIAN_FRONTEND=noninteractive {install} needrestart")
     # As an upgrade leaves it: a service runs on a library that has been replaced.
-    host.sh("cd /usr/lib/*-gnu; f=$(readlink libgomp.so.1); cp $f new; mv new $f")
+    host.sh("cd /usr/lib/*-gnu; f=$(readlink libstdc++.so.6); cp $f new; mv new $f")
     host.write("/opt/terminal.py", ON_A_TERMINAL)
     exported = f"export DEBIAN_FRONTEND=noninteractive; TERM=dumb sudo {install} ninja-build"
     shown = host.sh(f"python3 /opt/terminal.py '{exported}'")

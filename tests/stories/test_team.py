@@ -61,9 +61,18 @@ def test_a_gateway_and_clients_settings_outlive_the_machine(lab, user, cloud):
         watched = user.run("status", "-s", "dev", "--watch", "--json").ok().json
         assert (watched["price"], watched["spend"] > 0) == (0.48, True)
 
+        # Carl comes with a change that fails, and goes when that change is taken back.
+        broken = {"source": "./tiny.gguf", "extra_args": "--no-such-flag"}
+        with_carl = {"gateway": {**gateway, "members": ["ana", "ben", "carl"]}}
+        user.write_stack("dev", {**stack, "models": [broken], "server": with_carl})
+        user.run("up", "-s", "dev").fails(1, "was put back")
+        assert status_of(carl := member(user, "carl"), verify=trust) == 200
+        user.write_stack("dev", stack)
+        user.run("up", "-s", "dev").ok()
+        assert status_of(carl, verify=trust) == 401
+
         # Ben is shut out although the rest of this change fails.
         gateway["members"] = ["ana"]
-        broken = {"source": "./tiny.gguf", "extra_args": "--no-such-flag"}
         user.write_stack("dev", {**stack, "models": [broken]})
         user.run("up", "-s", "dev").fails(1, "was put back")
         assert [status_of(each, verify=trust) for each in (ana, ben)] == [200, 401]
