@@ -35,17 +35,17 @@ def commit(root: Path, keep_gateway: bool, cron: bool) -> bool:
     return cron and autostart.add(root)
 
 
-def withdraw(root: Path, plan: str, key: str, proven: bool) -> bool:
+def withdraw(root: Path, plan: str, key: str, proven: bool, disproved: bool) -> bool:
     """After a failure with this `plan` and `key`. Returns whether there is a server to go back to.
 
-    With `proven`, what failed came after the proof.
+    With `proven`, what failed came after the proof. With `disproved`, the proof found a fault.
     """
     good = read_json(_path(root))
     settings, old_key = good.get("settings", {}), good.get("env", {}).get("LLAMA_API_KEY", key)
     failed = (plan, engine.chosen(root), key)
     other = bool(good) and (settings["plan"], settings["engine"], old_key) != failed
-    # The good server itself may fail a proof, as under its users' load. It then starts afresh.
-    again = bool(good) and not proven and sentry.proven_path(root).exists()
+    # The good server itself may fail a request, as under its users' load. It then starts afresh.
+    again = bool(good) and not (proven or disproved) and sentry.proven_path(root).exists()
     if not (_runs(root, settings) if other else proven):
         server.halt(root)
         with suppress(OSError):

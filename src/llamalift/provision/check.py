@@ -26,6 +26,10 @@ class NotReady(LlamaliftError):
         self.loading = loading
 
 
+class Disproved(HostError):
+    """The server answers, and is not as the plan says."""
+
+
 def prove(agent: Agent, plan: Plan, key: str, earlier: Proof | None = None) -> Proof:
     """With an `earlier` proof, only that same server will do, though perhaps restarted."""
     seen = agent.call("inspect", key=key, with_gateway=bool(earlier and plan.server.gateway))
@@ -129,7 +133,7 @@ def _require(plan: Plan, model: ModelPlan, problem: str | None, run: Run) -> Non
     if problem:
         telling = [line for line in run.lines if "buffer size =" in line or "offloaded" in line]
         which = f"{model.alias}: " * (len(plan.models) > 1)
-        raise HostError(f"{which}{problem}", "\n".join(telling or run.lines))
+        raise Disproved(f"{which}{problem}", "\n".join(telling or run.lines))
 
 
 def _vulkan_vendor(run: Run) -> str | None:

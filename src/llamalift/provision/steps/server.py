@@ -11,7 +11,7 @@ from llamalift.onhost.wire import HostError
 from llamalift.plan import bindings, router
 from llamalift.plan.arguments import host_path, server_arguments
 from llamalift.plan.backend import choose_devices, device_names
-from llamalift.provision.check import NotReady, prove, to_exercise
+from llamalift.provision.check import Disproved, NotReady, prove, to_exercise
 from llamalift.provision.routes.common import describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
@@ -73,7 +73,7 @@ def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Ite
         failure = error
         if isinstance(error, HostError) and "invalid device: " in error.log:
             failure = _unseen(setup, error.log.partition("usage:")[0])
-        setup.undo = _withdraw(setup, report, proven)
+        setup.undo = _withdraw(setup, report, proven, isinstance(error, Disproved))
         raise failure from None
 
 
@@ -83,10 +83,12 @@ def abandon(setup: Setup, report: Report) -> str | None:
     return undo() if undo else None
 
 
-def _withdraw(setup: Setup, report: Report, proven: bool) -> Callable[[], str] | None:
+def _withdraw(
+    setup: Setup, report: Report, proven: bool, disproved: bool = False
+) -> Callable[[], str] | None:
     """Returns what puts the last good server back, if there is one."""
     agent, key = setup.agent, setup.api_key
-    back = agent.call("withdraw", plan=_digest(setup), key=key, proven=proven)
+    back = agent.call("withdraw", plan=_digest(setup), key=key, proven=proven, disproved=disproved)
     setup.unsettled, ask = False, {"key": key, "timeout": setup.plan.timeouts.load}
     return (lambda: str(agent.call("put_back", report, **ask))) if back else None
 
