@@ -13,14 +13,7 @@ from llamalift.provision.host import LocalHost
 from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.support import assets
-
-
-def new_agent():
-    host = LocalHost()
-    host.python = str(assets.oldest_host_python())
-    agent = Agent(host, "test")
-    agent.install()
-    return agent
+from tests.support.agents import new_agent
 
 
 @pytest.fixture

@@ -60,10 +60,15 @@ def launchers() -> Path:
     for name, entry in _LAUNCHERS.items():
         # Not -m, which lets a file in the current folder take the place of a module.
         start = f"import sys; del sys.path[0]; sys.argv[0] = {name!r}; {entry}"
-        script = f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", start])} "$@"\n'
-        if not os.access(folder / name, os.X_OK) or (folder / name).read_text() != script:
-            write_whole(folder / name, script, 0o755)
+        write_script(folder / name, f'exec {shlex.join([sys.executable, "-c", start])} "$@"')
     return folder
+
+
+def write_script(path: Path, body: str) -> None:
+    """A shell script. One that says the same already is left alone."""
+    script = f"#!/bin/sh\n{body}\n"
+    if not os.access(path, os.X_OK) or path.read_text() != script:
+        write_whole(path, script, 0o755)
 
 
 async def _install(prefix: Path, channel: str) -> None:

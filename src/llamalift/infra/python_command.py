@@ -18,11 +18,12 @@ _ANSWER = "import sys; del sys.path[0]; from llamalift.infra.python_command impo
 
 
 def python_command(folder: Path) -> str:
+    # `main` runs before each of Pulumi's runs, and has no use for the installer's imports.
+    from llamalift.infra.installer import write_script
+
     path, python = folder / "pulumi-python", shlex.quote(sys.executable)
     answer = shlex.join([sys.executable, "-c", _ANSWER, str(folder / "packages.json")])
-    script = f'#!/bin/sh\n[ "$*" = "{" ".join(_QUESTION)}" ] && exec {answer}\nexec {python} "$@"\n'
-    if not os.access(path, os.X_OK) or path.read_text() != script:
-        write_whole(path, script, 0o755)
+    write_script(path, f'[ "$*" = "{" ".join(_QUESTION)}" ] && exec {answer}\nexec {python} "$@"')
     return str(path)
 
 

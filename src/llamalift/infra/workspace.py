@@ -59,10 +59,11 @@ class Workspace:
         folder = pulumi_folder(mirror, report)
         self._program = str(folder / "pulumi")
         path = os.environ.get("PATH", os.defpath).split(os.pathsep)
-        ours = [str(launchers()), *([] if str(folder) in path else [str(folder)])]
+        own = launchers()
+        ours = [str(own), *([] if str(folder) in path else [str(folder)])]
         self.variables: dict[str, str | None] = {
             "PATH": os.pathsep.join(dict.fromkeys([*ours, *path])),
-            "PULUMI_PYTHON_CMD": python_command(launchers()),
+            "PULUMI_PYTHON_CMD": python_command(own),
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             **plugin_variables(),
             **backend,
