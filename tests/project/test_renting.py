@@ -219,7 +219,10 @@ def test_a_down_while_up_waits_for_the_boot_is_not_followed_by_another_launch(pr
     assert (len(cloud.deployments), cloud.billing, records.load(project)) == (1, [], [])
 
 
-def test_a_down_during_the_launch_call_stops_that_machine_and_ends_the_up(project, start):
+@pytest.mark.parametrize("down_ends_first", [False, True])
+def test_a_down_during_the_launch_call_stops_that_machine_and_ends_the_up(
+    project, start, down_ends_first
+):
     cloud, answer = start("quantacloud"), threading.Event()
     cloud.held.add("provisioning")
     cloud.faults[cloud.LAUNCH] = [Cut(answer.wait, after=True)]
@@ -228,8 +231,10 @@ def test_a_down_during_the_launch_call_stops_that_machine_and_ends_the_up(projec
         until(lambda: cloud.deployments, "it is launched")
         stopping = pool.submit(down, project)
         until(lambda: records.tenures(project, "dev"), "the stop has begun")
-        answer.set()
         cloud.held.clear()
+        if down_ends_first:
+            stopping.result()
+        answer.set()
         stopping.result()
         assert cloud.billing == []
         starting.exception()

@@ -10,7 +10,7 @@ from llamalift.files import is_locked, locked
 from llamalift.plan.offers import NoStock
 from llamalift.project import records
 from llamalift.project.boot import FailedToBoot, StillBilling, make_ready
-from llamalift.project.launch import Request, find_unrecorded, launch
+from llamalift.project.launch import Request, TakenDown, find_unrecorded, launch
 from llamalift.project.market import when_in_stock
 from llamalift.project.polling import ticks
 from llamalift.project.preflight import preflight, require_consent, why_replace
@@ -89,7 +89,7 @@ class _Renting:
         limit = request.plan.timeouts.stock
         try:
             return when_in_stock(self._try_offers, limit, request.report, request.cancel)
-        except StillBilling:
+        except (StillBilling, TakenDown):
             raise
         except LlamaliftError as error:
             self._clear(None)

@@ -11,7 +11,7 @@ from llamalift.project.access import ssh_host
 from llamalift.project.accounts import cloud_of
 from llamalift.project.deadline import arm, orders, restart_clock
 from llamalift.project.keys import public_key
-from llamalift.project.launch import Request, order_for, preparation, with_settings
+from llamalift.project.launch import Request, TakenDown, order_for, preparation, with_settings
 from llamalift.project.polling import ticks
 from llamalift.project.project import Project
 from llamalift.project.release import billing_notice, release, status_of
@@ -115,7 +115,7 @@ def _given_up(request: Request, machine: Machine, error: Exception, new: bool) -
     except LlamaliftError as failure:
         return StillBilling(machine, f"{error}\n{failure}")
     if taken_down:
-        return LlamaliftError(f"{machine} was taken down while this `up` waited for it.")
+        return TakenDown(machine)
     if unbooted:
         kind = OverQuota if isinstance(error, OverQuota) else FailedToBoot
         return kind(f"{error} It no longer bills.")

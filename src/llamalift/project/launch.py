@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, TIME_TAG, NoAnswer, Order, Refused
-from llamalift.errors import BadInput, Cancelled
+from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.files import fingerprint, locked
 from llamalift.plan.offers import with_disk
 from llamalift.plan.plan import Plan
@@ -23,6 +23,11 @@ from llamalift.project.preflight import own_address
 from llamalift.project.project import Project
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress, Report
+
+
+class TakenDown(LlamaliftError):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(f"{machine} was taken down while this `up` waited for it.")
 
 
 @dataclass
@@ -79,6 +84,10 @@ def launch(request: Request, offer: Offer) -> Machine | None:
         late = sent.model_copy(update={"lag": sent.lag + time.time() - sent.launched_at})
         if found := request.search(records.save(project, late)):
             return found
+        # A `down` may have found the machine first, and stopped it.
+        if records.tenure_of(project, sent).stopping:
+            records.forget(project, sent)
+            raise TakenDown(sent) from None
         records.save(project, sent.model_copy(update={"launched_at": 0}))
         return None
     return records.save(project, sent.model_copy(update={"id": machine_id, "others": ()}))
