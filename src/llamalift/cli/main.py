@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from llamalift.cli.commands import fit, machines, projects, reach, work
+from llamalift.cli.commands import bench, fit, machines, projects, reach, work
 
 app = typer.Typer(
     help="Rent a GPU machine and serve a model on it with llama.cpp.",
@@ -16,7 +16,7 @@ app = typer.Typer(
 )
 
 
-for group in (projects, machines, reach, work, fit):
+for group in (projects, machines, reach, work, fit, bench):
     for command in group.COMMANDS:
         app.command()(command)
 

@@ -2,6 +2,7 @@
 
 import time
 
+from llamalift.bench.clearing import KILLED, Sweep
 from llamalift.cli.output import Output
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.state import StackState
@@ -25,8 +26,12 @@ def reap(output: Output, project: Project | None, dry_run: bool, install: bool) 
     here = {project.id: project} if project and project.known_id() else {}
     projects = list(({each.id: each for each in all_projects()} | here).values())
     reaping = Reaping(projects, _key_of, output.report("machine"), dry_run)
+    sweep = Sweep(reaping.report, dry_run)
     with output.working():
+        for each in projects:
+            sweep.project(each)
         reaping.run()
+    _add_swept(output, reaping, sweep)
     if reaping.findings:
         titles = ["Machine", "Cloud", "Kind", "Age", "An hour", "Spend", "Stack", "Verdict"]
         output.columns(titles, [_row(finding) for finding in reaping.findings])
@@ -76,6 +81,19 @@ def extend(output: Output, project: Project, stack: str | None, length: str) -> 
     words = "is stopped in" if end else "does not count as idle for"
     output.say(f"The machine of {state.stack} now {words} {duration(left)}.")
     output.result({"stack": state.stack, "deadline": end, "seconds_left": left})
+
+
+def _add_swept(output: Output, reaping: Reaping, sweep: Sweep) -> None:
+    """What a killed `bench` left is overdue, whatever its deadline."""
+    reaping.problems += sweep.problems
+    for project, machine in sweep.machines:
+        if not machine.offer:
+            done = "Would remove" if sweep.dry_run else "Removed"
+            output.say(f"{done} what a killed `bench` left on {machine}.")
+            continue
+        found = Finding.of(project, machine, "overdue" if sweep.dry_run else "stopped", KILLED)
+        others = [f for f in reaping.findings if (f.cloud, f.id) != (found.cloud, found.id)]
+        reaping.findings = [found, *others]
 
 
 def _install(output: Output, ready: bool) -> None:

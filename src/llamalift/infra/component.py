@@ -10,6 +10,7 @@ import pulumi
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
+from llamalift.plan.plan import Plan
 from llamalift.project.keys import wanted
 from llamalift.project.planning import plan_spec
 from llamalift.project.project import Project
@@ -61,19 +62,16 @@ class LlamaServer(pulumi.ComponentResource):
                 prepared = hooks.prepare(project, plan, spec.hooks)
             asked = wanted(project, spec.server)
         super().__init__("llamalift:index:LlamaServer", name, None, opts)
-        signed = any(without_secrets(url) != url for m in plan.models for url in m.locations)
-        shared: dict[str, Any] = {
-            "plan": pulumi.Output.secret(plan.plain()) if signed else plan.plain()
-        }
+        shared: dict[str, Any] = {"plan": _input(plan)}
 
         if api_key is not None:
             asked["api_key"] = pulumi.Output.secret(api_key).apply(_usable_key)
         secrets = {"wanted": pulumi.Output.secret(asked)}
-        keys = self._child(KEYS, name, secrets, ["api_key", "ssh_key", "team"])
+        keys = _child(self, KEYS, name, secrets, ["api_key", "ssh_key", "team"])
         shared |= {"ssh_key": keys["ssh_key"], "lock_file": str(lock_file)}
-        machine = self._child(MACHINE, name, shared, ["machine"], spec.machine.protect)
+        machine = _child(self, MACHINE, name, shared, ["machine"], spec.machine.protect)
         inputs = {**shared, **machine, "api_key": keys["api_key"], "team": keys["team"]}
-        proof = self._child(SERVER, name, inputs, ["proof"])["proof"]
+        proof = _child(self, SERVER, name, inputs, ["proof"])["proof"]
         self.hooks = []
         if spec.hooks:
             served = hooks.Served(
@@ -104,19 +102,40 @@ class LlamaServer(pulumi.ComponentResource):
         lock_file = project.lock_file(stack).relative_to(project.root)
         return cls(name, spec, lock_file, opts, project.stack_file(stack))
 
-    def _child(
-        self,
-        kind: str,
-        name: str,
-        inputs: dict[str, Any],
-        outputs: list[str],
-        protect: bool | None = None,
-    ) -> dict[str, pulumi.Output[Any]]:
-        properties = {**inputs, **dict.fromkeys(outputs)}
-        resource = pulumi.CustomResource(
-            kind, name, properties, pulumi.ResourceOptions(parent=self, protect=protect)
-        )
-        return {key: getattr(resource, key) for key in outputs}
+
+class BareMachine(pulumi.ComponentResource):
+    """A plan's machine and its keys, with no server: `bench` puts one after another on it."""
+
+    api_key: pulumi.Output[str]
+    ssh_key: pulumi.Output[str]
+
+    def __init__(self, name: str, plan: Plan, lock_file: Path) -> None:
+        super().__init__("llamalift:index:BareMachine", name)
+        keys = _child(self, KEYS, name, {"wanted": {}}, ["api_key", "ssh_key"])
+        inputs = {"plan": _input(plan), "ssh_key": keys["ssh_key"], "lock_file": str(lock_file)}
+        _child(self, MACHINE, name, inputs, ["machine"])
+        self.api_key, self.ssh_key = keys["api_key"], keys["ssh_key"]
+        self.register_outputs({})
+
+
+def _child(
+    parent: pulumi.Resource,
+    kind: str,
+    name: str,
+    inputs: dict[str, Any],
+    outputs: list[str],
+    protect: bool | None = None,
+) -> dict[str, pulumi.Output[Any]]:
+    properties = {**inputs, **dict.fromkeys(outputs)}
+    resource = pulumi.CustomResource(
+        kind, name, properties, pulumi.ResourceOptions(parent=parent, protect=protect)
+    )
+    return {key: getattr(resource, key) for key in outputs}
+
+
+def _input(plan: Plan) -> pulumi.Input[dict[str, Any]]:
+    signed = any(without_secrets(url) != url for m in plan.models for url in m.locations)
+    return pulumi.Output.secret(plan.plain()) if signed else plan.plain()
 
 
 def _usable_key(key: str) -> str:

@@ -26,6 +26,8 @@ from llamalift.onhost import (
     jobs,
     keyring,
     last_good,
+    load_host,
+    load_run,
     logs,
     probe,
     remove,
@@ -81,6 +83,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "remove_packages": apt.undo,
     "remove_folder": remove.remove_folder,
     **guarding.CALLS,
+    **load_host.CALLS,
     **work.CALLS,
 }
 
@@ -103,6 +106,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     "pack": archive.pack,
     "unpack": archive.unpack,
     "put": archive.put,
+    "load": load_run.measure,
     **work.JOBS,
 }
 

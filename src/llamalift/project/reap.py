@@ -22,6 +22,7 @@ from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
 
 KeyOf = Callable[[Project, Machine], str | None]
+Verdict = Literal["running", "overdue", "stopped", "not ours"]
 
 
 @dataclass
@@ -31,10 +32,19 @@ class Finding:
     kind: str | None
     price: float | None
     launched_at: float | None
-    verdict: Literal["running", "overdue", "stopped", "not ours"]
+    verdict: Verdict
     why: str
     stack: str | None = None
     project: str | None = None
+
+    @classmethod
+    def of(cls, project: Project, machine: Machine, verdict: Verdict, why: str) -> "Finding":
+        assert machine.offer is not None
+        kind, price = f"{machine.offer.gpus} x {machine.offer.gpu_name}", machine.offer.price
+        whose = (machine.stack, str(project.root))
+        return cls(
+            machine.cloud, machine.id, kind, price, machine.launched_at, verdict, why, *whose
+        )
 
     def plain(self) -> dict[str, Any]:
         age = time.time() - self.launched_at if self.launched_at else None
@@ -100,7 +110,6 @@ class Reaping:
             )
 
     def _reap_machine(self, project: Project, machine: Machine, listed: Listed | None) -> None:
-        assert machine.offer is not None
         starting = is_locked(records.turn_file(project, machine.stack, machine.name))
         if not machine.launched_at:
             return
@@ -110,17 +119,9 @@ class Reaping:
                 release(project, machine, self.report)
             return
         paused = status.state == "paused"
-        found = Finding(
-            machine.cloud,
-            machine.id,
-            f"{machine.offer.gpus} x {machine.offer.gpu_name}",
-            None if paused else machine.offer.price,
-            machine.launched_at,
-            "running",
-            "switched off; its disk still bills" if paused else "it has no guard",
-            machine.stack,
-            str(project.root),
-        )
+        found = Finding.of(project, machine, "running", "it has no guard")
+        if paused:
+            found.price, found.why = None, "switched off; its disk still bills"
         self.findings.append(found)
         if machine.limits and not paused:
             found.why = "within its limits"

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from llamalift.spec.bench import BenchSpec
 from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import (
     Seconds,
@@ -127,6 +128,7 @@ class Spec(Section):
     hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(listed)] = Field(
         default=(), description="What is copied and run, in order, once a new server is ready."
     )
+    bench: BenchSpec = Field(default=BenchSpec(), description="What `llamalift bench` compares.")
     cache: CacheSpec = Field(default=CacheSpec(), description="What is kept off the machine.")
     mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
     timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")
@@ -147,6 +149,13 @@ class Spec(Section):
     def _guard_suits_the_machine(cls, value: GuardSpec, info: ValidationInfo) -> GuardSpec:
         if machine := info.data.get("machine"):
             value.require_suits(machine)
+        return value
+
+    @field_validator("bench")
+    @classmethod
+    def _bench_suits_the_stack(cls, value: BenchSpec, info: ValidationInfo) -> BenchSpec:
+        if "machine" in info.data and "engine" in info.data:
+            value.require_suits(info.data["machine"], info.data["engine"])
         return value
 
     @field_validator("models")

@@ -1,0 +1,87 @@
+"""Leaving nothing of a throwaway stack, whether its `bench` is alive or was killed."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from llamalift.bench.journal import InUse, Journal, Lease
+from llamalift.errors import LlamaliftError
+from llamalift.project import records
+from llamalift.project.project import Project
+from llamalift.project.release import has_ended, release
+from llamalift.values.machine import Machine
+from llamalift.values.progress import Report
+
+KILLED = "its `bench` was killed"
+
+
+@dataclass
+class Sweep:
+    """Clears up after every `bench` that is no longer running."""
+
+    report: Report
+    dry_run: bool = False
+    machines: list[tuple[Project, Machine]] = field(default_factory=list)
+    """Those that were still there."""
+    problems: list[str] = field(default_factory=list)
+
+    def project(self, project: Project) -> None:
+        for journal in Journal.all_of(project):
+            try:
+                if journal.read().uncleared:
+                    with journal.held():
+                        self._journal(journal)
+            except InUse:
+                continue
+            except (LlamaliftError, OSError) as error:
+                self.problems.append(str(error))
+
+    def _journal(self, journal: Journal) -> None:
+        from llamalift.bench.command import end_orphan
+        from llamalift.bench.throwaway import Throwaway, mark_of
+
+        project = journal.project
+        for lease in journal.read().uncleared:
+            if not self.dry_run:
+                end_orphan(mark_of(journal, lease))
+            launched = [m for m in records.load(project, lease.stack) if m.id or m.unanswered]
+            live = [(project, machine) for machine in launched if not has_ended(machine)]
+            try:
+                if not self.dry_run:
+                    lease = settle(journal, lease, self.report, KILLED)
+                self.machines += live
+                if not self.dry_run:
+                    drop(journal, lease, Throwaway(journal, lease).remove)
+            except (LlamaliftError, OSError) as error:
+                self.problems.append(f"The throwaway stack {lease.stack} is not gone. {error}")
+
+
+def settle(journal: Journal, lease: Lease, report: Report, reason: str) -> Lease:
+    """Stop what the records still name, which needs no Pulumi, and write down what it cost."""
+    project = journal.project
+    for machine in records.load(project, lease.stack):
+        warning = release(project, machine, report, reason, regardless=True)
+        if records.load(project, lease.stack):
+            raise LlamaliftError(warning)
+    if lease.spent is None:
+        lease = lease.model_copy(update={"spent": _spent(project, lease)})
+        journal.note(lease)
+    return lease
+
+
+def drop(journal: Journal, lease: Lease, remove: Callable[[], None]) -> None:
+    remove()
+    journal.note(lease.model_copy(update={"cleared": True}))
+
+
+def _spent(project: Project, lease: Lease) -> float:
+    """From the lease's start, since machines that failed to boot may have come before this one."""
+    with suppress(ValueError):
+        (tenure,) = records.tenures(project, lease.stack)
+        seconds, limits = (tenure.ended_at or time.time()) - lease.started, tenure.machine.limits
+        # It was found to have ended, and its own guard would not have let it run for longer.
+        if not tenure.exact and limits and limits.enforce == "host":
+            seconds = min(seconds, lease.hours * 3600 + max(0, tenure.extended))
+        return lease.price * seconds / 3600
+    return 0

@@ -1,0 +1,195 @@
+"""One machine's life: rented, taken through its cells, and stopped whatever happens."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from llamalift.bench import trial
+from llamalift.bench.budget import guard_for
+from llamalift.bench.clearing import drop, settle
+from llamalift.bench.journal import Journal, Lease
+from llamalift.bench.matrix import Batch, Planned
+from llamalift.bench.results import cell_name
+from llamalift.bench.throwaway import Throwaway
+from llamalift.bench.workload import Workload
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.plan.plan import Plan
+from llamalift.project import deadline, records
+from llamalift.project.access import agent_on
+from llamalift.project.project import DEFAULT_NAME
+from llamalift.project.serving import patience
+from llamalift.provision.agent import Agent
+from llamalift.provision.board import Board
+from llamalift.spec.guard import GuardSpec
+from llamalift.values.machine import Machine
+from llamalift.values.progress import Progress, duration
+
+# The guard counts from the launch and the budget from the lease. More than this apart, they differ.
+_LATE_LAUNCH = 30
+_LOG_LINES = 8
+
+
+@dataclass
+class Worker:
+    journal: Journal
+    lease: Lease
+    batch: Batch
+    load: Workload
+    board: Board
+    axes: list[str]
+    on_result: Callable[[], None]
+    failures: dict[str, str] = field(default_factory=dict)
+    """By the cell's key."""
+    problem: str | None = None
+    """Why something of it is left."""
+    stopped: str | None = None
+    """Why it was told to stop early."""
+    _throwaway: Throwaway | None = None
+    _agent: Agent | None = None
+    _measured: set[str] = field(default_factory=set)
+    _said: set[str] = field(default_factory=set)
+    _saying: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(self) -> None:
+        try:
+            self._work()
+        except Exception as error:  # a bug of ours must not leave a machine running either
+            known = isinstance(error, LlamaliftError | OSError)
+            if not self.stopped:
+                cause = str(error) if known else f"Unexpected {type(error).__name__}: {error}"
+                left = (cell.key for cell in self.batch.cells if cell.key not in self._measured)
+                self.failures = dict.fromkeys(left, cause) | self.failures
+                self._say(f"failed: {cause.splitlines()[0]}")
+        finally:
+            self._agent = None
+            self._clear()
+
+    def stop(self, why: str) -> None:
+        """From another thread, again and again until `run` has returned."""
+        self.stopped = self.stopped or why
+        if throwaway := self._throwaway:
+            throwaway.interrupt()
+        if agent := self._agent:
+            agent.cancel.set()
+
+    def progress(self, step: str, progress: Progress) -> None:
+        # The steps of a machine share its line, and the download's figures are worth the most.
+        if progress.text != "checking":
+            text = f"{step} {progress.text}"
+            self.board.progress(self.batch.name, Progress(text, progress.done, progress.total))
+
+    def finished(self, step: str, outcome: str) -> None:
+        """Each cell runs every step, so only what is news is shown."""
+        with self._saying:
+            news = outcome not in self._said and not outcome.endswith("is there")
+            self._said.add(outcome)
+        if news and step not in ("boot", "server"):
+            self._say(f"{step}: {outcome}")
+
+    def _work(self) -> None:
+        project, plan = self.journal.project, self._machine_plan()
+        self._throwaway = throwaway = Throwaway(self.journal, self.lease)
+        throwaway.create()
+        self._go_on()
+        api_key, ssh_key = throwaway.up(plan, self._message)
+        machine = records.find(project, self.lease.stack, DEFAULT_NAME)
+        if machine is None:
+            raise LlamaliftError("The machine was stopped from outside.")
+        if (late := machine.launched_at - self.lease.started) > _LATE_LAUNCH:
+            deadline.extend(project, machine, ssh_key, -late)
+        image = machine.image or throwaway.image_of(machine)
+        known = {"image": image, "boot_seconds": round(time.time() - self.lease.started, 1)}
+        with agent_on(project, machine, ssh_key, patience(plan)) as agent:
+            self._agent = agent
+            agent.persist(agent.install, self._report)
+            port = agent.call("spare_port", avoid=plan.server.port)
+            for number, cell in enumerate(self.batch.cells):
+                agent.cancel.clear()
+                self._go_on()
+                # If this fails it is the host that is lost, and with it the cells that are left.
+                agent.call("clear_for_next", files=_files(self.batch.cells[number:]))
+                try:
+                    self._try(agent, machine, cell, port, api_key, known)
+                except LlamaliftError as error:
+                    self._go_on()
+                    log = getattr(error, "log", "").strip().splitlines()[-_LOG_LINES:]
+                    self.failures[cell.key] = "\n  | ".join([str(error), *log])
+                    said = str(error).splitlines()[0]
+                    self._say(f"{cell_name(cell.place, self.axes)} failed: {said}")
+
+    def _try(
+        self,
+        agent: Agent,
+        machine: Machine,
+        cell: Planned,
+        port: int,
+        api_key: str,
+        known: dict[str, Any],
+    ) -> None:
+        name, started = cell_name(cell.place, self.axes), time.monotonic()
+        setup = trial.set_up(agent, cell, port, api_key, self)
+        seconds = round(time.monotonic() - started, 1)
+
+        def report(progress: Progress) -> None:
+            self.progress(f"{name},", progress)
+
+        result = trial.measure(
+            setup, cell, self.load, machine, report, setup_seconds=seconds, **known
+        )
+        self.journal.add(result)
+        self._measured.add(cell.key)
+        self._say(f"measured {name}: {result.tokens_per_second:,.1f} tokens a second")
+        self.on_result()
+
+    def _machine_plan(self) -> Plan:
+        """That of the largest cell, by which the disk is sized, and held to the agreed offer."""
+        cell, offer = max(self.batch.cells, key=lambda c: c.plan.models[0].size), self.batch.offer
+        if offer is None:
+            return cell.plan.model_copy(update={"guard": GuardSpec()})
+        machine = cell.plan.machine.model_copy(update={"gpu": offer.gpu, "max_price": offer.price})
+        guard = guard_for(cell.spec, self.lease.hours)
+        return cell.plan.model_copy(update={"machine": machine, "guard": guard})
+
+    def _clear(self) -> None:
+        self._report(Progress("stopping"))
+        try:
+            try:
+                # What Pulumi fails to stop is stopped from its record.
+                with suppress(LlamaliftError, OSError):
+                    if self._throwaway:
+                        self._throwaway.destroy()
+            finally:
+                lease = settle(self.journal, self.lease, self._report, "its `bench` was done")
+            drop(self.journal, lease, (self._throwaway or Throwaway(self.journal, lease)).remove)
+        except (LlamaliftError, OSError) as error:
+            self.problem = f"The throwaway stack {self.lease.stack} is not gone. {error}"
+            self._say("could not be cleared away")
+            return
+        cost = f", for ${lease.spent:.2f}" if lease.spent else ""
+        self._say(f"cleared away after {duration(time.time() - lease.started)}{cost}")
+
+    def _go_on(self) -> None:
+        if self.stopped:
+            raise Cancelled
+
+    def _message(self, text: str, ephemeral: bool) -> None:
+        text = text.removeprefix("machine: ")
+        if ephemeral:
+            self._report(Progress(text))
+        # The cautions were shown once, before the question.
+        elif not text.startswith("warning: "):
+            self._say(text)
+
+    def _report(self, progress: Progress) -> None:
+        self.board.progress(self.batch.name, progress)
+
+    def _say(self, text: str) -> None:
+        self.board.finished(self.batch.name, text)
+
+
+def _files(cells: tuple[Planned, ...]) -> list[str]:
+    parts = (part for cell in cells for part in cell.plan.models[0].parts)
+    return sorted({file["path"] for part in parts for file in part.host_files()})

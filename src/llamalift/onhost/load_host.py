@@ -1,0 +1,54 @@
+"""What a benchmark asks of the host around its loads."""
+
+import platform
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import file_sha256
+from llamalift.onhost import jobs, server
+from llamalift.onhost.api import Api
+from llamalift.onhost.shell import read_text
+from llamalift.onhost.wire import HostError
+
+# Below the range that the kernel hands out, so that no outgoing connection takes one.
+_PORTS = range(18080, 19080)
+
+
+def spare_port(root: Path, avoid: int) -> int:
+    """Each folder starts its search elsewhere, since two benchmarks may ask at the same time."""
+    start = int.from_bytes(root.name.encode(), "big") % len(_PORTS)
+    for port in [*_PORTS[start:], *_PORTS[:start]]:
+        if port != avoid and server.is_free(port):
+            return port
+    raise HostError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on the host.")
+
+
+def clear_for_next(root: Path, files: list[str]) -> None:
+    """End the last cell's server and work, and delete the models that are none of `files`."""
+    server.halt(root)
+    for name in jobs.busy(root):
+        jobs.end(root, name)
+    for folder in set(root.glob("models/*")) - {(root / path).parent for path in files}:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def identify(root: Path) -> dict[str, Any]:
+    """What the running server is, and the processor under it."""
+    api = Api(server.settings(root), server.saved_key(root))
+    engine = api.settings["engine"]
+    named = re.search(r"(?m)^model name\s*: (.+)", read_text(Path("/proc/cpuinfo")))
+    return {
+        "build": api.ask("/props")[1].get("build_info"),
+        "sha256": file_sha256(Path(engine["path"])) if engine["kind"] == "program" else None,
+        "cpu": named[1] if named else platform.machine(),
+    }
+
+
+CALLS: dict[str, Callable[..., Any]] = {
+    "spare_port": spare_port,
+    "clear_for_next": clear_for_next,
+    "identify": identify,
+}
