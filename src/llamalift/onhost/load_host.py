@@ -20,7 +20,8 @@ _PORTS = range(18080, 19080)
 def spare_port(root: Path, avoid: int) -> int:
     """Each folder starts its search elsewhere, since two benchmarks may ask at the same time."""
     start = int.from_bytes(root.name.encode(), "big") % len(_PORTS)
-    for port in [*_PORTS[start:], *_PORTS[:start]]:
+    for step in range(len(_PORTS)):
+        port = _PORTS[(start + step) % len(_PORTS)]
         if port != avoid and server.is_free(port):
             return port
     raise HostError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on the host.")
