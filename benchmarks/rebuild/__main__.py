@@ -4,12 +4,14 @@ It needs root. It exits 1 when a run fails or a target is missed.
 """
 
 import argparse
+import compileall
 import shutil
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
+import llamalift
 from benchmarks import download
 from benchmarks.rebuild import floor, peers, tools
 from benchmarks.rebuild.log import Failed
@@ -91,6 +93,8 @@ def _on_hosts(folder, options, results):
 
 
 def _measure(folder, options, results):
+    # As pip did for the peers. Under PYTHONDONTWRITEBYTECODE each start would compile a checkout.
+    compileall.compile_dir(Path(llamalift.__file__).parent, quiet=1)
     if "imports" in options.cases:
         commands = LightCommands(folder / "light")
         for name in commands.NAMES:
