@@ -45,9 +45,9 @@ def doctor(user, log):
 )
 def test_a_held_lock_is_waited_for(user, host, lock, command):
     user.fab(host, "keyring").ok()
-    hold = f"f = open('/var/lib/{lock}', 'w'); fcntl.lockf(f, 2); time.sleep(900)"
+    hold = f"f = open('/var/lib/{lock}', 'w'); fcntl.lockf(f, 2); open('/run/held', 'w'); time.sleep(900)"
     host.sh(f'systemd-run -u upgrades python3 -c "import fcntl, time; {hold}"')
-    until(lambda: lock in host.sh("ls -l /proc/*/fd 2>&1 || true"), "the lock is held")
+    until(lambda: "held" in host.sh("ls /run").split(), "the lock is held")
     assert "Never delete" in doctor(user, host.sh(f"apt-get {command} 2>&1 || true"))
 
     fab = [*user.fab_command(host), "cuda"]

@@ -37,11 +37,12 @@ def sample():
 
 
 def family(pid):
-    children = [
-        int(child)
-        for listing in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in listing.read_text().split()
-    ]
+    children = []
+    # A thread or a child may end meanwhile.
+    with suppress(OSError):
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
     return [pid, *(each for child in children for each in family(child))]
 
 

@@ -104,9 +104,7 @@ def test_jobs_copies_and_tasks_then_a_replacement_and_a_copy_that_fails(lab, use
 
     asked = run("-e", "TOKEN", "--", "python3", "-c", ASK, env={"TOKEN": "a b"}).ok()
     assert (asked.stdout, asked.stderr) == (f"200 tiny a b {HOME}\n", "")
-    # Tests that were started in the background would pass on an ignored Ctrl-C.
-    heeding = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with user.start("run", "-s", "dev", "--", "sh", "-c", f"echo here; {GATE}", **heeding) as job:
+    with user.start("run", "-s", "dev", "--", "sh", "-c", f"echo here; {GATE}") as job:
         read_until(job, "here")
         job.send_signal(signal.SIGINT)
         assert "Job 2 goes on" in job.stdout.read()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -75,6 +76,14 @@ class Result:
         return self
 
 
+class _Started(subprocess.Popen):
+    def __exit__(self, kind, *details):
+        """A test that fails must not wait for a command that may never end."""
+        if kind:
+            self.kill()
+        super().__exit__(kind, *details)
+
+
 class User:
     def __init__(self, folder):
         self.home, self.project = folder / "home", folder / "project"
@@ -108,12 +117,14 @@ class User:
 
     def start(self, *words, **options):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
-        return subprocess.Popen(
+        return _Started(
             [*self.program, *words],
             cwd=self.project,
             env=self.env,
             stdin=subprocess.DEVNULL,
             text=True,
+            # A suite that runs in the background has it ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **streams,
         )
 

@@ -55,7 +55,8 @@ class Search:
                 if now and now.id and records.is_same(now, launch):
                     return now
                 settled = time.time() >= settled_at or waited >= launch.lag
-                for listed in (candidates := self._candidates()):
+                candidates, first = self._candidates()
+                for listed in first or candidates:
                     if self._is_ours(listed):
                         found = launch.model_copy(update={"id": listed.id, "others": ()})
                         return records.save(self.project, found)
@@ -77,15 +78,19 @@ class Search:
             f"run `llamalift down -s {launch.stack} --forget`."
         )
 
-    def _candidates(self) -> list[Listed]:
+    def _candidates(self) -> tuple[list[Listed], list[Listed]]:
+        """All of them, and those to rule out before any other is claimed."""
         cloud = cloud_of(self.launch)
         listed = [each for each in cloud.billing() if each.status.alive]
         if cloud.has_tags:
-            return [each for each in listed if is_tagged_as(each, self.launch)]
+            return [each for each in listed if is_tagged_as(each, self.launch)], []
         # The project's other stacks have the same SSH key, and may not have left a mark yet.
         siblings = [m for m in records.load(self.project) if not records.is_same(m, self.launch)]
         known = {*self.launch.others, *(each.id for each in siblings)}
-        return [each for each in listed if each.id not in known | self._strangers]
+        found = [each for each in listed if each.id not in known | self._strangers]
+        # A sibling whose answer is lost too has ruled out what was there before its own launch.
+        older = {each for sibling in siblings if sibling.unanswered for each in sibling.others}
+        return found, [each for each in found if each.id in older]
 
     def _is_ours(self, listed: Listed) -> bool:
         cloud = cloud_of(self.launch)
