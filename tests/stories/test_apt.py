@@ -45,8 +45,8 @@ def doctor(user, log):
 )
 def test_a_held_lock_is_waited_for(user, host, lock, command):
     user.fab(host, "keyring").ok()
-    hold = f"f = open('/var/lib/{lock}', 'w'); fcntl.lockf(f, 2); open('/run/held', 'w'); time.sleep(900)"
-    host.sh(f'systemd-run -u upgrades python3 -c "import fcntl, time; {hold}"')
+    hold = f"f = open('/var/lib/{lock}', 'w'); fcntl.lockf(f, 2); open('/run/held', 'w')"
+    host.sh(f'systemd-run -u upgrades python3 -c "import fcntl, time; {hold}; time.sleep(900)"')
     until(lambda: "held" in host.sh("ls /run").split(), "the lock is held")
     assert "Never delete" in doctor(user, host.sh(f"apt-get {command} 2>&1 || true"))
 
