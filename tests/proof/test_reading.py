@@ -183,6 +183,13 @@ def test_each_known_sign_gets_its_cause_and_remedy(line, verdict, words):
     assert words in f"{found.cause} {found.remedy}"
 
 
+def test_a_crash_on_the_way_out_is_no_failure():
+    crash = "terminate called without an active exception\n"
+    told = "Received second interrupt, terminating immediately.\n"
+    assert diagnose_log(JULY_2023 + crash).verdict == "failed"
+    assert diagnose_log(JULY_2023 + told + crash).verdict == "full"
+
+
 def test_the_cause_of_a_fall_back_to_the_cpu_is_the_first_one():
     warnings = "ggml_cuda_init: failed to initialize CUDA: system not yet initialized\n"
     found = diagnose_log(f"{NOW}{warnings}warning: no usable GPU found\n{ON_CPU}")

@@ -111,6 +111,8 @@ class Run:
     loaded: bool = False
     fatal: str | None = None
     """The line that ended it."""
+    cut_off: bool = False
+    """It was told twice to stop, which may crash it on its way out."""
     lines: list[str] = field(default_factory=list)
 
     @property
@@ -182,8 +184,10 @@ def _read_line(run: Run, line: str) -> None:
         )
     elif match := _BUFFER.search(line):
         _read_buffer(run, line[: match.start()], float(match[1].replace(",", ".")))
+    elif "Received second interrupt" in line:
+        run.cut_off = True
     elif _FATAL.search(line):
-        run.fatal = run.fatal or line
+        run.fatal = run.fatal or (None if run.cut_off else line)
     elif _LOADED.search(line):
         run.loaded, run.fatal = True, None
     elif "retrying without pipeline" in line:
