@@ -28,7 +28,8 @@ for field in fields:
         print('Field "%s" is not a valid field to query.' % field)
         sys.exit(2)
 print(", ".join(field + " [MiB]" * field.startswith("memory.") for field in fields))
-print(", ".join(card[field] for field in fields))
+for memory in {memories!r}:
+    print(", ".join({{**card, "memory.total": memory}}[field] for field in fields))
 """
 
 # The first boot ends only after someone has waited for it, so a client that does not wait fails.
@@ -74,7 +75,7 @@ exec $real --rpc 127.0.0.1:50052 "${{@/#{device}/RPC0}}" 2> >(exec sed -uE "$ren
 """
 
 
-def nvidia_smi(driver="570.124.06", cuda="12.8"):
+def nvidia_smi(driver="570.124.06", cuda="12.8", mib=(49140,)):
     card = {
         "name": "NVIDIA RTX A6000",
         "driver_version": driver,
@@ -82,10 +83,11 @@ def nvidia_smi(driver="570.124.06", cuda="12.8"):
         "compute_cap": "8.6",
     }
     # With a major number that is set aside for experiments, and so has no driver.
-    nodes = "c /dev/nvidia0 0666 - - - 240:0\nc /dev/nvidiactl 0666 - - - 240:255\n"
+    nodes = "".join(f"c /dev/nvidia{n} 0666 - - - 240:{n}\n" for n in range(len(mib)))
+    program = _NVIDIA_SMI.format(card=card, cuda=cuda, memories=[f"{each} MiB" for each in mib])
     return {
-        "/usr/bin/nvidia-smi": (_NVIDIA_SMI.format(card=card, cuda=cuda), 0o755),
-        "/etc/tmpfiles.d/nvidia.conf": nodes,
+        "/usr/bin/nvidia-smi": (program, 0o755),
+        "/etc/tmpfiles.d/nvidia.conf": f"{nodes}c /dev/nvidiactl 0666 - - - 240:255\n",
     }
 
 

@@ -64,13 +64,13 @@ class Host:
             (self.disk / name).mkdir(parents=True)
         for kind in ("ed25519", "ecdsa"):
             run("ssh-keygen", "-qN", "", "-t", kind, "-f", upper / f"etc/ssh/ssh_host_{kind}_key")
-        for name, content in {"/etc/hosts": "127.0.0.1 localhost host\n", **files}.items():
+        names = {"/etc/hosts": "127.0.0.1 localhost host\n", "/etc/hostname": "host\n"}
+        for name, content in {**names, **files}.items():
             text, mode = content if isinstance(content, tuple) else (content, 0o644)
             path = upper / name.lstrip("/")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
             path.chmod(mode)
-        (upper / "etc/hostname").write_text("host\n")
 
     def boot(self):
         self._link = f"h{secrets.token_hex(4)}"

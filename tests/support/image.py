@@ -17,6 +17,7 @@ _INSTALLABLE = [
     "needrestart",
 ]
 _MORE = ["nginx", "cron"]
+_CLUSTER = ["slurm-wlm", "munge", "environment-modules", "g++", "make", "cmake", "git"]
 _MASKED = (
     "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
     "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
@@ -50,6 +51,25 @@ def more_packages():
     """A second repository, so that a change here does not make the image anew."""
     root = image() / "root"
     return cached("packages", [root.parent.name, _MORE], lambda f: _fetch_packages(root, f, _MORE))
+
+
+def cluster_image():
+    """The same with Slurm, modules and a compiler, as a site installs them. It has no Ninja."""
+    base = image() / "root"
+
+    def make(folder):
+        root = folder / "root"
+        run("cp", "-a", base, root)
+        _fetch_packages(root, root / "debs", _CLUSTER)
+        no_starts = root / "usr/sbin/policy-rc.d"
+        no_starts.write_text("#!/bin/sh\nexit 101\n")
+        no_starts.chmod(0o755)
+        install = (
+            "DEBIAN_FRONTEND=noninteractive dpkg --force-unsafe-io -i /debs/*.deb; rm -r /debs"
+        )
+        run("chroot", root, "sh", "-ec", install)
+
+    return cached("cluster", [base.parent.name, _CLUSTER], make) / "root"
 
 
 def _fetch_packages(root, folder, names):

@@ -29,7 +29,7 @@ QUICK_BUILD = [
 # llama.cpp's build uses ccache when the host has it. All hosts share one, kept between runs.
 _CCACHE = """\
 cache_dir = /var/cache/ccache
-base_dir = /home
+base_dir = {base}
 hash_dir = false
 compiler_check = %compiler% --version
 umask = 000
@@ -72,7 +72,7 @@ class Lab(ExitStack):
     def address(self):
         return f"198.18.0.{next(self._numbers)}"
 
-    def host(self, public_keys, address=None, files=None):
+    def host(self, public_keys, address=None, files=None, root=None):
         """A host, not yet booted, with llama.cpp under /opt and an RPC device as its GPU."""
         ccache = assets.CACHE / "ccache"
         ccache.mkdir(exist_ok=True)
@@ -82,7 +82,7 @@ class Lab(ExitStack):
             "/etc/ssh/keys": "".join(f"{key}\n" for key in public_keys),
             "/etc/ssh/sshd_config.d/keys.conf": "AuthorizedKeysFile /etc/ssh/keys\n",
             "/etc/apt/sources.list": f"deb [trusted=yes] {self.files.url}/debian ./\n",
-            "/etc/ccache.conf": _CCACHE,
+            "/etc/ccache.conf": self.ccache_settings("/home"),
             # The lab has no TLS, and Docker cannot lay an overlay on the host's own.
             "/etc/pip.conf": f"[global]\ntrusted-host = {BRIDGE}\n",
             "/etc/docker/daemon.json": json.dumps(
@@ -92,8 +92,12 @@ class Lab(ExitStack):
         if self.engine:
             shares.append(f"{self.engine}:/opt/llama.cpp:ro")
             common |= machine.rpc_device("/opt/llama.cpp/ggml-rpc-server")
-        root = self.image / "root"
+        root = root or self.image / "root"
         return Host(root, address or self.address(), {**common, **(files or {})}, shares)
+
+    def ccache_settings(self, base):
+        """Builds anywhere under `base` count as the same."""
+        return _CCACHE.format(base=base)
 
     def more_packages(self):
         """Files that let a host install nginx and cron."""

@@ -12,14 +12,14 @@ from llamalift.project.release import billing_notice, has_ended
 
 
 def notices(project: Project, stack: str) -> list[str]:
-    rented = [machine for machine in records.load(project, stack) if machine.offer and machine.id]
+    rented = [machine for machine in records.load(project, stack) if machine.metered and machine.id]
     return [billing_notice(machine) for machine in rented if not has_ended(machine)]
 
 
 def doubts(project: Project, stack: str) -> list[str]:
     return [
-        f"A launch of {machine.offer} got no answer, so it may be billing. `llamalift up -s "
-        f"{stack}` and `llamalift down -s {stack}` both look for it."
+        f"A launch of {machine.offer or machine} got no answer, so it may be billing. "
+        f"`llamalift up -s {stack}` and `llamalift down -s {stack}` both look for it."
         for machine in records.load(project, stack)
         if machine.unanswered
     ]

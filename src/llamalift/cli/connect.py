@@ -18,6 +18,7 @@ from llamalift.project.access import ssh_command, ssh_entry_path
 from llamalift.project.deadline import warnings
 from llamalift.project.project import Project
 from llamalift.project.tunnel import Tunnel
+from llamalift.spec.server import ServerSpec
 
 _WARNING_INTERVAL = 60
 
@@ -88,7 +89,7 @@ def _through_tunnel(output: Output, state: StackState, wish: Wish) -> None:
         endpoint, closing = _open(output, state, wish.port)
         _show(output, state, endpoint, wish, closing)
         return
-    local = _choose(output, tunnel, wish.port, remote)
+    local = _choose(output, state, tunnel, wish.port)
 
     def on_open() -> None:
         _show(output, state, endpoint_at(state, local), wish, "Ctrl-C closes the tunnel.")
@@ -129,7 +130,7 @@ def _open(output: Output, state: StackState, port: int | None) -> tuple[Endpoint
         return endpoint_at(state, remote), "The server is on this computer, so it needs no tunnel."
     tunnel = Tunnel(state.project, state.stack)
     if not (local := _is_open(tunnel, port, remote)):
-        local = _choose(output, tunnel, port, remote)
+        local = _choose(output, state, tunnel, port)
         _detach(tunnel, local)
     _warn(output, state, [])
     closing = command(state.project, state.stack, "connect --close")
@@ -141,11 +142,15 @@ def _is_open(tunnel: Tunnel, port: int | None, remote: int) -> int | None:
     return ports[0] if ports and ports == (port or ports[0], remote) else None
 
 
-def _choose(output: Output, tunnel: Tunnel, asked: int | None, remote: int) -> int:
+def _choose(output: Output, state: StackState, tunnel: Tunnel, asked: int | None) -> int:
+    job, remote = state.served()[0].job, remote_port(state)
+    # Each job draws another, and clients' settings should outlast it.
+    steady = ServerSpec().port if job and job.random_port else remote
     # A port that cannot be had must not cost the tunnel that is open.
     if not asked or asked in (tunnel.ports() or ())[:1]:
         tunnel.close()
-    local, remark = tunnel.choose_port(asked, remote)
+    local, remark = tunnel.choose_port(asked, steady)
+    tunnel.follow(remote)
     tunnel.close()
     if remark:
         output.note(remark)
@@ -186,6 +191,7 @@ def _panel(
     rows = {
         "Machine": not member and state.machine,
         "Base URL": endpoint.base_url,
+        "On the cluster": (job := endpoint.plan.job) and job.exposed and endpoint.plan.base_url,
         "API key": hidden or endpoint.key,
         "Model": "\n".join(
             f"{model['alias']}, {model['context']:,} tokens{', embeddings' * model['embedding']}"

@@ -32,14 +32,15 @@ class Consent:
     def settle(self, plan: Plan, state: StackState) -> bool:
         """Returns whether the machine stays as it is."""
         machine = state.machine
-        if machine and machine.unanswered:
+        if machine and machine.offer and machine.unanswered:
             # Before the stock is asked for: this launch may have taken the last of it.
             key, report = state.keys.get("ssh_key"), self.output.report("machine")
             with self.output.working():
                 machine = Search(state.project, machine, key, report).adopt()
         os.environ[PRICE_VARIABLE] = ""
-        status = status_of(machine) if machine and machine.offer and machine.id else None
-        if machine and machine.offer and not (status and status.alive):
+        known = machine and (machine.job or (machine.offer and machine.id))
+        status = status_of(machine) if machine and known else None
+        if machine and machine.metered and not (status and status.alive):
             machine = None
         reason = machine and why_replace(machine, plan)
         if machine and not reason:
@@ -64,6 +65,8 @@ class Consent:
                 limit > offers[0].price
             )
             actions += [f"rent it for ${offers[0].price:.2f} an hour{others}"] * (not self.to_rent)
+        actions += [f"cancel {machine}"] if machine and machine.job else []
+        actions += [f"submit a job to {plan.machine.host} ({plan.job})"] if plan.job else []
         if actions:
             question = ", and ".join(actions)
             self.output.confirm(f"{question[0].upper()}{question[1:]}?", self.yes)

@@ -15,6 +15,7 @@ from llamalift.project.leaving import DISCARD_VARIABLE, last_copy
 from llamalift.project.project import Project
 from llamalift.project.release import has_ended, release, status_of
 from llamalift.project.tunnel import Tunnel
+from llamalift.provision.host import Unreachable
 from llamalift.spec.load import load_spec
 from llamalift.values.machine import Machine
 
@@ -97,9 +98,9 @@ def _forget(output: Output, state: StackState) -> None:
 
 def _is_foreign(machine: Machine) -> bool:
     try:
-        if machine.offer and machine.id:
+        if machine.metered and machine.id:
             status_of(machine)
-    except OtherAccount:
+    except (OtherAccount, Unreachable):
         return True
     return False
 
@@ -155,6 +156,10 @@ def _only_running(project: Project) -> str | None:
 
 
 def _farewell(machine: Machine) -> str:
+    if machine.job:
+        return (
+            f"Slurm confirms that {machine} has ended. The models stay in {machine.job.site.home}."
+        )
     if not machine.offer:
         return f"Stopped the server, and removed our files from {machine}."
     if machine.id is None:

@@ -22,10 +22,12 @@ class Meter:
     idle_left: float | None = None
     problem: str | None = None
     reaped_at: float | None = None
+    ends_at: float | None = None
+    """A running job's time limit."""
 
     def rows(self) -> dict[str, str]:
         if (tenure := self.tenure) is None:
-            return {}
+            return {"Time left": words} if (words := self.left_words()) else {}
         if tenure.ended_at:
             ago = f"{'' if tenure.exact else 'at least '}{_ago(tenure.ended_at)}"
             return {
@@ -80,6 +82,7 @@ class Meter:
     def _left(self) -> float | None:
         tenure = self.tenure
         end = deadline(tenure.machine, tenure) if tenure and not tenure.ended_at else None
+        end = end or self.ends_at
         return end and end - time.time()
 
 
@@ -89,7 +92,9 @@ def read_meter(state: StackState, health: Health) -> Meter:
         ended = [each for each in records.tenures(project, state.stack) if each.ended_at]
         return Meter(max(ended, key=lambda tenure: tenure.ended_at or 0, default=None))
     if machine.offer is None:
-        return Meter()
+        return Meter(
+            ends_at=machine.job.ends_at if machine.job and health.state != "gone" else None
+        )
     tenure = records.tenure_of(project, machine).model_copy(update={"machine": machine})
     if health.state == "gone" or health.paused:
         return Meter(tenure)

@@ -37,8 +37,10 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)
     room = offer_room(offers[0], plan.engine) if offers else _own_room(plan)
     download, upload = _transfers(plan)
+    own = own_address(plan.machine)
     rows = [
-        ("Machine", f"{offers[0] if offers else own_address(plan) or 'this computer'}{kept}"),
+        ("Machine", f"{offers[0] if offers else own or 'this computer'}{kept}"),
+        *([("Job", f"{plan.job}; Slurm would take it")] if plan.job else []),
         *((f"Choice {n}", str(offer)) for n, offer in enumerate(offers[1 : 1 + _RUNNERS_UP], 2)),
         ("Engine", f"{plan.engine.server}, backend {plan.engine.backend}, install {route}{why}"),
     ]
@@ -52,7 +54,8 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     moved = [f"{size(n)} to {way}" for way, n in (("download", download), ("upload", upload)) if n]
     moved += [f"about {size(engine)} for the engine"] if engine else []
     rows.append(("Transfer", ", ".join(moved) or "none: the files are used where they lie"))
-    rows.append(("Cost", _cost(offers[0]) if offers else "nothing is rented"))
+    unrented = "what the site charges for the job" if plan.job else "nothing is rented"
+    rows.append(("Cost", _cost(offers[0]) if offers else unrented))
     output.say(f"Stack {stack}")
     show_rows(output, rows)
     warnings = [ONE_AT_A_TIME] * (plan.engine.bindings and plan.engine.serve)
@@ -67,6 +70,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
             "install": route,
             "models": [memory_json(model, room) for model in plan.models],
             "offers": [offer.plain() for offer in offers],
+            "job": plan.job and plan.job.plain(),
             "warnings": warnings,
             "download_bytes": download,
             "upload_bytes": upload,
@@ -92,7 +96,7 @@ def _cost(offer: Offer) -> str:
 
 def _route(plan: Plan, offers: list[Offer]) -> tuple[str, str]:
     """The route, and what to add when the stack does not name it."""
-    routes = possible_routes(plan.engine)
+    routes = [r for r in possible_routes(plan.engine) if not (plan.job and r == "docker")]
     if len(routes) == 1:
         return routes[0], ""
     if not offers:
@@ -126,7 +130,7 @@ def _transfers(plan: Plan) -> tuple[int, int]:
     """The bytes of models that a new host downloads, and those that are uploaded to it."""
     parts = {part.host_files()[0]["path"]: part for model in plan.models for part in model.parts}
     own = sum(part.size for part in parts.values() if part.origin == "file")
-    fetched = sum(part.size for part in parts.values()) - own
+    fetched = sum(part.size for part in parts.values() if part.origin != "cluster") - own
     # Safetensors come to this computer first, unless they have been converted already.
     fetched += sum(p.size for p in parts.values() if p.locked.commit and _is_unconverted(p))
     return fetched, 0 if plan.machine.cloud == "local" else own

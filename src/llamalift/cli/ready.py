@@ -27,7 +27,8 @@ def summarise(
     url, project, stack = plan.base_url, state.project, state.stack
     reach: dict[str, object] = {"Python": proof.python} if proof.python else {}
     if url and not connect:
-        reach["Base URL"] = url if machine.cloud == "local" else f"{url}, once connected"
+        where = "on the job's node" if machine.job else "once connected"
+        reach["Base URL"] = url if machine.cloud == "local" else f"{url}, {where}"
         reach["Connect"] = command(project, stack, "connect")
     elif not url:
         reach |= {f"File of {model.alias}": model.path for model in proof.models}

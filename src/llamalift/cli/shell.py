@@ -1,14 +1,17 @@
 """`logs` and `ssh`."""
 
 import os
+import shlex
 import sys
 from contextlib import suppress
 
 from llamalift.cli.output import Output, printable
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.state import StackState
-from llamalift.project.access import agent_on, ssh_command
+from llamalift.project.access import agent_with_logs, login_command, ssh_command
 from llamalift.project.project import Project
+from llamalift.provision.cluster_hosts import step_in
+from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress
 
 
@@ -23,7 +26,7 @@ def logs(output: Output, project: Project, stack: str, step: str, lines: int, fo
         else:
             print(printable(progress.text), end="", flush=True)
 
-    with agent_on(project, state.require_machine(), state.keys.get("ssh_key")) as agent:
+    with agent_with_logs(project, state.require_machine(), state.keys.get("ssh_key")) as agent:
         if not agent.install(create=False):
             raise LlamaliftError(f"The host has nothing of ours. Run `llamalift up -s {stack}`.")
         with suppress(KeyboardInterrupt):
@@ -39,6 +42,8 @@ def ssh(project: Project, stack: str, command: list[str]) -> None:
             os.environ.get("SHELL") or "/bin/sh",
             *(["-c", " ".join(command)] if command else []),
         ]
+    elif machine.job:
+        argv = _into_job(project, machine, command)
     else:
         argv = [
             *ssh_command(project, machine, state.keys.get("ssh_key")),
@@ -48,3 +53,18 @@ def ssh(project: Project, stack: str, command: list[str]) -> None:
         ]
     sys.stdout.flush()
     os.execvp(argv[0], argv)
+
+
+def _into_job(project: Project, machine: Machine, command: list[str]) -> list[str]:
+    """Through srun, which gives the shell the job's GPUs and needs no SSH to the node."""
+    assert machine.job is not None
+    terminal = not command and sys.stdin.isatty()
+    shell = ["bash", "-l", *(["-c", " ".join(command)] if command else [])]
+    step = [*step_in(machine.job.site, str(machine.id)), *["--pty"] * terminal, *shell]
+    return [
+        *login_command(project, machine),
+        *["-t"] * terminal,
+        "--",
+        "llamalift",
+        shlex.join(step),
+    ]

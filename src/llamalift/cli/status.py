@@ -23,12 +23,12 @@ def show_status(output: Output, project: Project, stack: str) -> None:
     if machine is None and stack not in project.stacks():
         raise BadInput(f"There is no stack {stack}. {suggest(stack, project.stacks())}")
     models = state.served()[0].models if health.proof else ()
-    billing = machine and machine.offer and health.state != "gone"
+    billing = machine and machine.metered and health.state != "gone"
     elsewhere = sorted({m.stack for m in records.load(project) if m.offer and m.stack != stack})
     rows = {
         "Why": health.reason,
         "Machine": machine,
-        "Address": machine and billing and machine.address,
+        "Address": machine and billing and machine.offer and machine.address,
         **{name: adapt(text, None) for name, text in meter.rows().items()},
         "Model": "\n".join(f"{model.alias}, {model.context:,} tokens" for model in models),
         "Engine": health.proof

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.folders import state_folder
 from llamalift.infra.state import StackState
 from llamalift.project.access import agent_on
 from llamalift.project.planning import plan_stack
@@ -71,7 +70,4 @@ def _host(name: str) -> Host:
             "or local."
         ) from None
     address = Address(host=wanted.host or name, port=wanted.port, user=wanted.user)
-    state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return SshHost(
-        find_route(address), HostKeys(state_folder() / "known_hosts"), Timeouts().connect
-    )
+    return SshHost(find_route(address), HostKeys.of_user(), Timeouts().connect)

@@ -50,7 +50,7 @@ def prepare(project: Project, plan: Plan, hooks: Sequence[HookSpec]) -> list[tup
         files = _files(_source(project, hook)) if hook.push else None
         so_far = fingerprint([so_far, hook.model_dump(), files])
         digests.append((hook, so_far))
-    if (address := own_address(plan)) and not all(hook.local for hook in hooks):
+    if (address := own_address(plan.machine)) and not all(hook.local for hook in hooks):
         require_plain_route(address)
     # Under Pulumi's mocks no plugin runs.
     if not isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor):

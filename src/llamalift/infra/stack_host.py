@@ -18,6 +18,7 @@ from llamalift.provision import runs
 from llamalift.provision.agent import Agent
 from llamalift.provision.board import Board
 from llamalift.provision.check import prove
+from llamalift.provision.cluster_hosts import JobHost
 from llamalift.provision.copying import Copied, Copier
 from llamalift.provision.ssh import SshHost
 from llamalift.provision.steps import STEPS
@@ -38,16 +39,21 @@ class StackHost:
 
     @property
     def connection(self) -> Any:
-        """Fabric's, open and held to the pinned key. For `local`, Invoke's `Context`."""
+        """Fabric's, open and held to the pinned key. For `local`, Invoke's `Context`.
+
+        For `slurm` it is the login node's, and `run` enters the job.
+        """
         from invoke.context import Context
 
         host = self.agent.host
+        host = host.ssh if isinstance(host, JobHost) else host
         return host.connection() if isinstance(host, SshHost) else Context()
 
     @cached_property
     def plan(self) -> Plan:
         """Of the stack file as it is now."""
-        return plan_stack(self.project, self.stack, True, self._board.report("models"))
+        plan = plan_stack(self.project, self.stack, True, self._board.report("models"))
+        return plan.on(self._reach.machine if self._reach else None)
 
     @property
     def api_key(self) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from llamalift.errors import BadInput, suggest
-from llamalift.models import hub, s3, safetensors, web
+from llamalift.models import hub, on_cluster, s3, safetensors, web
 from llamalift.models.checksums import sha256_of
 from llamalift.models.pick import (
     all_shards,
@@ -20,7 +20,15 @@ from llamalift.models.pick import (
 )
 from llamalift.models.shapes import cached_shape, read_shape
 from llamalift.plan.part import Part, Role
-from llamalift.spec.source import HubSource, PathSource, S3Source, parse_source, without_secrets
+from llamalift.spec.source import (
+    ClusterSource,
+    HubSource,
+    ListedSource,
+    PathSource,
+    S3Source,
+    parse_source,
+    without_secrets,
+)
 from llamalift.values.model import LockedModel, ModelFile
 from llamalift.values.progress import Report
 from llamalift.values.shape import Shape
@@ -38,6 +46,7 @@ class Finder:
     """Off for a plan or preview, which reads only headers, and sizes safetensors by config.json."""
     stall: float
     report: Report
+    cluster: on_cluster.ClusterFiles | None = None
 
     def find(
         self,
@@ -51,10 +60,18 @@ class Finder:
         name, source = without_secrets(text), parse_source(text)
         if locked and (locked.source != name or commit not in (None, locked.commit)):
             locked = None
+        hashing = self.report if self.convert else None
         if isinstance(source, HubSource):
             part = self._from_hub(role, name, source, locked, commit)
         elif isinstance(source, S3Source):
-            part = s3.find(role, source.url, sha256, locked, self.report if self.convert else None)
+            part = s3.find(role, source.url, sha256, locked, hashing)
+        elif isinstance(source, ClusterSource) and self.cluster:
+            part = on_cluster.find(role, self.cluster, source.path, sha256, locked, hashing)
+        elif isinstance(source, ClusterSource | ListedSource):
+            raise BadInput(
+                f"{name} is only for a stack with cloud: slurm, and list: only for a main model. "
+                "Name a file or a repository."
+            )
         elif isinstance(source, PathSource):
             part = self._from_path(role, name, source, locked)
         else:

@@ -16,7 +16,7 @@ from llamalift.plan.fitting import fit_to
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
 from llamalift.spec.model import ModelSpec
-from llamalift.spec.source import HubSource, S3Source, UrlSource, parse_source, without_secrets
+from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
 from llamalift.values.model import Fitted, LockedModel
 from llamalift.values.room import Room
 
@@ -100,8 +100,10 @@ class Resolver(Finder):
         source = parse_source(text)
         if isinstance(source, HubSource):
             return source.repo
-        if isinstance(source, UrlSource | S3Source):
-            raise BadInput("vision: auto cannot look beside a URL. Name the projector's source.")
+        if not isinstance(source, PathSource):
+            raise BadInput(
+                "vision: auto cannot look beside a URL or on a cluster. Name its source."
+            )
         is_folder = (self.base / Path(os.path.expanduser(source.path))).is_dir()
         folder = source.path if is_folder else os.path.dirname(source.path)
         return folder if folder.startswith(("/", "./", "../", "~")) else f"./{folder}"

@@ -1,10 +1,14 @@
-"""Requests to the running server. The key never leaves loopback."""
+"""Requests to the running server. The key never leaves the host."""
 
 import http.client
 import json
 import re
 from typing import Any
 from urllib.parse import urlencode
+
+
+def address_in(settings: dict[str, Any]) -> str:
+    return str(settings.get("host", "127.0.0.1"))
 
 
 class Api:
@@ -18,8 +22,8 @@ class Api:
             headers["Authorization"] = f"Bearer {self.key}"
         if path == "/":
             headers["Accept-Encoding"] = "gzip"
-        port = self.settings["port"]
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=self.timeout)
+        address, port = address_in(self.settings), self.settings["port"]
+        connection = http.client.HTTPConnection(address, port, timeout=self.timeout)
         try:
             connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
             response = connection.getresponse()

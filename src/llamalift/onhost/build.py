@@ -7,8 +7,9 @@ from pathlib import Path
 
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.archive import bundle_openmp
-from llamalift.onhost.engine import complete
+from llamalift.onhost.engine import complete, notes
 from llamalift.onhost.jobs import Job
+from llamalift.onhost.sharing import turn
 
 
 def source_commit(root: Path) -> str | None:
@@ -33,6 +34,12 @@ def fetch_source(job: Job, repository: str, commit: str, stall: float) -> None:
 
 
 def build(job: Job, folder: str, options: list[str], parallel: int) -> None:
+    with turn(job.root, job.root / folder, job.say):
+        if notes(job.root, folder) is None:
+            _compile(job, folder, options, parallel)
+
+
+def _compile(job: Job, folder: str, options: list[str], parallel: int) -> None:
     tree, engine = build_tree(job.root, folder), job.root / folder
     job.run(["cmake", "-S", str(job.root / "source"), "-B", str(tree), *options])
     job.run(

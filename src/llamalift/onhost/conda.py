@@ -7,8 +7,9 @@ from typing import Any
 
 from llamalift.files import locked, write_whole
 from llamalift.onhost.download import download_all
-from llamalift.onhost.engine import complete
+from llamalift.onhost.engine import complete, notes
 from llamalift.onhost.jobs import Job
+from llamalift.onhost.sharing import turn
 
 
 def install(
@@ -21,10 +22,13 @@ def install(
     stall: float,
 ) -> None:
     """Install packages that are already solved, with no look at any channel."""
-    # micromamba loses its packages in a cache whose path holds "..".
-    shared, engine = (job.root / cache).resolve(), job.root / folder
+    # micromamba loses its packages in a cache whose path holds "..", and writes the engine's
+    # path into its files.
+    shared, engine = (job.root / cache).resolve(), (job.root / folder).resolve()
     entries = [{**entry, "path": str(shared / entry["path"])} for entry in [installer, *packages]]
-    with locked(shared / "lock"):
+    with turn(job.root, shared, job.say), locked(shared / "lock"):
+        if notes(job.root, folder) is not None:
+            return
         download_all(job, entries, stall)
         micromamba = shared / "micromamba"
         with tarfile.open(entries[0]["path"]) as archive:
@@ -40,4 +44,4 @@ def install(
         # It registers each environment under HOME, which is not ours to write in.
         home = {"HOME": str(shared), "XDG_CACHE_HOME": str(shared)}
         job.run([str(micromamba), *create, *places], home)
-    complete(engine, builds)
+        complete(engine, builds)

@@ -1,10 +1,12 @@
 """CUDA's packages: the runtime alone, what a build needs, or the whole toolkit."""
 
 import re
+import shutil
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llamalift.onhost import apt, ledger
+from llamalift.onhost import allocation, apt, ledger
 from llamalift.onhost.jobs import Job
 from llamalift.onhost.shell import capture, exists
 from llamalift.onhost.wire import HostError
@@ -17,13 +19,25 @@ KINDS = {
 }
 
 
+@cache
+def modules() -> dict[str, Path]:
+    """In a job, the toolkit whose nvcc is on PATH."""
+    nvcc = shutil.which("nvcc") if allocation.is_inside() else None
+    match = nvcc and re.search(r"release (\d+\.\d+)", capture([nvcc, "--version"])[1])
+    return {match[1]: Path(nvcc).resolve().parents[1]} if nvcc and match else {}
+
+
 def toolkits(root: Path, kind: str, versions: bool = False) -> dict[str, dict[str, str]]:
     """Each CUDA version of which the host has that much; if asked, with its packages' versions."""
-    found = [
-        match[1]
+    folders_by_version = modules() or {
+        match[1]: folder
         for folder in Path("/usr/local").glob("cuda-*.*")
-        if (match := re.fullmatch(r"cuda-((\d+)\.\d+)", folder.name))
-        and all((folder / part.format(major=match[2])).exists() for part in KINDS[kind])
+        if (match := re.fullmatch(r"cuda-(\d+\.\d+)", folder.name))
+    }
+    found = [
+        version
+        for version, folder in folders_by_version.items()
+        if all((folder / part.format(major=version.split(".")[0])).exists() for part in KINDS[kind])
     ]
     if kind == "runtime" and found:
         # A wheel has no path to its libraries, so they count only if the loader knows them.

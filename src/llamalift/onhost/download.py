@@ -12,6 +12,7 @@ from llamalift.onhost import web
 from llamalift.onhost.jobs import Job
 from llamalift.onhost.link import Share
 from llamalift.onhost.ranges import CONNECTIONS, WORTH_SPLITTING, NoRanges, Ranges
+from llamalift.onhost.sharing import turn
 from llamalift.onhost.store import CheckedFile, Corrupt
 from llamalift.onhost.wire import HostError
 
@@ -28,7 +29,8 @@ def download_all(job: Job, files: list[dict[str, Any]], stall: float, last: bool
             def report(done: int, name: str = file.path.name, before: int = before) -> None:
                 job.progress(name, before + done, total or None)
 
-            download(entry["url"], file, entry.get("token"), stall, report, width)
+            with turn(job.root, file.path, job.say):
+                download(entry["url"], file, entry.get("token"), stall, report, width)
             before += entry["size"] or 0
 
 

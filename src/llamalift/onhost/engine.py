@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.files import read_json, write_whole
-from llamalift.onhost import docker, gpus
+from llamalift.onhost import allocation, docker, gpus
 from llamalift.onhost.shell import capture, search_path
 
 Engine = dict[str, Any]
@@ -100,6 +100,7 @@ def environment(engine: Engine) -> dict[str, str]:
     names = [*_INHERITED, *(_FOR_DOCKER if own_docker else ())]
     return {
         "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+        **allocation.environment(),
         "LC_ALL": "C",
         **gpus.variables(os.environ),
         **{name: os.environ[name] for name in names if name in os.environ},

@@ -11,11 +11,12 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from llamalift.onhost import cuda, gpus
+from llamalift.onhost import allocation, cuda, gpus
 from llamalift.onhost.shell import answer, capture, environment, exists, read_text
 from llamalift.onhost.wire import HostError, send
 
@@ -40,6 +41,10 @@ def read(root: Path) -> dict[str, Any]:
         "gpu_query": lambda: capture(["nvidia-smi", *_GPU_QUERY]) if exists("nvidia-smi") else None,
         "gpu_banner": lambda: answer(["nvidia-smi"]),
     }
+    # A cluster's administrators get a mail for each try at sudo.
+    if in_job := allocation.is_inside():
+        slow |= {"root": lambda: False, "docker": lambda: "absent"}
+    ram_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     with ThreadPoolExecutor(len(slow)) as pool:
         asked = {name: pool.submit(ask) for name, ask in slow.items()}
     return {
@@ -50,11 +55,11 @@ def read(root: Path) -> dict[str, Any]:
         "distribution": system + version.replace(".", ""),
         "arch": platform.machine(),
         "glibc": glibc if library == "glibc" else None,
-        "cores": _cores(),
-        "ram_mib": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        "cores": allocation.cpus() or _cores(),
+        "ram_mib": allocation.memory_mib() or ram_mib,
         "user": _user(),
         "systemd": Path("/run/systemd/system").is_dir(),
-        "apt": exists("apt-get"),
+        "apt": exists("apt-get") and not in_job,
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
         "programs": [program for program in _PROGRAMS if _has(program)],
@@ -63,6 +68,8 @@ def read(root: Path) -> dict[str, Any]:
         "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},
         "rocm": rocm(root),
         "variables": gpus.variables(os.environ),
+        "in_job": in_job,
+        "cuda_modules": {version: str(folder) for version, folder in cuda.modules().items()},
     }
 
 
@@ -114,7 +121,12 @@ def _docker() -> str:
 
 
 def _models_bytes(root: Path) -> int:
-    return sum(path.lstat().st_size for path in root.glob("models/*/*"))
+    total = 0
+    for path in root.glob("models/*/*"):
+        # A download renames its files meanwhile.
+        with suppress(OSError):
+            total += (path.stat() if allocation.is_inside() else path.lstat()).st_size
+    return total
 
 
 def _cpu() -> str:

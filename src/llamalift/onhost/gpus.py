@@ -1,11 +1,14 @@
 """What the kernel and the drivers say of the host's GPUs."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from llamalift.onhost.shell import answer, capture, exists, read_text
+
+T = TypeVar("T")
 
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -25,6 +28,13 @@ _GPU_CLASSES = ("0x03", "0x12")
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Those that choose or hide GPUs."""
     return {name: environment[name] for name in _VARIABLES if name in environment}
+
+
+def visible(gpus: Sequence[T], environment: Mapping[str, str]) -> list[T]:
+    """Those that CUDA_VISIBLE_DEVICES names by number. Slurm sets it for AMD's too."""
+    named = [word.strip() for word in environment.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    numbered = {str(number): gpu for number, gpu in enumerate(gpus)}
+    return [numbered[word] for word in named] if set(named) <= set(numbered) else list(gpus)
 
 
 def cards() -> list[str]:
@@ -74,7 +84,7 @@ def memory_in_use(vendor: str | None, pid: int | None) -> int | None:
     # In a container or under WSL the driver's process ids are not ours.
     if own := re.findall(rf"(?m)^{pid}, (\d+) MiB", _query("compute-apps=pid,used_memory")):
         return sum(map(int, own))
-    rows = _query("gpu=memory.used").splitlines()[1:]
+    rows = visible(_query("gpu=memory.used").splitlines()[1:], os.environ)
     known = rows and all(re.fullmatch(r"\d+ MiB", row) for row in rows)
     return sum(int(row.split()[0]) for row in rows) if known else None
 
@@ -98,7 +108,7 @@ def usage(vendor: str | None) -> dict[str, Any]:
     found = [
         {name: _number(row[n]) for n, name in enumerate(names)} for row in rows if len(row) == 3
     ]
-    return {"gpus": found, "driver_error": error}
+    return {"gpus": visible(found, os.environ), "driver_error": error}
 
 
 def _number(text: str) -> int | None:

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from llamalift.onhost import docker, jobs, ledger, server
+from llamalift.onhost import docker, jobs, ledger, server, sharing
 
 
 def prune(root: Path) -> None:
@@ -16,6 +16,8 @@ def prune(root: Path) -> None:
         folder for path in [chosen["path"], *settings["files"]] for folder in Path(path).parents
     }
     docker.remove_images(root, keep=chosen.get("image"))
+    if sharing.is_shared(root):
+        return
     for folder in {*root.glob("models/*"), *root.glob("engines/*")} - used:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -30,6 +32,12 @@ def leave(root: Path) -> bool:
 
 
 def remove_folder(root: Path) -> None:
+    remove_tree(root)
+    with suppress(OSError):
+        root.parent.rmdir()
+
+
+def remove_tree(root: Path) -> None:
     # A compiler that was just told to stop may still write a last file.
     for _ in range(20):
         shutil.rmtree(root, ignore_errors=True)
@@ -38,5 +46,3 @@ def remove_folder(root: Path) -> None:
         time.sleep(0.1)
     else:
         shutil.rmtree(root)
-    with suppress(OSError):
-        root.parent.rmdir()

@@ -11,7 +11,7 @@ from typing import Any
 
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.onhost import autostart, docker, engine, family, gateway, process, sentry, units
-from llamalift.onhost.api import Api
+from llamalift.onhost.api import Api, address_in
 from llamalift.onhost.shell import capture, read_text
 from llamalift.onhost.wire import HostError
 
@@ -68,7 +68,7 @@ def ensure(
     """Have the server run, or with port 0 only save its settings. Returns whether it started.
 
     `texts` are files that the arguments name, and `reads` what those name in turn. `wanted` has
-    `port`, `files`, `models`, `router`, `bindings`, `unit_user` and `plan`.
+    `host`, `port`, `files`, `models`, `router`, `bindings`, `unit_user` and `plan`.
     """
     for path, text in texts.items():
         if not Path(path).exists():
@@ -88,7 +88,7 @@ def ensure(
         _save(root, wanted)
         return False
     if port != last.get("port"):
-        _require_free(port)
+        _require_free(wanted)
     # The router would also offer whatever lies in the user's cache of Hub downloads.
     env = {"LLAMA_API_KEY": key, "LLAMA_CACHE": str(root / "server" / "no-cache")}
     launch(root, wanted, {**engine.environment(chosen), **env})
@@ -98,7 +98,7 @@ def ensure(
 def launch(root: Path, wanted: Settings, env: dict[str, str], proven: str | None = None) -> None:
     """Put this server in the place of any that runs. `proven` is what its sentry holds it to."""
     halt(root)
-    _require_free(wanted["port"])
+    _require_free(wanted)
     _save(root, wanted)
     if proven:
         write_whole(sentry.proven_path(root), proven)
@@ -134,16 +134,16 @@ def stop(root: Path) -> None:
     halt(root)
 
 
-def is_free(port: int) -> bool:
+def is_free(port: int, address: str = "127.0.0.1") -> bool:
     with socket.socket() as probe, suppress(OSError):
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("127.0.0.1", port))
+        probe.bind((address, port))
         return True
     return False
 
 
-def _require_free(port: int) -> None:
-    if port and not is_free(port):
+def _require_free(wanted: Settings) -> None:
+    if (port := wanted["port"]) and not is_free(port, address_in(wanted)):
         raise HostError(
             f"Another program listens on port {port}. Stop it, or set server.port in the "
             "stack file."

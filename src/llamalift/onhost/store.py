@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.files import CHUNK, read_json, write_whole
+from llamalift.onhost.sharing import turn
 from llamalift.onhost.wire import HostError
 
 
@@ -124,17 +125,24 @@ def survey(root: Path, files: list[dict[str, Any]]) -> dict[str, Any]:
 def receive(root: Path, file: dict[str, Any], offset: int) -> None:
     """Take a file's bytes from standard input, starting at `offset`."""
     checked = CheckedFile.under(root, file)
-    checked.close_gaps(offset)
-    checked.append(iter(lambda: sys.stdin.buffer.read(CHUNK), b""))
-    if checked.received() < file["size"]:
-        raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")
-    checked.finish()
+    chunks = iter(lambda: sys.stdin.buffer.read(CHUNK), b"")
+    with turn(root, checked.path):
+        if checked.is_whole():
+            return
+        checked.close_gaps(offset)
+        checked.append(chunks)
+        if checked.received() < file["size"]:
+            raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")
+        checked.finish()
 
 
 def link(root: Path, file: dict[str, Any], target: str) -> None:
-    """Use a file of this computer, which the caller has hashed, where it lies."""
+    """Use a file of the host's own, which the caller has hashed, where it lies."""
     checked = CheckedFile.under(root, file)
     checked.path.parent.mkdir(parents=True, exist_ok=True)
-    checked.path.unlink(missing_ok=True)
-    checked.path.symlink_to(target)
-    checked.mark()
+    with turn(root, checked.path):
+        if checked.is_whole():
+            return
+        checked.path.unlink(missing_ok=True)
+        checked.path.symlink_to(target)
+        checked.mark()

@@ -27,7 +27,7 @@ def known_flags(usage: str) -> set[str]:
 
 def shared_arguments(plan: Plan, usage: str, bind: Bind) -> list[str]:
     """Those that a router takes for itself and all its models."""
-    host, port = bind or ("127.0.0.1", plan.server.port)
+    host, port = bind or (plan.listens_on, plan.server.port)
     words = ["--host", host, "--port", str(port), "--metrics"]
     # Since May 2026 placement is printed only at level 4; before, that level logged the prompts.
     # The help text for the levels changed later than they did, and --ui came with them.
@@ -62,6 +62,10 @@ def model_arguments(
     words += ["--cache-type-k", model.kv_type, "--cache-type-v", model.kv_type]
     if model.max_tokens:
         words += ["--n-predict", str(model.max_tokens)]
+    # By itself it would take 8 GiB, and Slurm kills a job that outgrows its memory.
+    own = {word.replace("_", "-") for word in model.extra_args} & {"-cram", "--cache-ram"}
+    if plan.job and "--cache-ram" in flags and not own:
+        words += ["--cache-ram", str(plan.job.prompt_cache_mib)]
     words += ["--embeddings"] * model.embedding + ["--jinja"] * model.tools
     if model.vision:
         words += ["--mmproj", host_path(root, model.vision)]

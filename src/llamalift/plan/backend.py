@@ -3,6 +3,7 @@
 import re
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.gpus import visible
 from llamalift.plan.plan import Plan
 from llamalift.proof.chain import hidden_by
 from llamalift.proof.devices import listed_devices
@@ -27,10 +28,10 @@ def choose_backend(plan: Plan, facts: Facts) -> Backend:
         backend = _detect(plan, facts)
     if problem := _problem(backend, facts):
         raise LlamaliftError(problem)
-    gpus, wanted = gpus_of(backend, facts), plan.machine.gpus
-    if gpus and len(gpus) < wanted:
+    gpus, wanted = _all_gpus(backend, facts), plan.machine.gpus
+    if gpus and (count := len(gpus_of(backend, facts))) < wanted:
         raise LlamaliftError(
-            f"The stack asks for {wanted} GPUs, and the host has {len(gpus)}. Lower machine.gpus."
+            f"The stack asks for {wanted} GPUs, and the host has {count}. Lower machine.gpus."
         )
     vendor = "nvidia" if backend == "cuda" else "amd"
     if gpus and (hiding := hidden_by(facts.variables, vendor, len(gpus))):
@@ -39,7 +40,11 @@ def choose_backend(plan: Plan, facts: Facts) -> Backend:
 
 
 def gpus_of(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
-    """Empty where only the engine can tell."""
+    """Those that the engine may use. Empty where only it can tell."""
+    return tuple(visible(_all_gpus(backend, facts), facts.variables))
+
+
+def _all_gpus(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
     return {"cuda": facts.driver.gpus, "rocm": facts.amd}.get(backend, ())
 
 
@@ -69,6 +74,11 @@ def device_names(plan: Plan, backend: Backend) -> str:
 
 def _detect(plan: Plan, facts: Facts) -> Backend:
     nvidia = facts.driver.gpus or facts.driver.error or "nvidia" in facts.cards
+    if plan.job and not (nvidia or facts.amd):
+        raise LlamaliftError(
+            "The job's node shows no GPU. Choose a partition that has them, or set "
+            "engine.backend: cpu."
+        )
     if nvidia or plan.machine.rented or plan.engine.cuda or plan.engine.toolkit == "full":
         return "cuda"
     if facts.amd:

@@ -8,7 +8,7 @@ from llamalift.values.lock import LockedEngine
 
 PINNED_SOURCE = LockedEngine(version="b11312", commit="0c1e57098bba43ac29e6e3b677cdceebdd22334f")
 CONDA_BUILDS = {"cpu": "b9222", "metal": "b9222", "cuda": "b7880"}
-_MIB_PER_COMPILER = 1536
+MIB_PER_COMPILER = 1536
 
 BUILD_TOOLS = {"c++": "build-essential", "cmake": "cmake", "ninja": "ninja-build", "git": "git"}
 """Each program, and the package that holds it."""
@@ -45,7 +45,9 @@ def server_options(
         "LLAMA_USE_PREBUILT_UI": "OFF",
         "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
     }
-    return ["-GNinja", *_defines(settings), *common_options(plan, facts, backend, sdk)]
+    # Where we cannot install Ninja, make will do.
+    generator = "Unix Makefiles" if facts.in_job and "ninja" not in facts.programs else "Ninja"
+    return [f"-G{generator}", *_defines(settings), *common_options(plan, facts, backend, sdk)]
 
 
 def common_options(plan: Plan, facts: Facts, backend: Backend, sdk: str | None) -> list[str]:
@@ -64,7 +66,7 @@ def common_options(plan: Plan, facts: Facts, backend: Backend, sdk: str | None) 
 
 def compilers(facts: Facts) -> int:
     """How many run at once: more than the memory allows get killed."""
-    return max(1, min(facts.cores, facts.ram_mib // _MIB_PER_COMPILER))
+    return max(1, min(facts.cores, facts.ram_mib // MIB_PER_COMPILER))
 
 
 def _backend_settings(facts: Facts, backend: Backend, sdk: str | None) -> dict[str, str]:

@@ -11,9 +11,9 @@ Role = Literal["main", "draft", "vision"]
 
 
 class Place(Value):
-    origin: Literal["hub", "url", "s3", "file"]
+    origin: Literal["hub", "url", "s3", "file", "cluster"]
     locations: tuple[str, ...]
-    """For each locked file, its address, or its path on the user's computer."""
+    """For each locked file, its address, or its path on the user's computer or the cluster."""
 
 
 class Part(Place):

@@ -11,7 +11,9 @@ from llamalift.spec.machine import MachineSpec
 from llamalift.spec.server import ServerSpec
 from llamalift.spec.stack import CacheSpec, Mirrors, Timeouts
 from llamalift.values.base import Value
+from llamalift.values.job import JobPlan
 from llamalift.values.lock import LockedEngine
+from llamalift.values.machine import LOOPBACK, Machine
 
 
 class Plan(Value):
@@ -31,10 +33,20 @@ class Plan(Value):
     preferred_gpu: str | None = None
     preferred_install: str | None = None
     """What `auto` chose last time. Neither ever causes a change."""
+    job: JobPlan | None = None
+    listens_on: str = LOOPBACK
+
+    def on(self, machine: Machine | None) -> "Plan":
+        """With the port and address that only a running job can tell."""
+        if not (self.job and machine and machine.job and machine.job.port):
+            return self
+        port = machine.job.port if self.job.random_port else self.server.port
+        server = self.server.model_copy(update={"port": port})
+        return self.model_copy(update={"server": server, "listens_on": machine.listens_on})
 
     @property
     def base_url(self) -> str | None:
-        return base_url(self.server.port) if self.engine.serve else None
+        return f"http://{self.listens_on}:{self.server.port}/v1" if self.engine.serve else None
 
     def engine_digest(self) -> str:
         return fingerprint([self.engine.model_dump(), self.source and self.source.commit])
@@ -42,9 +54,8 @@ class Plan(Value):
     def server_digest(self) -> str:
         """Changes with what is on the disk, and not with where it comes from or what it costs."""
         models = [model.identity() for model in self.models]
-        server = [self.engine_digest(), models, self.server.identity(), self.machine.gpus]
-        return fingerprint([*server, self.packages, self.keep and self.keep.identity()])
-
-
-def base_url(port: int) -> str:
-    return f"http://127.0.0.1:{port}/v1"
+        drawn = {"port": None} if self.job and self.job.random_port else {}
+        listening = self.server.model_copy(update=drawn).identity()
+        server = [self.engine_digest(), models, listening, self.machine.gpus]
+        job = [self.job.exposed] if self.job else []
+        return fingerprint([*server, self.packages, self.keep and self.keep.identity(), *job])

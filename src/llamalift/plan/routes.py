@@ -65,8 +65,11 @@ def require_new_enough(plan: Plan) -> None:
         raise BadInput(str(reasons[-1]))
 
 
-def needed_programs(engine: EngineSpec, route: Route) -> dict[str, str]:
+def needed_programs(engine: EngineSpec, route: Route, in_job: bool = False) -> dict[str, str]:
     """Each program that the route needs on the host, and the package that holds it."""
+    if in_job:
+        # git runs on the login node.
+        return {"c++": "a C++ compiler", "cmake": "CMake"} if route == "source" else {}
     return {
         **(BUILD_TOOLS if route == "source" else {}),
         **({"venv": "python3-venv"} if engine.bindings else {}),
@@ -102,7 +105,8 @@ def _quickest_first(plan: Plan, facts: Facts, backend: Backend) -> list[Route]:
     # image and much older, so it comes first only where Docker would have to be installed.
     docker_first = backend not in ("cpu", "metal") and facts.docker != "absent"
     order = ["docker", "conda"] if docker_first else ["conda", "docker"]
-    return sorted(possible_routes(plan.engine), key=[*order, "wheel", "source", "existing"].index)
+    routes = [r for r in possible_routes(plan.engine) if not (facts.in_job and r == "docker")]
+    return sorted(routes, key=[*order, "wheel", "source", "existing"].index)
 
 
 def _refusal(
@@ -131,10 +135,12 @@ def _obstacle(route: Route, plan: Plan, facts: Facts, backend: Backend) -> str |
         lacking = _CHECKS[route](plan, facts, backend)
     except cuda.Unsuitable as reason:
         return str(reason)
-    programs = needed_programs(engine, route)
+    programs = needed_programs(engine, route, facts.in_job)
     lacking += [package for name, package in programs.items() if name not in facts.programs]
     if not lacking or facts.can_install:
         return None
+    if facts.in_job:
+        return f"the job lacks {', '.join(lacking)}, which machine.slurm.modules can load"
     if facts.mac:
         return f"the Mac lacks {', '.join(lacking)}; Xcode's tools and Homebrew have the like"
     lack = "sudo asks for a password" if facts.apt else "it has no apt"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
+from llamalift.project.cluster import Session, login_host, tunnel_host
 from llamalift.project.project import Project
 from llamalift.provision.agent import Agent
 from llamalift.provision.host import Host, LocalHost
@@ -31,6 +32,8 @@ def pin_name(machine: Machine) -> str:
 def ssh_host(project: Project, machine: Machine, private_key: str | None) -> "SshHost":
     from llamalift.provision.ssh import SshHost
 
+    if machine.job:
+        return tunnel_host(machine)
     address, keys = machine.address, host_keys(project)
     if address is None:
         raise LlamaliftError(f"{machine} has no address yet. Run `llamalift up` to finish it.")
@@ -50,11 +53,26 @@ def ssh_host(project: Project, machine: Machine, private_key: str | None) -> "Ss
 def agent_on(
     project: Project, machine: Machine, private_key: str | None, patience: float = 0
 ) -> Iterator[Agent]:
+    if machine.job:
+        with closing(Session(machine, patience)) as session:
+            yield session.inside(machine)
+        return
     host: Host = (
         LocalHost() if machine.cloud == "local" else ssh_host(project, machine, private_key)
     )
     with closing(host):
         yield Agent(host, machine.label, patience)
+
+
+@contextmanager
+def agent_with_logs(project: Project, machine: Machine, private_key: str | None) -> Iterator[Agent]:
+    """A job's logs outlive it, so they are read from the login node."""
+    if machine.job:
+        with closing(Session(machine)) as session:
+            yield session.agent
+    else:
+        with agent_on(project, machine, private_key) as agent:
+            yield agent
 
 
 def ssh_command(project: Project, machine: Machine, private_key: str | None) -> list[str]:
@@ -63,6 +81,15 @@ def ssh_command(project: Project, machine: Machine, private_key: str | None) -> 
     with closing(ssh_host(project, machine, private_key)) as host:
         host.connection()  # pins each hop's key, and words any refusal our way
     return [program, "-F", str(_write_configs(project, machine, host, private_key))]
+
+
+def login_command(project: Project, machine: Machine) -> list[str]:
+    """The same for a job's login node."""
+    with closing(login_host(machine.address, machine.connect_timeout)) as host:
+        host.connection()
+    config = project.state / "ssh" / f"{machine.label}.login"
+    write_whole(config, render_config(host.route, host.keys.path, machine.connect_timeout))
+    return [openssh(), "-F", str(config)]
 
 
 def ssh_entry_path(project: Project, machine: Machine) -> Path:

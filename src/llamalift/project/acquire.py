@@ -15,6 +15,7 @@ from llamalift.project.market import when_in_stock
 from llamalift.project.polling import ticks
 from llamalift.project.preflight import preflight, require_consent, why_replace
 from llamalift.project.release import release, status_of, stop_twins
+from llamalift.project.submit import enter, find_submitted, submit
 from llamalift.storage import mirror
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress
@@ -25,6 +26,8 @@ _MOST_FAILURES = 3
 
 def acquire(request: Request) -> Machine:
     with _turn(request):
+        if request.plan.job:
+            return enter(request, _kept(request) or submit(request))
         if not request.plan.machine.rented:
             blank = request.blank(request.plan.machine.clouds[0])
             own = _kept(request) or blank.model_copy(update={"id": blank.label})
@@ -35,7 +38,7 @@ def acquire(request: Request) -> Machine:
 def resume(request: Request, machine: Machine) -> Machine:
     """Bring the machine that Pulumi's state names in line with the plan."""
     with _turn(request):
-        return make_ready(request, _wanted_again(request, machine))
+        return (enter if machine.job else make_ready)(request, _wanted_again(request, machine))
 
 
 def _wanted_again(request: Request, machine: Machine) -> Machine:
@@ -63,8 +66,9 @@ def _kept(request: Request) -> Machine | None:
     if machine is None or machine.abandoned:
         return None
     if machine.unanswered:
-        machine = request.search(machine) or machine.model_copy(update={"launched_at": 0})
-    if machine.id and (not machine.offer or status_of(machine).alive):
+        found = find_submitted(request, machine) if machine.job else request.search(machine)
+        machine = found or machine.model_copy(update={"launched_at": 0})
+    if machine.id and (not machine.metered or status_of(machine).alive):
         if not (reason := why_replace(machine, plan)):
             return _wanted_again(request, machine)
         require_consent(machine, reason, plan)

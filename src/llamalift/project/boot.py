@@ -97,7 +97,7 @@ def after_failure(
         kept = release(project, machine, report, reason, key, regardless=True)
     except LlamaliftError as error:
         return f"{error}\n{billing_notice(machine)}"
-    stopped = f"The machine {machine.id} was stopped, since guard.on_failure is destroy."
+    stopped = f"The {machine.noun} {machine.id} was stopped, since guard.on_failure is destroy."
     return f"{kept}\n{stopped}" if kept else stopped
 
 

@@ -3,6 +3,7 @@
 import os
 import time
 
+from llamalift.plan.job import EXPOSED
 from llamalift.plan.plan import Plan
 from llamalift.plan.work import loss_warning
 from llamalift.project.project import Project
@@ -14,6 +15,9 @@ REAP_GAP = 3600
 
 def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
     machine, guard, found = plan.machine, plan.guard, []
+    if plan.job:
+        unused = "guard has no effect on a job, which ends after machine.slurm.hours."
+        return [unused] * guard.limited + [EXPOSED] * plan.job.exposed
     if not machine.rented:
         return ["guard has no effect here, since nothing is rented."] * guard.limited
     on_ci = any(os.environ.get(n, "").lower() not in ("", "0", "false") for n in CI_VARIABLES)

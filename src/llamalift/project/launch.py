@@ -133,9 +133,13 @@ def preparation(machine: Machine, plan: Plan) -> str | None:
 
 def with_settings(machine: Machine, plan: Plan) -> Machine:
     """The machine, carrying what `down` and `reap` need to know without the stack file."""
-    times, wanted = plan.timeouts, plan.machine
+    times, wanted, job = plan.timeouts, plan.machine, machine.job
+    if job and plan.job:
+        kept = job.plan.model_copy(update={"exposed": plan.job.exposed})
+        job = job.model_copy(update={"plan": kept})
     return machine.model_copy(
         update={
+            "job": job,
             "connect_timeout": times.connect,
             "stop_timeout": times.stop,
             "boot_timeout": times.boot + times.ssh,
@@ -145,7 +149,7 @@ def with_settings(machine: Machine, plan: Plan) -> Machine:
             "bucket": plan.keep and plan.keep.bucket,
             "private": wanted.address == "private",
             "limits": limits_of(plan.guard) if machine.offer else None,
-            "address": machine.address if machine.offer else own_address(plan),
+            "address": machine.address if machine.offer else own_address(wanted),
         }
     )
 

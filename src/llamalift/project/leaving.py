@@ -46,7 +46,7 @@ def last_copy(
     # A rented machine that we never logged in to holds nothing of the user's.
     if os.environ.get(DISCARD_VARIABLE) == "1" or (machine.offer and not machine.host_key):
         return None
-    keeping = _wanted(project, machine)
+    keeping = None if machine.job else _wanted(project, machine)
     if keeping is None or has_ended(machine):
         return None
     from llamalift.project.keeping import copy_off

@@ -3,18 +3,23 @@
 import os
 import shutil
 import subprocess
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from llamalift.errors import BadInput, LlamaliftError
+from llamalift.models.listed import with_listed
 from llamalift.models.resolve import Resolver
 from llamalift.models.target import target_of
 from llamalift.models.together import plan_models
 from llamalift.plan.engine import PINNED_SOURCE
+from llamalift.plan.job import allocation_of, plan_job, require_suits_slurm
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes, require_new_enough
+from llamalift.project.cluster_files import FilesOnCluster
 from llamalift.project.kept import planned
 from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
 from llamalift.project.market import in_stock
+from llamalift.project.preflight import own_address
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
@@ -67,21 +72,31 @@ def plan_spec(
 def make_plan(
     project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
 ) -> Plan:
-    resolver = Resolver(project.root, convert, spec.timeouts.stall, report)
-    target = target_of(spec, lambda: in_stock(spec.machine))
+    machine = _with_key_found(project, spec.machine)
+    with ExitStack() as connections:
+        cluster = None
+        if machine.slurm:
+            require_suits_slurm(spec)
+            files = FilesOnCluster(own_address(machine), allocation_of(spec), spec.timeouts.connect)
+            cluster = connections.enter_context(closing(files))
+            spec = with_listed(spec, project.root, cluster)
+        resolver = Resolver(project.root, convert, spec.timeouts.stall, report, cluster)
+        target = target_of(spec, lambda: in_stock(machine))
+        models = plan_models(resolver, spec, locked.models, target)
     bindings = spec.engine.bindings
     compiles = "source" in possible_routes(spec.engine) and not bindings
     plan = Plan(
-        machine=_with_key_found(project, spec.machine),
+        machine=machine,
         engine=spec.engine,
         source=_commit(spec, locked.engine) if compiles else None,
-        models=plan_models(resolver, spec, locked.models, target),
+        models=models,
         server=spec.server,
         guard=spec.guard,
         packages=spec.packages,
         cache=spec.cache,
         mirrors=spec.mirrors,
         timeouts=spec.timeouts,
+        job=plan_job(spec, models),
     )
     aliases = [model.alias for model in plan.models]
     if twice := next((alias for alias in aliases if aliases.count(alias) > 1), None):

@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 from llamalift.errors import BadInput, LlamaliftError
+from llamalift.plan import sbatch
+from llamalift.plan.job import why_another
 from llamalift.plan.offers import NoStock, misfit, rank
 from llamalift.plan.plan import Plan
+from llamalift.project.cluster import login_host, survey
 from llamalift.project.market import in_stock
+from llamalift.spec.machine import MachineSpec
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
+from llamalift.values.job import Site
 from llamalift.values.machine import Address, Machine, Offer
 
 REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
@@ -30,6 +35,8 @@ def before_renting() -> Iterator[None]:
 
 def preflight(plan: Plan, warn: Callable[[str], None] | None = None) -> list[Offer]:
     """The offers that may be rented, in the order to try them; none if nothing is rented."""
+    if plan.job:
+        checked_offers(plan)
     if not plan.machine.rented:
         return []
     offers = checked_offers(plan, True, warn)
@@ -61,6 +68,8 @@ def checked_offers(
         # What the bucket has outlives its source.
         if not all(mirror.copy_of(plan, part, file) for file in part.locked.files):
             check_access(part)
+    if plan.job:
+        check_job(plan)
     if not plan.machine.rented:
         return []
     offers = rank(plan, stock, plan.preferred_gpu, partial(route_obstacle, plan))
@@ -68,8 +77,18 @@ def checked_offers(
     return offers
 
 
-def own_address(plan: Plan) -> Address | None:
-    wanted = plan.machine
+def check_job(plan: Plan) -> tuple[Site, str]:
+    """Have Slurm say whether it would take the job. Returns the site, and its kinds of GPU."""
+    assert plan.job is not None
+    asked = plan.job.allocation
+    with closing(login_host(own_address(plan.machine), plan.timeouts.connect)) as host:
+        slurm, site = survey(host, asked)
+        gres = slurm.gres(asked.partition) if asked.gpu else ""
+        slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
+    return site, gres
+
+
+def own_address(wanted: MachineSpec) -> Address | None:
     if wanted.host is None:
         return None
     return Address(host=wanted.host, port=wanted.port, user=wanted.user, key_file=wanted.key_file)
@@ -85,8 +104,9 @@ def why_replace(machine: Machine, plan: Plan) -> str | None:
         return misfit(plan, machine.offer)
     if machine.cloud != plan.machine.cloud:
         return f"it is on {machine.cloud}, not {plan.machine.where}"
-    wanted = own_address(plan)
-    return None if str(machine.address) == str(wanted) else f"the stack now names {wanted}"
+    if str(machine.address) != str(wanted := own_address(plan.machine)):
+        return f"the stack now names {wanted}"
+    return why_another(machine.job.plan, plan.job) if machine.job and plan.job else None
 
 
 def require_consent(machine: Machine, reason: str, plan: Plan) -> None:
@@ -98,6 +118,7 @@ def require_consent(machine: Machine, reason: str, plan: Plan) -> None:
         )
     if os.environ.get(REPLACE_VARIABLE) != "1":
         loss = "erases its disk" if machine.offer else "removes our files from it"
+        loss = "cancels the job, and queues another" if machine.job else loss
         raise BadInput(
             f"The stack no longer suits {machine}: {reason}. Replacing the machine {loss}. To go "
             f"ahead, run `llamalift up --replace` ({REPLACE_VARIABLE}=1 for plain Pulumi)."

@@ -9,6 +9,8 @@ from llamalift.project import records
 from llamalift.project.access import agent_on, host_keys, pin_name
 from llamalift.project.accounts import cloud_of, require_same_account
 from llamalift.project.adopt import Search, is_tagged_as
+from llamalift.project.cancel import cancel_job
+from llamalift.project.cluster import job_status
 from llamalift.project.deadline import note_ending
 from llamalift.project.leaving import NotKept, last_copy
 from llamalift.project.logins import known_key
@@ -24,16 +26,19 @@ _SLOW_END = 4
 
 
 def billing_notice(machine: Machine) -> str:
-    assert machine.offer is not None
+    state = f"Job {machine.id} is still in the queue or running, on your account."
+    if machine.offer:
+        state = f"The machine {machine.id} is still billing, at ${machine.offer.price:.2f} an hour."
     return (
-        f"The machine {machine.id} is still billing, at ${machine.offer.price:.2f} an hour.\n"
-        f"Resume with `llamalift up -s {machine.stack}`, or stop it with "
+        f"{state}\nResume with `llamalift up -s {machine.stack}`, or stop it with "
         f"`llamalift down -s {machine.stack}`."
     )
 
 
 def status_of(machine: Machine, cloud: Cloud | None = None) -> Status:
     """`gone` only on a definite answer, from the account that launched it."""
+    if machine.job:
+        return job_status(machine)
     if machine.id is None:
         return Status("booting", "launch not confirmed")
     cloud = cloud or cloud_of(machine)
@@ -52,7 +57,7 @@ def status_of(machine: Machine, cloud: Cloud | None = None) -> Status:
 def has_ended(machine: Machine) -> bool:
     """False also when the cloud cannot be asked."""
     with suppress(LlamaliftError):
-        return bool(machine.offer) and status_of(machine).state == "gone"
+        return machine.metered and status_of(machine).state == "gone"
     return False
 
 
@@ -84,7 +89,9 @@ def _release(
     warning, recorded = None, records.find(project, machine.stack, machine.name)
     # Pulumi's state may name an older machine than the record does.
     latest = recorded is None or records.is_same(recorded, machine)
-    if machine.offer and latest:
+    if machine.job:
+        cancel_job(machine, report, whole_stack=latest)
+    elif machine.offer and latest:
         _end(project, machine, report, reason, private_key)
     elif machine.offer:
         stop(machine, report)

@@ -18,6 +18,7 @@ from llamalift.provision.board import Board
 from llamalift.provision.check import NotReady, prove
 from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
+from llamalift.values.progress import Report
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
@@ -42,15 +43,13 @@ def set_up(
 ) -> tuple[Proof | None, list[Span]]:
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
     # An `up` with nothing to do needs none of these.
-    from llamalift.models import hub
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.setup import Setup
     from llamalift.provision.steps import STEPS
     from llamalift.provision.steps.server import abandon
 
-    gated = any(part.needs_token for model in plan.models for part in model.parts)
-    token = hub.token() if gated else None
-    setup = Setup(plan, agent, api_key, token, read_lock(lock_file).observed, is_strict(), team)
+    locked = read_lock(lock_file).observed
+    setup = Setup(plan, agent, api_key, _hub_token(plan), locked, is_strict(), team)
     if "server" in agent.holds and not only:
         _shut_out(agent, plan, team)
     steps = [step for step in STEPS if step.name in only or not only]
@@ -68,6 +67,21 @@ def set_up(
     if not only:
         update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
     return setup.proof, timeline
+
+
+def fetch_models(agent: Agent, plan: Plan, report: Report) -> str:
+    """That step alone, ahead of the others."""
+    from llamalift.provision.setup import Setup
+    from llamalift.provision.steps.models import models
+
+    return models(Setup(plan, agent, "", _hub_token(plan), Observed()), report)
+
+
+def _hub_token(plan: Plan) -> str | None:
+    from llamalift.models import hub
+
+    gated = any(part.needs_token for model in plan.models for part in model.parts)
+    return hub.token() if gated else None
 
 
 def _shut_out(agent: Agent, plan: Plan, team: "Team | None") -> None:

@@ -79,7 +79,7 @@ class Tunnel:
                     asleep = _pause(0.2 if ssh else 1)
                     now = records.find(self.project, self.stack, machine.name) or machine
                     port = self._saved().get("remote", remote)
-                    moved = (now.id, now.address, port) != (machine.id, machine.address, remote)
+                    moved = (*_place(now), port) != (*_place(machine), remote)
                     if ssh and (ssh.poll() is not None or moved or asleep):
                         _end(ssh)
                         ssh = None
@@ -117,7 +117,7 @@ class Tunnel:
     def choose_port(self, asked: int | None, remote: int) -> tuple[int, str | None]:
         """The port asked for, the stack's usual one or the next free one; and what to tell.
 
-        The choice is remembered, since clients' settings name it.
+        The choice is remembered, since clients' settings name it. `remote` is the stack file's.
         """
         if asked and not is_free(asked):
             raise BadInput(
@@ -162,7 +162,7 @@ class Tunnel:
         if not is_free(local):
             raise LlamaliftError(f"Another program has taken port {local} on this computer.")
         options = ["-N", "-o", "BatchMode=yes", "-o", "ExitOnForwardFailure=yes"]
-        forward = ["-L", f"127.0.0.1:{local}:127.0.0.1:{remote}", "llamalift"]
+        forward = ["-L", f"127.0.0.1:{local}:{machine.listens_on}:{remote}", "llamalift"]
         argv = [*ssh_command(self.project, machine, key), *options, *forward]
         ssh = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         try:
@@ -174,6 +174,10 @@ class Tunnel:
             _end(ssh)
             raise
         raise Unreachable(f"OpenSSH could not open the tunnel (exit code {ssh.returncode}).")
+
+
+def _place(machine: Machine) -> tuple[object, ...]:
+    return machine.id, machine.address, machine.listens_on
 
 
 def _pause(seconds: float) -> bool:

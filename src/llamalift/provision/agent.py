@@ -37,7 +37,7 @@ agent = os.path.join(root, ask["name"])
 if not os.path.exists(agent):
     os.umask(0o022)
     os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
-    part = "%s.%d" % (agent, os.getpid())
+    part = "%s.%s" % (agent, os.urandom(4).hex())
     zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"]))).extractall(part)
     try: os.rename(part, agent)
     except OSError: shutil.rmtree(part)
@@ -65,21 +65,46 @@ def zipapp() -> bytes:
 
 
 class Agent:
-    def __init__(self, host: Host, label: str, patience: float = 0) -> None:
-        """`patience` is how long to go on reconnecting when the connection breaks."""
-        self.host, self.label, self.patience = host, label, patience
+    def __init__(
+        self,
+        host: Host,
+        label: str,
+        patience: float = 0,
+        folder: str | None = None,
+        login: "Agent | None" = None,
+    ) -> None:
+        """`patience` is how long to go on reconnecting when the connection breaks.
+
+        On a cluster our `folder` is not the usual one, and a job has an agent on the `login` node.
+        """
+        self.host, self.label, self.patience, self._login = host, label, patience, login
+        self._folder = str(local_folder(label)) if host.is_local else folder
         self.root, self._is_root = "", False
         self.holds: list[str] = []
         """What our folder held when the agent was installed."""
         self.cancel = threading.Event()
         self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
 
+    @property
+    def program(self) -> str:
+        return f"{self.root}/{self._name}"
+
+    @property
+    def online(self) -> "Agent":
+        """The one that downloads for this one, since compute nodes are often offline."""
+        if (login := self._login) is None:
+            return self
+        login.cancel, login.patience = self.cancel, self.patience
+        if not login.root:
+            login.install()
+        return login
+
     def install(self, create: bool = True) -> bool:
         """Returns whether our folder is on the host."""
         request = {
             "mark": MARK,
             "label": self.label,
-            "root": str(local_folder(self.label)) if self.host.is_local else None,
+            "root": self._folder,
             "create": create,
             "name": self._name,
             "code": base64.b64encode(zipapp()).decode(),
@@ -109,7 +134,7 @@ class Agent:
         on_data: Callable[[bytes], None] | None = None,
     ) -> Any:
         request = {"root": self.root, "call": call, "job": job, "arguments": arguments}
-        argv = [self.host.python, "-I", f"{self.root}/{self._name}"]
+        argv = [self.host.python, "-I", self.program]
         if sudo and not self._is_root:
             # Bytecode that root wrote could not be removed by the user.
             argv = ["sudo", "-n", argv[0], "-B", *argv[1:]]

@@ -38,7 +38,7 @@ class Prebuilt:
 
 def build_with(setup: Setup, cuda_version: str | None) -> Build:
     plan, facts, backend = setup.plan, setup.facts, setup.backend
-    sdk = f"/usr/local/cuda-{cuda_version}" if cuda_version else None
+    sdk = cuda_version and facts.cuda_modules.get(cuda_version, f"/usr/local/cuda-{cuda_version}")
     if backend in ("rocm", "vulkan"):
         sdk = (
             setup.agent.call("rocm") if backend == "rocm" else f"{setup.agent.root}/{VULKAN_FOLDER}"
@@ -52,6 +52,8 @@ def build_with(setup: Setup, cuda_version: str | None) -> Build:
         source = {"commit": plan.source.commit}
     # llama.cpp compiles for the very CPU that it finds.
     host = {"os": f"{facts.system} {facts.system_version} {facts.arch}", "cpu": facts.cpu}
+    if plan.job:
+        host["modules"] = " ".join(plan.job.allocation.modules)
     return Build(
         cuda_version, options, {**source, **host, "cuda": cuda_version, "options": options}
     )
@@ -59,7 +61,8 @@ def build_with(setup: Setup, cuda_version: str | None) -> Build:
 
 def store_of(setup: Setup) -> FolderStore | BucketStore | None:
     wanted = setup.plan.cache
-    if not wanted.builds:
+    # A cluster keeps its builds itself.
+    if not wanted.builds or setup.plan.job:
         return None
     return BucketStore(wanted.bucket) if wanted.bucket else FolderStore()
 

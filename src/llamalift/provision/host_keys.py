@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked, write_whole
+from llamalift.folders import state_folder
 from llamalift.provision.route import Hop, openssh
 
 ACCEPT_VARIABLE = "LLAMALIFT_ACCEPT_HOST_KEY"
@@ -22,6 +23,12 @@ class HostKeys:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    @classmethod
+    def of_user(cls) -> "HostKeys":
+        """For hosts that belong to no one project."""
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(state_folder() / "known_hosts")
 
     def pinned(self, name: str) -> str | None:
         return self._read().get(name)

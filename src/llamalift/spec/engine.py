@@ -49,7 +49,10 @@ class EngineSpec(Section):
     serve: bool = Field(
         default=True, description="For the bindings. false leaves only the virtual environment."
     )
-    path: Text | None = Field(default=None, description="For existing: the llama-server.")
+    path: Text | None = Field(
+        default=None,
+        description="For existing: the llama-server. A bare name is looked for on PATH.",
+    )
     rpc: Annotated[tuple[Text, ...], BeforeValidator(listed)] = Field(
         default=(), description="For rpc: each ggml-rpc-server, as HOST:PORT."
     )
@@ -141,9 +144,8 @@ class EngineSpec(Section):
             return [f"{self.server} has no route {route}. Set install to {' or '.join(routes)}."]
         others = " or ".join(n for n in routes if backend in routes[n] and n != "existing")
         rules = {
-            "install: existing needs path, the llama-server on the host.": (
-                route == "existing" and not self.path
-            ),
+            "install: existing needs path, the llama-server on the host. For one on PATH, as from "
+            "a module, write path: llama-server.": route == "existing" and not self.path,
             "path is only for install: existing. Remove one of the two.": (
                 self.path and route != "existing"
             ),

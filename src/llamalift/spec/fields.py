@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from llamalift.errors import BadInput
+from llamalift.values.progress import parse_duration
 
 _CURRENCY = re.compile(r"(?i)^(usd|us\$|\$) ?|( ?(usd|\$))?( ?/ ?(h|hr|hour))?$")
 
@@ -73,6 +74,25 @@ def listed(value: Any) -> Any:
 def separated(value: Any) -> Any:
     """A list, or its items on one line with commas between them."""
     return [each for each in value.split(",") if each.strip()] if isinstance(value, str) else value
+
+
+def words(value: Any) -> Any:
+    """A list may be written without its brackets."""
+    return (
+        [word for word in re.split(r"[,\s]+", value) if word] if isinstance(value, str) else value
+    )
+
+
+def time_in(unit: float) -> BeforeValidator:
+    """`90m` and `2 hours` work under a key of either unit, which is given in seconds."""
+
+    def read(value: Any) -> Any:
+        if isinstance(value, str) and "," in value:
+            raise ValueError(f"{value} is ambiguous. Write a decimal point, as in 1.5.")
+        has_unit = isinstance(value, str) and re.search(r"(?i)\d\s*[a-z]", value)
+        return parse_duration(value) / unit if has_unit else value
+
+    return BeforeValidator(read)
 
 
 def is_off(value: Any) -> bool:

@@ -1,32 +1,18 @@
 """The `guard` section."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from llamalift.spec.fields import Lower, Section
+from llamalift.spec.fields import Lower, Section, time_in
 from llamalift.spec.machine import MachineSpec
-from llamalift.values.progress import parse_duration
-
-
-def _in(unit: float) -> BeforeValidator:
-    """`90m` and `2 hours` work under either key."""
-
-    def read(value: Any) -> Any:
-        if isinstance(value, str) and "," in value:
-            raise ValueError(f"{value} is ambiguous. Write a decimal point, as in 1.5.")
-        has_unit = isinstance(value, str) and re.search(r"(?i)\d\s*[a-z]", value)
-        return parse_duration(value) / unit if has_unit else value
-
-    return BeforeValidator(read)
 
 
 class GuardSpec(Section):
-    max_hours: Annotated[float, Field(gt=0, le=24 * 366), _in(3600)] | None = Field(
+    max_hours: Annotated[float, Field(gt=0, le=24 * 366), time_in(3600)] | None = Field(
         default=None, description="Hours from the launch until the machine is stopped."
     )
-    idle_minutes: Annotated[float, Field(gt=0, le=60 * 24 * 31), _in(60)] | None = Field(
+    idle_minutes: Annotated[float, Field(gt=0, le=60 * 24 * 31), time_in(60)] | None = Field(
         default=None, description="Minutes without activity until it is stopped."
     )
     enforce: Annotated[Literal["host", "reap", "none"], Lower] | None = Field(

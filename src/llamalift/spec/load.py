@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -23,10 +23,11 @@ MAX_VALUES = 10_000
 MAX_DEPTH = 20
 
 Key = tuple[str | int, ...]
+T = TypeVar("T", bound=BaseModel)
 
 
 def load_spec(path: Path) -> Spec:
-    return parse_spec(_read_text(path), str(path))
+    return parse_spec(read_text(path), str(path))
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def at_lines(path: Path) -> Iterator[None]:
         yield
     except BadKey as error:
         reader = _Reader(str(path))
-        reader.read(_compose(_read_text(path), reader.name), ())
+        reader.read(_compose(read_text(path), reader.name), ())
         wanted = tuple(error.key.split("."))
         keys = [key for key in reader.lines if _unlisted(key) == wanted]
         # Among several models, the section's own line is better than a wrong one.
@@ -46,22 +47,30 @@ def at_lines(path: Path) -> Iterator[None]:
         raise BadInput(reader.problems[-1][1] + added) from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return as_text(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def as_text(content: bytes, name: str) -> str:
     if len(content) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
+        raise BadInput(f"{name} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
     return _decode(content)
 
 
 def parse_spec(text: str, name: str) -> Spec:
+    return parse_as(Spec, text, name)
+
+
+def parse_as(kind: type[T], text: str, name: str) -> T:
+    """A stack file, or a file that holds some of its sections."""
     reader = _Reader(name)
     data = reader.read(_compose(text, name), ())
     try:
-        spec = Spec.model_validate({} if data is None else data)
+        spec = kind.model_validate({} if data is None else data)
     except ValidationError as error:
         details = error.errors()
         for detail in details:

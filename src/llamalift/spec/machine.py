@@ -20,31 +20,27 @@ from llamalift.spec.fields import (
     Port,
     Section,
     Text,
+    words,
 )
+from llamalift.spec.slurm import SlurmSpec
 
-_RENTED, _OWN = ("quantacloud", "lambda", "aws"), ("ssh", "local")
+_RENTED, _OWN = ("quantacloud", "lambda", "aws"), ("ssh", "slurm", "local")
 _NAMES = (*_RENTED, *_OWN)
 # Keys that only some clouds have a use for.
 _ONLY_FOR = {
-    **dict.fromkeys(("host", "port", "user", "key_file"), ("ssh",)),
+    **dict.fromkeys(("host", "port", "user", "key_file"), ("ssh", "slurm")),
+    "slurm": ("slurm",),
     **dict.fromkeys(("spot", "subnet", "allow_ssh_from"), ("aws",)),
     "image": ("aws", "lambda"),
     "region": _RENTED,
 }
 
 
-def _words(value: Any) -> Any:
-    """A list may be written without its brackets."""
-    return (
-        [word for word in re.split(r"[,\s]+", value) if word] if isinstance(value, str) else value
-    )
-
-
 def _clouds(value: Any) -> str | tuple[str, ...]:
-    words = _words(value)
-    if not (isinstance(words, list | tuple) and words):
+    typed = words(value)
+    if not (isinstance(typed, list | tuple) and typed):
         raise ValueError(f"expected a name, or a list of names. {suggest('', _NAMES)}")
-    names = tuple(dict.fromkeys(str(word).strip().lower() for word in words))
+    names = tuple(dict.fromkeys(str(word).strip().lower() for word in typed))
     for name in names:
         if name not in _NAMES:
             raise ValueError(f"{name} is not supported. {suggest(name, _NAMES)}")
@@ -67,7 +63,10 @@ class MachineSpec(Section):
         str | tuple[str, ...],
         BeforeValidator(_clouds),
         WithJsonSchema({"type": "array", "items": {"enum": list(_NAMES)}}),
-    ] = Field(description="Where the machine comes from. Of a list, the cheapest fit is taken.")
+    ] = Field(
+        description="quantacloud, lambda, aws, or a list of these, of which the cheapest fit is "
+        "taken; or ssh, slurm or local."
+    )
     gpu: Annotated[Text, Lower] = Field(
         default="auto", description="auto for the cheapest that fits, or a name such as rtx-a6000."
     )
@@ -75,7 +74,7 @@ class MachineSpec(Section):
     max_price: Dollars | None = Field(
         default=None, description="USD an hour for the whole machine."
     )
-    region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(_words)] = Field(
+    region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(words)] = Field(
         default=(), description="One or a list. Unset: any, but on AWS your default region."
     )
     image: Text | None = Field(
@@ -87,16 +86,18 @@ class MachineSpec(Section):
     spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
     subnet: Text | None = Field(default=None, description="For aws: a subnet's id.")
     allow_ssh_from: Annotated[
-        tuple[Annotated[Text, AfterValidator(_block)], ...], BeforeValidator(_words)
+        tuple[Annotated[Text, AfterValidator(_block)], ...], BeforeValidator(words)
     ] = Field(default=(), max_length=50, description="For aws: addresses or blocks. Unset: any.")
     protect: bool = Field(default=False, description="Refuse to stop or replace the machine.")
     host: Text | None = Field(
         default=None,
-        description="For ssh: an address, user@host:port, or a name from ~/.ssh/config.",
+        description="For ssh, and slurm's login node: an address, user@host:port, or a name from "
+        "~/.ssh/config.",
     )
-    port: Port | None = Field(default=None, description="For ssh: the port.")
-    user: Text | None = Field(default=None, description="For ssh: the login.")
-    key_file: Text | None = Field(default=None, description="For ssh: a private key.")
+    port: Port | None = Field(default=None, description="SSH's port on that host.")
+    user: Text | None = Field(default=None, description="The login there.")
+    key_file: Text | None = Field(default=None, description="A private key that opens it.")
+    slurm: SlurmSpec | None = Field(default=None, description="For slurm: the job.")
 
     @property
     def clouds(self) -> tuple[str, ...]:
@@ -130,6 +131,14 @@ class MachineSpec(Section):
                 raise ValueError(f"host and {key} name different {key}s. Keep one.")
         return {**data, **{k: v for k, v in found.items() if v}, "host": match[2] or match[4]}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _job_keys_are_indented(cls, data: Any) -> Any:
+        keys = data if isinstance(data, dict) else {}
+        if loose := [key for key in keys if key in SlurmSpec.model_fields]:
+            raise ValueError(f"indent {', '.join(loose)} under slurm:, which holds the job's keys.")
+        return data
+
     @field_validator("host", "user")
     @classmethod
     def _plain_word(cls, value: str | None) -> str | None:
@@ -139,8 +148,14 @@ class MachineSpec(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_cloud(self) -> "MachineSpec":
-        if self.cloud == "ssh" and not self.host:
-            raise ValueError("cloud: ssh needs host, an address or a name from ~/.ssh/config.")
+        if self.cloud in _ONLY_FOR["host"] and not self.host:
+            raise ValueError(
+                f"cloud: {self.cloud} needs host, an address or a name from ~/.ssh/config."
+            )
+        if self.cloud == "slurm" and not self.slurm:
+            raise ValueError(
+                "cloud: slurm needs a folder for the models. Add slurm: {scratch: /scratch/$USER}."
+            )
         for key, clouds in _ONLY_FOR.items():
             if getattr(self, key) and not set(clouds) & set(self.clouds):
                 where = " or ".join(clouds)

@@ -40,10 +40,26 @@ class S3Source:
     url: str
 
 
-Source = HubSource | UrlSource | PathSource | S3Source
+@dataclass(frozen=True)
+class ClusterSource:
+    """A file that lies on a Slurm cluster already."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class ListedSource:
+    """An entry of a site's or a team's list of models."""
+
+    name: str
+
+
+Source = HubSource | UrlSource | PathSource | S3Source | ClusterSource | ListedSource
 
 
 def parse_source(text: str) -> Source:
+    if match := re.fullmatch(r"(?i)(cluster|list): *(.+)", text):
+        return ListedSource(match[2]) if match[1].lower() == "list" else ClusterSource(match[2])
     text = re.sub(r"(?i)^hf://", "hf.co/", text)
     if text.lower().startswith(tuple(f"{host}/" for host in _HUB_HOSTS)):
         text = f"https://{text}"
@@ -62,6 +78,8 @@ def parse_source(text: str) -> Source:
 def tidy(text: str) -> str:
     """One spelling for each Hub source, so that another spelling changes no plan and no lock."""
     source = parse_source(text)
+    if isinstance(source, ClusterSource):
+        return f"cluster:{source.path}"
     if not isinstance(source, HubSource):
         return source.url if isinstance(source, S3Source) else text
     tag = source.tag and ("auto" if source.automatic else source.tag.upper())
@@ -102,7 +120,8 @@ def _parse_repository(text: str, quoted: bool = False) -> HubSource:
     if not match:
         raise ValueError(
             f"{text} is not a model source. Write OWNER/REPO, OWNER/REPO:QUANTISATION, "
-            "OWNER/REPO/FILE.gguf, an address, or a path that starts with ./, / or ~."
+            "OWNER/REPO/FILE.gguf, an address, or a path that starts with ./, / or ~. On Slurm, "
+            "also list:NAME or cluster:PATH."
         )
     path = (match["path"] or "").strip("/")
     return HubSource(

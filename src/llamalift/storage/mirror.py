@@ -12,7 +12,7 @@ from llamalift.values.progress import Report
 def place(plan: Plan, part: Part, file: ModelFile) -> Item | None:
     """Where the file's copy belongs, if it is to have one."""
     local = part.origin == "file" and plan.machine.cloud == "local"
-    if not plan.cache.models or part.origin == "s3" or local or not file.sha256:
+    if not plan.cache.models or part.origin in ("s3", "cluster") or local or not file.sha256:
         return None
     return Item(f"{plan.cache.bucket}/models/{file.sha256}.gguf")
 

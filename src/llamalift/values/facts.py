@@ -59,6 +59,10 @@ class Facts(Value):
     """The folder of a ROCm that can compile llama.cpp."""
     variables: dict[str, str] = Field(default_factory=dict)
     """Those of the login that choose or hide GPUs."""
+    in_job: bool = False
+    """It is a node of a cluster. The cores and the RAM are those of our job."""
+    cuda_modules: dict[str, str] = Field(default_factory=dict)
+    """The version and folder of a toolkit that the job has loaded."""
 
     @property
     def mac(self) -> bool:

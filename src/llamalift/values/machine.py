@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from llamalift.files import fingerprint
 from llamalift.values.base import Value
+from llamalift.values.job import Job
+
+LOOPBACK = "127.0.0.1"
 
 
 class Offer(Value):
@@ -74,6 +77,8 @@ class Machine(Value):
     account: str | None = None
     offer: Offer | None = None
     """Set exactly when the machine is rented."""
+    job: Job | None = None
+    """Set exactly when it is a Slurm job. `address` is then the login node's."""
     public_key: str | None = None
     """The SSH key that it was launched with."""
     launched_at: float = 0.0
@@ -111,8 +116,22 @@ class Machine(Value):
         return fingerprint([self.label, self.public_key], 32)
 
     @property
+    def metered(self) -> bool:
+        """Whether it costs money or a cluster's hours, and may end without us."""
+        return bool(self.offer or self.job)
+
+    @property
+    def noun(self) -> str:
+        return "job" if self.job else "machine"
+
+    @property
     def unanswered(self) -> bool:
-        return bool(self.offer and self.launched_at and not self.id)
+        return bool(self.metered and self.launched_at and not self.id)
+
+    @property
+    def listens_on(self) -> str:
+        job = self.job
+        return job.node_address if job and job.plan.exposed and job.node_address else LOOPBACK
 
     def spend(self, until: float) -> float:
         """USD, estimated from the hourly price."""
@@ -121,11 +140,16 @@ class Machine(Value):
 
     def summary(self) -> dict[str, Any]:
         """As outputs and JSON show it."""
-        return self.model_dump(mode="json", include={"cloud", "id", "offer", "address"})
+        job = {"job": {"node", "node_address", "ends_at"}} if self.job else {}
+        shown: Any = dict.fromkeys(("cloud", "id", "offer", "address"), True) | job
+        return self.model_dump(mode="json", include=shown)
 
     def __str__(self) -> str:
         if self.offer:
             return f"{self.id or 'an unconfirmed launch'} ({self.offer})"
+        if self.job:
+            node = f" on {self.job.node}" * bool(self.job.node)
+            return f"{f'job {self.id}' if self.id else 'a job'}{node} ({self.address})"
         return str(self.address) if self.address else "this computer"
 
 

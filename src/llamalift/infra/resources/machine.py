@@ -63,12 +63,13 @@ class MachineResource:
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
         machine = Machine(**state["machine"])
         try:
-            status = status_of(machine) if machine.offer else None
+            status = status_of(machine) if machine.metered else None
         except Exception as error:
             call.warn(f"Cannot tell whether {machine.id} is running. {error}")
             return state
         if status and not status.alive:
-            call.warn(f"The machine {machine.id} has ended ({status.detail}), disk and all.")
+            loss = ", disk and all" * (not machine.job)
+            call.warn(f"The {machine.noun} {machine.id} has ended ({status.detail}){loss}.")
             return None
         if status and has_moved(machine, status):
             return {"machine": machine.model_copy(update={"ready": False}).plain()}

@@ -34,7 +34,7 @@ class ServerResource:
         """The plan and the machine have made every check that needs no host."""
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
-        machine, plan = Machine(**inputs["machine"]), Plan(**inputs["plan"])
+        machine, plan = served_by(inputs)
         # A colleague's launch, or one that `down` ended without Pulumi, has no record here.
         records.save(call.project, machine)
         lock_file = call.project.root / inputs["lock_file"]
@@ -52,7 +52,7 @@ class ServerResource:
                 )
         except Exception as error:  # a bug of ours must not hide the bill either
             said, report = [str(error)], call.board.report("machine")
-            if machine.offer:
+            if machine.metered:
                 said.append(after_failure(call.project, machine, plan, inputs["ssh_key"], report))
             raise LlamaliftError("\n".join(said)) from None
         assert proof is not None
@@ -75,11 +75,16 @@ class ServerResource:
         """It goes with the machine, so that a dead host never blocks a stop."""
 
 
+def served_by(inputs: Properties) -> tuple[Machine, Plan]:
+    machine = Machine(**inputs["machine"])
+    return machine, Plan(**inputs["plan"]).on(machine)
+
+
 def recheck(
     project: Project, state: Properties, inputs: Properties, exactly: bool = False
 ) -> Proof:
     """`exactly` asks whether `up` has nothing to do, and not only whether the server serves."""
-    machine, plan = Machine(**inputs["machine"]), Plan(**inputs["plan"])
+    machine, plan = served_by(inputs)
     proof, keys = Proof(**state["proof"]), (inputs["api_key"], inputs["ssh_key"])
     members = (inputs.get("team") or {}).get("members") if exactly else None
     return serving.recheck(project, machine, plan, proof, *keys, members)

@@ -40,6 +40,10 @@ def install_packages(setup: Setup, job: str, folder: str, specs: list[str], repo
     outcome = "installed"
     if locked and locked != builds:
         outcome += f", with {setup.departs(_OTHERS)}"
+    stall = setup.plan.timeouts.stall
+    if agent.online is not agent:
+        files = [{**file, "path": f"conda/{file['path']}"} for file in [installer, *packages]]
+        agent.online.job(f"{job}-download", "download", report, files=files, stall=stall)
     agent.job(
         job,
         "conda",
@@ -49,7 +53,7 @@ def install_packages(setup: Setup, job: str, folder: str, specs: list[str], repo
         installer=installer,
         packages=packages,
         builds=builds,
-        stall=setup.plan.timeouts.stall,
+        stall=stall,
     )
     setup.observed["conda"] = builds
     return outcome

@@ -48,7 +48,7 @@ def restore(setup: Setup, report: Report) -> str:
 
 
 def needs_save(setup: Setup) -> bool:
-    return setup.route == "source" and setup.plan.cache.builds
+    return setup.route == "source" and store_of(setup) is not None
 
 
 def save(setup: Setup, report: Report) -> str:

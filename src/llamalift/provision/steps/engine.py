@@ -16,9 +16,10 @@ def needs_source(setup: Setup) -> bool:
 def source(setup: Setup, report: Report) -> str:
     """Fetch the pinned commit of llama.cpp."""
     wanted = pinned(setup)
-    if setup.agent.call("source") == wanted.commit:
+    agent = setup.agent.online
+    if agent.call("source") == wanted.commit:
         return f"llama.cpp {wanted.version} is there"
-    setup.agent.job(
+    agent.job(
         "source",
         "fetch_source",
         report,

@@ -13,6 +13,8 @@ def boot(setup: Setup, report: Report) -> str:
     """Wait for cloud-init, which may still be installing the driver."""
     if setup.agent.host.is_local:
         return "this computer is running"
+    if setup.plan.job:
+        return "the job is running"
     status = setup.agent.call("cloud_init", report, timeout=setup.plan.timeouts.cloud_init)
     return "the host has no cloud-init" if status is None else f"cloud-init says {status}"
 

@@ -37,7 +37,7 @@ def mirror(setup: Setup, report: Report) -> str:
                     plan, part, file
                 ):
                     transfer.to_bucket(
-                        setup.agent, "mirror", on_host, item, plan.timeouts.stall, report
+                        setup.agent.online, "mirror", on_host, item, plan.timeouts.stall, report
                     )
                     copied += file.size
     except Cancelled:
@@ -50,13 +50,17 @@ def mirror(setup: Setup, report: Report) -> str:
 
 
 def _bring(setup: Setup, name: str, part: Part, report: Report) -> str:
-    agent, files = setup.agent, part.host_files()
+    agent, files = setup.agent.online, part.host_files()
     survey = agent.call("files", files=files)
     if not (missing := survey["missing"]):
         return "is there"
     if part.origin == "file" and agent.host.is_local:
         for file, path in zip(files, part.locations, strict=True):
             agent.call("link", file=file, target=path)
+        return "is used where it lies"
+    if part.origin == "cluster":
+        for file, path in zip(files, part.locations, strict=True):
+            agent.call("use_in_place", report, file=file, path=path)
         return "is used where it lies"
     needed = sum(file["size"] - missing.get(file["path"], file["size"]) for file in files)
     if needed > survey["free"]:
@@ -90,7 +94,7 @@ def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) ->
     pairs = list(zip(files, part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
-            transfer.to_host(setup.agent, file, Path(path), report)
+            transfer.to_host(setup.agent.online, file, Path(path), report)
         return "uploaded"
     if part.origin == "s3":
         for file, url in pairs:
@@ -114,4 +118,4 @@ def _download_signed(setup: Setup, file: File, item: Item, report: Report) -> No
 
 def _download(setup: Setup, files: list[File], report: Report) -> None:
     stall = setup.plan.timeouts.stall
-    setup.agent.job("models", "download", report, files=files, stall=stall, last=True)
+    setup.agent.online.job("models", "download", report, files=files, stall=stall, last=True)

@@ -18,7 +18,7 @@ def _programs(setup: Setup) -> dict[str, str]:
     engine = setup.plan.engine
     # Whoever asks for the full toolkit means to compile with it.
     finished = prebuilt(setup) and engine.toolkit == "minimal"
-    return needed_programs(engine, "existing" if finished else setup.route)
+    return needed_programs(engine, "existing" if finished else setup.route, setup.facts.in_job)
 
 
 def tools(setup: Setup, report: Report) -> str:

@@ -33,6 +33,7 @@ def server(setup: Setup, report: Report) -> str:
             models=[to_exercise(model) for model in plan.models],
             router=router.is_routed(plan),
             plan=_digest(setup),
+            host=plan.listens_on,
             port=plan.server.port if plan.engine.serve else 0,
             key=setup.api_key,
             unit_user=setup.facts.user if setup.as_unit else None,
@@ -40,8 +41,10 @@ def server(setup: Setup, report: Report) -> str:
         if not plan.engine.serve:
             return f"none is wanted; the bindings are in {agent.root}/venv"
         agent.call("await", report, timeout=plan.timeouts.load)
-    how = "under systemd" if setup.as_unit else "as a detached process"
-    return f"{'started' if started else 'runs'} {how} on 127.0.0.1:{plan.server.port}"
+    how = (
+        "in the job" if plan.job else "under systemd" if setup.as_unit else "as a detached process"
+    )
+    return f"{'started' if started else 'runs'} {how} on {plan.listens_on}:{plan.server.port}"
 
 
 def proof(setup: Setup, report: Report) -> str:
@@ -56,7 +59,7 @@ def proof(setup: Setup, report: Report) -> str:
 def commit(setup: Setup) -> str:
     """Make the proven server the last good one. Returns any warning."""
     plan = setup.plan
-    cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local)
+    cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local or plan.job)
     # It is proven, so a commit that is cut short is no reason to go back.
     setup.unsettled = False
     if setup.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:

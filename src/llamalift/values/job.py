@@ -1,0 +1,67 @@
+"""A Slurm job: what is asked for, and what the cluster gave."""
+
+from llamalift.values.base import Value
+from llamalift.values.progress import duration
+
+
+class Allocation(Value):
+    """What a job is submitted with. Another takes another job."""
+
+    scratch: str
+    cluster: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    hours: float
+    gpus: int
+    gpu: str | None = None
+    cpus: int | None = None
+    memory: float | None = None
+    """GiB, where the stack names it."""
+    modules: tuple[str, ...]
+    sbatch_args: tuple[str, ...]
+    python: str | None = None
+
+
+class JobPlan(Value):
+    allocation: Allocation
+    memory_mib: int
+    prompt_cache_mib: int
+    """What of that the models leave to llama-server's cache of prompts."""
+    random_port: bool
+    exposed: bool
+    """The server listens on the node's cluster address."""
+
+    def __str__(self) -> str:
+        asked = self.allocation
+        parts = [
+            asked.gpus and f"{asked.gpus} x {asked.gpu or 'GPU'}",
+            asked.cpus and f"{asked.cpus} CPU{'s' * (asked.cpus > 1)}",
+            f"{self.memory_mib / 1024:.3g} GiB of RAM",
+            duration(asked.hours * 3600),
+            asked.partition and f"partition {asked.partition}",
+            asked.account and f"account {asked.account}",
+        ]
+        return ", ".join(part for part in parts if isinstance(part, str) and part)
+
+
+class Site(Value):
+    """What a login on the cluster has."""
+
+    home: str
+    """Our folder on the scratch file system."""
+    python: str
+    srun: tuple[str, ...]
+    """It works without the login shell, which can take seconds."""
+    clusters: tuple[str, ...] = ()
+    """Slurm's option for a cluster other than the login node's."""
+
+
+class Job(Value):
+    plan: JobPlan
+    site: Site
+    node: str | None = None
+    node_address: str | None = None
+    """As the login node reaches it."""
+    port: int | None = None
+    """Drawn on the node, for a stack that names none."""
+    ends_at: float | None = None
