@@ -86,7 +86,9 @@ def _work_on_cpu(run: Run, load: Load, expected: Expected) -> str | None:
         return "The vision projector is on the CPU. Use an engine that offloads it."
     # The graph goes back to the CPU in each layer that the backend has no attention kernel for.
     splits, layers = load.figures.get("splits", 0), load.figures.get("n_layer", 0)
-    if expected.whole and expected.quantised_cache and splits > max(layers, 2 * len(load.weights)):
+    # On the CPU, BLAS splits it as often.
+    all_on_gpu = expected.on_gpu and expected.whole
+    if all_on_gpu and expected.quantised_cache and splits > max(layers, 2 * len(load.weights)):
         return (
             "The GPU has no attention kernel for this kv_type, so the CPU would compute it. Use "
             "kv_type: q8_0, q4_0 or f16."
