@@ -10,7 +10,7 @@ from llamalift.files import fingerprint
 from llamalift.onhost.load_prompts import Messages
 from llamalift.spec.bench import BenchSpec
 from llamalift.spec.fields import BadKey
-from llamalift.spec.load import _decode as decode
+from llamalift.spec.load import decode
 
 MAX_BYTES = 16 << 20
 _DEFAULT_PROMPT_TOKENS = 512

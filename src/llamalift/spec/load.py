@@ -58,7 +58,7 @@ def read_text(path: Path) -> str:
 def as_text(content: bytes, name: str) -> str:
     if len(content) > MAX_BYTES:
         raise BadInput(f"{name} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
-    return _decode(content)
+    return decode(content)
 
 
 def parse_spec(text: str, name: str) -> Spec:
@@ -91,7 +91,7 @@ def _check_gpu(reader: "_Reader", data: Any) -> None:
         reader.complain(("machine", "gpu"), f"{name} is not a GPU that we know. {hint}")
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
     try:
