@@ -8,7 +8,8 @@ import json
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.wire import MARK, HostError
 from llamalift.provision.host import Host, Unreachable, local_folder
+from llamalift.provision.standby import Standby, standby_on
 from llamalift.values.progress import Progress, Report, ignore
 
 T = TypeVar("T")
@@ -50,7 +52,7 @@ answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 def zipapp() -> bytes:
     package = Path(__file__).parents[1]
     members = {
-        "__main__.py": "from llamalift.onhost.main import main\nmain()\n",
+        "__main__.py": "from llamalift.onhost import main, standby\nstandby.start(main.main)\n",
         "llamalift/__init__.py": "",
     }
     for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
@@ -82,6 +84,7 @@ class Agent:
         self.root, self._is_root = "", False
         self.holds: list[str] = []
         """What our folder held when the agent was installed."""
+        self._standby: Standby | None = None
         self.cancel = threading.Event()
         self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
 
@@ -115,6 +118,17 @@ class Agent:
         self.holds = found.get("holds", [])
         return bool(self.root)
 
+    @contextmanager
+    def staying(self) -> Iterator[None]:
+        """For many calls in a row: over SSH, they share a few processes."""
+        self._standby = standby = standby_on(self.host)
+        try:
+            yield
+        finally:
+            self._standby = None
+            if standby:
+                standby.close()
+
     def call(self, call: str, report: Report = ignore, /, **arguments: Any) -> Any:
         return self.persist(lambda: self.send(call, arguments, report), report)
 
@@ -139,7 +153,8 @@ class Agent:
             # Bytecode that root wrote could not be removed by the user.
             argv = ["sudo", "-n", argv[0], "-B", *argv[1:]]
         stdin = itertools.chain([json.dumps(request).encode() + b"\n"], payload)
-        return self._exchange(argv, stdin, report, on_data)
+        standby = None if sudo or payload else self._standby
+        return self._exchange(argv, stdin, report, on_data, standby)
 
     def persist(self, work: Callable[[], T], report: Report) -> T:
         """Do work that is safe to repeat, over a connection that may break."""
@@ -164,6 +179,7 @@ class Agent:
         stdin: Iterable[bytes],
         report: Report,
         on_data: Callable[[bytes], None] | None = None,
+        standby: Standby | None = None,
     ) -> Any:
         answer: dict[str, Any] = {}
         stray: list[str] = []
@@ -184,7 +200,7 @@ class Agent:
                 on_data(base64.b64decode(message.pop("data")))
             answer.update(message)
 
-        code = self.host.run(argv, stdin, on_line)
+        code = (standby or self.host).run(argv, stdin, on_line)
         if "error" in answer:
             raise HostError(answer["error"], answer.get("log", ""))
         if "result" in answer:

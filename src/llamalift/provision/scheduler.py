@@ -41,7 +41,7 @@ def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool
     waiting = list(steps)
     running: dict[Future[Span | None], Step] = {}
     spans = []
-    with ThreadPoolExecutor(len(steps) or 1) as pool:
+    with setup.agent.staying(), ThreadPoolExecutor(len(steps) or 1) as pool:
         try:
             while waiting or running:
                 unfinished = {step.name for step in [*waiting, *running.values()]}
