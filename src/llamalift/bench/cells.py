@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from llamalift.errors import BadInput
 from llamalift.plan.memory import CELL_BLOCK
 from llamalift.plan.model import ModelPlan
 from llamalift.spec.bench import counted, with_version
@@ -97,7 +98,14 @@ def cells_of(stack: Spec) -> list[Cell]:
 def room_for(model: ModelPlan, tokens: int) -> dict[str, Any]:
     """The settings to change, if any, so that every slot can hold so many tokens at once."""
     # A draft's guesses take room too.
-    each = math.ceil((tokens + (model.draft_tokens or 0) + 1) / CELL_BLOCK) * CELL_BLOCK
+    needed = tokens + (model.draft_tokens or 0) + 1
+    longest = max(model.context, model.locked.shape.trained_context)
+    if needed > longest:
+        raise BadInput(
+            f"A prompt and its answer take {needed:,} tokens, and {model.alias} holds {longest:,}. "
+            "Lower bench.prompt_tokens or bench.output_tokens."
+        )
+    each = min(longest, math.ceil(needed / CELL_BLOCK) * CELL_BLOCK)
     pool = each * model.parallel if model.kv == "shared" else each
     if model.context >= pool:
         return {}

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from llamalift.bench.journal import InUse, Journal, Lease
@@ -10,7 +9,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.project.release import has_ended, release
-from llamalift.values.machine import Machine
+from llamalift.values.machine import Machine, Tenure
 from llamalift.values.progress import Report
 
 KILLED = "its `bench` was killed"
@@ -65,7 +64,8 @@ def settle(journal: Journal, lease: Lease, report: Report, reason: str) -> Lease
         if records.load(project, lease.stack):
             raise LlamaliftError(warning)
     if lease.spent is None:
-        lease = lease.model_copy(update={"spent": _spent(project, lease)})
+        seconds = sum(_billed_seconds(lease, t) for t in records.tenures(project, lease.stack))
+        lease = lease.model_copy(update={"spent": lease.price * seconds / 3600})
         journal.note(lease)
     return lease
 
@@ -75,13 +75,13 @@ def drop(journal: Journal, lease: Lease, remove: Callable[[], None]) -> None:
     journal.note(lease.model_copy(update={"cleared": True}))
 
 
-def _spent(project: Project, lease: Lease) -> float:
+def _billed_seconds(lease: Lease, tenure: Tenure) -> float:
     """From the lease's start, since machines that failed to boot may have come before this one."""
-    with suppress(ValueError):
-        (tenure,) = records.tenures(project, lease.stack)
-        seconds, limits = (tenure.ended_at or time.time()) - lease.started, tenure.machine.limits
-        # It was found to have ended, and its own guard would not have let it run for longer.
-        if not tenure.exact and limits and limits.enforce == "host":
-            seconds = min(seconds, lease.hours * 3600 + max(0, tenure.extended))
-        return lease.price * seconds / 3600
-    return 0
+    machine = tenure.machine
+    if machine.id is None:
+        return machine.launched_at - lease.started
+    seconds = (tenure.ended_at or time.time()) - lease.started
+    # It was found to have ended, and its own guard would not have let it run for longer.
+    if not tenure.exact and machine.limits and machine.limits.enforce == "host":
+        return min(seconds, lease.hours * 3600 + max(0, tenure.extended))
+    return seconds

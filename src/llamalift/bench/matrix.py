@@ -8,6 +8,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from llamalift.bench.cells import Cell, Place, cells_of, room_for
+from llamalift.bench.results import varying
 from llamalift.bench.workload import Workload
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
@@ -77,6 +78,11 @@ class Matrix:
     @property
     def cells(self) -> list[Planned]:
         return [*self.measured, *(cell for batch in self.batches for cell in batch.cells)]
+
+    @property
+    def axes(self) -> list[str]:
+        left_out = (place for place, _ in [*self.unfit, *self.unstocked])
+        return varying([*(cell.place for cell in self.cells), *left_out])
 
 
 class Planner:

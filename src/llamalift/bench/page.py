@@ -8,7 +8,7 @@ from typing import Any
 
 from llamalift.bench.plots import Plot, Point, swatch
 from llamalift.bench.report import Report, figure, grouped
-from llamalift.bench.results import Result, cell_name, series_name, varying
+from llamalift.bench.results import Result, cell_name, series_name
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _HEADINGS = {"skipped": "Left out", "failed": "Failed", "unfinished": "Not measured yet"}
@@ -129,12 +129,10 @@ def _point(report: Report, result: Result, y: str, by_speed: bool) -> Point:
 
 
 def _unmeasured(report: Report) -> Iterator[str]:
-    every = report.unmeasured()
-    axes = varying([*report.results, *(place for each in every.values() for place, _ in each)])
-    for kind, reasons in every.items():
+    for kind, reasons in report.unmeasured().items():
         if reasons:
             yield _tag("h2", _HEADINGS[kind])
-        for reason, names in grouped(reasons, axes).items():
+        for reason, names in grouped(reasons, report.varied).items():
             yield _tag("p", "; ".join(names)) + _tag("pre", reason)
 
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from llamalift.bench.cells import Place
-from llamalift.bench.results import Result, cell_name, ranked, varying
+from llamalift.bench.results import Result, cell_name, ranked
 from llamalift.bench.workload import Workload
 from llamalift.spec.bench import BenchSpec
 
@@ -22,6 +22,8 @@ class Report:
     load: Workload
     started: float
     spent: float
+    varied: list[str]
+    """The axes along which the matrix's cells differ."""
     measured: list[Result]
     skipped: Reasons
     """Cells that do not fit, or whose GPU cannot be had."""
@@ -35,7 +37,9 @@ class Report:
 
     @cached_property
     def axes(self) -> list[str]:
-        return varying(self.results)
+        """Those that name a result. Which GPU was rented is always worth saying."""
+        rented = any(each.machine["offer"] for each in self.results)
+        return list(dict.fromkeys(["gpu"] * rented + self.varied))
 
     @property
     def priced(self) -> bool:

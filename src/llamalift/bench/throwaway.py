@@ -24,7 +24,7 @@ from llamalift.values.machine import Machine
 
 # A Pulumi project of its own, so that none of the user's resources or selected stack is touched.
 _SETTINGS = {"name": "llamalift-bench", "runtime": "python"}
-_DECORATION = re.compile(r"(?m)^(error|warning): |1 error occurred:\s+\* ")
+_DECORATION = re.compile(r"(?m)^error: |1 error occurred:\s+\* ")
 
 
 class Throwaway:

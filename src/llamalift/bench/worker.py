@@ -1,5 +1,6 @@
 """One machine's life: rented, taken through its cells, and stopped whatever happens."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.project import deadline, records
 from llamalift.project.access import agent_on
+from llamalift.project.cautions import cautions
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.project.serving import patience
 from llamalift.provision.agent import Agent
@@ -30,6 +32,7 @@ from llamalift.values.progress import Progress, duration
 # The guard counts from the launch and the budget from the lease. More than this apart, they differ.
 _LATE_LAUNCH = 30
 _LOG_LINES = 8
+_ALL_THERE = re.compile(r"([^;]* is there;?)+")
 
 
 @dataclass
@@ -84,7 +87,7 @@ class Worker:
     def finished(self, step: str, outcome: str) -> None:
         """Each cell runs every step, so only what is news is shown."""
         with self._saying:
-            news = outcome not in self._said and not outcome.endswith("is there")
+            news = outcome not in self._said and not _ALL_THERE.fullmatch(outcome)
             self._said.add(outcome)
         if news and step not in ("boot", "server"):
             self._say(f"{step}: {outcome}")
@@ -93,6 +96,8 @@ class Worker:
         project, plan = self.journal.project, self._machine_plan()
         self._throwaway = throwaway = Throwaway(self.journal, self.lease)
         throwaway.create()
+        # These were shown once, before the question.
+        self._said |= {f"warning: {each}" for each in cautions(project, plan, shared_state=False)}
         self._go_on()
         api_key, ssh_key = throwaway.up(plan, self._message)
         machine = records.find(project, self.lease.stack, DEFAULT_NAME)
@@ -179,8 +184,7 @@ class Worker:
         text = text.removeprefix("machine: ")
         if ephemeral:
             self._report(Progress(text))
-        # The cautions were shown once, before the question.
-        elif not text.startswith("warning: "):
+        elif text not in self._said:
             self._say(text)
 
     def _report(self, progress: Progress) -> None:

@@ -1,5 +1,6 @@
 """`bench`."""
 
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -11,7 +12,6 @@ from llamalift.bench.exports import write_files
 from llamalift.bench.journal import Journal, Run, successor
 from llamalift.bench.matrix import Matrix, Planner
 from llamalift.bench.report import Report
-from llamalift.bench.results import varying
 from llamalift.bench.workload import Workload, workload_of
 from llamalift.cli.bench_preview import Preview
 from llamalift.cli.bench_report import show_report
@@ -121,8 +121,7 @@ class _Session:
             Workspace(journal.project, self.spec.mirrors.conda, output.report("pulumi"))
             journal.write(run)
             board = Board(_undaunted(output.status), _undaunted(output.note), interval=0.2)
-            axes = varying([cell.place for cell in self.matrix.cells])
-            runner = Runner(journal, self.spec, self.load, board, axes, save)
+            runner = Runner(journal, self.spec, self.load, board, self.matrix.axes, save)
             runner.run(self.matrix.batches)
         failures = {key: why for each in runner.workers for key, why in each.failures.items()}
         report = self._report(run := journal.read(), failures, runner.unreached)
@@ -142,6 +141,7 @@ class _Session:
             load=self.load,
             started=run.started,
             spent=run.spent,
+            varied=self.matrix.axes,
             measured=[results[cell.key] for cell in cells if cell.key in results],
             skipped=[*self.matrix.unfit, *self.matrix.unstocked],
             failed=[(cell.place, failures[cell.key]) for cell in missing if cell.key in failures],
@@ -159,6 +159,7 @@ class _Session:
         )
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
             if not self.out:
                 write_whole(folder / ".gitignore", "*\n")
         except OSError as error:

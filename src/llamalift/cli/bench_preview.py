@@ -1,15 +1,15 @@
 """What `bench` shows before it spends: the matrix, what is left out, the time and the cost."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from llamalift.bench.budget import granted_hours, guard_for, left_of, wanted_hours
+from llamalift.bench.budget import granted_hours, guard_for, left_of, wanted_hours, working_seconds
 from llamalift.bench.estimate import seconds_for
 from llamalift.bench.journal import Run
 from llamalift.bench.matrix import Batch, Matrix
 from llamalift.bench.report import AXIS_TITLES, explained
-from llamalift.bench.results import varying
 from llamalift.bench.workload import Workload
 from llamalift.cli.bench_report import show_reasons
 from llamalift.cli.hints import adapt
@@ -64,8 +64,11 @@ class Preview:
             rows += [(cell.place, state) for cell in each.batch.cells]
         rows += [(place, "cannot run") for place, _ in matrix.unfit]
         rows += [(place, "no offer now") for place, _ in matrix.unstocked]
-        axes = varying([place for place, _ in rows])
+        axes = matrix.axes
         output.say(f"Stack {self.stack}: {len(rows)} cell{'s' * (len(rows) > 1)}")
+        if matrix.measured or self.run.spent:
+            since = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.run.started))
+            output.say(f"This resumes the run of {since}; --fresh starts anew.")
         output.columns(
             [*(AXIS_TITLES[axis] for axis in axes), "Clients", "Plan"],
             [
@@ -148,9 +151,9 @@ class Preview:
         return max(lanes)
 
     def _show_machines(self) -> None:
-        time = f"Estimate: roughly {_roughly(self._seconds)}"
+        estimate = f"Estimate: roughly {_roughly(self._seconds)}"
         if not self.spec.machine.rented:
-            self.output.say(f"{time}. Nothing is rented.")
+            self.output.say(f"{estimate}. Nothing is rented.")
             return
         rows = [
             [
@@ -166,14 +169,19 @@ class Preview:
         cost, budget = sum(each.cost for each in self._forecasts), self.spec.bench.budget
         cap = f"The budget is ${budget:.2f}" if budget else "There is no bench.budget"
         spent = f"; this run has spent ${self.run.spent:.2f} already" if self.run.spent else ""
-        self.output.say(f"{time} and ${cost:.2f}; at most ${self._most:.2f}. {cap}{spent}.")
+        self.output.say(f"{estimate} and ${cost:.2f}; at most ${self._most:.2f}. {cap}{spent}.")
 
     def _warnings(self) -> list[str]:
         plan = self.matrix.batches[0].cells[0].plan
         if plan.machine.rented:
             guarded = plan.model_copy(update={"guard": guard_for(self.spec, 1)})
             found = cautions(self.project, guarded, bool(chosen_backend(self.project)))
-            return [_UNGUARDED if "`reap`" in each else each for each in found]
+            return [_UNGUARDED if "`reap`" in each else each for each in found] + [
+                f"The deadline of {each.batch.name} is shorter than its estimate, so it may be "
+                "stopped before its cells are done."
+                for each in self._forecasts
+                if 0 < working_seconds(each.hours) < each.seconds
+            ]
         here = (plan.machine.cloud, str(own_address(plan)))
         return [
             f"The stack {machine.stack} is up on this host, and stays so. Its memory is not free "

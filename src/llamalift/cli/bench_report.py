@@ -3,7 +3,7 @@
 from textwrap import indent
 
 from llamalift.bench.report import Reasons, Report, grouped
-from llamalift.bench.results import Result, varying
+from llamalift.bench.results import Result
 from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 
@@ -15,10 +15,8 @@ def show_report(output: Output, report: Report, files: dict[str, str], problems:
         output.say()
         for line in dict.fromkeys(line for each in report.results for line in _versions(each)):
             output.say(line)
-    places = [place for reasons in report.unmeasured().values() for place, _ in reasons]
-    axes = varying(places if not report.results else [*report.results, *places])
-    show_reasons(output, "Failed", report.failed, axes)
-    show_reasons(output, "Not measured yet", report.unfinished, axes)
+    show_reasons(output, "Failed", report.failed, report.varied)
+    show_reasons(output, "Not measured yet", report.unfinished, report.varied)
     for warning in report.warnings():
         output.note(f"warning: {warning}")
     if report.results:
