@@ -9,6 +9,8 @@ from llamalift.storage import bucket
 from tests.standins import machine
 from tests.standins.hub import Hub
 from tests.support import assets, hosts
+from tests.support.cluster import Cluster
+from tests.support.image import cluster_image
 from tests.support.lab import Lab
 from tests.support.user import User, isolated_environment
 
@@ -44,6 +46,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"lab", "doorways"} & set(item.fixturenames):
             item.add_marker(pytest.mark.hosts)
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.slurm)
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +146,29 @@ def lab(tmp_path_factory):
     _require_hosts()
     with Lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def slurm_image():
+    """It needs the real network, so it is asked for before the lab."""
+    _require_hosts()
+    return cluster_image()
+
+
+@pytest.fixture(scope="module")
+def booted_cluster(slurm_image, lab):
+    with Cluster(lab, slurm_image) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(booted_cluster, user):
+    booted_cluster.reset()
+    booted_cluster.welcome(user)
+    yield booted_cluster
+    user.run("connect", "--close", "-s", "dev")
+    for host in booted_cluster.hosts.values():
+        assert host.sh("cat /tmp/sudo-was-tried 2>/dev/null || true") == ""
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ import random
 import signal
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from tests.standins.cloud import Cut
 from tests.support.faults import faults_at
 from tests.support.lab import ENGINE, QUICK_BUILD, RPC
+from tests.support.processes import family
 from tests.support.waiting import until
 
 SEED = int(os.environ.get("FAULT_SEED", "1"))
@@ -34,16 +34,6 @@ def sample():
     worst = signal.SIGKILL, True
     fixed = ("quantacloud", ("POST /deployments", worst), ("POST /deployments/{}/stop", worst))
     return [fixed, *((name, *map(pick, calls)) for name, calls in _CALLS.items())]
-
-
-def family(pid):
-    children = []
-    # A thread or a child may end meanwhile.
-    with suppress(OSError):
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError):
-                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
-    return [pid, *(each for child in children for each in family(child))]
 
 
 def broken(user, cloud, command, call, fault):

@@ -1,9 +1,6 @@
 """The main job, from `up` to `down`, on a real model and an engine that is really compiled."""
 
 import json
-import threading
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import openai
@@ -14,27 +11,8 @@ from tests.standins.quantacloud import KEY
 from tests.support import assets
 from tests.support.hosts import is_open
 from tests.support.lab import QUICK_BUILD, RPC
+from tests.support.processes import command_lines
 from tests.support.waiting import until
-
-
-@contextmanager
-def command_lines():
-    """Every command line seen on this computer meanwhile, those on the hosts included."""
-    seen, done = set(), threading.Event()
-
-    def watch():
-        while not done.wait(0.05):
-            for path in Path("/proc").glob("[0-9]*/cmdline"):
-                with suppress(OSError):
-                    seen.add(path.read_bytes().decode(errors="replace"))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield seen
-    finally:
-        done.set()
-        watcher.join()
 
 
 def ask(client):

@@ -6,7 +6,7 @@ import sys
 
 from tests.standins.s3 import SECRET, names
 from tests.support.lab import ENGINE, RPC
-from tests.support.waiting import until
+from tests.support.waiting import read_until, until
 
 HOME = "/home/ubuntu"
 GATE = "until [ -e gate ]; do sleep 0.05; done"
@@ -53,10 +53,6 @@ def await_stop(cloud):
     (machine,) = cloud.billing
     until(lambda: machine.status == "stopping", "the host has asked for its stop")
     cloud.end(machine)
-
-
-def read_until(process, words):
-    assert any(words in line for line in iter(process.stdout.readline, "")), f"no {words}"
 
 
 def test_a_researchers_day(lab, user, cloud):

@@ -81,7 +81,6 @@ class Cluster(ExitStack):
         self.login.sh("scancel -u ubuntu")
         until(lambda: not self.jobs(), "the queue is empty")
         self.login.sh("rm -rf /scratch/ubuntu/* /usr/local/bin/sbatch /etc/llamalift")
-        self.login.sh("scontrol update NodeName=ALL State=RESUME 2>/dev/null || true")
         for host in self.hosts.values():
             host.sh("systemctl start ssh")
         until(lambda: self.login.sh("sinfo -h -p gpu -o %T") == "idle", "the nodes are idle")
@@ -91,6 +90,14 @@ class Cluster(ExitStack):
 
     def as_user(self, script):
         return self.login.sh(f"cd /; runuser -u ubuntu -- sh -ec {shlex.quote(script)}")
+
+    def occupy(self, *options):
+        """A job of the user's own that only holds what it is given. Returns its id."""
+        job = self.as_user(
+            f"sbatch --parsable -o /dev/null {' '.join(options)} --wrap 'sleep 9000'"
+        )
+        until(lambda: f"{job}:RUNNING" in self.jobs("%i:%T"), "that job runs")
+        return job
 
     def stack(self, slurm=None, machine=None, **sections):
         login = {"cloud": "slurm", "host": f"ubuntu@{self.login.address}", **(machine or {})}
@@ -120,7 +127,8 @@ class Cluster(ExitStack):
             drop_in = f"/etc/systemd/system/{each}.service.d/lab.conf"
             files[drop_in] = f"[Unit]\nConditionPathExists={needs}\n"
         if name in NODES:
-            files |= machine.nvidia_smi(mib=(64, 49140))
+            # Nothing fits on the second node's first card.
+            files |= machine.nvidia_smi(mib=(49140 if name == NODES[0] else 64, 49140))
             wrapper = machine.gpu_build(
                 "/opt/llama.cpp", "CUDA0", "/dev/nvidia$CUDA_VISIBLE_DEVICES"
             )

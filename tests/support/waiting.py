@@ -20,3 +20,12 @@ def free_port():
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
+
+
+def read_until(process, words):
+    """All that it printed up to the line that holds the words."""
+    said = ""
+    while words not in said:
+        said += (line := process.stdout.readline())
+        assert line, said
+    return said

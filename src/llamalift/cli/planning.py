@@ -17,7 +17,7 @@ from llamalift.plan.routes import possible_routes
 from llamalift.project.cautions import cautions
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
-from llamalift.project.preflight import checked_offers, own_address
+from llamalift.project.preflight import checked_offers
 from llamalift.project.project import Project
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.lock import Lock, Resolved
@@ -37,7 +37,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)
     room = offer_room(offers[0], plan.engine) if offers else _own_room(plan)
     download, upload = _transfers(plan)
-    own = own_address(plan.machine)
+    own = plan.machine.login
     rows = [
         ("Machine", f"{offers[0] if offers else own or 'this computer'}{kept}"),
         *([("Job", f"{plan.job}; Slurm would take it")] if plan.job else []),

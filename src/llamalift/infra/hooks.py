@@ -20,7 +20,6 @@ from llamalift.onhost import tree
 from llamalift.plan.arguments import host_path
 from llamalift.plan.plan import Plan
 from llamalift.plan.work import environments, job_variables
-from llamalift.project.preflight import own_address
 from llamalift.project.project import Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.work import HookSpec
@@ -50,7 +49,7 @@ def prepare(project: Project, plan: Plan, hooks: Sequence[HookSpec]) -> list[tup
         files = _files(_source(project, hook)) if hook.push else None
         so_far = fingerprint([so_far, hook.model_dump(), files])
         digests.append((hook, so_far))
-    if (address := own_address(plan.machine)) and not all(hook.local for hook in hooks):
+    if (address := plan.machine.login) and not all(hook.local for hook in hooks):
         require_plain_route(address)
     # Under Pulumi's mocks no plugin runs.
     if not isinstance(pulumi.runtime.settings.get_monitor(), MockMonitor):

@@ -19,7 +19,6 @@ from llamalift.project.adopt import Search, is_tagged_as
 from llamalift.project.deadline import backstop, limits_of
 from llamalift.project.keys import public_key
 from llamalift.project.lockfile import is_strict, read_lock, update_lock
-from llamalift.project.preflight import own_address
 from llamalift.project.project import Project
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress, Report
@@ -149,7 +148,7 @@ def with_settings(machine: Machine, plan: Plan) -> Machine:
             "bucket": plan.keep and plan.keep.bucket,
             "private": wanted.address == "private",
             "limits": limits_of(plan.guard) if machine.offer else None,
-            "address": machine.address if machine.offer else own_address(wanted),
+            "address": machine.address if machine.offer else wanted.login,
         }
     )
 

@@ -19,7 +19,6 @@ from llamalift.project.cluster_files import FilesOnCluster
 from llamalift.project.kept import planned
 from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
 from llamalift.project.market import in_stock
-from llamalift.project.preflight import own_address
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
@@ -77,7 +76,7 @@ def make_plan(
         cluster = None
         if machine.slurm:
             require_suits_slurm(spec)
-            files = FilesOnCluster(own_address(machine), allocation_of(spec), spec.timeouts.connect)
+            files = FilesOnCluster(machine.login, allocation_of(spec), spec.timeouts.connect)
             cluster = connections.enter_context(closing(files))
             spec = with_listed(spec, project.root, cluster)
         resolver = Resolver(project.root, convert, spec.timeouts.stall, report, cluster)

@@ -12,7 +12,6 @@ from llamalift.plan.offers import NoStock, misfit, rank
 from llamalift.plan.plan import Plan
 from llamalift.project.cluster import login_host, survey
 from llamalift.project.market import in_stock
-from llamalift.spec.machine import MachineSpec
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.values.job import Site
@@ -81,17 +80,15 @@ def check_job(plan: Plan) -> tuple[Site, str]:
     """Have Slurm say whether it would take the job. Returns the site, and its kinds of GPU."""
     assert plan.job is not None
     asked = plan.job.allocation
-    with closing(login_host(own_address(plan.machine), plan.timeouts.connect)) as host:
+    with closing(login_host(plan.machine.login, plan.timeouts.connect)) as host:
         slurm, site = survey(host, asked)
         gres = slurm.gres(asked.partition) if asked.gpu else ""
         slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
     return site, gres
 
 
-def own_address(wanted: MachineSpec) -> Address | None:
-    if wanted.host is None:
-        return None
-    return Address(host=wanted.host, port=wanted.port, user=wanted.user, key_file=wanted.key_file)
+def own_address(plan: Plan) -> Address | None:
+    return plan.machine.login
 
 
 def why_replace(machine: Machine, plan: Plan) -> str | None:
@@ -104,7 +101,7 @@ def why_replace(machine: Machine, plan: Plan) -> str | None:
         return misfit(plan, machine.offer)
     if machine.cloud != plan.machine.cloud:
         return f"it is on {machine.cloud}, not {plan.machine.where}"
-    if str(machine.address) != str(wanted := own_address(plan.machine)):
+    if str(machine.address) != str(wanted := plan.machine.login):
         return f"the stack now names {wanted}"
     return why_another(machine.job.plan, plan.job) if machine.job and plan.job else None
 

@@ -23,6 +23,7 @@ from llamalift.spec.fields import (
     words,
 )
 from llamalift.spec.slurm import SlurmSpec
+from llamalift.values.machine import Address
 
 _RENTED, _OWN = ("quantacloud", "lambda", "aws"), ("ssh", "slurm", "local")
 _NAMES = (*_RENTED, *_OWN)
@@ -110,6 +111,13 @@ class MachineSpec(Section):
     @property
     def rented(self) -> bool:
         return self.clouds[0] not in _OWN
+
+    @property
+    def login(self) -> Address | None:
+        """Of a host that the stack names."""
+        if self.host is None:
+            return None
+        return Address(host=self.host, port=self.port, user=self.user, key_file=self.key_file)
 
     def image_on(self, cloud: str) -> str | None:
         """The stack's own image, if it is one of that cloud's."""
