@@ -182,7 +182,7 @@ class Preview:
                 for each in self._forecasts
                 if 0 < working_seconds(each.hours) < each.seconds
             ]
-        here = (plan.machine.cloud, str(own_address(plan)))
+        here = (plan.machine.cloud, str(own_address(plan.machine)))
         return [
             f"The stack {machine.stack} is up on this host, and stays so. Its memory is not free "
             "for the cells, and its work would slow them."
