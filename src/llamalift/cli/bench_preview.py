@@ -18,7 +18,6 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.backend import chosen_backend
 from llamalift.project import records
 from llamalift.project.cautions import cautions
-from llamalift.project.preflight import own_address
 from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
 from llamalift.values.progress import duration
@@ -182,7 +181,7 @@ class Preview:
                 for each in self._forecasts
                 if 0 < working_seconds(each.hours) < each.seconds
             ]
-        here = (plan.machine.cloud, str(own_address(plan.machine)))
+        here = (plan.machine.cloud, str(plan.machine.login))
         return [
             f"The stack {machine.stack} is up on this host, and stays so. Its memory is not free "
             "for the cells, and its work would slow them."
