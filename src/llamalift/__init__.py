@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from llamalift.spec.machine import MachineSpec
     from llamalift.spec.model import DraftSpec, ModelSpec, VisionSpec
     from llamalift.spec.server import ServerSpec
+    from llamalift.spec.slurm import SlurmSpec
     from llamalift.spec.stack import CacheSpec, Mirrors, Spec, Timeouts
     from llamalift.spec.work import HookSpec
 else:
@@ -22,6 +23,7 @@ else:
         "HookSpec": "spec.work",
         "MachineSpec": "spec.machine",
         "ServerSpec": "spec.server",
+        "SlurmSpec": "spec.slurm",
         **dict.fromkeys(("DraftSpec", "ModelSpec", "VisionSpec"), "spec.model"),
         **dict.fromkeys(("CacheSpec", "Mirrors", "Spec", "Timeouts"), "spec.stack"),
     }
@@ -46,6 +48,7 @@ __all__ = [
     "Mirrors",
     "ModelSpec",
     "ServerSpec",
+    "SlurmSpec",
     "Spec",
     "Timeouts",
     "VisionSpec",

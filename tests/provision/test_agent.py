@@ -31,6 +31,12 @@ def test_it_reads_the_facts():
     assert facts.ram_mib > 100
 
 
+def test_an_agent_that_was_partly_purged_is_installed_anew(agent):
+    Path(agent.program, "llamalift/onhost/facts.py").unlink()
+    agent.install()
+    assert agent.call("busy") == []
+
+
 def test_looking_creates_nothing(tmp_path):
     assert not Agent(LocalHost(), "test").install(create=False)
     assert not (tmp_path / "home").exists()

@@ -159,10 +159,31 @@ def test_where_ssh_to_nodes_is_forbidden_the_server_takes_the_cluster_address(cl
     assert answers(second.json)
 
 
+def test_a_job_is_not_lost_to_another_login_or_with_its_checkout(cluster, user):
+    write(user, cluster)
+    job = up(user).ok().json["machine"]["id"]
+    run(user, "extend", "1h").fails(2, "machine.slurm.hours")
+
+    # What a colleague on a team's backend has: the same record, and another login.
+    cluster.login.sh("mv /usr/bin/id /usr/bin/own-id")
+    try:
+        cluster.login.write("/usr/bin/id", "#!/bin/sh\necho 1001\n", 0o755)
+        cluster.login.write("/usr/local/bin/squeue", "#!/bin/sh\n", 0o755)
+        up(user).fails(2, "another login")
+        run(user, "down").fails(2, "another login")
+    finally:
+        cluster.login.sh("mv /usr/bin/own-id /usr/bin/id; rm -f /usr/local/bin/squeue")
+    assert cluster.jobs() == [job]
+
+    user.project.rename(user.project.with_name("moved"))
+    user.project.mkdir()
+    assert f"job {job} on node" in user.run("down", "--machine", job).ok().stdout
+    assert cluster.jobs() == []
+
+
 def test_what_cannot_work_is_refused_and_leaves_no_job(cluster, user):
     for slurm, machine, code, words in [
         ({"partition": "gpus"}, {}, 1, "invalid partition specified: gpus"),
-        ({"hours": 5}, {}, 1, "time limit is invalid"),
         ({"memory": "1T"}, {}, 1, "Memory specification can not be satisfied"),
         ({"sbatch_args": "--no-such-option"}, {}, 1, "unrecognized option"),
         ({"cluster": "another"}, {}, 1, "database"),
@@ -178,6 +199,9 @@ def test_what_cannot_work_is_refused_and_leaves_no_job(cluster, user):
     up(user).fails(1, "Slurm refuses the job", "invalid partition")
     assert cluster.login.sh("ls /scratch/ubuntu") == ""
 
+    # Slurm takes this one, and would leave it in the queue for ever.
+    write(user, cluster, {"hours": 5})
+    up(user).fails(1, "PartitionTimeLimit", "No job is left")
     write(user, cluster, {"modules": ["cuda/99"]})
     up(user).fails(1, "it failed", "Unable to locate a modulefile for 'cuda/99'", "No job is left")
     assert cluster.jobs() == []

@@ -28,6 +28,8 @@ def doubts(project: Project, stack: str) -> list[str]:
 def warn_of_orphans(output: Output) -> None:
     for machine in (machine for machine in records.orphans() if not has_ended(machine)):
         remedy = f"down --machine {machine.id}` stops it" if machine.id else "reap` lists what is"
+        if machine.job and not machine.id:
+            continue  # with no server, it ends by itself
         warning = (
             f"warning: {machine} may still be billing, for a project whose folder was moved or "
             f"deleted. `llamalift {remedy}."

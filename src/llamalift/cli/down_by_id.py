@@ -16,10 +16,16 @@ from llamalift.values.machine import Machine
 def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> None:
     if not (machine_id := machine_id.strip()):
         raise BadInput("--machine is empty. Give a machine's id; `llamalift reap` lists them.")
-    known = [(p, m) for p in all_projects() for m in records.load(p) if m.offer]
+    known = [(p, m) for p in all_projects() for m in records.load(p) if m.metered]
     project, record = next(((p, m) for p, m in known if m.id == machine_id), (None, None))
     if record and record.protect and not unprotect:
         raise BadInput(f"{record} is protected, so it was not stopped. To go on, add --unprotect.")
+    if project and record and record.job:
+        with output.working():
+            release(project, record, output.report("machine"))
+        output.say(f"Slurm confirms that {record} has ended.")
+        _result(output, record, [])
+        return
     with output.working():
         name, listed = _find(machine_id, record)
     if listed:
@@ -37,7 +43,10 @@ def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> N
                 tidy(machine, report, open_cloud(name, region))
     said = f"Stopped {machine_id}" if listed else f"{machine_id} was stopped already"
     output.say(f"{said}; {name} confirms that it has ended.")
-    billing = show_the_rest(output, {(name, region)})
+    _result(output, machine, show_the_rest(output, {(name, region)}))
+
+
+def _result(output: Output, machine: Machine, billing: list[str]) -> None:
     result = {"stopped": [machine.summary()], "still_billing": billing}
     output.result({"stack": None, "state": "absent", **result})
 

@@ -55,6 +55,11 @@ def start(
                 f"warning: {obstacle}, so it bills until this computer sees the job end. If you "
                 f"leave, come back with `{_again(reach, 'attach', number)}`."
             )
+        if then_down and plan.job:
+            output.note(
+                "warning: the Slurm job goes on until this computer sees your command end. If you "
+                f"leave, come back with `{_again(reach, 'attach', number)}`."
+            )
         if loss := loss_warning(plan.machine, plan.guard, plan.keep):
             output.note(f"warning: the guard's limits hold also after the job. {loss}")
         if detach:

@@ -24,7 +24,7 @@ def show_status(output: Output, project: Project, stack: str) -> None:
         raise BadInput(f"There is no stack {stack}. {suggest(stack, project.stacks())}")
     models = state.served()[0].models if health.proof else ()
     billing = machine and machine.metered and health.state != "gone"
-    elsewhere = sorted({m.stack for m in records.load(project) if m.offer and m.stack != stack})
+    elsewhere = sorted({m.stack for m in records.load(project) if m.metered and m.stack != stack})
     rows = {
         "Why": health.reason,
         "Machine": machine,

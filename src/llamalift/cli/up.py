@@ -110,7 +110,7 @@ def _run(output: Output, workspace: Workspace, stack: str, plan: Plan, refresh: 
     except PulumiFailed as error:
         # Also when what failed is a resource of the user's own, or Pulumi itself.
         if plan.guard.on_failure == "destroy" and not isinstance(error, Busy):
-            rented = [each for each in records.load(project, stack) if each.offer and each.id]
+            rented = [each for each in records.load(project, stack) if each.metered and each.id]
             key = StackState.load(project, stack).keys.get("ssh_key") if rented else None
             report = output.report("machine")
             said = [after_failure(project, each, plan, key, report) for each in rented]

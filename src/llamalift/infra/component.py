@@ -86,7 +86,9 @@ class LlamaServer(pulumi.ComponentResource):
         self.api_key = keys["api_key"]
         self.machine = machine["machine"].apply(lambda state: Machine(**state).summary())
         # These wait for the proof, so that what uses them waits for a working server.
-        self.base_url = proof.apply(lambda _: plan.base_url)
+        self.base_url = pulumi.Output.all(machine["machine"], proof).apply(
+            lambda known: plan.on(Machine(**known[0])).base_url
+        )
         self.models = proof.apply(lambda _: [model.summary() for model in plan.models])
         outputs = ("base_url", "api_key", "models", "machine", "proof")
         self.register_outputs({key: getattr(self, key) for key in outputs})

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from llamalift.errors import LlamaliftError
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, plain
 from llamalift.infra.resources.base import Properties
-from llamalift.infra.resources.server import recheck
+from llamalift.infra.resources.server import recheck, served_by
 from llamalift.infra.workspace import Export, Outcome, Workspace
 from llamalift.plan.plan import Plan
 from llamalift.project import records
@@ -106,7 +106,7 @@ class StackState:
         if self.server is None:
             self.require_machine()
             raise LlamaliftError(self.unreadable or self._unfinished())
-        return Plan(**self.server["inputs"]["plan"]), Proof(**self.server["outputs"]["proof"])
+        return served_by(self.server["inputs"])[1], Proof(**self.server["outputs"]["proof"])
 
     def serves(self, plan: Plan) -> bool:
         """Whether, by the state alone, an `up` has nothing to do."""
@@ -141,12 +141,14 @@ class StackState:
         if machine is None:
             return Health("absent", self.unreadable)
         doubt = ""
-        if machine.offer:
+        if machine.metered:
             try:
                 status = status_of(machine)
             except LlamaliftError as error:
-                doubt = f" The cloud could not be asked: {error}"
+                doubt = f" {'Slurm' if machine.job else 'The cloud'} could not be asked: {error}"
             else:
+                if machine.job and not status.alive:
+                    return Health("gone", status.detail)
                 if not status.alive:
                     note_ending(
                         self.project, machine, status, records.tenure_of(self.project, machine)
@@ -156,7 +158,7 @@ class StackState:
                     why = f"the machine is {status.detail}: its disk is kept, and still bills"
                     return Health("broken", why, paused=True)
                 if status.state == "booting":
-                    return Health("starting", f"the machine is {status.detail}")
+                    return Health("starting", f"the {machine.noun} is {status.detail}")
         unready: State = "starting" if self.busy else "broken"
         if self.server is None or self.server["inputs"]["machine"]["id"] != machine.id:
             return Health(unready, self.unreadable or f"the set-up has not finished.{doubt}")

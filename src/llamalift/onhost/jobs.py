@@ -13,6 +13,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, is_locked, read_json
+from llamalift.onhost import sharing
 from llamalift.onhost.shell import environment, tail
 from llamalift.onhost.wire import HostError, send
 
@@ -35,12 +37,16 @@ class Job:
         self.lock, self.log, self.state = (
             root / "jobs" / f"{name}.{ending}" for ending in ("lock", "log", "json")
         )
+        self.stop = self.lock.with_suffix(".stop")
+        """Asks a job on another of a cluster's login nodes to end."""
+        self._node = os.uname().nodename if sharing.is_shared(root) else None
         self._digest = digest
         self._saved_at = 0.0
 
     def save(self, **state: Any) -> None:
         temporary = self.state.with_suffix(".new")
-        temporary.write_text(json.dumps({"pid": os.getpid(), "digest": self._digest, **state}))
+        own = {"pid": os.getpid(), "node": self._node, "digest": self._digest}
+        temporary.write_text(json.dumps({**own, **state}))
         os.replace(temporary, self.state)
 
     def say(self, text: str) -> None:
@@ -99,7 +105,9 @@ class Job:
             state = read_json(self.state)
             # A user's job may ignore the polite request.
             sent = signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL
-            if state.get("pid") and not self.lock.stem.startswith("apt-"):
+            if self._node and state.get("node") not in (None, self._node):
+                self.stop.touch()
+            elif state.get("pid") and not self.lock.stem.startswith("apt-"):
                 with suppress(ProcessLookupError):
                     os.killpg(state["pid"], sent)
             send(progress={"text": f"waiting for the earlier {self.lock.stem} job to end"})
@@ -153,6 +161,8 @@ def detach(work: Callable[[], object], output: int | None = None) -> None:
 def _detach(job: Job, work: Callable[[], Any]) -> None:
     def to_its_end() -> None:
         try:
+            if sharing.is_shared(job.root):
+                threading.Thread(target=_end_when_asked, args=[job], daemon=True).start()
             job.save()
             job.save(result=work())
         except (LlamaliftError, OSError) as error:
@@ -166,4 +176,11 @@ def _detach(job: Job, work: Callable[[], Any]) -> None:
     with job.lock.open("a") as lock, job.log.open("w") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         job.state.unlink(missing_ok=True)
+        job.stop.unlink(missing_ok=True)
         detach(to_its_end, log.fileno())
+
+
+def _end_when_asked(job: Job) -> None:
+    while not job.stop.exists():
+        time.sleep(1)
+    os.killpg(0, signal.SIGTERM)

@@ -28,6 +28,7 @@ from llamalift.onhost import (
     last_good,
     load_host,
     load_run,
+    login_node,
     logs,
     probe,
     remove,
@@ -84,6 +85,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "remove_folder": remove.remove_folder,
     **guarding.CALLS,
     **load_host.CALLS,
+    **login_node.CALLS,
     **work.CALLS,
 }
 

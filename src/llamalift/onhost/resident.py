@@ -85,7 +85,9 @@ def _attend(
         _say(log.read())
         if time.monotonic() - heard > patience / 2:
             # A download on the login node rewrites its state there.
-            before, fetched = fetched, (root.parent / "jobs").stat().st_mtime_ns
+            before = fetched
+            with suppress(OSError):
+                fetched = (root.parent / "jobs").stat().st_mtime_ns
             if server.main_pid(root) or jobs.busy(root) or before not in (None, fetched):
                 heard = time.monotonic()
             elif time.monotonic() - heard > patience:

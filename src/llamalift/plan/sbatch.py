@@ -26,17 +26,20 @@ def job_name(label: str) -> str:
 
 def options(job: JobPlan, label: str, folder: str, gres: str) -> list[str]:
     """`gres` is what `sinfo` lists of the partition's generic resources."""
-    asked, own = job.allocation, job.allocation.sbatch_args
+    asked = job.allocation
+    own, resources = _without_gres(asked.sbatch_args)
     own_gpus = has_option(own, "--gpus", "-G") or any(has_option(own, o) for o in _GPU_OPTIONS)
-    own_gpus |= any(re.match(r"(--gres=)?(.*,)?gpu\b", word) for word in own)
+    own_gpus |= any(re.match(r"(gres[:/])?(gpu|mps|shard)\b", each) for each in resources)
+    if asked.gpus and not own_gpus:
+        # This form works with every select plugin, and --gpus does not.
+        resources = [f"gpu{_gpu_type(asked, gres)}:{asked.gpus}", *resources]
     chosen = {
         "account": asked.account,
         "partition": asked.partition,
         "time": math.ceil(round(asked.hours * 60, 6)),
         "cpus-per-task": asked.cpus,
         "mem": not any(has_option(own, each) for each in _MEMORY_OPTIONS) and f"{job.memory_mib}M",
-        # This form works with every select plugin, and --gpus does not.
-        "gres": asked.gpus and not own_gpus and f"gpu{_gpu_type(asked, gres)}:{asked.gpus}",
+        "gres": ",".join(resources),
     }
     return [
         f"--job-name={job_name(label)}",
@@ -56,6 +59,18 @@ def script(modules: Sequence[str], command: Sequence[str]) -> str:
     """A login shell, since that is where sites define `module`."""
     loading = _LOAD.format(modules=shlex.join(modules)) if modules else ""
     return f"#!/bin/bash -l\n{loading}exec {shlex.join(command)}\n"
+
+
+def _without_gres(arguments: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """The other arguments, and what --gres names. A second --gres would replace ours."""
+    others, resources, words = list[str](), list[str](), iter(arguments)
+    for word in words:
+        name, equals, value = word.partition("=")
+        if name == "--gres":
+            resources += filter(None, (value if equals else next(words, "")).split(","))
+        else:
+            others.append(word)
+    return tuple(others), resources
 
 
 def _gpu_type(asked: Allocation, gres: str) -> str:

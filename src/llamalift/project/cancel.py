@@ -1,8 +1,9 @@
 """Ending a stack's Slurm job."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from llamalift.errors import LlamaliftError
+from llamalift.project.accounts import OtherAccount
 from llamalift.project.cluster import Session, node_pin
 from llamalift.project.polling import ticks
 from llamalift.provision.host_keys import HostKeys
@@ -17,17 +18,23 @@ def cancel_job(machine: Machine, report: Report, whole_stack: bool = True) -> st
     """
     with closing(Session(machine)) as session:
         try:
+            session.require_same_login()
             if machine.unanswered:
                 session.slurm.await_submission(session.lock)
             cancel_all(session, machine, report, None if whole_stack else machine.token)
+        except OtherAccount:
+            raise
         except LlamaliftError as error:
             raise LlamaliftError(
                 f"{error}\nSo {machine} may go on until its time limit. Run `llamalift down -s "
                 f"{machine.stack}` again; with --forget if the cluster is gone for good."
             ) from None
         HostKeys.of_user().pin(node_pin(machine), None)
-        found = whole_stack and session.agent.install(create=False)
-        return str(session.agent.call("clear_job")) if found else ""
+        # The job has ended, which a full or failing scratch file system must not hide.
+        with suppress(LlamaliftError):
+            if whole_stack and session.agent.install(create=False):
+                return str(session.agent.call("clear_job"))
+        return ""
 
 
 def cancel_all(session: Session, machine: Machine, report: Report, token: str | None) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from llamalift.clouds.protocol import Status
 from llamalift.errors import LlamaliftError
 from llamalift.plan.sbatch import job_name
+from llamalift.project.accounts import OtherAccount
 from llamalift.provision.agent import Agent
 from llamalift.provision.cluster_hosts import JobHost, LoginNode
 from llamalift.provision.host_keys import HostKeys
@@ -94,7 +95,19 @@ class Session:
         if not self._machine.id:
             self.slurm.await_submission(self.lock)
         token = self._machine.token
-        return next((job for job in self._listed() if job.folder.endswith(token)), None)
+        found = next((job for job in self._listed() if job.folder.endswith(token)), None)
+        if found is None:
+            self.require_same_login()
+        return found
+
+    def require_same_login(self) -> None:
+        """With a team's backend, the job may be a colleague's, which our queue does not show."""
+        if (uid := self.slurm.uid()).isdigit() and int(uid) != self._job.site.uid:
+            raise OtherAccount(
+                f"{self._machine} was submitted by another login than yours, and may still run. "
+                "Its owner can run `llamalift down`. If you know that it has ended, run "
+                f"`llamalift down -s {self._machine.stack} --forget`."
+            )
 
     def status(self, job: Queued | None) -> Status:
         if job is None:

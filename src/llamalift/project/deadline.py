@@ -82,6 +82,11 @@ def backstop(machine: Machine) -> str | None:
 
 def extend(project: Project, machine: Machine, key: str, seconds: float) -> str | None:
     """Returns a warning, if any."""
+    if machine.job:
+        raise BadInput(
+            f"Only the cluster's staff can give {machine} more time. Raise machine.slurm.hours, "
+            "and run `llamalift up --replace`."
+        )
     if not machine.limits:
         raise BadInput(f"The stack {machine.stack} has no guard, so there is nothing to extend.")
     tenure, now = records.tenure_of(project, machine, strict=True), time.time()

@@ -15,7 +15,7 @@ from llamalift.project.market import in_stock
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.values.job import Site
-from llamalift.values.machine import Address, Machine, Offer
+from llamalift.values.machine import Machine, Offer
 
 REPLACE_VARIABLE = "LLAMALIFT_REPLACE"
 PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
@@ -85,10 +85,6 @@ def check_job(plan: Plan) -> tuple[Site, str]:
         gres = slurm.gres(asked.partition) if asked.gpu else ""
         slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
     return site, gres
-
-
-def own_address(plan: Plan) -> Address | None:
-    return plan.machine.login
 
 
 def why_replace(machine: Machine, plan: Plan) -> str | None:

@@ -51,10 +51,10 @@ def find(project: Project, stack: str, name: str, strict: bool = False) -> Machi
 
 
 def orphans() -> list[Machine]:
-    """Rented machines of projects whose checkout is gone."""
+    """Rented machines and Slurm jobs of projects whose checkout is gone."""
     projects = [project for project in all_projects() if isinstance(project, Abandoned)]
     machines = [each for project in projects for each in _read_own(project, Machine).values()]
-    return [machine for machine in machines if machine.offer and machine.launched_at]
+    return [machine for machine in machines if machine.metered and machine.launched_at]
 
 
 def tenures(project: Project, stack: str, strict: bool = False) -> list[Tenure]:

@@ -23,7 +23,7 @@ from llamalift.values.progress import Progress, duration
 
 # Slurm may take such a job, and then leaves it in the queue for ever.
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit)|BadConstraints|Invalid(Account|QOS)|\w+NotAllowed|"
+    r"PartitionTimeLimit|BadConstraints|Invalid(Account|QOS)|\w+NotAllowed|"
     r"(QOS|Assoc)(Max\w+Per(Job|Node)\w*|Min\w+)"
 )
 
@@ -98,7 +98,8 @@ def _running(session: Session, machine: Machine, request: Request, waited: float
         unshared = " If it wrote no output, check that its node has machine.slurm.scratch."
         failed = job is not None and job.state == "FAILED"
         raise _Over(f"{machine} ended before it was ready: {status.detail}.{unshared * failed}")
-    if job.state == "PENDING" and _HOPELESS.fullmatch(job.reason):
+    # Of several partitions, the reason is only one's.
+    if job.state == "PENDING" and "," not in job.partition and _HOPELESS.fullmatch(job.reason):
         raise _Over(
             f"Slurm would never start {machine}: its reason is {job.reason}. Ask for less in "
             "machine.slurm, or for another partition or account."

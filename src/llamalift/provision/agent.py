@@ -36,11 +36,15 @@ home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
 root = ask["root"] or os.path.join(home, ask["label"])
 if not (ask["create"] or os.path.isdir(root)): answer(result={"root": "", "admin": admin})
 agent = os.path.join(root, ask["name"])
-if not os.path.exists(agent):
+code = zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"])))
+def whole(): return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
+if not whole():
     os.umask(0o022)
     os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
     part = "%s.%s" % (agent, os.urandom(4).hex())
-    zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"]))).extractall(part)
+    code.extractall(part)
+    # A cluster purges old files one by one.
+    if os.path.isdir(agent) and not whole(): shutil.rmtree(agent, ignore_errors=True)
     try: os.rename(part, agent)
     except OSError: shutil.rmtree(part)
 os.makedirs(os.path.join(root, "jobs"), exist_ok=True)

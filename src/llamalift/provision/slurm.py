@@ -23,17 +23,19 @@ import json, os, shutil, sys
 scratch = os.path.abspath(os.path.expanduser(os.path.expandvars(sys.argv[1])))
 near = home = os.path.join(scratch, "llamalift")
 while not os.path.exists(near): near = os.path.dirname(near)
+needed = "SLURM_CONF", "LD_LIBRARY_PATH"
 own = near != home or os.stat(home).st_uid == os.getuid()
 print("\\n{MARK}" + json.dumps(dict(
-    home=home, python=sys.executable, srun=shutil.which("srun"),
+    uid=os.getuid(), home=home, python=sys.executable, srun=shutil.which("srun"),
     open=own and os.path.isdir(near) and os.access(near, os.W_OK),
-    variables=["%s=%s" % each for each in os.environ.items() if each[0].startswith("SLURM_CONF")],
+    variables=["%s=%s" % each for each in os.environ.items() if each[0].startswith(needed)],
 )))
 """
-_FIELDS = "%i|%T|%r|%B|%L|%S|%Z"
+_FIELDS = "%i|%T|%r|%B|%L|%S|%P|%Z"
 _SILENT = re.compile(r"Unable to contact|Socket timed out|Zero Bytes|temporarily unavailable")
-# The job can wait for these, though the test cannot say when it would start.
-_PASSING = re.compile(r"Required node not available|nodes are busy")
+# The job can wait for these, though the test cannot say when it would start. The job that is
+# to be replaced may be the one that fills the limit.
+_PASSING = re.compile(r"Required node not available|nodes are busy|MaxSubmitJob")
 
 
 class Refusal(LlamaliftError):
@@ -48,6 +50,7 @@ class Queued:
     node: str
     left: str
     start: str
+    partition: str
     folder: str
 
     @property
@@ -80,10 +83,14 @@ class Slurm:
             raise BadKey("machine.slurm.scratch", reason)
         srun = ("env", *found["variables"], found["srun"])
         clusters = self._option_for(asked.cluster)
-        return Site(home=found["home"], python=found["python"], srun=srun, clusters=clusters)
+        known = {key: found[key] for key in ("uid", "home", "python")}
+        return Site(**known, srun=srun, clusters=clusters)
 
     def at(self, site: Site) -> "Slurm":
         return replace(self, login=LoginNode(self.login.ssh, site.python), clusters=site.clusters)
+
+    def uid(self) -> str:
+        return self._run(["id", "-u"])[1].strip()
 
     def gres(self, partition: str | None) -> str:
         return self._ask("sinfo", "-h", "-o", "%G", *([f"-p{partition}"] if partition else []))
@@ -102,6 +109,11 @@ class Slurm:
         said = self._run(sbatch, script)[1]
         if match := re.search(r"(?m)^(\d+)(;\S+)?$", said):
             return match[1]
+        if "flock:" in said:
+            raise Refusal(
+                f"No job was submitted, since a file cannot be locked:\n{quoted(said)}\nName a "
+                "machine.slurm.scratch on a file system with locks."
+            )
         raise self._failure(said)
 
     def await_submission(self, lock: str) -> None:
@@ -110,8 +122,8 @@ class Slurm:
     def jobs(self, name: str) -> list[Queued]:
         """The user's of that name. Those that have ended are listed for some minutes more."""
         options = ["-h", "--me", "--all", "--states=all", f"--name={name}", "-o", _FIELDS]
-        rows = (line.split("|", 6) for line in self._ask("squeue", *options).splitlines())
-        return [Queued(*row) for row in rows if len(row) == 7]
+        rows = (line.split("|", 7) for line in self._ask("squeue", *options).splitlines())
+        return [Queued(*row) for row in rows if len(row) == 8]
 
     def fate(self, job_id: str) -> str | None:
         """The last state of a job that has left the queue, if the site keeps accounts."""

@@ -47,6 +47,7 @@ class JobPlan(Value):
 class Site(Value):
     """What a login on the cluster has."""
 
+    uid: int
     home: str
     """Our folder on the scratch file system."""
     python: str
