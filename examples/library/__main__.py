@@ -1,4 +1,4 @@
-"""A model for a support bot, set by `pulumi config`. See docs/library.md."""
+"""A model for a support bot, set by `pulumi config`. See docs/reference/library.md."""
 
 import pulumi
 

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/ of a llamalift project. See docs/library.md.
+# Copy this to .github/workflows/ of a llamalift project. See docs/reference/library.md.
 name: Evaluate on a GPU
 
 on:

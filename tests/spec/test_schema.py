@@ -36,6 +36,12 @@ def test_the_published_schema_is_current(user):
     Draft7Validator.check_schema(json.loads(published))
 
 
+def test_the_manuals_page_is_current(user):
+    published, made = (ROOT / "docs/stack-file.md").read_text(), user.run("schema", "--markdown")
+    assert published == made.ok().stdout, "llamalift schema --markdown > docs/stack-file.md"
+    assert "| None" not in published
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -54,7 +54,9 @@ class EngineSpec(Section):
         description="For existing: the llama-server. A bare name is looked for on PATH.",
     )
     rpc: Annotated[tuple[Text, ...], BeforeValidator(listed)] = Field(
-        default=(), description="For rpc: each ggml-rpc-server, as HOST:PORT."
+        default=(),
+        description="For rpc: each ggml-rpc-server, with one device, as HOST:PORT seen from the "
+        "host.",
     )
 
     @property

@@ -23,7 +23,9 @@ Words = Annotated[tuple[Text, ...], BeforeValidator(separated)]
 class Certificate(Section):
     """A certificate of your own. Both are PEM files on your computer."""
 
-    certificate: Text = Field(description="The certificate, followed by its chain.")
+    certificate: Text = Field(
+        description="A PEM file on your computer: the certificate, followed by its chain."
+    )
     key: Text = Field(description="Its private key, with no passphrase.")
 
     @field_validator("certificate", "key", mode="before")
@@ -37,7 +39,10 @@ class Certificate(Section):
 class GatewaySpec(Section):
     """TLS on port 443, with a key for each member."""
 
-    members: Words = Field(description="Names. Each gets a key, which `llamalift keys` prints.")
+    members: Words = Field(
+        description="Names, of ASCII letters, digits and ._@+-. Each gets a key, which `llamalift "
+        "keys` prints."
+    )
     tls: Certificate | None = Field(
         default=None,
         description="Your certificate. Unset or auto, the stack's authority signs one.",
@@ -46,13 +51,15 @@ class GatewaySpec(Section):
         default=None, description="The name that members use, if not the machine's address."
     )
     allow: Words | None = Field(
-        default=None, description="Addresses or ranges that may connect. Unset, all may."
+        default=None,
+        description="IPv4 or IPv6 addresses or ranges that may connect. Unset, all may.",
     )
     rate_limit: int = Field(
         default=120,
         ge=0,
         le=60_000,
-        description="Requests a minute for each member: 60, 5/second, or off.",
+        description="POST requests a minute for each member: 60, 5/second, or off. A minute's "
+        "worth may come at once.",
     )
 
     @model_validator(mode="before")

@@ -16,7 +16,9 @@ class GuardSpec(Section):
         default=None, description="Minutes without activity until it is stopped."
     )
     enforce: Annotated[Literal["host", "reap", "none"], Lower] | None = Field(
-        default=None, description="Who stops it: the host itself, `llamalift reap`, or nobody."
+        default=None,
+        description="Who stops it: the host itself, `llamalift reap`, or nobody. On AWS, host if "
+        "unset.",
     )
     on_failure: Annotated[Literal["keep", "destroy"], Lower] = Field(
         default="keep", description="What becomes of a machine whose set-up fails."

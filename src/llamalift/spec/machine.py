@@ -79,10 +79,12 @@ class MachineSpec(Section):
         default=(), description="One or a list. Unset: any, but on AWS your default region."
     )
     image: Text | None = Field(
-        default=None, description="An AMI, or a Lambda image's family or id, with the driver."
+        default=None,
+        description="An AMI, or a Lambda image's family or id. It needs Ubuntu and the NVIDIA "
+        "driver.",
     )
     address: Annotated[Literal["public", "private"], Lower] = Field(
-        default="public", description="Which of a rented machine's addresses SSH uses."
+        default="public", description="Which of its addresses SSH uses, on aws and lambda."
     )
     spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
     subnet: Text | None = Field(default=None, description="For aws: a subnet's id.")
@@ -95,7 +97,10 @@ class MachineSpec(Section):
         description="For ssh, and slurm's login node: an address, user@host:port, or a name from "
         "~/.ssh/config.",
     )
-    port: Port | None = Field(default=None, description="SSH's port on that host.")
+    port: Port | None = Field(
+        default=None,
+        description="SSH's port there. Unset, this and the next two come from ~/.ssh/config.",
+    )
     user: Text | None = Field(default=None, description="The login there.")
     key_file: Text | None = Field(default=None, description="A private key that opens it.")
     slurm: SlurmSpec | None = Field(default=None, description="For slurm: the job.")

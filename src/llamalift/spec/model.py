@@ -96,18 +96,28 @@ class VisionSpec(_Sourced):
 class ModelSpec(_Sourced):
     """A model, and how it is served."""
 
-    alias: Text | None = Field(default=None, description="The model's name in the API.")
+    alias: Text | None = Field(
+        default=None,
+        description="The model's name in the API, with no comma. Unset, from the source.",
+    )
     context: Tokens | Literal["max"] | None = Field(
         default=None,
         description="Tokens that one request may use, such as 8192 or 32k; max for the longest "
         "that fits. Unset, the trained context, at most 32,768.",
     )
-    parallel: int = Field(default=4, ge=1, le=256, description="Requests served at once.")
+    parallel: int = Field(
+        default=4,
+        ge=1,
+        le=256,
+        description="Requests served at once, batched together. More wait their turn.",
+    )
     kv: Annotated[Literal["shared", "per_slot"], BeforeValidator(_underscored)] = Field(
         default="shared", description="One pool of `context` tokens, or as many for each request."
     )
     kv_type: Annotated[KvType, Lower] = Field(
-        default="f16", description="How the KV cache is stored."
+        default="f16",
+        description="How the KV cache is stored. Where the CPU would compute attention, it is "
+        "refused: on CUDA and ROCm iq4_nl, and before b11312 q4_1, q5_0 and q5_1.",
     )
     flash_attention: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = Field(
         default="auto",
@@ -123,10 +133,12 @@ class ModelSpec(_Sourced):
     )
     gpu_layers: Literal["all"] | int = Field(
         default="all",
-        description="Layers on the GPUs, the output included. The rest run on the CPU.",
+        description="Layers on the GPUs, from the last back. The output counts as one, so a model "
+        "of 36 layers has 37. The rest run on the CPU.",
     )
     cpu_experts: Literal["all"] | int = Field(
-        default=0, description="Layers, from the first on, whose experts stay in system memory."
+        default=0,
+        description="Layers, from the first on, whose experts stay in system memory; or all.",
     )
     draft: DraftSpec | None = Field(
         default=None, description="A draft model, for speculative decoding."
@@ -143,7 +155,9 @@ class ModelSpec(_Sourced):
     )
     tools: bool = Field(default=False, description="`up` proves that the model can call a tool.")
     max_tokens: Tokens | None = Field(
-        default=None, description="The length of an answer when the request sets none."
+        default=None,
+        description="The length of an answer when the request sets none. A request may ask for "
+        "more.",
     )
     extra_args: Arguments = Field(
         default=(),

@@ -23,7 +23,11 @@ def is_key(text: str) -> bool:
 
 
 class ServerSpec(Section):
-    port: Port = Field(default=8080, description="On the host's 127.0.0.1.")
+    port: Port = Field(
+        default=8080,
+        description="On the host's 127.0.0.1; 1024 or above. On Slurm, drawn from 49152 to 65535 "
+        "if unset.",
+    )
     # Left out of every dump, since Pulumi stores the plan in the clear.
     api_key: Text | None = Field(
         default=None,
@@ -35,11 +39,15 @@ class ServerSpec(Section):
         default=None, description="A file on your computer that holds a fixed key."
     )
     max_loaded: int | None = Field(
-        default=None, ge=1, le=256, description="Of several models, how many are in memory at once."
+        default=None,
+        ge=1,
+        le=256,
+        description="Of several models, how many are in memory at once. Unset, all.",
     )
     web_ui: Annotated[Literal["auto", "engine", "off"], Lower] = Field(
         default="auto",
-        description="auto is llama.cpp's, or a plain chat page where the engine has none.",
+        description="auto is llama.cpp's, or a plain chat page where the engine has none. engine "
+        "never adds that page.",
     )
     gateway: GatewaySpec | None = Field(
         default=None, description="nginx on port 443, with TLS and a key for each member."

@@ -33,19 +33,22 @@ class Mirrors(Section):
     )
     nvidia: Url = Field(
         default="https://developer.download.nvidia.com/compute/cuda/repos",
-        description="NVIDIA's folder of apt repositories.",
+        description="NVIDIA's folder of apt repositories, which holds ubuntu2204/x86_64/.",
     )
     nvidia_keyring_sha256: Sha256 | None = Field(
-        default=None, description="The checksum of that mirror's cuda-keyring package."
+        default=None, description="The checksum of that mirror's cuda-keyring_1.1-1_all.deb."
     )
-    conda: Url | None = Field(default=None, description="The conda-forge channel.")
+    conda: Url | None = Field(
+        default=None, description="The conda-forge channel, for the engine and for Pulumi."
+    )
     images: Annotated[Url, BeforeValidator(_with_scheme)] = Field(
         default="https://ghcr.io/ggml-org/llama.cpp",
-        description="The repository of llama.cpp's images.",
+        description="The repository of llama.cpp's images; with http:// for a registry without "
+        "TLS.",
     )
     wheels: Url = Field(
         default="https://abetlen.github.io/llama-cpp-python/whl",
-        description="The folder of llama-cpp-python's wheel indexes.",
+        description="The folder of llama-cpp-python's indexes, which holds cu125/ and cpu/.",
     )
     pypi: Url | None = Field(default=None, description="The index for the host's pip.")
     command_plugin: Url | None = Field(
@@ -92,10 +95,15 @@ class CacheSpec(Section):
 
 class Timeouts(Section):
     boot: Seconds = Field(
-        default=1200, description="Seconds from the launch until the machine runs."
+        default=1200,
+        description="Seconds from the launch until the machine runs. A Slurm job with no server "
+        "ends after as long.",
     )
     ssh: Seconds = Field(default=300, description="Seconds from then until SSH lets us in.")
-    connect: Seconds = Field(default=15, description="Seconds for one SSH connection.")
+    connect: Seconds = Field(
+        default=15,
+        description="Seconds for one SSH connection. A set-up reconnects for four times as long.",
+    )
     cloud_init: Seconds = Field(default=900, description="Seconds to wait for cloud-init.")
     apt_lock: Seconds = Field(
         default=900, description="Seconds to wait for another program to release apt."
@@ -109,7 +117,9 @@ class Timeouts(Section):
     lag: Seconds = Field(
         default=120, description="Seconds for a new machine to show in the cloud's lists."
     )
-    stock: Seconds = Field(default=86400, description="Seconds that --wait waits for stock.")
+    stock: Seconds = Field(
+        default=86400, description="Seconds that --wait waits for stock, and `up` in Slurm's queue."
+    )
     stop: Seconds = Field(default=300, description="Seconds for the cloud to confirm a stop.")
 
 
@@ -119,19 +129,38 @@ class Spec(Section):
         default=EngineSpec(), description="What serves the models, and how it is installed."
     )
     models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed)] = Field(
-        description="What is served."
+        description="What is served: one entry or a list. A source alone stands for an entry."
     )
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
-    guard: GuardSpec = Field(default=GuardSpec(), description="When a rented machine is stopped.")
-    packages: Packages = Field(default=(), description="Python packages for your own jobs.")
-    keep: KeptFolders = Field(default=(), description="Folders on the host that outlive its disk.")
+    guard: GuardSpec = Field(
+        default=GuardSpec(),
+        description="When a rented machine is stopped. Elsewhere only on_failure counts, and only "
+        "on Slurm.",
+    )
+    packages: Packages = Field(
+        default=(), description="Python packages for your own jobs. They are locked."
+    )
+    keep: KeptFolders = Field(
+        default=(), description="Folders on the host that are copied before a stop, and put back."
+    )
     hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(listed)] = Field(
         default=(), description="What is copied and run, in order, once a new server is ready."
     )
     bench: BenchSpec = Field(default=BenchSpec(), description="What `llamalift bench` compares.")
-    cache: CacheSpec = Field(default=CacheSpec(), description="What is kept off the machine.")
-    mirrors: Mirrors = Field(default=Mirrors(), description="Other addresses, for closed networks.")
-    timeouts: Timeouts = Field(default=Timeouts(), description="How long each wait may last.")
+    cache: CacheSpec = Field(
+        default=CacheSpec(),
+        description="What is kept off the machine. `cache: s3://BUCKET/PREFIX` and `cache: off` "
+        "are short forms.",
+    )
+    mirrors: Mirrors = Field(
+        default=Mirrors(),
+        description="Other addresses, for closed networks. The Hub's mirror is HF_ENDPOINT, and "
+        "apt uses the host's own settings.",
+    )
+    timeouts: Timeouts = Field(
+        default=Timeouts(),
+        description="How long each wait may last. A download or build has no deadline as a whole.",
+    )
 
     @field_validator("engine")
     @classmethod

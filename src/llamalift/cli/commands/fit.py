@@ -53,11 +53,21 @@ def fit(
         show_fit(output, (folder or Path()).expanduser(), given, gpu, gpus)
 
 
-def schema(folder: _Folder = None, stack: _Stack = "local", as_json: Json = False) -> None:
+def schema(
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print each key's meaning.")] = False,
+    folder: _Folder = None,
+    stack: _Stack = "local",
+    as_json: Json = False,
+) -> None:
     """Print the stack file's JSON Schema, for editors."""
+    from llamalift.spec.reference import stack_reference
     from llamalift.spec.schema import stack_schema
 
-    print(json.dumps(stack_schema(), indent=None if as_json else 2))
+    if markdown:
+        page = stack_reference()
+        print(json.dumps({"text": page}) if as_json else page.rstrip())
+    else:
+        print(json.dumps(stack_schema(), indent=None if as_json else 2))
 
 
 COMMANDS = (fit, schema)

@@ -1,0 +1,81 @@
+"""The manual's page on the stack file, made from the sections' own fields."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from llamalift.spec.fields import Section
+from llamalift.spec.stack import Spec
+
+_OPENING = """\
+<!-- Made by `llamalift schema --markdown` from the fields in src/llamalift/spec/. -->
+# The stack file
+
+`stacks/<stack>.yaml` describes one server. Only `machine.cloud` and one model source are required.
+Mistakes are reported all at once, each with its line. An unknown or repeated key is a mistake. A
+file may be up to 256 KiB, with 10,000 values. `up` pins what it resolves in a
+[lock file](reference/rebuilds.md#the-lock-file).
+
+For completion in an editor, `llamalift schema` prints the [JSON Schema](stack.schema.json). Save it
+as `stack.schema.json`, and begin a stack file with
+`# yaml-language-server: $schema=../stack.schema.json`.
+"""
+# Where each section is explained.
+_PAGES = {
+    "machine": "[Clouds](clouds.md) and [Machines](reference/machines.md)",
+    "machine.slurm": "[Slurm](reference/slurm.md)",
+    "engine": "[Routes](routes.md)",
+    "models": "[Models](reference/models.md)",
+    "server": "[Serving](reference/serving.md)",
+    "server.gateway": "[Team gateway](reference/gateway.md)",
+    "guard": "[Billing](reference/billing.md#the-guard)",
+    "hooks": "[Your own work](reference/work.md#hooks)",
+    "bench": "[Bench](reference/bench.md)",
+    "cache": "[Rebuilds](reference/rebuilds.md)",
+}
+
+
+def stack_reference() -> str:
+    return "\n".join([_OPENING, *_tables(Spec, "", {})])
+
+
+def _tables(section: type[Section], path: str, seen: dict[type[Section], str]) -> Iterator[str]:
+    """The section's keys, then the sections within it. One that recurs is shown once."""
+    rows, within = [], []
+    for key, field in section.model_fields.items():
+        place, meaning = f"{path}.{key}".lstrip("."), field.description
+        kinds = list(_parts(field.annotation))
+        inner = next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
+        if inner and inner not in seen:
+            seen[inner] = place
+            within.append((inner, place, meaning))
+        words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
+        if len(words) > 1:
+            meaning = f"{meaning} One of {', '.join(f'`{word}`' for word in words)}."
+        name = f"[`{key}`](#{seen[inner].replace('.', '')})" if inner else f"`{key}`"
+        rows.append(f"| {name} | {_default(field)} | {meaning} |\n")
+    yield "".join(["| Key | Default | Means |\n|---|---|---|\n", *rows])
+    for inner, place, meaning in within:
+        more = f" See {_PAGES[place]}." if place in _PAGES else ""
+        yield f"{'#' * min(3, place.count('.') + 2)} `{place}`\n\n{meaning}{more}\n"
+        yield from _tables(inner, place, seen)
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """A type, and all that it is made of."""
+    yield annotation
+    if get_origin(annotation) is not Literal:
+        for part in get_args(annotation):
+            yield from _parts(part)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.default
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    if isinstance(value, str) and "://" in value:
+        return "the maker's"
+    return f"`{value}`" if isinstance(value, str | int | float) else ""
