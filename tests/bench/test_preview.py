@@ -59,6 +59,12 @@ def test_what_cannot_work_is_refused_with_nothing_rented(user, changes, words):
     user.run("bench", "-s", "dev", "--yes").fails(2, words, "Nothing was rented")
 
 
+def test_a_cluster_is_refused_before_it_is_reached(user):
+    machine = {"cloud": "slurm", "host": "127.0.0.1:9", "slurm": {"scratch": "/scratch"}}
+    user.write_stack("dev", {**STACK, "machine": machine})
+    user.run("bench", "-s", "dev").fails(2, "dev.yaml:2: machine.cloud", "does not run on slurm")
+
+
 def matrix(user, measured=(), **bench):
     spec = Spec(**STACK, bench=bench)
     load = workload_of(spec.bench, user.project)

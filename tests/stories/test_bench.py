@@ -11,7 +11,15 @@ from llamalift.files import file_sha256
 from llamalift.spec.load import parse_spec
 from tests.standins import quantacloud
 from tests.standins.cloud import Cut
-from tests.support.benching import ENDLESS, SHORT, journal, nothing_is_left, started
+from tests.support.benching import (
+    ENDLESS,
+    LEAN,
+    SHORT,
+    journal,
+    movable_clock,
+    nothing_is_left,
+    started,
+)
 from tests.support.lab import ENGINE, RPC
 from tests.support.models import write_tiny_model
 
@@ -25,8 +33,12 @@ def stack(lab, user, hub):
     return {
         "machine": {"cloud": "quantacloud", "gpu": "rtx-a6000"},
         "engine": {"path": ENGINE, "backend": "rpc", "rpc": [RPC]},
-        "models": [{"source": "a/b", "context": 512}],
+        "models": [{"source": "a/b", **LEAN}],
     }
+
+
+def is_under_load(rental):
+    return "round" in rental.host.sh("cat /home/*/.llamalift/*/jobs/load.json || true")
 
 
 def test_a_matrix_is_measured_ranked_and_cleared_away(user, cloud, hub, stack, tmp_path):
@@ -88,16 +100,21 @@ def test_a_matrix_is_measured_ranked_and_cleared_away(user, cloud, hub, stack, t
 
 
 def test_the_budget_stops_a_machine_and_counts_across_resumes(user, cloud, stack):
-    # The dearest machine's 40 seconds fit the budget, but not after those of the first.
-    cloud.offers = [quantacloud.offer("l4", "L4", 24, 90), quantacloud.offer("a10", "A10", 24, 135)]
-    cloud.balance = 1000
-    bench = {**ENDLESS, "gpus": ["a10", "l4"], "max_hours": "40s", "budget": 1.60}
+    # The dearer machine's hour fits the budget, but not after that of the first.
+    cloud.offers = [quantacloud.offer("l4", "L4", 24, 1), quantacloud.offer("a10", "A10", 24, 1.5)]
+    bench = {**ENDLESS, "gpus": ["a10", "l4"], "max_hours": 1, "budget": 1.60}
     user.write_stack("dev", {**stack, "bench": bench})
-    first = user.run(*BENCH).fails(1, "at its deadline of 40 s", "Raise bench.budget")
+    put_ahead = movable_clock(user)
+    with started(user, *BENCH) as bench:
+        bench.until(lambda: "proof: on the GPU" in bench.said(), "the server is proven")
+        bench.until(lambda: is_under_load(cloud.billing[0]), "the load runs")
+        # The stop begins three minutes before the deadline.
+        put_ahead(57 * 60)
+        first = bench.finish().fails(1, "at its deadline of 1 h", "Raise bench.budget")
     reasons = {each["gpu"]: each["reason"] for each in first.json["unfinished"]}
     assert ("deadline" in reasons["l4"], "The budget has" in reasons["a10"]) == (True, True)
     assert [rental.offer["gpu"]["slug"] for rental in cloud.deployments] == ["l4"]
-    assert first.json["spent_usd"] >= 0.8
+    assert first.json["spent_usd"] >= 0.95
     assert nothing_is_left(user, cloud)
 
     user.run(*BENCH).fails(2, "the cheapest machine may cost $1.00", "Nothing was rented")
@@ -137,8 +154,7 @@ def test_reap_clears_up_after_a_kill_in_the_middle_of_a_load(user, cloud, stack)
     with started(user, *BENCH) as bench:
         bench.until(lambda: "proof: on the GPU" in bench.said(), "the server is proven")
         (_, rental) = cloud.billing
-        loading = "cat /home/*/.llamalift/*/jobs/load.json || true"
-        bench.until(lambda: "round" in rental.host.sh(loading), "the load runs")
+        bench.until(lambda: is_under_load(rental), "the load runs")
         bench.process.kill()
     settings = json.loads(rental.host.sh("cat /var/lib/llamalift-guard/settings.json"))
     assert (settings["acts"], settings["span"]) == (True, 3600)
@@ -187,4 +203,18 @@ def test_a_machine_that_cannot_be_had_does_not_end_the_others(user, cloud, stack
     (failed,) = done.json["failed"]
     assert (failed["gpu"], "balance" in failed["reason"]) == ("h100", True)
     assert [result["gpu"] for result in done.json["results"]] == ["rtx-a6000"]
+    assert nothing_is_left(user, cloud)
+
+
+def test_after_a_stop_that_fails_nothing_more_is_rented(user, cloud, stack):
+    bench = {**SHORT, "gpus": ["rtx-a6000", "rtx-6000-ada"], "at_once": 1, "concurrency": 1}
+    user.write_stack("dev", {**stack, "timeouts": {"stop": 1}, "bench": bench})
+    cloud.held.add("stopping")
+    done = user.run(*BENCH).fails(1, "has not confirmed the stop", "so no more are rented")
+    assert [result["gpu"] for result in done.json["results"]] == ["rtx-a6000"]
+    user.run(*BENCH).fails(1, "may still be billing, so no other is rented")
+    assert len(cloud.deployments) == 1
+
+    cloud.end(cloud.deployments[0])
+    user.run("reap").ok()
     assert nothing_is_left(user, cloud)

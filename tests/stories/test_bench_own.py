@@ -1,12 +1,14 @@
 """`bench` on a host of the user's own."""
 
 import json
+import os
+import signal
 
 import pytest
 
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.support import assets
-from tests.support.benching import ENDLESS, SHORT, nothing_is_left, started
+from tests.support.benching import ENDLESS, LEAN, SHORT, nothing_is_left, started
 from tests.support.hosts import is_open
 from tests.support.lab import ENGINE
 from tests.support.models import write_tiny_model
@@ -63,7 +65,7 @@ def local(user):
     return {
         "machine": {"cloud": "local"},
         "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
-        "models": [{"source": "./tiny.gguf", "context": 512}],
+        "models": [{"source": "./tiny.gguf", **LEAN}],
         "server": {"port": free_port()},
     }
 
@@ -101,11 +103,31 @@ def test_settings_are_compared_on_the_users_own_prompts(user, local, hub, tmp_pa
     assert all(each["usd_per_million_tokens"] for each in again.json["results"])
 
 
+def is_under_load(user):
+    return any("round" in path.read_text() for path in user.home.glob("data/*/*/jobs/load.json"))
+
+
+@pytest.mark.slow
+def test_it_outlives_its_terminal_under_nohup_and_ctrl_c_fails_no_cell(user, local):
+    user.write_stack("dev", {**local, "bench": {**ENDLESS, "concurrency": [1, 2]}})
+    user.program.insert(0, "nohup")
+    with started(user, *BENCH, start_new_session=True) as bench:
+        bench.until(lambda: "facts: " in bench.said(), "it sets up")
+        bench.process.send_signal(signal.SIGHUP)
+        bench.until(lambda: is_under_load(user), "the load runs")
+        # A terminal signals the whole group, and so the agent too.
+        os.killpg(bench.process.pid, signal.SIGINT)
+        done = bench.finish().fails(1, "The run was interrupted")
+    assert (len(done.json["unfinished"]), done.json["failed"]) == (2, [])
+    assert not (user.home / "data/llamalift").exists()
+    assert nothing_is_left(user)
+
+
 @pytest.mark.slow
 def test_the_next_bench_ends_the_server_of_one_that_was_killed(user, local):
     user.write_stack("dev", {**local, "bench": ENDLESS})
     with started(user, *BENCH) as bench:
-        bench.until(lambda: list(user.home.glob("data/*/*/jobs/load.json")), "the load runs")
+        bench.until(lambda: is_under_load(user), "the load runs")
         bench.process.kill()
     (settings,) = user.home.glob("data/llamalift/*/server/settings.json")
     port = json.loads(settings.read_text())["port"]

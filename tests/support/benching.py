@@ -1,6 +1,8 @@
 """Running `bench` in the background, and looking at what it leaves."""
 
 import json
+import os
+import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,13 @@ from tests.support.waiting import until
 
 SHORT = {"prompt_tokens": 32, "output_tokens": 8, "repeats": 2, "requests": 1}
 ENDLESS = {"prompt_tokens": 32, "output_tokens": 200, "repeats": 100, "requests": 100}
+# Threads that wait for each other crawl on a busy machine.
+LEAN = {"context": 512, "extra_args": ["--threads", "1"]}
+_CLOCK = """\
+import os, runpy, time
+time.time = lambda now=time.time: now() + os.stat({path!r}).st_mtime
+runpy.run_module("llamalift", run_name="__main__")
+"""
 
 
 @dataclass
@@ -30,11 +39,11 @@ class Running:
 
 
 @contextmanager
-def started(user, *words):
+def started(user, *words, **options):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-            process = user.start(*words, stdout=out, stderr=err)
+            process = user.start(*words, stdout=out, stderr=err, **options)
         try:
             yield Running(process, folder)
         except BaseException:
@@ -43,6 +52,15 @@ def started(user, *words):
         finally:
             process.kill()
             process.wait()
+
+
+def movable_clock(user):
+    """Returns what puts the clock of the user's `llamalift` so many seconds ahead."""
+    path = user.home / "clock"
+    path.touch()
+    os.utime(path, (0, 0))
+    user.program = [sys.executable, "-c", _CLOCK.format(path=str(path))]
+    return lambda seconds: os.utime(path, (seconds, seconds))
 
 
 def journal(user, stack="dev"):

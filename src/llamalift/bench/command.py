@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -27,7 +28,7 @@ class Command(automation.PulumiCommand):
         """Pulumi inherits the lock of `mark`, which holds its process id."""
         self._variables, self._mark = variables, mark
         self._process: subprocess.Popen[str] | None = None
-        self._interrupted = False
+        self._interrupted_at: float | None = None
         self.command = shutil.which("pulumi", path=variables["PATH"]) or "pulumi"
         self.version = _version(self.command)
 
@@ -64,10 +65,16 @@ class Command(automation.PulumiCommand):
         return result
 
     def interrupt_up(self) -> None:
-        """Only once, since at a second signal Pulumi would end without saving its state."""
-        if self._process and not self._interrupted:
-            self._interrupted = True
-            self._process.send_signal(signal.SIGINT)
+        """Call it until `up` has ended. One that takes too long is killed, as its machine bills."""
+        if not (process := self._process) or process.poll() is not None:
+            return
+        # Only once, since at a second signal Pulumi would end without saving its state.
+        if self._interrupted_at is None:
+            self._interrupted_at = time.monotonic()
+            process.send_signal(signal.SIGINT)
+        elif time.monotonic() - self._interrupted_at >= _TIME_TO_END:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def end_orphan(mark: Path) -> None:

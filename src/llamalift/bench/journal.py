@@ -36,6 +36,10 @@ class Lease(Value):
     cleared: bool = False
     """Nothing is left of it, in Pulumi's state either."""
 
+    @property
+    def billing(self) -> bool:
+        return bool(self.price) and self.spent is None
+
 
 class Run(Value):
     format: Literal[1] = 1

@@ -19,6 +19,10 @@ from llamalift.spec.stack import Spec
 from llamalift.values.progress import duration
 
 _INTERRUPTED = "The run was interrupted."
+_ONE_STILL_BILLS = (
+    "Another machine may still be billing, so no more are rented. Run `llamalift bench` again to "
+    "stop it and go on."
+)
 _TICK = 0.1
 
 
@@ -53,13 +57,14 @@ class Runner:
                 while self._running:
                     self._until_one_ends()
         for batch in waiting:
-            self._leave(batch, _INTERRUPTED if self.interrupted else self._too_dear(batch))
+            self._leave(batch, _INTERRUPTED if self.interrupted else self._why_unrented(batch))
         for worker in self.workers:
             if worker.stopped:
                 self._leave(worker.batch, worker.stopped)
 
     def _start(self, batch: Batch) -> bool:
-        if len(self._running) >= self.spec.bench.at_once:
+        full = len(self._running) >= self.spec.bench.at_once
+        if full or self.interrupted or self._one_still_bills():
             return False
         hours, estimate = 0.0, seconds_for(batch, self.load)
         if batch.offer:
@@ -99,7 +104,16 @@ class Runner:
     def _left(self) -> float:
         return left_of(self.spec.bench.budget, self.journal.read().leases)
 
-    def _too_dear(self, batch: Batch) -> str:
+    def _one_still_bills(self) -> bool:
+        """Its stop failed, so nobody can tell what is left of the budget."""
+        running = {worker.lease.stack for worker in self._running.values()}
+        return any(
+            lease.billing for lease in self.journal.read().leases if lease.stack not in running
+        )
+
+    def _why_unrented(self, batch: Batch) -> str:
+        if self._one_still_bills():
+            return _ONE_STILL_BILLS
         hours = wanted_hours(self.spec, seconds_for(batch, self.load))
         return (
             f"The budget has ${max(0, self._left()):.2f} left, and {duration(hours * 3600)} of "
@@ -118,7 +132,9 @@ class Runner:
             self.interrupted = True
 
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        before = {number: signal.signal(number, note) for number in numbers}
+        # Under nohup, a terminal that closes is no reason to stop.
+        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+        before = {number: signal.signal(number, note) for number in heeded}
         try:
             yield
         finally:

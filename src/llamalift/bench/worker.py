@@ -31,6 +31,8 @@ from llamalift.values.progress import Progress, duration
 
 # The guard counts from the launch and the budget from the lease. More than this apart, they differ.
 _LATE_LAUNCH = 30
+# Ctrl-C also ends our child processes, and may do so before we are told to stop.
+_SIGNAL_DELAY = 0.5
 _LOG_LINES = 8
 _ALL_THERE = re.compile(r"([^;]* is there;?)+")
 
@@ -55,14 +57,14 @@ class Worker:
     _measured: set[str] = field(default_factory=set)
     _said: set[str] = field(default_factory=set)
     _saying: threading.Lock = field(default_factory=threading.Lock)
+    _told: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> None:
         try:
             self._work()
         except Exception as error:  # a bug of ours must not leave a machine running either
-            known = isinstance(error, LlamaliftError | OSError)
-            if not self.stopped:
-                cause = str(error) if known else f"Unexpected {type(error).__name__}: {error}"
+            if not self._told.wait(_SIGNAL_DELAY):
+                cause = _cause(error)
                 left = (cell.key for cell in self.batch.cells if cell.key not in self._measured)
                 self.failures = dict.fromkeys(left, cause) | self.failures
                 self._say(f"failed: {cause.splitlines()[0]}")
@@ -73,6 +75,7 @@ class Worker:
     def stop(self, why: str) -> None:
         """From another thread, again and again until `run` has returned."""
         self.stopped = self.stopped or why
+        self._told.set()
         if throwaway := self._throwaway:
             throwaway.interrupt()
         if agent := self._agent:
@@ -118,12 +121,11 @@ class Worker:
                 agent.call("clear_for_next", files=_files(self.batch.cells[number:]))
                 try:
                     self._try(agent, machine, cell, port, api_key, known)
-                except LlamaliftError as error:
+                except Exception as error:  # whatever it is, the next cell may not meet it
+                    self._told.wait(_SIGNAL_DELAY)
                     self._go_on()
-                    log = getattr(error, "log", "").strip().splitlines()[-_LOG_LINES:]
-                    self.failures[cell.key] = "\n  | ".join([str(error), *log])
-                    said = str(error).splitlines()[0]
-                    self._say(f"{cell_name(cell.place, self.axes)} failed: {said}")
+                    self.failures[cell.key] = cause = _cause(error)
+                    self._say(f"{cell_name(cell.place, self.axes)} failed: {cause.splitlines()[0]}")
 
     def _try(
         self,
@@ -162,15 +164,16 @@ class Worker:
         self._report(Progress("stopping"))
         try:
             try:
-                # What Pulumi fails to stop is stopped from its record.
+                # Pulumi is out of reach of a second Ctrl-C, unlike our agent on this computer. But
+                # it may hang, so what bills is stopped from its record, as is whatever it leaves.
                 with suppress(LlamaliftError, OSError):
-                    if self._throwaway:
+                    if self._throwaway and not self.batch.offer:
                         self._throwaway.destroy()
             finally:
                 lease = settle(self.journal, self.lease, self._report, "its `bench` was done")
             drop(self.journal, lease, (self._throwaway or Throwaway(self.journal, lease)).remove)
-        except (LlamaliftError, OSError) as error:
-            self.problem = f"The throwaway stack {self.lease.stack} is not gone. {error}"
+        except Exception as error:  # a bug of ours must not pass for a machine that was stopped
+            self.problem = f"The throwaway stack {self.lease.stack} is not gone. {_cause(error)}"
             self._say("could not be cleared away")
             return
         cost = f", for ${lease.spent:.2f}" if lease.spent else ""
@@ -192,6 +195,13 @@ class Worker:
 
     def _say(self, text: str) -> None:
         self.board.finished(self.batch.name, text)
+
+
+def _cause(error: Exception) -> str:
+    if not (isinstance(error, LlamaliftError | OSError) and str(error)):
+        return f"Unexpected {type(error).__name__}: {error}"
+    log = getattr(error, "log", "").strip().splitlines()[-_LOG_LINES:]
+    return "\n  | ".join([str(error), *log])
 
 
 def _files(cells: tuple[Planned, ...]) -> list[str]:

@@ -50,7 +50,7 @@ def run_bench(output: Output, project: Project, stack: str, options: Options) ->
     warn_of_orphans(output)
     with journal.held():
         run = journal.read()
-        if any(lease.spent is None and lease.price for lease in run.leases) and not options.dry_run:
+        if any(lease.billing for lease in run.leases) and not options.dry_run:
             raise LlamaliftError(
                 "A machine of the last run may still be billing, so no other is rented. Put right "
                 "what is said above, then run `llamalift bench` or `llamalift reap` again."
