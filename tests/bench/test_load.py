@@ -16,7 +16,7 @@ from tests.support import assets
 from tests.support.agents import new_agent
 from tests.support.waiting import free_port, until
 
-TIMINGS = {"prompt_n": 3, "predicted_n": 4, "prompt_per_second": 90, "predicted_per_second": 40}
+TIMINGS = {"prompt_n": 3, "predicted_n": 4, "prompt_per_second": 90, "predicted_ms": 60}
 
 
 def test_the_figures_are_medians_over_the_good_requests_and_the_rounds():
@@ -29,6 +29,7 @@ def test_the_figures_are_medians_over_the_good_requests_and_the_rounds():
     assert found["spread"]["tokens_per_second"] == {"min": 1, "max": 8, "stdev": 3.5119}
     assert (found["ttft_ms"], found["ttft_p95_ms"]) == (300, 900)
     assert (found["inter_token_ms"], found["inter_token_p95_ms"]) == (10, 40)
+    assert (found["prompt_tokens_per_second"], found["generation_tokens_per_second"]) == (90, 50)
     assert (found["requests"], found["errors"], found["first_error"]) == (6, 1, "HTTP 500")
 
 

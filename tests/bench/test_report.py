@@ -17,7 +17,7 @@ HOSTILE = '=HYPERLINK("x"),</pre></title><script>alert(1)</script><img src="//a.
 
 
 def result(gpu, price, clients, first, text="a/b", errors=0):
-    timings = {"prompt_n": 8, "predicted_n": 100, "prompt_per_second": 9, "predicted_per_second": 4}
+    timings = {"prompt_n": 8, "predicted_n": 100, "prompt_per_second": 9, "predicted_ms": 2000}
     answers = [Answer(first, [0.02], timings)] * clients + [Answer(error=text)] * errors
     place = {"gpu": gpu, "model": text, "alias": text, "version": None, "kv_type": "f16"}
     file = {"role": "main", "source": text, "commit": None, "path": text, "sha256": "ab" * 32}

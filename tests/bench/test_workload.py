@@ -22,6 +22,12 @@ def test_prompts_are_read_as_people_save_them(tmp_path, name, lines, encoding, e
     assert contents(tmp_path / name) == TEXTS
 
 
+def test_files_that_were_joined_and_json_with_spaces_are_still_json(tmp_path):
+    parts = [f'{{ "prompt" : "{text}" }}\r\n'.encode("utf-8-sig") for text in "ab"]
+    (tmp_path / "p.txt").write_bytes(b"".join(parts))
+    assert contents(tmp_path / "p.txt") == ["a", "b"]
+
+
 def test_json_lines_take_text_and_conversations(tmp_path):
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a\nb"}]
     entries = ["one", {"text": "two", "id": 2}, {"Prompt": "three"}, {"messages": chat}]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ MAX_BYTES = 16 << 20
 _DEFAULT_PROMPT_TOKENS = 512
 # Prose has about four bytes to a token, and code three. A chat template adds some tokens.
 _BYTES_PER_TOKEN, _TEMPLATE_TOKENS = 3, 64
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TEXT_KEYS = ("prompt", "text")
-_FORMS = 'Write {"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]}.'
+_FORMS = (
+    'Write {"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]} on each line.'
+)
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,12 @@ def workload_of(bench: BenchSpec, root: Path) -> Workload:
 def read_prompts(path: Path) -> tuple[Messages, ...]:
     text = _read(path)
     # Not splitlines, which also breaks at characters that a JSON string may hold.
-    rows = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    # Files that were joined keep their byte order marks.
+    rows = re.split(r"(?:\r\n?|\n)\ufeff?", text)
     lines = [(number, row.strip()) for number, row in enumerate(rows, 1) if row.strip()]
     if not lines:
         raise _bad(f"{path} holds no prompt. Write one on each line.")
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or lines[0][1][:2] == '{"'
-    if not is_json:
+    if not (path.suffix.lower() in _JSON_SUFFIXES or re.match(r'\{\s*"', lines[0][1])):
         return tuple(_from_user(line) for _, line in lines)
     return tuple(_from_json(line, f"{path}:{number}") for number, line in lines)
 

@@ -57,10 +57,13 @@ def _of(answers: Sequence[Answer], seconds: float) -> dict[str, float]:
         "ttft_ms": 1000 * median(each.first for each in good),
         "inter_token_ms": 1000 * median(_gaps(good)),
         "prompt_tokens_per_second": median(each.timings["prompt_per_second"] for each in good),
-        "generation_tokens_per_second": median(
-            each.timings["predicted_per_second"] for each in good
-        ),
+        "generation_tokens_per_second": median(_generation_speed(each.timings) for each in good),
     }
+
+
+def _generation_speed(timings: dict[str, float]) -> float:
+    """The server's clock starts after the first token, yet older builds' own figure counts it."""
+    return 1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"]
 
 
 def _good(answers: Sequence[Answer]) -> list[Answer]:
