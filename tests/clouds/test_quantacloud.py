@@ -1,14 +1,16 @@
+import threading
 from dataclasses import replace
 
+import httpx
 import pytest
 
-from llamalift.clouds import open_cloud
+from llamalift.clouds import open_cloud, rest
 from llamalift.clouds.protocol import NoAnswer, Order, Refused, SoldOut
 from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
 from llamalift.spec.machine import MachineSpec
-from tests.standins.cloud import Refusal, Rental
+from tests.standins.cloud import Cut, Refusal, Rental
 from tests.standins.quantacloud import KEY, offer
 
 WANTED = MachineSpec(cloud="quantacloud")
@@ -64,6 +66,17 @@ def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
     with pytest.raises(error):
         client.launch(order, client.prepare(order))
     assert len(cloud.deployments) == machines
+
+
+def test_a_call_that_is_never_answered_ends(cloud, client, key, monkeypatch):
+    order, over = Order(client.offers(WANTED)[0], WANTED, "dev", key), threading.Event()
+    prepared = client.prepare(order)
+    assert rest._client().timeout == httpx.Timeout(rest.TIMEOUT)
+    monkeypatch.setattr(rest._client(), "timeout", 0.2)
+    cloud.faults[cloud.LAUNCH] = [Cut(over.wait, after=False)]
+    with pytest.raises(NoAnswer):
+        client.launch(order, prepared)
+    over.set()
 
 
 def test_reads_outlast_passing_faults(cloud, client):

@@ -155,6 +155,11 @@ def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot
     strict = {"LLAMALIFT_LOCKED": "1"}
     user.fab(host, "setup", env=strict).fails(1, "rocm in place of the locked rpc", "--locked")
 
+    models = [{"source": "./tiny.gguf", "alias": alias} for alias in ("one", "two")]
+    engine = {"install": "docker", "rpc": RPC}
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors, models=models))
+    assert user.fab(host, "setup").ok().stdout.count("MiB on RPC0") == 2
+
     stack(lab, user, host, install="docker", version=11224)
     user.fab(host, "setup").fails(1, "server-rocm-b11224", "Not every build has an image")
     user.fab(host, "remove").ok()

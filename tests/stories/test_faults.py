@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.assets import run
+from tests.support.clients import status_of
 from tests.support.lab import ENGINE, RPC
-from tests.support.waiting import until
+from tests.support.waiting import read_until, until
 
 
 @pytest.fixture
@@ -118,8 +119,9 @@ def test_weights_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
     assert len(cloud.deployments) == 1
 
 
-def test_a_machine_is_replaced_only_by_consent_and_if_there_is_stock(user, cloud, stack):
-    up(user).ok()
+def test_a_machine_is_replaced_only_by_consent_and_if_there_is_stock(user, cloud, stack, request):
+    details = up(user, "--connect").ok().json
+    request.addfinalizer(lambda: user.run("connect", "-s", "dev", "--close"))
     stack["machine"]["gpu"] = "l40s"
     user.write_stack("dev", stack)
     up(user).fails(2, "erases its disk", "--replace")
@@ -129,8 +131,15 @@ def test_a_machine_is_replaced_only_by_consent_and_if_there_is_stock(user, cloud
 
     stack["machine"]["gpu"] = "RTX 6000 Ada"
     user.write_stack("dev", stack)
-    up(user, "--replace").ok()
+    stock, cloud.offers = cloud.offers, []
+    with user.start("up", "-s", "dev", "--yes", "--replace", "--wait") as waiting:
+        read_until(waiting, "waiting for stock")
+        assert [each.status for each in cloud.deployments] == ["active"]
+        cloud.offers = stock
+        said = waiting.stdout.read()
+    assert waiting.returncode == 0, said
     assert [each.offer["gpu"]["slug"] for each in cloud.billing] == ["rtx-6000-ada"]
+    until(lambda: status_of(details) == 200, "the tunnel has followed")
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])

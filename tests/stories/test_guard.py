@@ -124,6 +124,19 @@ def test_a_key_that_does_not_work_from_the_host_fails_the_arming(project, cloud)
     assert cloud.billing == []
 
 
+def test_a_terminal_that_is_open_is_warned(project, cloud):
+    up(project, guard={"max_hours": 1, "enforce": "reap"})
+    script = "import os; m, t = os.openpty(); print(flush=True); print(os.fdopen(m).read(60))"
+    inside = ["nsenter", "-t", cloud.billing[0].host._init, "-a", "/usr/bin/python3", "-c", script]
+    with subprocess.Popen(inside, stdout=subprocess.PIPE, text=True) as terminal:
+        terminal.stdout.readline()
+        up(project, guard={"max_hours": 0.24, "enforce": "reap"})
+        try:
+            assert "its disk erased" in terminal.communicate(timeout=120)[0]
+        finally:
+            down(project)
+
+
 class Watch:
     """The guard's own view of the host."""
 
@@ -153,6 +166,7 @@ def test_reap_stops_what_is_idle_and_only_real_use_counts(lab, user, hub, cloud)
         "engine": {"install": "existing", "path": ENGINE, "backend": "rpc", "rpc": [RPC]},
         "models": [{"source": "a/b", "context": 512}],
         "guard": {"max_hours": 0.24, "idle_minutes": 60, "enforce": "reap"},
+        "keep": "results",
     }
     user.write_stack("dev", stack)
     stranger = cloud.stranger()
@@ -209,7 +223,8 @@ def test_reap_stops_what_is_idle_and_only_real_use_counts(lab, user, hub, cloud)
             lambda: client.post("/completions", json={"prompt": "a", "max_tokens": 4})
         )
         assert watch.counts(work_the_gpu)
-        assert watch.counts(lambda: user.run("run", "-s", "dev", "--", "true").ok())
+        job = ["sh", "-c", "mkdir -p results; echo 7 >results/score"]
+        assert watch.counts(lambda: user.run("run", "-s", "dev", "--", *job).ok())
         assert watch.counts(type_a_line)
         until(lambda: time.time() > watch.read("due"), "it is overdue")
         assert "overdue: it was idle" in user.run("reap", "--dry-run").ok().stdout
@@ -217,4 +232,5 @@ def test_reap_stops_what_is_idle_and_only_real_use_counts(lab, user, hub, cloud)
     finally:
         user.run("connect", "-s", "dev", "--close")
     assert cloud.billing == [stranger]
+    assert (user.project / "kept/dev/results/score").read_text() == "7\n"
     assert "`reap` stopped it: it was idle" in user.run("status", "-s", "dev").ok().stdout

@@ -18,6 +18,14 @@ from tests.support.waiting import until
 
 ON_RPC = {"path": ENGINE, "rpc": [RPC]}
 
+# In the server's place: it sends one event, and then keeps the stream open.
+STALLING = """\
+import signal, socket
+link = socket.create_server(("127.0.0.1", 8080)).accept()[0]
+link.sendall(b"HTTP/1.1 200 OK\\r\\nContent-Type: text/event-stream\\r\\n\\r\\ndata: first\\n\\n")
+signal.pause()
+"""
+
 
 def member(user, name):
     return user.run("connect", "-s", "dev", "--member", name, "--json").ok().json
@@ -79,6 +87,8 @@ def test_a_gateway_and_clients_settings_outlive_the_machine(lab, user, cloud):
         logs = first.host.sh("cd /home/ubuntu/.llamalift/*; cat jobs/* server/log; journalctl")
         assert f"{BRIDGE} ben POST /v1/chat/completions 200" in logs
 
+        nothing_is_held_back(first.host, ana, trust)
+
         yesterday = first.host.address
         user.run("down", "--yes").ok()
         gateway["rate_limit"] = "2/minute"
@@ -115,6 +125,15 @@ def test_a_gateway_and_clients_settings_outlive_the_machine(lab, user, cloud):
         assert not [text for text in [logs, *stored] if "BEGIN PRIVATE KEY" in text]
     finally:
         user.run("connect", "-s", "dev", "--close")
+
+
+def nothing_is_held_back(host, ana, trust):
+    host.write("/opt/stalling.py", STALLING)
+    host.sh("systemctl stop 'llamalift-dev-*'; systemd-run python3 /opt/stalling.py")
+    until(lambda: "python3" in host.sh("ss -Hltnp 'sport = 8080'"), "it listens")
+    asked = {"verify": trust, "auth": ("ana", ana["api_key"]), "timeout": 120}
+    with httpx.stream("POST", f"{ana['base_url']}/chat/completions", **asked) as reply:
+        assert next(reply.iter_lines()) == "data: first"
 
 
 def only_members_get_in(user, host, ana, trust):
