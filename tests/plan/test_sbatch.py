@@ -2,9 +2,10 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.plan import sbatch
+from llamalift.plan.engine import PINNED_SOURCE, server_options
 from llamalift.plan.job import plan_job, require_suits_slurm, why_another
 from llamalift.spec.load import parse_spec
-from tests.support.plans import plan
+from tests.support.plans import facts, plan
 
 SITE = "gpu:a100:4(S:0-1)\ngpu:rtx_a6000:2,lscratch:800\n"
 
@@ -57,6 +58,12 @@ def test_memory_follows_from_the_plan_unless_it_is_given():
 def test_only_what_was_submitted_takes_another_job():
     assert why_another(job(), job("ssh_to_nodes: false", rest="server: {port: 50000}")) is None
     assert why_another(job("account: a"), job("account: b")) == "it was submitted with account a"
+
+
+@pytest.mark.parametrize(("programs", "generator"), [((), "Unix Makefiles"), (("ninja",), "Ninja")])
+def test_a_job_builds_with_what_its_node_has(programs, generator):
+    node = facts(in_job=True, programs=programs)
+    assert server_options(plan(), PINNED_SOURCE, node, "cpu", None)[0] == f"-G{generator}"
 
 
 def test_a_modules_name_stays_text():

@@ -184,7 +184,7 @@ def test_a_job_is_not_lost_to_another_login_or_with_its_checkout(cluster, user):
 def test_what_cannot_work_is_refused_and_leaves_no_job(cluster, user):
     for slurm, machine, code, words in [
         ({"partition": "gpus"}, {}, 1, "invalid partition specified: gpus"),
-        ({"memory": "1T"}, {}, 1, "Memory specification can not be satisfied"),
+        ({"memory": "1T"}, {}, 1, "asked for 1 x GPU, 1,024 GiB of RAM"),
         ({"sbatch_args": "--no-such-option"}, {}, 1, "unrecognized option"),
         ({"cluster": "another"}, {}, 1, "database"),
         ({}, {"gpus": 3}, 1, "node configuration is not available"),

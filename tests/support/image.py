@@ -17,7 +17,7 @@ _INSTALLABLE = [
     "needrestart",
 ]
 _MORE = ["nginx", "cron"]
-_CLUSTER = ["slurm-wlm", "munge", "environment-modules", "g++", "make", "cmake", "git"]
+_CLUSTER = ["slurm-wlm", "munge", "environment-modules", "g++", "ninja-build", "cmake", "git"]
 _MASKED = (
     "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
     "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
@@ -54,7 +54,10 @@ def more_packages():
 
 
 def cluster_image():
-    """The same with Slurm, modules and a compiler, as a site installs them. It has no Ninja."""
+    """The same with Slurm, modules and a compiler, as a site installs them.
+
+    With Ninja, as on the other hosts, its build comes out of the compiler cache.
+    """
     base = image() / "root"
 
     def make(folder):

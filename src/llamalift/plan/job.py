@@ -77,7 +77,7 @@ def why_another(has: JobPlan, wants: JobPlan) -> str | None:
         value = " ".join(before[key]) if isinstance(before[key], list) else before[key]
         return f"it was submitted with {f'{key} {value}' if value else f'no {key}'}"
     if has.memory_mib < wants.memory_mib:
-        return f"it has {has.memory_mib / 1024:.3g} GiB of RAM, which is now too little"
+        return f"it has {round(has.memory_mib / 1024, 2):,g} GiB of RAM, which is now too little"
     return None
 
 

@@ -12,6 +12,7 @@ from llamalift.plan.offers import NoStock, misfit, rank
 from llamalift.plan.plan import Plan
 from llamalift.project.cluster import login_host, survey
 from llamalift.project.market import in_stock
+from llamalift.provision.slurm import Refusal
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.values.job import Site
@@ -83,7 +84,11 @@ def check_job(plan: Plan) -> tuple[Site, str]:
     with closing(login_host(plan.machine.login, plan.timeouts.connect)) as host:
         slurm, site = survey(host, asked)
         gres = slurm.gres(asked.partition) if asked.gpu else ""
-        slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
+        try:
+            slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
+        except Refusal as error:
+            # Slurm seldom says which of these is too much.
+            raise Refusal(f"{error} The job asked for {plan.job}.") from None
     return site, gres
 
 

@@ -36,7 +36,7 @@ class JobPlan(Value):
         parts = [
             asked.gpus and f"{asked.gpus} x {asked.gpu or 'GPU'}",
             asked.cpus and f"{asked.cpus} CPU{'s' * (asked.cpus > 1)}",
-            f"{self.memory_mib / 1024:.3g} GiB of RAM",
+            f"{round(self.memory_mib / 1024, 2):,g} GiB of RAM",
             duration(asked.hours * 3600),
             asked.partition and f"partition {asked.partition}",
             asked.account and f"account {asked.account}",

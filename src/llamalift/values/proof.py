@@ -43,7 +43,7 @@ class ModelProof(Value):
             self.context and f"{self.context:,} tokens of context",
             self.gpu_memory_mib and f"{self.gpu_memory_mib:,} MiB of GPU memory in use",
             (self.slots or 1) > 1 and f"{self.slots} slots",
-            f"{self.tokens_per_second:,.0f} tokens a second",
+            f"{self.tokens_per_second:,.{int(self.tokens_per_second < 10)}f} tokens a second",
             self.drafted
             and f"{self.accepted} of {self.drafted} drafted tokens accepted "
             f"({self.draft_acceptance:.0%})",
