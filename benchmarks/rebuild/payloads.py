@@ -49,7 +49,7 @@ def wheel_index(lab, scale):
 
 
 def newest_pip():
-    """The guide upgrades pip, so the index has to have it."""
+    """The script upgrades pip, so the index has to have it."""
 
     def make(folder):
         words = ["download", "--python-version=3.11", "--only-binary=:all:", "--dest", folder]

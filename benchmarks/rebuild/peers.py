@@ -1,4 +1,4 @@
-"""The other contenders: the guides' steps as a script over SSH, Ansible, and pyinfra."""
+"""The other contenders: the steps by hand as a script over SSH, Ansible, and pyinfra."""
 
 import json
 import shlex
@@ -29,7 +29,7 @@ _SSH = shlex.split(
 
 
 def rebuild(stage, case, contender, log, link):
-    command = {"guide": _guide, "ansible": _ansible, "pyinfra": _pyinfra}[contender]
+    command = {"script": _script, "ansible": _ansible, "pyinfra": _pyinfra}[contender]
     host = None
     with tempfile.TemporaryDirectory() as home:
         Path(home, ".ssh").mkdir()
@@ -77,7 +77,7 @@ def _settings(stage):
     }
 
 
-def _guide(stage, case, host):
+def _script(stage, case, host):
     exports = [f"export {name}={shlex.quote(value)}" for name, value in _settings(stage).items()]
     steps = [(_SCRIPTS / f"{name}.sh").read_text() for name in ("common", case)]
     return [*_ssh(stage, host), "\n".join([*exports, "set -ex", *steps])], {}

@@ -6,9 +6,9 @@ from benchmarks.rebuild.overhead import LightCommands
 from benchmarks.rebuild.stage import BYTES_A_SECOND, LINKS
 
 CONTENDERS = {
-    "wheel": ("llamalift", "guide", "ansible", "pyinfra"),
-    "docker": ("llamalift", "guide"),
-    "source": ("compiling", "cached", "guide"),
+    "wheel": ("llamalift", "script", "ansible", "pyinfra"),
+    "docker": ("llamalift", "script"),
+    "source": ("compiling", "cached", "script"),
 }
 OVER_FLOOR, CACHE_GAIN, OVER_EMPTY, MEMORY_MB = 1.25, 10, 2.5, 100
 _WORDS = {True: "met", False: "MISSED", None: "not measured"}

@@ -1,4 +1,4 @@
-# What the guides' routes share. The benchmark sets the names in capitals.
+# What the routes' scripts share. The benchmark sets the names in capitals.
 
 add_nvidia_repository() {
     curl -fsS -O "$KEYRING_URL"
