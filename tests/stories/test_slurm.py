@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from llamalift.project.scaffold import write_project
 from tests.support.clients import HELLO, client, status_of
 from tests.support.cluster import NODES
 from tests.support.processes import command_lines, kill_family
@@ -176,6 +177,9 @@ def test_a_job_is_not_lost_to_another_login_or_with_its_checkout(cluster, user):
     assert cluster.jobs() == [job]
 
     user.project.rename(user.project.with_name("moved"))
+    write_project(user.project.with_name("other"))
+    said = user.run("status", cwd=user.project.with_name("other")).ok().stderr
+    assert f"down --machine {job}" in said
     user.project.mkdir()
     assert f"job {job} on node" in user.run("down", "--machine", job).ok().stdout
     assert cluster.jobs() == []
@@ -198,6 +202,13 @@ def test_what_cannot_work_is_refused_and_leaves_no_job(cluster, user):
     write(user, cluster, {"partition": "gpus"})
     up(user).fails(1, "Slurm refuses the job", "invalid partition")
     assert cluster.login.sh("ls /scratch/ubuntu") == ""
+
+    # The test cluster keeps no accounts, and so has no such limits.
+    limited = "#!/bin/sh\necho 'sbatch: error: QOSMaxSubmitJobPerUserLimit'; exit 1\n"
+    cluster.login.write("/usr/local/bin/sbatch", limited, 0o755)
+    write(user, cluster)
+    up(user).fails(1, "Slurm refuses the job", "MaxSubmitJob")
+    assert cluster.login.sh("rm /usr/local/bin/sbatch; ls /scratch/ubuntu") == ""
 
     # Slurm takes this one, and would leave it in the queue for ever.
     write(user, cluster, {"hours": 5})

@@ -1,5 +1,6 @@
 """Reminders of machines that bill."""
 
+import time
 from collections.abc import Iterable
 
 from llamalift.cli.hints import adapt
@@ -9,6 +10,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.project.release import billing_notice, has_ended
+from llamalift.values.machine import Machine
 
 
 def notices(project: Project, stack: str) -> list[str]:
@@ -26,15 +28,20 @@ def doubts(project: Project, stack: str) -> list[str]:
 
 
 def warn_of_orphans(output: Output) -> None:
-    for machine in (machine for machine in records.orphans() if not has_ended(machine)):
+    for machine in (each for each in records.orphans() if _may_run(each)):
         remedy = f"down --machine {machine.id}` stops it" if machine.id else "reap` lists what is"
-        if machine.job and not machine.id:
-            continue  # with no server, it ends by itself
         warning = (
             f"warning: {machine} may still be billing, for a project whose folder was moved or "
             f"deleted. `llamalift {remedy}."
         )
         output.note(adapt(warning, None))
+
+
+def _may_run(machine: Machine) -> bool:
+    """A cluster may be out of reach, and its job ends at its time limit, or with no server."""
+    if machine.job and not (machine.id and time.time() < (machine.job.ends_at or 0)):
+        return False
+    return not has_ended(machine)
 
 
 def show_the_rest(output: Output, places: Iterable[tuple[str, str | None]]) -> list[str]:

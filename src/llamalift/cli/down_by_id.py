@@ -22,7 +22,8 @@ def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> N
         raise BadInput(f"{record} is protected, so it was not stopped. To go on, add --unprotect.")
     if project and record and record.job:
         with output.working():
-            release(project, record, output.report("machine"))
+            if note := release(project, record, output.report("machine")):
+                output.note(note)
         output.say(f"Slurm confirms that {record} has ended.")
         _result(output, record, [])
         return

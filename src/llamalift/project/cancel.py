@@ -1,6 +1,7 @@
 """Ending a stack's Slurm job."""
 
-from contextlib import closing, suppress
+from contextlib import closing
+from typing import NamedTuple
 
 from llamalift.errors import LlamaliftError
 from llamalift.project.accounts import OtherAccount
@@ -11,8 +12,14 @@ from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
 
 
-def cancel_job(machine: Machine, report: Report, whole_stack: bool = True) -> str:
-    """Returns the end of its output. The models and engines stay.
+class Ended(NamedTuple):
+    output: str = ""
+    """The end of it."""
+    warning: str | None = None
+
+
+def cancel_job(machine: Machine, report: Report, whole_stack: bool = True) -> Ended:
+    """The models and engines stay.
 
     With `whole_stack`, any other job of the stack's goes too, and so does the stack's folder.
     """
@@ -30,11 +37,12 @@ def cancel_job(machine: Machine, report: Report, whole_stack: bool = True) -> st
                 f"{machine.stack}` again; with --forget if the cluster is gone for good."
             ) from None
         HostKeys.of_user().pin(node_pin(machine), None)
-        # The job has ended, which a full or failing scratch file system must not hide.
-        with suppress(LlamaliftError):
-            if whole_stack and session.agent.install(create=False):
-                return str(session.agent.call("clear_job"))
-        return ""
+        try:
+            found = whole_stack and session.agent.install(create=False)
+            return Ended(session.agent.call("clear_job") if found else "")
+        except LlamaliftError as error:
+            # The job has ended, which a full or failing file system must not hide.
+            return Ended(warning=f"warning: {session.folder} could not be deleted. {error}")
 
 
 def cancel_all(session: Session, machine: Machine, report: Report, token: str | None) -> None:

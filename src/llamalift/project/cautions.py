@@ -5,19 +5,25 @@ import time
 
 from llamalift.plan.job import EXPOSED
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes import possible_routes
 from llamalift.plan.work import loss_warning
 from llamalift.project.project import Project
 from llamalift.project.reap_log import last_success
 
 CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TF_BUILD")
 REAP_GAP = 3600
+_FEW_CPUS = (
+    "The first job compiles llama.cpp, which on a site's default of one CPU can outlast the job. A "
+    "build that is cut starts again, so set machine.slurm.cpus."
+)
 
 
 def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
     machine, guard, found = plan.machine, plan.guard, []
     if plan.job:
         unused = "guard has no effect on a job, which ends after machine.slurm.hours."
-        return [unused] * guard.limited + [EXPOSED] * plan.job.exposed
+        slow = possible_routes(plan.engine) == ["source"] and not plan.job.allocation.cpus
+        return [unused] * guard.limited + [EXPOSED] * plan.job.exposed + [_FEW_CPUS] * slow
     if not machine.rented:
         return ["guard has no effect here, since nothing is rented."] * guard.limited
     on_ci = any(os.environ.get(n, "").lower() not in ("", "0", "false") for n in CI_VARIABLES)

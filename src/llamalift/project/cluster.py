@@ -72,7 +72,7 @@ class Session:
         site, self._ssh = machine.job.site, login_host(machine.address, machine.connect_timeout)
         self._machine, self._job = machine, machine.job
         self.slurm = Slurm(LoginNode(self._ssh, site.python), site.clusters)
-        folder = stack_folder(site, machine.label)
+        self.folder = folder = stack_folder(site, machine.label)
         self.agent = Agent(self.slurm.login, machine.label, patience, folder)
         """On the login node."""
         self.lock = f"{folder}/submitting"

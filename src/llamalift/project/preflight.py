@@ -77,15 +77,16 @@ def checked_offers(
     return offers
 
 
-def check_job(plan: Plan) -> tuple[Site, str]:
+def check_job(plan: Plan, in_turn: bool = False) -> tuple[Site, str]:
     """Have Slurm say whether it would take the job. Returns the site, and its kinds of GPU."""
     assert plan.job is not None
     asked = plan.job.allocation
     with closing(login_host(plan.machine.login, plan.timeouts.connect)) as host:
         slurm, site = survey(host, asked)
         gres = slurm.gres(asked.partition) if asked.gpu else ""
+        options = sbatch.options(plan.job, "test", "/", gres)
         try:
-            slurm.test(sbatch.options(plan.job, "test", "/", gres), sbatch.script((), ["true"]))
+            slurm.test(options, sbatch.script((), ["true"]), in_turn)
         except Refusal as error:
             # Slurm seldom says which of these is too much.
             raise Refusal(f"{error} The job asked for {plan.job}.") from None

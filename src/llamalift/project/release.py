@@ -90,7 +90,7 @@ def _release(
     # Pulumi's state may name an older machine than the record does.
     latest = recorded is None or records.is_same(recorded, machine)
     if machine.job:
-        cancel_job(machine, report, whole_stack=latest)
+        warning = cancel_job(machine, report, whole_stack=latest).warning
     elif machine.offer and latest:
         _end(project, machine, report, reason, private_key)
     elif machine.offer:

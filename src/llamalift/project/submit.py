@@ -35,7 +35,7 @@ class _Over(LlamaliftError):
 def submit(request: Request) -> Machine:
     project, plan = request.project, request.plan
     assert plan.job is not None
-    site, gres = check_job(plan)
+    site, gres = check_job(plan, in_turn=True)
     known = {"token": secrets.token_hex(8), "job": Job(plan=plan.job, site=site)}
     machine = with_settings(request.blank("slurm").model_copy(update=known), plan)
     with closing(Session(machine, serving.patience(plan))) as session:
@@ -84,7 +84,7 @@ def enter(request: Request, machine: Machine) -> Machine:
         if not (isinstance(error, _Over) or plan.guard.on_failure == "destroy"):
             waiting = machine.model_copy(update={"ready": False})
             raise StillBilling(records.save(project, waiting), error) from None
-        output = cancel_job(machine, request.report)
+        output = cancel_job(machine, request.report).output
         records.forget(project, machine)
         log = f"\nThe end of its output.log:\n{quoted(output)}" if output.strip() else ""
         raise LlamaliftError(f"{error}{log}\nNo job is left.") from None

@@ -33,9 +33,8 @@ print("\\n{MARK}" + json.dumps(dict(
 """
 _FIELDS = "%i|%T|%r|%B|%L|%S|%P|%Z"
 _SILENT = re.compile(r"Unable to contact|Socket timed out|Zero Bytes|temporarily unavailable")
-# The job can wait for these, though the test cannot say when it would start. The job that is
-# to be replaced may be the one that fills the limit.
-_PASSING = re.compile(r"Required node not available|nodes are busy|MaxSubmitJob")
+# The job can wait for these, though the test cannot say when it would start.
+_PASSING = re.compile(r"Required node not available|nodes are busy")
 
 
 class Refusal(LlamaliftError):
@@ -98,9 +97,11 @@ class Slurm:
     def node_address(self, node: str) -> str:
         return self._ask("sinfo", "-h", "--all", f"-n{node}", "-o", "%o").split()[-1]
 
-    def test(self, options: Sequence[str], script: str) -> None:
+    def test(self, options: Sequence[str], script: str, in_turn: bool) -> None:
+        """`in_turn` is false while a job that it would replace may fill the user's limit."""
         code, said = self._run(["sbatch", *self.clusters, "--test-only", *options], script)
-        if code and not _PASSING.search(said):
+        passing = _PASSING.search(said) or (not in_turn and "MaxSubmitJob" in said)
+        if code and not passing:
             raise self._failure(said)
 
     def submit(self, options: Sequence[str], script: str, lock: str) -> str:

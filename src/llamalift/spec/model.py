@@ -48,8 +48,8 @@ _Share = Annotated[float, Field(ge=0, le=1e6)]
 class _Sourced(Section):
     source: Text = Field(
         description="OWNER/REPO, OWNER/REPO:QUANTISATION, OWNER/REPO/FILE.gguf, a Hub page, a URL, "
-        "s3://BUCKET/FILE.gguf, or a path on your computer. On Slurm, also list:NAME or "
-        "cluster:PATH."
+        "s3://BUCKET/FILE.gguf, or a path on your computer. On Slurm, also cluster:PATH, and "
+        "for a main model list:NAME."
     )
     sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = Field(
         default=(),

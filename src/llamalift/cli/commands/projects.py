@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import Folder, Json, Locked, Stack, running
+from llamalift.cli.options import AcceptHostKey, Folder, Json, Locked, Stack, running
 from llamalift.project.project import Project, check_stack_name
 
 
@@ -34,7 +34,11 @@ def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) ->
 
 
 def plan(
-    folder: Folder = None, stack: Stack = "local", locked: Locked = False, as_json: Json = False
+    folder: Folder = None,
+    stack: Stack = "local",
+    locked: Locked = False,
+    accept_host_key: AcceptHostKey = False,
+    as_json: Json = False,
 ) -> None:
     """Show what `up` would rent and install. Changes nothing."""
     from llamalift.cli import planning
@@ -43,7 +47,12 @@ def plan(
         planning.show_plan(output, Project.find(folder), check_stack_name(stack))
 
 
-def lock(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+def lock(
+    folder: Folder = None,
+    stack: Stack = "local",
+    accept_host_key: AcceptHostKey = False,
+    as_json: Json = False,
+) -> None:
     """Write the stack's lock file anew."""
     from llamalift.cli import planning
 
