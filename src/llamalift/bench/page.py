@@ -26,7 +26,7 @@ def page(report: Report) -> str:
     body = [
         _tag("h1", title),
         _tag("p", f"{about}{report.load_words()}.{spent}", "soft"),
-        *(_tag("p", host, "soft") for host in dict.fromkeys(map(_host, report.results))),
+        *(_tag("p", line, "soft") for line in _setting(report)),
         _tag("p", report.verdict(), "verdict" if report.best else "verdict none"),
         *(_tag("p", f"Warning: {warning}") for warning in report.warnings()),
     ]
@@ -57,6 +57,15 @@ def _class(kind: str) -> str:
     return f' class="{kind}"' if kind else ""
 
 
+def _setting(report: Report) -> list[str]:
+    """The ranking leaves out what all cells have in common."""
+    results = report.results
+    models = ", ".join(dict.fromkeys(each.model for each in results))
+    builds = (each.engine.get("version") or each.engine["build"] for each in results)
+    served = f"{models} on llama.cpp {', '.join(map(str, dict.fromkeys(builds)))}."
+    return [served, *dict.fromkeys(map(_host, results))] if results else []
+
+
 def _host(result: Result) -> str:
     host = result.machine
     price = f", at ${result.usd_per_hour:,.2f} an hour" if result.usd_per_hour else ""
@@ -65,6 +74,7 @@ def _host(result: Result) -> str:
 
 def _ranking(report: Report) -> str:
     titles, rows = report.table()
+    titles = [title.replace("-", "\N{NON-BREAKING HYPHEN}") for title in titles]
 
     def row(tag: str, texts: list[str], kind: str = "") -> str:
         kinds = ["" if 0 < n <= len(report.axes) else "number" for n in range(len(texts))]
@@ -101,10 +111,10 @@ def _plots(report: Report) -> list[str]:
             "Throughput", "output tokens a second", "tokens_per_second"
         ),
         "95th percentile of the requests": by_clients(
-            "Time to the first token", "ms", "ttft_p95_ms", target.ttft_ms
+            "Time to the first token", "milliseconds", "ttft_p95_ms", target.ttft_ms
         ),
         "95th percentile of the tokens": by_clients(
-            "Time between tokens", "ms", "inter_token_p95_ms", target.inter_token_ms
+            "Time between tokens", "milliseconds", "inter_token_p95_ms", target.inter_token_ms
         ),
     }
     legend = "".join(f"<li>{swatch(n)}{escape(name)}</li>" for n, name in enumerate(series))
@@ -139,7 +149,7 @@ def _unmeasured(report: Report) -> Iterator[str]:
 def _details(report: Report, rank: int, result: Result) -> str:
     facts = {
         "measured": result.measured_at,
-        "proof": result.verdict,
+        "proven offload": result.verdict,
         **{f"{file['role']} {file['path']}": file for file in result.files},
         "engine": result.engine,
         "machine": result.machine,

@@ -13,8 +13,8 @@ _SHAPES = (
     "M0-5.5l5.5 9.5h-11z",
     "M0-5.5l5.5 5.5-5.5 5.5-5.5-5.5z",
 )
-_WIDTH, _HEIGHT = 560, 310
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 540, 14, 262
+_WIDTH, _HEIGHT = 560, 314
+_LEFT, _RIGHT, _TOP, _BOTTOM = 74, 540, 34, 264
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,12 @@ class Plot:
             parts.append(_text(_LEFT - 8, y_at(y) + 4, _number(y), "end"))
         for x in x_ticks:
             parts.append(_line(x_at(x), _BOTTOM, x_at(x), _BOTTOM + 5, "axis"))
-            parts.append(_text(x_at(x), _BOTTOM + 19, _number(x)))
+            parts.append(_text(x_at(x), _BOTTOM + 22, _number(x)))
         parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, self.x_title))
-        turned = _text(-(_TOP + _BOTTOM) / 2, 13, self.y_title)
-        parts.append(f'<g transform="rotate(-90)">{turned}</g>')
+        parts.append(_text(0, 16, self.y_title, "start"))
         if limit:
             parts.append(_line(_LEFT, y_at(limit), _RIGHT, y_at(limit), "limit"))
-            parts.append(_text(_LEFT + 6, y_at(limit) + 14, "target", "start"))
+            parts.append(_text(_RIGHT, y_at(limit) - 6, "target", "end"))
         parts += [_series(n, each, x_at, y_at) for n, each in enumerate(self.series)]
         frame = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(self.title)}"'
         return f"<svg {frame}>{''.join(parts)}</svg>"
