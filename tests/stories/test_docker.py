@@ -158,7 +158,8 @@ def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot
     models = [{"source": "./tiny.gguf", "alias": alias} for alias in ("one", "two")]
     engine = {"install": "docker", "rpc": RPC}
     user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors, models=models))
-    assert user.fab(host, "setup").ok().stdout.count("MiB on RPC0") == 2
+    said = user.fab(host, "setup").ok().stdout
+    assert all(f"{alias} on the GPU" in said for alias in ("one", "two"))
 
     stack(lab, user, host, install="docker", version=11224)
     user.fab(host, "setup").fails(1, "server-rocm-b11224", "Not every build has an image")

@@ -222,6 +222,8 @@ def test_the_tunnel_keeps_its_port_and_outlives_a_dead_connection(user, boot):
     try:
         details = json.loads(next(line for line in tunnel.stdout if line.startswith("{")))
         assert details["base_url"] == "http://127.0.0.1:18080/v1"
+        # The tunnel's port opens before sshd has forked for the login.
+        assert status_of(details) == 200
         # What a laptop finds when it wakes: the host has dropped the connection.
         host.sh("pkill -KILL -u ubuntu -x sshd")
         assert any("open again" in line for line in tunnel.stdout)
