@@ -181,6 +181,16 @@ def test_ctrl_c_under_load_stops_every_machine(user, clouds, stack):
     assert nothing_is_left(user, aws)
 
 
+def test_two_machines_at_once_keep_to_lambdas_rate_limits(user, clouds, stack):
+    cloud = clouds("lambda")
+    bench = {**SHORT, "gpus": ["a10", "a6000"], "concurrency": 1, "budget": 5}
+    user.write_stack("dev", {**stack, "machine": {"cloud": "lambda"}, "bench": bench})
+    results = user.run(*BENCH).ok().json["results"]
+    assert sorted(result["gpu"] for result in results) == ["a10", "rtx-a6000"]
+    assert len(cloud.deployments) == 2
+    assert nothing_is_left(user, cloud)
+
+
 def test_a_signal_during_the_boot_leaves_no_machine(user, cloud, stack):
     user.write_stack("dev", {**stack, "bench": SHORT})
     cloud.held.add("provisioning")
