@@ -91,6 +91,7 @@ def main():
     if obstacle := hosts.obstacle():
         sys.exit(f"Cannot measure here: {obstacle}.")
     results = Results(assets.CACHE / "bench/copying.jsonl", scale, False)
+    assets.CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=assets.CACHE) as folder, Lab(Path(folder)) as lab:
         _measure(lab, results, runs, scale)
     rows = results.latest(runs)
