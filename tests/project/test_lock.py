@@ -45,7 +45,7 @@ def test_locked_refuses_each_change_and_writes_nothing(user, hub, plan, monkeypa
     for changed, words in [
         ({"models": "a/b"}, "a/b is new; ./tiny.gguf is gone"),
         ({"models": {"source": "./tiny.gguf", "draft": "a/b"}}, "tiny.gguf is not as locked"),
-        ({"engine": {"install": "docker"}}, "to compile is none, not b11312"),
+        ({"engine": {"install": "docker"}}, "to compile is none, not b12651"),
     ]:
         with pytest.raises(BadInput, match=words):
             plan(**changed)

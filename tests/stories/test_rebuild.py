@@ -40,7 +40,7 @@ def test_a_restored_build_needs_only_the_runtime_and_a_bad_one_is_compiled(lab, 
     assert "restored the build" in build_on(host)
     installed = host.sh("dpkg --get-selections | grep -E 'cuda|cublas|cmake|g[+]+|^git'")
     assert installed.split()[::2] == ["cuda-cudart-12-8", "cuda-keyring", "libcublas-12-8"]
-    assert "11312" in host.sh("/home/ubuntu/.llamalift/*/engines/*/bin/llama-server --version 2>&1")
+    assert "12651" in host.sh("/home/ubuntu/.llamalift/*/engines/*/bin/llama-server --version 2>&1")
 
     # Whole by its checksum, and of no use.
     with tarfile.open(archive) as old, tarfile.open(user.home / "bad", "w:gz") as new:
@@ -51,7 +51,7 @@ def test_a_restored_build_needs_only_the_runtime_and_a_bad_one_is_compiled(lab, 
         json.dumps({**entry, "size": archive.stat().st_size, "sha256": sha256(archive)})
     )
     said = build_on(boot(nvidia_smi()))
-    assert "compiled llama.cpp b11312 for cuda, since the cached build was bad" in said
+    assert "compiled llama.cpp b12651 for cuda, since the cached build was bad" in said
     assert "saved the build" in said
 
     other_driver = boot(nvidia_smi("560.35.05", "12.6"))

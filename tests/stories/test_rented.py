@@ -43,7 +43,7 @@ def test_a_stack_serves_is_stopped_and_is_rebuilt(lab, user, hub, cloud):
         assert "1 x RTX A6000 on quantacloud in us-east-1, $0.48 an hour" in up.stderr
         for step in ("cloud-init says done", "compute capability 8.6", "driver 570.124.06"):
             assert step in up.stderr
-        assert "compiled llama.cpp b11312" in up.stderr
+        assert "compiled llama.cpp b12651" in up.stderr
         assert " of 270.9 MB" in up.stderr
         assert "Paris" in up.stdout
         (first,) = cloud.billing

@@ -61,12 +61,12 @@ def test_a_sites_list_names_a_file_on_the_cluster_and_the_job_compiles_once(clus
     up("cluster:$SCRATCH/absent.gguf").fails(2, "No such file")
     first = up("list:site-model").ok()
     assert "site-model is used where it lies" in first.stderr
-    assert "compiled llama.cpp b11312" in first.stderr
+    assert "compiled llama.cpp b12651" in first.stderr
     assert "MiB on RPC0" in first.stderr
     assert "Building CXX" in user.run("logs", "-s", "dev", "--step", "engine", "-n", "900").stdout
     user.run("down").ok()
 
-    assert "b11312 for rpc is built" in up("cluster:$SCRATCH/site/tiny.gguf").ok().stderr
+    assert "b12651 for rpc is built" in up("cluster:$SCRATCH/site/tiny.gguf").ok().stderr
     user.run("down").ok()
     other = write_tiny_model(user.project / "other.gguf", seed=1)
     cluster.login.write("/scratch/ubuntu/site/tiny.gguf", other.read_bytes())

@@ -7,7 +7,7 @@ from tests.support.assets import cached, run
 
 _PACKAGES = (
     "systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,sudo,python3,curl,ca-certificates,"
-    "iproute2,procps,libgomp1,ccache"
+    "iproute2,procps,libgomp1,ccache,unattended-upgrades"
 )
 _INSTALLABLE = [
     *BUILD_TOOLS.values(),
@@ -16,11 +16,11 @@ _INSTALLABLE = [
     "docker-registry",
     "needrestart",
 ]
-_MORE = ["nginx", "cron"]
+_MORE = ["nginx", "cron", "gcc-11"]
 _CLUSTER = ["slurm-wlm", "munge", "environment-modules", "g++", "ninja-build", "cmake", "git"]
 _MASKED = (
-    "apt-daily.timer apt-daily-upgrade.timer getty@.service console-getty.service "
-    "systemd-sysctl.service systemd-binfmt.service systemd-modules-load.service"
+    "getty@.service console-getty.service systemd-sysctl.service systemd-binfmt.service "
+    "systemd-modules-load.service"
 )
 
 

@@ -6,7 +6,7 @@ from llamalift.spec.engine import Backend
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 
-PINNED_SOURCE = LockedEngine(version="b11312", commit="0c1e57098bba43ac29e6e3b677cdceebdd22334f")
+PINNED_SOURCE = LockedEngine(version="b12651", commit="f5e6915c28f10330885fcb9243a93ae98d3115ab")
 CONDA_BUILDS = {"cpu": "b9222", "metal": "b9222", "cuda": "b7880"}
 MIB_PER_COMPILER = 1536
 
