@@ -10,3 +10,10 @@ models:
   - source: Qwen/Qwen3-32B-GGUF:Q4_K_M
     alias: qwen3-32b
     context: 32768
+# The machine stops itself, also while this computer is off, and that erases its disk. To do so it
+# holds your QUANTACLOUD_API_KEY, which whoever logs in to it can read. `enforce: reap` keeps the key
+# here instead, but needs `llamalift reap --install`, and stops nothing while this computer sleeps.
+guard:
+  max_hours: 8 # `llamalift extend 2h` gives it longer
+  idle_minutes: 60
+  enforce: host

@@ -2,14 +2,19 @@
 
 import pulumi
 
-from llamalift import EngineSpec, LlamaServer, MachineSpec, ModelSpec, ServerSpec, Spec
+from llamalift import EngineSpec, GuardSpec, LlamaServer, MachineSpec, ModelSpec, ServerSpec, Spec
 
 config = pulumi.Config()
+machine = MachineSpec.model_validate(config.require_object("machine"))
+# A rented machine stops itself, which ends the bot and erases its disk. Except on AWS it holds the
+# cloud's key for that. For a bot that must stay up, leave the guard out.
+guard = GuardSpec(max_hours=8, idle_minutes=60, enforce="host") if machine.rented else GuardSpec()
 
 bot = LlamaServer(
     "bot",
     Spec(
-        machine=MachineSpec.model_validate(config.require_object("machine")),
+        machine=machine,
+        guard=guard,
         engine=EngineSpec(path=config.get("llamaServer")),
         models=(
             ModelSpec(

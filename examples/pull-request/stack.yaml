@@ -7,7 +7,8 @@ models:
     context: 8192
 packages: [openai]
 guard:
-  # The last resort, should GitHub lose both jobs.
+  # The last resort, should GitHub lose both jobs. To stop itself the machine holds
+  # QUANTACLOUD_API_KEY, which the pull request's code can read there, as it can on the runner.
   max_hours: 2
   enforce: host
   on_failure: destroy

@@ -10,6 +10,7 @@ from tests.support.models import write_hollow_qwen3, write_tiny_safetensors
 
 ROOT = Path(__file__).parents[2]
 LONG_CONTEXT = {"qwen3.context_length": 262144}
+AUTO = "docker"  # what `install: auto` foresees on a rented GPU
 RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
 
 
@@ -33,10 +34,11 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
 
     expected = {
         "local": (1, "conda"),
-        "dev": (1152, "source"),
-        "qwen3-8b": (4608, "source"),
-        "qwen3-32b": (8192, "source"),
-        "coder": (19584, "source"),
+        "dev": (1152, AUTO),
+        "qwen3-8b": (4608, AUTO),
+        "qwen3-32b": (8192, AUTO),
+        "coder": (19584, AUTO),
+        "source": (1152, "source"),
         "docker": (8192, "docker"),
         "wheel": (1152, "wheel"),
     }

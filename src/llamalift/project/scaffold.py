@@ -6,7 +6,7 @@ from llamalift.errors import BadInput
 from llamalift.files import write_whole
 
 _FILES = (".gitignore", "Pulumi.yaml", "infra/__main__.py", "provision/fabfile.py")
-_STACKS = ("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "docker", "wheel")
+_STACKS = ("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel")
 
 
 def template() -> dict[str, str]:
