@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from llamalift.cli.hints import adapt
 from llamalift.cli.output import Output
 from llamalift.infra.state import StackState
 from llamalift.plan.offers import NoStock
@@ -14,7 +15,9 @@ from llamalift.project.boot import has_moved
 from llamalift.project.deadline import require_time_left
 from llamalift.project.market import is_waiting, when_in_stock
 from llamalift.project.preflight import PRICE_VARIABLE, preflight, require_consent, why_replace
+from llamalift.project.project import Project
 from llamalift.project.release import status_of
+from llamalift.project.stop_notice import describe_stop
 from llamalift.spec.stack import Spec
 from llamalift.values.machine import Offer
 
@@ -24,6 +27,7 @@ T = TypeVar("T")
 @dataclass
 class Consent:
     output: Output
+    project: Project
     spec: Spec
     yes: bool
     to_rent: bool = False
@@ -47,6 +51,7 @@ class Consent:
             require_time_left(state.project, machine, plan.guard)
             if machine.offer and status and status.state == "paused":
                 price = f"${machine.offer.price:.2f} an hour"
+                self._say_when_it_stops()
                 self.output.confirm(f"Start {machine.id} again, for {price}?", self.yes)
             # Should it end in the next seconds, its successor may cost no more.
             os.environ[PRICE_VARIABLE] = str(machine.offer.price) if machine.offer else ""
@@ -57,6 +62,7 @@ class Consent:
         offers = self.once_in_stock(lambda: preflight(plan, self._warn_once))
         if offers:
             self._show(offers[0])
+            self._say_when_it_stops()
             dearest = max(offer.price for offer in offers)
             # While it waits, offers may come that are not on today's list.
             limit = plan.machine.max_price if is_waiting() and plan.machine.max_price else dearest
@@ -83,10 +89,16 @@ class Consent:
         limit = self.spec.machine.max_price
         price = f"at most ${limit:.2f} an hour" if limit else "whatever it then costs"
         question = f"Wait for stock, and rent the cheapest fit for {price}?"
+        self._say_when_it_stops()
         self.output.confirm(question, self.yes or self.to_rent)
         self.to_rent = True
         with self.output.working():
             return when_in_stock(attempt, self.spec.timeouts.stock, self.output.report("machine"))
+
+    def _say_when_it_stops(self) -> None:
+        if not self.to_rent:
+            line = describe_stop(self.project, self.spec.machine, self.spec.guard)
+            self.output.note(adapt(line, None))
 
     def _warn_once(self, message: str) -> None:
         if not self.to_rent:

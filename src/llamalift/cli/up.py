@@ -63,7 +63,7 @@ def _bring_up(
     secrets = keys.wanted(project, spec.server)
     warn_of_orphans(output)
     fresh = spec.machine.rented and not records.load(project, stack)
-    consent, report = Consent(output, spec, yes), output.report("models")
+    consent, report = Consent(output, project, spec, yes), output.report("models")
     with ThreadPoolExecutor(1) as beside:
         with before_renting() if fresh else nullcontext():
             with output.working():
