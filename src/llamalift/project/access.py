@@ -1,7 +1,7 @@
 """Reaching a machine: through Fabric for the steps, through OpenSSH for the user."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,7 +88,7 @@ def login_command(project: Project, machine: Machine) -> list[str]:
     with closing(login_host(machine.address, machine.connect_timeout)) as host:
         host.connection()
     config = project.state / "ssh" / f"{machine.label}.login"
-    write_whole(config, render_config(host.route, host.keys.path, machine.connect_timeout))
+    write_whole(config, render_config(host.route, host.keys.path, machine.connect_timeout, config))
     return [openssh(), "-F", str(config)]
 
 
@@ -98,9 +98,15 @@ def ssh_entry_path(project: Project, machine: Machine) -> Path:
 
 
 def refresh_ssh_entry(project: Project, machine: Machine, private_key: str | None) -> None:
-    """Once the machine's key is pinned."""
-    if machine.address and ssh_entry_path(project, machine).exists():
-        _write_configs(project, machine, ssh_host(project, machine, private_key), private_key)
+    """Rewrite the entry that the user's ~/.ssh/config includes, if there is one."""
+    if not (machine.address and ssh_entry_path(project, machine).exists()):
+        return
+    host = ssh_host(project, machine, private_key)
+    if not machine.offer:
+        # A login shows which of the user's keys opens the host. The entry can do without that.
+        with closing(host), suppress(LlamaliftError):
+            host.connection()
+    _write_configs(project, machine, host, private_key)
 
 
 def _write_configs(
@@ -111,6 +117,6 @@ def _write_configs(
         write_whole(config.with_suffix(".key"), private_key, 0o600)
         route = (replace(route[0], key_files=(str(config.with_suffix(".key")),)),)
     pins, timeout = host.keys.path, machine.connect_timeout
-    write_whole(config, render_config(route, pins, timeout))
+    write_whole(config, render_config(route, pins, timeout, config))
     write_whole(ssh_entry_path(project, machine), render_entry(route, pins, timeout, config))
     return config

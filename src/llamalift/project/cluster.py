@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llamalift.clouds.protocol import Status
@@ -150,4 +151,5 @@ def _node_hop(login: Hop, machine: Machine) -> Hop:
     """The nodes share the login node's home, and so take the same key."""
     assert machine.job is not None
     address = str(machine.job.node_address)
-    return Hop(address, 22, login.user, node_pin(machine), login.key_files, login.agent)
+    node = Hop(address, 22, login.user, node_pin(machine), login.key_files, login.agent)
+    return replace(node, identities_only=login.identities_only)

@@ -1,6 +1,7 @@
 """The hops that lead to a host, as OpenSSH reads them from ~/.ssh/config."""
 
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -28,6 +29,8 @@ class Hop:
     known_files: tuple[str, ...] = ()
     """Its name in the user's own known_hosts files, and those files."""
     strict: bool = False
+    identities_only: bool = False
+    """Of the agent's keys, only those of `key_files` are offered. Hosts allow about six tries."""
 
 
 def openssh(program: str = "ssh") -> str:
@@ -67,7 +70,10 @@ def find_route(address: Address, via: tuple[Hop, ...] = (), depth: int = 0) -> t
     agent = first("identityagent") if "identityagent" in settings else "SSH_AUTH_SOCK"
     if agent and re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", agent):
         agent = os.environ.get(agent.lstrip("$"))
-    known = f"{first('userknownhostsfile') or ''} {first('globalknownhostsfile') or ''}".split()
+    identities_only = first("identitiesonly") in ("true", "yes")
+    # OpenSSH prints these on one line without quotes, although a name may hold a space.
+    lists = (first("userknownhostsfile") or "", first("globalknownhostsfile") or "")
+    known = [path for paths in lists for path in re.split(r" (?=[/~%])", paths) if path]
     command = None if via else first("proxycommand")
     hop = Hop(
         host=host,
@@ -75,22 +81,25 @@ def find_route(address: Address, via: tuple[Hop, ...] = (), depth: int = 0) -> t
         user=user,
         # One private address can be different machines behind different jump hosts.
         pin="+".join([*(hop.pin for hop in via[-1:]), f"{host}_{port}"]).lower(),
-        key_files=tuple(path for path in keys if os.path.isfile(path)),
+        key_files=tuple(filter(None, map(_key_file, keys))),
         agent=agent and expand(agent),
         proxy_command=command and expand(command),
         known_as=first("hostkeyalias") or (host if port == 22 else f"[{host}]:{port}"),
         known_files=tuple({*map(expand, known), str(Path.home() / ".ssh" / "known_hosts")}),
         strict=first("stricthostkeychecking") in ("true", "yes"),
+        identities_only=identities_only,
     )
     return (*via, hop)
 
 
-def render_config(route: tuple[Hop, ...], pins: Path, timeout: float) -> str:
-    """An OpenSSH configuration in which `llamalift` is the host, held to the keys we pinned."""
+def render_config(route: tuple[Hop, ...], pins: Path, timeout: float, config: Path) -> str:
+    """Return the text of the file `config`, in which `llamalift` is the host, held to the pins."""
     lines = []
     for index, hop in enumerate(route):
         name = "llamalift" if hop is route[-1] else f"hop{index}"
-        lines += [f"Host {name}", *_hop(hop), *[f"ProxyJump hop{index - 1}"] * bool(index)]
+        lines += [f"Host {name}", *_hop(hop)]
+        if index:
+            lines.append(_jump_through(index - 1, config))
     return "\n".join([*lines, "Host *", *_strictness(pins, timeout), "LogLevel ERROR", ""])
 
 
@@ -101,9 +110,19 @@ def render_entry(route: tuple[Hop, ...], pins: Path, timeout: float, config: Pat
     own = [line for line in _hop(route[-1]) if not (usual and line.startswith("IdentityAgent"))]
     lines = [*own, *_strictness(pins, timeout)]
     if len(route) > 1:
-        jump = shlex.join([openssh(), "-F", str(config)]).replace("%", "%%")
-        lines.append(f"ProxyCommand {jump} -W '[%h]:%p' hop{len(route) - 2}")
+        lines.append(_jump_through(len(route) - 2, config))
     return "\n".join([*lines, ""])
+
+
+def _jump_through(index: int, config: Path) -> str:
+    # Not ProxyJump: OpenSSH makes a shell command of that, and leaves the path of -F unquoted.
+    ssh = shlex.join([openssh(), "-F", str(config)]).replace("%", "%%")
+    return f"ProxyCommand {ssh} -W '[%h]:%p' hop{index}"
+
+
+def _key_file(path: str) -> str | None:
+    """Return the file of a key. Its public half is enough to name a key in the agent."""
+    return next(filter(os.path.isfile, (path, f"{path}.pub")), None)
 
 
 def _hop(hop: Hop) -> list[str]:
@@ -114,6 +133,7 @@ def _hop(hop: Hop) -> list[str]:
         f'User "{hop.user}"',
         f"HostKeyAlias {hop.pin}",
         f"IdentityAgent {_path(hop.agent) if hop.agent else 'none'}",
+        f"IdentitiesOnly {'yes' if hop.identities_only else 'no'}",
         *(f"IdentityFile {_path(path)}" for path in hop.key_files),
         *proxy,
     ]
@@ -135,11 +155,18 @@ def _path(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
+def _account_home() -> Path | None:
+    try:
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        return None
+
+
 def _settings(address: Address) -> dict[str, list[str]]:
     # Only OpenSSH itself knows all of Include, Match and their like.
     argv = [openssh(), "-G"]
-    # It looks in the account's home, whatever HOME says.
-    if (config := Path.home() / ".ssh" / "config").is_file():
+    # It looks in the account's home, whatever HOME says. With -F it skips the system's file.
+    if Path.home() != _account_home() and (config := Path.home() / ".ssh" / "config").is_file():
         argv += ["-F", str(config)]
     argv += ["-p", str(address.port)] if address.port else []
     argv += ["-l", address.user] if address.user else []

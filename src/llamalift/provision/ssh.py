@@ -5,11 +5,13 @@ import logging
 import os
 import shlex
 import socket
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,35 @@ class LoginRefused(Unreachable):
     """On a new machine this passes, once cloud-init has installed our key."""
 
 
+class _Transport(paramiko.Transport):
+    """Keeps to IdentitiesOnly, which paramiko lacks, and notes which key was accepted."""
+
+    def __init__(self, sock: Any, hop: Hop, **options: Any) -> None:
+        super().__init__(sock, **options)
+        self._hop = hop
+        self.key_was_in_file = False
+
+    def auth_publickey(
+        self, username: str, key: paramiko.PKey, event: threading.Event | None = None
+    ) -> list[str]:
+        in_agent = isinstance(key, paramiko.AgentKey)
+        if in_agent and self._hop.identities_only and key.fingerprint not in self._identities:
+            raise paramiko.AuthenticationException("IdentitiesOnly rules this key out.")
+        further_methods = super().auth_publickey(username, key, event)
+        self.key_was_in_file = not in_agent
+        return further_methods
+
+    @cached_property
+    def _identities(self) -> set[str]:
+        """The fingerprints of the key files, which OpenSSH reads without their passphrases."""
+        found = set()
+        for path in self._hop.key_files:
+            argv = [openssh("ssh-keygen"), "-l", "-E", "sha256", "-f", path]
+            listed = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).stdout
+            found.update(listed.decode(errors="replace").split()[1:2])
+        return found
+
+
 class _Pinned(paramiko.MissingHostKeyPolicy):
     """Takes the place of Fabric's default, which accepts any key."""
 
@@ -42,7 +73,7 @@ class _Pinned(paramiko.MissingHostKeyPolicy):
     def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
         # A host has a key of each type. Ask for one that we can recognise.
         known = {key.split()[0] for key in self.expected}
-        transport = paramiko.Transport(sock, **options)
+        transport = _Transport(sock, self.hop, **options)
         security = transport.get_security_options()
         security.key_types = sorted(
             security.key_types,
@@ -75,8 +106,7 @@ class SshHost:
             if not (self._connections and self._connections[-1].is_connected):
                 self.close()
                 try:
-                    for hop in self.route:
-                        self._open(hop)
+                    self.route = tuple(self._open(hop) for hop in self.route)
                 except BaseException:
                     self.close()
                     raise
@@ -111,7 +141,7 @@ class SshHost:
                 key.touch(0o600)
                 key.write_text(self._private_key)
                 route = (replace(route[0], key_files=(str(key),), agent=None),)
-            config.write_text(render_config(route, self.keys.path, self.timeout))
+            config.write_text(render_config(route, self.keys.path, self.timeout, config))
             yield [openssh(), "-F", str(config), *_FOR_BULK, "--", "llamalift"]
 
     def close(self) -> None:
@@ -135,7 +165,8 @@ class SshHost:
     def _lost(self, reason: str) -> Unreachable:
         return Unreachable(f"The connection to {self.route[-1].host} broke: {reason}.")
 
-    def _open(self, hop: Hop) -> None:
+    def _open(self, hop: Hop) -> Hop:
+        """Log in, and return the hop with the settings by which OpenSSH can do the same."""
         policy = _Pinned(self.keys, hop)
         options: dict[str, Any] = {
             "allow_agent": bool(hop.agent),
@@ -171,6 +202,10 @@ class SshHost:
                 f"Cannot reach {hop.host} on port {hop.port} by SSH ({reason}). Check that the "
                 "machine is running and that the address is right."
             ) from None
+        # OpenSSH would spend the host's tries on the agent's keys before it came to the file.
+        if connection.transport.key_was_in_file:
+            return replace(hop, identities_only=True)
+        return hop
 
     def _socket(self, hop: Hop) -> Any:
         if self._connections:
