@@ -42,8 +42,8 @@ def _write(folder, count, size):
 
 
 def _time(user, host, way, contender, log):
-    trust = f"-o UserKnownHostsFile={user.home}/known -o StrictHostKeyChecking=accept-new"
-    ssh = f"ssh -F none -i {user.home}/.ssh/id_ed25519 {trust} ubuntu@{host.address}"
+    trust = f"-o 'UserKnownHostsFile=\"{user.home}/known\"' -o StrictHostKeyChecking=accept-new"
+    ssh = f"ssh -F none -i '{user.home}/.ssh/id_ed25519' {trust} ubuntu@{host.address}"
     commands = {
         ("push", "ssh"): ["sh", "-c", f"tar -c data | {ssh} tar -x"],
         ("pull", "ssh"): ["sh", "-c", f"{ssh} tar -c data | tar -x"],

@@ -59,7 +59,7 @@ def compare(user, host, rounds):
     ports = {"ours": urlsplit(details["base_url"]).port, "plain": _PLAIN_PORT}
     plain = ["ssh", "-F", "none", "-N", "-L", f"{_PLAIN_PORT}:127.0.0.1:8080"]
     plain += ["-i", user.home / ".ssh/id_ed25519", "-o", "StrictHostKeyChecking=accept-new"]
-    plain += ["-o", f"UserKnownHostsFile={user.home}/known", "-q", f"ubuntu@{host.address}"]
+    plain += ["-o", f'UserKnownHostsFile="{user.home}/known"', "-q", f"ubuntu@{host.address}"]
     found = {name: [] for name in ports}
     with subprocess.Popen(plain) as ssh:
         try:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import ExitStack
 from importlib import import_module
 
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # This settles the suite's own temporary folder, before any test sets TMPDIR.
+    tempfile.gettempdir()
     if config.getoption("real_cloud"):
         if any(os.environ.get(name) for name in CI_VARIABLES):
             raise pytest.UsageError("--real-cloud spends money, so it never runs in CI.")
@@ -53,7 +56,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's own state, keys or cloud."""
-    wanted = isolated_environment(tmp_path / "home")
+    wanted = isolated_environment(tmp_path / "my home")
     for name in set(os.environ) - set(wanted):
         monkeypatch.delenv(name)
     for name, value in wanted.items():

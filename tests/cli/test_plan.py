@@ -45,7 +45,7 @@ def test_a_plan_shows_the_choice_the_memory_the_bytes_and_the_cost(user, repo, t
     assert result.json["download_bytes"] == (tmp_path / "m-Q8_0.gguf").stat().st_size
     assert result.json["models"][0]["kv_mib"] == 2048 + 896
     assert set(user.project.rglob("*")) == before
-    assert not (user.home / "state").exists()
+    assert not user.state_folder.exists()
 
 
 def test_a_file_as_people_write_it_gives_the_clean_files_plan(user, repo):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -17,7 +18,8 @@ _SYSTEMCTL = """\
 #!/bin/sh
 case "$*" in
     "--user daemon-reload") ;;
-    "--user enable --now "* | "--user disable --now "*) test -f ~/.config/systemd/user/$4 ;;
+    "--user enable --now "* | "--user disable --now "*)
+        test -f "$XDG_CONFIG_HOME/systemd/user/$4" ;;
     *) exit 1 ;;
 esac
 """
@@ -62,7 +64,7 @@ def test_reap_exits_1_when_it_cannot_ask_and_still_does_the_rest(project, clouds
     up(project, "free")
     user.run("reap", env={"QUANTACLOUD_API_KEY": None}).fails(1, "QUANTACLOUD_API_KEY is not set")
     assert aws.billing == []
-    assert not (user.home / "state/llamalift/reap/last.json").exists()
+    assert not (user.state_folder / "reap/last.json").exists()
 
 
 def test_the_timer_reaps_with_no_environment_and_its_removal_takes_the_keys(project, cloud, user):
@@ -70,7 +72,8 @@ def test_the_timer_reaps_with_no_environment_and_its_removal_takes_the_keys(proj
     (user.home / "systemctl").chmod(0o755)
     user.env["PATH"] = f"{user.home}{os.pathsep}{user.env['PATH']}"
     assert "every 5 minutes" in user.run("reap", "--install").ok().stdout
-    script, units = user.home / "state/llamalift/reap/run.sh", user.home / ".config/systemd/user"
+    script = user.state_folder / "reap/run.sh"
+    units = Path(user.env["XDG_CONFIG_HOME"], "systemd/user")
     assert script.stat().st_mode & 0o777 == 0o600
     assert f'ExecStart=/bin/sh "{script}"' in (units / "llamalift-reap.service").read_text()
 
@@ -86,7 +89,7 @@ def test_a_machine_is_stopped_by_its_id_with_only_the_clouds_key(project, clouds
     cloud = clouds(name)
     cloud.intervals = {"any": 0, "launch": 0}
     machine = up(project, cloud=name, **({"region": "eu-west-1"} if name == "aws" else {}))
-    shutil.rmtree(user.home / "state")
+    shutil.rmtree(user.state_folder)
     user.run("down", "--machine", machine.id[:-1], cwd="/").fails(2, f"Billing now: {machine.id}")
     user.run("down", "--machine", machine.id, "--yes", cwd="/").ok()
     assert (cloud.billing, cloud.leftovers()) == ([], [])

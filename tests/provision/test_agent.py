@@ -37,9 +37,9 @@ def test_an_agent_that_was_partly_purged_is_installed_anew(agent):
     assert agent.call("busy") == []
 
 
-def test_looking_creates_nothing(tmp_path):
+def test_looking_creates_nothing():
     assert not Agent(LocalHost(), "test").install(create=False)
-    assert not (tmp_path / "home").exists()
+    assert [path.name for path in Path.home().iterdir()] == ["my tmp"]
 
 
 def test_a_job_outlives_its_caller_and_the_next_one_joins_it(user, file):

@@ -93,7 +93,7 @@ def test_a_matrix_is_measured_ranked_and_cleared_away(user, cloud, hub, stack, t
     with open(files["csv"], newline="") as table:
         assert [float(row["usd_per_million_tokens"]) for row in csv.DictReader(table)] == costs
     written = [
-        path for path in user.home.rglob("*") if path.is_file() and "cache" not in path.parts
+        path for path in user.home.rglob("*") if path.is_file() and "my cache" not in path.parts
     ]
     stored = done.text + "".join(path.read_text(errors="replace") for path in written)
     assert quantacloud.KEY not in stored

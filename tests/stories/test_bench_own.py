@@ -90,7 +90,7 @@ def test_settings_are_compared_on_the_users_own_prompts(user, local, hub, tmp_pa
     assert "Most throughput" in done.stderr
     assert "Grüß" not in "".join(path.read_text() for path in (tmp_path / "out").iterdir())
     assert len(hub.cdn.downloads()) == 1
-    assert not (user.home / "data/llamalift").exists()
+    assert not user.data_folder.exists()
 
     # A new price or target needs no new run.
     later = {**bench, "price": 1, "target": {"inter_token_ms": 0.000001}}
@@ -104,7 +104,7 @@ def test_settings_are_compared_on_the_users_own_prompts(user, local, hub, tmp_pa
 
 
 def is_under_load(user):
-    return any("round" in path.read_text() for path in user.home.glob("data/*/*/jobs/load.json"))
+    return any("round" in path.read_text() for path in user.data_folder.glob("*/jobs/load.json"))
 
 
 @pytest.mark.slow
@@ -119,7 +119,7 @@ def test_it_outlives_its_terminal_under_nohup_and_ctrl_c_fails_no_cell(user, loc
         os.killpg(bench.process.pid, signal.SIGINT)
         done = bench.finish().fails(1, "The run was interrupted")
     assert (len(done.json["unfinished"]), done.json["failed"]) == (2, [])
-    assert not (user.home / "data/llamalift").exists()
+    assert not user.data_folder.exists()
     assert nothing_is_left(user)
 
 
@@ -129,11 +129,11 @@ def test_the_next_bench_ends_the_server_of_one_that_was_killed(user, local):
     with started(user, *BENCH) as bench:
         bench.until(lambda: is_under_load(user), "the load runs")
         bench.process.kill()
-    (settings,) = user.home.glob("data/llamalift/*/server/settings.json")
+    (settings,) = user.data_folder.glob("*/server/settings.json")
     port = json.loads(settings.read_text())["port"]
     was_serving = is_open("127.0.0.1", port)
     (user.project / "stacks/dev.yaml").write_text("machine: [")
     user.run(*BENCH).fails(2, "An earlier `bench` was killed", "this is not YAML")
     assert (was_serving, is_open("127.0.0.1", port)) == (True, False)
-    assert not (user.home / "data/llamalift").exists()
+    assert not user.data_folder.exists()
     assert nothing_is_left(user)

@@ -35,7 +35,6 @@ def test_a_program_of_ones_own_runs_on_plain_pulumi(user, tmp_path):
     user.env |= {
         "PULUMI_BACKEND_URL": (tmp_path / "state").as_uri(),
         "PULUMI_CONFIG_PASSPHRASE": "theirs",
-        "PULUMI_HOME": str(user.home / "pulumi"),
         "PULUMI_PYTHON_CMD": sys.executable,
     }
 

@@ -88,7 +88,7 @@ def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
     elif harm == "passphrase":
         (user.state / "passphrase").unlink()
     else:
-        shutil.rmtree(user.state / "pulumi" if harm == "Pulumi's state" else user.home / "state")
+        shutil.rmtree(user.state / "pulumi" if harm == "Pulumi's state" else user.state_folder)
     user.run("down").fails(2, "--yes")
     assert "confirms that it has ended" in user.run("down", "--yes").ok().stdout
     assert cloud.billing == []

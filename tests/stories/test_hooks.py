@@ -8,8 +8,6 @@ ASK = 'curl -sf -H "Authorization: Bearer $LLAMALIFT_API_KEY" "$LLAMALIFT_BASE_U
 
 
 def test_hooks_run_once_for_each_machine_and_never_keep_one(lab, user, cloud, tmp_path):
-    # Or the stand-in would be installed for the real account.
-    user.env["PULUMI_HOME"] = str(user.home / "pulumi")
     (user.project / "scripts").mkdir()
     (user.project / "scripts/warm.sh").write_text(f"{ASK} >>answers; echo $LLAMALIFT_API_KEY")
     hooks = [

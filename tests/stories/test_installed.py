@@ -41,7 +41,7 @@ def newcomer(user, tmp_path_factory):
     user.env |= {
         "PATH": os.pathsep.join(folders),
         "HF_ENDPOINT": outer.get("HF_ENDPOINT"),
-        "XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "newcomer-cache"),
+        "XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "newcomer cache"),
         "PIP_CACHE_DIR": str(assets.CACHE / "pip"),
     }
     return user
@@ -73,13 +73,13 @@ def test_installed_outside_the_checkout(newcomer, origin, tmp_path, form):
     if form == "wheel":
         newcomer.execute([sys.executable, "-m", "build", "-o", tmp_path / "dist", origin[0]]).ok()
         (package,) = tmp_path.glob("dist/*.whl")
-    venv = tmp_path / "venv"
+    venv = tmp_path / "my venv"
     assets.run(sys.executable, "-m", "venv", "--without-pip", venv)
     install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install"]
     newcomer.execute([*install, "-c", ROOT / "constraints.txt", package]).ok()
     newcomer.program = [venv / "bin/llamalift"]
-    newcomer.run("init", tmp_path / "mine").ok()
-    newcomer.project = tmp_path / "mine"
+    newcomer.run("init", tmp_path / "my own").ok()
+    newcomer.project = tmp_path / "my own"
     shipped = {path.name for path in origin[0].glob("stacks/*.yaml")}
     assert {path.name for path in newcomer.project.glob("stacks/*")} == shipped
     assert serves(newcomer, origin[1])

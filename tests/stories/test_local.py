@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def stack(user):
+    user.use_mac_folders()
     stack = {
         "machine": {"cloud": "local"},
         "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
@@ -36,7 +37,7 @@ def test_plain_pulumi_previews_creates_and_destroys(user, stack):
     port = stack["server"]["port"]
     user.shell("pulumi preview -s local").ok()
     assert not list(user.project.glob("stacks/*.lock.json"))
-    assert not (user.home / "data").exists()
+    assert not list(user.data_folder.glob("local-*"))
 
     user.shell("pulumi up -s local --yes --skip-preview").ok()
     outputs = user.shell("pulumi stack output -s local --json --show-secrets").ok().json
@@ -44,12 +45,14 @@ def test_plain_pulumi_previews_creates_and_destroys(user, stack):
     models = httpx.get(f"{outputs['base_url']}/models", headers=headers).json()
     assert models["data"][0]["id"] == outputs["models"][0]["alias"] == "tiny"
     assert outputs["proof"]["tokens"] > 0
+    assert list(user.data_folder.glob("local-*"))
 
     user.shell("pulumi up -s local --yes --expect-no-changes").ok()
     user.shell("pulumi refresh -s local --yes --skip-preview --expect-no-changes").ok()
     user.shell("pulumi destroy -s local --yes --skip-preview").ok()
     assert not is_open("127.0.0.1", port)
-    assert not (user.home / "data/llamalift").exists()
+    assert not list(user.data_folder.glob("local-*"))
+    assert (user.state / "passphrase").exists()
     assert user.model.exists()
 
 
@@ -83,8 +86,8 @@ def test_the_key_outlives_repairs_and_down_until_a_purge(user, stack):
 
 
 def test_a_second_checkout_on_a_named_backend_takes_the_stack_over(user, stack, tmp_path):
-    (tmp_path / "team").mkdir()
-    user.env |= {"PULUMI_BACKEND_URL": f"file://{tmp_path}/team", "PULUMI_CONFIG_PASSPHRASE": "x"}
+    (team := tmp_path / "my team").mkdir()
+    user.env |= {"PULUMI_BACKEND_URL": f"file://{team}", "PULUMI_CONFIG_PASSPHRASE": "x"}
     user.run("up").ok()
     private = shutil.ignore_patterns(".llamalift")
     user.project = shutil.copytree(user.project, tmp_path / "second", ignore=private)

@@ -42,7 +42,7 @@ def test_through_a_jump_host_with_the_agent_and_ssh_config(user, boot, ssh_agent
     (ssh / "id_ed25519").unlink()
     (ssh / "hosts").write_text(f"Host box\nHostName {host.address}\nPort 2222\nProxyJump gate\n")
     (ssh / "config").write_text(
-        f"Include {ssh}/hosts\nHost gate\nHostName {jump.address}\nHost *\nUser ubuntu\n"
+        f'Include "{ssh}/hosts"\nHost gate\nHostName {jump.address}\nHost *\nUser ubuntu\n'
     )
     before = host.sh(OURS_COULD_BE)
     alias = """a "b" $(touch /tmp/x) $HOME %h \\ 'c';"""

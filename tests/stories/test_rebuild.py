@@ -30,7 +30,7 @@ def test_a_restored_build_needs_only_the_runtime_and_a_bad_one_is_compiled(lab, 
     said = build_on(boot(nvidia_smi()))
     assert "compiled llama.cpp" in said
     assert "saved the build in your cache folder" in said
-    (manifest,) = user.home.glob("cache/llamalift/builds/*.json")
+    (manifest,) = user.cache_folder.glob("builds/*.json")
     entry, archive = json.loads(manifest.read_text()), manifest.with_suffix(".tar.gz")
     assert entry["built_for"]["cuda"] == "12.8"
     assert "-DCMAKE_CUDA_ARCHITECTURES=86-real" in entry["built_for"]["options"]

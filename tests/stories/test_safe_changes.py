@@ -124,7 +124,7 @@ def test_a_local_router_of_an_older_build_keeps_its_keys_and_comes_back(user):
         states = [each.status["value"] for each in client(first).models.list()]
         assert states == ["loaded", "loaded"]
         os.kill(first["proof"]["pid"], signal.SIGKILL)
-        until(lambda: list(user.home.glob("data/**/server/log.previous")), "it starts again")
+        until(lambda: list(user.data_folder.glob("**/server/log.previous")), "it starts again")
         until(lambda: status_of(first, "/props") == 200, "it is back")
         assert answers(first)
 
@@ -151,7 +151,7 @@ def test_a_local_router_of_an_older_build_keeps_its_keys_and_comes_back(user):
 
         line = user.run("connect", "--json").ok().json["curl"]
         assert "chat.completion" in subprocess.getoutput(line)
-        browser = {"BROWSER": f"sh -c 'echo $0 >{user.home}/opened' %s"}
+        browser = {"BROWSER": """sh -c 'echo $0 >"$HOME/opened"' %s"""}
         user.run("connect", "--open", env=browser).ok()
         assert (user.home / "opened").read_text().strip() == fixed["web_ui"]
     finally:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from ruamel.yaml import YAML
 
@@ -30,21 +31,25 @@ NOWHERE = "http://127.0.0.1:9"
 
 
 def isolated_environment(home):
+    """Return a user's variables. Each folder has a space in its name, as a Mac's have."""
+    (home / "my tmp").mkdir(parents=True, exist_ok=True)
     kept = {k: v for k, v in assets.OUTER_ENVIRONMENT.items() if not k.startswith(_THEIRS)}
     kept = {name: value for name, value in kept.items() if name not in CI_VARIABLES}
     return {
         **kept,
         "HOME": str(home),
-        "XDG_STATE_HOME": str(home / "state"),
-        "XDG_CACHE_HOME": str(home / "cache"),
-        "XDG_DATA_HOME": str(home / "data"),
+        "XDG_STATE_HOME": str(home / "my state"),
+        "XDG_CACHE_HOME": str(home / "my cache"),
+        "XDG_DATA_HOME": str(home / "my data"),
+        "XDG_CONFIG_HOME": str(home / "my config"),
+        "TMPDIR": str(home / "my tmp"),
         "HF_ENDPOINT": NOWHERE,
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "QUANTACLOUD_API_URL": NOWHERE,
         "LAMBDA_API_URL": NOWHERE,
         "AWS_ENDPOINT_URL": NOWHERE,
         "AWS_EC2_METADATA_DISABLED": "true",
-        "PULUMI_HOME": str(home / "pulumi"),  # it ignores HOME
+        "PULUMI_HOME": str(home / "my pulumi"),  # it ignores HOME
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
     }
@@ -86,7 +91,7 @@ class _Started(subprocess.Popen):
 
 class User:
     def __init__(self, folder):
-        self.home, self.project = folder / "home", folder / "project"
+        self.home, self.project = folder / "my home", folder / "my project"
         self.home.mkdir(parents=True)
         write_project(self.project)
         self.model = write_tiny_model(self.project / "tiny.gguf")
@@ -96,9 +101,27 @@ class User:
         self.transcript = ""
 
     @property
+    def state_folder(self):
+        return Path(self.env["XDG_STATE_HOME"], "llamalift")
+
+    @property
+    def cache_folder(self):
+        return Path(self.env["XDG_CACHE_HOME"], "llamalift")
+
+    @property
+    def data_folder(self):
+        return Path(self.env["XDG_DATA_HOME"], "llamalift")
+
+    @property
     def state(self):
-        (folder,) = (self.home / "state/llamalift/projects").iterdir()
+        """The project's part of the state folder."""
+        (folder,) = (self.state_folder / "projects").iterdir()
         return folder
+
+    def use_mac_folders(self):
+        """Keep state and data in one folder, as macOS does."""
+        support = str(self.home / "Library/Application Support")
+        self.env |= {"XDG_STATE_HOME": support, "XDG_DATA_HOME": support}
 
     def write_stack(self, name, content):
         YAML().dump(content, self.project / "stacks" / f"{name}.yaml")
