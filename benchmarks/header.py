@@ -54,7 +54,7 @@ def child(*words: object) -> str:
 def write_samples(folder: Path) -> None:
     from gguf import GGUFReader
 
-    from llamalift.plan.engine import PINNED_SOURCE
+    from llamalift.plan.versions import PINNED_SOURCE
     from tests.support.assets import llama_cpp
     from tests.support.hollow import write_hollow
 

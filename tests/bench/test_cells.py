@@ -69,7 +69,7 @@ def test_a_signed_address_is_shown_without_its_signature():
         ("  budget: -1", "bench.budget"),
         ("  budget: nan", "bench.budget"),
         ("  price: 1", "price is for a host of your own"),
-        ("  versions: [latest]", "latest is not a llama.cpp build"),
+        ("  versions: [newest]", "newest is not a version"),
         ("  gpus: [99 x l4]", "1 to 16 GPUs"),
         ("  output_tokens: 1", "bench.output_tokens"),
         ("  target: {ttft: 1}", "Did you mean ttft_ms?"),

@@ -89,12 +89,13 @@ def test_a_real_host_is_refused_only_for_what_is_sure():
         ({"architecture": "qwen35moe"}, 7000, "architecture qwen35moe"),
         ({"architecture": "qwen35moe"}, 8000, None),
         ({"architecture": "deepseek4"}, 9222, "Use b11312 or newer"),
-        ({"architecture": "deepseek41"}, 11223, "b12110 has DeepSeek V4.1 and FP8"),
+        ({"architecture": "deepseek41"}, 11223, "architecture deepseek41. Use b12651 or newer"),
         ({"architecture": "deepseek41"}, 11313, None),
         ({"tensor_types": "F32 NVFP4"}, 7880, "tensor type NVFP4"),
         ({"tensor_types": "F32 NVFP4"}, 9222, None),
-        ({"tensor_types": "F32 43"}, 11312, "tensor type 43"),
-        ({"tensor_types": "F32 43"}, 12110, None),
+        ({"tensor_types": "F32 F8_E4M3"}, 11312, "tensor type F8_E4M3"),
+        ({"tensor_types": "F32 F8_E4M3"}, 12110, None),
+        ({"architecture": "next-year", "tensor_types": "F32 77"}, 11312, None),
     ],
 )
 def test_a_build_is_said_to_lack_only_what_it_is_known_to(shape, build, reason):

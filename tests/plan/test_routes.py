@@ -3,7 +3,7 @@
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan import bindings, cuda, docker
+from llamalift.plan import bindings, cuda, docker, prebuilt
 from llamalift.plan.backend import choose_backend, choose_devices
 from llamalift.plan.routes import choose_route
 from llamalift.spec.load import parse_spec
@@ -20,16 +20,16 @@ CARDS = {
 }
 # The toolkit that source takes, the wheel's index and the image's flavour. A dash is a refusal.
 TABLE = """\
-driver  V100             T4,A6000,L40S    H100             PRO6000
-470     -,-,-            -,-,-            -,-,-            -,-,-
-520     11.8,cu118,-     11.8,cu118,-     11.8,-,-         -,-,-
-525     12.0,cu118,-     12.0,cu118,-     12.0,-,-         -,-,-
-535     12.2,cu122,-     12.2,cu122,-     12.2,cu122,-     -,cu122,-
-550     12.4,cu124,-     12.4,cu124,-     12.4,cu124,-     -,cu124,-
-565     12.6,cu125,-     12.6,cu125,-     12.6,cu125,-     -,cu125,-
-570     12.8,cu125,cuda  12.8,cu125,cuda  12.8,cu125,cuda  12.8,cu125,cuda
-580     12.8,cu125,cuda  12.8,cu130,cuda  12.8,cu130,cuda  12.8,cu130,cuda
-595     12.8,cu125,cuda  12.8,cu132,cuda  12.8,cu132,cuda  12.8,cu132,cuda
+driver  V100             T4               A6000,L40S       H100             PRO6000
+470     -,-,-            -,-,-            -,-,-            -,-,-            -,-,-
+520     11.8,cu118,-     11.8,cu118,-     11.8,cu118,-     11.8,-,-         -,-,-
+525     12.0,cu118,-     12.0,cu118,-     12.0,cu118,cuda  12.0,-,-         -,-,-
+535     12.2,cu122,-     12.2,cu122,-     12.2,cu122,cuda  12.2,cu122,-     -,cu122,-
+550     12.4,cu124,-     12.4,cu124,-     12.4,cu124,cuda  12.4,cu124,-     -,cu124,-
+565     12.6,cu125,-     12.6,cu125,-     12.6,cu125,cuda  12.6,cu125,-     -,cu125,-
+570     12.8,cu125,cuda  12.8,cu125,cuda  12.8,cu125,cuda  12.8,cu125,cuda  12.8,cu125,cuda
+580     12.8,cu125,cuda  12.8,cu130,cuda  12.8,cu130,cuda  12.8,cu130,cuda  12.8,cu130,cuda
+595     12.8,cu125,cuda  12.8,cu132,cuda  12.8,cu132,cuda  12.8,cu132,cuda  12.8,cu132,cuda
 """
 HEAD, *ROWS = (line.split() for line in TABLE.splitlines())
 CELLS = [
@@ -43,6 +43,9 @@ OWN = {"cloud": "ssh", "host": "box"}
 MAC = {"system": "darwin", "arch": "arm64", "apt": False, "systemd": False, "driver": Driver()}
 AMD = {"driver": Driver(), "amd": (Gpu(name="AMD", memory_mib=None, capability="gfx1100"),)}
 BINDINGS = {"server": "llama-cpp-python"}
+MIXED = Driver(gpus=(*driver().gpus, *driver(capability="9.0").gpus), version="570.1")
+# Too old for the prebuilt program.
+OLD = {"glibc": "2.31"}
 
 
 def decide(host, locked=None, **engine):
@@ -73,25 +76,61 @@ def test_driver_by_card_by_route(series, card, route, expected):
         ("13.4", "7.0", "server-cuda-b11223"),
         ("13.0", "9.0", "server-cuda-b11223"),
         ("13.0", "12.1", "server-cuda13-b11223"),
+        ("13.4", "9.0", "server-cuda-b12407"),
+        ("13.5", "9.0", "server-cuda13-b12407"),
+        ("13.5", "9.0", "server-cuda-b99999"),
     ],
 )
 def test_the_cuda_13_image_is_taken_only_where_its_code_runs(newest, capability, tag):
     host = facts(driver=driver("620.1", capability).model_copy(update={"cuda": newest}))
-    assert docker.image_tag("b11223", host, "cuda") == tag
+    assert docker.image_tag(tag.rpartition("-")[2], host, "cuda") == tag
+
+
+def test_the_image_of_v1_has_a_tag_of_its_own():
+    assert docker.image_tag("b12359", facts(), "cuda") == "server-cuda-v1.0.0-b12359-b1b770d"
+
+
+@pytest.mark.parametrize(
+    ("host", "path"),
+    [
+        ({}, "b12182/x86_64/linux/cuda/86/llama-app.zst"),
+        ({"driver": driver("525.60", "7.5")}, "b12182/x86_64/linux/cuda/75/llama-app.zst"),
+        (
+            {"arch": "aarch64", "driver": driver("580.1", "12.1")},
+            "b12182/aarch64/linux/cuda/121/llama-app.zst",
+        ),
+        (
+            {"driver": MIXED, "variables": {"CUDA_VISIBLE_DEVICES": "1"}},
+            "b12182/x86_64/linux/cuda/90/llama-app.zst",
+        ),
+    ],
+)
+def test_the_prebuilt_program_is_that_of_the_card(host, path):
+    assert prebuilt.program_path("b12182", facts(**host)) == path
 
 
 @pytest.mark.parametrize(
     ("host", "engine", "route", "why"),
     [
-        ({"docker": "closed"}, {}, "docker", "official image"),
-        ({}, {}, "docker", "not conda: its CUDA 12.9 is newer"),
-        ({"driver": driver("580.1")}, {}, "conda", "neither root nor a compile"),
-        ({"driver": driver("550.1"), "docker": "open"}, {}, "source", "not docker: the image is"),
-        ({"driver": driver("580.1"), "docker": "closed", "root": False}, {}, "conda", "group"),
-        ({"driver": driver("580.1"), "arch": "aarch64"}, {}, "docker", "no CUDA build for aarch64"),
+        ({"docker": "open"}, {}, "prebuilt", "needs only the driver"),
+        ({"root": False, "apt": False}, {"version": "b11500"}, "prebuilt", "only the driver"),
+        ({"driver": MIXED}, {}, "docker", "not prebuilt: each program is for one kind of card"),
+        ({"driver": driver(capability="7.0")}, {}, "docker", "none for compute capability 7.0"),
+        ({"driver": driver("520.1")}, {}, "source", "not prebuilt: it needs driver 525"),
+        ({**OLD, "docker": "closed"}, {}, "docker", "not prebuilt: it needs glibc 2.35"),
+        (OLD, {}, "docker", "not conda: its CUDA 12.9 is newer"),
+        ({**OLD, "driver": driver("580.1")}, {}, "conda", "neither root nor a compile"),
+        ({**OLD, "driver": driver("550.1", "9.0")}, {}, "source", "not docker: the image is"),
+        (
+            {**OLD, "driver": driver("580.1"), "docker": "closed", "root": False},
+            {},
+            "conda",
+            "group",
+        ),
+        ({**OLD, "driver": driver("580.1"), "arch": "aarch64"}, {}, "docker", "for aarch64"),
         ({"driver": Driver(), "docker": "open"}, {}, "conda", "conda-forge"),
-        ({"docker": "open"}, {"version": "b11500"}, "source", "we know of none for b11500"),
-        ({"docker": "open"}, {"version": "b12110"}, "docker", "official image"),
+        ({**OLD, "docker": "open"}, {"version": "b11500"}, "source", "know of none for b11500"),
+        ({**OLD, "docker": "open"}, {"version": "b12110"}, "docker", "official image"),
         ({"docker": "open"}, {"toolkit": "full"}, "source", "sets toolkit: full"),
         ({"docker": "open"}, {"path": "/x"}, "existing", "sets path"),
         (MAC, {}, "conda", "conda-forge"),
@@ -112,14 +151,16 @@ def test_auto_takes_the_quickest_route_that_works_and_says_why(host, engine, rou
 
 def test_auto_keeps_the_locked_route_while_it_works():
     assert decide(facts(docker="open"), locked="source").route == "source"
-    assert decide(facts(driver=driver("550.1")), locked="docker").route == "source"
+    assert decide(facts(driver=driver("550.1", "9.0")), locked="docker").route == "prebuilt"
 
 
 @pytest.mark.parametrize(
     ("host", "engine", "words"),
     [
-        ({"driver": driver("550.1")}, {"install": "docker"}, "570 or newer.*Use install: source"),
-        ({"root": False}, {}, "docker cannot.*password.*source cannot.*another machine"),
+        ({"driver": driver("550.1", "9.0")}, {"install": "docker"}, "570 or.*install: prebuilt"),
+        ({"driver": MIXED}, {"install": "prebuilt"}, "one kind of card.*Use install: docker"),
+        ({"distribution": "ubuntu2604"}, {"install": "source"}, "mirrors.nvidia_keyring_sha256"),
+        ({**OLD, "root": False}, {}, "docker cannot.*password.*source cannot.*another machine"),
         ({}, {"cuda": "12.10"}, "engine.cuda is 12.10, and .* takes 12.8"),
         ({"distribution": "debian13"}, {"install": "source"}, "only on Ubuntu 22.04"),
         (MAC, {"install": "source"}, "lacks build-essential.*Use install: conda"),
@@ -179,6 +220,9 @@ def test_the_bindings_leave_a_gpu_alone_that_was_not_chosen():
         ("{install: wheel, backend: vulkan}", "", "without VULKAN. Use install: source"),
         ("{install: wheel, version: 11223}", "", "a release of its own"),
         ("{version: 0.3.36}", "", "set server: llama-cpp-python"),
+        ("{version: newest}", "", "such as v1.0.0, or latest"),
+        ("{install: prebuilt, backend: cpu}", "", "built without CPU. Use install: docker"),
+        ("{install: prebuilt, rpc: 'a:1'}", "", "built without RPC"),
         ("{serve: no}", "", "only for server: llama-cpp-python"),
         ("{install: docker, toolkit: full}", "", "only for install: source"),
         ("{backend: rocm}", "", "rents NVIDIA GPUs"),

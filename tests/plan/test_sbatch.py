@@ -2,8 +2,9 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.plan import sbatch
-from llamalift.plan.engine import PINNED_SOURCE, server_options
+from llamalift.plan.engine import server_options
 from llamalift.plan.job import plan_job, require_suits_slurm, why_another
+from llamalift.plan.versions import PINNED_SOURCE
 from llamalift.spec.load import parse_spec
 from tests.support.plans import facts, plan
 

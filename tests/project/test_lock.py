@@ -72,10 +72,10 @@ def test_a_card_that_the_route_cannot_serve_is_passed_over(cloud, plan):
         checked_offers(plan(machine={"gpu": "h100"}, engine=engine))
 
 
-def test_a_model_that_is_newer_than_the_engine_is_refused(plan, tmp_path):
+def test_a_model_that_the_build_is_known_to_lack_is_refused(plan, tmp_path):
     hybrid = str(write_hollow(tmp_path / "m.gguf", "Qwen3.5-122B-A10B"))
     with pytest.raises(BadInput, match=r"b7880 cannot load .* the architecture qwen35moe"):
-        plan(hybrid, commit=False, engine={"install": "conda"})
+        plan(hybrid, commit=False, engine={"install": "conda", "version": "b7880"})
     assert plan(hybrid, commit=False).models[0].locked.shape.architecture == "qwen35moe"
 
 
@@ -84,7 +84,7 @@ def test_a_cache_that_the_gpu_cannot_attend_to_is_refused(plan):
         return {"source": "./tiny.gguf", "kv_type": kind}
 
     assert plan(cache("q5_1")).models[0].kv_type == "q5_1"
-    for kind, engine in [("iq4_nl", {}), ("q5_1", {"install": "conda"})]:
+    for kind, engine in [("iq4_nl", {}), ("q5_1", {"install": "conda", "version": "b7880"})]:
         with pytest.raises(BadInput, match=f"attention kernel for kv_type {kind}"):
             plan(cache(kind), engine=engine)
 

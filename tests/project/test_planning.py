@@ -1,7 +1,7 @@
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.plan.engine import PINNED_SOURCE
+from llamalift.plan.versions import PINNED_SOURCE
 from llamalift.project.planning import plan_stack
 from llamalift.project.project import Project
 from tests.support.assets import run

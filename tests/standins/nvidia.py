@@ -20,11 +20,13 @@ PACKAGES = {
     "libcublas": [],
     "cuda-cccl": [],
     "cuda-driver-dev": [],
+    "cuda-nvml-dev": [],
 }
 _FILES = {
     "cuda-nvcc": ["bin/nvcc"],
     "cuda-cudart-dev": ["include/cuda_runtime.h"],
     "libcublas-dev": ["include/cublas_v2.h", "lib64/libcublas.so"],
+    "cuda-nvml-dev": ["include/nvml.h"],
     "cuda-toolkit": ["bin/cuda-gdb", "include/cufft.h"],
 }
 _LIBRARIES = {"cuda-cudart": "libcudart", "libcublas": "libcublas"}
@@ -56,12 +58,13 @@ class NvidiaRepository:
         self.add("libnvidia-container1", "1.20.1-1", [], {})
         tools = {name.lstrip("/"): text.encode() for name, (text, _) in container_toolkit().items()}
         self.add("nvidia-container-toolkit", "1.20.1-1", ["libnvidia-container1"], tools)
-        for toolkit in ("12.4", "12.5", "13.0", "12.8"):
+        for toolkit in ("12.4", "12.5", "13.0", "13.3", "12.8"):
             self.add_toolkit(toolkit, f"{toolkit}.61-1")
         self.publish()
 
     def add_toolkit(self, toolkit, version, more_depends=()):
         suffix = toolkit.replace(".", "-")
+        renamed = {"cuda-cccl": "cccl"} if float(toolkit) >= 13.3 else {}
         for name, needs in {**PACKAGES, **_FULL}.items():
             files = {f"usr/local/cuda-{toolkit}/{path}": b"" for path in _FILES.get(name, [])}
             if name in _LIBRARIES:
@@ -71,8 +74,10 @@ class NvidiaRepository:
                 )
                 files[f"{folder}/{library}"] = self._library(library)
                 files[f"etc/ld.so.conf.d/{name}-{suffix}.conf"] = f"/{folder}\n".encode()
-            depends = [f"{each}-{suffix} (>= {version})" for each in needs]
-            self.add(f"{name}-{suffix}", version, [*depends, *more_depends], files)
+            depends = [f"{renamed.get(each, each)}-{suffix} (>= {version})" for each in needs]
+            self.add(
+                f"{renamed.get(name, name)}-{suffix}", version, [*depends, *more_depends], files
+            )
 
     def add(self, name, version, depends, files):
         control = f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: tests\n"

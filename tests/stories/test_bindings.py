@@ -97,12 +97,9 @@ def test_compiled_with_no_server_they_are_proven_by_a_real_load(lab, user, boot)
 def test_a_cuda_wheel_gets_only_its_runtime_and_fails_with_no_gpu(lab, user, boot):
     host = boot(nvidia_smi("570.124.06", "12.8"))
     before = host.sh(f"{INSTALLED}; find /etc/apt /etc/ld.so.conf.d | sort")
-    user.write_stack(
-        "dev", user.ssh_stack(host, engine={"server": "llama-cpp-python"}, mirrors=lab.mirrors)
-    )
+    user.write_stack("dev", user.ssh_stack(host, engine=WHEEL, mirrors=lab.mirrors))
 
     failed = user.run("up", "-s", "dev").fails(1, "does not see CUDA0", "CPU-only build")
-    assert "install wheel, since a prebuilt wheel suits the host" in failed.stderr
     assert "from the cu125 wheel, installed" in failed.stderr
     cuda = [line.split()[1] for line in host.sh(f"{INSTALLED} | grep -E 'cuda|cublas'").split("\n")]
     assert cuda == ["cuda-cudart-12-5", "cuda-keyring", "libcublas-12-5"]

@@ -14,6 +14,7 @@ from tests.support.lab import QUICK_BUILD
 # The stand-in nvcc compiles nothing, so this makes the commonest of failures: a build for the CPU.
 # With RPC it is the build that the other tests have cached.
 NO_CUDA = [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]
+WITHOUT_NVML = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/libcublas.so")
 ON_X86 = platform.machine() == "x86_64"
 INSTALLED = "dpkg-query -W -f '${db:Status-Status} ${Package}\\n' | grep ^installed"
 
@@ -84,7 +85,7 @@ def test_an_older_driver_gets_an_older_toolkit_and_the_full_one_on_request(lab, 
 
 
 def test_a_toolkit_on_the_image_needs_neither_the_repository_nor_root(lab, user, boot):
-    parts = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/libcublas.so")
+    parts = (*WITHOUT_NVML, "include/nvml.h")
     # The newer one is beyond the driver.
     toolkits = {f"/usr/local/cuda-{v}/{part}": "" for v in ("12.2", "13.0") for part in parts}
     tools = {f"/usr/bin/{program}": ("", 0o755) for program in BUILD_TOOLS}

@@ -17,9 +17,9 @@ STATE = "dpkg --get-selections; cat /etc/docker/daemon.json; find /etc/apt | sor
 @pytest.fixture(scope="module")
 def registry(lab):
     with Registry(lab) as registry:
-        registry.publish("server-b11223")
-        registry.publish("server-rocm-b11223", "ROCm0", "/dev/kfd")
-        registry.publish("server-vulkan-b11223", "Vulkan0", "/dev/dri/renderD128")
+        registry.publish("server-b12407")
+        registry.publish("server-rocm-b12407", "ROCm0", "/dev/kfd")
+        registry.publish("server-vulkan-b12407", "Vulkan0", "/dev/dri/renderD128")
         yield registry
 
 
@@ -32,7 +32,7 @@ def status(user):
 
 
 def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user, boot):
-    digest = registry.publish("server-cuda-b11223", "CUDA0", "/dev/nvidiactl")
+    digest = registry.publish("server-cuda-b12407", "CUDA0", "/dev/nvidiactl")
     host = boot(nvidia_smi())
     before = host.sh(STATE)
     host.write("/opt/my, own.jinja", "{{ messages[0].content }}")
@@ -41,7 +41,7 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
     user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors, models=model))
 
     up = user.run("up", "-s", "dev", "--json").ok()
-    for words in ("installed docker.io", "with NVIDIA's Container Toolkit", "cuda-b11223 pulled"):
+    for words in ("installed docker.io", "with NVIDIA's Container Toolkit", "cuda-b12407 pulled"):
         assert words in up.stderr
     proof = up.json["proof"]
     assert (proof["verdict"], proof["install"], set(proof["kv_mib"])) == (
@@ -72,7 +72,7 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
     assert (after["verdict"], set(after["kv_mib"])) == ("full", {"CUDA0"})
 
     # A rebuild gets the locked image, wherever the tag has moved.
-    assert registry.publish("server-cuda-b11223", label="moved") != digest
+    assert registry.publish("server-cuda-b12407", label="moved") != digest
     host.sh("systemctl stop llamalift-*; docker image prune -af")
     user.run("up", "-s", "dev").ok()
     assert host.sh("docker inspect -f '{{.Config.Image}}' $(docker ps -q)").endswith(digest)
@@ -88,8 +88,8 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
 
 
 def test_a_docker_that_is_in_use_is_left_running(lab, registry, user, boot):
-    registry.publish("server-cuda-b11223", "CUDA0", "/dev/nvidiactl")
-    host, image = boot(nvidia_smi()), f"{REGISTRY}/ggml-org/llama.cpp:server-cuda-b11223"
+    registry.publish("server-cuda-b12407", "CUDA0", "/dev/nvidiactl")
+    host, image = boot(nvidia_smi()), f"{REGISTRY}/ggml-org/llama.cpp:server-cuda-b12407"
     host.sh(f"{INSTALL_DOCKER}; docker pull {image}")
     user.run("doctor", "--host", f"ubuntu@{host.address}").fails(1, "No llama-server")
     host.write("/opt/m.gguf", user.model.read_bytes())
@@ -110,9 +110,9 @@ def test_a_docker_that_is_in_use_is_left_running(lab, registry, user, boot):
     assert host.sh("docker ps --format '{{.Names}}'") == "theirs"
 
     host.sh("docker rm -f theirs")
-    assert "cuda-b11223 is there" in user.fab(host, "setup").ok().stdout
+    assert "cuda-b12407 is there" in user.fab(host, "setup").ok().stdout
     user.fab(host, "remove").ok()
-    assert "server-cuda-b11223" in host.sh("docker images")
+    assert "server-cuda-b12407" in host.sh("docker images")
 
 
 def test_an_image_that_does_not_exist_is_refused_before_renting(lab, registry, user, cloud):
@@ -150,7 +150,7 @@ def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot
         assert len(host.sh("docker images -q").split()) == 1
         assert not is_open(host.address, 8080)
     lock = json.loads((user.project / "stacks/dev.lock.json").read_text())
-    assert list(lock["observed"]["images"]) == ["server-b11223"]
+    assert list(lock["observed"]["images"]) == ["server-b12407"]
     stack(lab, user, host, install="docker")
     strict = {"LLAMALIFT_LOCKED": "1"}
     user.fab(host, "setup", env=strict).fails(1, "rocm in place of the locked rpc", "--locked")

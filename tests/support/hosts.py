@@ -15,7 +15,9 @@ from tests.support.waiting import until
 
 BRIDGE = "198.18.0.1"
 _NETWORK_NAMESPACE = 0x40000000
-_PROGRAMS = "mmdebstrap ip unshare nsenter dpkg-scanpackages dpkg-deb gcc gpg git ssh ssh-agent"
+_PROGRAMS = (
+    "mmdebstrap ip unshare nsenter dpkg-scanpackages dpkg-deb gcc gpg git ssh ssh-agent zstd"
+)
 
 
 def obstacle():

@@ -7,8 +7,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
-from llamalift.plan.bindings import PINNED_BINDINGS
-from llamalift.plan.engine import PINNED_SOURCE
+from llamalift.plan.versions import PINNED_SOURCE, PINNED_WHEEL
 from tests.standins import machine
 from tests.standins.files import Files
 from tests.standins.nvidia import NvidiaRepository
@@ -59,6 +58,7 @@ class Lab(ExitStack):
         self._serve_git(source)
         self.mirrors = {
             "llama_cpp": f"git://{BRIDGE}/llama.cpp.git",
+            "prebuilt": f"{self.files.url}/prebuilt",
             "nvidia": f"{self.files.url}/nvidia",
             "nvidia_keyring_sha256": self.nvidia.keyring_sha256,
             "conda": f"{self.files.url}/conda",
@@ -107,7 +107,7 @@ class Lab(ExitStack):
 
     def wheel(self):
         """The real bindings, with RPC."""
-        folder = assets.cached("wheel", [PINNED_BINDINGS, QUICK_BUILD], self._compile_bindings)
+        folder = assets.cached("wheel", [PINNED_WHEEL, QUICK_BUILD], self._compile_bindings)
         return next(folder.glob("*.whl"))
 
     def publish_wheel(self, *indexes):
@@ -135,18 +135,18 @@ class Lab(ExitStack):
         self._build("llama-server", folder, then)
 
     def _compile_bindings(self, folder):
-        wheel = f"/mnt/llama_cpp_python-{PINNED_BINDINGS}-py3-none-linux_$(uname -m).whl"
+        wheel = f"/mnt/llama_cpp_python-{PINNED_WHEEL}-py3-none-linux_$(uname -m).whl"
         then = f"cd venv/lib/*/site-packages; python3 -m zipfile -c {wheel} llama_cpp*"
-        self._build("llama-cpp-python", folder, then)
+        self._build("llama-cpp-python", folder, then, version=PINNED_WHEEL)
 
-    def _build(self, server, folder, then):
+    def _build(self, server, folder, then, **more):
         """Through our own source route, on a bare host: the slow builds of a cold cache."""
         user = User(self.folder / server)
         host = self.host([user.ssh_key()])
         host.shares.append(f"{folder}:/mnt:rw")
         try:
             host.boot().await_ssh()
-            engine = {"server": server, "rpc": [RPC], "cmake_args": QUICK_BUILD}
+            engine = {"server": server, "rpc": [RPC], "cmake_args": QUICK_BUILD, **more}
             user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=self.mirrors))
             user.fab(host, "tools", "source", "engine", timeout=5000).ok()
             host.sh(f"cd /home/ubuntu/.llamalift/dev-*; {then}")

@@ -10,7 +10,7 @@ from llamalift.values.machine import Offer
 
 # All of these are assumptions, on the slow side of what is usual.
 _BOOT_AND_STOP = 300
-_INSTALL = {"existing": 0, "conda": 60, "docker": 180, "wheel": 120, "source": 900}
+_INSTALL = {"existing": 0, "prebuilt": 30, "conda": 60, "docker": 180, "wheel": 120, "source": 900}
 _DOWNLOAD_RATE, _LOAD_RATE = 100e6, 1e9
 _START_AND_PROOF = 10
 # Bytes of weights a second: read once for each generated token, and once for many of a prompt.

@@ -21,14 +21,14 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.project.lockfile import read_lock
 from llamalift.project.market import in_stock
-from llamalift.project.planning import make_plan
+from llamalift.project.planning import make_plan, resolved
 from llamalift.project.project import Project
-from llamalift.project.published import require_published
+from llamalift.project.published import expected_engine
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import explain
 from llamalift.spec.source import HubSource, parse_source, without_secrets
 from llamalift.spec.stack import Spec
-from llamalift.values.lock import LockedEngine, Observed, Resolved
+from llamalift.values.lock import Observed, Resolved
 from llamalift.values.machine import Offer
 from llamalift.values.model import LockedModel
 from llamalift.values.progress import Report
@@ -95,7 +95,7 @@ class Planner:
         self._lock = read_lock(project.lock_file(stack))
         # Each source and version is looked up once, and means what it does in the stack's lock.
         self._models: list[LockedModel] = list(self._lock.resolved.models)
-        self._engines: dict[str | None, LockedEngine | None] = {}
+        self._engines: dict[str | None, Resolved] = {}
 
     def matrix(self, measured: set[str], warn: Callable[[str], None]) -> Matrix:
         """A name that means nothing is an error. A combination that cannot work is left out."""
@@ -155,17 +155,18 @@ class Planner:
             spec = cell.spec(self._spec, **changes)
             plan = self._resolve(spec)
         locked = self._lock.observed if cell.engine == self._spec.engine else Observed()
-        plan = plan.model_copy(update={"preferred_install": locked.install})
+        last = {"preferred_install": locked.install, "preferred_version": locked.default_version}
+        plan = plan.model_copy(update=last)
         where = plan.machine.model_dump(include={"cloud", "gpu", "spot", "host", "port"})
         key = fingerprint([where, plan.server_digest(), cell.concurrency, self._load.summary()])
         return Planned(key, cell.place, spec, plan, locked)
 
     def _resolve(self, spec: Spec) -> Plan:
         version = spec.engine.version
-        engine = self._engines.get(version, self._lock.resolved.engine)
-        known = Resolved(models=tuple(self._models), engine=engine)
+        earlier = self._engines.get(version, self._lock.resolved)
+        known = earlier.model_copy(update={"models": tuple(self._models)})
         plan = make_plan(self._project, spec, known, self._commit, self._report)
-        self._engines[version] = plan.source
+        self._engines[version] = resolved(plan)
         if plan.models[0].locked not in self._models:
             self._models.append(plan.models[0].locked)
         return plan
@@ -207,4 +208,4 @@ def _require_fetchable(batches: list[Batch]) -> None:
     for batch in batches:
         for plan in {cell.plan.engine: cell.plan for cell in batch.cells}.values():
             if batch.offer:
-                require_published(plan, batch.offer)
+                expected_engine(plan, batch.offer)

@@ -12,7 +12,8 @@ from llamalift.models import hub
 from llamalift.plan.plan import Plan
 from llamalift.provision.agent import Agent
 from llamalift.provision.check import VENDORS, prove
-from llamalift.provision.scheduler import Watcher, run_steps
+from llamalift.provision.fallback import run_routes
+from llamalift.provision.scheduler import Watcher
 from llamalift.provision.setup import Setup
 from llamalift.provision.steps import STEPS
 from llamalift.provision.steps.server import undone_on_failure
@@ -26,7 +27,7 @@ def set_up(agent: Agent, cell: Planned, port: int, api_key: str, watcher: Watche
     token = hub.token() if any(part.needs_token for part in plan.models[0].parts) else None
     setup = Setup(plan, agent, api_key, token, cell.locked)
     steps = [replace(step, run=_proof) if step.name == "proof" else step for step in STEPS]
-    run_steps(setup, steps, watcher, asked=False)
+    run_routes(setup, steps, watcher)
     return setup
 
 

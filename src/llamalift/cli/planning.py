@@ -7,18 +7,21 @@ from llamalift.cli.output import Output
 from llamalift.infra.backend import chosen_backend
 from llamalift.plan.bindings import ONE_AT_A_TIME
 from llamalift.plan.fitting import what_fits
-from llamalift.plan.forecast import engine_bytes, forecast
+from llamalift.plan.forecast import engine_bytes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import offer_room
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.room import card_room, shortage
 from llamalift.plan.routes import possible_routes
+from llamalift.plan.versions import describe_version, route_version
 from llamalift.project.cautions import cautions
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
 from llamalift.project.preflight import checked_offers
 from llamalift.project.project import Project
+from llamalift.project.published import expected_engine
+from llamalift.spec.engine import Route
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.values.lock import Lock, Resolved
 from llamalift.values.machine import Offer
@@ -32,7 +35,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
     with output.working(), at_lines(project.stack_file(stack)):
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
         offers = checked_offers(plan, warn=output.note)
-    route, why = _route(plan, offers)
+        route, version, why = _route(plan, offers)
     engine = engine_bytes(plan, route)
     kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)
     room = offer_room(offers[0], plan.engine) if offers else _own_room(plan)
@@ -43,6 +46,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
         *([("Job", f"{plan.job}; Slurm would take it")] if plan.job else []),
         *((f"Choice {n}", str(offer)) for n, offer in enumerate(offers[1 : 1 + _RUNNERS_UP], 2)),
         ("Engine", f"{plan.engine.server}, backend {plan.engine.backend}, install {route}{why}"),
+        ("Build", _build_words(plan, route, version)),
     ]
     for model in plan.models:
         rows += _model_rows(model) + memory_rows(model, room)
@@ -68,6 +72,7 @@ def show_plan(output: Output, project: Project, stack: str) -> None:
         {
             "stack": stack,
             "install": route,
+            "build": version,
             "models": [memory_json(model, room) for model in plan.models],
             "offers": [offer.plain() for offer in offers],
             "job": plan.job and plan.job.plain(),
@@ -94,15 +99,35 @@ def _cost(offer: Offer) -> str:
     return f"${offer.price:.2f} an hour{basis}"
 
 
-def _route(plan: Plan, offers: list[Offer]) -> tuple[str, str]:
-    """The route, and what to add when the stack does not name it."""
-    routes = [r for r in possible_routes(plan.engine) if not (plan.job and r == "docker")]
+def _route(plan: Plan, offers: list[Offer]) -> tuple[str, str | None, str]:
+    """The route, its version, and what to add when the stack does not name the route."""
+    routes = _open_routes(plan)
+    if offers:
+        expected = expected_engine(plan, offers[0])
+        why = f", since {expected.choice.why} (the host may force another)"
+        return expected.choice.route, expected.version, why if len(routes) > 1 else ""
     if len(routes) == 1:
-        return routes[0], ""
-    if not offers:
-        return "auto", f": the quickest of {', '.join(routes)} that works on the host"
-    choice = forecast(plan, offers[0])
-    return choice.route, f", since {choice.why} (an older driver may force another)"
+        return routes[0], route_version(plan, routes[0]), ""
+    if locked := next((route for route in routes if route == plan.preferred_install), None):
+        return "auto", route_version(plan, locked), f": {locked}, which the lock file names"
+    why = f": the quickest of {', '.join(routes)} that works on the host"
+    return "auto", plan.engine.version, why
+
+
+def _open_routes(plan: Plan) -> list[Route]:
+    return [route for route in possible_routes(plan.engine) if not (plan.job and route == "docker")]
+
+
+def _build_words(plan: Plan, route: str, version: str | None) -> str:
+    if version:
+        return describe_version(plan, version)
+    if route == "existing":
+        return "that of the host's own program"
+    if route == "conda":
+        return "conda-forge's newest that suits the host"
+    return ", ".join(
+        f"{route_version(plan, each) or 'the newest'} by {each}" for each in _open_routes(plan)
+    )
 
 
 def _own_room(plan: Plan) -> Room:

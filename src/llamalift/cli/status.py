@@ -10,7 +10,9 @@ from llamalift.cli.output import Output
 from llamalift.errors import BadInput, suggest
 from llamalift.infra.backend import shared_backend
 from llamalift.infra.state import Health, StackState
+from llamalift.plan.versions import describe_version
 from llamalift.project import records
+from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Abandoned, Project, all_projects
 from llamalift.project.release import has_ended
 
@@ -33,6 +35,7 @@ def show_status(output: Output, project: Project, stack: str) -> None:
         "Model": "\n".join(f"{model.alias}, {model.context:,} tokens" for model in models),
         "Engine": health.proof
         and f"install {health.proof.install}, backend {health.proof.backend}",
+        "Build": _build_words(state, health),
         "Python": health.proof and health.proof.python,
         "Proof": health.proof,
         "Next": health.state not in ("ready", "starting") and command(project, stack, "up"),
@@ -93,6 +96,24 @@ def _glance(project: Project, stack: str) -> tuple[StackState, Health, Meter]:
     return state, health, read_meter(state, health)
 
 
+def _build(state: StackState, health: Health) -> str | None:
+    """An older proof names no build, and then the plan or the lock file does."""
+    if health.proof is None:
+        return None
+    if health.proof.build:
+        return health.proof.build
+    plan = state.served()[0]
+    if health.proof.install == "source" and plan.source:
+        return plan.source.version
+    observed = read_lock(state.project.lock_file(state.stack)).observed
+    return plan.engine.version or observed.default_version
+
+
+def _build_words(state: StackState, health: Health) -> str | None:
+    build = _build(state, health)
+    return describe_version(state.served()[0], build) if build else None
+
+
 def _plain(state: StackState, health: Health, meter: Meter) -> dict[str, Any]:
     models = state.served()[0].models if health.proof else ()
     return {
@@ -101,6 +122,7 @@ def _plain(state: StackState, health: Health, meter: Meter) -> dict[str, Any]:
         "reason": health.reason,
         "machine": state.machine and state.machine.summary(),
         "models": [model.summary() for model in models],
+        "build": _build(state, health),
         "proof": health.proof and health.proof.plain(),
         **meter.plain(),
     }

@@ -15,6 +15,7 @@ _MINIMAL = ("bin/nvcc", "include/cuda_runtime.h", "include/cublas_v2.h", "lib64/
 KINDS = {
     "runtime": ("lib64/libcudart.so.{major}", "lib64/libcublas.so.{major}"),
     "minimal": _MINIMAL,
+    "minimal+nvml": (*_MINIMAL, "include/nvml.h"),
     "full": (*_MINIMAL, "bin/cuda-gdb", "include/cufft.h"),
 }
 

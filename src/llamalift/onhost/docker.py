@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.files import read_json, write_whole
-from llamalift.onhost import apt, gpus, ledger
+from llamalift.onhost import apt, gpus, ledger, ptx_cache
 from llamalift.onhost.jobs import Job
 from llamalift.onhost.shell import answer, exists, read_text, sudo
 from llamalift.onhost.wire import HostError
@@ -132,7 +132,15 @@ def command(
     options = ["--rm", "--pull=never", "--log-driver=none", "--user", user, "--cap-drop=ALL"]
     options += ["--security-opt=no-new-privileges", "--read-only", "--tmpfs=/tmp"]
     options += ["--env", "HOME=/tmp", "--env", "LC_ALL=C", *_ACCESS.get(engine["access"], [])]
-    for name, value in gpus.variables(os.environ).items():
+    variables = gpus.variables(os.environ)
+    if engine.get("older_driver"):
+        # The image asks for a driver of its own CUDA. Its machine code does with less.
+        variables["NVIDIA_DISABLE_REQUIRE"] = "1"
+    if port and engine["access"] == "nvidia":
+        cache = ptx_cache.make_folder(root, int(user.partition(":")[0]))
+        options += ["--mount", _fields("type=bind", f"src={cache}", f"dst={cache}")]
+        variables |= ptx_cache.variables(cache)
+    for name, value in variables.items():
         options += ["--env", f"{name}={value}"]
     # extra_args may name a template to read, or a folder to write in.
     named = [

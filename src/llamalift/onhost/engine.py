@@ -17,7 +17,10 @@ from llamalift.onhost import allocation, docker, gpus
 from llamalift.onhost.shell import capture, search_path
 
 Engine = dict[str, Any]
-"""`kind` (program, image or bindings), `path`, `install` and `backend`; for an image, more."""
+"""`kind` (program, image or bindings), `path`, `install`, `backend` and `version`.
+
+A program that holds all of llama.cpp's tools has a `subcommand`. An image has more keys.
+"""
 
 _UI_SIGNS = (b"gzip is not supported by this browser", b"<!doctype html")
 _COMPLETE = ".complete"
@@ -92,7 +95,7 @@ def command(
         return docker.command(root, engine, words, files or [], port)
     if engine["kind"] == "bindings":
         return [engine["path"], "-I", str(_launcher(root)), *words]
-    return [engine["path"], *words]
+    return [engine["path"], *engine.get("subcommand", ()), *words]
 
 
 def environment(engine: Engine) -> dict[str, str]:

@@ -42,6 +42,7 @@ def run(
     if api.settings["bindings"]:
         return found
     said = api.ask(api.about("/props", alias, load=True))[1]
+    found["build_info"] = said.get("build_info")
     found["slots"] = said.get("total_slots")
     found["context"] = said.get("default_generation_settings", {}).get("n_ctx")
     found["senses"] = [name for name in ("vision", "audio") if said.get("modalities", {}).get(name)]

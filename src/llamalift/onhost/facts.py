@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.onhost import allocation, cuda, gpus
-from llamalift.onhost.shell import answer, capture, environment, exists, read_text
+from llamalift.onhost.shell import answer, capture, environment, exists, read_text, search_path
 from llamalift.onhost.wire import HostError, send
 
 _PROGRAMS = ("c++", "cmake", "ninja", "git", "venv", "docker", "nvidia-ctk")
@@ -63,6 +63,7 @@ def read(root: Path) -> dict[str, Any]:
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
         "programs": [program for program in _PROGRAMS if _has(program)],
+        "compiler": shutil.which("c++", path=search_path()) or "/usr/bin/c++",
         "cards": gpus.cards(),
         "render_nodes": bool(gpus.render_nodes()),
         "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},

@@ -36,7 +36,9 @@ def find(root: Path, program: str | None) -> list[dict[str, Any]]:
         return [each for each in _processes(root) if each["name"] == named["name"]] or [named]
     if running := [*_processes(root), *_containers()]:
         return running
-    paths = [shutil.which(name, path=search_path()) for name in ("llama-server", "python3")]
+    paths = [
+        shutil.which(name, path=search_path()) for name in ("llama-server", "llama", "python3")
+    ]
     idle = [_engine(path) for path in paths if path]
     return [examine(root, each) for each in idle if _library_folders(each)]
 
@@ -69,7 +71,9 @@ def layer_setting(argv: Sequence[str], variables: Mapping[str, str]) -> dict[str
         return values[-1][:40] if values else None
 
     by_variable = variables.get("LLAMA_ARG_N_GPU_LAYERS") or variables.get("N_GPU_LAYERS")
-    in_file = "its settings file's" if {"--config-file", "serve"} & set(words) else None
+    # The bindings' launcher takes `serve` too, and with it a file of settings.
+    has_file = "--config-file" in words or ("serve" in words and not _is_server(argv))
+    in_file = "its settings file's" if has_file else None
     return {
         "layers": last(_LAYER_FLAGS) or by_variable or in_file,
         "device": last(("-dev", "--device")) or variables.get("LLAMA_ARG_DEVICE"),
@@ -88,7 +92,15 @@ def log_of(path: Path) -> str:
 
 
 def _engine(path: str) -> engine.Engine:
-    return {"kind": "bindings" if Path(path).name.startswith("python") else "program", "path": path}
+    name = Path(path).name
+    if name == "llama":
+        return {"kind": "program", "path": path, "subcommand": ["serve"]}
+    return {"kind": "bindings" if name.startswith("python") else "program", "path": path}
+
+
+def _is_server(argv: Sequence[str]) -> bool:
+    name = Path(argv[0]).name
+    return name == "llama-server" or (name == "llama" and list(argv[1:2]) == ["serve"])
 
 
 def _library_folders(found: engine.Engine) -> list[Path]:
@@ -105,7 +117,7 @@ def _processes(root: Path) -> Iterator[dict[str, Any]]:
         python = Path(argv[0]).name.startswith("python")
         launcher = any(re.search(r"llamalift/.*/launcher\.py$", word) for word in argv)
         bindings = python and ("llama_cpp.server" in argv or launcher)
-        if not (bindings or Path(argv[0]).name == "llama-server"):
+        if not (bindings or _is_server(argv)):
             continue
         # A container's process has a second id, and is looked at through Docker.
         ids = [
@@ -136,9 +148,8 @@ def _processes(root: Path) -> Iterator[dict[str, Any]]:
 def _parents_log(process: Path) -> str:
     """Our sentry writes the log for its server, and a router for its models."""
     parent = Path("/proc", "".join(re.findall(r"PPid:\s*(\d+)", read_text(process / "status"))))
-    if not re.search(
-        r"llamalift\.onhost\.sentry|^[^\0]*llama-server\0", read_text(parent / "cmdline")
-    ):
+    command = read_text(parent / "cmdline")
+    if "llamalift.onhost.sentry" not in command and not _is_server(command.split("\0")):
         return ""
     return log_of(parent / "fd/2") or _parents_log(parent)
 

@@ -36,6 +36,7 @@ def add_repository(
     if entries := _entries(repository):
         complaints = apt.update(job, lock_timeout).splitlines()
         if not any("NO_PUBKEY" in line and _is_nvidias(line, repository) for line in complaints):
+            ledger.write(job.root, _PIN, _PIN_TEXT)
             return "listed"
         found = "retired"
     if not keyring["sha256"]:

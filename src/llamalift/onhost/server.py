@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.onhost import autostart, docker, engine, family, gateway, process, sentry, units
+from llamalift.onhost import (
+    autostart,
+    docker,
+    engine,
+    family,
+    gateway,
+    process,
+    ptx_cache,
+    sentry,
+    units,
+)
 from llamalift.onhost.api import Api, address_in
 from llamalift.onhost.shell import capture, read_text
 from llamalift.onhost.wire import HostError
@@ -105,15 +115,24 @@ def launch(root: Path, wanted: Settings, env: dict[str, str], proven: str | None
     if not wanted["port"]:
         return
     variables, log = root / "server" / "environment", log_path(root)
-    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
     program, user, removal = wanted["argv"][0], wanted["unit_user"], wanted["removal"]
+    cache_settings = []
+    # A container has its cache as a mount.
+    if wanted["engine"]["backend"] == "cuda" and not removal:
+        if user:
+            cache, setting = units.writable_cache(root, user)
+            cache_settings.append(setting)
+        else:
+            cache = ptx_cache.make_folder(root, sentry.NOBODY["user"])
+        env = {**env, **ptx_cache.variables(cache)}
+    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
     # A container drops its privileges itself.
     if not user:
         process.start(root, None if removal else [program, *wanted["files"], str(root)], log, env)
         return
     programs = [program, sys.executable]
     how = units.containerised(removal) if removal else units.unprivileged(user, programs)
-    units.start(root, sentry.command(root), log, variables, how)
+    units.start(root, sentry.command(root), log, variables, [*how, *cache_settings])
 
 
 def halt(root: Path) -> None:
@@ -132,6 +151,7 @@ def stop(root: Path) -> None:
     gateway.remove(root)
     autostart.remove(root)
     halt(root)
+    units.remove_cache(root)
 
 
 def is_free(port: int, address: str = "127.0.0.1") -> bool:

@@ -1,9 +1,10 @@
 """The server as a systemd unit."""
 
 import os
+import shutil
 from pathlib import Path
 
-from llamalift.onhost import gpus
+from llamalift.onhost import gpus, ptx_cache
 from llamalift.onhost.shell import as_root, capture
 
 
@@ -47,6 +48,23 @@ def unprivileged(user: str, programs: list[str]) -> list[str]:
         # CUDA would load this module through a setuid helper, which NoNewPrivileges forbids.
         "ExecStartPre=-+/usr/bin/nvidia-modprobe -u -c 0",
     ]
+
+
+def writable_cache(root: Path, user: str) -> tuple[Path, str]:
+    """Return a folder for the driver's cache, and the setting that lets the server write in it."""
+    if user == "root":
+        # A dynamic user's number can change, and systemd hands this folder on.
+        return Path("/var/cache", _unit(root).stem), f"CacheDirectory={_unit(root).stem}"
+    folder = ptx_cache.make_folder(root, os.geteuid())
+    return folder, f"ReadWritePaths={_quote(str(folder))}"
+
+
+def remove_cache(root: Path) -> None:
+    """Delete the folder that systemd made for a dynamic user."""
+    link = Path("/var/cache", _unit(root).stem)
+    if os.geteuid() == 0 and link.is_symlink():
+        shutil.rmtree(link.resolve(), ignore_errors=True)
+        link.unlink()
 
 
 def containerised(removal: list[str]) -> list[str]:

@@ -7,13 +7,13 @@ import html
 import platform
 import re
 import sys
-import time
 from urllib.parse import unquote, urljoin, urlsplit
 
 from llamalift.files import read_json
 from llamalift.onhost import web
 from llamalift.onhost.download import download_all
 from llamalift.onhost.jobs import Job
+from llamalift.onhost.pages import file_size, read_page
 from llamalift.onhost.wire import HostError
 
 
@@ -24,7 +24,7 @@ def fetch(job: Job, folder: str, index: str, version: str, stall: float) -> dict
             return {"name": mark.stem, "sha256": read_json(mark)["sha256"]}
     page = f"{index}/llama-cpp-python/"
     try:
-        listing = _ask(page, "the list of wheels", stall)[0]
+        listing = read_page(page, "the list of wheels", stall)
     except web.Refused as refusal:
         if refusal.status != 404:
             raise
@@ -38,7 +38,7 @@ def fetch(job: Job, folder: str, index: str, version: str, stall: float) -> dict
         )
     url, _, fragment = url.partition("#")
     name, listed = _name(url), re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
-    size = _ask(url, name, stall, "0-0")[1]
+    size = file_size(url, name, stall)
     file = {"path": f"{folder}/{name}", "url": url, "size": size, "sha256": listed and listed[1]}
     download_all(job, [file], stall)
     return {"name": name, "sha256": read_json(job.root / f"{file['path']}.verified")["sha256"]}
@@ -56,19 +56,3 @@ def _suits(name: str, version: str) -> bool:
     return any(
         re.fullmatch(rf"{system}\w*_{platform.machine()}", tag) for tag in match[2].split(".")
     )
-
-
-def _ask(url: str, name: str, stall: float, span: str = "") -> tuple[str, int | None]:
-    """A page's text; or with `span`, the size of the whole file."""
-    failures = 0
-    while True:
-        try:
-            with web.request(url, name, stall, span=span) as response:
-                total = (response.headers.get("Content-Range") or "").rpartition("/")[2]
-                text = "" if span else response.read().decode(errors="replace")
-                return text, int(total) if total.isdigit() else None
-        except (web.Cut, *web.BROKEN) as error:
-            cut = error if isinstance(error, web.Cut) else web.Cut(error)
-            if (failures := failures + 1) >= web.TRIES_WITHOUT_PROGRESS:
-                raise cut.final(url, name) from None
-            time.sleep(cut.pause(failures))

@@ -11,9 +11,6 @@ from llamalift.proof.devices import listed_devices
 from llamalift.spec.engine import Backend
 from llamalift.values.facts import Facts
 
-PINNED_BINDINGS = "0.3.36"
-BUILDS_INSIDE = {PINNED_BINDINGS: 11312}
-"""The llama.cpp that a release bundles."""
 ONE_AT_A_TIME = (
     "llama-cpp-python's server takes one request at a time, and holds one model at a time. For an "
     "endpoint that people share, use server: llama-server."

@@ -24,11 +24,15 @@ _TOOLKITS = {
 }
 
 # The minimal set is about 1 GB to download, where the full toolkit is 3.7. None brings a driver.
+_MINIMAL = ("cuda-nvcc", "cuda-cudart-dev", "libcublas-dev", "cuda-cccl", "cuda-driver-dev")
 _PACKAGES = {
     "runtime": ("cuda-cudart", "libcublas"),
-    "minimal": ("cuda-nvcc", "cuda-cudart-dev", "libcublas-dev", "cuda-cccl", "cuda-driver-dev"),
+    "minimal": _MINIMAL,
+    "minimal+nvml": (*_MINIMAL, "cuda-nvml-dev"),
     "full": ("cuda-toolkit",),
 }
+# A package's new name, and the first toolkit that uses it.
+_RENAMED = {"cuda-cccl": ("cccl", (13, 3))}
 # The first toolkit that knows each of the newer cards, newest card first.
 _FIRST_TOOLKIT = {
     (12, 1): (12, 9),
@@ -105,7 +109,9 @@ def card_numbers(driver: Driver) -> list[tuple[int, ...]]:
 
 
 def packages(version: str, kind: str) -> list[str]:
-    return [f"{name}-{version.replace('.', '-')}" for name in _PACKAGES[kind]]
+    """Return apt's names for that much of a toolkit."""
+    renamed = {old: new for old, (new, since) in _RENAMED.items() if number(version) >= since}
+    return [f"{renamed.get(name, name)}-{version.replace('.', '-')}" for name in _PACKAGES[kind]]
 
 
 def repository(facts: Facts, mirrors: Mirrors) -> str:

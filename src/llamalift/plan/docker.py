@@ -2,16 +2,16 @@
 
 from llamalift.plan import cuda
 from llamalift.spec.engine import Backend, EngineSpec
+from llamalift.values.builds import IMAGE_SUFFIXES, build_number, cuda13_image_version
 from llamalift.values.facts import Facts
 
-PINNED_IMAGE = "b11223"
-KNOWN_IMAGES = (PINNED_IMAGE, "b12110")
 INNER_PORT = 8080
 """The image's health check is fixed to it."""
 
-# The CUDA of `-cuda13` at b11312. Both images hold only PTX for the T4, A100 and H100, which a
-# driver older than the image's CUDA cannot compile.
-_CUDA13 = (13, 4)
+_IMAGE_CUDA = (12, 8)
+# The cards whose machine code the images hold. For the others they hold PTX, which a driver older
+# than the image's CUDA cannot compile.
+_MACHINE_CODE = ((8, 6), (8, 9))
 # CUDA 12.8 does not know the GB10, and `-cuda13` holds its machine code.
 _ONLY_IN_CUDA13 = (12, 1)
 
@@ -22,8 +22,18 @@ def image_tag(version: str, facts: Facts, backend: Backend) -> str:
     if backend == "rocm" and facts.arch != "x86_64":
         raise cuda.Unsuitable(f"there is no ROCm image for {facts.arch}")
     flavours = {"rocm": "-rocm", "vulkan": "-vulkan"}
-    flavour = _cuda_flavour(facts) if backend == "cuda" else flavours.get(backend, "")
-    return f"server{flavour}-{version}"
+    flavour = _cuda_flavour(version, facts) if backend == "cuda" else flavours.get(backend, "")
+    return f"server{flavour}-{IMAGE_SUFFIXES.get(version, version)}"
+
+
+def driver_is_older(facts: Facts, backend: Backend) -> bool:
+    """Return whether the image's CUDA is newer than the driver's, which NVIDIA's hook refuses."""
+    return backend == "cuda" and cuda.driver_cuda(facts.driver) < _IMAGE_CUDA
+
+
+def needs_new_driver(facts: Facts) -> bool:
+    """Return whether the driver has to compile the image's PTX for one of these cards."""
+    return any(card not in _MACHINE_CODE for card in cuda.card_numbers(facts.driver))
 
 
 def uses_nvidia(facts: Facts, backend: Backend) -> bool:
@@ -42,12 +52,18 @@ def shares_network(engine: EngineSpec) -> bool:
     return any(endpoint.startswith(("127.", "localhost:")) for endpoint in engine.rpc)
 
 
-def _cuda_flavour(facts: Facts) -> str:
+def _cuda_flavour(version: str, facts: Facts) -> str:
     newest, cards = cuda.driver_cuda(facts.driver), cuda.card_numbers(facts.driver)
-    if newest < (12, 8):
+    # Machine code runs on any driver of the same major version of CUDA.
+    least, series = (_IMAGE_CUDA, 570) if needs_new_driver(facts) else ((12, 0), 525)
+    if newest < least:
         raise cuda.Unsuitable(
-            f"the image is CUDA 12.8, which needs driver 570 or newer, and the host has "
-            f"{facts.driver.version}"
+            f"the image is CUDA 12.8, which on this card needs driver {series} or newer, and the "
+            f"host has {facts.driver.version}"
         )
-    takes_13 = newest >= _CUDA13 or (newest >= (13, 0) and cards == [_ONLY_IN_CUDA13])
-    return "-cuda13" if takes_13 and min(cards) >= (7, 5) else "-cuda"
+    if newest >= (13, 0) and cards == [_ONLY_IN_CUDA13]:
+        return "-cuda13"
+    cuda13 = cuda13_image_version(build_number(version))
+    if cuda13 and newest >= cuda.number(cuda13) and min(cards) >= (7, 5):
+        return "-cuda13"
+    return "-cuda"

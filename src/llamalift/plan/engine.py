@@ -1,13 +1,12 @@
-"""The pinned builds of llama.cpp, and how it is compiled on a host."""
+"""How llama.cpp is compiled on a host."""
 
 from llamalift.plan.cuda import capabilities
 from llamalift.plan.plan import Plan
 from llamalift.spec.engine import Backend
+from llamalift.values.builds import BUILDS
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 
-PINNED_SOURCE = LockedEngine(version="b12651", commit="f5e6915c28f10330885fcb9243a93ae98d3115ab")
-CONDA_BUILDS = {"cpu": "b9222", "metal": "b9222", "cuda": "b7880"}
 MIB_PER_COMPILER = 1536
 
 BUILD_TOOLS = {"c++": "build-essential", "cmake": "cmake", "ninja": "ninja-build", "git": "git"}
@@ -26,8 +25,10 @@ ROCM_SDK = ("rocm-hip-runtime-dev", "hipblas-dev", "rocblas-dev")
 """From AMD's repository, where the host lists it."""
 
 
-def conda_spec(version: str, backend: Backend) -> str:
-    return f"llama.cpp =={version.removeprefix('b')} {'mps' if backend == 'metal' else backend}*"
+def conda_spec(version: str | None, backend: Backend) -> str:
+    """Return the package to ask conda for. With no version, its solver takes the newest."""
+    wanted = f"=={version.removeprefix('b')}" if version else f">={BUILDS[0]}"
+    return f"llama.cpp {wanted} {'mps' if backend == 'metal' else backend}*"
 
 
 def server_options(
@@ -62,6 +63,20 @@ def common_options(plan: Plan, facts: Facts, backend: Backend, sdk: str | None) 
         **_backend_settings(facts, backend, sdk),
     }
     return [*_defines(settings), *plan.engine.cmake_args]
+
+
+def host_options(facts: Facts, backend: Backend) -> list[str]:
+    """Return the options that keep a host's own software from spoiling a CUDA build."""
+    if backend != "cuda":
+        return []
+    return _defines(
+        {
+            # nvcc would call gcc, which on some images is a newer GCC that lacks its C++ half.
+            "CMAKE_CUDA_HOST_COMPILER": facts.compiler,
+            # A build that is linked with NCCL does not start on a host without it.
+            "GGML_CUDA_NCCL": "OFF",
+        }
+    )
 
 
 def compilers(facts: Facts) -> int:

@@ -23,7 +23,7 @@ _LEAST_SPARE_MIB = 512
 
 def require_suits_slurm(spec: Spec) -> None:
     engine = spec.engine
-    routes = "Use install: existing, conda or source."
+    routes = "Use install: existing, prebuilt, conda or source."
     unsuited = {
         "engine.install": (engine.install == "docker", f"a job has no Docker. {routes}"),
         "engine.server": (engine.bindings, f"on Slurm it is llama-server. {routes}"),

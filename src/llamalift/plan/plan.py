@@ -12,7 +12,7 @@ from llamalift.spec.server import ServerSpec
 from llamalift.spec.stack import CacheSpec, Mirrors, Timeouts
 from llamalift.values.base import Value
 from llamalift.values.job import JobPlan
-from llamalift.values.lock import LockedEngine
+from llamalift.values.lock import LockedEngine, LockedRelease
 from llamalift.values.machine import LOOPBACK, Machine
 
 
@@ -20,6 +20,8 @@ class Plan(Value):
     format: Literal[1] = 1
     machine: MachineSpec
     engine: EngineSpec
+    """Its `version` is a build, where the stack file says `latest` or v1.0.0."""
+    release: LockedRelease | None = None
     source: LockedEngine | None
     """The commit to compile, unless the stack rules out the source route."""
     models: tuple[ModelPlan, ...]
@@ -32,7 +34,8 @@ class Plan(Value):
     timeouts: Timeouts
     preferred_gpu: str | None = None
     preferred_install: str | None = None
-    """What `auto` chose last time. Neither ever causes a change."""
+    preferred_version: str | None = None
+    """What the last proven host had. None of the three ever causes a change."""
     job: JobPlan | None = None
     listens_on: str = LOOPBACK
 
@@ -49,7 +52,10 @@ class Plan(Value):
         return f"http://{self.listens_on}:{self.server.port}/v1" if self.engine.serve else None
 
     def engine_digest(self) -> str:
-        return fingerprint([self.engine.model_dump(), self.source and self.source.commit])
+        parts = [self.engine.model_dump(), self.source and self.source.commit]
+        if self.release and not self.engine.version:
+            parts.append(self.release.version)
+        return fingerprint(parts)
 
     def server_digest(self) -> str:
         """Changes with what is on the disk, and not with where it comes from or what it costs."""

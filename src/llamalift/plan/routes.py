@@ -1,16 +1,21 @@
 """Which route installs the engine on a host, and why."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan import bindings, cuda, docker
-from llamalift.plan.engine import BUILD_TOOLS, CONDA_BUILDS
+from llamalift.plan import bindings, cuda, docker, prebuilt
+from llamalift.plan.engine import BUILD_TOOLS
 from llamalift.plan.plan import Plan
-from llamalift.plan.support import lacks, lacks_kernel
+from llamalift.plan.support import cannot_serve
+from llamalift.plan.toolkits import cuda_versions, toolkit_kind
+from llamalift.plan.versions import PINNED_IMAGE, PINNED_PROGRAM, build_in, route_version
 from llamalift.spec.engine import ROUTES, Backend, EngineSpec, Route
+from llamalift.values.builds import PUBLISHED
 from llamalift.values.facts import Facts
 
 _MERITS = {
+    "prebuilt": "llama.cpp's own program suits the host and needs only the driver",
     "docker": "the official image suits the host and needs no compile",
     "wheel": "a prebuilt wheel suits the host and needs no compile",
     "conda": "conda-forge's build suits the host, and needs neither root nor a compile",
@@ -37,9 +42,25 @@ def possible_routes(engine: EngineSpec) -> list[Route]:
     return [route for route in routes if route in ("wheel", "source") or not engine.cuda]
 
 
-def choose_route(plan: Plan, facts: Facts, backend: Backend, locked: str | None = None) -> Choice:
-    engine, candidates = plan.engine, _quickest_first(plan, facts, backend)
-    obstacles = {route: _obstacle(route, plan, facts, backend) for route in candidates}
+def likely_backend(plan: Plan) -> Backend:
+    """Return the backend as far as the stack tells it, before there is a host to look at."""
+    if plan.engine.rpc:
+        return "rpc"
+    if plan.engine.backend != "auto":
+        return plan.engine.backend
+    return "cuda" if plan.machine.rented else "cpu"
+
+
+def choose_route(
+    plan: Plan,
+    facts: Facts,
+    backend: Backend,
+    locked: str | None = None,
+    failed: Mapping[Route, str] | None = None,
+) -> Choice:
+    """Return the route for this host. `failed` holds those that were tried, with the reasons."""
+    engine, candidates, failed = plan.engine, _quickest_first(plan, facts, backend), failed or {}
+    obstacles = {r: failed.get(r) or _obstacle(r, plan, facts, backend) for r in candidates}
     open_routes = [route for route in candidates if not obstacles[route]]
     if not open_routes:
         raise _refusal(plan, facts, backend, obstacles)
@@ -51,14 +72,17 @@ def choose_route(plan: Plan, facts: Facts, backend: Backend, locked: str | None 
     if kept := next((route for route in open_routes if route == locked), None):
         return Choice(kept, "the lock file names it")
     best = open_routes[0]
-    passed_over = [f"not {r}: {obstacles[r]}" for r in candidates[: candidates.index(best)]]
+    passed_over = [
+        f"not {route}: {obstacles[route]}"
+        for route in candidates[: candidates.index(best)]
+        if route != "prebuilt" or backend == "cuda"
+    ]
     return Choice(best, "; ".join([_MERITS[best], *passed_over]))
 
 
 def require_new_enough(plan: Plan) -> None:
     """Refuse a model that no route's llama.cpp can load, whatever the host."""
-    named = "rpc" if plan.engine.rpc else plan.engine.backend
-    backend: Backend = ("cuda" if plan.machine.rented else "cpu") if named == "auto" else named
+    backend = likely_backend(plan)
     routes = [r for r in possible_routes(plan.engine) if backend in ROUTES[plan.engine.server][r]]
     reasons = [_too_old(plan, route, backend) for route in routes]
     if reasons and all(reasons):
@@ -83,30 +107,16 @@ def as_unit(plan: Plan, facts: Facts) -> bool:
 
 
 def _too_old(plan: Plan, route: Route, backend: Backend) -> str | None:
-    engine = plan.engine
-    if engine.bindings:
-        build = bindings.BUILDS_INSIDE.get(engine.version or bindings.PINNED_BINDINGS)
-    else:
-        defaults = {
-            "docker": docker.PINNED_IMAGE,
-            "conda": CONDA_BUILDS.get(backend),
-            "source": plan.source.version if plan.source else None,
-        }
-        name = engine.version or defaults.get(route)
-        build = int(name.removeprefix("b")) if name else None
-    reasons = [lacks(model, build) for model in plan.models if build]
-    if backend in ("cuda", "rocm"):
-        reasons += [lacks_kernel(model, build) for model in plan.models]
-    return next(filter(None, reasons), None)
+    return cannot_serve(plan, build_in(route_version(plan, route)), backend)
 
 
 def _quickest_first(plan: Plan, facts: Facts, backend: Backend) -> list[Route]:
     # conda's CPU and Metal builds are some tens of MB. Its CUDA build is about as large as the
-    # image and much older, so it comes first only where Docker would have to be installed.
+    # image, so it comes first only where Docker would have to be installed.
     docker_first = backend not in ("cpu", "metal") and facts.docker != "absent"
     order = ["docker", "conda"] if docker_first else ["conda", "docker"]
     routes = [r for r in possible_routes(plan.engine) if not (facts.in_job and r == "docker")]
-    return sorted(routes, key=[*order, "wheel", "source", "existing"].index)
+    return sorted(routes, key=["prebuilt", *order, "wheel", "source", "existing"].index)
 
 
 def _refusal(
@@ -115,7 +125,7 @@ def _refusal(
     reasons = " ".join(f"install: {route} cannot work: {why}." for route, why in obstacles.items())
     # As if the stack named only its server, and so each route took its default version.
     bare = EngineSpec(server=plan.engine.server)
-    unnamed = plan.model_copy(update={"engine": bare})
+    unnamed = plan.model_copy(update={"engine": bare, "release": None})
     works = [
         route
         for route in _quickest_first(unnamed, facts, backend)
@@ -150,10 +160,16 @@ def _obstacle(route: Route, plan: Plan, facts: Facts, backend: Backend) -> str |
 # Each raises when the route cannot serve the host, and else lists what apt would have to add.
 
 
+def _prebuilt(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
+    prebuilt.program_path(PINNED_PROGRAM, facts)
+    return []
+
+
 def _docker(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
-    docker.image_tag(docker.PINNED_IMAGE, facts, backend)
+    docker.image_tag(PINNED_IMAGE, facts, backend)
     version = plan.engine.version
-    if plan.engine.install == "auto" and version and version not in docker.KNOWN_IMAGES:
+    # The other routes find out in a moment, and this one only after Docker is installed.
+    if plan.engine.install == "auto" and version and version not in PUBLISHED["docker"]:
         raise cuda.Unsuitable(f"not every build has an image, and we know of none for {version}")
     if facts.docker != "open" and not as_unit(plan, facts):
         if facts.docker == "absent" and not facts.can_install:
@@ -166,9 +182,6 @@ def _docker(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
 
 
 def _conda(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
-    version = plan.engine.version
-    if plan.engine.install == "auto" and version not in (None, CONDA_BUILDS[backend]):
-        raise cuda.Unsuitable(f"we know of no conda build of {version}")
     if backend == "cuda":
         if facts.arch != "x86_64":
             raise cuda.Unsuitable(f"it has no CUDA build for {facts.arch}")
@@ -185,8 +198,8 @@ def _source(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
         return [] if facts.rocm else ["ROCm's compiler and hipBLAS"]
     if backend != "cuda":
         return []
-    suitable = cuda.suitable_toolkits(facts.driver, named=plan.engine.cuda)
-    if set(suitable) & set(facts.toolkits.get(plan.engine.toolkit, ())):
+    suitable = cuda_versions(plan, facts, "source")
+    if set(suitable) & set(facts.toolkits.get(toolkit_kind(plan), ())):
         return []
     return _from_nvidia(plan, facts, "the CUDA toolkit")
 
@@ -194,7 +207,7 @@ def _source(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
 def _wheel(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
     if backend != "cuda":
         return []
-    versions = bindings.wheel_cudas(facts, named=plan.engine.cuda)
+    versions = cuda_versions(plan, facts, "wheel")
     if bindings.first_runnable(versions, facts.toolkits.get("runtime", ())):
         return []
     return _from_nvidia(plan, facts, "the CUDA runtime and cuBLAS")
@@ -204,7 +217,8 @@ def _from_nvidia(plan: Plan, facts: Facts, what: str) -> list[str]:
     if facts.apt and not cuda.keyring_sha256(facts, plan.mirrors):
         raise cuda.Unsuitable(
             f"the host lacks {what}, which we install only on Ubuntu 22.04, Ubuntu 24.04 and "
-            f"Debian 12, and it is {facts.system} {facts.system_version} on {facts.arch}"
+            f"Debian 12, and it is {facts.system} {facts.system_version} on {facts.arch}; for "
+            "another system, set mirrors.nvidia_keyring_sha256"
         )
     return [what]
 
@@ -214,6 +228,7 @@ def _existing(plan: Plan, facts: Facts, backend: Backend) -> list[str]:
 
 
 _CHECKS = {
+    "prebuilt": _prebuilt,
     "docker": _docker,
     "conda": _conda,
     "source": _source,

@@ -1,35 +1,44 @@
-"""What a build of llama.cpp is known to be unable to load."""
+"""What a build of llama.cpp is known to be unable to load, and what is not known."""
 
 from llamalift.plan.model import ModelPlan
-from llamalift.values.builds import BUILDS, FIRST_WITH_ARCHITECTURE, FIRST_WITH_TYPE
+from llamalift.plan.part import Part
+from llamalift.plan.plan import Plan
+from llamalift.spec.engine import Backend
+from llamalift.values.builds import BUILDS, FIRST_WITH_ARCHITECTURE, FIRST_WITH_TYPE, next_examined
 
-# The release v0.9.0, which is reported to have DeepSeek V4.1 and the FP8 tensor type.
-_LATER_RELEASE = 12110
+# The first examined build whose GPU attention takes q4_1, q5_0 and q5_1 caches.
+_MORE_CACHE_KERNELS = 11312
+
+
+def cannot_serve(plan: Plan, build: int | None, backend: Backend) -> str | None:
+    """Return why the build is known to fail one of the plan's models, with the remedy."""
+    reasons = [lacks(model, build) for model in plan.models if build]
+    if backend in ("cuda", "rocm"):
+        reasons += [lacks_kernel(model, build) for model in plan.models]
+    return next(filter(None, reasons), None)
 
 
 def lacks(model: ModelPlan, build: int) -> str | None:
-    """The reason, with the builds that would do. None when the build can, or may, load it."""
-    # What an examined build lacks, all before it lack too. Of later ones nothing follows.
-    examined = next((each for each in BUILDS if each >= build), None)
+    """Return what the build lacks, and which has it. None if it can, or may, load the model."""
+    examined = next_examined(build)
     if examined is None:
         return None
     for part in model.parts:
-        shape = part.locked.shape
-        needs = {f"tensor type {t}": FIRST_WITH_TYPE.get(t) for t in shape.tensor_types.split()}
-        if part.role != "vision":
-            first = FIRST_WITH_ARCHITECTURE.get(shape.architecture)
-            needs = {f"architecture {shape.architecture}": first, **needs}
-        if lacking := {what: n for what, n in needs.items() if n is None or n > examined}:
+        lacking = {
+            what: first for what, first in _needs(part).items() if first and first > examined
+        }
+        if lacking:
             return (
                 f"llama.cpp b{build} cannot load {part.locked.source}: it lacks the "
-                f"{' and the '.join(lacking)}. {_remedy(list(lacking.values()))}"
+                f"{' and the '.join(lacking)}. Use b{max(lacking.values())} or newer "
+                "(engine.version, or `llamalift lock` for today's default), or another file."
             )
     return None
 
 
 def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
     """On CUDA and ROCm, attention over these caches falls back to the CPU without a word."""
-    older = build is not None and build < BUILDS[-1]
+    older = build is not None and build < _MORE_CACHE_KERNELS
     if model.kv_type == "iq4_nl" or (older and model.kv_type in ("q4_1", "q5_0", "q5_1")):
         which = f"b{build} is not known to have a" if older else "has no"
         return (
@@ -39,10 +48,26 @@ def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
     return None
 
 
-def _remedy(builds: list[int | None]) -> str:
-    if all(builds):
-        return f"Use b{max(filter(None, builds))} or newer (engine.version), or another file."
-    return (
-        f"Use another file, or a build after b{BUILDS[-1]} that has it (b{_LATER_RELEASE} has "
-        "DeepSeek V4.1 and FP8)."
-    )
+def unknown_to_tables(plan: Plan) -> list[str]:
+    """Return a warning for each file that holds something which no examined build has."""
+    warnings = []
+    for part in (part for model in plan.models for part in model.parts):
+        if unknown := [what for what, first in _needs(part).items() if first is None]:
+            warnings.append(
+                f"{part.locked.source} has the {' and the '.join(unknown)}, which llama.cpp "
+                f"b{BUILDS[-1]}, the newest build that llamalift knows, does not. The proof will "
+                "tell whether the engine loads it. It may need engine.version: latest."
+            )
+    return warnings
+
+
+def _needs(part: Part) -> dict[str, int | None]:
+    """What the file needs of an engine, each with the first examined build that has it."""
+    shape, needs = part.locked.shape, {}
+    if part.role != "vision":
+        needs[f"architecture {shape.architecture}"] = FIRST_WITH_ARCHITECTURE.get(
+            shape.architecture
+        )
+    for name in shape.tensor_types.split():
+        needs[f"tensor type {name}"] = FIRST_WITH_TYPE.get(name)
+    return needs

@@ -6,6 +6,7 @@ import time
 from llamalift.plan.job import EXPOSED
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes
+from llamalift.plan.support import unknown_to_tables
 from llamalift.plan.work import loss_warning
 from llamalift.project.project import Project
 from llamalift.project.reap_log import last_success
@@ -19,6 +20,11 @@ _FEW_CPUS = (
 
 
 def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
+    """Return the warnings about the models, and then those about the machine."""
+    return [*unknown_to_tables(plan), *_about_the_machine(project, plan, shared_state)]
+
+
+def _about_the_machine(project: Project, plan: Plan, shared_state: bool) -> list[str]:
     machine, guard, found = plan.machine, plan.guard, []
     if plan.job:
         unused = "guard has no effect on a job, which ends after machine.slurm.hours."

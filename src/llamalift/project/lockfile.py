@@ -50,6 +50,8 @@ def changes(locked: Resolved, now: Resolved) -> list[str]:
     before, after = (each.engine.version if each.engine else None for each in (locked, now))
     if before != after:
         found.append(f"the llama.cpp to compile is {after or 'none'}, not {before or 'none'}")
+    elif now.release and now.release != locked.release:
+        found.append(f"the engine is {now.release.version} ({now.release.name}), which is new")
     return found
 
 

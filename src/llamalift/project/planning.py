@@ -1,17 +1,16 @@
 """From a stack file to a plan."""
 
 import os
-import shutil
-import subprocess
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.errors import BadInput
+from llamalift.models import hub
 from llamalift.models.listed import with_listed
 from llamalift.models.resolve import Resolver
 from llamalift.models.target import target_of
 from llamalift.models.together import plan_models
-from llamalift.plan.engine import PINNED_SOURCE
+from llamalift.plan import prebuilt
 from llamalift.plan.job import allocation_of, plan_job, require_suits_slurm
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import possible_routes, require_new_enough
@@ -20,11 +19,12 @@ from llamalift.project.kept import planned
 from llamalift.project.lockfile import changes, is_strict, read_lock, update_lock
 from llamalift.project.market import in_stock
 from llamalift.project.project import DEFAULT_NAME, Project
+from llamalift.project.releases import resolve_commit, resolve_release
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.machine import MachineSpec
 from llamalift.spec.stack import Spec
-from llamalift.values.lock import LockedEngine, Resolved
+from llamalift.values.lock import Resolved
 from llamalift.values.progress import Report, ignore
 
 
@@ -64,8 +64,15 @@ def plan_spec(
         update_lock(lock_file, resolved=resolved(plan), observed=observed)
     gpu = observed.gpu if spec.machine.gpu == "auto" else None
     keep = planned(project, stack or lock_file.name.removesuffix(".lock.json"), name, spec)
-    preferred = {"preferred_gpu": gpu, "preferred_install": observed.install}
-    return plan.model_copy(update={**preferred, "keep": keep})
+    preferred = {
+        "preferred_gpu": gpu,
+        "preferred_install": observed.install,
+        "preferred_version": observed.default_version,
+    }
+    plan = plan.model_copy(update={**preferred, "keep": keep})
+    # The lock may hold the route to an older build than the default.
+    require_new_enough(plan)
+    return plan
 
 
 def make_plan(
@@ -82,12 +89,17 @@ def make_plan(
         resolver = Resolver(project.root, convert, spec.timeouts.stall, report, cluster)
         target = target_of(spec, lambda: in_stock(machine))
         models = plan_models(resolver, spec, locked.models, target)
-    bindings = spec.engine.bindings
-    compiles = "source" in possible_routes(spec.engine) and not bindings
+    spec = _with_hub_mirror(spec)
+    release = resolve_release(spec, locked)
+    if release and spec.engine.version:
+        engine = spec.engine.model_copy(update={"version": release.version})
+        spec = spec.model_copy(update={"engine": engine})
+    compiles = "source" in possible_routes(spec.engine) and not spec.engine.bindings
     plan = Plan(
         machine=machine,
         engine=spec.engine,
-        source=_commit(spec, locked.engine) if compiles else None,
+        release=release,
+        source=resolve_commit(spec, locked.engine) if compiles else None,
         models=models,
         server=spec.server,
         guard=spec.guard,
@@ -105,7 +117,16 @@ def make_plan(
 
 
 def resolved(plan: Plan) -> Resolved:
-    return Resolved(models=tuple(model.locked for model in plan.models), engine=plan.source)
+    models = tuple(model.locked for model in plan.models)
+    return Resolved(models=models, engine=plan.source, release=plan.release)
+
+
+def _with_hub_mirror(spec: Spec) -> Spec:
+    """The prebuilt programs lie on the Hub, so they follow HF_ENDPOINT as the models do."""
+    if spec.mirrors.prebuilt or hub.endpoint() == prebuilt.HUB:
+        return spec
+    mirrors = spec.mirrors.model_copy(update={"prebuilt": f"{hub.endpoint()}/{prebuilt.BUCKET}"})
+    return spec.model_copy(update={"mirrors": mirrors})
 
 
 def _with_key_found(project: Project, machine: MachineSpec) -> MachineSpec:
@@ -115,33 +136,3 @@ def _with_key_found(project: Project, machine: MachineSpec) -> MachineSpec:
     if not path.is_file() or path.suffix == ".pub":
         raise BadInput(f"machine.key_file: there is no private key at {path}. Correct the path.")
     return machine.model_copy(update={"key_file": str(path)})
-
-
-def _commit(spec: Spec, locked: LockedEngine | None) -> LockedEngine:
-    version, repository = spec.engine.version, spec.mirrors.llama_cpp
-    for known in (locked, PINNED_SOURCE):
-        if known and (known.version == version or not (version or known.named)):
-            return known.model_copy(update={"named": bool(version)})
-    if not shutil.which("git"):
-        raise LlamaliftError(f"Looking up llama.cpp {version} needs git. Install it.")
-    tag = f"refs/tags/{version}"
-    try:
-        listing = subprocess.run(
-            ["git", "ls-remote", "--tags", "--", repository, tag, f"{tag}^{{}}"],
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
-            capture_output=True,
-            check=True,
-            text=True,
-            timeout=spec.timeouts.stall,
-        ).stdout.splitlines()
-    except subprocess.SubprocessError:
-        raise LlamaliftError(
-            f"Cannot list the tags of {repository}. Check the network and mirrors.llama_cpp."
-        ) from None
-    if not listing:
-        raise BadInput(
-            f"engine.version: llama.cpp has no release {version}. Choose one of its tags, or "
-            f"leave the key out for {PINNED_SOURCE.version}."
-        )
-    # For an annotated tag the last line is the commit.
-    return LockedEngine(version=str(version), commit=listing[-1].split()[0], named=True)

@@ -58,8 +58,8 @@ def checked_offers(
     """Every offer that will do, once all else that can be checked beforehand has been."""
     # An `up` with nothing to do needs none of these.
     from llamalift.models.resolve import check_access
-    from llamalift.plan.forecast import route_obstacle
-    from llamalift.project.published import require_published
+    from llamalift.plan.forecast import driver_risk, route_obstacle
+    from llamalift.project.published import expected_engine
 
     stock = in_stock(plan.machine, check_keys, warn) if plan.machine.rented else []
     if plan.cache.bucket:
@@ -73,7 +73,9 @@ def checked_offers(
     if not plan.machine.rented:
         return []
     offers = rank(plan, stock, plan.preferred_gpu, partial(route_obstacle, plan))
-    require_published(plan, offers[0])
+    expected_engine(plan, offers[0])
+    if warn and (risk := driver_risk(plan, offers[0])):
+        warn(risk)
     return offers
 
 

@@ -1,77 +1,112 @@
-"""Whether the engine that a stack names has been published, asked before anything is rented."""
+"""Whether a route has the engine that a stack wants, asked before anything is rented."""
 
 import re
-from urllib.parse import urlencode, urlsplit
+from contextlib import suppress
+from dataclasses import dataclass
 
-from llamalift.errors import BadInput
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models import web
-from llamalift.plan import bindings, docker
+from llamalift.plan import bindings, docker, prebuilt
 from llamalift.plan.backend import choose_backend
-from llamalift.plan.engine import conda_spec
 from llamalift.plan.forecast import forecast, rented_facts
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes import Choice
+from llamalift.plan.support import cannot_serve
+from llamalift.plan.toolkits import cuda_versions
+from llamalift.plan.versions import build_in, route_version
+from llamalift.project import registry
+from llamalift.spec.engine import Route
+from llamalift.values.facts import Facts
 from llamalift.values.machine import Offer
 
-_MANIFESTS = (
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-)
+
+class NotPublished(BadInput):
+    """A route lacks the engine. The message is a clause that says so."""
 
 
-def require_published(plan: Plan, offer: Offer) -> None:
-    """Our own pinned versions are known to exist, and a source build's tag is in the plan."""
-    engine, facts = plan.engine, rented_facts(offer)
-    if not engine.version:
-        return
-    route, backend = forecast(plan, offer).route, choose_backend(plan, facts)
-    if route == "conda":
-        from llamalift.provision.conda import solve
+@dataclass(frozen=True)
+class Expected:
+    """What a machine of some offer would install."""
 
-        solve([conda_spec(engine.version, backend)], facts, plan.mirrors.conda, {})
-    elif route == "docker":
-        _require_image(plan.mirrors.images, docker.image_tag(engine.version, facts, backend))
-    elif route == "wheel":
-        versions = bindings.wheel_cudas(facts, named=engine.cuda) if backend == "cuda" else [""]
-        names = [bindings.index_name(backend, version) for version in versions]
-        _require_release([f"{plan.mirrors.wheels}/{name}" for name in names], engine.version)
+    choice: Choice
+    version: str | None
 
 
-def _require_image(repository: str, tag: str) -> None:
-    parts = urlsplit(repository)
-    url = f"{parts.scheme}://{parts.netloc}/v2{parts.path}/manifests/{tag}"
-    headers = {"Accept": ", ".join(_MANIFESTS)}
-    with web.get(url, headers) as response:
-        status, challenge = response.status_code, response.headers.get("WWW-Authenticate", "")
-    # Even a public image takes a token, which anyone may have.
-    if status == 401 and (token := _anonymous_token(challenge)):
-        with web.get(url, {**headers, "Authorization": f"Bearer {token}"}) as response:
-            status = response.status_code
-    # Any other refusal may be a private mirror's, which the host can log in to and we cannot.
-    if status == 404:
-        raise BadInput(
-            f"engine.version: there is no image {tag}. Not every build has one: choose another, "
-            f"leave the key out for {docker.PINNED_IMAGE}, or use install: source."
+def expected_engine(plan: Plan, offer: Offer) -> Expected:
+    """Return the first route that has the engine. Raises if the stack or its lock allow none."""
+    missing: dict[Route, str] = {}
+    while True:
+        choice = forecast(plan, offer, missing)
+        try:
+            return Expected(choice, _published_version(plan, choice.route, rented_facts(offer)))
+        except NotPublished as reason:
+            if plan.engine.install != "auto" or choice.route == plan.preferred_install:
+                raise BadInput(_refusal(plan, choice.route, str(reason))) from None
+            missing[choice.route] = str(reason)
+
+
+def wheel_releases(index: str) -> list[str]:
+    """Return the releases of llama-cpp-python that one of its indexes lists."""
+    with web.get(f"{index}/llama-cpp-python/", {}) as response:
+        page = response.read().decode(errors="replace")
+    return re.findall(r"llama_cpp_python-(\d+\.\d+\.\d+)-", page)
+
+
+def _refusal(plan: Plan, route: Route, reason: str) -> str:
+    if plan.engine.install == "auto":
+        return (
+            f"The lock file names install {route}, and {reason}. To let auto choose again, run "
+            "`llamalift lock`."
         )
+    if plan.engine.version:
+        return (
+            f"engine.version: {reason}. Not every version is published for each route: choose "
+            "another, leave the key out, or use install: auto."
+        )
+    return f"engine.install: {reason}. Use install: auto, or name another engine.version."
 
 
-def _anonymous_token(challenge: str) -> str | None:
-    asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-    if not (challenge.startswith("Bearer") and asked.get("realm", "").startswith("http")):
-        return None
-    realm = asked.pop("realm")
-    with web.get(f"{realm}?{urlencode(asked)}", {}) as response:
-        match = re.search(rb'"(?:access_)?token": *"([^"]+)"', response.read())
-    return match[1].decode() if match else None
-
-
-def _require_release(indexes: list[str], version: str) -> None:
-    for index in indexes:
-        with web.get(f"{index}/llama-cpp-python/", {}) as response:
-            if f"llama_cpp_python-{version}-".encode() in response.read():
-                return
-    raise BadInput(
-        f"engine.version: there is no wheel of llama-cpp-python {version}. Choose another, leave "
-        f"the key out for {bindings.PINNED_BINDINGS}, or use install: source."
+def _published_version(plan: Plan, route: Route, facts: Facts) -> str | None:
+    """The pinned image and wheel are known to stay, and a source build's tag is in the plan."""
+    version, named, backend = (
+        route_version(plan, route),
+        plan.engine.version,
+        choose_backend(plan, facts),
     )
+    if route == "conda":
+        return _conda_build(plan, version, facts)
+    if route == "prebuilt" and version:
+        _require_program(plan, prebuilt.program_path(version, facts))
+    elif route == "docker" and named:
+        tag = docker.image_tag(named, facts, backend)
+        if registry.lacks_image(plan.mirrors.images, tag):
+            raise NotPublished(f"there is no image {tag}")
+    elif route == "wheel" and named:
+        cudas = cuda_versions(plan, facts, route) if backend == "cuda" else [""]
+        indexes = (f"{plan.mirrors.wheels}/{bindings.index_name(backend, each)}" for each in cudas)
+        if not any(named in wheel_releases(index) for index in indexes):
+            raise NotPublished(f"there is no wheel of llama-cpp-python {named}")
+    return version
+
+
+def _require_program(plan: Plan, path: str) -> None:
+    """A bucket can lose even a pinned build."""
+    url, status = f"{prebuilt.bucket_url(plan.mirrors)}/{path}", None
+    # A mirror may be within the host's reach alone.
+    with suppress(LlamaliftError), web.get_range(url, 0, 1, {}) as response:
+        status = response.status_code
+    if status == 404:
+        raise NotPublished(f"{path} is not published")
+
+
+def _conda_build(plan: Plan, version: str | None, facts: Facts) -> str:
+    from llamalift.provision.conda import find_build
+
+    backend = choose_backend(plan, facts)
+    try:
+        found = find_build(version, backend, facts, plan.mirrors.conda)
+    except LlamaliftError as error:
+        raise NotPublished(f"conda-forge has no such build ({error})") from None
+    if reason := cannot_serve(plan, build_in(found), backend):
+        raise NotPublished(f"conda-forge's newest build is too old: {reason.rstrip('.')}")
+    return found

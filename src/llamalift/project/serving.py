@@ -43,6 +43,7 @@ def set_up(
 ) -> tuple[Proof | None, list[Span]]:
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
     # An `up` with nothing to do needs none of these.
+    from llamalift.provision.fallback import run_routes
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.setup import Setup
     from llamalift.provision.steps import STEPS
@@ -54,7 +55,10 @@ def set_up(
         _shut_out(agent, plan, team)
     steps = [step for step in STEPS if step.name in only or not only]
     try:
-        timeline = run_steps(setup, steps, watcher, asked=bool(only))
+        if only:
+            timeline = run_steps(setup, steps, watcher, asked=True)
+        else:
+            timeline = run_routes(setup, steps, watcher)
     except (StepFailed, Cancelled, KeyboardInterrupt) as failure:
         agent.cancel.clear()
         with suppress(LlamaliftError):

@@ -12,6 +12,8 @@ class Sign:
     remedy: str
     means: Literal["failed", "none"] = "failed"
     """`none` where llama.cpp only warns, and goes on with the CPU."""
+    blames: Literal["engine", "build's age", "host"] | None = None
+    """Whether another route may do better (`engine`), only a newer one, or none (`host`)."""
 
 
 _SOURCE = "Compile it on this host (install: source)."
@@ -21,6 +23,7 @@ NO_GPU = Sign(
     "The engine found no usable GPU: it is a CPU-only build, or it cannot see the GPU.",
     "Use a build or image for your GPU, and start a container with --gpus all.",
     "none",
+    blames="engine",
 )
 
 # The first match wins, so a cause stands above the failures that follow from it.
@@ -29,6 +32,7 @@ _SIGNS = (
         r"(?i)No space left on device",
         "The disk is full.",
         "Free some space, or choose a smaller model.",
+        blames="host",
     ),
     # The driver
     Sign(
@@ -36,6 +40,7 @@ _SIGNS = (
         "The NVIDIA driver's libraries were upgraded under the running driver.",
         "Reboot the host, and keep apt from upgrading the driver.",
         "none",
+        blames="host",
     ),
     Sign(
         r"system not yet initialized",
@@ -43,6 +48,7 @@ _SIGNS = (
         "Install and start the nvidia-fabricmanager that matches the driver, or use another "
         "machine.",
         "none",
+        blames="host",
     ),
     Sign(
         r"CUDA driver version is insufficient",
@@ -50,30 +56,35 @@ _SIGNS = (
         "Use the CUDA version that nvidia-smi shows, or an older one; llamalift does unless "
         "engine.path is set. In a container, pass --gpus all.",
         "none",
+        blames="engine",
     ),
     Sign(
         r"unsupported display driver / cuda driver combination|forward compatibility was attempted",
         "cuda-compat libraries hide the driver's own.",
         "Remove the cuda-compat package, or take its folder out of LD_LIBRARY_PATH.",
         "none",
+        blames="engine",
     ),
     Sign(
         r"CUDA driver is a stub library",
         "The toolkit's stub of libcuda was loaded in place of the driver's.",
         "Take the stubs folder out of LD_LIBRARY_PATH, and check that the driver is installed.",
         "none",
+        blames="engine",
     ),
     Sign(
         r"Failed to initialize NVML: Unknown Error",
         "The container lost its GPUs, as `systemctl daemon-reload` can make it.",
         "Start it anew, with a --device option for each /dev/nvidia* beside --gpus all.",
         "none",
+        blames="engine",
     ),
     Sign(
         r"couldn't communicate with the NVIDIA driver|nvml error: driver not loaded",
         "The NVIDIA driver is not loaded.",
         "Reboot the host. If that does not help, reinstall the driver or use another machine.",
         "none",
+        blames="host",
     ),
     Sign(
         r"no (CUDA|ROCm)-capable device is detected",
@@ -81,21 +92,25 @@ _SIGNS = (
         "Check CUDA_VISIBLE_DEVICES (on AMD, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES), and "
         "that a container was given its GPUs.",
         "none",
+        blames="engine",
     ),
     Sign(
         r"could not select device driver|failed to discover GPU vendor",
         "Docker cannot hand out GPUs: it runs without NVIDIA's Container Toolkit.",
         "Install nvidia-container-toolkit, and restart Docker.",
+        blames="engine",
     ),
     Sign(
         r"unsatisfied condition: cuda>=",
         "The image's CUDA is newer than the driver.",
         "Use an image with an older CUDA, or install: source.",
+        blames="engine",
     ),
     Sign(
         r"permission denied while trying to connect to the [Dd]ocker",
         "This user may not use Docker.",
         "Add it to the group docker, and log in again.",
+        blames="engine",
     ),
     # The engine
     Sign(
@@ -104,31 +119,37 @@ _SIGNS = (
         "The engine holds no machine code for this GPU, nor PTX that this driver can compile.",
         "Build it for the card's own architecture (CMAKE_CUDA_ARCHITECTURES), as install: source "
         "does.",
+        blames="engine",
     ),
     Sign(
         r"Illegal instruction|\bSIGILL|status=4/ILL",
         "The engine was built for another CPU.",
         _SOURCE,
+        blames="engine",
     ),
     Sign(
         r"GLIBC(XX)?_[\d.]+'? not found",
         "The engine was built on a newer system than this host, with a newer glibc.",
-        "Use install: source, docker or conda in place of the release archive.",
+        "Use install: prebuilt, docker, conda or source in place of the release archive.",
+        blames="engine",
     ),
     Sign(
         r"libcuda\.so\.1\W+(cannot open shared object|not found)",
         "The NVIDIA driver's library, libcuda.so.1, is missing, so the host has no working GPU.",
         "Use a machine whose driver is whole. In a container, pass --gpus all.",
+        blames="host",
     ),
     Sign(
         r"libcu(dart|blas|blasLt)\.so\.\d+\W+(cannot open shared object|not found)",
         "The CUDA runtime or cuBLAS is missing; a prebuilt wheel leaves them out.",
         "Install cuda-cudart and libcublas of the engine's CUDA version, then run ldconfig.",
+        blames="engine",
     ),
     Sign(
         r"cannot open shared object file",
         "The engine needs a library that the host lacks.",
         "Install it, or use install: source.",
+        blames="engine",
     ),
     Sign(
         r"(failed|unable) to allocate (CPU\w*|\w+_Host) buffer|std::bad_alloc",
@@ -139,6 +160,7 @@ _SIGNS = (
         r"rocBLAS error: Cannot read",
         "This ROCm has no kernels for the GPU.",
         "Use a newer ROCm, set HSA_OVERRIDE_GFX_VERSION to a like card's, or use backend: vulkan.",
+        blames="engine",
     ),
     Sign(
         r"(cudaMalloc|hipMalloc) failed: out of memory|error( \d+ at \S+)?: out of memory|"
@@ -162,6 +184,7 @@ _SIGNS = (
         r"unknown model architecture|has invalid ggml type",
         "The model is newer than the engine, which lacks its architecture or a tensor type.",
         "Use a newer llama.cpp (engine.version).",
+        blames="build's age",
     ),
     Sign(
         r"invalid split (file|count)|illegal split file|failed to load GGUF split",
@@ -197,6 +220,16 @@ _SIGNS = (
         "Set CUDACXX to its whole path, such as /usr/local/cuda-12.8/bin/nvcc.",
     ),
     Sign(
+        r"cannot execute .cc1plus|error trying to exec .cc1plus",
+        "nvcc called gcc, which is of another version than g++ and so cannot compile C++.",
+        "Set CMAKE_CUDA_HOST_COMPILER to the path of c++, as install: source does.",
+    ),
+    Sign(
+        r"nvml\.h: No such file",
+        "Newer builds of llama.cpp include nvml.h, which this CUDA toolkit lacks.",
+        "Install cuda-nvml-dev of the toolkit's version, such as cuda-nvml-dev-12-8.",
+    ),
+    Sign(
         r"Unsupported gpu architecture",
         "The CUDA toolkit does not know this GPU; a Blackwell card needs 12.8 or newer.",
         "Use a newer toolkit, and check CMAKE_CUDA_ARCHITECTURES in cmake_args.",
@@ -209,7 +242,7 @@ _SIGNS = (
     Sign(
         r"Killed signal terminated program",
         "The compiler ran out of memory: too many jobs ran at once.",
-        "Allow 1.5 GiB of RAM for each job, or use a prebuilt engine (install: docker or wheel).",
+        "Allow 1.5 GiB of RAM for each job, or use a prebuilt engine (install: prebuilt or wheel).",
     ),
     # apt
     Sign(
@@ -243,6 +276,7 @@ _SIGNS = (
         "The engine has a GPU backend, which found no working GPU.",
         "Check the driver, with nvidia-smi, rocminfo or vulkaninfo.",
         "none",
+        blames="engine",
     ),
     NO_GPU,
 )

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamalift.files import fingerprint
-from llamalift.plan import cuda
-from llamalift.plan.bindings import PINNED_BINDINGS
-from llamalift.plan.engine import common_options, server_options
+from llamalift.plan.engine import common_options, host_options, server_options
+from llamalift.plan.toolkits import cuda_versions
 from llamalift.provision.setup import Setup
 from llamalift.storage.builds import BucketStore, FolderStore, Manifest
 
@@ -30,7 +29,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Prebuilt:
+class FinishedBuild:
     build: Build
     manifest: Manifest | None
     """Unset when the host has the build already."""
@@ -45,7 +44,7 @@ def build_with(setup: Setup, cuda_version: str | None) -> Build:
         )
     if plan.engine.bindings:
         options = common_options(plan, facts, backend, sdk)
-        source = {"bindings": setup.version(PINNED_BINDINGS), "python": facts.python}
+        source = {"bindings": setup.version(), "python": facts.python}
     else:
         assert plan.source is not None, "the plan pins a commit for the source route"
         options = server_options(plan, plan.source, facts, backend, sdk)
@@ -54,9 +53,9 @@ def build_with(setup: Setup, cuda_version: str | None) -> Build:
     host = {"os": f"{facts.system} {facts.system_version} {facts.arch}", "cpu": facts.cpu}
     if plan.job:
         host["modules"] = " ".join(plan.job.allocation.modules)
-    return Build(
-        cuda_version, options, {**source, **host, "cuda": cuda_version, "options": options}
-    )
+    built_for = {**source, **host, "cuda": cuda_version, "options": options}
+    # These stay out of the key, so that builds which were cached without them are still found.
+    return Build(cuda_version, [*host_options(facts, backend), *options], built_for)
 
 
 def store_of(setup: Setup) -> FolderStore | BucketStore | None:
@@ -67,27 +66,27 @@ def store_of(setup: Setup) -> FolderStore | BucketStore | None:
     return BucketStore(wanted.bucket) if wanted.bucket else FolderStore()
 
 
-def prebuilt(setup: Setup) -> Prebuilt | None:
+def finished_build(setup: Setup) -> FinishedBuild | None:
     """The build that the host or the cache has, which spares the compiler and the toolkit."""
-    if "prebuilt" not in setup.found:
-        setup.found["prebuilt"] = _find(setup) if setup.route == "source" else None
-    found: Prebuilt | None = setup.found["prebuilt"]
+    if "finished_build" not in setup.found:
+        setup.found["finished_build"] = _find(setup) if setup.route == "source" else None
+    found: FinishedBuild | None = setup.found["finished_build"]
     return found
 
 
 def compiles(setup: Setup) -> bool:
-    return setup.route == "source" and not prebuilt(setup)
+    return setup.route == "source" and not finished_build(setup)
 
 
-def _find(setup: Setup) -> Prebuilt | None:
+def _find(setup: Setup) -> FinishedBuild | None:
     builds = [build_with(setup, version) for version in _cuda_versions(setup)]
     on_host = setup.agent.call("builds", folders=[build.folder for build in builds])
     if build := next((build for build in builds if build.folder in on_host), None):
-        return Prebuilt(build, None)
+        return FinishedBuild(build, None)
     if store := store_of(setup):
         for build in builds:
             if manifest := store.find(build.key):
-                return Prebuilt(build, manifest)
+                return FinishedBuild(build, manifest)
     return None
 
 
@@ -95,5 +94,5 @@ def _cuda_versions(setup: Setup) -> list[str | None]:
     if setup.backend != "cuda":
         return [None]
     locked = setup.locked.cuda
-    suitable = cuda.suitable_toolkits(setup.facts.driver, locked, setup.plan.engine.cuda)
+    suitable = cuda_versions(setup.plan, setup.facts, "source", locked)
     return [locked] if locked in suitable else list(suitable)

@@ -1,5 +1,6 @@
 """Proving a server, and checking later that the proof still holds."""
 
+import re
 from typing import Any
 
 from llamalift.errors import LlamaliftError
@@ -47,10 +48,17 @@ def prove(agent: Agent, plan: Plan, key: str, earlier: Proof | None = None) -> P
         models=models,
         backend=engine["backend"],
         install=engine["install"],
+        build=engine.get("version") or _reported_build(found[0]),
         python=f"{agent.root}/venv/bin/python" if plan.engine.bindings else None,
         pid=seen["pid"],
         stamp=seen["stamp"],
     )
+
+
+def _reported_build(report: dict[str, Any]) -> str | None:
+    """An existing server says b12651-f5e6915c2, or b0 or b1 if its build could not count."""
+    match = re.match(r"b\d{3,}", report.get("build_info") or "")
+    return match[0] if match else None
 
 
 def to_exercise(model: ModelPlan) -> dict[str, Any]:

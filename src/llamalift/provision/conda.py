@@ -6,6 +6,9 @@ from typing import Any
 import rattler
 
 from llamalift.errors import LlamaliftError
+from llamalift.plan import cuda
+from llamalift.plan.engine import conda_spec
+from llamalift.spec.engine import Backend
 from llamalift.values.facts import Facts
 
 # One static program, which does the installing on the host.
@@ -18,18 +21,24 @@ _PLATFORMS = {
 }
 
 
+def find_build(version: str | None, backend: Backend, facts: Facts, mirror: str | None) -> str:
+    """Return the name of the channel's build for this host: that version, or else its newest."""
+    records = _solve([conda_spec(version, backend)], facts, mirror, _cuda_limits(facts))
+    return next(f"b{each.version}" for each in records if each.name.normalized == "llama.cpp")
+
+
 def solve(
     specs: list[str], facts: Facts, mirror: str | None, locked: dict[str, str]
 ) -> tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]:
     """The installer's file, the packages' files, and each package's `version build sha256`."""
     pins = [f"{name} =={build.rpartition(' ')[0]}" for name, build in locked.items()]
     try:
-        records = _solve(specs, facts, mirror, pins)
+        records = _solve(specs, facts, mirror, pins or _cuda_limits(facts))
     except LlamaliftError:
         if not pins:
             raise
         # The lock was made for another version or kind of host.
-        records = _solve(specs, facts, mirror, [])
+        records = _solve(specs, facts, mirror, _cuda_limits(facts))
     installer = _solve([_INSTALLER], facts, mirror, [])
     files = {record.name.normalized: _file(record) for record in records}
     return (
@@ -37,6 +46,18 @@ def solve(
         [files[each.name.normalized] for each in rattler.PackageRecord.sort_topologically(records)],
         {r.name.normalized: f"{r.version} {r.build} {r.sha256.hex()}" for r in records},
     )
+
+
+def _cuda_limits(facts: Facts) -> list[str]:
+    """The solver sees only the driver's major version of CUDA, and nothing of the cards."""
+    cards = [cuda.number(gpu.capability) for gpu in facts.driver.gpus if gpu.capability]
+    if not cards:
+        return []
+    if min(cards) < (7, 5):
+        return ["cuda-version <13"]
+    major, minor = cuda.driver_cuda(facts.driver)
+    # A driver cannot compile the PTX of a later CUDA. For CUDA 12 the channel has 12.9 alone.
+    return [f"cuda-version <={major}.{minor}"] if major >= 13 else []
 
 
 def _file(record: Any) -> dict[str, Any]:

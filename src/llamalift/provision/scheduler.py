@@ -8,7 +8,7 @@ from typing import Protocol
 
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.proof.chain import first_broken
-from llamalift.proof.signs import find_sign
+from llamalift.proof.signs import Sign, find_sign
 from llamalift.provision.doctor import examine_stack
 from llamalift.provision.setup import Setup, Step
 from llamalift.values.progress import Progress, duration
@@ -25,7 +25,7 @@ class Watcher(Protocol):
 
 class StepFailed(LlamaliftError):
     def __init__(self, step: str, error: LlamaliftError, advice: str | None) -> None:
-        self.step = step
+        self.step, self.error, self.advice = step, error, advice
         lines = [f"Step {step} failed: {error}"]
         log = getattr(error, "log", "")
         if last := [line for line in log.splitlines() if line.strip()][-_LOG_LINES:]:
@@ -79,6 +79,11 @@ def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None
     return Span(step=step.name, start=started, end=started + spent)
 
 
+def sign_in(error: LlamaliftError) -> Sign | None:
+    """Return the known sign in an error's message or in its log."""
+    return find_sign(f"{error}\n{getattr(error, 'log', '')}")
+
+
 def _undo(setup: Setup) -> str | None:
     undo, setup.undo = setup.undo, None
     try:
@@ -89,7 +94,7 @@ def _undo(setup: Setup) -> str | None:
 
 def _advice(setup: Setup, step: Step, error: LlamaliftError) -> str | None:
     """What `doctor` makes of the failure."""
-    sign = find_sign(f"{error}\n{getattr(error, 'log', '')}")
+    sign = sign_in(error)
     # A sign that only says that no GPU was found leaves the why to the host's chain.
     if step.name in ("server", "proof") and (sign is None or sign.means == "none"):
         with suppress(LlamaliftError):

@@ -9,6 +9,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.backend import choose_backend
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import Choice, as_unit, choose_route
+from llamalift.plan.versions import route_version
 from llamalift.provision.agent import Agent
 from llamalift.provision.facts import read_facts
 from llamalift.spec.engine import Backend, Route
@@ -46,6 +47,8 @@ class Setup:
     """What the steps find, for the lock."""
     found: dict[str, Any] = field(default_factory=dict)
     """What one step has asked of the host or the cache, so that the next need not."""
+    failed_routes: dict[Route, str] = field(default_factory=dict)
+    """Those that `auto` has tried on this host, each with why it failed."""
     proof: Proof | None = None
     unsettled: bool = False
     """A new server has been started, and neither made the last good one nor withdrawn."""
@@ -62,7 +65,8 @@ class Setup:
 
     @cached_property
     def choice(self) -> Choice:
-        return choose_route(self.plan, self.facts, self.backend, self.locked.install)
+        locked = self.locked.install
+        return choose_route(self.plan, self.facts, self.backend, locked, self.failed_routes)
 
     @property
     def route(self) -> Route:
@@ -72,15 +76,27 @@ class Setup:
     def as_unit(self) -> bool:
         return as_unit(self.plan, self.facts)
 
-    def version(self, default: str) -> str:
-        """The stack's; or else the default that was locked, so that ours can move on."""
-        if self.plan.engine.version:
-            return self.plan.engine.version
+    def wanted_version(self) -> str | None:
+        """Return the stack's version, the locked one or the route's default. conda has none."""
         same = (self.locked.install, self.locked.backend) == (self.route, self.backend)
-        self.observed["default_version"] = version = (
-            same and self.locked.default_version
-        ) or default
+        locked = self.locked.default_version if same else None
+        preferred = {"preferred_install": self.route, "preferred_version": locked}
+        return route_version(self.plan.model_copy(update=preferred), self.route)
+
+    def version(self, newest: str | None = None) -> str:
+        """Return the version to install, and note it for the lock if the stack names none."""
+        version = self.wanted_version() or newest
+        assert version is not None, "a route with no default passes its newest"
+        if not self.plan.engine.version:
+            self.observed["default_version"] = version
         return version
+
+    def give_up_route(self, reason: str) -> None:
+        """Forget the route, and all that its steps found, so that the next one is chosen."""
+        self.failed_routes[self.route] = reason
+        self.observed, self.found, self.proof = {}, {}, None
+        # The route may have installed programs, or waited while the host changed.
+        del self.choice, self.facts
 
     def departs(self, change: str) -> str:
         """The words that report a departure from the lock, where one is allowed."""

@@ -69,7 +69,7 @@ class BenchSpec(Section):
         "model.",
     )
     versions: Annotated[tuple[Text, ...], _Axis] = Field(
-        default=(), description="The builds of llama.cpp to compare, such as b11312."
+        default=(), description="The builds of llama.cpp to compare, such as b12651."
     )
     kv_types: Annotated[tuple[Annotated[KvType, Lower], ...], _Axis] = Field(
         default=(), description="The ways of storing the KV cache to compare."

@@ -3,16 +3,20 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from llamalift.spec.fields import Arguments, Lower, Section, Text, listed
 
-Route = Literal["docker", "wheel", "conda", "source", "existing"]
+Route = Literal["prebuilt", "docker", "wheel", "conda", "source", "existing"]
 Backend = Literal["cuda", "rocm", "vulkan", "metal", "cpu", "rpc"]
 BINDINGS = "llama-cpp-python"
+LATEST = "latest"
+# llama.cpp's stable releases are newer than these numbers, so they can only mean the bindings.
+_BINDINGS_RELEASE = re.compile(r"v0\.[123]\.[1-9]\d*")
 
 ROUTES: dict[str, dict[Route, tuple[Backend, ...]]] = {
     "llama-server": {
+        "prebuilt": ("cuda",),
         "docker": ("cuda", "rocm", "vulkan", "cpu", "rpc"),
         "conda": ("cuda", "metal", "cpu"),
         "source": ("cuda", "rocm", "vulkan", "metal", "cpu", "rpc"),
@@ -37,7 +41,9 @@ class EngineSpec(Section):
         default="auto", description="What computes. auto follows the host's GPU."
     )
     version: str | None = Field(
-        default=None, description="A llama.cpp build such as b11223, or a release of the bindings."
+        default=None,
+        description="A llama.cpp build such as b12651, a release such as v1.0.0, or latest. For "
+        "the bindings, a release of theirs, or latest.",
     )
     cuda: str | None = Field(
         default=None, description="The CUDA version for source or wheel, such as 12.8."
@@ -78,14 +84,19 @@ class EngineSpec(Section):
 
     @field_validator("version", mode="before")
     @classmethod
-    def _known_form(cls, value: Any) -> str | None:
+    def _known_form(cls, value: Any, info: ValidationInfo) -> str | None:
         if value is None:
             return None
-        if match := re.fullmatch(r"[bB]?(\d{1,7})|[vV]?(\d+\.\d+\.\d+)", str(value).strip()):
-            return match[2] or f"b{match[1]}"
+        text = str(value).strip().lower()
+        if text == LATEST:
+            return LATEST
+        if match := re.fullmatch(r"b?(\d{1,7})", text):
+            return f"b{match[1]}"
+        if match := re.fullmatch(r"v?(\d+\.\d+\.\d+)", text):
+            return match[1] if info.data.get("server") == BINDINGS else f"v{match[1]}"
         raise ValueError(
-            f"{value} is not a llama.cpp build number, such as b11312, nor a release of the "
-            "bindings, such as 0.3.36."
+            f"{value} is not a version. Write a llama.cpp build number such as b12651, a release "
+            "such as v1.0.0, or latest; for the bindings, a release such as 0.3.36."
         )
 
     @field_validator("cuda", mode="before")
@@ -116,8 +127,8 @@ class EngineSpec(Section):
         rules = {
             f"version {version} is a llama.cpp build. {BINDINGS} takes a release of its own, such "
             "as 0.3.36.": self.bindings and version.startswith("b"),
-            f"version {version} is not a llama.cpp build number, such as b11312. For the bindings, "
-            f"set server: {BINDINGS}.": not self.bindings and "." in version,
+            f"version {version[1:]} is a release of the bindings, not of llama.cpp. For the "
+            f"bindings, set server: {BINDINGS}.": _BINDINGS_RELEASE.fullmatch(version),
             f"serve: false is only for server: {BINDINGS}. Remove it, or change the server.": not (
                 self.serve or self.bindings
             ),

@@ -19,7 +19,14 @@ _RESERVED = {
     "--api-key --api-key-file": "set server.api_key",
     "--path": "its files would be served without the key",
     "--tools --tools-runtime --mcp-servers-config --mcp-servers-json -ag --agent --ui-mcp-proxy "
-    "--webui-mcp-proxy": "clients could run commands or reach addresses from the host",
+    "--webui-mcp-proxy --allow-unauthenticated-tools --media-allow-private-urls": (
+        "clients could run commands or reach addresses from the host"
+    ),
+    "--connect": "it opens a tunnel to the outside, so use `llamalift connect` or server.gateway",
+    "--shard --ple": "such files are neither locked nor sized, so set the model's source",
+    "--moe-cache-mib --moe-cache-cpu-share": (
+        "that cache is not sized, so lower cpu_experts to keep more experts on the GPU"
+    ),
     "-hft --hf-token": "set HF_TOKEN, which stays out of command lines",
     "-m --model -mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo --models-dir "
     "--models-preset --config-file --hf-model-repo-id -mv --model-vocoder -hfv -hfrv --hf-repo-v "
@@ -54,7 +61,9 @@ _RESERVED = {
     "-lv --verbosity --log-verbosity -v --verbose --log-verbose --log-disable --log-file "
     "--log-jsonl --log-colors": "the proof reads the log",
     "--embedding --embeddings": "set embedding",
-    "--models-max --models-autoload --no-models-autoload": "set server.max_loaded",
+    "--models-max --models-autoload --no-models-autoload --models-memory-margin": (
+        "set server.max_loaded"
+    ),
     "--rerank --reranking": "the proof needs a generated token",
     "-h --help --usage --version -cl --cache-list --completion-bash --list-devices": (
         "the server would print and exit"

@@ -31,6 +31,11 @@ class Mirrors(Section):
     llama_cpp: Url = Field(
         default="https://github.com/ggml-org/llama.cpp", description="llama.cpp's git repository."
     )
+    prebuilt: Url | None = Field(
+        default=None,
+        description="The folder of llama.cpp's prebuilt programs, which holds `latest` and "
+        "b12182/. Unset, its bucket on the Hub, or on HF_ENDPOINT.",
+    )
     nvidia: Url = Field(
         default="https://developer.download.nvidia.com/compute/cuda/repos",
         description="NVIDIA's folder of apt repositories, which holds ubuntu2204/x86_64/.",

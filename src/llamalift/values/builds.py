@@ -1,74 +1,63 @@
-"""What the llama.cpp builds that we have examined can load, as their own libraries list it."""
+"""What is known of llama.cpp's builds. It reads builds.json, which scripts/update-builds writes."""
 
-_ADDED_ARCHITECTURES = {
-    7880: """
-        afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bert bitnet bloom
-        chameleon chatglm codeshell cogvlm cohere2 command-r dbrx deci deepseek deepseek2 dots1
-        dream ernie4_5 ernie4_5-moe exaone exaone-moe exaone4 falcon falcon-h1 gemma
-        gemma-embedding gemma2 gemma3 gemma3n glm4 glm4moe gpt-oss gpt2 gptj gptneox granite
-        granitehybrid granitemoe grok grovemoe hunyuan-dense hunyuan-moe internlm2 jais jamba
-        jina-bert-v2 jina-bert-v3 lfm2 lfm2moe llada llada-moe llama llama-embed llama4
-        maincoder mamba mamba2 mimo2 minicpm minicpm3 minimax-m2 mistral3 modern-bert mpt
-        nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe
-        openelm orion pangu-embedded phi2 phi3 phimoe plamo plamo2 plamo3 plm qwen qwen2
-        qwen2moe qwen2vl qwen3 qwen3moe qwen3next qwen3vl qwen3vlmoe refact rnd1 rwkv6
-        rwkv6qwen2 rwkv7 seed_oss smallthinker smollm3 stablelm starcoder starcoder2 t5
-        t5encoder wavtokenizer-dec xverse
-    """,
-    9222: """
-        deepseek2-ocr eurobert gemma4 glm-dsa hunyuan_vl jais2 kimi-linear mistral4 paddleocr
-        qwen35 qwen35moe step35
-    """,
-    11312: """
-        bailingmoe3 cohere2moe deepseek32 deepseek4 dflash dots3note eagle3 gemma4-assistant
-        glm5-next granite_swa graniteswitch hrm_text hy_v3 hy_v4 kimi-k3 laguna maple mellum
-        minimax-01 minimax-m3 muse-glimmer nanbeige pockettts qwen3tts qwen4exp spark2_5 talkie
-    """,
+import json
+from importlib.resources import files
+from typing import Any
+
+_DATA: dict[str, Any] = json.loads(files("llamalift.values").joinpath("builds.json").read_bytes())
+
+
+def build_number(name: str) -> int:
+    """Return 12651 for b12651."""
+    return int(name.removeprefix("b"))
+
+
+def release_numbers(version: str) -> tuple[int, ...]:
+    """Return (0, 3, 38) for 0.3.38 or v0.3.38, so that releases can be ordered."""
+    return tuple(int(part) for part in version.removeprefix("v").split("."))
+
+
+_EXAMINED = {build_number(name): found for name, found in _DATA["examined"].items()}
+
+BUILDS = tuple(sorted(_EXAMINED))
+"""The builds whose source or libraries have been examined."""
+COMMITS: dict[str, str] = {
+    f"b{n}": each["commit"] for n, each in _EXAMINED.items() if "commit" in each
 }
+PUBLISHED: dict[str, list[str]] = _DATA["published"]
+"""For the routes prebuilt, docker and wheel, the versions that are known to exist."""
+RELEASES: dict[str, str] = _DATA["releases"]
+"""The build that each stable release, such as v1.0.0, is a tag on."""
+BUILDS_INSIDE = {release: build_number(name) for release, name in _DATA["bindings"].items()}
+"""The build that each release of llama-cpp-python bundles."""
+IMAGE_SUFFIXES: dict[str, str] = _DATA["image_suffixes"]
+"""How an image's tag ends, for a build whose tag does not end in its own name."""
+
+TENSOR_TYPES: dict[int, tuple[str, int, int]] = {
+    kind["number"]: (name, kind["block_values"], kind["block_bytes"])
+    for name, kind in _DATA["tensor_types"].items()
+}
+"""For each of ggml's numbers: the name, the values in a block, and the bytes in a block."""
 FIRST_WITH_ARCHITECTURE = {
-    name: build for build, names in _ADDED_ARCHITECTURES.items() for name in names.split()
+    name: build for build, found in _EXAMINED.items() for name in found["architectures"].split()
 }
-BUILDS = tuple(_ADDED_ARCHITECTURES)
+FIRST_WITH_TYPE = {
+    name: build for build, found in _EXAMINED.items() for name in found["tensor_types"].split()
+}
 
-TENSOR_TYPES = {
-    # Number: name, values in a block, bytes in a block.
-    0: ("F32", 1, 4),
-    1: ("F16", 1, 2),
-    2: ("Q4_0", 32, 18),
-    3: ("Q4_1", 32, 20),
-    6: ("Q5_0", 32, 22),
-    7: ("Q5_1", 32, 24),
-    8: ("Q8_0", 32, 34),
-    10: ("Q2_K", 256, 84),
-    11: ("Q3_K", 256, 110),
-    12: ("Q4_K", 256, 144),
-    13: ("Q5_K", 256, 176),
-    14: ("Q6_K", 256, 210),
-    15: ("Q8_K", 256, 292),
-    16: ("IQ2_XXS", 256, 66),
-    17: ("IQ2_XS", 256, 74),
-    18: ("IQ3_XXS", 256, 98),
-    19: ("IQ1_S", 256, 50),
-    20: ("IQ4_NL", 32, 18),
-    21: ("IQ3_S", 256, 110),
-    22: ("IQ2_S", 256, 82),
-    23: ("IQ4_XS", 256, 136),
-    24: ("I8", 1, 1),
-    25: ("I16", 1, 2),
-    26: ("I32", 1, 4),
-    27: ("I64", 1, 8),
-    28: ("F64", 1, 8),
-    29: ("IQ1_M", 256, 56),
-    30: ("BF16", 1, 2),
-    34: ("TQ1_0", 256, 54),
-    35: ("TQ2_0", 256, 66),
-    39: ("MXFP4", 32, 17),
-    40: ("NVFP4", 64, 36),
-    41: ("Q1_0", 128, 18),
-    42: ("Q2_0", 64, 18),
-}
-FIRST_WITH_TYPE = {name: BUILDS[0] for name, _, _ in TENSOR_TYPES.values()} | {
-    "NVFP4": 9222,
-    "Q1_0": 9222,
-    "Q2_0": 11312,
-}
+
+def next_examined(build: int) -> int | None:
+    """Return the first examined build at or after this one. What it lacks, this one lacks too."""
+    return next((each for each in BUILDS if each >= build), None)
+
+
+def may_need_nvml(build: int | None) -> bool:
+    """Return whether compiling it for CUDA may need nvml.h. An unknown build is taken to."""
+    examined = next_examined(build) if build else None
+    return examined is None or bool(_EXAMINED[examined]["needs_nvml"])
+
+
+def cuda13_image_version(build: int) -> str | None:
+    """Return the newest CUDA that the build's `-cuda13` image can hold, if that is known."""
+    known = {build_number(name): cuda for name, cuda in _DATA["cuda13_images"].items()}
+    return next((known[each] for each in sorted(known) if each >= build), None)

@@ -46,6 +46,8 @@ class Facts(Value):
     """Free where our folder lies, with what that holds already counted as free."""
     programs: tuple[str, ...] = ()
     """Those that some route needs and the host has. `venv` stands for Python's module."""
+    compiler: str = "/usr/bin/c++"
+    """Where the C++ compiler is, or where apt will put it."""
     docker: Literal["absent", "open", "closed"] = "absent"
     """`closed` when it is installed, and its daemon does not answer the login user."""
     driver: Driver = Driver()
@@ -54,7 +56,7 @@ class Facts(Value):
     """`nvidia` and `amd`, when the PCI bus holds a GPU of theirs, with a driver or without."""
     render_nodes: bool = False
     toolkits: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """The CUDA versions under /usr/local that have a `runtime`, a `minimal` set, or are `full`."""
+    """The CUDA versions under /usr/local, by how much they hold: the keys of onhost.cuda.KINDS."""
     rocm: str | None = None
     """The folder of a ROCm that can compile llama.cpp."""
     variables: dict[str, str] = Field(default_factory=dict)

@@ -15,9 +15,21 @@ class LockedEngine(Value):
     """The stack file chose this version. Otherwise it was the default at the time."""
 
 
+class LockedRelease(Value):
+    """The version that a name meant when the lock was made."""
+
+    name: str
+    """`latest`, a release such as v1.0.0, or `default`."""
+    version: str
+    route: str | None = None
+    """The route whose default it was."""
+
+
 class Resolved(Value):
     models: tuple[LockedModel, ...] = ()
     engine: LockedEngine | None = None
+    """The commit to compile."""
+    release: LockedRelease | None = None
 
 
 class Observed(Value):
@@ -35,6 +47,8 @@ class Observed(Value):
     """Each package's version, build and SHA-256."""
     images: dict[str, str] = Field(default_factory=dict)
     """A tag, and its digest."""
+    programs: dict[str, str] = Field(default_factory=dict)
+    """The path of a prebuilt program in llama.cpp's bucket, and its SHA-256 at the first fetch."""
     python: dict[str, str] = Field(default_factory=dict)
     """Each file that pip fetched, and its SHA-256. The names hold the versions."""
     requirements: dict[str, str] = Field(default_factory=dict)

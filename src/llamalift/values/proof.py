@@ -60,6 +60,8 @@ class Proof(ModelProof):
     models: tuple[ModelProof, ...]
     backend: str
     install: str
+    build: str | None = None
+    """Of llama.cpp, such as b12651; for the bindings, their release."""
     python: str | None = None
     """For the bindings, the interpreter of their virtual environment."""
     web_ui: bool = False

@@ -4,7 +4,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.bindings import require_unchanged
 from llamalift.onhost.wire import HostError
-from llamalift.plan.bindings import PINNED_BINDINGS, index_name
+from llamalift.plan.bindings import index_name
 from llamalift.plan.engine import compilers
 from llamalift.provision.routes.common import cuda_choices, current_build, require, require_cuda
 from llamalift.provision.setup import Setup
@@ -57,7 +57,7 @@ def install(setup: Setup, report: Report) -> str:
     require(setup, "bindings", f"{folder}/venv/bin/python")
     setup.observed["python"] = files
     what = f"from the {index} wheel" if index else f"built for {backend}"
-    return f"llama-cpp-python {setup.version(PINNED_BINDINGS)}, {what}, {outcome}"
+    return f"llama-cpp-python {setup.version()}, {what}, {outcome}"
 
 
 def _make_venv(setup: Setup, index: str | None, report: Report) -> tuple[str, dict[str, str], bool]:
@@ -80,7 +80,7 @@ def _best_index(setup: Setup) -> str:
 
 
 def _wheel_folder(setup: Setup, index: str) -> str:
-    return f"engines/{fingerprint([setup.version(PINNED_BINDINGS), index, setup.facts.python])}"
+    return f"engines/{fingerprint([setup.version(), index, setup.facts.python])}"
 
 
 def _fetch(setup: Setup, index: str, report: Report) -> dict[str, str]:
@@ -90,7 +90,7 @@ def _fetch(setup: Setup, index: str, report: Report) -> dict[str, str]:
         report,
         folder=_wheel_folder(setup, index),
         index=f"{setup.plan.mirrors.wheels}/{index}",
-        version=setup.version(PINNED_BINDINGS),
+        version=setup.version(),
         stall=setup.plan.timeouts.stall,
     )
     # Every index gives its wheel the same name.
@@ -105,7 +105,7 @@ def _compile(setup: Setup, report: Report) -> dict[str, str]:
             "compile_wheel",
             report,
             folder=build.folder,
-            version=setup.version(PINNED_BINDINGS),
+            version=setup.version(),
             options=build.options,
             parallel=compilers(setup.facts),
             pypi=setup.plan.mirrors.pypi,

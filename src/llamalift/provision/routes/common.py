@@ -3,14 +3,16 @@
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan import bindings, cuda
-from llamalift.provision.builds import VULKAN_FOLDER, Build, build_with, prebuilt
+from llamalift.plan import bindings
+from llamalift.plan.toolkits import cuda_versions, toolkit_kind
+from llamalift.provision.builds import VULKAN_FOLDER, Build, build_with, finished_build
 from llamalift.provision.setup import Setup
 
 
 def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:
     """Make it the engine that the next server runs. Returns whether it is there."""
     about = {"kind": kind, "install": setup.route, "backend": setup.backend, **more}
+    about["version"] = setup.observed.get("default_version") or setup.wanted_version()
     digest = setup.plan.engine_digest()
     return bool(setup.agent.call("choose_engine", path=path, plan=digest, **about))
 
@@ -31,18 +33,15 @@ def describe(setup: Setup) -> dict[str, Any]:
 
 def cuda_kind(setup: Setup) -> str:
     toolkit = setup.plan.engine.toolkit
-    finished = setup.route == "wheel" or (toolkit == "minimal" and prebuilt(setup))
-    return "runtime" if finished else toolkit
+    finished = setup.route == "wheel" or (toolkit == "minimal" and finished_build(setup))
+    return "runtime" if finished else toolkit_kind(setup.plan)
 
 
 def cuda_choices(setup: Setup) -> list[str]:
     """The CUDA versions that would do, best first."""
-    locked, named = setup.locked.cuda, setup.plan.engine.cuda
-    if setup.route == "wheel":
-        return bindings.wheel_cudas(setup.facts, locked, named)
-    if (found := prebuilt(setup)) and found.build.cuda:
+    if (found := finished_build(setup)) and found.build.cuda:
         return [found.build.cuda]
-    return cuda.suitable_toolkits(setup.facts.driver, locked, named)
+    return cuda_versions(setup.plan, setup.facts, setup.route, setup.locked.cuda)
 
 
 def cuda_on_host(setup: Setup) -> str | None:

@@ -2,7 +2,9 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.plan.engine import CONDA_BUILDS, conda_spec
+from llamalift.plan.engine import conda_spec
+from llamalift.plan.support import cannot_serve
+from llamalift.plan.versions import build_in
 from llamalift.provision.host import local_conda_cache
 from llamalift.provision.routes.common import require
 from llamalift.provision.setup import Setup
@@ -12,7 +14,16 @@ _OTHERS = "other packages than the locked ones"
 
 
 def install(setup: Setup, report: Report) -> str:
-    spec = conda_spec(setup.version(CONDA_BUILDS[setup.backend]), setup.backend)
+    """Install the named or locked build, or else the newest that suits the host."""
+    version = setup.wanted_version()
+    if version is None:
+        from llamalift.provision.conda import find_build
+
+        report(Progress("looking for conda-forge's newest build"))
+        version = find_build(None, setup.backend, setup.facts, setup.plan.mirrors.conda)
+        if reason := cannot_serve(setup.plan, build_in(version), setup.backend):
+            raise LlamaliftError(f"conda-forge's newest build for this host is too old. {reason}")
+    spec = conda_spec(setup.version(version), setup.backend)
     folder = f"engines/{fingerprint(spec, 12)}"
     outcome = install_packages(setup, "engine", folder, [spec], report)
     require(setup, "program", f"{folder}/bin/llama-server")

@@ -12,7 +12,7 @@ def install(setup: Setup, report: Report) -> str:
     if not agent.call("docker", as_root=as_root)["running"]:
         raise LlamaliftError("Docker does not run. Run the steps tools and docker first.")
     repository = plan.mirrors.images.partition("://")[2]
-    tag = docker.image_tag(setup.version(docker.PINNED_IMAGE), setup.facts, setup.backend)
+    tag = docker.image_tag(setup.version(), setup.facts, setup.backend)
     locked, change = setup.locked.images, ""
     if locked and tag not in locked:
         change = setup.departs(f"the image {tag} in place of the locked {min(locked)}")
@@ -30,6 +30,7 @@ def install(setup: Setup, report: Report) -> str:
         image=f"{repository}@{digest}",
         as_root=as_root,
         access=docker.gpu_access(setup.facts, setup.backend),
+        older_driver=docker.driver_is_older(setup.facts, setup.backend),
         inner_port=None if docker.shares_network(plan.engine) else docker.INNER_PORT,
     )
     setup.observed["images"] = {tag: digest}

@@ -6,7 +6,7 @@ from pathlib import Path
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.wire import HostError
 from llamalift.provision import transfer
-from llamalift.provision.builds import Build, prebuilt, store_of
+from llamalift.provision.builds import Build, finished_build, store_of
 from llamalift.provision.routes.common import current_build
 from llamalift.provision.setup import Setup
 from llamalift.storage.builds import Manifest
@@ -16,13 +16,13 @@ _ARCHIVES = "archives"
 
 
 def needs_restore(setup: Setup) -> bool:
-    found = prebuilt(setup)
+    found = finished_build(setup)
     return bool(found and found.manifest)
 
 
 def restore(setup: Setup, report: Report) -> str:
     """Put a build from the cache on the host, and check its SHA-256."""
-    agent, found, store = setup.agent, prebuilt(setup), store_of(setup)
+    agent, found, store = setup.agent, finished_build(setup), store_of(setup)
     assert found
     assert found.manifest
     assert store
@@ -81,7 +81,7 @@ def save(setup: Setup, report: Report) -> str:
 def give_up(setup: Setup, build: Build) -> None:
     """Forget a cached build that is of no use, so that a good one takes its place."""
     setup.agent.call("discard", folder=build.folder)
-    setup.found["prebuilt"] = None
+    setup.found["finished_build"] = None
     with suppress(LlamaliftError, OSError):
         if store := store_of(setup):
             store.drop(build.key)

@@ -92,7 +92,7 @@ def cuda(setup: Setup, report: Report) -> str:
         else {}
     )
     setup.observed |= {"cuda": version, "packages": {**kept, **packages}}
-    what = {"runtime": "'s runtime and cuBLAS", "minimal": "", "full": "'s full toolkit"}[kind]
+    what = {"runtime": "'s runtime and cuBLAS", "full": "'s full toolkit"}.get(kind, "")
     return f"CUDA {version}{what} {outcome}".replace("cuBLAS is", "cuBLAS are")
 
 

@@ -1,11 +1,13 @@
 """Steps that put the engine on the host."""
 
-from llamalift.provision.builds import Prebuilt, compiles, prebuilt
+from llamalift.provision.builds import FinishedBuild, compiles, finished_build
+from llamalift.provision.fallback import may_fall_back
 from llamalift.provision.routes import INSTALLERS, bindings
 from llamalift.provision.routes.common import describe
 from llamalift.provision.routes.source import pinned
 from llamalift.provision.setup import Setup
 from llamalift.provision.steps import cache, cuda, packages
+from llamalift.provision.steps.server import usable_devices
 from llamalift.values.progress import Report
 
 
@@ -51,8 +53,16 @@ def pip(setup: Setup, report: Report) -> str:
 
 def engine(setup: Setup, report: Report) -> str:
     """Compile, pull, install or find the engine, by the stack's route."""
-    found = prebuilt(setup)
-    if found and (outcome := _from_prebuilt(setup, found, report)):
+    outcome = _provide(setup, report)
+    # The next route can then be installed while the model is still on its way.
+    if may_fall_back(setup):
+        usable_devices(setup)
+    return outcome
+
+
+def _provide(setup: Setup, report: Report) -> str:
+    found = finished_build(setup)
+    if found and (outcome := _from_finished_build(setup, found, report)):
         return outcome
     if found:
         cache.give_up(setup, found.build)
@@ -69,7 +79,7 @@ def _install(setup: Setup, report: Report) -> str:
     return outcome
 
 
-def _from_prebuilt(setup: Setup, found: Prebuilt, report: Report) -> str | None:
+def _from_finished_build(setup: Setup, found: FinishedBuild, report: Report) -> str | None:
     if found.manifest and "restored" not in setup.found:
         cache.restore(setup, report)
     folder = found.build.folder

@@ -1,22 +1,28 @@
-"""Steps that only look at the host."""
+"""Steps that wait for the host to settle, and look at it."""
 
 from collections import Counter
 
 from llamalift.plan.backend import gpus_of
 from llamalift.plan.fitting import require_room
-from llamalift.provision.builds import prebuilt
+from llamalift.provision.builds import finished_build
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 
 def boot(setup: Setup, report: Report) -> str:
-    """Wait for cloud-init, which may still be installing the driver."""
+    """Wait for cloud-init and for automatic upgrades, which may be changing the driver."""
     if setup.agent.host.is_local:
         return "this computer is running"
     if setup.plan.job:
         return "the job is running"
-    status = setup.agent.call("cloud_init", report, timeout=setup.plan.timeouts.cloud_init)
-    return "the host has no cloud-init" if status is None else f"cloud-init says {status}"
+    agent, timeouts = setup.agent, setup.plan.timeouts
+    # A host of one's own keeps its settings.
+    turned_off = setup.plan.machine.rented and agent.call("turn_off_upgrades")
+    status = agent.call("cloud_init", report, timeout=timeouts.cloud_init)
+    outcome = "the host has no cloud-init" if status is None else f"cloud-init says {status}"
+    if setup.plan.machine.rented:
+        agent.call("settle_upgrades", report, timeout=timeouts.apt_lock)
+    return f"{outcome}; turned automatic upgrades off" if turned_off else outcome
 
 
 def facts(setup: Setup, report: Report) -> str:
@@ -37,7 +43,7 @@ def facts(setup: Setup, report: Report) -> str:
     if setup.plan.engine.backend == "auto" and setup.locked.backend not in (None, setup.backend):
         backend = setup.departs(f"{backend} in place of the locked {setup.locked.backend}")
     _require_room(setup)
-    prebuilt(setup)
+    finished_build(setup)
     setup.observed |= {"install": setup.route, "backend": setup.backend}
     if setup.strict and setup.locked.install is None:
         route += "; warning: the lock file has no packages or image yet for --locked to hold to"

@@ -4,7 +4,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.docker import uses_nvidia
 from llamalift.plan.engine import ROCM_SDK, VULKAN_SDK
 from llamalift.plan.routes import needed_programs
-from llamalift.provision.builds import VULKAN_FOLDER, prebuilt
+from llamalift.provision.builds import VULKAN_FOLDER, finished_build
 from llamalift.provision.routes import conda
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
@@ -17,7 +17,7 @@ def needs_tools(setup: Setup) -> bool:
 def _programs(setup: Setup) -> dict[str, str]:
     engine = setup.plan.engine
     # Whoever asks for the full toolkit means to compile with it.
-    finished = prebuilt(setup) and engine.toolkit == "minimal"
+    finished = finished_build(setup) and engine.toolkit == "minimal"
     return needed_programs(engine, "existing" if finished else setup.route, setup.facts.in_job)
 
 

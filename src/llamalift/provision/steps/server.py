@@ -16,6 +16,11 @@ from llamalift.provision.routes.common import describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
 
+_FETCHES_ANY_ADDRESS = (
+    "this build fetches any address that a client gives as an image, the host's own and private "
+    "ones too. If you share the server, set engine.version: b12651 or newer."
+)
+
 
 def server(setup: Setup, report: Report) -> str:
     """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
@@ -44,7 +49,11 @@ def server(setup: Setup, report: Report) -> str:
     how = (
         "in the job" if plan.job else "under systemd" if setup.as_unit else "as a detached process"
     )
-    return f"{'started' if started else 'runs'} {how} on {plan.listens_on}:{plan.server.port}"
+    outcome = f"{'started' if started else 'runs'} {how} on {plan.listens_on}:{plan.server.port}"
+    # The builds that refuse such addresses have a flag to allow them.
+    if any(m.vision for m in plan.models) and "--media-allow-private-urls" not in engine["help"]:
+        outcome += f"\nwarning: {_FETCHES_ANY_ADDRESS}"
+    return outcome
 
 
 def proof(setup: Setup, report: Report) -> str:
@@ -102,14 +111,21 @@ def _digest(setup: Setup) -> str:
     return setup.plan.model_copy(update={"server": alone}).server_digest()
 
 
-def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
-    plan, root, listing, usage = setup.plan, setup.agent.root, engine["listing"], engine["help"]
+def usable_devices(setup: Setup) -> list[str]:
+    """Return the devices to serve on, or raise if the engine does not run or does not see them."""
+    engine = describe(setup)
     if not engine["runs"]:
         name = engine.get("image") or engine["path"]
-        raise HostError(f"{name} does not run on this host.", listing or usage)
-    devices = choose_devices(plan, setup.backend, listing)
+        raise HostError(f"{name} does not run on this host.", engine["listing"] or engine["help"])
+    devices = choose_devices(setup.plan, setup.backend, engine["listing"])
     if devices is None:
-        raise _unseen(setup, listing)
+        raise _unseen(setup, engine["listing"])
+    return devices
+
+
+def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
+    plan, root, listing, usage = setup.plan, setup.agent.root, engine["listing"], engine["help"]
+    devices = usable_devices(setup)
     texts: dict[str, str] = {}
     found: dict[str, Any] = {"arguments": [], "bindings": None, "texts": texts, "reads": []}
     if plan.engine.bindings:
