@@ -86,6 +86,10 @@ class StandIn:
         self._server.standin = self
         self.url = f"http://{address}:{self._server.server_port}"
 
+    def use_tls(self, context):
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self

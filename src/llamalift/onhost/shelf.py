@@ -17,7 +17,7 @@ from itertools import chain
 from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import quote
-from urllib.request import Request, urlopen
+from urllib.request import Request
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import CHUNK
@@ -182,7 +182,7 @@ class Shelf:
         }
         request = Request(self.url, chain([start], body(), [end]), headers)
         try:
-            urlopen(request, timeout=self.stall).close()
+            web.opener().open(request, timeout=self.stall).close()
         except HTTPError as error:
             error.close()
             if error.code < 500 and error.code not in (408, 429):

@@ -2,10 +2,12 @@
 
 import base64
 import http.client
+import os
 import re
 import ssl
 import urllib.request
 from functools import cache
+from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
@@ -15,6 +17,12 @@ from llamalift.onhost.wire import HostError
 TRIES_WITHOUT_PROGRESS = 6
 BROKEN = (OSError, http.client.HTTPException)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
+# Those of macOS, Debian and Red Hat.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+)
 
 
 class Cut(Exception):
@@ -54,10 +62,30 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
 
 
 @cache
-def _opener() -> urllib.request.OpenerDirector:
-    # With a context of its own, each connection would read all the certificates again.
-    secure = urllib.request.HTTPSHandler(context=ssl.create_default_context())
-    return urllib.request.build_opener(_Redirects, secure)
+def opener() -> urllib.request.OpenerDirector:
+    """Return the opener for all transfers. One for each would read the certificates again."""
+    context = ssl.create_default_context()
+    if bundle := _fallback_bundle():
+        context.load_verify_locations(bundle)
+    return urllib.request.build_opener(_Redirects, urllib.request.HTTPSHandler(context=context))
+
+
+def _python_has_certificates() -> bool:
+    paths = ssl.get_default_verify_paths()
+    return bool(paths.cafile or (paths.capath and any(Path(paths.capath).glob("*"))))
+
+
+def _fallback_bundle() -> str | None:
+    """Return the system's CA certificates for a Python with none, as python.org's on a Mac."""
+    if _python_has_certificates():
+        return None
+    return next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
+
+
+def _certificate_advice() -> str:
+    if _python_has_certificates() or _fallback_bundle():
+        return "Check the host's clock and CA certificates."
+    return "The host's Python has no CA certificates. Install them, or set SSL_CERT_FILE."
 
 
 def same_origin(one: str, other: str) -> bool:
@@ -95,7 +123,7 @@ def request(
     plain = parts._replace(netloc=host).geturl()
     asked = urllib.request.Request(plain, body, headers, method="GET" if body is None else "PUT")
     try:
-        response: http.client.HTTPResponse = _opener().open(asked, timeout=stall)
+        response: http.client.HTTPResponse = opener().open(asked, timeout=stall)
     except HTTPError as error:
         error.close()
         # Behind a redirect, 403 is a signature that has expired or a CDN that is overloaded.
@@ -107,7 +135,7 @@ def request(
         if isinstance(error.reason, ssl.SSLCertVerificationError):
             raise HostError(
                 f"The certificate of {parts.hostname} is not trusted "
-                f"({error.reason.verify_message}). Check the host's clock and CA certificates."
+                f"({error.reason.verify_message}). {_certificate_advice()}"
             ) from None
         raise Cut(error.reason) from None
     except BROKEN as error:
