@@ -18,6 +18,9 @@ _SYSTEMCTL = """\
 #!/bin/sh
 case "$*" in
     "--user daemon-reload") ;;
+    "--user start --no-block llamalift-reap.service")
+        start=$(sed -n s/^ExecStart=//p "$XDG_CONFIG_HOME/systemd/user/$4")
+        env -i HOME="$HOME" sh -c "$start" >/dev/null 2>&1 & ;;
     "--user enable --now "* | "--user disable --now "*)
         test -f "$XDG_CONFIG_HOME/systemd/user/$4" ;;
     *) exit 1 ;;
@@ -74,6 +77,7 @@ def test_the_timer_reaps_with_no_environment_and_its_removal_takes_the_keys(proj
     assert "every 5 minutes" in user.run("reap", "--install").ok().stdout
     script = user.state_folder / "reap/run.sh"
     units = Path(user.env["XDG_CONFIG_HOME"], "systemd/user")
+    assert script.with_name("exit-code").read_text() == "0\n"
     assert script.stat().st_mode & 0o777 == 0o600
     assert f'ExecStart=/bin/sh "{script}"' in (units / "llamalift-reap.service").read_text()
 

@@ -100,7 +100,9 @@ def _install(output: Output, ready: bool) -> None:
     if not ready:
         output.note("error: the timer was not installed, since it would fail in the same way.")
         return
-    notes = timer.install()
+    with output.working():
+        output.status("timer: waiting for its first run")
+        notes = timer.install()
     output.say(
         f"A timer now runs `reap` every {timer.MINUTES} minutes while this computer is awake. It "
         f"has a copy of your cloud variables in {timer.script_path()}, which only you can read."

@@ -21,8 +21,17 @@ def note_success(projects: list[Project]) -> None:
 
 def last_success(project: Project) -> float | None:
     """On this computer, or for a team on anyone's."""
+    return _latest(_places([project]))
+
+
+def last_success_here() -> float | None:
+    """Return when `reap` last succeeded on this computer."""
+    return _latest(_places([]))
+
+
+def _latest(places: list[tuple[Shelf, str]]) -> float | None:
     times = []
-    for shelf, folder in _places([project]):
+    for shelf, folder in places:
         with suppress(LlamaliftError, OSError, ValueError, KeyError, TypeError):
             times.append(float(json.loads(shelf.read(folder)["last.json"])["at"]))
     return max(times, default=None)

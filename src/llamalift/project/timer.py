@@ -13,15 +13,27 @@ import platformdirs
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
 from llamalift.folders import state_folder
+from llamalift.onhost.shell import tail
+from llamalift.project.polling import ticks
+from llamalift.project.reap_log import last_success_here
 
 MINUTES = 5
 _NAME = "llamalift-reap"
+_FIRST_RUN_SECONDS = 180
 # A timer has no shell to take them from.
 _VARIABLES = ("QUANTACLOUD_", "LAMBDA_API_", "AWS_", "XDG_STATE_", "XDG_CACHE_", "SSL_CERT_")
 _EXACTLY = ("PATH", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _IN_UNIT = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"})
 
+_SCRIPT = """\
+#!/bin/sh
+{exports}cd /
+{command}
+code=$?
+echo $code >{mark}
+exit $code
+"""
 _SERVICE = """\
 [Unit]
 Description=Stop llamalift's overdue machines
@@ -45,7 +57,7 @@ def script_path() -> Path:
 
 
 def install() -> list[str]:
-    """Returns what the user should know."""
+    """Install the timer, and see its first run through. Return what the user should know."""
     kept = {
         name: value
         for name, value in sorted(os.environ.items())
@@ -54,8 +66,12 @@ def install() -> list[str]:
     }
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in kept.items())
     command = shlex.join([sys.executable, "-m", "llamalift", "reap"])
+    script = _SCRIPT.format(exports=exports, command=command, mark=shlex.quote(str(_exit_mark())))
     state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_whole(script_path(), f"#!/bin/sh\n{exports}cd /\nexec {command}\n", 0o600)
+    write_whole(script_path(), script, 0o600)
+    for path in (_exit_mark(), _errors_log()):
+        path.unlink(missing_ok=True)
+    last_success = last_success_here()
     try:
         notes = _install_launchd() if sys.platform == "darwin" else _install_systemd()
     except LlamaliftError as error:
@@ -63,6 +79,11 @@ def install() -> list[str]:
         raise LlamaliftError(
             f"{error}\nNothing was installed. Run `llamalift reap` from cron instead."
         ) from None
+    try:
+        _require_first_run(last_success)
+    except LlamaliftError as error:
+        uninstall()
+        raise LlamaliftError(f"{error}\nNothing was installed. {_advice()}") from None
     if "AWS_SESSION_TOKEN" in kept:
         notes.append("These AWS credentials will expire. Install again with AWS_PROFILE instead.")
     return notes
@@ -79,6 +100,36 @@ def uninstall() -> bool:
     for path in present:
         path.unlink()
     return bool(present)
+
+
+def _require_first_run(last_success: float | None) -> None:
+    """Start the job as the timer will. That the system took it does not show that it can run."""
+    if sys.platform == "darwin":
+        _run("launchctl", "kickstart", f"gui/{os.getuid()}/{_NAME}")
+    else:
+        _run("systemctl", "--user", "start", "--no-block", f"{_NAME}.service")
+    if not any(_exit_mark().exists() for _ in ticks(_FIRST_RUN_SECONDS, 1)):
+        raise LlamaliftError(f"The timer's first run did not end in {_FIRST_RUN_SECONDS} s.")
+    # Not by its exit code, which is also 1 when a single machine would not stop.
+    if last_success_here() == last_success:
+        raise LlamaliftError(f"The timer's first run failed.\n{tail(_errors_log(), 600)}".strip())
+
+
+def _advice() -> str:
+    if sys.platform != "darwin":
+        return f"`journalctl --user -u {_NAME}` shows why. Mend that, and install again."
+    return (
+        "macOS keeps background jobs out of Documents, Desktop, Downloads and iCloud Drive. If "
+        f"llamalift ({sys.prefix}) or a project lies in one, move it elsewhere and install again."
+    )
+
+
+def _exit_mark() -> Path:
+    return script_path().with_name("exit-code")
+
+
+def _errors_log() -> Path:
+    return script_path().with_name("errors.log")
 
 
 def _install_systemd() -> list[str]:
@@ -99,7 +150,7 @@ def _install_launchd() -> list[str]:
         "Label": _NAME,
         "ProgramArguments": ["/bin/sh", str(script_path())],
         "StartInterval": MINUTES * 60,
-        "StandardErrorPath": str(script_path().with_name("errors.log")),
+        "StandardErrorPath": str(_errors_log()),
     }
     write_whole(_plist(), plistlib.dumps(job))
     with suppress(LlamaliftError):
