@@ -5,15 +5,15 @@ failed half-way, be cancelled, and keep plain data in the state.
 """
 
 import os
+import queue
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import empty_pb2, json_format, struct_pb2
@@ -29,6 +29,8 @@ from llamalift.infra.resources.base import Call, Properties, Resource
 from llamalift.project.boot import StillBilling
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
+
+_TIME_TO_ANSWER = 3600
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -146,15 +148,30 @@ def _id(call: Call, state: Properties) -> str:
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit("Pulumi starts this program. Run `llamalift up` or `pulumi up`.")
-    # On Ctrl-C the engine calls Cancel, and then needs our answer to record what was made.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    server = grpc.server(ThreadPoolExecutor(32))
-    provider_pb2_grpc.add_ResourceProviderServicer_to_server(Provider(sys.argv[-1]), server)
+    # A queue, since unlike an Event it is safe in a signal's handler.
+    interrupts: queue.SimpleQueue[int] = queue.SimpleQueue()
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.put(number))
+    parent = os.getppid()
+    server, provider = grpc.server(ThreadPoolExecutor(32)), Provider(sys.argv[-1])
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)
     # If the engine is killed, an orphan must not go on to launch a machine.
-    parent = os.getppid()
     while os.getppid() == parent:
-        time.sleep(0.2)
+        with suppress(queue.Empty):
+            interrupts.get(timeout=0.2)
+            _shut_down(server, provider, parent)
     os._exit(1)
+
+
+def _shut_down(server: grpc.Server, provider: Provider, parent: int) -> NoReturn:
+    """Exit, as Pulumi 3.172 and later ask by SIGINT. They would wait 5 s, and then kill.
+
+    Calls under way are cancelled and answered first, so that the engine records what was made.
+    """
+    provider.Cancel(None, None)
+    answered = server.stop(grace=_TIME_TO_ANSWER)
+    while os.getppid() == parent and not answered.wait(0.2):
+        pass
+    os._exit(0)
