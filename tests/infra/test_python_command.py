@@ -8,13 +8,14 @@ from llamalift.infra.python_command import python_command
 
 
 @pytest.mark.slow
-def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path):
-    python, packages = python_command(tmp_path / "bin"), tmp_path / "packages"
+@pytest.mark.parametrize("options", [["-v"], []], ids=["as 3.125 asks", "as 3.259 asks"])
+def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path, options):
+    python, packages = python_command(tmp_path / "my bin"), tmp_path / "packages"
     packages.mkdir()
 
     def listed():
         argv, env = (
-            [python, "-m", "pip", "list", "-v", "--format", "json"],
+            [python, "-m", "pip", "list", *options, "--format", "json"],
             {"PYTHONPATH": str(packages)},
         )
         return {
@@ -22,8 +23,8 @@ def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path):
         }
 
     assert "pulumi" in (before := listed())
-    remembered = (tmp_path / "bin/packages.json").stat().st_ino
-    assert (listed(), (tmp_path / "bin/packages.json").stat().st_ino) == (before, remembered)
+    remembered = (tmp_path / "my bin/packages.json").stat().st_ino
+    assert (listed(), (tmp_path / "my bin/packages.json").stat().st_ino) == (before, remembered)
     (packages / "pulumi_new-1.dist-info").mkdir()
     (packages / "pulumi_new-1.dist-info/METADATA").write_text("Name: pulumi-new\nVersion: 1\n")
     assert listed() - before == {"pulumi-new"}

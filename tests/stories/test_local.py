@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.standins import command_plugin, pulumi
 from tests.standins.files import Files
 from tests.support import assets
 from tests.support.hosts import is_open
@@ -131,3 +132,38 @@ def test_a_signed_url_stays_out_of_state_lock_and_output(user, stack):
     assert lock["resolved"]["models"][0]["source"] == source.partition("?")[0]
     stored = [path.read_bytes() for path in user.home.rglob("*") if path.is_file()]
     assert not [text for text in [*stored, user.transcript.encode()] if b"hush-hush" in text]
+
+
+def test_grpc_is_silent_where_python_forks_as_on_a_mac(user, stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import subprocess\nsubprocess._USE_VFORK = subprocess._USE_POSIX_SPAWN = False\n"
+    )
+    with (user.project / "infra/__main__.py").open("a") as program:
+        program.write("import subprocess\nsubprocess.run('true')\n")
+    up = user.run("up", env={"PYTHONPATH": str(tmp_path)}).ok()
+    assert "fork_posix" not in up.text
+
+
+def test_a_project_of_the_first_release_runs_on_a_new_pulumi_beside_uvs_lock(user, stack):
+    (user.project / "Pulumi.yaml").write_text(pulumi.FIRST_PROJECT_FILE)
+    (user.project.parent / "uv.lock").touch()
+    pulumi.put_on_path(user.env, "3.259.0")
+    assert "Added `toolchain: pip`" in user.run("up").ok().stderr
+
+
+def test_a_second_computer_purges_a_stack_with_hooks(user, stack, tmp_path):
+    command_plugin.publish(tmp_path)
+    hooks = {"hooks": [{"local": "true"}], "mirrors": {"command_plugin": tmp_path.as_uri()}}
+    user.write_stack("local", stack | hooks)
+    user.run("up").ok()
+    plugins = Path(user.env["PULUMI_HOME"], "plugins")
+
+    shutil.rmtree(plugins)
+    user.run("up").ok()
+    shutil.rmtree(plugins)
+    user.shell("pulumi refresh -s local --yes --skip-preview").ok()
+    shutil.rmtree(plugins)
+    # The mirror is then known from the state alone.
+    (user.project / "stacks/local.yaml").unlink()
+    user.run("down", "-s", "local", "--purge").ok()
+    assert not is_open("127.0.0.1", stack["server"]["port"])

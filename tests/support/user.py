@@ -48,6 +48,7 @@ def isolated_environment(home):
         "QUANTACLOUD_API_URL": NOWHERE,
         "LAMBDA_API_URL": NOWHERE,
         "AWS_ENDPOINT_URL": NOWHERE,
+        "LLAMALIFT_PULUMI_MIRROR": NOWHERE,
         "AWS_EC2_METADATA_DISABLED": "true",
         "PULUMI_HOME": str(home / "my pulumi"),  # it ignores HOME
         "PULUMI_SKIP_UPDATE_CHECK": "true",

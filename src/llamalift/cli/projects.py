@@ -6,8 +6,9 @@ from pathlib import Path
 
 from llamalift.cli.hints import command
 from llamalift.cli.output import Output
-from llamalift.errors import BadInput
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.backend import PHRASE_FILE
+from llamalift.infra.toolchain import pin_toolchain
 from llamalift.infra.workspace import Workspace
 from llamalift.project import records, team
 from llamalift.project.project import Project, check_stack_name
@@ -57,9 +58,21 @@ def env(output: Output, project: Project, stack: str) -> None:
             names.append(check_stack_name(name))
     with output.working():
         workspace = Workspace(project, mirror, output.report("pulumi"))
-        workspace.create_stacks(names)
+        for name, resources in workspace.create_stacks(names).items():
+            if resources:
+                _offer_plugins(output, workspace, name)
+    if note := pin_toolchain(project.root, workspace.pulumi):
+        output.note(note)
     if output.as_json:
         output.result(workspace.variables)
         return
     for name, value in workspace.variables.items():
         print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+
+
+def _offer_plugins(output: Output, workspace: Workspace, stack: str) -> None:
+    """Install what plain Pulumi needs for a stack. A failure does not hold up the others."""
+    try:
+        workspace.require_plugins(stack)
+    except LlamaliftError as error:
+        output.note(f"warning: stack {stack}: {error}")

@@ -1,18 +1,25 @@
-"""Finding Pulumi, or fetching it."""
+"""Finding a Pulumi that works, and the launchers that it needs on PATH."""
 
+import json
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from llamalift.errors import LlamaliftError
-from llamalift.files import fingerprint, locked, write_whole
+from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import cache_folder
-from llamalift.values.progress import Progress, Report
+from llamalift.infra.download import VERSION, install_pulumi
+from llamalift.values.progress import Report
 
-_VERSION = "3.125.0"
-_PACKAGES = ("pulumi-core", "pulumi-sdk-python")
+OLDEST_VERSION = "3.125.0"
+# A version manager's shim stays the same when Pulumi changes. Pulumi itself has about 100 MB.
+_LARGEST_SHIM = 50_000_000
 _LAUNCHERS = {
     "pulumi-resource-llamalift": "from llamalift.infra.plugin_start import main; main()",
     "llamalift": "from llamalift.cli.main import main; main()",
@@ -20,38 +27,32 @@ _LAUNCHERS = {
 }
 
 
+@dataclass(frozen=True)
+class Pulumi:
+    program: Path
+    version: str | None
+    """None for a build that does not say, which is taken to be new."""
+
+    def is_at_least(self, version: str) -> bool:
+        return self.version is None or _numbers(self.version) >= _numbers(version)
+
+
 def has_pulumi() -> bool:
+    """Return whether `find_pulumi` has nothing to fetch."""
     return bool(shutil.which("pulumi")) or (_prefix() / ".complete").exists()
 
 
-def _prefix() -> Path:
-    return cache_folder() / f"pulumi-{_VERSION}"
-
-
-def pulumi_folder(mirror: str | None, report: Report) -> Path:
-    """Where the `pulumi` on PATH lies; else conda-forge's, in the user's cache."""
+def find_pulumi(conda_mirror: str | None, report: Report) -> Pulumi:
+    """Return the `pulumi` on PATH, or else the pinned one, which is fetched into the cache."""
     if found := shutil.which("pulumi"):
-        return Path(found).parent
+        return _require_new_enough(Path(found))
     prefix = _prefix()
     with locked(cache_folder() / "pulumi.lock"):
         if not (prefix / ".complete").exists():
-            report(Progress(f"fetching Pulumi {_VERSION} from conda-forge"))
             shutil.rmtree(prefix, ignore_errors=True)
-            install_pulumi(prefix, mirror)
+            install_pulumi(prefix, conda_mirror, report)
             (prefix / ".complete").touch()
-    return prefix / "bin"
-
-
-def install_pulumi(prefix: Path, mirror: str | None) -> None:
-    import asyncio
-
-    try:
-        asyncio.run(_install(prefix, mirror or "conda-forge"))
-    except Exception as error:  # rattler's errors share no base class
-        raise LlamaliftError(
-            f"Cannot fetch Pulumi from conda-forge ({str(error)[:300]}). Check the network, or "
-            "install Pulumi yourself so that it is on PATH."
-        ) from None
+    return Pulumi(prefix / "bin" / "pulumi", VERSION)
 
 
 def launchers() -> Path:
@@ -71,12 +72,42 @@ def write_script(path: Path, body: str) -> None:
         write_whole(path, script, 0o755)
 
 
-async def _install(prefix: Path, channel: str) -> None:
-    import rattler
+def _prefix() -> Path:
+    return cache_folder() / f"pulumi-{VERSION}"
 
-    specs = [f"{name} =={_VERSION}" for name in _PACKAGES]
-    system = rattler.VirtualPackage.detect()
-    records = await rattler.solve([channel], specs, virtual_packages=system)
-    # The programs are static. Their dependencies are a second Python, which would land on PATH.
-    wanted = [record for record in records if record.name.normalized in _PACKAGES]
-    await rattler.install(wanted, prefix, show_progress=False)
+
+def _require_new_enough(program: Path) -> Pulumi:
+    pulumi = Pulumi(program, _version_of(program))
+    if not pulumi.is_at_least(OLDEST_VERSION):
+        raise LlamaliftError(
+            f"{program} is Pulumi {pulumi.version}, and llamalift needs {OLDEST_VERSION} or newer. "
+            "Upgrade it, or take it off PATH so that llamalift fetches its own."
+        )
+    return pulumi
+
+
+def _version_of(program: Path) -> str | None:
+    """Ask the program for its version. The answer is remembered until the file changes."""
+    real, memory = program.resolve(), cache_folder() / "pulumi-version.json"
+    stat = real.stat()
+    key = fingerprint([str(real), stat.st_size, stat.st_mtime_ns, stat.st_ino])
+    saved = read_json(memory)
+    if saved.get("key") == key and isinstance(saved.get("version"), str):
+        return str(saved["version"])
+    said = subprocess.run(
+        [program, "version"],
+        env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    match = re.search(r"(?m)^v?(\d+\.\d+\.\d+)", said.stdout)
+    if match and stat.st_size > _LARGEST_SHIM:
+        with suppress(OSError):
+            write_whole(memory, json.dumps({"format": 1, "key": key, "version": match[1]}))
+    return match[1] if match else None
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

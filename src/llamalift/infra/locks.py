@@ -4,12 +4,15 @@ import json
 import os
 import pwd
 import socket
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from llamalift.infra.backend import backend_url
 from llamalift.project.project import Project
 from llamalift.project.shelves import shelf_at
+
+_PROC = Path("/proc")
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,34 @@ class Holder:
             return False
         try:
             os.kill(self.pid, 0)
-        except OSError as error:
-            return isinstance(error, ProcessLookupError)
-        try:
-            name, _, rest = Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")
-        except OSError:
+        except (ProcessLookupError, PermissionError):
+            return True  # the number is free, or another user's by now
+        found = _process_by_proc(self.pid) or _process_by_ps(self.pid)
+        if found is None:
             return False
+        state, name = found
         # Nobody may have collected it yet, or its number may be another program's by now.
-        return rest.startswith("Z") or "pulumi" not in name
+        return state.startswith("Z") or "pulumi" not in name
+
+
+def _process_by_proc(pid: int) -> tuple[str, str] | None:
+    """Return a process's state and its program's name, on Linux."""
+    try:
+        name, _, state = (_PROC / str(pid) / "stat").read_text(errors="replace").rpartition(") ")
+    except OSError:
+        return None
+    return state, name
+
+
+def _process_by_ps(pid: int) -> tuple[str, str] | None:
+    """Return the same where there is no /proc. A Mac's ps gives the program's whole path."""
+    argv = ["ps", "-ww", "-o", "stat=", "-o", "comm=", "-p", str(pid)]
+    try:
+        said = subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout
+    except OSError:
+        return None
+    state, _, program = said.strip().partition(" ")
+    return (state, program.rpartition("/")[2]) if program else None
 
 
 def holders(project: Project, stack: str) -> list[Holder]:

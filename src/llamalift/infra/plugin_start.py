@@ -4,8 +4,11 @@ import gc
 import importlib.util
 import sys
 
+from llamalift.infra.grpc_logs import silence_fork_logs
+
 
 def main() -> None:
+    silence_fork_logs()
     # Collecting garbage as often as Python does would add a tenth to the imports' time.
     gc.set_threshold(50_000)
     # The plugin needs only Pulumi's protocol files. Importing their two parent packages would

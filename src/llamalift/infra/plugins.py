@@ -6,13 +6,19 @@ import pwd
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from llamalift.errors import LlamaliftError
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import file_sha256, read_json
-from llamalift.spec.stack import Mirrors
+from llamalift.infra.properties import SERVER, plain
+from llamalift.project.project import Project
+from llamalift.spec.load import load_spec
+from llamalift.spec.stack import Mirrors, Timeouts
 
+_PROVIDER = "pulumi:providers:command"
 _NO_DOWNLOADS = "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"
 
 
@@ -33,17 +39,55 @@ def plugin_variables() -> dict[str, str]:
 
 
 def require_command_plugin(mirrors: Mirrors, timeout: float) -> None:
+    """Install the plugin that the program's hooks need, unless it is there."""
     version = _installed_sdks()["command"]
+    if not _is_installed(version):
+        _install("pulumi", version, mirrors, timeout)
+
+
+def require_plugins_of_state(
+    pulumi: Path, project: Project, stack: str, deployment: dict[str, Any]
+) -> None:
+    """Install the versions of the plugin that a stack's state names.
+
+    A refresh and a destroy load them without running the program, on a computer that may never
+    have run it.
+    """
+    resources = plain(deployment.get("resources") or [])
+    providers = [each.get("inputs", {}) for each in resources if each["type"] == _PROVIDER]
+    for version in sorted({each.get("version") or "" for each in providers}):
+        version = version or _installed_sdks()["command"]
+        if not _is_installed(version):
+            mirrors, timeouts = _settings_of(project, stack, resources)
+            _install(str(pulumi), version, mirrors, 5 * timeouts.stall)
+
+
+def _settings_of(
+    project: Project, stack: str, resources: list[dict[str, Any]]
+) -> tuple[Mirrors, Timeouts]:
+    """Return the stack file's mirrors and timeouts, or without one those of the last `up`."""
+    with suppress(BadInput):
+        spec = load_spec(project.stack_file(stack))
+        return spec.mirrors, spec.timeouts
+    plans = [each["inputs"]["plan"] for each in resources if each["type"] == SERVER]
+    plan = plans[0] if plans else {}
+    return Mirrors(**plan.get("mirrors", {})), Timeouts(**plan.get("timeouts", {}))
+
+
+def _is_installed(version: str) -> bool:
     # Pulumi looks in the account's home, whatever HOME says.
     home = Path(os.environ.get("PULUMI_HOME") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.pulumi")
     folder = home / "plugins" / f"resource-command-v{version}"
     whole = folder.is_dir() and not folder.with_name(f"{folder.name}.partial").exists()
-    if whole or shutil.which("pulumi-resource-command"):
-        return
-    argv = ["pulumi", "plugin", "install", "resource", "command", version]
+    return whole or bool(shutil.which("pulumi-resource-command"))
+
+
+def _install(pulumi: str, version: str, mirrors: Mirrors, timeout: float) -> None:
+    argv = [pulumi, "plugin", "install", "resource", "command", version]
     try:
         done = subprocess.run(
             [*argv, *_source(mirrors, version)],
+            env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -56,7 +100,7 @@ def require_command_plugin(mirrors: Mirrors, timeout: float) -> None:
         raise LlamaliftError(
             f"The stack's hooks need Pulumi's command plugin {version}, which cannot be installed "
             f"({reason[:300]}). Check the network, or set mirrors.command_plugin. No machine was "
-            "launched or changed."
+            "launched."
         )
 
 

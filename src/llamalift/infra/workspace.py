@@ -14,10 +14,11 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.backend import backend_variables
-from llamalift.infra.installer import has_pulumi, launchers, pulumi_folder
+from llamalift.infra.installer import find_pulumi, has_pulumi, launchers
 from llamalift.infra.locks import holders
-from llamalift.infra.plugins import plugin_variables
+from llamalift.infra.plugins import plugin_variables, require_plugins_of_state
 from llamalift.infra.python_command import python_command
+from llamalift.infra.toolchain import pin_toolchain
 from llamalift.project.project import Project
 from llamalift.values.progress import Report, ignore
 
@@ -56,8 +57,8 @@ class Workspace:
     ) -> None:
         self.project = project
         backend = backend_variables(project)
-        folder = pulumi_folder(mirror, report)
-        self._program = str(folder / "pulumi")
+        self.pulumi = find_pulumi(mirror, report)
+        folder = self.pulumi.program.parent
         path = os.environ.get("PATH", os.defpath).split(os.pathsep)
         own = launchers()
         ours = [str(own), *([] if str(folder) in path else [str(folder)])]
@@ -69,16 +70,19 @@ class Workspace:
             **backend,
         }
 
-    def stacks(self) -> list[str]:
+    def stacks(self) -> dict[str, int]:
+        """Return the number of resources in each stack, by the stack's name."""
         listing = json.loads(self._output("stack", "ls", "--json"))
-        return [entry["name"].rpartition("/")[2] for entry in listing]
+        return {each["name"].rpartition("/")[2]: each.get("resourceCount") or 0 for each in listing}
 
-    def create_stacks(self, names: list[str]) -> None:
+    def create_stacks(self, names: list[str]) -> dict[str, int]:
+        """Create those that are missing, and return the stacks that there were before."""
         existing = self.stacks()
         for name in (name for name in names if name not in existing):
             # One left over from a lost state holds the salt of another passphrase.
             (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
             self._output("stack", "init", name, "--no-select")
+        return existing
 
     def deployment(self, stack: str) -> dict[str, Any]:
         """The stack's state, secrets included."""
@@ -88,7 +92,11 @@ class Workspace:
             if "no stack named" in str(error):
                 return {}
             raise
-        return dict(json.loads(exported)["deployment"])
+        return dict(json.loads(exported).get("deployment") or {})
+
+    def require_plugins(self, stack: str) -> None:
+        """Install the hooks' plugin if the stack's state needs it."""
+        require_plugins_of_state(self.pulumi.program, self.project, stack, self.deployment(stack))
 
     def is_busy(self, stack: str) -> bool:
         """Whether another Pulumi, alive as far as we can tell, is changing the stack."""
@@ -109,14 +117,17 @@ class Workspace:
             self._clear_pending(stack)
 
     def up(self, stack: str, on_message: OnMessage, refresh: bool = True) -> Outcome:
+        """Run `pulumi up`. A state that holds resources other than llamalift's needs `refresh`."""
         self.recover(stack)
-        return self._stream(
-            ["up", "--stack", stack, *["--refresh=false"] * (not refresh)], on_message
-        )
+        if not refresh:
+            return self._stream(["up", "--stack", stack, "--refresh=false"], on_message)
+        self.require_plugins(stack)
+        return self._stream(["up", "--stack", stack], on_message)
 
     def destroy(self, stack: str, targets: list[str] | None, on_message: OnMessage) -> None:
         """Destroy the targets and what depends on them; with None, everything."""
         self.recover(stack)
+        self.require_plugins(stack)
         chosen = [word for urn in targets or () for word in ("--target", urn)]
         chosen += ["--target-dependents"] if chosen else []
         # A refresh would only wait for a host that may be dead.
@@ -132,7 +143,8 @@ class Workspace:
     def _clear_pending(self, stack: str) -> None:
         """Not by a refresh, which would wait for a host that may be dead. Secrets stay sealed."""
         state = json.loads(self._output("stack", "export", "--stack", stack))
-        if state["deployment"].pop("pending_operations", None):
+        # A stack that was never updated has null there.
+        if (state.get("deployment") or {}).pop("pending_operations", None):
             with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
                 json.dump(state, file)
                 file.flush()
@@ -141,7 +153,7 @@ class Workspace:
     def _start(self, arguments: list[str], **streams: Any) -> "subprocess.Popen[str]":
         merged = {**os.environ, **self.variables}
         return subprocess.Popen(
-            [self._program, "--non-interactive", "--color=never", *arguments],
+            [str(self.pulumi.program), "--non-interactive", "--color=never", *arguments],
             cwd=self.project.root,
             env={name: value for name, value in merged.items() if value is not None},
             stdin=subprocess.DEVNULL,
@@ -159,6 +171,8 @@ class Workspace:
         return output
 
     def _stream(self, arguments: list[str], on_message: OnMessage) -> Outcome:
+        if note := pin_toolchain(self.project.root, self.pulumi):
+            on_message(note, False)
         errors: list[str] = []
         outcome = Outcome()
         command = [*arguments, "--yes", "--skip-preview", "--json"]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, Yes, running
+from llamalift.infra.grpc_logs import silence_fork_logs
 from llamalift.project.project import Project, check_stack_name
 
 
@@ -29,6 +30,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU and settings for a load, on throwaway stacks."""
+    silence_fork_logs()
     from llamalift.cli.bench import Options, run_bench
 
     with running(folder, as_json) as output:
