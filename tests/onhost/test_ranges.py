@@ -65,12 +65,30 @@ def test_a_server_that_ignores_ranges_sends_it_whole(web, tmp_path, honoured):
     assert len(fetch(web, tmp_path)) < 16
 
 
-def test_a_signature_is_reused_until_it_expires_and_never_gets_the_token(hub, web, tmp_path):
+def fetch_from_hub(hub, web, tmp_path, **options):
+    """Return the Range of each request that the Hub itself got."""
     commit = hub.publish("a/b", {"m.gguf": tmp_path / "served.gguf"}, gated=True)
-    hub.cdn.uses = 12
-    fetch(web, tmp_path, url=f"{hub.url}/a/b/resolve/{commit}/m.gguf", token=TOKEN)
-    assert 2 <= len(hub.seen) < len(hub.cdn.seen) / 2
+    fetch(web, tmp_path, url=f"{hub.url}/a/b/resolve/{commit}/m.gguf", token=TOKEN, **options)
     assert not [seen for seen in hub.cdn.seen if "Authorization" in seen.headers]
+    return [seen.headers.get("Range") for seen in hub.seen]
+
+
+def test_all_ranges_share_one_signature_that_is_bound_to_none(hub, web, tmp_path):
+    assert fetch_from_hub(hub, web, tmp_path) == ["bytes=0-1572863", None]
+    ranges = [seen.headers.get("Range") for seen in hub.cdn.seen]
+    assert len(set(ranges)) == len(ranges) > 16
+
+
+def test_a_signature_that_has_expired_is_replaced(hub, web, tmp_path):
+    hub.cdn.uses = 14
+    asked = fetch_from_hub(hub, web, tmp_path, width=lambda: 1)
+    assert [each is None for each in asked] == [False, True, False, True]
+
+
+def test_signatures_that_cannot_be_shared_are_tried_only_once(hub, web, tmp_path):
+    hub.cdn.uses = 1
+    assert fetch_from_hub(hub, web, tmp_path, width=lambda: 1).count(None) == 1
+    assert len(hub.cdn.seen) == len(hub.seen) + 1
 
 
 def test_a_killed_download_resumes_from_the_part_without_gaps(web, tmp_path):

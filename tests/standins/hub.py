@@ -37,8 +37,12 @@ class Cdn(StandIn):
             return exchange.reply(400)
         signature = exchange.query.get("Signature")
         self._used[signature] += 1
-        if (path := self.signed.get(signature)) is None or self._used[signature] > self.uses:
+        path, bound = self.signed.get(signature, (None, None))
+        if path is None or self._used[signature] > self.uses:
             return exchange.reply(403)
+        # A signature that was asked for with a Range is good for that one alone.
+        if bound not in (None, exchange.headers.get("Range")):
+            return exchange.reply(403, b"Auth failed: invalid range")
         whole = exchange.headers.get("Range", "-").endswith("-")
         return exchange.send_file(path, **(self.faults.pop(0) if whole and self.faults else {}))
 
@@ -100,7 +104,7 @@ class Hub(StandIn):
         if not _is_large(path):
             return exchange.send_file(files[path])
         signature = secrets.token_hex(8)
-        self.cdn.signed[signature] = files[path]
+        self.cdn.signed[signature] = files[path], exchange.headers.get("Range")
         headers = {
             "Location": f"{self.cdn.url}/{quote(path)}?Signature={signature}",
             "X-Repo-Commit": commit,

@@ -35,13 +35,57 @@ class _Span:
     taken: bool = True
 
 
+class _Source:
+    """A file's address, and the signed one that it redirects to.
+
+    The Hub limits requests, so the ranges share one signed address. It binds a signature to the
+    Range of the request that it answers, so the shared one is asked for with none.
+    """
+
+    def __init__(self, url: str, name: str, token: str | None, stall: float) -> None:
+        self._url, self._name, self._token, self._stall = url, name, token, stall
+        self._signed: str | None = None
+        self._has_served = False
+        self._signing = threading.Lock()
+        self._worth_signing = True
+
+    def open(self, span: str) -> http.client.HTTPResponse:
+        """Request the bytes in `span`, from the signed address while it is good."""
+        if signed := self._signed:
+            with suppress(web.Refused):
+                response = web.request(signed, self._name, self._stall, None, span)
+                self._has_served = True
+                return response
+        response = web.request(self._url, self._name, self._stall, self._token, span)
+        if not web.same_origin(response.url, self._url):
+            self._replace_signed(signed)
+        return response
+
+    def _replace_signed(self, expired: str | None) -> None:
+        with self._signing:
+            if self._signed != expired or not self._worth_signing:
+                return
+            self._signed = None
+            if expired and not self._has_served:
+                # This server's signatures cannot be shared, so each range follows the redirect.
+                self._worth_signing = False
+                return
+            # If this fails, the next range asks again.
+            with (
+                suppress(web.Cut, web.Refused),
+                web.request(self._url, self._name, self._stall, self._token) as unread,
+            ):
+                self._signed, self._has_served = unread.url, False
+
+
 class Ranges:
     def __init__(self, url: str, file: CheckedFile, token: str | None, stall: float) -> None:
-        self.url, self.file, self.token, self.stall = url, file, token, stall
+        self.url, self.file = url, file
+        self._source = _Source(url, file.path.name, token, stall)
         self._size = file.size or 0
         self._next = self._done = file.received()
         self._open: list[_Span] = []
-        self._signed: str | None = None
+        self._ranges_work = False
         # One connection finds out whether ranges work, and where the redirect leads.
         self._tolerated = self._allowed = 1
         self._not_before = 0.0
@@ -169,17 +213,11 @@ class Ranges:
             return not self._over
 
     def _request(self, span: _Span) -> http.client.HTTPResponse:
-        name, asked = self.file.path.name, f"{span.position}-{span.end - 1}"
-        response, first = None, self._signed is None
-        if self._signed and not web.same_origin(self._signed, self.url):
-            # When the signature has expired, the first address gives a new one.
-            with suppress(web.Refused):
-                response = web.request(self._signed, name, self.stall, None, asked)
-        if response is None:
-            try:
-                response = web.request(self.url, name, self.stall, self.token, asked)
-            except web.Refused as refusal:
-                raise NoRanges if refusal.status == 416 else refusal from None
+        name = self.file.path.name
+        try:
+            response = self._source.open(f"{span.position}-{span.end - 1}")
+        except web.Refused as refusal:
+            raise NoRanges if refusal.status == 416 else refusal from None
         sent = re.match(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range") or "")
         if response.status != 206 or not sent or int(sent[1]) != span.position:
             response.close()
@@ -191,8 +229,7 @@ class Ranges:
                 f"{self._size:,}. Check the source."
             )
         with self._changed:
-            self._signed = response.url
-            if first:
-                self._tolerated = CONNECTIONS
+            if not self._ranges_work:
+                self._ranges_work, self._tolerated = True, CONNECTIONS
                 self._changed.notify_all()
         return response
