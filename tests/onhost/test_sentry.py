@@ -1,17 +1,23 @@
-from llamalift.onhost.sentry import on_gpus, shortfall
+import json
+import subprocess
+
+import pytest
+
+from llamalift.onhost.sentry import REFUSED, command, on_gpus, proven_path, shortfall
 from llamalift.proof.log import read_log
 
 
-def load(weights, cache, projector="CUDA0"):
-    return on_gpus(
-        read_log(
-            "loaded meta data with 9 tensors from /m/a.gguf (version GGUF V3)\n"
-            f"load_tensors: {weights} model buffer size = 1000.00 MiB\n"
-            f"llama_kv_cache: {cache} KV buffer size = 100.00 MiB\n"
-            "sched_reserve: CUDA0 compute buffer size = 10.00 MiB\n"
-            f"clip_ctx: CLIP using {projector} backend\n"
-        )
+def log(weights, cache):
+    return (
+        "loaded meta data with 9 tensors from /m/a.gguf (version GGUF V3)\n"
+        f"load_tensors: {weights} model buffer size = 1000.00 MiB\n"
+        f"llama_kv_cache: {cache} KV buffer size = 100.00 MiB\n"
+        "sched_reserve: CUDA0 compute buffer size = 10.00 MiB\n"
     )
+
+
+def load(weights, cache, projector="CUDA0"):
+    return on_gpus(read_log(f"{log(weights, cache)}clip_ctx: CLIP using {projector} backend\n"))
 
 
 def test_a_start_is_held_to_what_was_proven():
@@ -24,3 +30,15 @@ def test_a_start_is_held_to_what_was_proven():
 
 def test_a_server_that_was_proven_on_the_cpu_may_start_there():
     assert shortfall(load("CPU", "CPU", "CPU"), load("CPU", "CPU", "CPU")) is None
+
+
+@pytest.mark.parametrize("words", ["clip_ctx: CLIP using", "mtmd_backends: using"])
+@pytest.mark.parametrize(("device", "refused"), [("CPU", True), ("CUDA0", False)])
+def test_the_sentry_refuses_a_projector_that_has_left_the_gpu(tmp_path, words, device, refused):
+    (tmp_path / "server").mkdir()
+    argv = ["echo", f"{log('CUDA0', 'CUDA0')}{words} {device} backend"]
+    (tmp_path / "server/settings.json").write_text(json.dumps({"argv": argv, "removal": None}))
+    proven_path(tmp_path).write_text(json.dumps({"gpu_mib": load("CUDA0", "CUDA0")}))
+    written = subprocess.run(command(tmp_path), capture_output=True, text=True).stdout
+    assert f"{words} {device}" in written
+    assert (f"{REFUSED}the vision projector of a.gguf" in written) == refused

@@ -103,6 +103,24 @@ def test_two_caches_on_one_device_add_up():
     assert read_log(FULL + "x: CUDA0 KV buffer size = 48.00 MiB").loads[0].cache == {"CUDA0": 1200}
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "init_rotation:      CUDA0 rotation buffer size =     2.81 MiB",
+        "llama_context:  CUDA_Host layer input buffer size =    40.00 MiB (5 layers)",
+        "llama_context:  CUDA_Host h_nextn buffer size =     8.00 MiB",
+    ],
+)
+def test_working_memory_is_neither_weights_nor_cache(line):
+    before, cache, after = FULL.partition("llama_kv_cache")
+    assert read_log(f"{before}{line}\n{cache}{after}{line}\n").loads == read_log(FULL).loads
+
+
+@pytest.mark.parametrize("line", ["clip_ctx: CLIP using CPU", "mtmd_backends: using CPU"])
+def test_a_projector_on_the_cpu_fails(line):
+    assert "projector is on the CPU" in judge(read_log(f"{FULL}{line} backend"), EXPECTED).problem
+
+
 def test_a_placement_that_was_asked_for_passes_only_when_it_matches():
     asked = Expected(True, 2000 * MIB, 8192, whole=False, gpu_cache_mib=500)
 

@@ -112,16 +112,17 @@ class _Sentry:
 
     def _copy(self, server: "subprocess.Popen[bytes]") -> None:
         # Imported while the server starts, and not before.
-        from llamalift.proof.log import Reader
+        from llamalift.proof.log import PROJECTOR_ON_CPU, Reader
 
         assert server.stdout is not None
         reader, refused = Reader(), False
         for line in server.stdout:
             _write(line)
-            run = reader.take(line.decode(errors="replace"))
+            text = line.decode(errors="replace")
+            run = reader.take(text)
             run.lines.clear()
             # These lines come before the first request is taken.
-            telling = b"compute buffer size" in line or b"CLIP using" in line
+            telling = "compute buffer size" in text or PROJECTOR_ON_CPU.search(text)
             if telling and not refused and (reason := shortfall(on_gpus([run]), self._proven())):
                 refused = True
                 _write(f"{REFUSED}{reason}\n".encode())

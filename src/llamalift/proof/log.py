@@ -11,6 +11,7 @@ _LONGEST_LINE = 4000
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|#033)\[[0-9;]*m")
 _NUMBER = r"(\d{1,9}(?:[.,]\d{1,6})?)"
 _BUFFER = re.compile(rf"buffer size\s*=\s*{_NUMBER}\s*Mi?B")
+# Any other kind (rotation, h_nextn) is working memory, and says nothing of where the model is.
 _KINDS = ("model", "KV", "RS", "state", "compute", "output", "input", "LoRA")
 _OFFLOADED = re.compile(r"offloaded (\d{1,5})/(\d{1,5}) layers")
 _REPEATING = re.compile(r"offloading (\d{1,5}) repeating")
@@ -27,6 +28,8 @@ _KV_TYPE = re.compile(r"\b[KV] \((\w+)\):")
 _FLASH = re.compile(r"(?:flash_attn =|Flash Attention\b.*?) (enabled|disabled|[01])$")
 _UNUSED = re.compile(r"model has unused tensor (\S+) \(size = (\d{1,15}) bytes\)")
 _DEVICE = re.compile(r"using device (\S+) \((.*)|\b(Vulkan\d+) ?: (.*)|ggml_vulkan: (\d+) = (.*)")
+PROJECTOR_ON_CPU = re.compile(r"CLIP using CPU|mtmd\w*: using CPU backend")
+"""As builds up to b11312 say it, and as later ones do."""
 _SOFTWARE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
 # A router passes its children's lines on, each behind the child's port, which is a high one.
 _CHILD = re.compile(r'(?:^|[\s"])\[([3-6]\d{4})\] ')
@@ -60,7 +63,7 @@ _MARK = re.compile("|".join(f"(?P<m{n}>{sign})" for n, sign in enumerate(_MARKS.
 # Nearly all of a long log is requests. This spares those lines the patterns above.
 _OF_INTEREST = re.compile(
     r"(?i)buffer|offload|load|n_(vocab|embd|layer|ctx)|splits|arch|- type|unused|device|MiB|ggml|"
-    r"illegal|fault|abort|status=|termin|exist|bind|retry|CLIP|uma|"
+    r"illegal|fault|abort|status=|termin|exist|bind|retry|CLIP|mtmd|uma|"
     r"build|init|GPU|listening|running|eval time|error|fail|mem|VRAM|kv self|BLAS|overridden|flash"
 )
 
@@ -192,7 +195,7 @@ def _read_line(run: Run, line: str) -> None:
         run.loaded, run.fatal = True, None
     elif "retrying without pipeline" in line:
         run.fatal = None
-    elif "CLIP using CPU" in line:
+    elif PROJECTOR_ON_CPU.search(line):
         run.projector_on_cpu = True
     elif match := _DEVICE.search(line):
         name = match[1] or match[3] or f"Vulkan{match[5]}"
