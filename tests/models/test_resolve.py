@@ -29,6 +29,8 @@ def shards(user):
 FILES = [
     *(f"m-{tag}.gguf" for tag in ("Q4_K_M", "Q6_K", "Q6_K_L", "BF16", "UD-Q2_K_XL")),
     "m.f16.gguf",
+    "m-F8_E4M3.gguf",
+    "m-ZX3_NEW.gguf",
     "mmproj-F16.gguf",
 ]
 
@@ -40,6 +42,8 @@ FILES = [
         ("q6_k", "m-Q6_K.gguf"),
         ("F16", "m.f16.gguf"),
         ("Q2_K_XL", "m-UD-Q2_K_XL.gguf"),
+        ("F8_E4M3", "m-F8_E4M3.gguf"),
+        ("zx3_new", "m-ZX3_NEW.gguf"),
     ],
 )
 def test_a_tag_picks_exactly_its_quantisation(tag, file):
@@ -174,7 +178,7 @@ def test_a_header_is_fetched_once(hub, resolve, tmp_path):
     assert resolve("a/b") == first
     assert len(hub.cdn.seen) == 1
     (cached,) = (cache_folder() / "shapes").iterdir()
-    cached.write_text(cached.read_text().replace('"format": 1', '"format": 0'))
+    cached.write_text(cached.read_text().replace('"format": 2', '"format": 1'))
     assert resolve("a/b") == first
     assert len(hub.cdn.seen) == 2
 

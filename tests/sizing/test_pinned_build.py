@@ -12,7 +12,8 @@ from llamalift.spec.model import KvType
 from tests.support.families import MODELS
 from tests.support.hollow import write_hollow
 from tests.support.hosts import is_open
-from tests.support.oracle import free_port, hollow_plan, log_until, rehearse
+from tests.support.models import write_tiny_encoder
+from tests.support.oracle import free_port, hollow_plan, log_until, plan_of, rehearse
 from tests.support.waiting import until
 
 
@@ -92,6 +93,13 @@ def test_every_kv_type(check, name, kv_type):
 )
 def test_placements_and_flags(check, name, gpus, keys):
     check(name, gpus, **keys)
+
+
+def test_an_encoder_has_no_copy_of_its_embeddings_on_the_gpu(server, devices, tmp_path):
+    model = plan_of(write_tiny_encoder(tmp_path / "encoder.gguf"))
+    real = rehearse(server, model, devices[:1]).devices
+    assert real["Host"].weights >= 4
+    assert abs(memory(model).weights / MIB - real["RPC0"].weights) <= 1
 
 
 def test_a_projector_is_never_underestimated(server, tmp_path):

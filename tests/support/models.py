@@ -112,9 +112,13 @@ def _add_random(writer, shapes):
 
 
 def write_tiny_encoder(path):
-    """A BERT of random weights, for embeddings of 64 values. It has no KV cache."""
+    """A BERT of random weights, for embeddings of 64 values. It has no KV cache.
+
+    As in a real one, the vocabulary outweighs the layers.
+    """
     letters = "abcdefghijklmnopqrstuvwxyz"
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *(f"▁{each}" for each in letters)]
+    tokens += [f"[unused{n}]" for n in range(16_000)]
     writer = GGUFWriter(path, "bert")
     writer.add_block_count(2)
     writer.add_context_length(1024)
@@ -126,7 +130,7 @@ def write_tiny_encoder(path):
     writer.add_pooling_type(PoolingType.MEAN)
     writer.add_tokenizer_model("bert")
     writer.add_token_list(tokens)
-    writer.add_token_types([TokenType.CONTROL] * 4 + [TokenType.NORMAL] * 52)
+    writer.add_token_types([TokenType.CONTROL] * 4 + [TokenType.NORMAL] * (len(tokens) - 4))
     writer.add_token_type_count(2)
     writer.add_pad_token_id(0)
     writer.add_unk_token_id(1)

@@ -38,9 +38,12 @@ def free_port():
 
 
 def hollow_plan(folder, name, bindings=False, **keys):
-    path = write_hollow(folder / f"{name}.gguf", name)
+    return plan_of(write_hollow(folder / f"{name}.gguf", name), bindings, **keys)
+
+
+def plan_of(path, bindings=False, **keys):
     spec = ModelSpec(source=str(path), **keys)
-    return Resolver(folder, False, 1, ignore).resolve(spec, (), bindings=bindings)
+    return Resolver(path.parent, False, 1, ignore).resolve(spec, (), bindings=bindings)
 
 
 def log_until(mark, server, *words):

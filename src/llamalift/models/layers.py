@@ -1,4 +1,4 @@
-"""What each layer caches, by the rules of llama.cpp b11312. They differ by architecture."""
+"""What each layer caches, by llama.cpp's rules. They differ by architecture."""
 
 import math
 from array import array
@@ -17,6 +17,9 @@ class _Slide(NamedTuple):
     """For a file that names none."""
 
 
+# The rules below cover the architectures up to this build. Any that came later is only bounded
+# from above, whichever builds can load it. Raise this only together with the rules.
+_RULES_OF_BUILD = 11312
 # Others may name a window too (Mistral, Phi), but llama.cpp gives them a full cache.
 _SLIDING = {
     "afmoe": _Slide(4),
@@ -55,9 +58,8 @@ class Layers:
 
     def __init__(self, architecture: str, keys: Mapping[str, Any]) -> None:
         self.architecture, self.keys = architecture, keys
-        self.known = (
-            architecture in FIRST_WITH_ARCHITECTURE and architecture not in _BOUNDED.split()
-        )
+        first_build = FIRST_WITH_ARCHITECTURE.get(architecture, math.inf)
+        self.known = first_build <= _RULES_OF_BUILD and architecture not in _BOUNDED.split()
         self.count, self.width = self.number("block_count"), self.number("embedding_length")
         if not 0 < self.count <= MAX_LAYERS:
             raise ValueError("no layers, or too many")
@@ -73,10 +75,19 @@ class Layers:
         self.value = self.number("attention.value_length", default)
 
     def number(self, key: str, default: int = 0) -> int:
+        """Return the count that a key holds.
+
+        A newer architecture may give a familiar key another form, which is no reason to refuse it.
+        Of a number for each layer the largest counts, and anything else counts as unset.
+        """
         value = self.keys.get(key, default)
-        if not isinstance(value, int) or value < 0:
+        if not self.known and isinstance(value, array):
+            value = max(value, default=default)
+        if isinstance(value, int) and value >= 0:
+            return value
+        if self.known:
             raise ValueError(f"{key} is not a count")
-        return value
+        return default
 
     def each(self, key: str) -> list[int]:
         """A key that holds one number for all layers, or one for each."""
@@ -109,9 +120,9 @@ class Layers:
             full = max(full, sliding, key=sum)
         # Latent attention caches keys only.
         sides = 1 if "attention.key_length_mla" in self.keys else 2
-        # Sparse attention keeps an index beside the cache; a looped model, a cache for each round.
+        # Sparse attention keeps an index beside the cache.
         index = 0 if self.known else 4 * self.number("attention.indexer.key_length")
-        rounds = max(1, self.number("num_loops"))
+        rounds = self._rounds()
         return [
             rounds * (heads * sum((sliding if window else full)[:sides]) + index) * attends
             for heads, window, attends in zip(
@@ -122,7 +133,7 @@ class Layers:
     def state_values(self) -> list[int]:
         state = self._state()
         if not self.known or self.architecture == "falcon-h1":
-            return [state] * self.count
+            return [self._rounds() * state] * self.count
         recurrent = [not attends and n < self.run for n, attends in enumerate(self._attending())]
         if self.architecture.startswith("nemotron_h"):
             inner = self.each("feed_forward_length")
@@ -148,6 +159,10 @@ class Layers:
     @property
     def _grouped(self) -> bool:
         return "attention.head_count_kv" in self.keys
+
+    def _rounds(self) -> int:
+        """Return how often a looped model runs its layers. Each round has caches of its own."""
+        return max(1, self.number("num_loops"), self.number("loop.count"))
 
     def _attending(self) -> list[bool]:
         """Which layers have a KV cache of their own."""

@@ -13,8 +13,8 @@ _AUTOMATIC = re.compile(r"(UD-)?(Q4_K_(M|L|XL)|Q[56]_.*|Q8_0)")
 _PROJECTOR_ORDER = ("F16", "BF16", "Q8_0", "F32")
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 _QUANTISATION = re.compile(
-    r"(?i)(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?F(?:P)?(?:16|32)|[MN][XV]FP4(?:_MOE)?))"
-    r"(?![a-z0-9])"
+    r"(?i)(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?F(?:P)?(?:16|32)|"
+    r"FP?8(?:_E\dM\d)?|[MN][XV]FP4(?:_MOE)?))(?![a-z0-9])"
 )
 
 
@@ -98,6 +98,11 @@ def _by_tag(where: str, models: list[str], tag: str | None) -> str:
     matches = [model for model in models if tags[model] == wanted] or [
         model for model in models if tags[model] == f"UD-{wanted}"
     ]
+    if tag and not matches:
+        # A type that is newer than the pattern is found where a file's name ends in it.
+        ending = re.compile(rf"(?i)[-.]{re.escape(tag)}\.gguf$")
+        matches = [model for model in models if ending.search(_SHARD.sub(r"\3", model))]
+        matches = [model for model in matches if tags[model] is None]
     # Some repositories hold one model twice, whole and split.
     if matches and len({_SHARD.sub(r"\3", match) for match in matches}) == 1:
         return min(matches, key=len)

@@ -17,9 +17,29 @@ from llamalift.values.shape import Shape
 
 PROJECTOR = "clip"
 # Raise it whenever the same header would give another shape.
-_FORMAT = 1
+_FORMAT = 2
 # llama.cpp looks these up on the CPU, even at full offload.
-_INPUT_TENSORS = ("token_embd.", "position_embd.", "token_types.", "per_layer_token_embd.")
+_INPUT_TENSORS = (
+    "token_embd.",
+    "position_embd.",
+    "token_types.",
+    "per_layer_token_embd.",
+    "value_embd.",
+    "mask_embd.",
+)
+# Where a file has no output layer, llama.cpp puts a copy of the embeddings on the GPU in its
+# place. It makes none for these: the encoders predict no token, and BitNet reads the table itself.
+_NO_OUTPUT_COPY = (
+    "bert",
+    "bitnet",
+    "eurobert",
+    "jina-bert-v2",
+    "jina-bert-v3",
+    "modern-bert",
+    "neo-bert",
+    "nomic-bert",
+    "nomic-bert-moe",
+)
 _BLOCK = re.compile(r"blk\.(\d{1,4})\.(ffn_(?:up|down|gate|gate_up)_(?:ch)?exps)?")
 # Others take images of any size, and llama.cpp makes room for 46 x 46 tokens of 4 patches.
 _FIXED_SIZE_PROJECTORS = ("gemma3", "idefics3", "internvl", "ldp", "ldpv2", "llama4", "mlp")
@@ -89,8 +109,8 @@ def _weights(tensors: Mapping[str, int], layers: Layers) -> dict[str, Any]:
         elif match:
             whole[int(match[1])] += size
             experts[int(match[1])] += size if match[2] else 0
-    # With no output layer of its own, a model uses a copy of its embeddings, on the GPU.
-    tied = 0 if "output.weight" in tensors else tensors.get("token_embd.weight", 0)
+    copied = "output.weight" not in tensors and layers.architecture not in _NO_OUTPUT_COPY
+    tied = tensors.get("token_embd.weight", 0) if copied else 0
     return {
         "gpu_bytes": sum(tensors.values()) - inputs - idle + tied,
         "input_bytes": inputs,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from llamalift.plan.model import ModelPlan
+from llamalift.values.shape import Shape
 
 
 def first_gpu_layer(model: ModelPlan) -> int:
@@ -21,6 +22,15 @@ def cpu_expert_layers(model: ModelPlan) -> int:
 def gpu_bytes(model: ModelPlan) -> int:
     shape, first, last = model.locked.shape, first_gpu_layer(model), cpu_expert_layers(model)
     return shape.gpu_bytes - sum(shape.layer_bytes[:first]) - sum(shape.expert_bytes[first:last])
+
+
+def unsure_bytes(shape: Shape) -> int:
+    """Return the weights that are counted on the GPU, and that llama.cpp may not put there.
+
+    It offloads the layers of every architecture. Of the other tensors, only the architecture's own
+    loader says which are looked up on the CPU, and whether the embeddings are copied for output.
+    """
+    return 0 if shape.known else shape.gpu_bytes - sum(shape.layer_bytes)
 
 
 def split(layers: int, first: int, shares: Sequence[float]) -> list[int | None]:

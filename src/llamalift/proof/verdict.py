@@ -28,7 +28,10 @@ class Expected:
     """The least of the cache that belongs on GPUs, when some layers keep theirs on the CPU."""
     idle_bytes: int = 0
     """Tensors that `gpu_bytes` leaves out already, since most builds do not load them."""
+    unsure_bytes: int = 0
+    """The part of `gpu_bytes` that an unfamiliar architecture may keep off the GPU by design."""
     draft_bytes: int | None = None
+    draft_unsure_bytes: int = 0
     quantised_cache: bool = False
     needs_cache: bool = True
     """An encoder has none."""
@@ -61,7 +64,8 @@ def judge(run: Run, expected: Expected) -> Judgement:
     if not judgement.problem and (problem := _work_on_cpu(run, load, expected)):
         return Judgement("partial", problem)
     if not judgement.problem and expected.draft_bytes:
-        draft = Expected(expected.on_gpu, expected.draft_bytes, context=0)
+        unsure = expected.draft_unsure_bytes
+        draft = Expected(expected.on_gpu, expected.draft_bytes, context=0, unsure_bytes=unsure)
         later = Run([each for each in run.loads if each is not load], run.devices)
         if problem := judge(later, draft).problem:
             return Judgement("partial", f"The draft is not where it should be. {problem}")
@@ -104,7 +108,8 @@ def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None
             "was built for this backend and that the driver works."
         )
         return Judgement("none", problem if expected.on_gpu else None)
-    wanted = (expected.gpu_bytes - max(0, sum(load.unused.values()) - expected.idle_bytes)) / MIB
+    unused = max(0, sum(load.unused.values()) - expected.idle_bytes)
+    wanted = (expected.gpu_bytes - expected.unsure_bytes - unused) / MIB
     rounding = 0.01 * len(load.weights)
     if on_gpus < wanted * (1 - _TOLERANCE) - rounding:
         return Judgement(

@@ -8,7 +8,7 @@ from llamalift.onhost.wire import HostError
 from llamalift.plan.arguments import host_path
 from llamalift.plan.memory import MIB, memory, usage
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.placement import first_gpu_layer, gpu_bytes
+from llamalift.plan.placement import first_gpu_layer, gpu_bytes, unsure_bytes
 from llamalift.plan.plan import Plan
 from llamalift.proof.log import Run, read_log
 from llamalift.proof.settings import Asked, settings_problem
@@ -76,7 +76,9 @@ def expected(model: ModelPlan, backend: str) -> Expected:
         gpu_cache_mib=_least_cache_mib(model) if some_layers else None,
         quantised_cache="q" in model.kv_type,
         idle_bytes=model.locked.shape.idle_bytes,
+        unsure_bytes=unsure_bytes(model.locked.shape),
         draft_bytes=model.draft.locked.shape.gpu_bytes if model.draft else None,
+        draft_unsure_bytes=unsure_bytes(model.draft.locked.shape) if model.draft else 0,
         needs_cache=not model.embedding,
     )
 
