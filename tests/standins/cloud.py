@@ -54,6 +54,8 @@ class CloudStandIn(StandIn):
         spoil its answer once it is done: `drop`, `500 after`, `html after`. With `lag` it sees no
         machine.
         """
+        self.reshaped = {}
+        """For a call's name, a function that gives each of its answers another shape."""
         self.lagging = False
         self._lock = threading.RLock()
 
@@ -92,6 +94,8 @@ class CloudStandIn(StandIn):
                 self.lagging = fault == "lag"
                 try:
                     reply = self.answer(exchange, call)
+                    if call in self.reshaped:
+                        reply = reply[0], self.reshaped[call](reply[1])
                 except Refusal as refusal:
                     reply = self._refuse(refusal)
         if isinstance(fault, Cut):

@@ -20,6 +20,7 @@ from llamalift.clouds.protocol import (
     Status,
 )
 from llamalift.clouds.rest import ApiError
+from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.machine import MachineSpec
@@ -69,8 +70,9 @@ class LambdaCloud:
         return " ".join(map(fingerprint, [self._key(), *ids]))
 
     def offers(self, wanted: MachineSpec) -> list[Offer]:
-        entries = self._call("GET", "/instance-types")["data"].values()
-        return [offer for entry in entries for offer in _offers(entry)]
+        with reading(_NAME, "list of offers"):
+            entries = list(self._call("GET", "/instance-types")["data"].values())
+        return read_offers(_NAME, entries, _offers)
 
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         return None
@@ -80,7 +82,7 @@ class LambdaCloud:
 
         def register() -> str:
             for key in self._ssh_keys():
-                if str(key.get("public_key")).split()[:2] == ours:
+                if key["public_key"].split()[:2] == ours:
                     return str(key["name"])
             body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": order.public_key}
             self._call("POST", "/ssh-keys", body, repeatable=False)
@@ -116,14 +118,16 @@ class LambdaCloud:
 
     def status(self, machine_id: str) -> Status | None:
         try:
-            return _status(self._call("GET", _path(machine_id))["data"])
+            with reading(_NAME, "record of a machine"):
+                return _status(self._call("GET", _path(machine_id))["data"])
         except ApiError as error:
             if error.code in _MISSING:
                 return None
             raise
 
     def billing(self) -> list[Listed]:
-        listed = {row["id"]: _listed(row) for row in self._instances()}.values()
+        with reading(_NAME, "list of machines"):
+            listed = {row["id"]: _listed(row) for row in self._instances()}.values()
         live = [each for each in listed if each.status.state != "gone"]
         return sorted(live, key=lambda each: each.launched_at or 0)
 
@@ -132,7 +136,8 @@ class LambdaCloud:
             rows = self._call("GET", "/filesystems")["data"]
         except ApiError:  # the path has had two spellings
             rows = self._call("GET", "/file-systems")["data"]
-        return [f"the file system {row.get('name')}" for row in rows]
+        with reading(_NAME, "list of file systems"):
+            return [f"the file system {row.get('name')}" for row in as_rows(rows)]
 
     def start(self, machine_id: str) -> None:
         """No machine here is ever paused."""
@@ -157,18 +162,24 @@ class LambdaCloud:
             "stop": {"url": self._base + _TERMINATE, "body": {"instance_ids": [machine_id]}},
         }
 
-    def _ssh_keys(self) -> list[dict[str, Any]]:
-        return list(self._call("GET", "/ssh-keys")["data"])
+    def _ssh_keys(self) -> list[dict[str, str]]:
+        with reading(_NAME, "list of SSH keys"):
+            rows = as_rows(self._call("GET", "/ssh-keys")["data"])
+            return [
+                {key: text_of(row, key) for key in ("id", "name", "public_key")} for row in rows
+            ]
 
-    def _instances(self) -> Iterator[dict[str, Any]]:
+    def _instances(self) -> Iterator[Row]:
         # Asked for no page, the API gives them all. A token is followed should it come anyway.
         query, seen = "", set()
         while query not in seen:
             seen.add(query)
             answer = self._call("GET", f"/instances{query}")
-            yield from answer["data"]
-            if token := answer.get("page_token") or answer.get("next_page_token"):
-                query = f"?{urlencode({'page_token': token})}"
+            yield from as_rows(answer["data"])
+            if not (token := answer.get("page_token") or answer.get("next_page_token")):
+                return
+            query = f"?{urlencode({'page_token': token})}"
+        raise UnknownShape(_NAME, "list of machines", "its pages do not end")
 
     def _key(self) -> str:
         return rest.api_key(self.key_name, _KEYS_PAGE)
@@ -187,6 +198,8 @@ class LambdaCloud:
         answer = answer if isinstance(answer, dict) else {}
         if status == 200 and "data" in answer:
             return answer
+        if status == 200 and answer and "error" not in answer:
+            raise UnknownShape(_NAME, f"answer to {method} {path}", "it lacks 'data'")
         said = answer.get("error")
         if not isinstance(said, dict) or status >= 500 or _is_their_fault(said):
             raise rest.unusable(_NAME, status)
@@ -218,7 +231,7 @@ def _image(order: Order) -> dict[str, str]:
 
 def _status(row: dict[str, Any]) -> Status:
     """Nothing else of the row is kept: it holds Jupyter's token."""
-    detail, name = str(row.get("status")), str(row.get("name"))
+    detail, name = text_of(row, "status"), str(row.get("name"))
     state = _STATES.get(detail)
     if state is None or (state == "running" and not row.get("ip")):
         return Status("booting", detail)
@@ -232,15 +245,21 @@ def _status(row: dict[str, Any]) -> Status:
     return Status(state, detail, public, private)
 
 
-def _listed(row: dict[str, Any]) -> Listed:
+def _listed(row: Row) -> Listed:
     kind = row.get("instance_type") or {}
-    tags = {str(tag.get("key")): str(tag.get("value")) for tag in row.get("tags") or ()}
+    # A lost launch is known by its tags alone, so one of llamalift's must show them.
+    ours = str(row.get("name")).startswith("llamalift-")
+    pairs = as_rows(row["tags"]) if ours else row.get("tags") or ()
+    tags = {text_of(tag, "key"): str(tag["value"]) for tag in pairs}
     cents, launched = kind.get("price_cents_per_hour"), tags.get(TIME_TAG, "")
-    offers = _offers(
-        {"instance_type": kind, "regions_with_capacity_available": [row.get("region")]}
-    )
+    offers: list[Offer] = []
+    # A machine of an odd type bills all the same.
+    with suppress(UnknownShape), reading(_NAME, "type of a machine"):
+        offers = _offers(
+            {"instance_type": kind, "regions_with_capacity_available": [row["region"]]}
+        )
     return Listed(
-        str(row["id"]),
+        text_of(row, "id"),
         _status(row),
         tags,
         kind.get("name"),
@@ -251,27 +270,26 @@ def _listed(row: dict[str, Any]) -> Listed:
     )
 
 
-def _offers(entry: dict[str, Any]) -> list[Offer]:
-    try:
-        kind, regions = entry["instance_type"], entry["regions_with_capacity_available"]
-        card, specs = re.sub(r"^gpu_\d+x_", "", kind["name"]), kind["specs"]
-        slug = _SLUGS.get(card, card.replace("_", "-"))
-        (nominal,) = re.findall(r"(\d+) ?GB", kind["gpu_description"])
-        return [
-            Offer(
-                cloud="lambda",
-                id=kind["name"],
-                gpu=slug,
-                gpu_name=kind["gpu_description"],
-                gpus=specs["gpus"],
-                gpu_mib=memory_mib(slug, int(nominal)),
-                price=kind["price_cents_per_hour"] / 100,
-                region=region["name"],
-                cpus=specs["vcpus"],
-                ram_gb=round(specs["memory_gib"] * 2**30 / 1e9),
-                disk_gb=round(specs["storage_gib"] * 2**30 / 1e9),
-            )
-            for region in regions
-        ]
-    except (KeyError, TypeError, ValueError):
-        return []  # one with no GPU, or an odd one, must not hide the others
+def _offers(entry: Row) -> list[Offer]:
+    kind, regions = entry["instance_type"], as_rows(entry["regions_with_capacity_available"])
+    if not regions or kind["specs"]["gpus"] == 0:
+        return []
+    card, specs = re.sub(r"^gpu_\d+x_", "", kind["name"]), kind["specs"]
+    slug = _SLUGS.get(card, card.replace("_", "-"))
+    (nominal,) = re.findall(r"(\d+) ?GB", kind["gpu_description"])
+    return [
+        Offer(
+            cloud="lambda",
+            id=kind["name"],
+            gpu=slug,
+            gpu_name=kind["gpu_description"],
+            gpus=specs["gpus"],
+            gpu_mib=memory_mib(slug, int(nominal)),
+            price=kind["price_cents_per_hour"] / 100,
+            region=region["name"],
+            cpus=specs["vcpus"],
+            ram_gb=round(specs["memory_gib"] * 2**30 / 1e9),
+            disk_gb=round(specs["storage_gib"] * 2**30 / 1e9),
+        )
+        for region in regions
+    ]

@@ -1,7 +1,7 @@
 """QuantaCloud's REST API.
 
-Its fields are known from a third-party client, not from the vendor, so parsing is lenient and
-errors are told apart by their code rather than their HTTP status.
+Its fields are known from a third-party client, not from the vendor, so only those that a
+decision rests on are required, and errors are told apart by their code, not their HTTP status.
 """
 
 import base64
@@ -15,6 +15,7 @@ from urllib.parse import quote
 from llamalift.clouds import rest
 from llamalift.clouds.protocol import CannotPay, Listed, NoAnswer, Order, SoldOut, Status
 from llamalift.clouds.rest import ApiError
+from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.machine import MachineSpec
@@ -23,6 +24,7 @@ from llamalift.values.machine import Address, Offer
 
 _NAME = "QuantaCloud"
 _KEYS_PAGE = "on the API Keys page of console.quantacloud.net"
+_SSH_KEYS = "/users/me/ssh-keys"
 _PAGE = 100
 _STATES: dict[str, Literal["running", "stopping", "gone"]] = {
     "active": "running",
@@ -46,12 +48,16 @@ class QuantaCloud:
 
     def account(self) -> str:
         account = self._call("GET", "/account")
-        # A digest, so that state holds no address of the user's.
-        return fingerprint(account.get("id") or account.get("email"))
+        with reading(_NAME, "account"):
+            named = account.get("id") or account.get("email")
+        # A digest, so that state holds no address of the user's. An answer that names no account
+        # must not make all accounts one, so the key then stands for it.
+        return fingerprint(named or self._headers())
 
     def offers(self, wanted: MachineSpec) -> list[Offer]:
-        rows = self._pages("/offers", "offers", keyed=False)
-        return [offer for offer in map(_offer, rows) if offer]
+        with reading(_NAME, "list of offers"):
+            rows = list(self._pages("/offers", "offers", keyed=False))
+        return read_offers(_NAME, rows, _offers)
 
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         return None
@@ -62,13 +68,16 @@ class QuantaCloud:
 
         def register() -> str:
             # No call deletes a key, so each is registered only once.
-            for key in self._call("GET", "/users/me/ssh-keys"):
-                if str(key.get("fingerprint")).rstrip("=") == ours:
-                    return str(key["id"])
+            for key in as_rows(self._call("GET", _SSH_KEYS)):
+                # A managed key is QuantaCloud's own, and need not show one.
+                shown = key.get("fingerprint") if key.get("managed") else key["fingerprint"]
+                if str(shown).rstrip("=") == ours:
+                    return text_of(key, "id")
             body = {"name": f"llamalift-{digest.hex()[:8]}", "publicKey": order.public_key}
-            return str(self._call("POST", "/users/me/ssh-keys", body, repeatable=False)["id"])
+            return text_of(self._call("POST", _SSH_KEYS, body, repeatable=False), "id")
 
-        return rest.persist(register, repeatable=True)
+        with reading(_NAME, "list of SSH keys"):
+            return rest.persist(register, repeatable=True)
 
     def launch(self, order: Order, prepared: str) -> str:
         offer = order.offer
@@ -93,16 +102,19 @@ class QuantaCloud:
 
     def status(self, machine_id: str) -> Status | None:
         try:
-            return _status(self._call("GET", _path(machine_id)))
+            with reading(_NAME, "record of a machine"):
+                return _status(self._call("GET", _path(machine_id)))
         except ApiError as error:
             if error.code == "not_found":
                 return None
             raise
 
     def billing(self) -> list[Listed]:
-        # A launch between two pages shows one row twice.
-        rows = {str(row["id"]): row for row in self._pages("/deployments", "data", keyed=True)}
-        listed = [Listed(machine_id, _status(row)) for machine_id, row in rows.items()]
+        with reading(_NAME, "list of machines"):
+            pages = self._pages("/deployments", "data", keyed=True)
+            # A launch between two pages shows one row twice.
+            rows = {text_of(row, "id"): row for row in pages}
+            listed = [Listed(machine_id, _status(row)) for machine_id, row in rows.items()]
         return [each for each in reversed(listed) if each.status.state != "gone"]
 
     def other_costs(self) -> list[str]:
@@ -126,16 +138,20 @@ class QuantaCloud:
         headers = {**self._headers(), "User-Agent": rest.user_agent()}
         return {"headers": headers, "check": url, "stop": {"url": f"{url}/stop"}}
 
-    def _pages(self, path: str, key: str, keyed: bool) -> Iterator[dict[str, Any]]:
-        previous = None
+    def _pages(self, path: str, key: str, keyed: bool) -> Iterator[Row]:
+        previous: list[Row] = []
         for page in itertools.count():
             body = self._call("GET", f"{path}?page={page}&size={_PAGE}", keyed=keyed)
-            rows = body.get(key) or []
-            if rows == previous:
-                return
+            rows = as_rows(body[key])
+            # The deployments' paging keys are unconfirmed, so a full page also means more. One
+            # that is longer than was asked for is the whole list.
+            more = body.get("hasMore", len(rows) == _PAGE)
+            if rows and rows == previous:
+                raise UnknownShape(_NAME, f"list at {path}", "each page is the same")
+            if not rows and (more or (page == 0 and body.get("totalElements"))):
+                raise UnknownShape(_NAME, f"list at {path}", "it counts rows that it does not hold")
             yield from rows
-            # The deployments' paging keys are unconfirmed, so a full page also means more.
-            if not rows or not body.get("hasMore", len(rows) >= _PAGE):
+            if not more:
                 return
             previous = rows
 
@@ -169,7 +185,7 @@ def _path(machine_id: str) -> str:
 def _status(row: dict[str, Any]) -> Status:
     detail = " ".join(str(row[key]) for key in ("status", "failure_code") if row.get(key))
     link = row.get("connection") or {}
-    state = _STATES.get(row.get("status", ""))
+    state = _STATES.get(text_of(row, "status"))
     if state is None or (state == "running" and not link.get("public_ip")):
         return Status("booting", detail)
     if state != "running":
@@ -178,23 +194,21 @@ def _status(row: dict[str, Any]) -> Status:
     return Status(state, detail, Address(host=link["public_ip"], port=port, user=user))
 
 
-def _offer(row: dict[str, Any]) -> Offer | None:
+def _offers(row: Row) -> list[Offer]:
     if not row.get("isAvailable", True) or (row.get("provider") or {}).get("maintenance"):
-        return None
-    try:
-        gpu, specs = row["gpu"], row.get("specs") or {}
-        return Offer(
-            cloud="quantacloud",
-            id=row["id"],
-            gpu=gpu["slug"],
-            gpu_name=str(gpu.get("name") or gpu["slug"]).removeprefix("NVIDIA "),
-            gpus=row["gpuCount"],
-            gpu_mib=memory_mib(gpu["slug"], gpu["vramGB"]),
-            price=row["priceHourly"],
-            region=row.get("region") or "an unnamed region",
-            cpus=specs.get("vcpu"),
-            ram_gb=specs.get("ram"),
-            disk_gb=specs.get("disk"),
-        )
-    except (KeyError, TypeError, ValueError):
-        return None  # one odd row must not hide the others
+        return []
+    gpu, specs = row["gpu"], row.get("specs") or {}
+    offer = Offer(
+        cloud="quantacloud",
+        id=row["id"],
+        gpu=gpu["slug"],
+        gpu_name=str(gpu.get("name") or gpu["slug"]).removeprefix("NVIDIA "),
+        gpus=row["gpuCount"],
+        gpu_mib=memory_mib(gpu["slug"], gpu["vramGB"]),
+        price=row["priceHourly"],
+        region=row.get("region") or "an unnamed region",
+        cpus=specs.get("vcpu"),
+        ram_gb=specs.get("ram"),
+        disk_gb=specs.get("disk"),
+    )
+    return [offer]

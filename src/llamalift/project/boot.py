@@ -128,7 +128,9 @@ def _await_address(request: Request, machine: Machine) -> Machine:
     for waited in ticks(limit, cancel=request.cancel):
         try:
             status = status_of(machine)
-        except (NoAnswer, Refused):
+        except (NoAnswer, Refused) as error:
+            detail = str(error)
+            request.report(Progress(f"cannot tell whether {machine.id} is up: {detail}"))
             continue
         if status.state == "running":
             return records.save(request.project, _addressed(machine, status))

@@ -93,6 +93,8 @@ class Reaping:
             self.other_costs += [f"{name}: {each}" for each in open_cloud(name).other_costs()]
         except LlamaliftError as error:
             self.problems.append(f"Cannot ask {name} what is billing. {error}")
+            # Only the list could have named the machine of a launch with no answer.
+            self.blind |= any(machine.unanswered for _, machine in ours)
         for project, machine in ours:
             if machine.unanswered:
                 tagged = (each.id for each in listed.values() if is_tagged_as(each, machine))

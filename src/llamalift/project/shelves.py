@@ -72,7 +72,7 @@ class _Bucket:
         found, prefix = {}, f"{self._prefix}{folder}/"
         with self._calling() as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
-            for key in (each["Key"] for page in pages for each in page.get("Contents", ())):
+            for key in (each["Key"] for page in pages for each in self._objects(page)):
                 with suppress(s3.exceptions.NoSuchKey):
                     body = s3.get_object(Bucket=self._bucket, Key=key)["Body"]
                     found[key.removeprefix(prefix)] = body.read()
@@ -88,6 +88,15 @@ class _Bucket:
         with self._calling() as s3:
             s3.delete_object(Bucket=self._bucket, Key=self._prefix + path)
         self._read.clear()
+
+    def _objects(self, page: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return a listing's objects. botocore reads a proxy's page as a listing with none."""
+        if "Contents" not in page and "IsTruncated" not in page and "KeyCount" not in page:
+            raise LlamaliftError(
+                f"The backend {self._url} answers with something that is no list of objects. "
+                "Check its endpoint, and any proxy on the way."
+            )
+        return list(page.get("Contents", ()))
 
     @cached_property
     def _client(self) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from llamalift.clouds import rest
 from llamalift.clouds.protocol import NoAnswer
 from llamalift.clouds.rest import ApiError, Throttled
+from llamalift.clouds.shapes import UnknownShape
 from llamalift.errors import BadInput
 
 KEY_NAME = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -64,14 +65,20 @@ def call(region: str, action: str, repeatable: bool = True, **arguments: Any) ->
 
 
 def rows(region: str, action: str, key: str, **arguments: Any) -> Iterator[Any]:
-    """Those of every page."""
+    """Yield the rows of every page."""
     page: dict[str, Any] = {}
+    seen = set()
     while True:
         answer = call(region, action, **arguments, **page)
+        if key not in answer:
+            raise UnknownShape("AWS", f"answer to {action}", f"it lacks {key!r}")
         yield from answer[key]
-        if not answer.get("NextToken"):
+        if not (token := answer.get("NextToken")):
             return
-        page = {"NextToken": answer["NextToken"]}
+        if token in seen:
+            raise UnknownShape("AWS", f"answer to {action}", "its pages do not end")
+        seen.add(token)
+        page = {"NextToken": token}
 
 
 def filters(wanted: dict[str, list[str]]) -> list[dict[str, Any]]:
@@ -95,15 +102,17 @@ def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
         raise _meaning(error.response, f"{service}:{error.operation_name}") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise NoAnswer(f"AWS does not answer ({error}). Check the network.") from None
-    except (parsers.ResponseParserError, exceptions.IncompleteReadError, KeyError):
+    except (parsers.ResponseParserError, exceptions.IncompleteReadError):
         raise NoAnswer("AWS gave no usable answer.") from None
+    except (AttributeError, KeyError, TypeError, ValueError):  # as botocore's parser fails
+        raise UnknownShape("AWS", f"answer to {action}", "it cannot be parsed") from None
     except exceptions.NoCredentialsError:
         raise BadInput(f"There are no AWS credentials. Set {KEY_NAME}.") from None
     except exceptions.BotoCoreError as error:
         raise BadInput(f"The AWS credentials or settings cannot be used: {error}") from None
     # botocore reads a proxy's well-formed page as an answer with nothing in it.
     if action.startswith(("describe_", "get_", "run_")) and set(answer) == {"ResponseMetadata"}:
-        raise NoAnswer("AWS gave no usable answer.")
+        raise UnknownShape("AWS", f"answer to {action}", "it has no known field")
     return answer
 
 

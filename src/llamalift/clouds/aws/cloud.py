@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from llamalift.clouds.aws import access, api, catalog, images, launch
 from llamalift.clouds.protocol import STACK_TAG, Listed, Order, OverQuota, Status
 from llamalift.clouds.rest import ApiError
+from llamalift.clouds.shapes import UnknownShape, reading
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.machine import MachineSpec
@@ -44,9 +45,11 @@ class Aws:
     def has_key(self) -> bool:
         return api.has_credentials()
 
+    @reading("AWS", "account")
     def account(self) -> str:
         return fingerprint(api.call(self._region, "get_caller_identity")["Account"])
 
+    @reading("AWS", "list of offers")
     def offers(self, wanted: MachineSpec) -> list[Offer]:
         """AWS tells of its stock only at the launch. With no credentials, this is the table."""
         regions = [name for name in wanted.region if api.is_region(name)]
@@ -61,15 +64,18 @@ class Aws:
             offers += [catalog.offer(k, region, wanted.spot, prices.get(k)) for k in kinds]
         return offers
 
+    @reading("AWS", "list of images")
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         return images.newest(offer.region)
 
+    @reading("AWS", "list of subnets, images or security groups")
     def prepare(self, order: Order) -> str:
         return json.dumps(launch.prepare(order))
 
     def launch(self, order: Order, prepared: str) -> str:
         return launch.launch(order, json.loads(prepared))
 
+    @reading("AWS", "record of a machine")
     def status(self, machine_id: str) -> Status | None:
         try:
             found = _instances(self._region, InstanceIds=[machine_id])
@@ -79,6 +85,7 @@ class Aws:
             raise
         return _status(found[0]) if found else None
 
+    @reading("AWS", "list of machines")
     def billing(self) -> list[Listed]:
         """Those with a GPU, and ours. The account's other servers are no business of ours."""
         live = api.filters({"instance-state-name": [n for n, s in _STATES.items() if s != "gone"]})
@@ -86,6 +93,7 @@ class Aws:
         found = [e for e in listed if STACK_TAG in e.tags or re.match(r"(g|gr|p)\d", str(e.kind))]
         return sorted(found, key=lambda each: each.launched_at or 0)
 
+    @reading("AWS", "list of disks")
     def other_costs(self) -> list[str]:
         def unattached(region: str) -> list[str]:
             idle = api.filters({"status": ["available"]})
@@ -112,6 +120,7 @@ class Aws:
             if error.code not in _MISSING:
                 raise
 
+    @reading("AWS", "list of key pairs or security groups")
     def tidy(self, label: str) -> None:
         access.remove(self._region, label)
 
@@ -132,7 +141,9 @@ class Aws:
                     raise
                 return []
 
-        names = [each["RegionName"] for each in api.call(home, "describe_regions")["Regions"]]
+        names = [each["RegionName"] for each in api.rows(home, "describe_regions", "Regions")]
+        if not names:
+            raise UnknownShape("AWS", "list of regions", "it is empty")
         with ThreadPoolExecutor(8) as pool:
             return [each for found in pool.map(where_allowed, names) for each in found]
 

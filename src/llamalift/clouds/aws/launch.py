@@ -3,8 +3,9 @@
 from typing import Any
 
 from llamalift.clouds.aws import access, api, images
-from llamalift.clouds.protocol import CannotPay, NoAnswer, Order, OverQuota, SoldOut
+from llamalift.clouds.protocol import CannotPay, Order, OverQuota, SoldOut
 from llamalift.clouds.rest import ApiError
+from llamalift.clouds.shapes import reading
 from llamalift.files import fingerprint
 
 _NOT_IN_ZONE = (*api.NO_CAPACITY, "Unsupported", "InsufficientFreeAddressesInSubnet")
@@ -52,9 +53,8 @@ def _run(region: str, request: dict[str, Any]) -> str:
     answer = access.once_visible(
         lambda: api.call(region, "run_instances", repeatable=False, **request)
     )
-    if not answer.get("Instances"):
-        raise NoAnswer("AWS's answer to the launch names no machine.")
-    return str(answer["Instances"][0]["InstanceId"])
+    with reading("AWS", "answer to the launch"):
+        return str(answer["Instances"][0]["InstanceId"])
 
 
 def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, Any]:
