@@ -156,6 +156,7 @@ def test_every_era_reads_the_same_behind_any_prefix(prefix):
         ("failed to initialize CUDA: CUDA driver version is insufficient", "none", "newer than"),
         ("the provided PTX was compiled with an unsupported toolchain.", "failed", "architecture"),
         ("system has unsupported display driver / cuda driver combination", "none", "cuda-compat"),
+        ("ggml-cuda.cu:102:10: fatal error: nvml.h: No such file", "failed", "cuda-nvml-dev"),
         ("No CMAKE_CUDA_COMPILER could be found.", "failed", "CUDACXX"),
         ("nvcc fatal   : Unsupported gpu architecture 'compute_120'", "failed", "12.8"),
         ("error: parameter packs not expanded with '...':", "failed", "nvcc 11.5"),

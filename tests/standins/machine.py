@@ -53,6 +53,19 @@ settings.setdefault("runtimes", {})["nvidia"] = {"path": "nvidia-container-runti
 json.dump(settings, open(path, "w"))
 """
 
+# Docker gives it the container's state. The image names the CUDA that it wants of the driver.
+_HOOK = """\
+#!/usr/bin/python3
+import json, re, subprocess, sys
+settings = json.load(open(json.load(sys.stdin)["bundle"] + "/config.json"))
+variables = dict(each.split("=", 1) for each in settings["process"]["env"])
+banner = subprocess.check_output("/usr/bin/nvidia-smi", text=True)
+has = re.search(r"CUDA Version: ([0-9.]+)", banner)
+wanted = variables.get("NVIDIA_REQUIRE_CUDA", "cuda>=0")
+if float(has[1]) < float(wanted[6:]) and not variables.get("NVIDIA_DISABLE_REQUIRE"):
+    sys.exit("nvidia-container-cli: requirement error: unsatisfied condition: " + wanted)
+"""
+
 # A device file with no driver behind it gives this error, and only to those who may open it.
 _GPU_BUILD = """\
 #!/bin/bash
@@ -106,7 +119,7 @@ def container_toolkit():
     """Docker takes `--gpus` only if the hook is on its PATH when it starts."""
     programs = {
         "nvidia-ctk": _NVIDIA_CTK,
-        "nvidia-container-runtime-hook": "#!/bin/sh\nexec /usr/bin/nvidia-smi >&2\n",
+        "nvidia-container-runtime-hook": _HOOK,
         "nvidia-container-runtime": '#!/bin/sh\nexec runc "$@"\n',
     }
     return {f"/usr/bin/{name}": (text, 0o755) for name, text in programs.items()}

@@ -69,6 +69,7 @@ def test_a_repository_that_the_image_lists_is_not_added_again(lab, user, host):
     assert "lists NVIDIA's repository already" in said
     assert "CUDA 12.8 installed" in said
     assert host.sh(f"ls {LISTS}") == "theirs.list"
+    assert "Candidate: (none)" in host.sh("apt-cache policy nvidia-driver")
 
 
 @pytest.mark.parametrize("name", ["cuda.list", "cuda.sources"])

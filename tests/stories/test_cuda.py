@@ -30,9 +30,9 @@ def test_everything_is_installed_then_a_build_without_cuda_does_not_serve(lab, u
     cuda_stack(lab, user, host)
     failed = user.run("up", "-s", "dev").fails(1, "does not see CUDA0", "is a CPU-only build")
     assert "CUDA 12.8 installed" in failed.stderr
-    assert "-DCMAKE_CUDA_ARCHITECTURES=86-real" in host.sh(
-        "cat /home/*/.llamalift/*/jobs/engine.log"
-    )
+    log = host.sh("cat /home/*/.llamalift/*/jobs/engine.log")
+    assert "-DCMAKE_CUDA_ARCHITECTURES=86-real" in log
+    assert "-DCMAKE_CUDA_HOST_COMPILER=/usr/bin/c++" in log
     assert "llamalift" not in host.sh("ls /etc/systemd/system; ss -ltnp")
     packages = host.sh(INSTALLED)
     assert "libcublas-12-8" in packages
@@ -92,6 +92,19 @@ def test_a_toolkit_on_the_image_needs_neither_the_repository_nor_root(lab, user,
     host = boot({**nvidia_smi(), **toolkits, **tools, "/etc/sudoers.d/ubuntu": ""})
     cuda_stack(lab, user, host)
     assert "cuda: CUDA 12.2 is there" in user.fab(host, "keyring", "cuda").ok().stdout
+
+
+def test_a_toolkit_that_lacks_nvmls_header_is_completed(lab, user, boot):
+    host = boot({**nvidia_smi(), **{f"/usr/local/cuda-12.8/{part}": "" for part in WITHOUT_NVML}})
+    cuda_stack(lab, user, host)
+    user.fab(host, "keyring", "cuda").ok()
+    assert "nvml.h" in host.sh("ls /usr/local/cuda-12.8/include")
+
+
+def test_a_toolkit_whose_packages_were_renamed_is_installed(lab, user, boot):
+    host = boot(nvidia_smi("610.43.02", "13.3"))
+    user.write_stack("dev", user.ssh_stack(host, engine={"cuda": "13.3"}, mirrors=lab.mirrors))
+    assert "CUDA 13.3 installed" in user.fab(host, "keyring", "cuda").ok().stdout
 
 
 def test_a_rebuild_gets_the_locked_packages_and_never_a_driver(lab, user, boot):

@@ -165,3 +165,13 @@ def test_amd_and_vulkan_and_rpc_as_a_user_without_root(lab, registry, user, boot
     user.fab(host, "setup").fails(1, "server-rocm-b11224", "Not every build has an image")
     user.fab(host, "remove").ok()
     assert host.sh("docker ps -aq; docker images -q") == ""
+
+
+def test_an_older_driver_runs_the_image_which_gets_a_cache_that_lasts(lab, registry, user, boot):
+    registry.publish("server-cuda-b12407", "CUDA0", "/dev/nvidiactl")
+    host = boot(nvidia_smi("535.183.01", "12.2"))
+    stack(lab, user, host, install="docker")
+    assert "on the GPU" in user.fab(host, "setup").ok().stdout
+    write = "bash -c 'echo compiled >$CUDA_CACHE_PATH/kernels'"
+    host.sh(f"docker exec $(docker ps -q) {write}")
+    assert host.sh("cat /home/ubuntu/.llamalift/*/ptx-cache/kernels") == "compiled"

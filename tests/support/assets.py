@@ -85,6 +85,10 @@ def conda_server():
     return _conda_program("llama-server", "llama.cpp ==9222 cpu*")
 
 
+def nvcc():
+    return _conda_program("nvcc", "cuda-nvcc-impl 12.9.*")
+
+
 def actionlint():
     return _conda_program("actionlint", "actionlint")
 

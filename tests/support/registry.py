@@ -63,7 +63,11 @@ class Registry(ExitStack):
             "os": "linux",
             "config": {
                 "Entrypoint": ["/app/llama-server"],
-                "Env": ["LLAMA_ARG_HOST=0.0.0.0", "PATH=/usr/bin"],
+                "Env": [
+                    "LLAMA_ARG_HOST=0.0.0.0",
+                    "PATH=/usr/bin",
+                    "NVIDIA_REQUIRE_CUDA=cuda>=12.8",
+                ],
                 "Labels": {"label": label},
             },
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
