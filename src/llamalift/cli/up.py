@@ -24,6 +24,7 @@ from llamalift.project.preflight import REPLACE_VARIABLE, before_renting
 from llamalift.project.project import Project
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
+from llamalift.storage.aws_session import open_session, refuse_mfa_profile
 
 
 def bring_up(
@@ -66,6 +67,8 @@ def _bring_up(
     consent, report = Consent(output, project, spec, yes), output.report("models")
     with ThreadPoolExecutor(1) as beside:
         with before_renting() if fresh else nullcontext():
+            if "aws" in spec.machine.clouds:
+                refuse_mfa_profile(open_session())
             with output.working():
                 workspace = Workspace(project, spec.mirrors.conda, output.report("pulumi"))
                 if _await_pulumi(output, project, stack):

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
 from llamalift.project.team import folder_of
+from llamalift.storage.aws_session import open_session, require_credentials
 
 # A tunnel looks at its machine's record several times a second.
 _STALE_SECONDS = 5
@@ -101,7 +102,6 @@ class _Bucket:
     @cached_property
     def _client(self) -> Any:
         """It takes the options that Pulumi reads from the address."""
-        import boto3
         from botocore.config import Config
 
         options, endpoint = self._options, self._options.get("endpoint")
@@ -113,14 +113,19 @@ class _Bucket:
             retries={"mode": "standard", "max_attempts": 2},
             s3={"addressing_style": "path" if endpoint else "auto"},
         )
-        session = boto3.Session(profile_name=options.get("profile"))
-        return session.client("s3", options.get("region"), endpoint_url=endpoint, config=config)
+        region = options.get("region")
+        return self._session.client("s3", region, endpoint_url=endpoint, config=config)
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_session(self._options.get("profile"))
 
     @contextmanager
     def _calling(self) -> Iterator[Any]:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
+            require_credentials(self._session)
             yield self._client
         except (BotoCoreError, ClientError) as error:
             raise LlamaliftError(

@@ -24,14 +24,14 @@ def describe_stop(project: Project, machine: MachineSpec, guard: GuardSpec) -> s
         return f"{_NOTHING}: {cause}, so it bills until `llamalift down`."
     when, keys = _describe_limits(guard), _key_variables(machine)
     if guard.enforcer == "reap":
-        return _describe_reap(project, when, keys)
+        return _describe_reap(project, when, keys, on_aws="aws" in machine.clouds)
     line = f"The machine will stop itself {when}, which erases its disk"
     if keys:
         return f"{line}; for that it gets your {' or '.join(keys)} once SSH is up."
     return f"{line}."
 
 
-def _describe_reap(project: Project, when: str, keys: list[str]) -> str:
+def _describe_reap(project: Project, when: str, keys: list[str], *, on_aws: bool) -> str:
     age = time.time() - (last_success(project) or 0)
     exported = _timer_variables()
     if exported is None:
@@ -50,9 +50,10 @@ def _describe_reap(project: Project, when: str, keys: list[str]) -> str:
             f"{_NOTHING}: the `reap` timer has not succeeded in the last hour. "
             "`llamalift reap --install` shows why, or starts it again."
         )
+    signed_in = " and its AWS credentials have not expired" if on_aws else ""
     return (
         f"The `reap` timer will stop the machine {when}, which erases its disk, but only while "
-        "this computer is awake."
+        f"this computer is awake{signed_in}."
     )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.errors import BadInput, LlamaliftError
+from llamalift.storage.aws_session import open_session, require_credentials
 from llamalift.values.progress import Progress, Report
 
 # Temporary credentials end a signature sooner, when they end themselves.
@@ -144,7 +145,8 @@ class Item:
         s3 = None
         try:
             with _opening:
-                s3 = _client(self.bucket)
+                s3, session = _client(self.bucket)
+                require_credentials(session)
             yield s3
         except NoCredentialsError:
             raise BadInput(
@@ -168,8 +170,8 @@ class Item:
 
 
 @cache
-def _client(bucket: str) -> Any:
-    import boto3
+def _client(bucket: str) -> tuple[Any, Any]:
+    """Return a client for the bucket's region, and the session that holds its credentials."""
     from botocore.config import Config
 
     settings = Config(
@@ -181,7 +183,8 @@ def _client(bucket: str) -> Any:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    session = boto3.Session()
+    session = open_session()
+    require_credentials(session)
     client = session.client("s3", config=settings)
     # A signature is good only for the bucket's own region.
     headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
@@ -191,5 +194,5 @@ def _client(bucket: str) -> Any:
         style = "path" if "." in bucket else "virtual"
         settings = settings.merge(Config(s3={"addressing_style": style}))
     elif region == client.meta.region_name:
-        return client
-    return session.client("s3", region_name=region, config=settings)
+        return client, session
+    return session.client("s3", region_name=region, config=settings), session

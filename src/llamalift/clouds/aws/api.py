@@ -11,8 +11,10 @@ from llamalift.clouds.protocol import NoAnswer
 from llamalift.clouds.rest import ApiError, Throttled
 from llamalift.clouds.shapes import UnknownShape
 from llamalift.errors import BadInput
+from llamalift.storage import aws_session
 
-KEY_NAME = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+KEY_NAME = aws_session.KEY_NAME
+_SERVICES = {"get_caller_identity": "sts", "get_products": "pricing"}
 _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "429")
 _BAD_KEY = (
     "AuthFailure",
@@ -21,7 +23,7 @@ _BAD_KEY = (
     "ExpiredToken",
     "RequestExpired",
 )
-_NOT_ALLOWED = ("UnauthorizedOperation", "AccessDenied")
+_NOT_ALLOWED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 # These come as an HTTP 500, and are still a definite no.
 NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity")
 _opening = threading.Lock()
@@ -37,18 +39,12 @@ def has_credentials() -> bool:
     try:
         with _opening:
             return _session(_settings()).get_credentials() is not None
-    except BotoCoreError:
+    except (BadInput, BotoCoreError, RuntimeError):
         return True  # some are named, and using them will say what is wrong
 
 
 def home_region() -> str:
-    from botocore.exceptions import BotoCoreError
-
-    try:
-        named = os.environ.get("AWS_REGION") or _session(_settings()).region_name
-    except BotoCoreError as error:
-        raise BadInput(f"AWS's settings cannot be used: {error}. Check AWS_PROFILE.") from None
-    return str(named or "us-east-1")
+    return str(_session(_settings()).region_name)
 
 
 @cache
@@ -64,12 +60,14 @@ def call(region: str, action: str, repeatable: bool = True, **arguments: Any) ->
     return rest.persist(lambda: _send(region, action, arguments), repeatable)
 
 
-def rows(region: str, action: str, key: str, **arguments: Any) -> Iterator[Any]:
+def rows(
+    region: str, action: str, key: str, repeatable: bool = True, **arguments: Any
+) -> Iterator[Any]:
     """Yield the rows of every page."""
     page: dict[str, Any] = {}
     seen = set()
     while True:
-        answer = call(region, action, **arguments, **page)
+        answer = call(region, action, repeatable, **arguments, **page)
         if key not in answer:
             raise UnknownShape("AWS", f"answer to {action}", f"it lacks {key!r}")
         yield from answer[key]
@@ -93,13 +91,14 @@ def tagged(tags: dict[str, str], *kinds: str) -> list[dict[str, Any]]:
 def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
     from botocore import exceptions, parsers
 
-    service = "sts" if action == "get_caller_identity" else "ec2"
+    service = _SERVICES.get(action, "ec2")
     try:
         with _opening:
+            aws_session.require_credentials(_session(_settings()))
             client = _client(service, region, _settings())
         answer = getattr(client, action)(**arguments)
     except exceptions.ClientError as error:
-        raise _meaning(error.response, f"{service}:{error.operation_name}") from None
+        raise _meaning(error.response, f"{service}:{error.operation_name}", region) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise NoAnswer(f"AWS does not answer ({error}). Check the network.") from None
     except (parsers.ResponseParserError, exceptions.IncompleteReadError):
@@ -107,7 +106,9 @@ def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
     except (AttributeError, KeyError, TypeError, ValueError):  # as botocore's parser fails
         raise UnknownShape("AWS", f"answer to {action}", "it cannot be parsed") from None
     except exceptions.NoCredentialsError:
-        raise BadInput(f"There are no AWS credentials. Set {KEY_NAME}.") from None
+        raise BadInput(
+            f"There are no AWS credentials. Run `aws login`, or set {KEY_NAME}."
+        ) from None
     except exceptions.BotoCoreError as error:
         raise BadInput(f"The AWS credentials or settings cannot be used: {error}") from None
     # botocore reads a proxy's well-formed page as an answer with nothing in it.
@@ -116,13 +117,14 @@ def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
     return answer
 
 
-def _meaning(response: dict[str, Any], permission: str) -> Exception:
+def _meaning(response: dict[str, Any], permission: str, region: str) -> Exception:
     said, status = response.get("Error", {}), response["ResponseMetadata"]["HTTPStatusCode"]
     code = str(said.get("Code") or status)
     if code in _THROTTLED:
         return Throttled("AWS")
     if code in _BAD_KEY:
-        return BadInput(f"AWS rejects the credentials ({code}). Check or renew {KEY_NAME}.")
+        remedy = aws_session.how_to_renew(_session(_settings()))
+        return BadInput(f"AWS rejects the credentials in {region} ({code}). {remedy}")
     if code in _NOT_ALLOWED:
         return NotAllowed(f"The AWS credentials may not call {permission}. Add it to their policy.")
     if code.isdigit() or (status >= 500 and code not in NO_CAPACITY):
@@ -136,9 +138,7 @@ def _settings() -> tuple[tuple[str, str], ...]:
 
 @cache
 def _session(settings: object) -> Any:
-    import boto3
-
-    return boto3.Session()
+    return aws_session.open_session()
 
 
 @cache
