@@ -1,7 +1,8 @@
 """EC2 and STS, by moto, behind a front that adds what moto lacks.
 
-That is: credentials, client tokens, stock, states that take time, a first read that finds nothing,
-a security group that is in use, and hosts. moto's addresses are real ones, so none is passed on.
+That is: credentials, client tokens, stock, quotas, the Free plan, states that take time, a first
+read that finds nothing, a security group that is in use, hosts, the price list and the sign-in.
+moto's addresses are real ones, so none is passed on.
 """
 
 import base64
@@ -15,10 +16,12 @@ from urllib.parse import parse_qsl
 
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
+from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import StateReason
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
 
+from tests.standins.aws_account import PriceList, SignIn
 from tests.standins.cloud import CloudStandIn, Refusal, Rental
 from tests.standins.s3 import SECRET
 
@@ -55,12 +58,18 @@ class Aws(CloudStandIn):
         self.variables = {
             "AWS_ENDPOINT_URL_EC2": self.url,
             "AWS_ENDPOINT_URL_STS": self.url,
+            "AWS_ENDPOINT_URL_PRICING": self.url,
+            "AWS_ENDPOINT_URL_SIGNIN": self.url,
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_DEFAULT_REGION": REGIONS[0],
         }
         self.accounts = {key: str(next(_accounts)) for key in ("dummy", "other")}
         self.has_stock = lambda kind, zone: True
+        self.quotas = None
+        """vCPUs by region, `g` or `p`, and whether spot. What is missing is 0; None is no limit."""
+        self.free_plan, self.unverified = False, set()
+        self.price_list, self.sign_in = PriceList(), SignIn()
         self._tokens, self._offerings = {}, {}
         for region in REGIONS:
             self.backend(region, "other")
@@ -118,6 +127,10 @@ class Aws(CloudStandIn):
         return found
 
     def call_of(self, exchange):
+        if exchange.route == "/v1/token":
+            return "CreateOAuth2Token"
+        if target := exchange.headers.get("X-Amz-Target"):
+            return target.rpartition(".")[2]
         exchange.form = dict(parse_qsl(exchange.body.decode()))
         return exchange.form["Action"]
 
@@ -127,8 +140,15 @@ class Aws(CloudStandIn):
         return f"<Response><Errors>{error}</Errors>{error}</Response>".encode()
 
     def answer(self, exchange, call):
+        if call == "CreateOAuth2Token":
+            return self.sign_in.answer(exchange)
         signed = re.search(r"Credential=([^/]+)/\d+/([^/]+)", exchange.headers["Authorization"])
-        key, region, form = signed[1], signed[2], exchange.form
+        key, region = signed[1], signed[2]
+        if call == "GetProducts":
+            return self.price_list.answer(exchange, region)
+        form = exchange.form
+        if key == SignIn.EXPIRED_KEY:
+            raise Refusal(400, "RequestExpired", "Request has expired.")
         if key not in self.accounts:
             raise Refusal(403, "InvalidClientTokenId", "The security token is invalid.")
         if region not in REGIONS:
@@ -165,17 +185,41 @@ class Aws(CloudStandIn):
             raise Refusal(400, "InvalidParameterValue", "Too long.")
         if form["KeyName"] not in backend.key_pairs:
             raise Refusal(400, "InvalidKeyPair.NotFound", "No such key pair.")
+        self._require_allowed(form, key, region)
         if not self.has_stock(form["InstanceType"], zone):
             raise self.SOLD_OUT
         reply = self._forward(exchange, key)
         if reply[0] == 200:
             instance = backend.get_instance(re.search(rb"<instanceId>(.+?)<", reply[1])[1].decode())
             installed = [backend.key_pairs[form["KeyName"]].material_public.decode()]
-            offer = {"moto": instance, "zone": zone}
+            offer = {"moto": instance, "zone": zone, "quota": _quota(form, region)}
             self.deployments.append(Rental(instance.id, key, offer, installed, "", request=form))
             self._set(self.deployments[-1], "pending")
             self._tokens[zone, form["ClientToken"]] = form, reply
         return reply
+
+    def _require_allowed(self, form, key, region):
+        if self.free_plan:
+            message = "The specified instance type is not eligible for Free Tier."
+            raise Refusal(400, "InvalidParameterCombination", message)
+        if region in self.unverified:
+            message = "Your request for accessing resources in this region is being validated."
+            raise Refusal(400, "PendingVerification", message)
+        if self.quotas is None:
+            return
+        quota = _quota(form, region)
+        running = [d for d in self.billing if d.account == key and d.offer.get("quota") == quota]
+        kinds = [form["InstanceType"], *(each.request["InstanceType"] for each in running)]
+        limit = self.quotas.get(quota, 0)
+        if sum(INSTANCE_TYPES[kind]["VCpuInfo"]["DefaultVCpus"] for kind in kinds) <= limit:
+            return
+        if quota[2]:
+            raise Refusal(400, "MaxSpotInstanceCountExceeded", "Max spot instance count exceeded")
+        message = (
+            f"You have requested more vCPU capacity than your current vCPU limit of {limit} allows "
+            "for the instance bucket that the specified instance type belongs to."
+        )
+        raise Refusal(400, "VcpuLimitExceeded", message)
 
     def _instances(self, exchange, call, key):
         named, mine = exchange.form.get("InstanceId.1"), self.visible(key)
@@ -236,6 +280,10 @@ class Aws(CloudStandIn):
             address = hosts.get(part.removeprefix("<instanceId>").partition("<")[0], "127.0.0.1")
             parts[number] = re.sub(r"(?i)(ipAddress>|publicIp>)[\d.]+", rf"\g<1>{address}", part)
         return reply.status_code, "".join(parts).encode()
+
+
+def _quota(form, region):
+    return region, form["InstanceType"][0], "InstanceMarketOptions.MarketType" in form
 
 
 def _user_data(request):

@@ -16,7 +16,11 @@ KEY, SECOND_KEY, OTHER_KEY = (f"secret_{name}_" + "c3" * 16 for name in ("one", 
 JUPYTER_TOKEN = "jupyter" + "d4" * 12
 _ACCOUNTS = {KEY: "ours", SECOND_KEY: "ours", OTHER_KEY: "theirs"}
 _NEXT = {"booting": "active", "terminating": "terminated"}
-_FAMILIES = {"lambda-stack-22-04": ("x86_64", "arm64"), "gpu-base-22-04": ("x86_64",)}
+_FAMILIES = {
+    "lambda-stack-22-04": ("x86_64", "arm64"),
+    "gpu-base-22-04": ("x86_64",),
+    "lambda-stack-legacy-22-04": ("x86_64",),
+}
 _FIELDS = {"region_name", "instance_type_name", "ssh_key_names", "name", "image", "tags"}
 
 

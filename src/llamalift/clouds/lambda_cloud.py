@@ -24,7 +24,7 @@ from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, rea
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.machine import MachineSpec
-from llamalift.values.gpus import memory_mib
+from llamalift.values.gpus import find, memory_mib
 from llamalift.values.machine import Address, Offer
 
 _NAME = "Lambda"
@@ -226,6 +226,8 @@ def _image(order: Order) -> dict[str, str]:
     """Named, since the default is whatever is newest."""
     if named := order.wanted.image_on("lambda"):
         return {"family" if re.search(r"-\d\d-\d\d$", named) else "id": named}
+    if order.offer.gpu == "v100":  # Lambda keeps a family of its own for this card
+        return {"family": "lambda-stack-legacy-22-04"}
     return {"family": "lambda-stack-22-04" if order.offer.arm else "gpu-base-22-04"}
 
 
@@ -275,7 +277,7 @@ def _offers(entry: Row) -> list[Offer]:
     if not regions or kind["specs"]["gpus"] == 0:
         return []
     card, specs = re.sub(r"^gpu_\d+x_", "", kind["name"]), kind["specs"]
-    slug = _SLUGS.get(card, card.replace("_", "-"))
+    slug, architecture = _slug(card, kind["gpu_description"]), kind.get("architecture")
     (nominal,) = re.findall(r"(\d+) ?GB", kind["gpu_description"])
     return [
         Offer(
@@ -290,6 +292,16 @@ def _offers(entry: Row) -> list[Offer]:
             cpus=specs["vcpus"],
             ram_gb=round(specs["memory_gib"] * 2**30 / 1e9),
             disk_gb=round(specs["storage_gib"] * 2**30 / 1e9),
+            architecture=architecture if architecture in ("x86_64", "arm64") else None,
         )
         for region in regions
     ]
+
+
+def _slug(card: str, description: str) -> str:
+    """Name a type's GPU. Types gain suffixes, so a new one is known by its description."""
+    if card in _SLUGS:
+        return _SLUGS[card]
+    # A card that comes in one form has none in its slug.
+    known = find(description) or find(re.sub(r"SXM\d*|PCIe", "", description))
+    return known[0] if known else card.replace("_", "-")

@@ -1,6 +1,6 @@
 """What every cloud offers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -19,11 +19,20 @@ class SoldOut(Refused):
     """The offer is gone. Another may do."""
 
 
-class OverQuota(Refused):
+class AccountRefusal(Refused):
+    """The cause is the account, so asking again will not help until the user has acted."""
+
+    def __init__(self, message: str, covers: Callable[[Offer], bool] = lambda offer: True) -> None:
+        """`covers` tells which of the same cloud's offers would be refused as well."""
+        super().__init__(message)
+        self.covers = covers
+
+
+class OverQuota(AccountRefusal):
     """The account may not rent this much, or this kind."""
 
 
-class CannotPay(Refused):
+class CannotPay(AccountRefusal):
     """The account's balance or standing allows no launch."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from llamalift.clouds.protocol import CannotPay, OverQuota, SoldOut
+from llamalift.clouds.protocol import AccountRefusal, SoldOut
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.files import is_locked, locked
 from llamalift.plan.offers import NoStock
@@ -82,8 +82,8 @@ class _Renting:
     request: Request
     failures: list[str] = field(default_factory=list)
     """Of launches that were not refused."""
-    closed: dict[str, str] = field(default_factory=dict)
-    """Why a cloud's account will rent nothing."""
+    refusals: list[tuple[str, AccountRefusal]] = field(default_factory=list)
+    """Each with its cloud. They outlast a round of --wait, which goes on for the other offers."""
     booted: bool = False
 
     def rent(self) -> Machine:
@@ -103,14 +103,15 @@ class _Renting:
             raise
 
     def _try_offers(self) -> Machine:
-        offers, sold_out = self._offers(), []
+        offers = self._offers()
+        sold_out: dict[Offer, str] = {}
         if (machine := find_unrecorded(self.request, offers)) and (kept := _kept(self.request)):
             self.request.warn(f"{machine} bears this stack's tag, so it is adopted.")
             if ready := self._boot(kept):
                 return ready
         while offers and len(self.failures) < _MOST_FAILURES:
             offer = offers.pop(0)
-            if offer.cloud in self.closed:
+            if self._is_ruled_out(offer):
                 continue
             self._clear(offer)
             try:
@@ -120,14 +121,18 @@ class _Renting:
                 elif ready := self._boot(machine):
                     return ready
             except SoldOut as error:
-                sold_out.append(str(error))
+                sold_out[offer] = str(error)
                 self.request.report(Progress(str(error)))
-            except (CannotPay, OverQuota) as error:
-                self.closed[offer.cloud] = str(error)
-                if any(each.cloud not in self.closed for each in offers):
+            except AccountRefusal as error:
+                self.refusals.append((offer.cloud, error))
+                if not all(map(self._is_ruled_out, offers)):
                     self.request.warn(str(error))
         self._clear(None)
-        raise self._nothing_left(sold_out)
+        awaited = [said for offer, said in sold_out.items() if not self._is_ruled_out(offer)]
+        raise self._nothing_left(awaited)
+
+    def _is_ruled_out(self, offer: Offer) -> bool:
+        return any(cloud == offer.cloud and each.covers(offer) for cloud, each in self.refusals)
 
     def _offers(self) -> list[Offer]:
         plan = self.request.plan
@@ -163,7 +168,8 @@ class _Renting:
 
     def _nothing_left(self, sold_out: list[str]) -> LlamaliftError:
         more = f"So are {len(sold_out) - 1} more offers that fit." if sold_out[1:] else ""
-        lines = [*self.closed.values(), *self.failures, *sold_out[:1], *filter(None, [more])]
+        refused = [str(error) for _, error in self.refusals]
+        lines = [*refused, *self.failures, *sold_out[:1], *filter(None, [more])]
         if sold_out and len(self.failures) < _MOST_FAILURES:
             return NoStock("\n".join([*lines, "Raise max_price, try later, or pass --wait."]))
         return LlamaliftError("\n".join(lines))

@@ -116,9 +116,10 @@ def _given_up(request: Request, machine: Machine, error: Exception, new: bool) -
         return StillBilling(machine, f"{error}\n{failure}")
     if taken_down:
         return TakenDown(machine)
+    if unbooted and isinstance(error, OverQuota):
+        return OverQuota(f"{error} It no longer bills.", error.covers)
     if unbooted:
-        kind = OverQuota if isinstance(error, OverQuota) else FailedToBoot
-        return kind(f"{error} It no longer bills.")
+        return FailedToBoot(f"{error} It no longer bills.")
     why = "guard.on_failure is destroy" if destroy else "its guard could not be armed"
     return LlamaliftError(f"{error}\nThe machine {machine.id} was stopped, since {why}.")
 
@@ -134,8 +135,11 @@ def _await_address(request: Request, machine: Machine) -> Machine:
             continue
         if status.state == "running":
             return records.save(request.project, _addressed(machine, status))
-        if status.ended_by == "quota":
-            raise OverQuota(f"The account's quota for disks ended {machine} ({status.detail}).")
+        if status.ended_by == "quota" and machine.offer:
+            raise OverQuota(
+                f"The account's quota for disks ended {machine} ({status.detail}).",
+                covers=machine.offer.shares_region,
+            )
         if not status.alive:
             raise _Ended(machine, status)
         if status.state == "paused":

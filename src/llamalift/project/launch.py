@@ -98,8 +98,11 @@ def find_unrecorded(request: Request, offers: list[Offer]) -> Machine | None:
     for name, region in {(o.cloud, o.region if o.cloud == "aws" else None) for o in offers}:
         cloud = open_cloud(name, region)
         for listed in cloud.billing() if cloud.has_tags else ():
-            if listed.offer and listed.status.alive:
-                machine = _new(request, with_disk(request.plan, listed.offer))
+            # A type whose price is known only live is listed with no offer.
+            place = (name, listed.region, listed.kind)
+            same = (each for each in offers if (each.cloud, each.region, each.id) == place)
+            if (offer := listed.offer or next(same, None)) and listed.status.alive:
+                machine = _new(request, with_disk(request.plan, offer))
                 if is_tagged_as(listed, machine):
                     known = {"id": listed.id, "account": cloud.account()}
                     dated = {**known, "launched_at": listed.launched_at or time.time()}

@@ -7,6 +7,7 @@ from llamalift.errors import suggest
 
 # Memory is what nvidia-smi reports as the total. Where reports differ (ECC on or off), the lower.
 _CARDS = {
+    "v100": (16130, "7.0"),
     "t4": (15360, "7.5"),
     "a10": (23028, "8.6"),
     "a10g": (23028, "8.6"),
@@ -17,6 +18,7 @@ _CARDS = {
     "rtx-5090": (32607, "12.0"),
     "rtx-a6000": (46068, "8.6"),
     "rtx-6000-ada": (46068, "8.9"),
+    "rtx-pro-4500": (32623, "12.0"),
     "rtx-pro-6000-blackwell": (97887, "12.0"),
     "a100-pcie-40gb": (40960, "8.0"),
     "a100-sxm-40gb": (40960, "8.0"),
@@ -29,6 +31,7 @@ _CARDS = {
     "h200-nvl": (143771, "9.0"),
     "gh200": (97871, "9.0"),
     "b200": (183359, "10.0"),
+    "b300": (275040, "10.3"),
 }
 MEMORY_MIB = {slug: mib for slug, (mib, _) in _CARDS.items()}
 COMMON = (
@@ -52,8 +55,8 @@ def memory_mib(slug: str, nominal_gb: float) -> int:
 
 
 def capability(slug: str) -> str | None:
-    """The compute capability. A MIG slice has that of its card."""
-    card = _CARDS.get(slug.partition("-mig-")[0])
+    """The compute capability. A slice has that of its card."""
+    card = _CARDS.get(re.split("-mig-|-vgpu-", slug)[0])
     return card[1] if card else None
 
 
@@ -64,7 +67,8 @@ def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
 
 
 def is_slice(slug: str) -> bool:
-    return "mig" in _words(slug)
+    """Whether it is part of a card, by MIG or as a virtual GPU."""
+    return bool({"mig", "vgpu"} & _words(slug))
 
 
 def is_named(slug: str, name: str) -> bool:

@@ -26,11 +26,18 @@ class Offer(Value):
     """Unset where the disk is made to measure, until a plan has sized it."""
     spot: bool = False
     price_basis: str | None = None
-    """Set when the price is not the cloud's own live figure for a launch."""
+    """Where the price is from, when it is not the cloud's own figure for the whole launch."""
+    architecture: Literal["x86_64", "arm64"] | None = None
+    """Of the CPU, where the cloud tells it."""
 
     @property
     def arm(self) -> bool:
+        if self.architecture:
+            return self.architecture == "arm64"
         return self.gpu.startswith(("gh200", "gb"))
+
+    def shares_region(self, other: "Offer") -> bool:
+        return (self.cloud, self.region) == (other.cloud, other.region)
 
     def __str__(self) -> str:
         return (

@@ -27,7 +27,8 @@ def subnets(region: str, own: str | None) -> list[dict[str, Any]]:
         raise BadInput(
             f"There is no subnet {own} in {region}. Check machine.subnet and machine.region."
             if own
-            else f"The AWS account has no default VPC in {region}. Set machine.subnet."
+            else f"The AWS account has no default VPC in {region}. Set machine.subnet, or run "
+            f"`aws ec2 create-default-vpc --region {region}`."
         )
     return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
 

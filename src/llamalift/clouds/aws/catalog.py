@@ -1,5 +1,6 @@
-"""EC2's GPU types and their prices. No call gives both, and the API overstates GPU memory."""
+"""EC2's GPU types, since the API overstates their memory, and prices for when AWS gives none."""
 
+from llamalift.clouds.aws.prices import Prices
 from llamalift.values.gpus import MEMORY_MIB
 from llamalift.values.machine import Offer
 
@@ -11,15 +12,27 @@ _CARDS = {
     "g5": ("a10g", "A10G"),
     "g6": ("l4", "L4"),
     "g6e": ("l40s", "L40S"),
+    "gr6": ("l4", "L4"),
+    "g7": ("rtx-pro-4500", "RTX PRO 4500"),
     "g7e": ("rtx-pro-6000-blackwell", "RTX PRO 6000"),
     "p4d": ("a100-sxm-40gb", "A100 40GB"),
     "p4de": ("a100-sxm-80gb", "A100 80GB"),
     "p5": ("h100-sxm-80gb", "H100"),
+    "p5e": ("h200-sxm", "H200"),
     "p5en": ("h200-sxm", "H200"),
     "p6-b200": ("b200", "B200"),
+    "p6-b300": ("b300", "B300"),
 }
-# GPUs, vCPUs, GiB of RAM, and USD an hour.
-TYPES = {
+# These hold a part of an L4, which works only with NVIDIA's GRID driver: nominal GB, and MiB.
+SLICES = {
+    "g6f.large": (3, 2861),
+    "g6f.xlarge": (3, 2861),
+    "g6f.2xlarge": (6, 5722),
+    "g6f.4xlarge": (12, 11444),
+    "gr6f.4xlarge": (12, 11444),
+}
+# GPUs, vCPUs, GiB of RAM, and USD an hour. A type with no price is offered only at a live one.
+TYPES: dict[str, tuple[int, int, int, float | None]] = {
     "g4dn.xlarge": (1, 4, 16, 0.526),
     "g4dn.2xlarge": (1, 8, 32, 0.752),
     "g4dn.4xlarge": (1, 16, 64, 1.204),
@@ -63,6 +76,22 @@ TYPES = {
     "p4de.24xlarge": (8, 96, 1152, 27.44705),
     "p5en.48xlarge": (8, 192, 2048, 63.296),
     "p6-b200.48xlarge": (8, 192, 2048, 113.9328),
+    "gr6.4xlarge": (1, 16, 128, None),
+    "gr6.8xlarge": (1, 32, 256, None),
+    "g6f.large": (1, 2, 8, None),
+    "g6f.xlarge": (1, 4, 16, None),
+    "g6f.2xlarge": (1, 8, 32, None),
+    "g6f.4xlarge": (1, 16, 64, None),
+    "gr6f.4xlarge": (1, 16, 128, None),
+    "g7.2xlarge": (1, 8, 32, None),
+    "g7.4xlarge": (1, 16, 64, None),
+    "g7.8xlarge": (1, 32, 128, None),
+    "g7.12xlarge": (2, 48, 192, None),
+    "g7.24xlarge": (4, 96, 384, None),
+    "g7.48xlarge": (8, 192, 768, None),
+    "g7.metal": (8, 192, 768, None),
+    "p5e.48xlarge": (8, 192, 2048, None),
+    "p6-b300.48xlarge": (8, 192, 4096, None),
 }
 
 
@@ -70,17 +99,34 @@ def list_price(kind: str) -> float | None:
     return TYPES[kind][3] if kind in TYPES else None
 
 
-def offer(kind: str, region: str, spot: bool, spot_price: float | None) -> Offer:
-    (gpus, cpus, ram, price), (slug, name) = TYPES[kind], _CARDS[kind.partition(".")[0]]
+def card(kind: str) -> tuple[str, str, int]:
+    """Return the slug, name and MiB of a type's GPU."""
+    if kind in SLICES:
+        nominal, mib = SLICES[kind]
+        return f"l4-vgpu-{nominal}gb", f"{nominal} GB of an L4", mib
+    slug, name = _CARDS[kind.partition(".")[0]]
+    return slug, name, MEMORY_MIB[slug]
+
+
+def offer(kind: str, region: str, live: Prices, *, spot: bool) -> Offer | None:
+    """Describe a type at its live price, or else the table's. None if it has neither."""
+    price, basis = live.usd.get(kind), live.basis
+    if not price:
+        price, basis = list_price(kind), f"us-east-1's price of {PRICES_OF}"
+        if live.failure:
+            basis += f" ({live.failure})"
+    if not price or kind not in TYPES:
+        return None
+    (gpus, cpus, ram, _), (slug, name, mib) = TYPES[kind], card(kind)
     return Offer(
         cloud="aws",
         id=kind,
         gpu=slug,
-        gpu_name=f"{name} ({kind}{', spot' * spot})",
+        gpu_name=f"{name} ({kind}, spot)" if spot else f"{name} ({kind})",
         gpus=gpus,
-        gpu_mib=MEMORY_MIB[slug],
-        price=spot_price or price,
-        price_basis="today's spot price" if spot_price else f"us-east-1's price of {PRICES_OF}",
+        gpu_mib=mib,
+        price=price,
+        price_basis=basis,
         region=region,
         cpus=cpus,
         ram_gb=round(ram * 2**30 / 1e9),

@@ -4,16 +4,16 @@ import json
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timezone
 from typing import Any, Literal, TypeVar
 
-from llamalift.clouds.aws import access, api, catalog, images, launch
-from llamalift.clouds.protocol import STACK_TAG, Listed, Order, OverQuota, Status
+from llamalift.clouds.aws import access, api, catalog, images, launch, prices
+from llamalift.clouds.protocol import STACK_TAG, Listed, Order, OverQuota, Refused, Status
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import UnknownShape, reading
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.machine import MachineSpec
+from llamalift.values.gpus import is_named
 from llamalift.values.machine import Address, Offer
 
 T = TypeVar("T")
@@ -27,6 +27,10 @@ _STATES: dict[str, Literal["booting", "running", "paused", "stopping", "gone"]] 
     "terminated": "gone",
 }
 _ENDED_BY = {"Client.InstanceInitiatedShutdown": "host", "Client.VolumeLimitExceeded": "quota"}
+_NEEDS_GRID = (
+    "needs NVIDIA's GRID driver, and the default image lacks it. Set machine.image to an Ubuntu "
+    "AMI that has it"
+)
 _MISSING = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 
 
@@ -57,11 +61,18 @@ class Aws:
             raise BadInput(
                 f"machine.region: AWS has no {wanted.region[0]}. Name one like us-east-1."
             )
-        offers = []
+        offers, lacks = [], {}
         for region in regions if wanted.region else [self._region]:
             kinds = _offered(region) if self.has_key() else list(catalog.TYPES)
-            prices = _spot_prices(region, kinds) if wanted.spot and self.has_key() else {}
-            offers += [catalog.offer(k, region, wanted.spot, prices.get(k)) for k in kinds]
+            live = self._prices(region, kinds, spot=wanted.spot)
+            for kind in kinds:
+                if kind in catalog.SLICES and not wanted.image_on("aws"):
+                    lacks[kind] = _NEEDS_GRID
+                elif offer := catalog.offer(kind, region, live, spot=wanted.spot):
+                    offers.append(offer)
+                else:
+                    lacks[kind] = _why_no_price(region, live)
+        _require_named_gpu(wanted, offers, lacks)
         return offers
 
     @reading("AWS", "list of images")
@@ -127,6 +138,13 @@ class Aws:
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
         return None
 
+    def _prices(self, region: str, kinds: list[str], *, spot: bool) -> prices.Prices:
+        if not self.has_key():
+            return prices.Prices({}, failure="there are no AWS credentials")
+        if not kinds:
+            return prices.Prices({})
+        return prices.spot(region, kinds) if spot else prices.on_demand(region, kinds)
+
     def _in_regions(self, read: Callable[[str], list[T]]) -> list[T]:
         if self._named:
             return read(self._named)
@@ -160,20 +178,19 @@ def _offered(region: str) -> list[str]:
     return [kind for kind in catalog.TYPES if kind in offered]
 
 
-def _spot_prices(region: str, kinds: list[str]) -> dict[str, float]:
-    """That of the dearest zone, since any of them may be the one with stock."""
-    prices: dict[str, float] = {}
-    for row in api.rows(
-        region,
-        "describe_spot_price_history",
-        "SpotPriceHistory",
-        InstanceTypes=kinds,
-        ProductDescriptions=["Linux/UNIX"],
-        StartTime=datetime.now(timezone.utc),
-    ):
-        kind = row["InstanceType"]
-        prices[kind] = max(prices.get(kind, 0), float(row["SpotPrice"]))
-    return prices
+def _why_no_price(region: str, live: prices.Prices) -> str:
+    if live.failure:
+        return f"has no known price, since {live.failure}. Mend that, or name another machine.gpu"
+    return f"has no price in {region} by {live.basis}. Change machine.region, or machine.spot"
+
+
+def _require_named_gpu(wanted: MachineSpec, offers: list[Offer], lacks: dict[str, str]) -> None:
+    """Say why the stack's GPU is not offered, where that would otherwise read as sold out."""
+    if any(is_named(offer.gpu, wanted.gpu) for offer in offers):
+        return
+    for kind, lack in lacks.items():
+        if is_named(catalog.card(kind)[0], wanted.gpu):
+            raise Refused(f"On AWS, {wanted.gpu} is {kind}, which {lack}.")
 
 
 def _status(instance: dict[str, Any]) -> Status:
@@ -201,5 +218,5 @@ def _listed(instance: dict[str, Any], region: str) -> Listed:
         region,
         None if status.state == "paused" else catalog.list_price(kind),
         instance["LaunchTime"].timestamp(),
-        catalog.offer(kind, region, spot, None) if kind in catalog.TYPES else None,
+        catalog.offer(kind, region, prices.Prices({}), spot=spot),
     )

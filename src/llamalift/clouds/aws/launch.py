@@ -3,13 +3,13 @@
 from typing import Any
 
 from llamalift.clouds.aws import access, api, images
-from llamalift.clouds.protocol import CannotPay, Order, OverQuota, SoldOut
+from llamalift.clouds.aws.refusals import account_refusal
+from llamalift.clouds.protocol import Order, SoldOut
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import reading
 from llamalift.files import fingerprint
 
 _NOT_IN_ZONE = (*api.NO_CAPACITY, "Unsupported", "InsufficientFreeAddressesInSubnet")
-_QUOTAS = ("InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded")
 
 
 def prepare(order: Order) -> dict[str, Any]:
@@ -40,11 +40,7 @@ def launch(order: Order, prepared: dict[str, Any]) -> str:
             # Only a definite no leads on: a client token holds for just one zone.
             if error.code in _NOT_IN_ZONE:
                 continue
-            if error.code in _QUOTAS:
-                raise OverQuota(_quota(order, error.code)) from None
-            if error.code in ("Blocked", "PendingVerification", "OptInRequired"):
-                raise CannotPay(f"The AWS account may not launch yet. {error}") from None
-            raise
+            raise (account_refusal(offer, error) or error) from None
     zones = "its subnet's zone" if order.wanted.subnet else "every zone"
     raise SoldOut(f"{offer} is sold out in {zones}.")
 
@@ -87,17 +83,3 @@ def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, A
 def _on_power_off(order: Order) -> str:
     """The disk is kept, unless the guard needs it otherwise. One-time spot cannot be stopped."""
     return "terminate" if order.first_boot or order.offer.spot else "stop"
-
-
-def _quota(order: Order, code: str) -> str:
-    offer = order.offer
-    family = "P" if offer.id.startswith("p") else "G and VT"
-    name = (
-        f"All {family} Spot Instance Requests"
-        if offer.spot
-        else f"Running On-Demand {family} instances"
-    )
-    return (
-        f"The AWS quota in {offer.region} does not allow {offer.id} ({code}); on a new account it "
-        f'is often 0. In Service Quotas, raise "{name}" by {offer.cpus} vCPUs.'
-    )
