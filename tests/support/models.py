@@ -18,6 +18,7 @@ _TOOL_TEMPLATE = """\
 {% for call in m.tool_calls or [] %}<fn>{"name": "{{ call.function.name }}", \
 "arguments": {{ call.function.arguments | tojson }}}</fn>{% endfor %}</s>{% endfor %}\
 {% if add_generation_prompt %}<assistant>{% endif %}"""
+_TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 
 
 def _shapes(layers, width, heads, kv_heads, head, inner, vocabulary, tied=False):
@@ -57,18 +58,11 @@ def write_tiny_model(path, seed=0, shards=1, tools=False):
     With `tools`, its template takes tools, and it answers everything with a call.
     """
     size = {"layers": 2, "width": 128, "heads": 4, "kv_heads": 2, "head": 32, "inner": 256}
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    kinds = [TokenType.UNKNOWN, TokenType.CONTROL, TokenType.CONTROL, *[TokenType.BYTE] * 256]
-    shapes = _shapes(**size, vocabulary=len(tokens))
+    shapes = _shapes(**size, vocabulary=len(_TOKENS))
     per_shard = math.ceil(len(shapes) / shards) if shards > 1 else 0
     writer = GGUFWriter(path, "llama", split_max_tensors=per_shard)
     _describe(writer, **size, context=4096)
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(tokens)
-    writer.add_token_types(kinds)
-    writer.add_token_scores([0.0] * len(tokens))
-    writer.add_add_space_prefix(not tools)
-    writer.add_chat_template(_TOOL_TEMPLATE if tools else _TEMPLATE)
+    _add_vocabulary(writer, tools)
     random = np.random.default_rng(seed)
     for name, shape in shapes.items():
         values = random.normal(0, 0.05, shape) if len(shape) > 1 else np.ones(shape)
@@ -83,6 +77,48 @@ def write_tiny_model(path, seed=0, shards=1, tools=False):
         writer.add_tensor(name, values.astype(np.float16 if len(shape) > 1 else np.float32))
     _finish(writer)
     return path if shards == 1 else sorted(path.parent.glob(f"{path.stem}-*-of-*.gguf"))
+
+
+def write_tiny_hybrid(path):
+    """A Qwen3.5 of one recurrent layer and one with attention, and then a prediction layer."""
+    common = {"attn_norm": (128,), "post_attention_norm": (128,), "ffn_down": (128, 256)}
+    common |= {"ffn_gate": (256, 128), "ffn_up": (256, 128)}
+    attending = common | {"attn_q": (256, 128), "attn_k": (64, 128), "attn_v": (64, 128)}
+    attending |= {"attn_output": (128, 128), "attn_q_norm": (32,), "attn_k_norm": (32,)}
+    recurrent = common | {"attn_qkv": (256, 128), "attn_gate": (128, 128), "ssm_conv1d": (256, 4)}
+    recurrent |= {"ssm_beta": (4, 128), "ssm_alpha": (4, 128), "ssm_norm": (32,)}
+    recurrent |= {"ssm_out": (128, 128)}
+    head = attending | {"nextn.enorm": (128,), "nextn.hnorm": (128,), "nextn.eh_proj": (128, 256)}
+    shapes = {"token_embd": (len(_TOKENS), 128), "output_norm": (128,)}
+    for n, block in enumerate((recurrent, attending, head)):
+        shapes |= {f"blk.{n}.{name}": shape for name, shape in block.items()}
+    writer = GGUFWriter(path, "qwen35")
+    _describe(writer, 3, 128, 4, 2, 32, 256, context=4096)
+    _add_vocabulary(writer, tools=False)
+    keys = {"nextn_predict_layers": 1, "full_attention_interval": 2, "rope.dimension_count": 32}
+    keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 32, "ssm.group_count": 2}
+    for key, value in (keys | {"ssm.time_step_rank": 4, "ssm.inner_size": 128}).items():
+        writer.add_uint32(f"qwen35.{key}", value)
+    writer.add_array("qwen35.rope.dimension_sections", [6, 5, 5, 0])
+    _add_random(writer, {f"{name}.weight": shape for name, shape in shapes.items()})
+    writer.add_tensor("blk.0.ssm_dt.bias", np.zeros(4, np.float32))
+    writer.add_tensor("blk.0.ssm_a", -np.ones(4, np.float32))
+    # Only letters, since the server fails a request whose answer is not UTF-8.
+    output = np.zeros((len(_TOKENS), 128), np.float32)
+    output[3 + ord("a") : 3 + ord("z")] = np.random.default_rng(0).normal(0, 5, (25, 128))
+    writer.add_tensor("output.weight", output)
+    _finish(writer)
+    return path
+
+
+def _add_vocabulary(writer, tools):
+    kinds = [TokenType.UNKNOWN, TokenType.CONTROL, TokenType.CONTROL, *[TokenType.BYTE] * 256]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(_TOKENS)
+    writer.add_token_types(kinds)
+    writer.add_token_scores([0.0] * len(_TOKENS))
+    writer.add_add_space_prefix(not tools)
+    writer.add_chat_template(_TOOL_TEMPLATE if tools else _TEMPLATE)
 
 
 def _calling(shape):

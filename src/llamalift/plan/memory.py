@@ -22,6 +22,8 @@ CELL_BLOCK = 256
 _FLOAT = 4
 # With several GPUs, llama.cpp keeps so many batches in flight.
 _PIPELINE_DEPTH = 4
+# A model's own head drafts so many tokens, and a recurrent layer keeps a state for each.
+_HEAD_TOKENS = 3
 _BYTES_PER_VALUE = {name.lower(): size / block for name, block, size in TENSOR_TYPES.values()}
 
 
@@ -114,6 +116,8 @@ def _language_model(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> 
     logits = model.tuning.micro_batch * shape.vocabulary * _FLOAT
     unsure = shape.idle_bytes + shape.gpu_bytes - whole
     held[last] += Memory(weights=whole - sum(shape.layer_bytes), compute=logits + unsure)
+    if model.tuning.own_head:
+        held[last] += _head_context(model, shape, len(shares)) + Memory(compute=logits)
     borrowed = 0.0
     for n, (place, layer) in enumerate(zip(places, layers, strict=True)):
         experts = _at(shape.expert_bytes, n) if n < cpu_expert_layers(model) else 0
@@ -131,11 +135,19 @@ def _language_model(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> 
 
 def _layer(model: ModelPlan, shape: Shape, n: int) -> Memory:
     tokens = _stream_cells(model, _at(shape.windows, n)) * _streams(model)
+    states = model.parallel * (1 + _HEAD_TOKENS if model.tuning.own_head else 1)
     return Memory(
         weights=_at(shape.layer_bytes, n),
         kv=tokens * _at(shape.kv_values, n) * _BYTES_PER_VALUE[model.kv_type],
-        state=model.parallel * _at(shape.state_values, n) * _FLOAT,
+        state=states * _at(shape.state_values, n) * _FLOAT,
     )
+
+
+def _head_context(model: ModelPlan, shape: Shape, gpus: int) -> Memory:
+    """The second context, in which the prediction layers run. Their weights count as `unsure`."""
+    layers = shape.layer_bytes.count(0)
+    kv = layers * cells(model) * max(shape.kv_values, default=0) * _BYTES_PER_VALUE["f16"]
+    return Memory(kv=kv, compute=_scratch(model, shape, gpus))
 
 
 def _scratch(model: ModelPlan, shape: Shape, gpus: int) -> float:

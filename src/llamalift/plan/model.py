@@ -157,11 +157,24 @@ def _require_possible(spec: ModelSpec, locked: LockedModel) -> None:
             f"{name} is a dense model, with no experts. Remove the key; gpu_layers keeps whole "
             "layers on the CPU.",
         )
+    if read_tuning(spec.arguments).own_head:
+        _require_own_head(spec, locked)
     if "q" in spec.kv_type and not can_quantise_cache(locked):
         raise BadKey(
             "models.kv_type",
             f"{spec.kv_type} needs a head size that is a multiple of {_QUANTISED_BLOCK}, and "
             f"{name} has {shape.head_size}. Use f16.",
+        )
+
+
+def _require_own_head(spec: ModelSpec, locked: LockedModel) -> None:
+    if spec.draft:
+        raise BadKey("models.draft", "--spec-type draft-mtp drafts already. Remove one of the two.")
+    if locked.shape.known and not locked.shape.idle_bytes:
+        raise BadKey(
+            "models.extra_args",
+            f"{locked.source} has no prediction layers for --spec-type draft-mtp. Remove the "
+            "flag, or choose a file that has them, often named MTP.",
         )
 
 

@@ -62,8 +62,12 @@ def _reported_build(report: dict[str, Any]) -> str | None:
 
 
 def to_exercise(model: ModelPlan) -> dict[str, Any]:
-    parts = {"draft": bool(model.draft), "vision": bool(model.vision)}
+    parts = {"draft": _drafts(model), "vision": bool(model.vision)}
     return {**model.model_dump(include={"alias", "embedding", "tools", "max_tokens"}), **parts}
+
+
+def _drafts(model: ModelPlan) -> bool:
+    return bool(model.draft) or model.tuning.own_head
 
 
 def expected(model: ModelPlan, backend: str) -> Expected:
@@ -134,7 +138,7 @@ def _asked(model: ModelPlan, backend: str) -> Asked:
         max_tokens=model.max_tokens,
         weights=[gpu.weights for gpu in usage(alone, shares).gpus] if shares else (),
         vision=bool(model.vision),
-        draft=bool(model.draft),
+        draft=_drafts(model),
         tools=model.tools,
     )
 

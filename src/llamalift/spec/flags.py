@@ -88,6 +88,7 @@ OTHER_SPLITS = {
     "row": "llama.cpp no longer loads a model that is split by row",
     "tensor": "a split by tensor is experimental, and its log does not show what each GPU holds",
 }
+_OWN_HEAD = "draft-mtp"
 _OFF = ("off", "0", "false", "disabled")
 
 
@@ -100,6 +101,8 @@ class Tuning:
     full_window: bool
     image_tokens: int
     shares: tuple[float, ...]
+    own_head: bool = False
+    """The model drafts with the prediction layers in its own file."""
 
     def plain(self) -> dict[str, Any]:
         return asdict(self)
@@ -156,8 +159,8 @@ def refusals(words: Sequence[str]) -> list[str]:
             instead = "it sets a model and a port, so set the model's source"
         elif flag in ("-sm", "--split-mode") and value != "layer":
             instead = "models are split by layer, over machine.gpus"
-        elif flag == "--spec-type" and re.search("draft|mtp|none", value):
-            instead = "set draft; only the ngram types may be given here"
+        elif flag == "--spec-type" and not all(map(_is_own_draft, value.split(","))):
+            instead = f"set draft; only {_OWN_HEAD} and the ngram types may be given here"
         elif flag == "--override-kv" and _SIZING_KEY.search(value):
             instead = "that key changes the model's size, so change it in the file"
         if instead:
@@ -203,7 +206,13 @@ def read_tuning(words: tuple[str, ...]) -> Tuning:
         full_window=given("--swa-full") is not None,
         image_tokens=number(0, "--image-max-tokens", "--image-min-tokens"),
         shares=tuple(map(float, re.split("[,/]", shares))) if shares else (),
+        own_head=any(flag == "--spec-type" and _OWN_HEAD in value for flag, value in pairs),
     )
+
+
+def _is_own_draft(kind: str) -> bool:
+    """Whether a kind of speculation does without a second file."""
+    return kind == _OWN_HEAD or kind.startswith("ngram")
 
 
 def _flag(word: str) -> str:
