@@ -16,7 +16,8 @@ RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
 
 def written(user):
     """Headers are cached."""
-    return {p for p in user.project.parent.rglob("*") if "home/cache" not in str(p)}
+    cache = Path(user.env["XDG_CACHE_HOME"])
+    return {p for p in user.project.parent.rglob("*") if not p.is_relative_to(cache)}
 
 
 @pytest.mark.parametrize("stack", sorted(path.stem for path in ROOT.glob("stacks/*.yaml")))
