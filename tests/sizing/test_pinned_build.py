@@ -47,8 +47,10 @@ def check(server, devices, tmp_path):
         assert len(real.devices) == gpus + 1
         for mine, theirs in zip([*ours.gpus, ours.host], real.devices.values(), strict=True):
             assert abs(mine.weights / MIB - theirs.weights) <= 1
-            assert abs((mine.kv + mine.state) / MIB - theirs.caches) <= 1
-            assert mine.compute_mib >= theirs.compute
+            # The server counts rotation matrices as cache. Here the bound on compute covers them.
+            rotation = theirs.caches - (mine.kv + mine.state) / MIB
+            assert -1 <= rotation <= (8 if "q" in model.kv_type else 1)
+            assert mine.compute_mib >= theirs.compute + rotation
 
     return check
 
