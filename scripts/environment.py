@@ -17,7 +17,7 @@ _PIP_ZIPAPP = "https://bootstrap.pypa.io/pip/pip.pyz"
 
 def prepare(development: bool = False) -> str:
     """Returns the environment's Python, with the package installed as it now stands."""
-    _require_python()
+    require_python()
     inputs = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
     wanted = hashlib.sha256(b"".join([bytes(ROOT), *inputs])).hexdigest()
     stamp = VENV / ("installed-dev" if development else "installed")
@@ -33,7 +33,8 @@ def prepare(development: bool = False) -> str:
     return PYTHON
 
 
-def _require_python() -> None:
+def require_python() -> None:
+    """Start again under a newer Python if this one is too old, or else exit."""
     if sys.version_info[:2] >= (3, 10):  # noqa: UP036
         return
     for minor in range(10, 20):

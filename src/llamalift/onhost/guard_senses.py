@@ -22,7 +22,7 @@ class Senses:
 
     def last_use(self) -> float:
         latest = 0.0
-        for sense in (self._work, self._typing, self._serving, self._gpu):
+        for sense in (self._work, self._typing, self.serving, self.gpu):
             # One broken sense must not end the guard, nor keep the machine for ever.
             with suppress(Exception):
                 latest = max(latest, sense())
@@ -40,11 +40,13 @@ class Senses:
         """A terminal's access time moves with its input, and not with its output."""
         return max((path.stat().st_atime for path in terminals()), default=0)
 
-    def _serving(self) -> float:
+    def serving(self) -> float:
+        """Return the time if tokens were processed since the last look, or else 0."""
         before, self._tokens = self._tokens, activity.tokens(self.root)
         return time.time() if self._tokens not in (None, before) else 0
 
-    def _gpu(self) -> float:
+    def gpu(self) -> float:
+        """Return the time if an NVIDIA GPU is busy, or else 0."""
         if not exists("nvidia-smi"):
             return 0
         # On a wedged GPU it cannot even be killed, so it is never waited for without a limit.

@@ -1,0 +1,118 @@
+"""The throwaway stack that the checks share. It is set up by the steps that `up` runs."""
+
+import argparse
+import re
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from llamalift.onhost import engine, server
+from llamalift.onhost.api import Api
+from llamalift.onhost.shell import read_text
+from llamalift.plan.plan import Plan
+from llamalift.project import serving
+from llamalift.project.planning import plan_stack
+from llamalift.project.project import Project
+from llamalift.provision.agent import Agent
+from llamalift.provision.board import Board
+from llamalift.provision.host import LocalHost, local_folder
+from llamalift.values.proof import Proof
+
+NAME = "gpu-check"
+_REQUEST_SECONDS = 300
+
+
+class Failed(Exception):
+    """What was seen is not what llamalift promises."""
+
+
+class Skipped(Exception):
+    """An earlier failure left nothing to check."""
+
+
+class Stack:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        """`folder` is an empty one, for the stack file and its lock."""
+        self.options, self.project = options, Project(folder)
+        self.root = local_folder(NAME)
+        self.agent = Agent(LocalHost(), NAME)
+        self.key = secrets.token_urlsafe(24)
+        self.say: Callable[[str], None] = print
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            self.port: int = unused.getsockname()[1]
+        self.backend: str | None = None
+        self.memory_before_mib: int | None = None
+        """What other programs held on the GPU before the server started."""
+        self.plan: Plan | None = None
+
+    def make_plan(self) -> Plan:
+        """Write the stack file, and plan it. A model that needs converting is fetched now."""
+        options, source = self.options, self.options.model
+        if options.random_model:
+            from gpu_check.random_model import write_random_model
+
+            source = write_random_model(self.project.root / "random.gguf")
+        model = {"source": str(source), "alias": NAME}
+        if options.context:
+            model["context"] = options.context
+        chosen = {"path": str(options.engine)} if options.engine else {"install": "auto"}
+        stack = {
+            "machine": {"cloud": "local"},
+            "engine": {**chosen, "backend": self.backend},
+            "models": [model],
+            "server": {"port": self.port},
+            "mirrors": dict(options.mirror),
+        }
+        path = self.project.root / "stacks" / f"{NAME}.yaml"
+        path.parent.mkdir()
+        YAML().dump(stack, path)
+        self.plan = plan_stack(self.project, NAME, True, self._board().report("models"))
+        return self.plan
+
+    def set_up(self, plan: Plan, only: Sequence[str] = ()) -> Proof | None:
+        """Run all the steps, or `only` some."""
+        self.agent.cancel.clear()
+        lock_file = self.project.lock_file(NAME)
+        return serving.set_up(self.agent, plan, self.key, lock_file, self._board(), only)[0]
+
+    def plan_with_engine(self) -> Plan:
+        """Return the plan, if its engine was installed."""
+        if self.plan is None or not engine.chosen(self.root):
+            raise Skipped("no engine was set up")
+        return self.plan
+
+    def is_serving(self) -> bool:
+        return bool(server.main_pid(self.root)) and self.api(None).answers()
+
+    def served_plan(self) -> Plan:
+        """Return the plan, if its server answers."""
+        if self.plan is None or not self.is_serving():
+            raise Skipped("no server is running")
+        return self.plan
+
+    def api(self, key: str | None) -> Api:
+        return Api(server.settings(self.root), key, _REQUEST_SECONDS)
+
+    def post(self, path: str, **body: Any) -> dict[str, Any]:
+        """Send a request with the key, and return its answer."""
+        status, reply = self.api(self.key).ask(path, body)
+        if status != 200:
+            raise Failed(f"A request to {path} got {f'HTTP {status}' if status else 'no answer'}.")
+        return dict(reply)
+
+    def load_log(self) -> str:
+        """Return the last server's log, up to where it began to listen."""
+        # Older builds listen before they load, and say so with other words.
+        return re.split("(?<!HTTP server) listening on", read_text(server.log_path(self.root)))[0]
+
+    def _board(self) -> Board:
+        def indented(line: str) -> None:
+            # Each step begins with this word, which tells nothing.
+            if not line.endswith(": checking"):
+                self.say(f"{'':<18}| {line}")
+
+        return Board(indented, indented, interval=10)
