@@ -101,6 +101,8 @@ LOGS = [
     ("partial", NO_DIMENSIONS.replace("586.82", "5000.00")),
     ("partial", NOW.replace("gpt-oss", "gemma4") + "sched_reserve: graph: nodes = 9, splits = 62"),
     ("partial", NOW + "clip_ctx: CLIP using CPU backend"),
+    ("partial", NOW + "mtmd_backends: using CPU backend"),
+    ("full", NOW + "mtmd_backends: using CUDA0 backend"),
     ("none", DECEMBER_2023.replace("3820.93", "0.00")),
     ("none", "Vulkan0: llvmpipe (LLVM 15) | uma: 0\n" + DRAFT.replace("CUDA0", "Vulkan0")),
     ("failed", NOW.partition("srv")[0] + "Illegal instruction (core dumped)"),
