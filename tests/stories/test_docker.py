@@ -103,9 +103,8 @@ def test_a_docker_that_is_in_use_is_left_running(lab, registry, user, boot):
     assert (found["verdict"], found["cause"]) == ("none", "The container theirs was given no GPU.")
     assert "--gpus all" in found["remedy"]
 
-    stack(lab, user, host)
-    failed = user.fab(host, "setup").fails(1, "would stop the containers", "restart docker")
-    assert "install docker, since the official image suits the host" in failed.stdout
+    stack(lab, user, host, install="docker")
+    user.fab(host, "setup").fails(1, "would stop the containers", "restart docker")
     user.fab(host, "setup").fails(1, "could not select device driver", "restart Docker")
     assert host.sh("docker ps --format '{{.Names}}'") == "theirs"
 

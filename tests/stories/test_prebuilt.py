@@ -91,6 +91,14 @@ def test_it_needs_no_root_and_follows_the_hubs_mirror(lab, user, boot, tmp_path)
     user.run("down", "-s", "dev").ok()
 
 
+def test_a_copy_that_the_host_has_already_is_served_too(bucket, user, boot):
+    host = boot(nvidia_smi())
+    host.write("/usr/local/bin/llama", assets.run("zstd", "-dc", bucket.publish("b12651")), 0o755)
+    user.write_stack("dev", user.ssh_stack(host, engine={"path": "llama"}))
+    proof = user.run("up", "-s", "dev", "--json").ok().json["proof"]
+    assert (proof["verdict"], proof["install"], proof["build"]) == ("full", "existing", "b12651")
+
+
 def test_a_file_that_changed_since_it_was_locked_is_never_run(lab, bucket, user, boot):
     bucket.publish(PINNED_PROGRAM)
     host = boot(nvidia_smi())

@@ -57,7 +57,7 @@ class EngineSpec(Section):
     )
     path: Text | None = Field(
         default=None,
-        description="For existing: the llama-server. A bare name is looked for on PATH.",
+        description="For existing: the llama-server, or llama. A bare name is looked for on PATH.",
     )
     rpc: Annotated[tuple[Text, ...], BeforeValidator(listed)] = Field(
         default=(),

@@ -14,6 +14,7 @@ def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:
     about = {"kind": kind, "install": setup.route, "backend": setup.backend, **more}
     about["version"] = setup.observed.get("default_version") or setup.wanted_version()
     digest = setup.plan.engine_digest()
+    setup.found.pop("engine", None)
     return bool(setup.agent.call("choose_engine", path=path, plan=digest, **about))
 
 

@@ -1,7 +1,7 @@
 """A llama-server that the host has already."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.provision.routes.common import choose
+from llamalift.provision.routes.common import choose, describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
@@ -12,4 +12,7 @@ def install(setup: Setup, report: Report) -> str:
         raise LlamaliftError(
             f"The host has no program at {path}. Set engine.path to its llama-server."
         )
+    # llama.cpp's own installer gives one program, `llama`, whose --help lists only its commands.
+    if "Available commands:" in describe(setup)["help"]:
+        choose(setup, "program", path, subcommand=["serve"])
     return f"using {path}"

@@ -74,7 +74,6 @@ def _install(setup: Setup, report: Report) -> str:
     install = bindings.install if setup.plan.engine.bindings else INSTALLERS[setup.route]
     outcome = install(setup, report)
     # Asked now, while the model is still on its way.
-    setup.found.pop("engine", None)
     describe(setup)
     return outcome
 
