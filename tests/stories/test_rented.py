@@ -27,7 +27,7 @@ def test_a_stack_serves_is_stopped_and_is_rebuilt(lab, user, hub, cloud):
     # The real model, converted by us, then published as a gated GGUF repository.
     user.write_stack("convert", {"machine": {"cloud": "local"}, "models": str(assets.smollm2())})
     user.run("lock", "-s", "convert").ok()
-    (gguf,) = user.home.glob("cache/llamalift/converted/*/*.gguf")
+    (gguf,) = user.cache_folder.glob("converted/*/*.gguf")
     hub.publish("team/smol-GGUF", {"smol-F16.gguf": gguf}, gated=True)
     user.env["HF_TOKEN"] = TOKEN
     stack = {
