@@ -14,7 +14,7 @@ import platformdirs
 
 from llamalift.files import file_sha256 as sha256
 from llamalift.files import fingerprint, locked
-from llamalift.infra.installer import install_pulumi
+from llamalift.infra.download import install_pulumi
 from llamalift.plan.versions import PINNED_SOURCE
 from llamalift.values.lock import LockedEngine
 
