@@ -17,6 +17,7 @@ from tests.standins.quantacloud import offer
 from tests.standins.web import StandIn
 from tests.support.assets import OLDER_SOURCE
 from tests.support.hollow import write_hollow
+from tests.support.user import NOWHERE
 
 
 @pytest.fixture
@@ -103,6 +104,11 @@ def test_latest_from_source_is_the_highest_tag(plan, repository):
 def test_latest_with_auto_is_the_newest_that_needs_no_compile(plan, repository, tmp_path):
     (tmp_path / "prebuilt/latest").write_text("b12774\n")
     assert plan({"version": "latest"}, llama_cpp=repository[0]).engine.version == "b12774"
+
+
+def test_a_bucket_out_of_reach_does_not_make_latest_a_compile(plan, repository):
+    with pytest.raises(LlamaliftError, match="Cannot reach"):
+        plan({"version": "latest"}, llama_cpp=repository[0], prebuilt=NOWHERE)
 
 
 def test_latest_is_asked_for_once(plan, tmp_path):

@@ -68,12 +68,12 @@ def _latest(spec: Spec) -> str:
     if engine.bindings:
         return _latest_bindings(spec, backend)
     if "prebuilt" in routes:
-        # With auto, a bucket that is out of reach leaves the other routes.
+        # With auto, a mirror that has no programs leaves the other routes.
         if version := _latest_program(spec):
             return version
         if engine.install == "prebuilt":
             raise LlamaliftError(
-                f"{bucket_url(spec.mirrors)}/latest names no build. Check the network and "
+                f"{bucket_url(spec.mirrors)}/latest names no build. Check "
                 "mirrors.prebuilt, or name a build in engine.version."
             )
     elif "conda" in routes:
@@ -98,7 +98,7 @@ def _backend(spec: Spec) -> Backend:
 def _latest_program(spec: Spec) -> str | None:
     try:
         name = web.read_url(f"{bucket_url(spec.mirrors)}/latest", 0, 64).decode(errors="replace")
-    except LlamaliftError:
+    except BadInput:  # the server answered, and has no such file
         return None
     return name.strip() if _BUILD.fullmatch(name.strip()) else None
 
