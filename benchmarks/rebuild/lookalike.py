@@ -56,7 +56,7 @@ def library(engine):
             assets.run(
                 *("c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-Iggml/include", "-Iggml/src"),
                 *(f"{_FOLDER}/ggml-rpc.cpp", f"{_FOLDER}/transport.cpp"),
-                *(f"-L{engine}", "-lggml-base", "-Wl,-soname,libggml-rpc.so.0,-rpath,$ORIGIN"),
+                *(f"-L{engine}", "-lggml-base", "-Wl,-soname,libggml-rpc.so.1,-rpath,$ORIGIN"),
                 *("-o", folder / "libggml-rpc.so"),
                 cwd=tree,
             )

@@ -8,12 +8,13 @@ from pathlib import Path
 from benchmarks.rebuild import lookalike, model
 from benchmarks.rebuild.servers import hasten
 from benchmarks.rebuild.stage import received
+from llamalift.plan.versions import PINNED_BINDINGS
 from tests.standins.quantacloud import QuantaCloud
 from tests.support.hosts import BRIDGE
 from tests.support.user import User
 
 _ENGINES = {
-    "wheel": {"server": "llama-cpp-python", "install": "wheel"},
+    "wheel": {"server": "llama-cpp-python", "install": "wheel", "version": PINNED_BINDINGS},
     "docker": {"install": "docker"},
     "source": {"install": "source", "version": lookalike.TAG, "cmake_args": lookalike.CMAKE_ARGS},
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.rebuild import lookalike, model, tools
 from benchmarks.rebuild.stage import IMAGE_TAG, received
-from llamalift.plan.versions import PINNED_WHEEL
+from llamalift.plan.versions import PINNED_BINDINGS
 from tests.support.hosts import is_open
 from tests.support.user import isolated_environment
 from tests.support.waiting import until
@@ -59,7 +59,7 @@ def _settings(stage):
         "KEYRING_URL": "/".join([mirrors["nvidia"], *stage.keyring.parts[-3:]]),
         "PYPI": mirrors["pypi"],
         "WHEELS": f"{mirrors['wheels']}/cu125",
-        "BINDINGS": f"llama-cpp-python[server]=={PINNED_WHEEL}",
+        "BINDINGS": f"llama-cpp-python[server]=={PINNED_BINDINGS}",
         "IMAGE": f"{mirrors['images'].partition('://')[2]}:{IMAGE_TAG}",
         "SOURCE": mirrors["llama_cpp"],
         "TAG": lookalike.TAG,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from llamalift.plan.versions import PINNED_BINDINGS
 from tests.standins.machine import nvidia_smi
 from tests.support.lab import QUICK_BUILD, RPC
 from tests.support.models import write_tiny_model
@@ -19,6 +20,7 @@ INSTALLED = "dpkg-query -W -f '${db:Status-Status} ${Package}\\n' | grep ^instal
 def wheels(lab):
     """Every index holds the CPU's wheel, which is how a CUDA wheel acts when it finds no GPU."""
     lab.publish_wheel("cpu", "cu125", "cu130")
+    lab.publish_wheel("cpu", version=PINNED_BINDINGS)
 
 
 def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot):
@@ -28,7 +30,8 @@ def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot
         {"source": "./tiny.gguf", "context": 1024, "kv_type": "q8_0"},
         {"source": "./other.gguf", "context": 512, "gpu_layers": 2},
     ]
-    stack = user.ssh_stack(host, engine={**WHEEL, "rpc": [RPC]}, mirrors=lab.mirrors)
+    engine = {**WHEEL, "rpc": [RPC], "version": PINNED_BINDINGS}
+    stack = user.ssh_stack(host, engine=engine, mirrors=lab.mirrors)
     user.write_stack("dev", {**stack, "models": models})
     assert "one request at a time" in user.run("plan", "-s", "dev").ok().stderr
 
@@ -66,6 +69,13 @@ def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot
         assert "8080" not in host.sh("ss -ltn")
     finally:
         user.run("down", "-s", "dev").ok()
+
+
+def test_an_rpc_server_of_another_build_is_named_as_the_cause(lab, user, boot):
+    host = boot()
+    engine = {**WHEEL, "rpc": [RPC], "version": "0.3.36"}
+    user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors))
+    user.fab(host, "setup").fails(1, "is of another build than the engine")
 
 
 def test_compiled_with_no_server_they_are_proven_by_a_real_load(lab, user, boot):
@@ -127,7 +137,7 @@ def test_a_missing_wheel_is_never_compiled_and_a_changed_one_never_installed(lab
     assert lab.files.url not in (user.project / "stacks/dev.lock.json").read_text()
 
     host.sh("rm -r /home/ubuntu/.llamalift")
-    with zipfile.ZipFile(next(lab.folder.glob("wheels/cpu/*/*.whl")), "a") as wheel:
+    with zipfile.ZipFile(lab.publish_wheel("cpu"), "a") as wheel:
         wheel.writestr("llama_cpp/new.py", "")
     try:
         user.fab(host, "setup").fails(1, "has changed upstream", "llamalift lock")

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 
+from llamalift.plan.versions import PINNED_BINDINGS
 from tests.standins.s3 import SECRET, names
 from tests.support.lab import ENGINE, RPC
 from tests.support.waiting import read_until, until
@@ -56,8 +57,8 @@ def await_stop(cloud):
 
 
 def test_a_researchers_day(lab, user, cloud):
-    lab.publish_wheel("cpu")
-    engine = {"install": "wheel", "serve": False, "rpc": [RPC]}
+    lab.publish_wheel("cpu", version=PINNED_BINDINGS)
+    engine = {"install": "wheel", "version": PINNED_BINDINGS, "serve": False, "rpc": [RPC]}
     user.write_stack("dev", rented(lab, engine=engine, packages=["pathspec"]))
     host, _ = up(user, cloud)
     locked = json.loads((user.project / "stacks/dev.lock.json").read_text())["observed"]

@@ -6,8 +6,9 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 
-from llamalift.plan.versions import PINNED_SOURCE, PINNED_WHEEL
+from llamalift.plan.versions import PINNED_BINDINGS, PINNED_SOURCE, PINNED_WHEEL
 from tests.standins import machine
 from tests.standins.files import Files
 from tests.standins.nvidia import NvidiaRepository
@@ -105,17 +106,19 @@ class Lab(ExitStack):
             "/etc/apt/sources.list.d/more.list": f"deb [trusted=yes] {self.files.url}/more ./\n"
         }
 
-    def wheel(self):
-        """The real bindings, with RPC."""
-        folder = assets.cached("wheel", [PINNED_WHEEL, QUICK_BUILD], self._compile_bindings)
-        return next(folder.glob("*.whl"))
+    def wheel(self, version=PINNED_BINDINGS):
+        """The real bindings. Only this default speaks the RPC protocol of the hosts' device."""
+        make = partial(self._compile_bindings, version)
+        return next(assets.cached("wheel", [version, QUICK_BUILD], make).glob("*.whl"))
 
-    def publish_wheel(self, *indexes):
+    def publish_wheel(self, *indexes, version=PINNED_WHEEL):
+        """Returns the last copy."""
         for index in indexes:
             folder = self.folder / "wheels" / index / "llama-cpp-python"
             folder.mkdir(parents=True, exist_ok=True)
-            shutil.copy(self.wheel(), folder)
+            copy = shutil.copy(self.wheel(version), folder)
         self.files.folders["wheels"] = self.folder / "wheels"
+        return copy
 
     def _serve_git(self, folder):
         program = os.path.join(assets.run("git", "--exec-path").strip(), "git-daemon")
@@ -134,10 +137,10 @@ class Lab(ExitStack):
         )
         self._build("llama-server", folder, then)
 
-    def _compile_bindings(self, folder):
-        wheel = f"/mnt/llama_cpp_python-{PINNED_WHEEL}-py3-none-linux_$(uname -m).whl"
+    def _compile_bindings(self, version, folder):
+        wheel = f"/mnt/llama_cpp_python-{version}-py3-none-linux_$(uname -m).whl"
         then = f"cd venv/lib/*/site-packages; python3 -m zipfile -c {wheel} llama_cpp*"
-        self._build("llama-cpp-python", folder, then, version=PINNED_WHEEL)
+        self._build("llama-cpp-python", folder, then, version=version)
 
     def _build(self, server, folder, then, **more):
         """Through our own source route, on a bare host: the slow builds of a cold cache."""

@@ -169,6 +169,11 @@ _SIGNS = (
         "Lower context, set kv_type: q8_0, or choose a smaller quantisation or a larger GPU.",
     ),
     Sign(
+        r"RPC server version mismatch",
+        "An RPC server in engine.rpc is of another build than the engine.",
+        "Set engine.version to that server's build, or rebuild the server.",
+    ),
+    Sign(
         r"Failed to connect to \S+:\d+\s*$",
         "No RPC server answers at an address in engine.rpc.",
         "Start ggml-rpc-server there.",
