@@ -55,7 +55,7 @@ def library(engine):
             _check_out(git_mirror() / "llama.cpp.git", TAG, tree)
             assets.run(
                 *("c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-Iggml/include", "-Iggml/src"),
-                *(f"{_FOLDER}/ggml-rpc.cpp", f"{_FOLDER}/transport.cpp"),
+                *(f"{_FOLDER}/{name}.cpp" for name in ("ggml-rpc", "transport", "log")),
                 *(f"-L{engine}", "-lggml-base", "-Wl,-soname,libggml-rpc.so.1,-rpath,$ORIGIN"),
                 *("-o", folder / "libggml-rpc.so"),
                 cwd=tree,
