@@ -10,7 +10,7 @@ from tests.support.models import write_hollow_qwen3, write_tiny_safetensors
 
 ROOT = Path(__file__).parents[2]
 LONG_CONTEXT = {"qwen3.context_length": 262144}
-AUTO = "docker"  # what `install: auto` foresees on a rented GPU
+AUTO = "docker"  # this Hub has no prebuilt programs, so `install: auto` foresees the next route
 RENTED = {"machine": {"cloud": "quantacloud"}, "models": "./tiny.gguf"}
 
 

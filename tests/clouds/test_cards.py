@@ -9,7 +9,7 @@ from llamalift.clouds.protocol import Order, Refused
 from llamalift.plan.forecast import route_obstacle
 from llamalift.plan.offers import rank
 from llamalift.spec.machine import MachineSpec
-from llamalift.values.gpus import capability
+from llamalift.values.gpus import capability, is_named
 from llamalift.values.machine import Offer
 from tests.standins.lambda_cloud import kind
 from tests.support.plans import plan
@@ -46,6 +46,8 @@ def lambda_offer(clouds, monkeypatch):
 def test_a_lambda_type_is_known_by_its_card(lambda_offer, name, card, slug, compute):
     offer = lambda_offer(name, card)
     assert (offer.gpu, capability(offer.gpu)) == (slug, compute)
+    # An earlier release named it by the type, and stack files still do.
+    assert is_named(offer.gpu, name.split("_", 2)[2].replace("_", "-"))
 
 
 @pytest.mark.parametrize(

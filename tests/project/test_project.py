@@ -67,3 +67,10 @@ def test_a_named_backend_needs_a_named_passphrase(project, monkeypatch):
         backend_variables(project)
     monkeypatch.setenv(PHRASE, "ours")
     assert backend_variables(project)[URL] == "file:///team"
+
+
+def test_a_project_of_an_earlier_release_gets_only_what_it_lacks(user):
+    (user.project / "stacks/dev.yaml").write_text("machine: {cloud: lambda}\n")
+    (user.project / "stacks/source.yaml").unlink()
+    assert user.run("init", ".", "--json").ok().json["files"] == ["stacks/source.yaml"]
+    assert (user.project / "stacks/dev.yaml").read_text() == "machine: {cloud: lambda}\n"

@@ -5,7 +5,8 @@ from pathlib import Path
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
 
-_FILES = (".gitignore", "Pulumi.yaml", "infra/__main__.py", "provision/fabfile.py")
+_PROGRAM = "infra/__main__.py"
+_FILES = (".gitignore", "Pulumi.yaml", _PROGRAM, "provision/fabfile.py")
 _STACKS = ("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel")
 
 
@@ -25,6 +26,9 @@ def write_project(folder: Path) -> list[str]:
     present = {
         n: (folder / n).read_text("utf-8", "replace") for n in files if (folder / n).exists()
     }
+    # A project of llamalift's keeps what it has, whichever release wrote it, and gets the rest.
+    if present.get(_PROGRAM) == files[_PROGRAM]:
+        files |= {name: text for name, text in present.items() if name != ".gitignore"}
     if theirs := present.get(".gitignore"):
         new = [line for line in files[".gitignore"].splitlines() if line not in theirs.splitlines()]
         files[".gitignore"] = "\n".join([theirs.rstrip("\n"), *new, ""])

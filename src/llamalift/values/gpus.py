@@ -33,6 +33,8 @@ _CARDS = {
     "b200": (183359, "10.0"),
     "b300": (275040, "10.3"),
 }
+# Lambda's names for three cards, which stack files and launch records may hold.
+_ALIASES = {"v100-n": "v100", "b200-1800gib-e": "b200", "h100-sxm5gdr": "h100-sxm-80gb"}
 MEMORY_MIB = {slug: mib for slug, (mib, _) in _CARDS.items()}
 COMMON = (
     "t4",
@@ -73,6 +75,7 @@ def is_slice(slug: str) -> bool:
 
 def is_named(slug: str, name: str) -> bool:
     """Whether a name as people write it (`RTX A6000`, `a6000`, `h100-pcie`) means this GPU."""
+    slug, name = _ALIASES.get(slug, slug), _ALIASES.get(name, name)
     wanted, offered = _words(name), _words(slug)
     if slug in MEMORY_MIB and not any(word.endswith("gb") for word in offered):
         # `A6000 48GB`: the slug leaves out a size that the card always has.
