@@ -17,6 +17,7 @@ FAULTS = {
         {"first": f"{SERVING} {{ echo 'CUDA error: no kernel image is available'; exit 1; }}"},
         "holds no machine code for this GPU",
     ),
+    "ends for no known reason": ({"first": f"{SERVING} {{ echo odd; exit 1; }}"}, "words: odd"),
     "crashes": ({"first": f"{SERVING} kill -SEGV $$"}, "Segmentation fault"),
 }
 
@@ -49,7 +50,7 @@ def test_a_program_that_is_not_published_gives_way_and_the_model_is_kept(
 
     up = user.run("up", "-s", "dev", "--json").ok()
     assert "install prebuilt failed: b12182/" in up.stderr
-    assert "is not published (HTTP 404). Trying install docker on this machine" in up.stderr
+    assert "is not published (404). Trying install docker on this machine" in up.stderr
     assert (up.json["proof"]["install"], up.json["proof"]["verdict"]) == ("docker", "full")
     assert (observed(user)["install"], observed(user)["default_version"]) == (
         "docker",
@@ -78,10 +79,11 @@ def test_each_fault_of_the_program_itself_gives_way(lab, bucket, user, boot):
     ("model", "first", "words"),
     [
         ({"extra_args": ["--no-such-flag"]}, "", "does not know a flag"),
+        ({"extra_args": ["--temp", "warm"]}, "", "does not take a flag's value"),
         ({}, f"{SERVING} {{ echo 'cudaMalloc failed: out of memory'; exit 1; }}", "out of memory"),
         ({}, "echo 'libcuda.so.1: cannot open shared object file'; exit 127", "no working GPU"),
     ],
-    ids=["flag", "memory", "driver"],
+    ids=["flag", "value", "memory", "driver"],
 )
 def test_a_fault_of_the_stack_or_the_host_ends_the_run(
     lab, bucket, user, boot, model, first, words

@@ -25,7 +25,7 @@ def install(
             file = {"path": str(archive), "url": url, "size": size, "sha256": sha256}
             download_all(job, [file], stall)
         except web.Refused as refusal:
-            raise HostError(f"{path} is not published (HTTP {refusal.status}).") from None
+            raise HostError(f"{path} is not published ({refusal.status}).") from None
         except Corrupt as error:
             if sha256 is None:
                 raise

@@ -184,6 +184,11 @@ _SIGNS = (
         "llama-server does not know a flag.",
         "Check extra_args against its --help.",
     ),
+    Sign(
+        r'error while handling argument "(?!--device|-dev|--rpc)',
+        "llama-server does not take a flag's value.",
+        "Check extra_args against its --help.",
+    ),
     # The model
     Sign(
         r"unknown model architecture|has invalid ggml type",

@@ -31,6 +31,10 @@ class Disproved(HostError):
     """The server answers, and is not as the plan says."""
 
 
+class GpuUnseen(HostError):
+    """The engine runs, and does not see the devices that the plan needs."""
+
+
 def prove(agent: Agent, plan: Plan, key: str, earlier: Proof | None = None) -> Proof:
     """With an `earlier` proof, only that same server will do, though perhaps restarted."""
     seen = agent.call("inspect", key=key, with_gateway=bool(earlier and plan.server.gateway))

@@ -7,6 +7,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.onhost.wire import HostError
 from llamalift.plan.routes import choose_route
 from llamalift.plan.support import unknown_to_tables
+from llamalift.provision.check import GpuUnseen
 from llamalift.provision.host import Unreachable
 from llamalift.provision.scheduler import StepFailed, Watcher, run_steps, sign_in
 from llamalift.provision.setup import Setup, Step
@@ -64,12 +65,14 @@ def _is_the_routes_fault(setup: Setup, failure: StepFailed) -> bool:
     error, sign = failure.error, sign_in(failure.error)
     if isinstance(error, Unreachable):
         return False
-    if failure.step in _INSTALLING:
+    if failure.step in _INSTALLING or isinstance(error, GpuUnseen):
         return sign is None or sign.blames != "host"
     if failure.step not in ("server", "proof"):
         return False
     if sign is None:
-        return isinstance(error, HostError) and bool(_CRASHED.search(error.log))
+        log = error.log if isinstance(error, HostError) else ""
+        # The prebuilt program is the least tried, so it is blamed when its log names no cause.
+        return bool(log) if setup.route == "prebuilt" else bool(_CRASHED.search(log))
     if sign.blames == "build's age":
         return not unknown_to_tables(setup.plan)
     return sign.blames == "engine"

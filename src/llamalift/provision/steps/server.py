@@ -11,7 +11,7 @@ from llamalift.onhost.wire import HostError
 from llamalift.plan import bindings, router
 from llamalift.plan.arguments import host_path, server_arguments
 from llamalift.plan.backend import choose_devices, device_names
-from llamalift.provision.check import Disproved, NotReady, prove, to_exercise
+from llamalift.provision.check import Disproved, GpuUnseen, NotReady, prove, to_exercise
 from llamalift.provision.routes.common import describe
 from llamalift.provision.setup import Setup
 from llamalift.values.progress import Progress, Report
@@ -153,6 +153,6 @@ def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
     return {**found, "arguments": words}
 
 
-def _unseen(setup: Setup, log: str) -> HostError:
+def _unseen(setup: Setup, log: str) -> GpuUnseen:
     names = device_names(setup.plan, setup.backend)
-    return HostError(f"The engine does not see {names}, so the CPU would do the work.", log)
+    return GpuUnseen(f"The engine does not see {names}, so the CPU would do the work.", log)
