@@ -8,6 +8,20 @@ from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Project
 from llamalift.project.scaffold import write_project
 
+EARLIER_STACK = """\
+# Qwen3-8B on one RTX A6000. Needs QUANTACLOUD_API_KEY.
+machine:
+  cloud: quantacloud
+  gpu: rtx-a6000
+  max_price: 1.00 # USD an hour
+engine:
+  install: source
+models:
+  - source: Qwen/Qwen3-8B-GGUF:Q4_K_M
+    alias: qwen3-8b
+    context: 32768
+"""
+
 
 @pytest.fixture
 def project(tmp_path):
@@ -70,7 +84,7 @@ def test_a_named_backend_needs_a_named_passphrase(project, monkeypatch):
 
 
 def test_a_project_of_an_earlier_release_gets_only_what_it_lacks(user):
-    (user.project / "stacks/dev.yaml").write_text("machine: {cloud: lambda}\n")
+    (user.project / "stacks/qwen3-8b.yaml").write_text(EARLIER_STACK)
     (user.project / "stacks/source.yaml").unlink()
     assert user.run("init", ".", "--json").ok().json["files"] == ["stacks/source.yaml"]
-    assert (user.project / "stacks/dev.yaml").read_text() == "machine: {cloud: lambda}\n"
+    assert (user.project / "stacks/qwen3-8b.yaml").read_text() == EARLIER_STACK

@@ -27,7 +27,7 @@ def test_it_walks_the_chain_of_any_host_and_leaves_nothing(user, boot, tmp_path)
 
     def start(flags, variables=""):
         run = f"systemd-run -u theirs --uid ubuntu {variables} {ENGINE} -m /opt/m.gguf"
-        host.sh(f"systemctl stop theirs || true; {run} --api-key hush {flags}")
+        host.sh(f"systemctl stop theirs || true; {run} --port 8080 --api-key hush {flags}")
         until(lambda: "ok" in host.sh("curl -s 127.0.0.1:8080/health || true"), "it has loaded")
 
     expect("unknown", "--engine")

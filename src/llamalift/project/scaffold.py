@@ -3,11 +3,20 @@
 from pathlib import Path
 
 from llamalift.errors import BadInput
-from llamalift.files import write_whole
+from llamalift.files import fingerprint, write_whole
 
-_PROGRAM = "infra/__main__.py"
-_FILES = (".gitignore", "Pulumi.yaml", _PROGRAM, "provision/fabfile.py")
+_FILES = (".gitignore", "Pulumi.yaml", "infra/__main__.py", "provision/fabfile.py")
 _STACKS = ("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel")
+# The fingerprints of files as earlier releases wrote them. Such a file is no clash, and stays.
+_EARLIER = {
+    "f984cafbbaa8d697",  # Pulumi.yaml
+    "d0bdb85423631833",  # stacks/dev.yaml
+    "31ebb269c030d0d2",  # stacks/qwen3-8b.yaml
+    "ad5bed4f8870ad7a",  # stacks/qwen3-32b.yaml
+    "712ad7e8d025a41b",  # stacks/coder.yaml
+    "492d0059af82a219",  # stacks/docker.yaml
+    "7dc19cdef4fc84bf",  # stacks/wheel.yaml
+}
 
 
 def template() -> dict[str, str]:
@@ -26,9 +35,7 @@ def write_project(folder: Path) -> list[str]:
     present = {
         n: (folder / n).read_text("utf-8", "replace") for n in files if (folder / n).exists()
     }
-    # A project of llamalift's keeps what it has, whichever release wrote it, and gets the rest.
-    if present.get(_PROGRAM) == files[_PROGRAM]:
-        files |= {name: text for name, text in present.items() if name != ".gitignore"}
+    files |= {name: text for name, text in present.items() if fingerprint(text) in _EARLIER}
     if theirs := present.get(".gitignore"):
         new = [line for line in files[".gitignore"].splitlines() if line not in theirs.splitlines()]
         files[".gitignore"] = "\n".join([theirs.rstrip("\n"), *new, ""])
