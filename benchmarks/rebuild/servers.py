@@ -34,7 +34,7 @@ def hasten(standin):
 
 
 class Cdn(StandIn):
-    """Takes the place of the Hub's. A signed address is good for any number of requests."""
+    """Takes the place of the Hub's. Unless a range binds it, a signed address never ends."""
 
     def __init__(self, address):
         super().__init__(address)
@@ -44,9 +44,10 @@ class Cdn(StandIn):
         """Bytes a second for each connection, which the kernel paces."""
 
     def handle(self, exchange):
+        path, bound = self.signed.get(exchange.query.get("Signature"), (None, None))
         if "Authorization" in exchange.headers:
             exchange.reply(400)
-        elif path := self.signed.get(exchange.query.get("Signature")):
+        elif path and bound in (None, exchange.headers.get("Range")):
             rate = self.limit or _UNLIMITED
             exchange.connection.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, rate)
             exchange.send_file(path)

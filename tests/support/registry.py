@@ -65,6 +65,7 @@ class Registry(ExitStack):
                 "Entrypoint": ["/app/llama-server"],
                 "Env": [
                     "LLAMA_ARG_HOST=0.0.0.0",
+                    "LLAMA_ARG_PORT=8080",
                     "PATH=/usr/bin",
                     "NVIDIA_REQUIRE_CUDA=cuda>=12.8",
                 ],

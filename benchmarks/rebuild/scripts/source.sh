@@ -12,5 +12,5 @@ cmake --build build --config Release -j "$(nproc)" -t llama-server
 
 # In place of -hf, which this build cannot do: one connection, after the build.
 download_model
-./build/bin/llama-server -m "$MODEL" -ngl all -c "$CONTEXT" >~/server.log 2>&1 &
+./build/bin/llama-server -m "$MODEL" -ngl all -c "$CONTEXT" --port 8080 >~/server.log 2>&1 &
 first_token
