@@ -47,7 +47,7 @@ def git_mirror():
     return assets.cached("bench-source", [PINNED_SOURCE.commit, _EDITS], make)
 
 
-def library(engine):
+def rpc_backend(engine):
     """The patched libggml-rpc alone, linked against the build in the folder `engine`."""
 
     def make(folder):

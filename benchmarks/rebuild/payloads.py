@@ -37,7 +37,7 @@ def noise(size, seed=0):
 
 def wheel_index(lab, scale):
     """A folder of indexes, with the real bindings as the cu125 wheel."""
-    real, backend = lab.wheel(), lookalike.library(lab.engine)
+    real, backend = lab.wheel(), lookalike.rpc_backend(lab.engine)
 
     def make(folder):
         path = folder / "cu125/llama-cpp-python" / real.name

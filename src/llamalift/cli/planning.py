@@ -18,7 +18,7 @@ from llamalift.plan.versions import describe_version, route_version
 from llamalift.project.cautions import cautions
 from llamalift.project.lockfile import write_lock
 from llamalift.project.planning import make_plan, plan_stack, resolved
-from llamalift.project.preflight import checked_offers
+from llamalift.project.preflight import ranked_offers
 from llamalift.project.project import Project
 from llamalift.project.published import expected_engine
 from llamalift.spec.engine import Route
@@ -34,7 +34,7 @@ _RUNNERS_UP = 3
 def show_plan(output: Output, project: Project, stack: str) -> None:
     with output.working(), at_lines(project.stack_file(stack)):
         plan = plan_stack(project, stack, commit=False, report=output.report("models"))
-        offers = checked_offers(plan, warn=output.note)
+        offers = ranked_offers(plan, warn=output.note)
         route, version, why = _route(plan, offers)
     engine = engine_bytes(plan, route)
     kept = ", as the lock file prefers" * bool(offers and offers[0].gpu == plan.preferred_gpu)

@@ -15,6 +15,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import cache_folder
 from llamalift.infra.download import VERSION, install_pulumi
+from llamalift.values.builds import release_numbers
 from llamalift.values.progress import Report
 
 OLDEST_VERSION = "3.125.0"
@@ -34,7 +35,7 @@ class Pulumi:
     """None for a build that does not say, which is taken to be new."""
 
     def is_at_least(self, version: str) -> bool:
-        return self.version is None or _numbers(self.version) >= _numbers(version)
+        return self.version is None or release_numbers(self.version) >= release_numbers(version)
 
 
 def has_pulumi() -> bool:
@@ -107,7 +108,3 @@ def _version_of(program: Path) -> str | None:
         with suppress(OSError):
             write_whole(memory, json.dumps({"format": 1, "key": key, "version": match[1]}))
     return match[1] if match else None
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")]

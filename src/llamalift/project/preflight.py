@@ -56,10 +56,21 @@ def checked_offers(
     plan: Plan, check_keys: bool = False, warn: Callable[[str], None] | None = None
 ) -> list[Offer]:
     """Every offer that will do, once all else that can be checked beforehand has been."""
+    from llamalift.project.published import expected_engine
+
+    offers = ranked_offers(plan, check_keys, warn)
+    if offers:
+        expected_engine(plan, offers[0])
+    return offers
+
+
+def ranked_offers(
+    plan: Plan, check_keys: bool = False, warn: Callable[[str], None] | None = None
+) -> list[Offer]:
+    """Return the same offers, without asking whether the engine is published."""
     # An `up` with nothing to do needs none of these.
     from llamalift.models.resolve import check_access
     from llamalift.plan.forecast import driver_risk, route_obstacle
-    from llamalift.project.published import expected_engine
 
     stock = in_stock(plan.machine, check_keys, warn) if plan.machine.rented else []
     if plan.cache.bucket:
@@ -73,7 +84,6 @@ def checked_offers(
     if not plan.machine.rented:
         return []
     offers = rank(plan, stock, plan.preferred_gpu, partial(route_obstacle, plan))
-    expected_engine(plan, offers[0])
     if warn and (risk := driver_risk(plan, offers[0])):
         warn(risk)
     return offers

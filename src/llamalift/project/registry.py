@@ -1,13 +1,17 @@
 """Asking the registry of llama.cpp's images what it holds."""
 
+from __future__ import annotations
+
 import json
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urljoin, urlsplit
-
-import httpx
 
 from llamalift.errors import LlamaliftError
 from llamalift.models import web
+
+if TYPE_CHECKING:
+    import httpx
 
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
