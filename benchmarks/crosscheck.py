@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, stdev
 
-from llamalift.models.convert import convert
+from llamalift.models.convert.llama import convert
 from llamalift.values.progress import ignore
 from tests.support import assets
 from tests.support.user import User

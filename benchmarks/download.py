@@ -21,8 +21,8 @@ from benchmarks.rebuild.payloads import noise
 from benchmarks.rebuild.servers import hasten
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_chunks, read_json
-from llamalift.provision.agent import Agent
-from llamalift.provision.host import LocalHost
+from llamalift.remote.agent import Agent
+from llamalift.remote.host import LocalHost
 from tests.standins.files import Files
 from tests.support import assets
 

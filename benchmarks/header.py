@@ -20,8 +20,8 @@ _CASES = {"qwen2": "Qwen3-8B", "llama-bpe": "Llama-3.3-70B", "gemma-4": "DeepSee
 
 
 def read_ours(path: Path) -> float:
-    from llamalift.models.header import read_header
-    from llamalift.models.shapes import shape_of
+    from llamalift.models.gguf.header import read_header
+    from llamalift.models.gguf.shapes import shape_of
 
     def once() -> float:
         start = time.perf_counter()
@@ -54,7 +54,7 @@ def child(*words: object) -> str:
 def write_samples(folder: Path) -> None:
     from gguf import GGUFReader
 
-    from llamalift.plan.versions import PINNED_SOURCE
+    from llamalift.plan.routes.versions import PINNED_SOURCE
     from tests.support.assets import llama_cpp
     from tests.support.hollow import write_hollow
 

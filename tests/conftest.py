@@ -5,11 +5,12 @@ from importlib import import_module
 
 import pytest
 
-from llamalift.project.cautions import CI_VARIABLES
+from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.storage import bucket
 from tests.standins import machine
 from tests.standins.hub import Hub
 from tests.support import assets, hosts
+from tests.support.agents import new_agent
 from tests.support.cluster import Cluster
 from tests.support.image import cluster_image
 from tests.support.lab import Lab
@@ -69,6 +70,14 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def user(tmp_path):
     return User(tmp_path / "user")
+
+
+@pytest.fixture
+def agent():
+    agent = new_agent()
+    yield agent
+    agent.call("keep_disarm")
+    agent.call("leave")
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import os
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.models.pick import MAX_PARTS, named_file, shard_names
-from llamalift.onhost import tree
+from llamalift.models.sources.file_names import MAX_PARTS, named_file, shard_names
+from llamalift.onhost.work import file_list
+from llamalift.planner.planning import MAX_STACKS
 from llamalift.project import lockfile, team
-from llamalift.project.planning import MAX_STACKS
 from llamalift.spec.load import parse_spec
 
 STACK = "machine: {cloud: local}\nmodels: a/b\n"
@@ -42,14 +42,14 @@ def test_too_many_stacks_stop_a_plan_and_not_down(user):
 
 
 def test_too_many_files_to_push(tmp_path, monkeypatch):
-    monkeypatch.setattr(tree, "MAX_PUSHED", 2)
+    monkeypatch.setattr(file_list, "MAX_PUSHED", 2)
     (top := tmp_path / "top").mkdir()
     for name in "ab":
         (top / name).touch()
-    assert len(tree.scan_to_push(str(top))) == 3
+    assert len(file_list.scan_to_push(str(top))) == 3
     (top / "c").touch()
     with pytest.raises(BadInput, match="more than 2 files"):
-        tree.scan_to_push(str(top))
+        file_list.scan_to_push(str(top))
 
 
 def test_too_many_parts():

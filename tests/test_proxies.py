@@ -12,11 +12,11 @@ from llamalift.clouds import rest
 from llamalift.clouds.aws import api
 from llamalift.errors import LlamaliftError
 from llamalift.http_client import open_client
-from llamalift.infra import download
-from llamalift.models import web
-from llamalift.onhost import pages
-from llamalift.onhost import web as host_web
-from llamalift.onhost.proxies import proxy_for
+from llamalift.infra.driver import download
+from llamalift.models.sources import url as web
+from llamalift.onhost.download import http as host_web
+from llamalift.onhost.download import pages
+from llamalift.onhost.download.proxies import proxy_for
 from tests.standins.files import Files
 from tests.standins.proxy import Proxy
 
@@ -118,7 +118,7 @@ def test_a_proxy_that_cannot_be_used_is_named(ask, value, server, monkeypatch):
 def test_the_solver_names_a_proxy_that_it_cannot_use(server, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", f"socks5://{DEAD}")
     script = (
-        "from llamalift.plan.forecast import ordinary_facts\n"
+        "from llamalift.plan.routes.forecast import ordinary_facts\n"
         "from llamalift.provision.conda import find_build\n"
         f"find_build(None, 'cpu', ordinary_facts(), '{server.url}/files')"
     )

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from llamalift.plan.versions import PINNED_SOURCE
+from llamalift.plan.routes.versions import PINNED_SOURCE
 from tests.support import assets
 from tests.support.lab import QUICK_BUILD, RPC
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.rebuild import lookalike, model
 from benchmarks.rebuild.servers import hasten
 from benchmarks.rebuild.stage import received
-from llamalift.plan.versions import PINNED_BINDINGS
+from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.quantacloud import QuantaCloud
 from tests.support.hosts import BRIDGE
 from tests.support.user import User

@@ -5,7 +5,7 @@ import shutil
 
 from benchmarks.rebuild import lookalike, model, payloads
 from benchmarks.rebuild.servers import Cdn, hasten
-from llamalift.plan.versions import PINNED_IMAGE
+from llamalift.plan.routes.versions import PINNED_IMAGE
 from tests.standins import machine
 from tests.standins.hub import Hub
 from tests.support import assets

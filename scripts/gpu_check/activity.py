@@ -7,7 +7,7 @@ from threading import Event
 from typing import Any
 
 from gpu_check.stack import Failed, Stack
-from llamalift.onhost.guard_senses import Senses
+from llamalift.onhost.guard.activity import Senses
 
 _PATIENCE_SECONDS = 15
 

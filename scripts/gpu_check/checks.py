@@ -12,11 +12,12 @@ from gpu_check.options import DEFAULT_MODEL
 from gpu_check.sizing import memory_in_use
 from gpu_check.stack import Failed, Skipped, Stack
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.onhost import engine, server
+from llamalift.onhost.install import engine
+from llamalift.onhost.server import lifecycle
 from llamalift.plan.plan import Plan
-from llamalift.provision.check import PROMPT, VENDORS, prove
 from llamalift.provision.cleanup import clean
 from llamalift.provision.facts import read_facts
+from llamalift.provision.prove import PROMPT, VENDORS, prove
 
 _FACTS = {"system", "system_version", "arch", "glibc", "cores", "ram_mib", "driver", "amd"}
 
@@ -145,7 +146,7 @@ def check_cleanup(stack: Stack, seen: dict[str, Any]) -> str:
     stack.agent.cancel.clear()
     note = clean(stack.agent)
     seen["used_mib"] = memory_in_use(stack)
-    if not server.is_free(stack.port):
+    if not lifecycle.is_free(stack.port):
         raise Failed(f"Something still listens on port {stack.port}.")
     if stack.root.exists():
         raise Failed(f"{stack.root} is still there.")

@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from gpu_check.stack import Failed, Stack
-from llamalift.onhost import gpus
-from llamalift.plan.memory import MIB, memory
-from llamalift.plan.room import RESERVED_MIB
+from llamalift.onhost.system import gpus
+from llamalift.plan.sizing.capacity import RESERVED_MIB
+from llamalift.plan.sizing.memory import MIB, memory
 from llamalift.proof.log import Run, read_log
 from llamalift.proof.verdict import RESIDENT_SHARE
-from llamalift.provision.check import VENDORS
+from llamalift.provision.prove import VENDORS
 
 # Two micro-batches. CUDA's pools and cuBLAS take their memory only when a long prompt comes.
 _PROMPT_TOKENS = 1024

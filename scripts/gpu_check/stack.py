@@ -10,16 +10,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from llamalift.onhost import engine, server
-from llamalift.onhost.api import Api
-from llamalift.onhost.shell import read_text
+from llamalift.onhost.install import engine
+from llamalift.onhost.server import lifecycle
+from llamalift.onhost.server.api import Api
+from llamalift.onhost.system.shell import read_text
 from llamalift.plan.plan import Plan
-from llamalift.project import serving
-from llamalift.project.planning import plan_stack
+from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
-from llamalift.provision.agent import Agent
+from llamalift.provision import deploy
 from llamalift.provision.board import Board
-from llamalift.provision.host import LocalHost, local_folder
+from llamalift.remote.agent import Agent
+from llamalift.remote.host import LocalHost, local_folder
 from llamalift.values.proof import Proof
 
 NAME = "gpu-check"
@@ -77,7 +78,7 @@ class Stack:
         """Run all the steps, or `only` some."""
         self.agent.cancel.clear()
         lock_file = self.project.lock_file(NAME)
-        return serving.set_up(self.agent, plan, self.key, lock_file, self._board(), only)[0]
+        return deploy.set_up(self.agent, plan, self.key, lock_file, self._board(), only)[0]
 
     def plan_with_engine(self) -> Plan:
         """Return the plan, if its engine was installed."""
@@ -86,7 +87,7 @@ class Stack:
         return self.plan
 
     def is_serving(self) -> bool:
-        return bool(server.main_pid(self.root)) and self.api(None).answers()
+        return bool(lifecycle.main_pid(self.root)) and self.api(None).answers()
 
     def served_plan(self) -> Plan:
         """Return the plan, if its server answers."""
@@ -95,7 +96,7 @@ class Stack:
         return self.plan
 
     def api(self, key: str | None) -> Api:
-        return Api(server.settings(self.root), key, _REQUEST_SECONDS)
+        return Api(lifecycle.settings(self.root), key, _REQUEST_SECONDS)
 
     def post(self, path: str, **body: Any) -> dict[str, Any]:
         """Send a request with the key, and return its answer."""
@@ -107,7 +108,9 @@ class Stack:
     def load_log(self) -> str:
         """Return the last server's log, up to where it began to listen."""
         # Older builds listen before they load, and say so with other words.
-        return re.split("(?<!HTTP server) listening on", read_text(server.log_path(self.root)))[0]
+        return re.split("(?<!HTTP server) listening on", read_text(lifecycle.log_path(self.root)))[
+            0
+        ]
 
     def _board(self) -> Board:
         def indented(line: str) -> None:

@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from llamalift.infra.component import LlamaServer
-    from llamalift.spec.engine import EngineSpec
-    from llamalift.spec.gateway import GatewaySpec
-    from llamalift.spec.guard import GuardSpec
-    from llamalift.spec.machine import MachineSpec
-    from llamalift.spec.model import DraftSpec, ModelSpec, VisionSpec
-    from llamalift.spec.server import ServerSpec
-    from llamalift.spec.slurm import SlurmSpec
+    from llamalift.spec.sections.engine import EngineSpec
+    from llamalift.spec.sections.gateway import GatewaySpec
+    from llamalift.spec.sections.guard import GuardSpec
+    from llamalift.spec.sections.machine import MachineSpec
+    from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
+    from llamalift.spec.sections.server import ServerSpec
+    from llamalift.spec.sections.slurm import SlurmSpec
+    from llamalift.spec.sections.work import HookSpec
     from llamalift.spec.stack import CacheSpec, Mirrors, Spec, Timeouts
-    from llamalift.spec.work import HookSpec
 else:
     _MODULES = {
         "LlamaServer": "infra.component",
-        "EngineSpec": "spec.engine",
-        "GatewaySpec": "spec.gateway",
-        "GuardSpec": "spec.guard",
-        "HookSpec": "spec.work",
-        "MachineSpec": "spec.machine",
-        "ServerSpec": "spec.server",
-        "SlurmSpec": "spec.slurm",
-        **dict.fromkeys(("DraftSpec", "ModelSpec", "VisionSpec"), "spec.model"),
+        "EngineSpec": "spec.sections.engine",
+        "GatewaySpec": "spec.sections.gateway",
+        "GuardSpec": "spec.sections.guard",
+        "HookSpec": "spec.sections.work",
+        "MachineSpec": "spec.sections.machine",
+        "ServerSpec": "spec.sections.server",
+        "SlurmSpec": "spec.sections.slurm",
+        **dict.fromkeys(("DraftSpec", "ModelSpec", "VisionSpec"), "spec.sections.model"),
         **dict.fromkeys(("CacheSpec", "Mirrors", "Spec", "Timeouts"), "spec.stack"),
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from llamalift.errors import BadInput
-from llamalift.onhost.proxies import HTTP, SOCKS, Proxy, proxy_for
+from llamalift.onhost.download.proxies import HTTP, SOCKS, Proxy, proxy_for
 
 FAILURES = (httpx.HTTPError, httpx.InvalidURL)
 

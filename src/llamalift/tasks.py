@@ -16,18 +16,18 @@ from invoke.collection import Collection
 from invoke.exceptions import Exit
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.reach import Reach
-from llamalift.infra.stack_host import StackHost
-from llamalift.project.access import host_keys
 from llamalift.project.project import Project, check_stack_name
-from llamalift.provision.agent import Agent
 from llamalift.provision.cleanup import clean
-from llamalift.provision.route import find_route
-from llamalift.provision.ssh import SshHost
 from llamalift.provision.steps import STEPS
+from llamalift.remote.agent import Agent
+from llamalift.remote.ssh import SshHost
+from llamalift.remote.ssh_config import find_route
 from llamalift.spec.stack import Timeouts
+from llamalift.targets.access import host_keys
 from llamalift.values.machine import Address
 from llamalift.values.timeline import draw
+from llamalift.workflows.reach import Reach
+from llamalift.workflows.stack_host import StackHost
 
 __all__ = ["StackHost", "collection", "stack_task"]
 

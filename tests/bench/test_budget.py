@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llamalift.bench.budget import granted_hours, guard_for, left_of, working_seconds
-from llamalift.bench.journal import Lease, Run, successor
+from llamalift.bench.matrix.budget import granted_hours, guard_for, left_of, working_seconds
+from llamalift.bench.run.journal import Lease, Run, successor
 from llamalift.spec.stack import Spec
 
 

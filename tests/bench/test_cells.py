@@ -2,7 +2,7 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from llamalift.bench.cells import cells_of, stack_text
+from llamalift.bench.matrix.cells import cells_of, stack_text
 from llamalift.errors import BadInput
 from llamalift.spec.load import parse_spec
 from llamalift.spec.schema import stack_schema

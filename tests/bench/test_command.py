@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pulumi.automation import CommandError
 
-from llamalift.bench import command
+from llamalift.bench.run import command
 from llamalift.files import is_locked
 from tests.support.waiting import until
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.onhost.api import Api
-from llamalift.onhost.load_figures import figures
-from llamalift.onhost.load_request import Answer, ask
-from llamalift.onhost.wire import HostError
+from llamalift.onhost.load.figures import figures
+from llamalift.onhost.load.request import Answer, ask
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.server.api import Api
 from llamalift.values.progress import ignore
 from tests.standins.web import StandIn
 from tests.support import assets

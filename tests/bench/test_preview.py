@@ -2,8 +2,8 @@
 
 import pytest
 
-from llamalift.bench.matrix import Planner
-from llamalift.bench.workload import workload_of
+from llamalift.bench.matrix.planning import Planner
+from llamalift.bench.matrix.workload import workload_of
 from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
 from llamalift.values.progress import ignore

@@ -4,14 +4,14 @@ from html.parser import HTMLParser
 
 import pytest
 
-from llamalift.bench.exports import as_csv
-from llamalift.bench.page import page
-from llamalift.bench.report import Report, figure
+from llamalift.bench.matrix.workload import Workload
+from llamalift.bench.report.exports import as_csv
+from llamalift.bench.report.findings import Report, figure
+from llamalift.bench.report.page import page
 from llamalift.bench.results import Result, varying
-from llamalift.bench.workload import Workload
-from llamalift.onhost.load_figures import figures
-from llamalift.onhost.load_request import Answer
-from llamalift.spec.bench import BenchSpec
+from llamalift.onhost.load.figures import figures
+from llamalift.onhost.load.request import Answer
+from llamalift.spec.sections.bench import BenchSpec
 
 HOSTILE = '=HYPERLINK("x"),</pre></title><script>alert(1)</script><img src="//a.example">&amp;'
 

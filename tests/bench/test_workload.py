@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from llamalift.bench.workload import MAX_BYTES, read_prompts, workload_of
+from llamalift.bench.matrix.workload import MAX_BYTES, read_prompts, workload_of
 from llamalift.errors import BadInput
-from llamalift.spec.bench import BenchSpec
+from llamalift.spec.sections.bench import BenchSpec
 
 TEXTS = ["Où est la gare ?", "=1+1, <b>x</b> and\u2028on"]
 JSON_LINES = [json.dumps({"prompt": text}, ensure_ascii=False) for text in TEXTS]

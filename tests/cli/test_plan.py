@@ -4,7 +4,7 @@ import re
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.project.planning import plan_stack
+from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
 from tests.support.hollow import publish_quantisations, write_hollow
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.project import timer
+from llamalift.planner.stop_notice import describe_stop
 from llamalift.project.project import Project
-from llamalift.project.reap_log import note_success
 from llamalift.project.scaffold import template
-from llamalift.project.stop_notice import describe_stop
-from llamalift.spec.guard import GuardSpec
 from llamalift.spec.load import load_spec
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.guard import GuardSpec
+from llamalift.spec.sections.machine import MachineSpec
+from llamalift.workflows.reap import timer
+from llamalift.workflows.reap.last_run import note_success
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = [*sorted(ROOT.glob("stacks/*.yaml")), ROOT / "examples/pull-request/stack.yaml"]

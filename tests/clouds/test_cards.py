@@ -6,9 +6,9 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 from llamalift.clouds import open_cloud
 from llamalift.clouds.aws import catalog
 from llamalift.clouds.protocol import Order, Refused
-from llamalift.plan.forecast import route_obstacle
 from llamalift.plan.offers import rank
-from llamalift.spec.machine import MachineSpec
+from llamalift.plan.routes.forecast import route_obstacle
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.gpus import capability, is_named
 from llamalift.values.machine import Offer
 from tests.standins.lambda_cloud import kind

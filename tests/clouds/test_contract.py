@@ -13,10 +13,10 @@ from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, Order
 from llamalift.errors import BadInput
 from llamalift.plan.offers import with_disk
 from llamalift.project.keys import project_ssh_key, public_key
-from llamalift.project.polling import ticks
 from llamalift.project.project import Project
-from llamalift.project.release import stop, tidy
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
+from llamalift.targets.polling import ticks
+from llamalift.targets.rented.release import stop, tidy
 from llamalift.values.gpus import is_slice
 from llamalift.values.machine import Machine
 from llamalift.values.progress import ignore

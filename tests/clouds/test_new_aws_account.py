@@ -15,8 +15,8 @@ from llamalift.clouds.aws import api
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
-from llamalift.project.shelves import shelf_at
 from llamalift.storage.bucket import Item
+from llamalift.storage.stores import shelf_at
 from tests.standins.cloud import Refusal
 from tests.support.renting import hurry, up
 

@@ -9,7 +9,7 @@ from llamalift.clouds.protocol import NoAnswer, Order, Refused, SoldOut
 from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
 from tests.standins.cloud import Cut, Refusal, Rental
 from tests.standins.quantacloud import KEY, offer
 

@@ -8,11 +8,11 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
-from llamalift.project.reap import Reaping
-from llamalift.project.release import has_ended
-from llamalift.project.shelves import shelf_at
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
+from llamalift.storage.stores import shelf_at
+from llamalift.targets.rented.release import has_ended
 from llamalift.values.progress import ignore
+from llamalift.workflows.reap.sweep import Reaping
 from tests.standins.quantacloud import offer
 from tests.standins.web import StandIn
 from tests.support.renting import down, hurry, up

@@ -3,7 +3,7 @@
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.infra.config import refuse_unread_config
+from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.project.project import Project
 from tests.support import assets
 from tests.support.hosts import is_open

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.infra import plugins
+from llamalift.infra.driver import command_plugin
 from llamalift.infra.properties import plain, secret
 
 pytestmark = pytest.mark.slow
@@ -110,9 +110,9 @@ def test_a_host_of_ones_own_is_reached_with_ones_own_key_or_refused(declare, use
 def test_a_stack_without_hooks_is_free_of_the_plugin(declare, tmp_path, monkeypatch):
     result = declare(hooks=[])
     assert (hooks_of(result), result.json["imported"]) == ([], False)
-    assert list(plugins.plugin_variables().values()) == ["true"]
+    assert list(command_plugin.plugin_variables().values()) == ["true"]
 
     (tmp_path / "pulumi_aws").mkdir()
     (tmp_path / "pulumi_aws/pulumi-plugin.json").write_text('{"resource": true, "name": "aws"}')
     monkeypatch.syspath_prepend(tmp_path)
-    assert plugins.plugin_variables() == {}
+    assert command_plugin.plugin_variables() == {}

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from llamalift.infra import locks
-from llamalift.infra.backend import own_backend
-from llamalift.infra.workspace import Workspace
+from llamalift.infra.driver import locks
+from llamalift.infra.driver.backend import own_backend
+from llamalift.infra.driver.workspace import Workspace
 from llamalift.project.project import Project
 
 USER = pwd.getpwuid(os.getuid()).pw_name

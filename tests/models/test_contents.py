@@ -8,8 +8,8 @@ from gguf import GGUFWriter
 
 from llamalift.errors import BadInput
 from llamalift.models.finder import Finder, candidates
-from llamalift.models.pick import matching, tags_of
-from llamalift.models.survey import survey
+from llamalift.models.quantisations import survey
+from llamalift.models.sources.file_names import matching, tags_of
 from llamalift.spec.source import parse_source
 from llamalift.values.progress import ignore
 

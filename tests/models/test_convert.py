@@ -4,7 +4,7 @@ import pytest
 from gguf import GGUFReader
 
 from llamalift.errors import BadInput
-from llamalift.models.convert import convert
+from llamalift.models.convert.llama import convert
 from llamalift.values.progress import ignore
 from tests.support import assets
 from tests.support.models import write_tiny_safetensors

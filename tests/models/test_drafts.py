@@ -5,10 +5,10 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.models.drafts import offered_drafts
 from llamalift.models.resolve import Resolver, Target
-from llamalift.spec.model import ModelSpec
+from llamalift.spec.sections.model import ModelSpec
+from llamalift.values.capacity import Room
 from llamalift.values.model import LockedModel
 from llamalift.values.progress import ignore
-from llamalift.values.room import Room
 from tests.support.hollow import write_hollow
 from tests.support.models import write_tiny_head, write_tiny_hybrid, write_tiny_model
 

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamalift.errors import BadInput
-from llamalift.models import header as limits
-from llamalift.models.header import read_header
-from llamalift.models.shapes import shape_of
+from llamalift.models.gguf import header as limits
+from llamalift.models.gguf.header import read_header
+from llamalift.models.gguf.shapes import shape_of
 from llamalift.values.builds import TENSOR_TYPES
 from llamalift.values.shape import Shape
 from tests.support.models import write_tiny_model

@@ -5,7 +5,7 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.folders import cache_folder
 from llamalift.models.resolve import Resolver, check_access
-from llamalift.spec.model import ModelSpec
+from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.standins.hub import STRANGERS_TOKEN, TOKEN

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from llamalift.onhost.download import download
-from llamalift.onhost.store import CheckedFile
-from llamalift.onhost.wire import HostError
+from llamalift.onhost.download.checked_file import CheckedFile
+from llamalift.onhost.download.downloader import download
+from llamalift.onhost.runtime.wire import HostError
 from tests.standins.files import Files
 from tests.standins.hub import TOKEN
 

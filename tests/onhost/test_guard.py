@@ -5,8 +5,8 @@ import time
 import pytest
 
 from llamalift.files import read_json
-from llamalift.onhost import guard_files
-from llamalift.onhost.guard import Guard
+from llamalift.onhost.guard import files
+from llamalift.onhost.guard.service import Guard
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ def test_only_a_machine_that_was_paused_gets_its_hours_anew(
     tmp_path, monkeypatch, late, requests, anew
 ):
     for name in ("STATE", "SETTINGS"):
-        monkeypatch.setattr(guard_files, name, tmp_path / name)
+        monkeypatch.setattr(files, name, tmp_path / name)
     end = time.time() - late
     times = {"deadline": end, "armed_at": end - 3600, "span": 3600, "idle": None}
     guard = Guard({"root": str(tmp_path), "requests": requests, **times})

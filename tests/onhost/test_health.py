@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from llamalift.onhost import health, vitals
-from llamalift.onhost.drain import drain
+from llamalift.onhost.server import hangs
+from llamalift.onhost.server.drain import drain
+from llamalift.onhost.system import vitals
 from tests.support.waiting import free_port, until
 
 LISTENS = "door = socket.create_server(('127.0.0.1', port))"
@@ -27,7 +28,7 @@ READS = "held = []\nwhile len(held) < 200: held.append(b'x' * (5 << 20)); time.s
 @pytest.fixture
 def watch(tmp_path, monkeypatch):
     """Starts a program as the server, and returns its monitor, process and port."""
-    monkeypatch.setattr(health, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(hangs, "SILENCE_SECONDS", 1)
     started = []
 
     def start(first, then, log_age=0):
@@ -42,7 +43,7 @@ def watch(tmp_path, monkeypatch):
         os.utime(log, (log.stat().st_mtime - log_age,) * 2)
         settings = {"port": port, "engine": {"kind": "program"}, "models": [{"alias": "a"}]}
         settings |= {"router": False, "bindings": None, "load_timeout": 900}
-        return health.Monitor(tmp_path, settings, process.pid, "key"), process, port
+        return hangs.Monitor(tmp_path, settings, process.pid, "key"), process, port
 
     yield start
     for process in started:
@@ -72,7 +73,7 @@ def test_a_server_that_answers_and_has_lost_its_gpu_must_be_restarted(watch, tmp
     monitor, _, _ = watch(ANSWERS, "door.serve_forever()")
     assert monitor.examine().state == "up"
     (tmp_path / "server/log").write_text("ggml_vulkan: device lost on Vulkan0\n")
-    assert monitor.examine() == health.Condition("hung", health.LOST_GPU)
+    assert monitor.examine() == hangs.Condition("hung", hangs.LOST_GPU)
 
 
 def test_a_silent_servers_client_is_not_waited_for(watch):

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from llamalift.onhost import log_file, probe
-from llamalift.onhost.log_file import BoundedLog
-from llamalift.onhost.logs import Tail
-from llamalift.onhost.sentry import on_gpus
+from llamalift.onhost.server import health, log_file
+from llamalift.onhost.server.log_file import BoundedLog
+from llamalift.onhost.server.logs import Tail
+from llamalift.onhost.server.monitor import on_gpus
 from llamalift.proof.log import read_log
 
 NOISE = "srv  log_server_r: " + "x" * 4000 + "\n"
@@ -66,7 +66,7 @@ def test_a_routers_last_load_of_each_model_is_kept(writer, tmp_path):
     writer.overflow()
     found = on_gpus(read_log(writer.path.read_text()))
     assert (found["/m/a.gguf"], found["/m/b.gguf"]) == (1100, 2100)
-    assert "1000.00 MiB" in probe._child_log(tmp_path, "a")
+    assert "1000.00 MiB" in health._child_log(tmp_path, "a")
 
 
 def test_the_bindings_last_load_of_each_model_is_kept(writer, tmp_path):
@@ -74,8 +74,8 @@ def test_the_bindings_last_load_of_each_model_is_kept(writer, tmp_path):
     writer.write(f"{load('a', 1)}Uvicorn running\n{load('b', 2000)}{request}")
     writer.write(f"{load('a', 1000)}{request}")
     writer.overflow()
-    assert "1000.00 MiB" in probe._last_load(tmp_path, "/m/a.gguf")
-    assert "2000.00 MiB" in probe._last_load(tmp_path, "/m/b.gguf")
+    assert "1000.00 MiB" in health._last_load(tmp_path, "/m/a.gguf")
+    assert "2000.00 MiB" in health._last_load(tmp_path, "/m/b.gguf")
 
 
 def test_a_follower_is_not_shown_again_what_a_trim_kept(writer):

@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from llamalift.onhost.download import download
-from llamalift.onhost.jobs import Job
-from llamalift.onhost.link import Share
-from llamalift.onhost.store import CheckedFile
-from llamalift.onhost.wire import HostError
+from llamalift.onhost.download.bandwidth import Share
+from llamalift.onhost.download.checked_file import CheckedFile
+from llamalift.onhost.download.downloader import download
+from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.runtime.wire import HostError
 from tests.standins.files import Files
 from tests.standins.hub import TOKEN
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from llamalift.onhost import zstd
-from llamalift.onhost.wire import HostError
+from llamalift.onhost.install import zstd
+from llamalift.onhost.runtime.wire import HostError
 
 pytestmark = pytest.mark.skipif(not shutil.which("zstd"), reason="it needs the program zstd")
 

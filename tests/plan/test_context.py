@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.context import explain_context, per_slot_mib, sharers
-from llamalift.plan.fitting import what_fits
-from llamalift.plan.room import card_room, shortage
+from llamalift.plan.sizing.capacity import card_room, shortage
+from llamalift.plan.sizing.context import explain_context, per_slot_mib, sharers
+from llamalift.plan.sizing.fitting import what_fits
 from llamalift.spec.load import load_spec
-from llamalift.values.room import Room
+from llamalift.values.capacity import Room
 from tests.support.plans import hollow, plan
 
 ROOT = Path(__file__).parents[2]

@@ -2,10 +2,10 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.plan import cuda
-from llamalift.plan.arguments import server_arguments
-from llamalift.plan.engine import compilers, server_options
-from llamalift.plan.memory import memory
-from llamalift.plan.versions import PINNED_SOURCE
+from llamalift.plan.routes.source import compilers, server_options
+from llamalift.plan.routes.versions import PINNED_SOURCE
+from llamalift.plan.server.arguments import server_arguments
+from llamalift.plan.sizing.memory import memory
 from llamalift.spec.stack import Mirrors
 from llamalift.values.facts import Gpu
 from tests.support.plans import driver, facts, plan

@@ -3,8 +3,8 @@
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.plan.build_flags import doubtful_flags, require_flags_of, require_known_flags
-from llamalift.plan.versions import PINNED_IMAGE, PINNED_PROGRAM
+from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM
+from llamalift.plan.server.build_flags import doubtful_flags, require_flags_of, require_known_flags
 from tests.support.plans import plan
 
 OWN = {"cloud": "ssh", "host": "box"}

@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from llamalift.errors import BadInput
-from llamalift.models.target import target_of
+from llamalift.models.fit_to import target_of
 from llamalift.plan.backend import choose_devices
 from llamalift.plan.offers import (
     NoStock,
@@ -14,12 +14,12 @@ from llamalift.plan.offers import (
     rank,
 )
 from llamalift.plan.plan import Plan
-from llamalift.project.preflight import why_replace
-from llamalift.spec.machine import MachineSpec
+from llamalift.planner.preflight import why_replace
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
+from llamalift.values.capacity import Room
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.model import Fitted
-from llamalift.values.room import Room
 from tests.support.plans import QWEN3_8B, hollow, plan
 
 

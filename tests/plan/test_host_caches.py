@@ -2,13 +2,13 @@
 
 import pytest
 
-from llamalift.cli.memory import memory_rows
-from llamalift.onhost.facts import ram_limit_mib
-from llamalift.plan.host_caches import host_caches, with_capped_caches
-from llamalift.plan.memory import MIB, checkpoint_bytes
-from llamalift.plan.room import need, shortage
+from llamalift.cli.render.memory import memory_rows
+from llamalift.onhost.system.facts import ram_limit_mib
+from llamalift.plan.sizing.capacity import need, shortage
+from llamalift.plan.sizing.host_caches import host_caches, with_capped_caches
+from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
+from llamalift.values.capacity import Room
 from llamalift.values.job import Allocation, JobPlan
-from llamalift.values.room import Room
 from tests.support.plans import driver, facts, hollow, plan
 
 USAGE = (

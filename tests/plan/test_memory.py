@@ -1,12 +1,12 @@
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.fitting import require_room
-from llamalift.plan.memory import memory
-from llamalift.plan.placement import gpu_bytes
-from llamalift.plan.room import disk_bytes, need
+from llamalift.plan.sizing.capacity import disk_bytes, need
+from llamalift.plan.sizing.fitting import require_room
+from llamalift.plan.sizing.memory import memory
+from llamalift.plan.sizing.placement import gpu_bytes
 from llamalift.plan.support import lacks
-from llamalift.values.room import Room
+from llamalift.values.capacity import Room
 from tests.support.plans import QWEN3_8B, hollow, plan
 
 

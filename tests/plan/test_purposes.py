@@ -3,8 +3,8 @@
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.arguments import server_arguments
-from llamalift.plan.router import preset
+from llamalift.plan.server.arguments import server_arguments
+from llamalift.plan.server.router import preset
 from llamalift.plan.support import lacks
 from tests.support.plans import QWEN3_8B, plan
 

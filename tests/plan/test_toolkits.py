@@ -6,8 +6,8 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan import cuda
-from llamalift.plan.routes import choose_route
-from llamalift.plan.toolkits import cuda_versions, toolkit_kind
+from llamalift.plan.routes.choice import choose_route
+from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
 from llamalift.provision.builds import build_with
 from tests.support.assets import OLDER_SOURCE
 from tests.support.plans import QWEN3_8B, driver, facts, plan

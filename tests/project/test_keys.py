@@ -5,10 +5,11 @@ import pytest
 from cryptography.hazmat.primitives import serialization as form
 
 from llamalift.errors import BadInput
-from llamalift.project import authority, keys, tunnel
+from llamalift.project import certificates, keys
 from llamalift.project.project import Project
-from llamalift.project.tunnel import Tunnel
-from llamalift.spec.server import ServerSpec
+from llamalift.spec.sections.server import ServerSpec
+from llamalift.targets import tunnel
+from llamalift.targets.tunnel import Tunnel
 from tests.support.waiting import free_port
 
 
@@ -52,16 +53,16 @@ def test_a_fixed_key_is_read_from_a_file_and_ends_with_its_line(project):
 
 
 def test_a_certificate_that_cannot_work_is_refused(monkeypatch):
-    signer = authority.new_authority("s")
-    good, other = (authority.issue(signer, ["*.example.org"])[0] for _ in range(2))
-    monkeypatch.setattr(authority, "_SERVER_LIFE", timedelta(hours=1))
-    expired = authority.issue(signer, ["a"])[0]
+    signer = certificates.new_authority("s")
+    good, other = (certificates.issue(signer, ["*.example.org"])[0] for _ in range(2))
+    monkeypatch.setattr(certificates, "_SERVER_LIFE", timedelta(hours=1))
+    expired = certificates.issue(signer, ["a"])[0]
     locked = form.load_pem_private_key(good["key"].encode(), None).private_bytes(
         form.Encoding.PEM, form.PrivateFormat.PKCS8, form.BestAvailableEncryption(b"x")
     )
 
     def check(pair, hostname=None):
-        return authority.checked(pair["certificate"].encode(), pair["key"].encode(), hostname)
+        return certificates.checked(pair["certificate"].encode(), pair["key"].encode(), hostname)
 
     assert (
         check({name: text.replace("\n", "\r\n") for name, text in good.items()}, "llm.example.org")

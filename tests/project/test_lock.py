@@ -3,9 +3,9 @@
 import pytest
 
 from llamalift.errors import BadInput
+from llamalift.planner.planning import plan_stack
+from llamalift.planner.preflight import checked_offers
 from llamalift.project.lockfile import update_lock
-from llamalift.project.planning import plan_stack
-from llamalift.project.preflight import checked_offers
 from llamalift.project.project import Project
 from llamalift.values.lock import Observed
 from tests.standins.files import Files

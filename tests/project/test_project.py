@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.backend import PHRASE, PHRASE_FILE, URL, backend_variables, own_backend
+from llamalift.infra.driver.backend import PHRASE, PHRASE_FILE, URL, backend_variables, own_backend
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Project
 from llamalift.project.scaffold import write_project

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamalift.proof.reading import diagnose_log
+from llamalift.proof.diagnose import diagnose_log
 from tests.proof.logs import ANSWERED, LOADING, SERVING, as_json, behind, journal
 
 IN_JOURNAL = journal("llama-server[700]", SERVING)

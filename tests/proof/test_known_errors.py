@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
+from llamalift.proof.diagnose import diagnose_log
 from llamalift.proof.known_errors import SIGNS, crashes
-from llamalift.proof.reading import diagnose_log
 from tests.support import assets
 from tests.support.models import write_tiny_model, write_tiny_projector
 from tests.support.waiting import free_port

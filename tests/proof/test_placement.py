@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamalift.proof.reading import diagnose_log
+from llamalift.proof.diagnose import diagnose_log
 from tests.proof.logs import LOADED, SERVING
 
 OVERRIDES = "llama_model_loader: tensor overrides to CPU are used with mmap enabled\n"

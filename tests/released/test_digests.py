@@ -1,6 +1,6 @@
 """What a release stored gives the same digests today, so the first `up` restarts nothing.
 
-0480b24.json holds the inputs of four `Server` resources, and the digests that this commit gave them.
+0480b24.json holds the inputs of four `Server` resources, and the digests that it gave them.
 Never write it again: a test that fails here means a restart or a new machine for every user.
 """
 
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.infra.resources.server import _digest
-from llamalift.onhost.server import stamp
+from llamalift.infra.provider.server import _digest
+from llamalift.onhost.server.lifecycle import stamp
 from llamalift.plan.plan import Plan
-from llamalift.project.deadline import orders
-from llamalift.project.launch import preparation
+from llamalift.targets.rented.guard import orders
+from llamalift.targets.rented.launch import preparation
 from llamalift.values.machine import Machine
 
 STORED = json.loads(Path(__file__).with_name("0480b24.json").read_text())

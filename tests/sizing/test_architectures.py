@@ -2,14 +2,14 @@
 
 import pytest
 
-from llamalift.models import layouts
-from llamalift.models.header import Header
-from llamalift.models.shapes import shape_of
-from llamalift.plan.context import sharers
-from llamalift.plan.memory import MIB, memory
+from llamalift.models.gguf import layouts
+from llamalift.models.gguf.header import Header
+from llamalift.models.gguf.shapes import shape_of
+from llamalift.plan.sizing.context import sharers
+from llamalift.plan.sizing.memory import MIB, memory
 from llamalift.proof.log import read_log
 from llamalift.proof.verdict import judge
-from llamalift.provision.check import expected
+from llamalift.provision.prove import expected
 from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
 from tests.support.hollow import write_hollow
 from tests.support.oracle import plan_of

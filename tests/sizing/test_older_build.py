@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 
-from llamalift.plan.memory import MIB, usage
+from llamalift.plan.sizing.memory import MIB, usage
 from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
 from tests.support import assets
 from tests.support.families import MODELS

@@ -7,8 +7,8 @@ from typing import get_args
 
 import pytest
 
-from llamalift.plan.memory import MIB, memory, usage
-from llamalift.spec.model import KvType
+from llamalift.plan.sizing.memory import MIB, memory, usage
+from llamalift.spec.sections.model import KvType
 from tests.support.families import MODELS
 from tests.support.hollow import write_from_keys, write_hollow
 from tests.support.hosts import is_open

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from llamalift.plan.arguments import server_arguments
-from llamalift.plan.host_caches import with_capped_caches
-from llamalift.plan.memory import MIB, checkpoint_bytes, usage
+from llamalift.plan.server.arguments import server_arguments
+from llamalift.plan.sizing.host_caches import with_capped_caches
+from llamalift.plan.sizing.memory import MIB, checkpoint_bytes, usage
 from tests.support import assets, plans
 from tests.support.hollow import write_from_keys
 from tests.support.layouts import with_head

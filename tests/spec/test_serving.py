@@ -2,7 +2,7 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.spec.load import parse_spec
-from llamalift.spec.server import ServerSpec
+from llamalift.spec.sections.server import ServerSpec
 
 
 def read(model="", server=""):

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from llamalift.errors import BadInput, Cancelled
-from llamalift.project.planning import plan_stack
-from llamalift.project.preflight import checked_offers
+from llamalift.planner.planning import plan_stack
+from llamalift.planner.preflight import checked_offers
 from llamalift.project.project import Project
 from llamalift.storage import bucket
 from llamalift.storage.builds import FolderStore, Manifest

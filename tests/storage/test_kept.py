@@ -8,25 +8,27 @@ from pathlib import Path
 import pytest
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost import shelf
-from llamalift.onhost.placing import Spoiled
+from llamalift.onhost.work import keep_bucket
+from llamalift.onhost.work.file_writer import Spoiled
 from llamalift.plan.work import Keeping
-from llamalift.project import keeping
 from llamalift.storage import kept
+from llamalift.transfer import kept_folders
 from llamalift.values.progress import ignore
 from tests.standins.s3 import SECRET, names
 
 
 @pytest.fixture
 def wanted(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(keep_bucket, "PIECE_BYTES", 1000)
     (Path.home() / "results/empty").mkdir(parents=True)
     here = str(tmp_path / "kept")
     return Keeping(folders=("results", "none"), name="dev", here=here, bucket="s3://team/p")
 
 
 def save(wanted):
-    return shelf.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(wanted.folders, lambda *_: 0)
+    return keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
+        wanted.folders, lambda *_: 0
+    )
 
 
 def test_files_are_plain_objects_and_come_back_as_they_were(wanted, s3):
@@ -43,15 +45,15 @@ def test_files_are_plain_objects_and_come_back_as_they_were(wanted, s3):
 
     (there / "a b.txt").write_text("two")
     assert save(wanted)["files"] == 1
-    assert keeping.fetch(wanted, ignore).copied.files == 3
+    assert kept_folders.fetch(wanted, ignore).copied.files == 3
     assert sorted(os.listdir(here)) == ["${filename}", "a b.txt", "big", "empty", "last"]
     assert ((here / "last").read_bytes(), (here / "a b.txt").read_text()) == (big, "two")
     assert (here / "big").stat().st_mode & 0o777 == 0o750
-    assert keeping.fetch(wanted, ignore).copied.files == 0
+    assert kept_folders.fetch(wanted, ignore).copied.files == 0
 
 
 def test_a_cut_copy_of_a_file_in_pieces_leaves_the_whole_one(wanted, s3, monkeypatch):
-    big, first, read = Path.home() / "results/big", os.urandom(2500), shelf.read_file
+    big, first, read = Path.home() / "results/big", os.urandom(2500), keep_bucket.read_file
     big.write_bytes(first)
     save(wanted)
     big.write_bytes(os.urandom(2600))
@@ -61,11 +63,11 @@ def test_a_cut_copy_of_a_file_in_pieces_leaves_the_whole_one(wanted, s3, monkeyp
             os.truncate(big, 1500)
         return read(file, entry, start, count)
 
-    monkeypatch.setattr(shelf, "read_file", shrinking)
+    monkeypatch.setattr(keep_bucket, "read_file", shrinking)
     with pytest.raises(Spoiled, match="results/big"):
         save(wanted)
     assert "p/kept/dev/pieces/results/big/b-0" in names(s3)
-    keeping.fetch(wanted, ignore)
+    kept_folders.fetch(wanted, ignore)
     assert Path(wanted.here, "results/big").read_bytes() == first
 
 
@@ -82,7 +84,7 @@ def test_an_older_file_is_set_aside_and_the_newer_one_stays(wanted, s3, old, asi
     save(wanted)
     write_at(file, old, 1000)
     assert save(wanted)["older"] == ["results/a"]
-    keeping.fetch(wanted, ignore)
+    kept_folders.fetch(wanted, ignore)
     assert Path(wanted.here, "results/a").read_bytes() == b"new"
     keys = [f"p/kept/dev/older/1000000000/results/{name}" for name in aside]
     assert b"".join(s3.get_object(Bucket="team", Key=key)["Body"].read() for key in keys) == old
@@ -97,7 +99,7 @@ def test_an_older_link_does_not_replace_a_newer_one(wanted):
         link.symlink_to(target)
         os.utime(link, (seconds, seconds), follow_symlinks=False)
         save(wanted)
-    keeping.fetch(wanted, ignore)
+    kept_folders.fetch(wanted, ignore)
     assert os.readlink(Path(wanted.here, "results/last")) == "ninth"
 
 
@@ -111,7 +113,9 @@ def test_a_slow_copy_does_not_undo_what_another_machine_kept_meanwhile(wanted):
         write_at(there / "a", b"the newer", 2000)
         save(wanted)
 
-    shelf.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(wanted.folders, the_other_machine)
+    keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
+        wanted.folders, the_other_machine
+    )
     assert kept.manifest(wanted)["results"]["a"]["size"] == len(b"the newer")
 
 

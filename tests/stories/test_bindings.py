@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from llamalift.plan.versions import PINNED_BINDINGS
+from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.machine import nvidia_smi
 from tests.support.held import add_slow_device, held_requests
 from tests.support.lab import QUICK_BUILD, RPC

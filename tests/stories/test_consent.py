@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from llamalift.infra.program import is_standard
+from llamalift.infra.driver.program import is_standard
 from llamalift.project.project import Project
 from tests.support.lab import ENGINE, RPC
 

@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from llamalift.plan.engine import BUILD_TOOLS
+from llamalift.plan.routes.source import BUILD_TOOLS
 from tests.standins.machine import nvidia_smi
 from tests.standins.nvidia import PACKAGES
 from tests.support import assets, hosts

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from llamalift.plan.versions import PINNED_IMAGE, PINNED_PROGRAM
+from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM
 from tests.standins.machine import nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support.registry import Registry

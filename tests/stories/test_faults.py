@@ -156,7 +156,7 @@ def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack
         else:
             pulumi = run("pgrep", "-P", process.pid).strip()
             # The plugin has to end by itself. Pulumi's other children would linger.
-            (plugin,) = run("pgrep", "-s", pulumi, "-f", "llamalift.infra.plugin").split()
+            (plugin,) = run("pgrep", "-s", pulumi, "-f", "llamalift.infra.plugin_start").split()
             for pid in [pulumi, *set(run("pgrep", "-s", pulumi).split()) - {pulumi, plugin}]:
                 with suppress(ProcessLookupError):
                     os.kill(int(pid), signal.SIGKILL)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.versions import PINNED_PROGRAM
+from llamalift.plan.routes.versions import PINNED_PROGRAM
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support import assets

@@ -9,10 +9,11 @@ import httpx
 import pytest
 
 from llamalift.errors import LlamaliftError
-from llamalift.project import deadline, records
+from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
 from llamalift.project.project import Project
-from llamalift.project.release import status_of
+from llamalift.targets.rented import guard as deadline
+from llamalift.targets.rented.release import status_of
 from tests.standins.cloud import Refusal
 from tests.support.assets import run
 from tests.support.lab import ENGINE, RPC

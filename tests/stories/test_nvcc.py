@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from llamalift.plan.engine import host_options
+from llamalift.plan.routes.source import host_options
 from llamalift.proof.known_errors import find_sign
 from tests.support import assets, hosts
 from tests.support.plans import facts

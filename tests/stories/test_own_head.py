@@ -5,7 +5,7 @@ import re
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.plan.memory import MIB, usage
+from llamalift.plan.sizing.memory import MIB, usage
 from tests.support.models import write_tiny_hybrid
 from tests.support.oracle import log_until, plan_of
 

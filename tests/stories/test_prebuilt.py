@@ -7,8 +7,8 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
-from llamalift.plan.prebuilt import BUCKET
-from llamalift.plan.versions import PINNED_PROGRAM
+from llamalift.plan.routes.prebuilt import BUCKET
+from llamalift.plan.routes.versions import PINNED_PROGRAM
 from tests.standins.machine import nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support import assets

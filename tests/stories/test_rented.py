@@ -5,7 +5,7 @@ import json
 import httpx
 import openai
 
-from llamalift.plan.versions import PINNED_SOURCE
+from llamalift.plan.routes.versions import PINNED_SOURCE
 from tests.standins.hub import TOKEN
 from tests.standins.quantacloud import KEY
 from tests.support import assets

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from llamalift.project import timer
+from llamalift.workflows.reap import timer
 from tests.standins import machine
 from tests.support.lab import ENGINE, RPC
 from tests.support.waiting import until

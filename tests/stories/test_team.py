@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 
-from llamalift.project import authority
+from llamalift.project import certificates
 from tests.standins import machine
 from tests.stories.test_rented import command_lines
 from tests.support.clients import HELLO, client, status_of, stream_together
@@ -162,8 +162,8 @@ def only_members_get_in(user, host, ana, trust):
 
 def test_a_certificate_of_ones_own_a_taken_port_and_closing_the_gateway(lab, user, boot):
     host = boot(lab.more_packages())
-    signer = authority.new_authority("company")
-    pair = authority.issue(signer, ["llm.example.org"])[0]
+    signer = certificates.new_authority("company")
+    pair = certificates.issue(signer, ["llm.example.org"])[0]
     (user.project / "chain.pem").write_text(signer["certificate"] + pair["certificate"])
     (user.project / "key.pem").write_text(pair["key"])
     gateway = {"members": "ana", "tls": {"certificate": "chain.pem", "key": "key.pem"}}

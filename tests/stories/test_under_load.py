@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from llamalift.onhost import log_file
+from llamalift.onhost.server import log_file
 from tests.support.clients import on_host
 from tests.support.held import add_slow_device, held_requests
 from tests.support.lab import ENGINE
@@ -58,10 +58,10 @@ class Served:
         return self.user.run("status", "-s", "dev").ok().stdout
 
     def server_pid(self):
-        return on_host(self.host, "activity.server.engine_pid(root)")
+        return on_host(self.host, "lifecycle.engine_pid(root)")
 
     def sentry_pid(self):
-        return on_host(self.host, "activity.server.main_pid(root)")
+        return on_host(self.host, "lifecycle.main_pid(root)")
 
     def flood_log(self, pid):
         """Have that process print more than a log may hold."""
@@ -161,11 +161,11 @@ def test_a_rollback_waits_for_the_requests_of_the_server_that_failed(unit):
 
 def test_a_server_that_does_no_work_on_its_request_hangs_and_is_not_waited_for(unit):
     with_less_patience = (
-        "[setattr(activity.server.health, 'STALL_SECONDS', 1),"
-        " setattr(sys.modules['llamalift.onhost.drain'], 'send', dict),"
-        " monitor := activity.server.watch(root),"
-        " activity.server.find_fault(root, monitor),"
-        " activity.server.finish_requests(root, monitor, 86400)][3:]"
+        "[setattr(health, 'STALL_SECONDS', 1),"
+        " setattr(sys.modules['llamalift.onhost.server.drain'], 'send', dict),"
+        " monitor := lifecycle.watch(root),"
+        " lifecycle.find_fault(root, monitor),"
+        " lifecycle.finish_requests(root, monitor, 86400)][3:]"
     )
     with held_requests(unit.host, "tiny"):
         unit.host.sh("systemctl kill -s STOP device0")
@@ -179,9 +179,9 @@ def test_a_server_that_does_no_work_on_its_request_hangs_and_is_not_waited_for(u
 
 def test_a_request_whose_batch_shows_no_work_gets_the_whole_drain(unit):
     with_less_patience = (
-        "[setattr(activity.server.health, 'STALL_SECONDS', 0),"
-        " setattr(sys.modules['llamalift.onhost.drain'], 'send', dict),"
-        " activity.server.finish_requests(root, activity.server.watch(root, 300), 2)][2]"
+        "[setattr(health, 'STALL_SECONDS', 0),"
+        " setattr(sys.modules['llamalift.onhost.server.drain'], 'send', dict),"
+        " lifecycle.finish_requests(root, lifecycle.watch(root, 300), 2)][2]"
     )
     with held_requests(unit.host, "tiny"):
         unit.host.sh("systemctl kill -s STOP device0")

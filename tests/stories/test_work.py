@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 
-from llamalift.plan.versions import PINNED_BINDINGS
+from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.s3 import SECRET, names
 from tests.support.lab import ENGINE, RPC
 from tests.support.waiting import read_until, until

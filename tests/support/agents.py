@@ -1,7 +1,7 @@
 """The real agent, on this computer, under the oldest Python that a host may have."""
 
-from llamalift.provision.agent import Agent
-from llamalift.provision.host import LocalHost
+from llamalift.remote.agent import Agent
+from llamalift.remote.host import LocalHost
 from tests.support import assets
 
 

@@ -15,8 +15,8 @@ import platformdirs
 
 from llamalift.files import file_sha256 as sha256
 from llamalift.files import fingerprint, locked
-from llamalift.infra.download import install_pulumi
-from llamalift.plan.versions import PINNED_SOURCE
+from llamalift.infra.driver.download import install_pulumi
+from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.values.lock import LockedEngine
 
 ROOT = Path(__file__).parents[2]

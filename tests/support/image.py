@@ -2,7 +2,7 @@
 
 import shutil
 
-from llamalift.plan.engine import BUILD_TOOLS
+from llamalift.plan.routes.source import BUILD_TOOLS
 from tests.support.assets import cached, run
 
 _PACKAGES = (

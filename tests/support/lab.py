@@ -8,7 +8,7 @@ import subprocess
 from contextlib import ExitStack
 from functools import partial
 
-from llamalift.plan.versions import PINNED_BINDINGS, PINNED_SOURCE, PINNED_WHEEL
+from llamalift.plan.routes.versions import PINNED_BINDINGS, PINNED_SOURCE, PINNED_WHEEL
 from tests.standins import machine
 from tests.standins.files import Files
 from tests.standins.nvidia import NvidiaRepository

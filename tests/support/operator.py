@@ -50,7 +50,7 @@ def _serve(cloud):
     from tests.support.plans import plan
 
     # Whatever is slow to load is loaded once.
-    for name in ("provision.steps", "provision.ssh", "project.published"):
+    for name in ("provision.steps", "remote.ssh", "provision.routes.published"):
         import_module(f"llamalift.{name}")
     plan().plain(), Tenure.model_rebuild(), rest._client()
     for service in ("ec2", "sts") if cloud == "aws" else ():

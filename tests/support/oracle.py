@@ -10,8 +10,8 @@ import subprocess
 from dataclasses import dataclass
 
 from llamalift.models.resolve import Resolver
-from llamalift.plan.memory import cells
-from llamalift.spec.model import ModelSpec
+from llamalift.plan.sizing.memory import cells
+from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.progress import ignore
 from tests.support.hollow import write_hollow
 

@@ -8,7 +8,7 @@ from llamalift.models.finder import Finder
 from llamalift.plan.model import plan_model
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
-from llamalift.plan.versions import PINNED_SOURCE
+from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.spec.stack import Spec
 from llamalift.values.facts import Driver, Facts, Gpu
 from llamalift.values.model import LockedModel, ModelFile

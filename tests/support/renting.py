@@ -4,11 +4,12 @@ import threading
 import time
 
 from llamalift.clouds import lambda_cloud
-from llamalift.project import polling, records
-from llamalift.project.acquire import acquire
+from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
-from llamalift.project.launch import Request
-from llamalift.project.release import release
+from llamalift.targets import polling
+from llamalift.targets.rented.acquire import acquire
+from llamalift.targets.rented.launch import Request
+from llamalift.targets.rented.release import release
 from llamalift.values.progress import ignore
 from tests.support.plans import plan
 

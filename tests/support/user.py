@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from llamalift.project.cautions import CI_VARIABLES
+from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.project.scaffold import write_project
 from tests.support import assets
 from tests.support.models import write_tiny_model

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.versions import PINNED_BINDINGS, PINNED_SOURCE, build_in
+from llamalift.plan.routes.versions import PINNED_BINDINGS, PINNED_SOURCE, build_in
 from llamalift.values.flags import expand_changes, flag_tables
 from tests.support import assets
 

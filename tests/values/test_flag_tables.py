@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.flags import REPLACEMENTS
-from llamalift.plan.versions import PINNED_SOURCE, build_in
+from llamalift.plan.routes.versions import PINNED_SOURCE, build_in
+from llamalift.plan.server.flags import REPLACEMENTS
 from llamalift.values.flags import flag_tables, read_usage
 from tests.support import assets
 

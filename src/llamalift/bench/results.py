@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from llamalift.bench.cells import Place
-from llamalift.onhost.load_figures import rounded
-from llamalift.spec.bench import LatencyTarget
+from llamalift.bench.matrix.cells import Place
+from llamalift.onhost.load.figures import rounded
+from llamalift.spec.sections.bench import LatencyTarget
 from llamalift.values.base import Value
 
 _AXES = {

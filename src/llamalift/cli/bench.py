@@ -7,21 +7,21 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamalift.bench.clearing import Sweep
-from llamalift.bench.exports import write_files
-from llamalift.bench.journal import Journal, Run, successor
-from llamalift.bench.matrix import Matrix, Planner
-from llamalift.bench.report import Report
-from llamalift.bench.workload import Workload, workload_of
-from llamalift.cli.bench_preview import Preview
-from llamalift.cli.bench_report import show_report
+from llamalift.bench.matrix.planning import Matrix, Planner
+from llamalift.bench.matrix.workload import Workload, workload_of
+from llamalift.bench.report.exports import write_files
+from llamalift.bench.report.findings import Report
+from llamalift.bench.run.cleanup import Sweep
+from llamalift.bench.run.journal import Journal, Run, successor
 from llamalift.cli.billing import warn_of_orphans
-from llamalift.cli.hints import adapt
-from llamalift.cli.output import Output
+from llamalift.cli.render.bench_preview import Preview
+from llamalift.cli.render.bench_report import show_report
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import write_whole
-from llamalift.infra.workspace import Workspace
-from llamalift.project.preflight import before_renting
+from llamalift.infra.driver.workspace import Workspace
+from llamalift.planner.preflight import before_renting
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
 from llamalift.spec.load import at_lines, load_spec
@@ -106,7 +106,7 @@ class _Session:
         return True
 
     def measure(self, run: Run) -> bool:
-        from llamalift.bench.runner import Runner
+        from llamalift.bench.run.runner import Runner
 
         output, journal, writing = self.output, self.journal, threading.Lock()
 

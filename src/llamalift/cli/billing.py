@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterable
 
-from llamalift.bench.clearing import left_billing
-from llamalift.cli.hints import adapt
-from llamalift.cli.output import Output
+from llamalift.bench.run.cleanup import left_billing
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import Output
 from llamalift.clouds import open_cloud
 from llamalift.errors import LlamaliftError
-from llamalift.onhost import strays
+from llamalift.onhost.server import strays
 from llamalift.project import records
 from llamalift.project.project import Abandoned, Project, all_projects
-from llamalift.project.release import billing_notice, has_ended
+from llamalift.targets.rented.release import billing_notice, has_ended
 from llamalift.values.machine import Machine
 
 

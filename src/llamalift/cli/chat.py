@@ -8,15 +8,15 @@ from typing import Any
 
 import httpx
 
-from llamalift.cli.clients import Endpoint
 from llamalift.cli.connect import endpoint_at, remote_port
-from llamalift.cli.output import Output, printable
+from llamalift.cli.render.clients import Endpoint
+from llamalift.cli.render.output import Output, printable
 from llamalift.errors import BadInput, LlamaliftError, suggest
-from llamalift.infra.state import StackState
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.project.tunnel import Tunnel
+from llamalift.targets.tunnel import Tunnel
 from llamalift.text import decode_output
+from llamalift.workflows.stack import StackState
 
 _MAX_PIPED_BYTES = 16 << 20
 

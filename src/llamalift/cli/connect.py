@@ -7,18 +7,18 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from llamalift.cli import clients
-from llamalift.cli.clients import Endpoint
-from llamalift.cli.hints import command
 from llamalift.cli.keys import Gateway, gateway_of, require_gateway, serving_key
-from llamalift.cli.output import Output
+from llamalift.cli.render import clients
+from llamalift.cli.render.clients import Endpoint
+from llamalift.cli.render.hints import command
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.state import StackState
-from llamalift.project.access import ssh_command, ssh_entry_path
-from llamalift.project.deadline import warnings
 from llamalift.project.project import Project
-from llamalift.project.tunnel import Tunnel
-from llamalift.spec.server import ServerSpec
+from llamalift.spec.sections.server import ServerSpec
+from llamalift.targets.access import ssh_command, ssh_entry_path
+from llamalift.targets.rented.guard import warnings
+from llamalift.targets.tunnel import Tunnel
+from llamalift.workflows.stack import StackState
 
 _WARNING_INTERVAL = 60
 _PURPOSES = {"text": "", "embedding": ", embeddings", "rerank": ", reranking"}

@@ -4,23 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from llamalift.cli.hints import adapt
-from llamalift.cli.output import Output
-from llamalift.infra.state import StackState
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import Output
 from llamalift.plan.offers import NoStock
 from llamalift.plan.plan import Plan
-from llamalift.project.adopt import Search
+from llamalift.planner.preflight import preflight, require_consent, why_replace
+from llamalift.planner.stop_notice import describe_stop
 from llamalift.project.agreement import Agreement, Launch, terms_of
-from llamalift.project.boot import has_moved
-from llamalift.project.deadline import require_time_left
 from llamalift.project.logins import known_key
-from llamalift.project.market import is_waiting, when_in_stock
-from llamalift.project.preflight import preflight, require_consent, why_replace
 from llamalift.project.project import DEFAULT_NAME, Project
-from llamalift.project.release import has_ended, status_of
-from llamalift.project.stop_notice import describe_stop
 from llamalift.spec.stack import Spec
+from llamalift.targets.rented.boot import has_moved
+from llamalift.targets.rented.guard import require_time_left
+from llamalift.targets.rented.lost_launch import Search
+from llamalift.targets.rented.release import has_ended, status_of
+from llamalift.targets.rented.stock import is_waiting, when_in_stock
 from llamalift.values.machine import Machine, Offer
+from llamalift.workflows.stack import StackState
 
 T = TypeVar("T")
 

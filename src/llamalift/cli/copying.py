@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from llamalift.cli.output import Output
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput
-from llamalift.infra.reach import Ended, Reach
 from llamalift.project.project import DEFAULT_NAME
-from llamalift.provision.copying import Copied, Copier
+from llamalift.transfer.copying import Copied, Copier
+from llamalift.workflows.reach import Ended, Reach
 
 _TO_HINT = " To say where the others go, write --to before it."
 
@@ -50,9 +50,9 @@ def pull(output: Output, reach: Reach, paths: list[str], to: Path, exclude: list
 
 
 def pull_kept(output: Output, reach: Reach) -> None:
-    from llamalift.project import keeping
     from llamalift.project.kept import planned
     from llamalift.spec.load import load_spec
+    from llamalift.transfer import kept_folders
 
     spec = load_spec(reach.project.stack_file(reach.stack))
     wanted = planned(reach.project, reach.stack, DEFAULT_NAME, spec)
@@ -62,12 +62,12 @@ def pull_kept(output: Output, reach: Reach) -> None:
     with output.working():
         if not wanted.bucket:
             with reach.agent() as agent:
-                kept = keeping.copy_off(agent, wanted, report)
+                kept = kept_folders.copy_off(agent, wanted, report)
         else:
             if reach.state.machine:
                 with suppress(Ended), reach.agent() as agent:
-                    output.note(str(keeping.copy_off(agent, wanted, report)))
-            kept = keeping.fetch(wanted, report)
+                    output.note(str(kept_folders.copy_off(agent, wanted, report)))
+            kept = kept_folders.fetch(wanted, report)
     output.note(str(kept))
     _result(output, kept.copied)
 

@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
-from llamalift.cli.hints import adapt
-from llamalift.cli.output import Output
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput
 from llamalift.project.project import Project
-from llamalift.proof.chain import Check
-from llamalift.proof.reading import Diagnosis, diagnose_log
+from llamalift.proof.diagnose import Diagnosis, diagnose_log
+from llamalift.proof.host_checks import Check
 from llamalift.text import decode_output
 from llamalift.values.proof import places
 
@@ -42,7 +42,7 @@ def examine(
     if log:
         return _show(output, folder, diagnose_log(_read(log)))
     # A log needs no SSH or Pulumi, and does not wait for them to load.
-    from llamalift.infra.doctor import examine_any_host, examine_project_stack
+    from llamalift.workflows.doctor import examine_any_host, examine_project_stack
 
     with output.working():
         if host:

@@ -3,22 +3,22 @@
 from contextlib import suppress
 
 from llamalift.cli.billing import show_the_rest, warn_of_orphans
-from llamalift.cli.output import Output
+from llamalift.cli.render.output import Output
 from llamalift.cli.stopping import Stopping
 from llamalift.clouds import NAMES
 from llamalift.errors import BadInput, LlamaliftError, suggest
-from llamalift.infra.backend import own_stacks_in_use, shared_backend
-from llamalift.infra.running import stacks_going_up
-from llamalift.infra.state import StackState
-from llamalift.infra.workspace import Workspace
+from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
+from llamalift.infra.driver.running import stacks_going_up
+from llamalift.infra.driver.workspace import Workspace
 from llamalift.project import records
-from llamalift.project.accounts import OtherAccount
-from llamalift.project.leaving import NotKept
 from llamalift.project.project import Project
-from llamalift.project.release import Ending, has_ended, status_of
-from llamalift.project.tunnel import Tunnel
-from llamalift.provision.host import Unreachable
+from llamalift.remote.host import Unreachable
+from llamalift.targets.final_copy import NotKept
+from llamalift.targets.rented.accounts import OtherAccount
+from llamalift.targets.rented.release import Ending, has_ended, status_of
+from llamalift.targets.tunnel import Tunnel
 from llamalift.values.machine import Machine
+from llamalift.workflows.stack import StackState
 
 
 def take_down(

@@ -5,18 +5,18 @@ from contextlib import suppress
 
 from llamalift.cli.billing import show_the_rest
 from llamalift.cli.down import describe_ending
-from llamalift.cli.output import Output
+from llamalift.cli.render.output import Output
 from llamalift.clouds import NAMES, open_cloud
 from llamalift.clouds.protocol import STACK_TAG, Listed
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.backend import own_stacks_in_use, shared_backend
-from llamalift.infra.ended import tell_pulumi
-from llamalift.infra.state import StackState
+from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
+from llamalift.infra.driver.ended import tell_pulumi
 from llamalift.project import records
-from llamalift.project.leaving import last_copy
 from llamalift.project.project import Abandoned, Project, all_projects
-from llamalift.project.release import Ending, end_machine, has_ended, stop, tidy
+from llamalift.targets.final_copy import last_copy
+from llamalift.targets.rented.release import Ending, end_machine, has_ended, stop, tidy
 from llamalift.values.machine import Machine
+from llamalift.workflows.stack import StackState
 
 
 def stop_by_id(output: Output, machine_id: str, yes: bool, unprotect: bool) -> None:

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from llamalift.cli.hints import command
-from llamalift.cli.output import Output
+from llamalift.cli.render.hints import command
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
-from llamalift.infra.reach import Ended, Reach
 from llamalift.plan.plan import Plan
 from llamalift.plan.work import loss_warning, why_host_cannot_stop
-from llamalift.project.leaving import NotKept
-from llamalift.provision import runs
-from llamalift.provision.agent import Agent
-from llamalift.provision.host import Unreachable
-from llamalift.provision.runs import Follower, Run
+from llamalift.provision import jobs
+from llamalift.provision.jobs import Follower, Run
+from llamalift.remote.agent import Agent
+from llamalift.remote.host import Unreachable
 from llamalift.spec.stack import Timeouts
 from llamalift.storage import kept
+from llamalift.targets.final_copy import NotKept
 from llamalift.values.progress import ignore
+from llamalift.workflows.reach import Ended, Reach
 
 _CLOUD_SECONDS = 15
 
@@ -47,7 +47,7 @@ def start(
     with _agent(reach) as agent:
         _renew_signatures(output, agent, plan)
         then = "down" if then_down else None
-        number = runs.start(
+        number = jobs.start(
             agent, plan, proof, key, argv, variables, then, then_down and not obstacle
         )
         if then_down and obstacle and plan.machine.rented:
@@ -64,7 +64,7 @@ def start(
             output.note(f"warning: the guard's limits hold also after the job. {loss}")
         if detach:
             output.note(f"Job {number} runs. `{_again(reach, 'attach', number)}` shows it.")
-            output.result(runs.choose(runs.listing(agent), number).plain())
+            output.result(jobs.choose(jobs.listing(agent), number).plain())
             return 0
         run = _follow(output, reach, agent, number, then_down)
     return _finish(output, reach, run, bool(run.then))
@@ -72,7 +72,7 @@ def start(
 
 def attach(output: Output, reach: Reach, number: int | None, then_down: bool) -> int:
     with _agent(reach) as agent:
-        run = runs.choose(runs.listing(agent), number)
+        run = jobs.choose(jobs.listing(agent), number)
         output.note(f"Job {run.job}: {run}")
         run = _follow(output, reach, agent, run.job, then_down or bool(run.then))
     return _finish(output, reach, run, then_down or bool(run.then))
@@ -80,7 +80,7 @@ def attach(output: Output, reach: Reach, number: int | None, then_down: bool) ->
 
 def stop(output: Output, reach: Reach, number: int | None) -> None:
     with reach.agent() as agent:
-        before = runs.choose(runs.listing(agent), number)
+        before = jobs.choose(jobs.listing(agent), number)
         run = Run(**agent.call("stop_run", ignore, number=before.job))
     output.say(f"Job {run.job}: {run}")
     if before.then:
@@ -91,7 +91,7 @@ def stop(output: Output, reach: Reach, number: int | None) -> None:
 
 def show(output: Output, reach: Reach) -> None:
     with reach.agent() as agent:
-        found = runs.listing(agent)
+        found = jobs.listing(agent)
     if found:
         output.table({str(run.job): run for run in found})
     else:
@@ -126,7 +126,7 @@ def _follow(output: Output, reach: Reach, agent: Agent, number: int, then_down: 
 
     try:
         run = _persist(output, reach, agent, Follower(agent, number, write), then_down)
-        while then_down and (busy := [each for each in runs.listing(agent) if each.running]):
+        while then_down and (busy := [each for each in jobs.listing(agent) if each.running]):
             output.note(f"The stop waits for job {busy[0].job}: {busy[0]}")
             _persist(output, reach, agent, Follower(agent, busy[0].job, lambda *_: None), True)
     except (KeyboardInterrupt, Unreachable) as error:

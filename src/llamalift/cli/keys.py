@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llamalift.cli.clients import Endpoint
-from llamalift.cli.output import Output
+from llamalift.cli.render.clients import Endpoint
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, suggest
 from llamalift.files import write_whole
-from llamalift.infra.state import StackState
 from llamalift.project.project import Project
-from llamalift.spec.gateway import SERVER_KEY
+from llamalift.spec.sections.gateway import SERVER_KEY
+from llamalift.workflows.stack import StackState
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.infra.state import Health, StackState
+from llamalift.planner.warnings import REAP_GAP
 from llamalift.project import records
-from llamalift.project.cautions import REAP_GAP
-from llamalift.project.deadline import deadline, host_report
-from llamalift.project.reap_log import last_success
+from llamalift.targets.rented.guard import deadline, host_report
 from llamalift.values.machine import Machine, Tenure
 from llamalift.values.progress import duration
+from llamalift.workflows.reap.last_run import last_success
+from llamalift.workflows.stack import Health, StackState
 
 
 @dataclass

@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.hints import adapt
-from llamalift.cli.output import Output
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import Output
 from llamalift.errors import Cancelled, LlamaliftError
 
 
 def _accept_host_key(given: bool) -> None:
     # As a variable it also reaches the provider plugin.
     if given:
-        from llamalift.provision.host_keys import ACCEPT_VARIABLE
+        from llamalift.remote.host_keys import ACCEPT_VARIABLE
 
         os.environ[ACCEPT_VARIABLE] = "1"
 

@@ -2,32 +2,38 @@
 
 from pathlib import Path
 
-from llamalift.cli.drafts import drafting_json, drafting_rows
-from llamalift.cli.memory import context_row, memory_json, memory_rows, serving_rows, show_rows
-from llamalift.cli.output import Output
-from llamalift.infra.backend import chosen_backend
-from llamalift.infra.config import refuse_unread_config
-from llamalift.infra.program import is_standard
+from llamalift.cli.render.drafts import drafting_json, drafting_rows
+from llamalift.cli.render.memory import (
+    context_row,
+    memory_json,
+    memory_rows,
+    serving_rows,
+    show_rows,
+)
+from llamalift.cli.render.output import Output
+from llamalift.infra.driver.backend import chosen_backend
+from llamalift.infra.driver.config import refuse_unread_config
+from llamalift.infra.driver.program import is_standard
 from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.finder import Finder
-from llamalift.plan.bindings import ONE_AT_A_TIME
-from llamalift.plan.fitting import what_fits
-from llamalift.plan.forecast import engine_bytes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_room, offer_room, preference
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
-from llamalift.plan.room import shortage
-from llamalift.plan.routes import possible_routes
-from llamalift.plan.versions import describe_version, route_version
-from llamalift.project.cautions import cautions
+from llamalift.plan.routes.bindings import ONE_AT_A_TIME
+from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.forecast import engine_bytes
+from llamalift.plan.routes.versions import describe_version, route_version
+from llamalift.plan.sizing.capacity import shortage
+from llamalift.plan.sizing.fitting import what_fits
+from llamalift.planner.planning import make_plan, plan_stack, resolved
+from llamalift.planner.preflight import ranked_offers
+from llamalift.planner.warnings import cautions
 from llamalift.project.lockfile import read_lock, write_lock
-from llamalift.project.planning import make_plan, plan_stack, resolved
-from llamalift.project.preflight import ranked_offers
 from llamalift.project.project import Project
-from llamalift.project.published import expected_engine
-from llamalift.spec.engine import Route
+from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.load import at_lines, load_spec
+from llamalift.spec.sections.engine import Route
 from llamalift.values.lock import Lock, Resolved
 from llamalift.values.machine import Offer
 from llamalift.values.progress import size

@@ -4,17 +4,17 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from llamalift.cli.hints import command
-from llamalift.cli.output import Output
+from llamalift.cli.render.hints import command
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.backend import PHRASE_FILE
-from llamalift.infra.toolchain import pin_toolchain
-from llamalift.infra.workspace import Workspace
+from llamalift.infra.driver.backend import PHRASE_FILE
+from llamalift.infra.driver.toolchain import pin_toolchain
+from llamalift.infra.driver.workspace import Workspace
 from llamalift.project import records, team
 from llamalift.project.project import Project, check_stack_name
 from llamalift.project.scaffold import write_project
-from llamalift.project.shelves import shelf_at
 from llamalift.spec.load import load_spec
+from llamalift.storage.stores import shelf_at
 
 
 def init(output: Output, folder: Path, stack: str, backend: str | None) -> None:

@@ -1,13 +1,13 @@
 """What `up` prints once a stack is ready."""
 
-from llamalift.cli.hints import command
-from llamalift.cli.output import Output
-from llamalift.infra.state import StackState
-from llamalift.plan.context import explain_context, sharers
+from llamalift.cli.render.hints import command
+from llamalift.cli.render.output import Output
 from llamalift.plan.offers import expected_room
 from llamalift.plan.plan import Plan
+from llamalift.plan.sizing.context import explain_context, sharers
 from llamalift.values.machine import Machine
 from llamalift.values.timeline import Span, draw
+from llamalift.workflows.stack import StackState
 
 
 def _timeline(state: StackState, machine: Machine, started: float) -> list[Span]:

@@ -2,19 +2,21 @@
 
 import time
 
-from llamalift.bench.clearing import KILLED, Sweep
-from llamalift.cli.output import Output
+from llamalift.bench.run.cleanup import KILLED, Sweep
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.ended import tell_pulumi
-from llamalift.infra.state import StackState
-from llamalift.project import deadline, records, timer
+from llamalift.infra.driver.ended import tell_pulumi
+from llamalift.project import records
 from llamalift.project.logins import known_key
 from llamalift.project.project import Project, all_projects
-from llamalift.project.reap import Finding, Reaping
-from llamalift.project.reap_log import note_success
-from llamalift.project.release import has_ended
+from llamalift.targets.rented import guard
+from llamalift.targets.rented.release import has_ended
 from llamalift.values.machine import Machine
 from llamalift.values.progress import duration, parse_duration
+from llamalift.workflows.reap import timer
+from llamalift.workflows.reap.last_run import note_success
+from llamalift.workflows.reap.sweep import Finding, Reaping
+from llamalift.workflows.stack import StackState
 
 _LONGEST_EXTENSION = 31 * 86400
 
@@ -79,10 +81,10 @@ def extend(output: Output, project: Project, stack: str | None, length: str) -> 
     if has_ended(machine):
         raise LlamaliftError(f"{machine} has ended. Run `llamalift up -s {state.stack}`.")
     with output.working():
-        if warning := deadline.extend(project, machine, state.keys.get("ssh_key", ""), seconds):
+        if warning := guard.extend(project, machine, state.keys.get("ssh_key", ""), seconds):
             output.note(f"warning: {warning}")
     tenure = records.tenure_of(project, machine)
-    end = deadline.deadline(machine, tenure)
+    end = guard.deadline(machine, tenure)
     left = (end or tenure.held_until) - time.time()
     words = "is stopped in" if end else "does not count as idle for"
     output.say(f"The machine of {state.stack} now {words} {duration(left)}.")

@@ -5,14 +5,14 @@ import shlex
 import sys
 from contextlib import suppress
 
-from llamalift.cli.output import Output, printable
+from llamalift.cli.render.output import Output, printable
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.state import StackState
-from llamalift.project.access import agent_with_logs, login_command, ssh_command
 from llamalift.project.project import Project
-from llamalift.provision.cluster_hosts import step_in
+from llamalift.targets.access import agent_with_logs, login_command, ssh_command
+from llamalift.targets.slurm.hosts import step_in
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress
+from llamalift.workflows.stack import StackState
 
 
 def logs(output: Output, project: Project, stack: str, step: str, lines: int, follow: bool) -> None:

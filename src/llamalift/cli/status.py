@@ -5,19 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from llamalift.cli.billing import warn_of_orphans
-from llamalift.cli.hints import adapt, command
 from llamalift.cli.meter import Meter, read_meter
-from llamalift.cli.output import Output
+from llamalift.cli.render.hints import adapt, command
+from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, suggest
-from llamalift.infra.backend import own_stacks_in_use, shared_backend
-from llamalift.infra.doctor import explain_health
-from llamalift.infra.state import Health, StackState
-from llamalift.plan.versions import describe_version
+from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
+from llamalift.plan.routes.versions import describe_version
 from llamalift.project import records
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Abandoned, Project, all_projects
-from llamalift.project.release import has_ended
-from llamalift.proof.reading import Diagnosis
+from llamalift.proof.diagnose import Diagnosis
+from llamalift.targets.rented.release import has_ended
+from llamalift.workflows.doctor import explain_health
+from llamalift.workflows.stack import Health, StackState
 
 
 class _Look(NamedTuple):

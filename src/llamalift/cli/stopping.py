@@ -6,19 +6,27 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from llamalift.cli.output import Output
+from llamalift.cli.render.output import Output
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
-from llamalift.infra.ended import tell_pulumi
-from llamalift.infra.locks import clear_half_written
-from llamalift.infra.running import interrupt, is_changing
-from llamalift.infra.state import StackState
-from llamalift.infra.workspace import Workspace
-from llamalift.project import lost, records
-from llamalift.project.leaving import DISCARD_VARIABLE, last_copy
-from llamalift.project.release import Ending, clean_own_host, end_machine, has_ended, stop, tidy
+from llamalift.infra.driver.ended import tell_pulumi
+from llamalift.infra.driver.locks import clear_half_written
+from llamalift.infra.driver.running import interrupt, is_changing
+from llamalift.infra.driver.workspace import Workspace
+from llamalift.project import records
 from llamalift.spec.load import load_spec
+from llamalift.targets.final_copy import DISCARD_VARIABLE, last_copy
+from llamalift.targets.rented import lost_record
+from llamalift.targets.rented.release import (
+    Ending,
+    clean_own_host,
+    end_machine,
+    has_ended,
+    stop,
+    tidy,
+)
 from llamalift.values.machine import Machine
+from llamalift.workflows.stack import StackState
 
 _REASON = "it was taken down"
 
@@ -162,8 +170,8 @@ class Stopping:
         project, stack = self.state.project, self.state.stack
         if not (damaged := self.state.lost_records()):
             return
-        listing = lost.list_billing()
-        found = [(lost.find_tagged(project, stack, *each), each[1]) for each in listing]
+        listing = lost_record.list_billing()
+        found = [(lost_record.find_tagged(project, stack, *each), each[1]) for each in listing]
         # One that is known has had its turn, and may have been spared for its kept folders.
         known = [machine.id for machine in self.machines()]
         tagged = [(each, listed.region) for each, listed in found if each and each.id not in known]
@@ -201,7 +209,7 @@ class Stopping:
         return False
 
     def _clean_guessed_host(self, record: records.Damaged) -> bool:
-        if not (machine := lost.guess_own_host(self.state.project, record)):
+        if not (machine := lost_record.guess_own_host(self.state.project, record)):
             return False
         self._agree([machine])
         with self.output.working(), self._going_on():

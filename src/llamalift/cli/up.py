@@ -9,28 +9,29 @@ from pathlib import Path
 
 from llamalift.cli.billing import doubts, notices, warn_of_orphans
 from llamalift.cli.consent import Consent
-from llamalift.cli.output import Output
 from llamalift.cli.ready import summarise
+from llamalift.cli.render.output import Output
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked
-from llamalift.infra.config import refuse_unread_config
-from llamalift.infra.locks import holders
-from llamalift.infra.program import SURVEY_VARIABLE, is_standard, read_declared
-from llamalift.infra.running import running_up, up_file
-from llamalift.infra.state import StackState
-from llamalift.infra.workspace import Busy, Export, Outcome, PulumiFailed, Workspace
+from llamalift.infra.driver.config import refuse_unread_config
+from llamalift.infra.driver.locks import holders
+from llamalift.infra.driver.program import SURVEY_VARIABLE, is_standard, read_declared
+from llamalift.infra.driver.running import running_up, up_file
+from llamalift.infra.driver.workspace import Busy, Export, Outcome, PulumiFailed, Workspace
 from llamalift.plan.plan import Plan
-from llamalift.project import keys, records, timer
+from llamalift.planner.planning import plan_spec
+from llamalift.planner.preflight import PRICE_VARIABLE, REPLACE_VARIABLE, before_renting
+from llamalift.project import keys, records
 from llamalift.project.agreement import AGREEMENT_VARIABLE
-from llamalift.project.boot import after_failure
-from llamalift.project.market import WAIT_VARIABLE
-from llamalift.project.planning import plan_spec
-from llamalift.project.polling import ticks
-from llamalift.project.preflight import PRICE_VARIABLE, REPLACE_VARIABLE, before_renting
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
 from llamalift.storage.aws_session import open_session, refuse_mfa_profile
+from llamalift.targets.polling import ticks
+from llamalift.targets.rented.boot import after_failure
+from llamalift.targets.rented.stock import WAIT_VARIABLE
+from llamalift.workflows.reap import timer
+from llamalift.workflows.stack import StackState
 
 
 def bring_up(

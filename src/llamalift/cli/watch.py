@@ -10,16 +10,16 @@ from rich.live import Live
 from rich.text import Text
 
 from llamalift.cli.keys import serving_key
-from llamalift.cli.output import Output, printable
+from llamalift.cli.render.output import Output, printable
 from llamalift.errors import LlamaliftError
-from llamalift.infra.state import StackState
 from llamalift.plan.watch import digest
 from llamalift.project import records
-from llamalift.project.access import agent_on
 from llamalift.project.project import Project
-from llamalift.project.release import has_ended
-from llamalift.provision.check import VENDORS
+from llamalift.provision.prove import VENDORS
+from llamalift.targets.access import agent_on
+from llamalift.targets.rented.release import has_ended
 from llamalift.values.machine import Machine
+from llamalift.workflows.stack import StackState
 
 _INTERVAL = 2
 Reading = dict[str, Any]

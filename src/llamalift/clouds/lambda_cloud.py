@@ -23,7 +23,7 @@ from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.gpus import find_card, memory_mib
 from llamalift.values.machine import Address, Offer
 

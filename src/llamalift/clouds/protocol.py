@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from llamalift.errors import LlamaliftError
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.machine import Address, Offer
 
 OWNER_TAG, STACK_TAG, TIME_TAG = "llamalift-owner", "llamalift-stack", "llamalift-launched"

@@ -9,15 +9,15 @@ from typing import Any
 import pulumi
 
 from llamalift.errors import LlamaliftError
-from llamalift.infra.config import refuse_unread_config
+from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
 from llamalift.plan.plan import Plan
+from llamalift.planner.planning import plan_spec
 from llamalift.project.keys import wanted
-from llamalift.project.planning import plan_spec
 from llamalift.project.project import Project
 from llamalift.provision.board import Board
 from llamalift.spec.load import at_lines, load_spec
-from llamalift.spec.server import KEY_RULE, is_key
+from llamalift.spec.sections.server import KEY_RULE, is_key
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.values.machine import Machine

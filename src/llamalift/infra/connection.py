@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives import serialization
 from pulumi_command import remote
 
 from llamalift.errors import LlamaliftError
-from llamalift.project.access import host_keys
 from llamalift.project.project import Project
-from llamalift.provision.route import Hop, find_route
+from llamalift.remote.ssh_config import Hop, find_route
 from llamalift.spec.fields import BadKey
+from llamalift.targets.access import host_keys
 from llamalift.values.machine import Address, Machine
 
 

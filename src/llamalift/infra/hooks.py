@@ -15,14 +15,14 @@ from pulumi_command import local, remote
 
 from llamalift.files import file_sha256, fingerprint
 from llamalift.infra.connection import connection_of, require_plain_route
-from llamalift.infra.plugins import require_command_plugin
-from llamalift.onhost import tree
-from llamalift.plan.arguments import host_path
+from llamalift.infra.driver.command_plugin import require_command_plugin
+from llamalift.onhost.work import file_list
 from llamalift.plan.plan import Plan
+from llamalift.plan.server.arguments import host_path
 from llamalift.plan.work import environments, job_variables
 from llamalift.project.project import Project
 from llamalift.spec.fields import BadKey
-from llamalift.spec.work import HookSpec
+from llamalift.spec.sections.work import HookSpec
 from llamalift.values.machine import Machine
 
 # Without it the plugin runs a command again whenever a key or a path changes.
@@ -144,8 +144,11 @@ def _source(project: Project, hook: HookSpec) -> Path:
 def _files(source: Path) -> list[object]:
     """By content, since a colleague's checkout has other times."""
     return [
-        (e["path"], e["kind"] == "file" and file_sha256(Path(tree.under(str(source), e["path"]))))
-        for e in tree.scan_to_push(str(source))
+        (
+            e["path"],
+            e["kind"] == "file" and file_sha256(Path(file_list.under(str(source), e["path"]))),
+        )
+        for e in file_list.scan_to_push(str(source))
     ]
 
 

@@ -16,6 +16,6 @@ def main() -> None:
     for name in ("pulumi", "pulumi.runtime"):
         if name not in sys.modules and (spec := importlib.util.find_spec(name)):
             sys.modules[name] = importlib.util.module_from_spec(spec)
-    from llamalift.infra import plugin
+    from llamalift.infra.provider import plugin
 
     plugin.main()

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.models.contents import Head
 from llamalift.models.finder import Finder, hub_contents, open_repository, read_from_hub
-from llamalift.models.header import VOCABULARY_SLACK
-from llamalift.models.pick import quantisation, shard_names
+from llamalift.models.gguf.header import VOCABULARY_SLACK
+from llamalift.models.sources.contents import Head
+from llamalift.models.sources.file_names import quantisation, shard_names
 from llamalift.plan.drafts import HeadType, has_own_head, head_type, no_head, type_of_kind
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
-from llamalift.spec.model import DraftSpec
+from llamalift.spec.sections.model import DraftSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.values.heads import head_architecture
 from llamalift.values.model import LockedModel

@@ -9,12 +9,15 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from llamalift.errors import BadInput, suggest
-from llamalift.models import hub, on_cluster, s3, safetensors, web
-from llamalift.models.checksums import sha256_of
-from llamalift.models.contents import Contents, Head
-from llamalift.models.header import read_header
-from llamalift.models.pick import named_file, pick_projector, shard_names
-from llamalift.models.shapes import cached_shape, read_shape
+from llamalift.models.convert import safetensors
+from llamalift.models.gguf.header import read_header
+from llamalift.models.gguf.shapes import cached_shape, read_shape
+from llamalift.models.sources import cluster as on_cluster
+from llamalift.models.sources import hub, s3
+from llamalift.models.sources import url as web
+from llamalift.models.sources.checksums import sha256_of
+from llamalift.models.sources.contents import Contents, Head
+from llamalift.models.sources.file_names import named_file, pick_projector, shard_names
 from llamalift.plan.part import Part, Role
 from llamalift.spec.source import (
     ClusterSource,

@@ -8,18 +8,18 @@ from typing import TypeVar
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.models import hub, s3, web
 from llamalift.models.drafts import find_head, mismatch
 from llamalift.models.finder import Finder, candidates
-from llamalift.models.shapes import PROJECTOR
+from llamalift.models.gguf.shapes import PROJECTOR
+from llamalift.models.sources import hub, s3, url
 from llamalift.plan.drafts import NoHead
-from llamalift.plan.fitting import fit_to
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
-from llamalift.spec.model import DraftSpec, ModelSpec, VisionSpec
+from llamalift.plan.sizing.fitting import fit_to
+from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
+from llamalift.values.capacity import Room
 from llamalift.values.model import Fitted, LockedModel
-from llamalift.values.room import Room
 
 T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec)
 
@@ -146,7 +146,7 @@ def check_access(part: Part) -> None:
         s3.require_unchanged(part)
     for file, location in zip(locked.files, part.locations, strict=True):
         if part.origin == "url":
-            web.read_url(location, 0, 1)
+            url.read_url(location, 0, 1)
         elif part.origin == "hub" and isinstance(source, HubSource) and locked.commit:
             hub.Repository(source.repo, locked.commit, locked.needs_token).read(file.path, 0, 1)
 

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost import (
-    activity,
+from llamalift.onhost import remove
+from llamalift.onhost.doctor import host as survey
+from llamalift.onhost.download import checked_file, downloader
+from llamalift.onhost.guard import install
+from llamalift.onhost.install import (
     apt,
     archive,
     bindings,
@@ -17,32 +20,29 @@ from llamalift.onhost import (
     conda,
     cuda,
     docker,
-    download,
     engine,
-    evidence,
-    exercise,
-    facts,
-    gateway,
-    guarding,
-    jobs,
-    keyring,
-    last_good,
-    load_host,
-    load_run,
-    login_node,
-    logs,
+    nvidia_repository,
     prebuilt,
-    probe,
-    remove,
-    server,
-    store,
-    survey,
-    trial,
     upgrades,
     wheels,
-    work,
 )
-from llamalift.onhost.wire import keep_beating, send
+from llamalift.onhost.load import generator, host
+from llamalift.onhost.runtime import operations
+from llamalift.onhost.runtime.wire import keep_beating, send
+from llamalift.onhost.server import (
+    bindings_trial,
+    evidence,
+    gateway,
+    health,
+    lifecycle,
+    logs,
+    metrics,
+    rollback,
+    smoke_test,
+)
+from llamalift.onhost.slurm import login_node
+from llamalift.onhost.system import facts
+from llamalift.onhost.work import calls
 
 # Each takes our folder on the host, then the request's arguments.
 CALLS: dict[str, Callable[..., Any]] = {
@@ -51,8 +51,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "turn_off_upgrades": upgrades.turn_off,
     "settle_upgrades": upgrades.settle,
     "missing_programs": facts.missing_programs,
-    "busy": jobs.busy,
-    "end_job": jobs.end,
+    "busy": operations.busy,
+    "end_job": operations.end,
     "builds": archive.origins,
     "discard": archive.discard,
     "give": archive.give,
@@ -60,49 +60,49 @@ CALLS: dict[str, Callable[..., Any]] = {
     "rocm": facts.rocm,
     "docker": docker.state,
     "image": docker.digest_of,
-    "files": store.survey,
-    "receive": store.receive,
-    "link": store.link,
-    "commit": last_good.commit,
-    "withdraw": last_good.withdraw,
-    "put_back": last_good.put_back,
-    "resume": last_good.resume,
+    "files": checked_file.survey,
+    "receive": checked_file.receive,
+    "link": checked_file.link,
+    "commit": rollback.commit,
+    "withdraw": rollback.withdraw,
+    "put_back": rollback.put_back,
+    "resume": rollback.resume,
     "gateway": gateway.apply,
     "amend_gateway": gateway.amend,
     "gateway_has": gateway.has,
     "close_gateway": gateway.remove,
-    "sample": activity.sample,
+    "sample": metrics.sample,
     "source": build.source_commit,
     "installed": engine.notes,
     "choose_engine": engine.choose,
     "engine": engine.describe,
     "try_arguments": engine.try_arguments,
-    "key": server.saved_key,
-    "serve": server.ensure,
-    "await": probe.await_loaded,
-    "inspect": probe.inspect,
-    "load_log": probe.load_log,
-    "try_model": trial.try_model,
+    "key": lifecycle.saved_key,
+    "serve": lifecycle.ensure,
+    "await": health.await_loaded,
+    "inspect": health.inspect,
+    "load_log": health.load_log,
+    "try_model": bindings_trial.try_model,
     "survey": survey.read,
-    "exercise": exercise.run,
+    "exercise": smoke_test.run,
     "log": logs.show,
     "previous_log": evidence.previous_start,
     "leave": remove.leave,
     "vacate": remove.vacate,
     "remove_packages": apt.undo,
     "remove_folder": remove.remove_folder,
-    **guarding.CALLS,
-    **load_host.CALLS,
+    **install.CALLS,
+    **host.CALLS,
     **login_node.CALLS,
-    **work.CALLS,
+    **calls.CALLS,
 }
 
 # Long work, which runs detached. Each takes a Job, and can be run twice to the same end.
 JOBS: dict[str, Callable[..., Any]] = {
-    "download": download.download_all,
+    "download": downloader.download_all,
     "apt": apt.install,
     "nginx": gateway.install,
-    "keyring": keyring.add_repository,
+    "keyring": nvidia_repository.add_repository,
     "cuda": cuda.install,
     "fetch_source": build.fetch_source,
     "build": build.build,
@@ -117,8 +117,8 @@ JOBS: dict[str, Callable[..., Any]] = {
     "pack": archive.pack,
     "unpack": archive.unpack,
     "put": archive.put,
-    "load": load_run.measure,
-    **work.JOBS,
+    "load": generator.measure,
+    **calls.JOBS,
 }
 
 
@@ -128,10 +128,10 @@ def main() -> None:
     root, call, arguments = Path(request["root"]), request["call"], request["arguments"]
     try:
         if call in JOBS:
-            result = jobs.run(root, request["job"], JOBS[call], arguments)
+            result = operations.run(root, request["job"], JOBS[call], arguments)
         else:
             keep_beating()
-            guarding.mark_activity(root, call)
+            install.mark_activity(root, call)
             result = CALLS[call](root, **arguments)
         send(result=result)
     except BrokenPipeError:

@@ -7,7 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
-from llamalift.onhost import docker, jobs, keeper, ledger, server, sharing, strays, units
+from llamalift.onhost.install import changes, docker
+from llamalift.onhost.runtime import operations
+from llamalift.onhost.server import lifecycle, strays, units
+from llamalift.onhost.system import shared_files
+from llamalift.onhost.work import keep_timer
 
 
 class Vacated(TypedDict):
@@ -19,13 +23,13 @@ class Vacated(TypedDict):
 
 def prune(root: Path) -> None:
     """Delete the models, engines and images that the running server does not use."""
-    settings = server.settings(root)
+    settings = lifecycle.settings(root)
     chosen = settings["engine"]
     used = {
         folder for path in [chosen["path"], *settings["files"]] for folder in Path(path).parents
     }
     docker.remove_images(root, keep=chosen.get("image"))
-    if sharing.is_shared(root):
+    if shared_files.is_shared(root):
         return
     for folder in {*root.glob("models/*"), *root.glob("engines/*")} - used:
         shutil.rmtree(folder, ignore_errors=True)
@@ -44,7 +48,7 @@ def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
     for folder in folders:
         leave(folder)
         strays.end(folder)
-    with_packages = [folder for folder in folders if ledger.lists(folder)]
+    with_packages = [folder for folder in folders if changes.lists(folder)]
     warnings = [remove_folder(folder) for folder in folders if folder not in with_packages]
     return {
         "found": found,
@@ -56,12 +60,12 @@ def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
 def leave(root: Path) -> None:
     """End the server and every job. A file that cannot be written or deleted holds up nothing."""
     # The units come twice, since `stop` may fail before it gets to them.
-    for step in (keeper.disarm, server.stop, units.remove, units.remove_cache):
+    for step in (keep_timer.disarm, lifecycle.stop, units.remove, units.remove_cache):
         with suppress(OSError):
             step(root)
     with suppress(OSError):
-        for name in jobs.busy(root):
-            jobs.Job(root, name).end()
+        for name in operations.busy(root):
+            operations.Job(root, name).end()
         docker.remove_images(root)
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.gpus import visible
+from llamalift.onhost.system.gpus import visible
 from llamalift.plan.plan import Plan
-from llamalift.proof.chain import hidden_by
 from llamalift.proof.devices import listed_devices
+from llamalift.proof.host_checks import hidden_by
 from llamalift.proof.log import is_software
-from llamalift.spec.engine import Backend
+from llamalift.spec.sections.engine import Backend
 from llamalift.values.facts import Facts, Gpu
 
 # Metal's one device was called Metal until early 2026.

@@ -4,7 +4,7 @@ from typing import Literal
 
 from llamalift.spec.drafts import values_of
 from llamalift.spec.fields import BadKey
-from llamalift.spec.model import DraftSpec
+from llamalift.spec.sections.model import DraftSpec
 from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
 from llamalift.values.heads import HeadKind, head_kind
 from llamalift.values.model import LockedModel

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from llamalift.plan.engine import MIB_PER_COMPILER
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.room import need
-from llamalift.plan.routes import possible_routes
+from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.source import MIB_PER_COMPILER
+from llamalift.plan.sizing.capacity import need
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
+from llamalift.values.capacity import Room
 from llamalift.values.job import Allocation, JobPlan
-from llamalift.values.room import Room
 
 EXPOSED = (
     "With ssh_to_nodes: false the server listens on its node's cluster address. Everyone on the "

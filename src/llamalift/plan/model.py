@@ -8,13 +8,13 @@ from typing import Any, Literal
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
-from llamalift.plan.embeddings import Purpose, choose_purpose, only_embeds
 from llamalift.plan.part import Part, Place, Role
-from llamalift.plan.rope import require_context
+from llamalift.plan.server.embeddings import Purpose, choose_purpose, only_embeds
+from llamalift.plan.server.rope import require_context
 from llamalift.spec.drafts import DEFAULT_NGRAM, ngram_types, values_of
 from llamalift.spec.fields import BadKey
 from llamalift.spec.flags import Tuning, read_tuning
-from llamalift.spec.model import KvType, ModelSpec
+from llamalift.spec.sections.model import KvType, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.values.model import Fitted, LockedModel
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.fitting import Option, what_fits
 from llamalift.plan.plan import Plan
-from llamalift.plan.room import card_room, disk_bytes, shortage
-from llamalift.spec.engine import EngineSpec
+from llamalift.plan.sizing.capacity import card_room, disk_bytes, shortage
+from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.spec.fields import BadKey
-from llamalift.spec.machine import MAX_GPUS, MachineSpec
+from llamalift.spec.sections.engine import EngineSpec
+from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec
+from llamalift.values.capacity import Room
 from llamalift.values.gpus import (
     COMMON,
     MEMORY_MIB,
@@ -22,7 +23,6 @@ from llamalift.values.gpus import (
     suggest_gpu,
 )
 from llamalift.values.machine import Offer
-from llamalift.values.room import Room
 
 # The system, the CUDA toolkit and the build.
 _OTHER_DISK_GB = 20

@@ -5,10 +5,10 @@ from typing import Literal
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.work import Keeping
-from llamalift.spec.engine import EngineSpec
-from llamalift.spec.guard import GuardSpec
-from llamalift.spec.machine import MachineSpec
-from llamalift.spec.server import ServerSpec
+from llamalift.spec.sections.engine import EngineSpec
+from llamalift.spec.sections.guard import GuardSpec
+from llamalift.spec.sections.machine import MachineSpec
+from llamalift.spec.sections.server import ServerSpec
 from llamalift.spec.stack import CacheSpec, Mirrors, Timeouts
 from llamalift.values.base import Value
 from llamalift.values.job import JobPlan

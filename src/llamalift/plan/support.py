@@ -4,7 +4,7 @@ from llamalift.plan.drafts import FIRST_WITH_MTP
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
-from llamalift.spec.engine import Backend
+from llamalift.spec.sections.engine import Backend
 from llamalift.values.builds import BUILDS, FIRST_WITH_ARCHITECTURE, FIRST_WITH_TYPE, next_examined
 
 # The first examined build whose GPU attention takes q4_1, q5_0 and q5_1 caches.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llamalift.onhost.probe import LEFT_THE_GPU
+from llamalift.onhost.server.health import LEFT_THE_GPU
 from llamalift.proof.log import Run
 from llamalift.proof.verdict import RESIDENT_SHARE
 from llamalift.values.proof import Proof

@@ -2,8 +2,8 @@
 
 import json
 
-from llamalift.spec.guard import GuardSpec
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.guard import GuardSpec
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.base import Value
 
 

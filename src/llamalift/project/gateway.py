@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from llamalift.provision.route import find_route
-from llamalift.provision.setup import Team
-from llamalift.spec.gateway import GatewaySpec
+from llamalift.provision.context import Team
+from llamalift.remote.ssh_config import find_route
+from llamalift.spec.sections.gateway import GatewaySpec
 from llamalift.values.machine import Machine
 
 
 def team_on(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> Team:
     """The authority's own key stays here. Each machine gets a certificate for its address."""
-    from llamalift.project.authority import issue
+    from llamalift.project.certificates import issue
 
     pair, ends = secrets.get("tls"), None
     if not pair:
@@ -22,7 +22,7 @@ def team_on(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> 
 def gateway_url(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> str:
     host = gateway.hostname
     if not host and secrets.get("tls"):
-        from llamalift.project.authority import names_in
+        from llamalift.project.certificates import names_in
 
         host = next((n for n in names_in(secrets["tls"]["certificate"]) if "*" not in n), None)
     host = host or _address(machine)

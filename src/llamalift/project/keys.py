@@ -10,8 +10,8 @@ from llamalift.errors import BadInput, suggest
 from llamalift.files import locked, write_whole
 from llamalift.project.project import Project
 from llamalift.spec.fields import BadKey
-from llamalift.spec.gateway import SERVER_KEY
-from llamalift.spec.server import KEY_RULE, VARIABLE, ServerSpec, is_key
+from llamalift.spec.sections.gateway import SERVER_KEY
+from llamalift.spec.sections.server import KEY_RULE, VARIABLE, ServerSpec, is_key
 from llamalift.text import decode_typed
 
 ROTATE_VARIABLE = "LLAMALIFT_ROTATE"
@@ -32,7 +32,7 @@ def wanted(project: Project, server: ServerSpec) -> Wanted:
     gateway, fixed, tls = server.gateway, fixed_key(project, server), None
     members = list(gateway.members) if gateway else []
     if gateway and (own := gateway.tls):
-        from llamalift.project.authority import checked
+        from llamalift.project.certificates import checked
 
         certificate = _read(project, own.certificate, "server.gateway.tls.certificate")
         key = _read(project, own.key, "server.gateway.tls.key")
@@ -72,7 +72,7 @@ def renewed(project: Project, stack: str, keys: Keys, asked: Wanted) -> Keys:
 
     members, authority = {n: key_of(n) for n in asked.get("members") or ()}, team.get("authority")
     if members and not (authority or asked.get("tls")):
-        from llamalift.project.authority import new_authority
+        from llamalift.project.certificates import new_authority
 
         authority = new_authority(stack)
     return {

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
 from llamalift.project.project import Abandoned, Project, all_projects
-from llamalift.project.shelves import Shelf, shelf_at
+from llamalift.storage.stores import Shelf, shelf_at
 from llamalift.values.machine import Machine, Tenure
 
 T = TypeVar("T", Machine, Tenure)

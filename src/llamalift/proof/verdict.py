@@ -6,8 +6,8 @@ with the weights on the CPU too.
 
 from dataclasses import dataclass
 
+from llamalift.proof.diagnose import Verdict
 from llamalift.proof.log import Load, Run
-from llamalift.proof.reading import Verdict
 
 MIB = 1 << 20
 # Devices only ever pad buffers. This covers rounding, and is far below one layer of any model.

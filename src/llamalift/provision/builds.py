@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamalift.files import fingerprint
-from llamalift.plan.engine import common_options, host_options, server_options
-from llamalift.plan.toolkits import cuda_versions
-from llamalift.provision.setup import Setup
+from llamalift.plan.routes.source import common_options, host_options, server_options
+from llamalift.plan.routes.toolkits import cuda_versions
+from llamalift.provision.context import Setup
 from llamalift.storage.builds import BucketStore, FolderStore, Manifest
 
 VULKAN_FOLDER = "sdk/vulkan"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from llamalift.provision.agent import Agent
+from llamalift.remote.agent import Agent
 
 
 class Cleaned(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import rattler
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.proxies import suspect_variables
+from llamalift.onhost.download.proxies import suspect_variables
 from llamalift.plan import cuda
-from llamalift.plan.engine import conda_spec
-from llamalift.spec.engine import Backend
+from llamalift.plan.routes.source import conda_spec
+from llamalift.spec.sections.engine import Backend
 from llamalift.values.facts import Facts
 
 # One static program, which does the installing on the host.

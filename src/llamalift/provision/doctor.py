@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llamalift.plan.plan import Plan
-from llamalift.proof.chain import Check, Engine, Survey, first_broken, walk
+from llamalift.proof.diagnose import Diagnosis, diagnose_log, worst_of
+from llamalift.proof.host_checks import Check, Engine, Survey, first_broken, walk
 from llamalift.proof.known_errors import find_sign, mends_hardware
 from llamalift.proof.log import read_log
-from llamalift.proof.reading import Diagnosis, diagnose_log, worst_of
 from llamalift.proof.verdict import judge
-from llamalift.provision.agent import Agent
-from llamalift.provision.check import expected
 from llamalift.provision.facts import read_facts
+from llamalift.provision.prove import expected
+from llamalift.remote.agent import Agent
 from llamalift.values.facts import Facts
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 
-from llamalift.provision.agent import Agent
+from llamalift.remote.agent import Agent
 from llamalift.values.facts import Driver, Facts, Gpu
 
 

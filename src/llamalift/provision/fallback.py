@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.wire import HostError
-from llamalift.plan.routes import choose_route
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.plan.routes.choice import choose_route
 from llamalift.plan.support import unknown_to_tables
-from llamalift.provision.check import GpuUnseen
-from llamalift.provision.host import Unreachable
+from llamalift.provision.context import Setup, Step
+from llamalift.provision.prove import GpuUnseen
 from llamalift.provision.scheduler import StepFailed, Watcher, run_steps, sign_in
-from llamalift.provision.setup import Setup, Step
+from llamalift.remote.host import Unreachable
 from llamalift.values.timeline import Span
 
 _INSTALLING = (

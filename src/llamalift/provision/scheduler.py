@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Protocol
 
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.proof.chain import first_broken
+from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import Sign, find_crash, find_sign
+from llamalift.provision.context import Setup, Step
 from llamalift.provision.doctor import examine_stack, needs_gpu
-from llamalift.provision.setup import Setup, Step
 from llamalift.values.progress import Progress, duration
 from llamalift.values.timeline import Span, mark_critical
 

@@ -13,8 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from llamalift.spec.bench import BenchSpec
-from llamalift.spec.engine import EngineSpec
 from llamalift.spec.fields import (
     Seconds,
     Section,
@@ -24,11 +22,13 @@ from llamalift.spec.fields import (
     listed,
     time_in,
 )
-from llamalift.spec.guard import GuardSpec
-from llamalift.spec.machine import MachineSpec
-from llamalift.spec.model import ModelSpec
-from llamalift.spec.server import ServerSpec, servable
-from llamalift.spec.work import HookSpec, KeptFolders, Packages
+from llamalift.spec.sections.bench import BenchSpec
+from llamalift.spec.sections.engine import EngineSpec
+from llamalift.spec.sections.guard import GuardSpec
+from llamalift.spec.sections.machine import MachineSpec
+from llamalift.spec.sections.model import ModelSpec
+from llamalift.spec.sections.server import ServerSpec, servable
+from llamalift.spec.sections.work import HookSpec, KeptFolders, Packages
 
 _DRAIN_SECONDS = 300
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.request import getproxies
 
 from llamalift.errors import BadInput
-from llamalift.onhost.proxies import network_advice, proxy_for
+from llamalift.onhost.download.proxies import network_advice, proxy_for
 
 KEY_NAME = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 

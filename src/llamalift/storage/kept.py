@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from llamalift.onhost import shelf
-from llamalift.onhost.tree import Entry
+from llamalift.onhost.work import keep_bucket
+from llamalift.onhost.work.file_list import Entry
 from llamalift.plan.work import Keeping
 from llamalift.storage.bucket import LONGEST_SIGNATURE, Item
 
@@ -11,7 +11,7 @@ from llamalift.storage.bucket import LONGEST_SIGNATURE, Item
 def host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
     """With these a host can write under its stack's prefix, read the manifest, and no more."""
     form = Item(f"{keeping.place}/").signed_form()
-    manifest = Item(f"{keeping.place}/{shelf.MANIFEST}").signed(LONGEST_SIGNATURE)
+    manifest = Item(f"{keeping.place}/{keep_bucket.MANIFEST}").signed(LONGEST_SIGNATURE)
     return {
         "folders": keeping.folders,
         "seconds": keeping.seconds,
@@ -19,13 +19,13 @@ def host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
     }
 
 
-def manifest(keeping: Keeping) -> shelf.Folders:
-    item = Item(f"{keeping.place}/{shelf.MANIFEST}")
+def manifest(keeping: Keeping) -> keep_bucket.Folders:
+    item = Item(f"{keeping.place}/{keep_bucket.MANIFEST}")
     stored = item.stored()
-    return shelf.read_manifest(item.read(0, stored.size)) if stored else {}
+    return keep_bucket.read_manifest(item.read(0, stored.size)) if stored else {}
 
 
-def listed(folders: shelf.Folders, folder: str) -> list[Entry]:
+def listed(folders: keep_bucket.Folders, folder: str) -> list[Entry]:
     """Parents first, and without what lay in a folder that has since become a file or a link."""
     entries, real = [], set()
     for path, entry in sorted(folders.get(folder, {}).items()):
@@ -37,6 +37,8 @@ def listed(folders: shelf.Folders, folder: str) -> list[Entry]:
 
 def signed(keeping: Keeping, folder: str, entries: list[Entry]) -> list[Entry]:
     def urls(entry: Entry) -> list[str]:
-        return [Item(f"{keeping.place}/{key}").signed() for key in shelf.keys_of(folder, entry)]
+        return [
+            Item(f"{keeping.place}/{key}").signed() for key in keep_bucket.keys_of(folder, entry)
+        ]
 
     return [{**e, "urls": urls(e)} if e["kind"] == "file" else e for e in entries]

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from llamalift.values.base import Value
-from llamalift.values.room import Room
+from llamalift.values.capacity import Room
 from llamalift.values.shape import Shape
 
 

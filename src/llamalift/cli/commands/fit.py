@@ -37,7 +37,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Size a model from its header, or list a repository's quantisations against GPUs."""
-    from llamalift.cli.sizing import show_fit
+    from llamalift.cli.render.fit import show_fit
 
     keys = {
         "source": model,

@@ -33,7 +33,7 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Create the stack's server, or repair it."""
-    from llamalift.infra.workspace import export_ahead
+    from llamalift.infra.driver.workspace import export_ahead
 
     with running(folder, as_json) as output:
         project, name = Project.find(folder), check_stack_name(stack)

@@ -14,7 +14,7 @@ from llamalift.project.project import Project, check_stack_name
 def _discard(given: bool) -> None:
     # As a variable it also reaches the provider plugin.
     if given:
-        from llamalift.project.leaving import DISCARD_VARIABLE
+        from llamalift.targets.final_copy import DISCARD_VARIABLE
 
         os.environ[DISCARD_VARIABLE] = "1"
 
@@ -52,7 +52,7 @@ def run(
 ) -> None:
     """Run a command on the machine, as a job that outlives the connection."""
     from llamalift.cli import jobs
-    from llamalift.infra.reach import Reach
+    from llamalift.workflows.reach import Reach
 
     code = 0
     with running(folder, as_json) as output:
@@ -89,7 +89,7 @@ def push(
 ) -> None:
     """Copy files and folders to the machine. Only what changed is sent."""
     from llamalift.cli import copying
-    from llamalift.infra.reach import Reach
+    from llamalift.workflows.reach import Reach
 
     with running(folder, as_json) as output:
         reach = Reach(Project.find(folder), check_stack_name(stack))
@@ -115,7 +115,7 @@ def pull(
 ) -> None:
     """Copy files and folders from the machine. Only what changed is fetched."""
     from llamalift.cli import copying
-    from llamalift.infra.reach import Reach
+    from llamalift.workflows.reach import Reach
 
     with running(folder, as_json) as output:
         if kept == bool(paths) or (kept and (to or exclude)):

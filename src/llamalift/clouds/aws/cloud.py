@@ -12,7 +12,7 @@ from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import UnknownShape, reading
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.spec.machine import MachineSpec
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.gpus import is_named
 from llamalift.values.machine import Address, Offer
 

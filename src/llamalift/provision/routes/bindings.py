@@ -2,12 +2,12 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.onhost.bindings import require_unchanged
-from llamalift.onhost.wire import HostError
-from llamalift.plan.bindings import index_name
-from llamalift.plan.engine import compilers
+from llamalift.onhost.install.bindings import require_unchanged
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.plan.routes.bindings import index_name
+from llamalift.plan.routes.source import compilers
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import cuda_choices, current_build, require, require_cuda
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan import bindings
-from llamalift.plan.toolkits import cuda_versions, toolkit_kind
+from llamalift.plan.routes import bindings
+from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
 from llamalift.provision.builds import VULKAN_FOLDER, Build, build_with, finished_build
-from llamalift.provision.setup import Setup
+from llamalift.provision.context import Setup
 
 
 def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:

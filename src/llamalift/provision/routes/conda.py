@@ -2,12 +2,12 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.plan.engine import conda_spec
+from llamalift.plan.routes.source import conda_spec
+from llamalift.plan.routes.versions import build_in
 from llamalift.plan.support import cannot_serve
-from llamalift.plan.versions import build_in
-from llamalift.provision.host import local_conda_cache
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import require
-from llamalift.provision.setup import Setup
+from llamalift.remote.host import local_conda_cache
 from llamalift.values.progress import Progress, Report
 
 _OTHERS = "other packages than the locked ones"

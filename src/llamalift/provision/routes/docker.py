@@ -1,9 +1,9 @@
 """llama.cpp's official image."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan import docker
+from llamalift.plan.routes import docker
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import require
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 

@@ -1,8 +1,8 @@
 """A llama-server that the host has already."""
 
 from llamalift.errors import LlamaliftError
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import choose, describe
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 

@@ -2,9 +2,9 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.plan.prebuilt import bucket_url, program_path
+from llamalift.plan.routes.prebuilt import bucket_url, program_path
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import require
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 

@@ -1,9 +1,9 @@
 """llama-server, compiled on the host."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan.engine import compilers
+from llamalift.plan.routes.source import compilers
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import current_build, require
-from llamalift.provision.setup import Setup
 from llamalift.values.lock import LockedEngine
 from llamalift.values.progress import Report
 

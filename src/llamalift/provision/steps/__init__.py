@@ -1,6 +1,6 @@
 """The steps, and what each waits for."""
 
-from llamalift.provision.setup import Step
+from llamalift.provision.context import Step
 from llamalift.provision.steps import (
     cache,
     cuda,

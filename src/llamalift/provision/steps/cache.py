@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.onhost.wire import HostError
-from llamalift.provision import transfer
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.provision.builds import Build, finished_build, store_of
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import current_build
-from llamalift.provision.setup import Setup
 from llamalift.storage.builds import Manifest
+from llamalift.transfer import single_file
 from llamalift.values.progress import Report, size
 
 _ARCHIVES = "archives"
@@ -35,7 +35,7 @@ def restore(setup: Setup, report: Report) -> str:
         if isinstance(source, Path):
             if not source.is_file():
                 raise HostError("Its archive is gone.")
-            transfer.to_host(agent, file, source, report)
+            single_file.to_host(agent, file, source, report)
         else:
             files, stall = [{**file, "url": source.signed()}], setup.plan.timeouts.stall
             agent.job("restore", "download", report, files=files, stall=stall)
@@ -66,9 +66,9 @@ def save(setup: Setup, report: Report) -> str:
         manifest = Manifest(**packed, built_for=build.built_for)
         file, target = _file(build, manifest), store.archive(build.key, manifest)
         if isinstance(target, Path):
-            transfer.from_host(agent, file, target, report)
+            single_file.from_host(agent, file, target, report)
         else:
-            transfer.to_bucket(agent, "save", file, target, setup.plan.timeouts.stall, report)
+            single_file.to_bucket(agent, "save", file, target, setup.plan.timeouts.stall, report)
         store.add(build.key, manifest)
         agent.call("discard", folder=_ARCHIVES)
     except Cancelled:
@@ -87,6 +87,6 @@ def give_up(setup: Setup, build: Build) -> None:
             store.drop(build.key)
 
 
-def _file(build: Build, manifest: Manifest) -> transfer.File:
+def _file(build: Build, manifest: Manifest) -> single_file.File:
     path = f"{_ARCHIVES}/{build.key}.tar.gz"
     return {"path": path, "size": manifest.size, "sha256": manifest.sha256}

@@ -2,9 +2,9 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan import cuda as plan
-from llamalift.plan.docker import uses_nvidia
+from llamalift.plan.routes.docker import uses_nvidia
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import cuda_choices, cuda_kind, cuda_on_host
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 _OTHERS = "other packages than the locked ones"

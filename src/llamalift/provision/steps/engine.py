@@ -1,11 +1,11 @@
 """Steps that put the engine on the host."""
 
 from llamalift.provision.builds import FinishedBuild, compiles, finished_build
+from llamalift.provision.context import Setup
 from llamalift.provision.fallback import may_fall_back
 from llamalift.provision.routes import INSTALLERS, bindings
 from llamalift.provision.routes.common import describe
 from llamalift.provision.routes.source import pinned
-from llamalift.provision.setup import Setup
 from llamalift.provision.steps import cache, cuda, packages
 from llamalift.provision.steps.server import usable_devices
 from llamalift.values.progress import Report

@@ -2,12 +2,12 @@
 
 import re
 
-from llamalift.onhost.wire import HostError
-from llamalift.plan.build_flags import describe_mistake, server_words
-from llamalift.plan.flags import Mistake, find_mistakes
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.server.build_flags import describe_mistake, server_words
+from llamalift.plan.server.flags import Mistake, find_mistakes
+from llamalift.provision.context import Setup
 from llamalift.provision.routes.common import describe
-from llamalift.provision.setup import Setup
 from llamalift.values.flags import flag_tables, read_usage
 from llamalift.values.progress import Report
 

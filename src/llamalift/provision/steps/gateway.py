@@ -1,9 +1,9 @@
 """Steps that put nginx in front of the server."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.provision.setup import Setup
+from llamalift.provision.context import Setup
 from llamalift.provision.steps.server import commit, undone_on_failure
-from llamalift.spec.gateway import PORT
+from llamalift.spec.sections.gateway import PORT
 from llamalift.values.progress import Report
 
 

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from llamalift.plan.backend import gpus_of, gpus_to_use
-from llamalift.plan.fitting import require_room
+from llamalift.plan.sizing.fitting import require_room
 from llamalift.provision.builds import finished_build
-from llamalift.provision.setup import Setup
+from llamalift.provision.context import Setup
 from llamalift.values.progress import Report
 
 

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.onhost.wire import HostError
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.part import Part
-from llamalift.provision import transfer
-from llamalift.provision.setup import Setup
-from llamalift.provision.transfer import File
+from llamalift.provision.context import Setup
 from llamalift.storage import mirror as copies
 from llamalift.storage.bucket import Item
+from llamalift.transfer import single_file
+from llamalift.transfer.single_file import File
 from llamalift.values.progress import Report, size
 
 _SIGNATURES = 4
@@ -36,7 +36,7 @@ def mirror(setup: Setup, report: Report) -> str:
                 if (item := copies.place(plan, part, file)) and not copies.copy_of(
                     plan, part, file
                 ):
-                    transfer.to_bucket(
+                    single_file.to_bucket(
                         setup.agent.online, "mirror", on_host, item, plan.timeouts.stall, report
                     )
                     copied += file.size
@@ -94,7 +94,7 @@ def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) ->
     pairs = list(zip(files, part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
-            transfer.to_host(setup.agent.online, file, Path(path), report)
+            single_file.to_host(setup.agent.online, file, Path(path), report)
         return "uploaded"
     if part.origin == "s3":
         for file, url in pairs:

@@ -1,12 +1,12 @@
 """Steps that install what a route needs beside CUDA: tools, Docker, ROCm or Vulkan."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan.docker import uses_nvidia
-from llamalift.plan.engine import ROCM_SDK, VULKAN_SDK
-from llamalift.plan.routes import needed_programs
+from llamalift.plan.routes.choice import needed_programs
+from llamalift.plan.routes.docker import uses_nvidia
+from llamalift.plan.routes.source import ROCM_SDK, VULKAN_SDK
 from llamalift.provision.builds import VULKAN_FOLDER, finished_build
+from llamalift.provision.context import Setup
 from llamalift.provision.routes import conda
-from llamalift.provision.setup import Setup
 from llamalift.values.progress import Report
 
 

@@ -7,16 +7,17 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.onhost.last_good import Withdrawn
-from llamalift.onhost.server import Started
-from llamalift.onhost.wire import HostError
-from llamalift.plan import bindings, router
-from llamalift.plan.arguments import host_path, server_arguments
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.server.lifecycle import Started
+from llamalift.onhost.server.rollback import Withdrawn
 from llamalift.plan.backend import choose_devices, device_names
-from llamalift.plan.host_caches import with_capped_caches
-from llamalift.provision.check import Disproved, GpuUnseen, NotReady, prove, to_exercise
+from llamalift.plan.routes import bindings
+from llamalift.plan.server import router
+from llamalift.plan.server.arguments import host_path, server_arguments
+from llamalift.plan.sizing.host_caches import with_capped_caches
+from llamalift.provision.context import Setup
+from llamalift.provision.prove import Disproved, GpuUnseen, NotReady, prove, to_exercise
 from llamalift.provision.routes.common import describe
-from llamalift.provision.setup import Setup
 from llamalift.provision.steps.flags import require_engine_takes_flags
 from llamalift.values.progress import Progress, Report
 

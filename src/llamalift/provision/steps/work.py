@@ -4,11 +4,11 @@ from pathlib import Path
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.onhost import shelf
+from llamalift.onhost.work import keep_bucket
 from llamalift.plan.work import Keeping
-from llamalift.provision.copying import Copier
-from llamalift.provision.setup import Setup, Step
+from llamalift.provision.context import Setup, Step
 from llamalift.storage import kept
+from llamalift.transfer.copying import Copier
 from llamalift.values.progress import Report, duration
 
 
@@ -70,7 +70,7 @@ def keep(setup: Setup, report: Report) -> str:
 
 
 def _put_back(
-    setup: Setup, keeping: Keeping, folder: str, stored: shelf.Folders, report: Report
+    setup: Setup, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
 ) -> int:
     """What the host has already is newer than our copy, or is its owner's."""
     agent = setup.agent

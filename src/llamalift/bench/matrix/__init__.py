@@ -1,0 +1,1 @@
+"""The cells of a benchmark, and what they may cost."""

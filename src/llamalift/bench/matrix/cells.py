@@ -1,0 +1,153 @@
+"""The matrix: each combination of the `bench` section's lists, as a stack of its own."""
+
+import io
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from llamalift.errors import BadInput
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.sizing.memory import CELL_BLOCK
+from llamalift.spec.fields import BadKey
+from llamalift.spec.sections.bench import counted, with_version
+from llamalift.spec.sections.engine import EngineSpec
+from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
+from llamalift.spec.sections.server import ServerSpec
+from llamalift.spec.source import without_secrets
+from llamalift.spec.stack import Spec
+from llamalift.values.base import Value
+from llamalift.values.machine import Offer
+
+MAX_CELLS = 256
+# These belong to one source, so another does not inherit them.
+_OF_THE_SOURCE = {"source", "sha256", "alias", "vision"}
+
+
+class Place(Value):
+    """Where a cell lies in the matrix, in words that are safe to show."""
+
+    gpu: str
+    model: str
+    alias: str | None
+    version: str | None
+    kv_type: str
+    draft: str | None
+    concurrency: int
+
+
+@dataclass(frozen=True)
+class Cell:
+    gpu: str
+    gpus: int
+    engine: EngineSpec
+    model: ModelSpec
+    kv_type: KvType
+    draft: DraftSpec | None
+    concurrency: int
+    slots: int
+
+    @property
+    def place(self) -> Place:
+        return Place(
+            gpu=self.gpu if self.gpus == 1 else f"{self.gpus} x {self.gpu}",
+            model=without_secrets(self.model.source),
+            alias=self.model.alias,
+            version=self.engine.version,
+            kv_type=self.kv_type,
+            draft=self.draft and self.draft.name,
+            concurrency=self.concurrency,
+        )
+
+    def spec(self, stack: Spec, **settings: Any) -> Spec:
+        """With no gateway, hooks, kept folders, packages, fixed key or `protect`."""
+        varied = {"kv_type": self.kv_type, "draft": self.draft, "parallel": self.slots}
+        written = self.model.model_dump(exclude_defaults=True, exclude={"max_tokens", "tools"})
+        machine = {"gpu": self.gpu, "gpus": self.gpus, "protect": False}
+        return Spec(
+            machine=stack.machine.model_copy(update=machine),
+            engine=self.engine,
+            models=(ModelSpec(**{**written, **varied, **settings}),),
+            server=ServerSpec(port=stack.server.port),
+            **{name: getattr(stack, name) for name in ("guard", "cache", "mirrors", "timeouts")},
+        )
+
+
+def cells_of(stack: Spec) -> list[Cell]:
+    """Those of one model come together, so that a machine fetches it once and can then drop it."""
+    bench, machine = stack.bench, stack.machine
+    engines = [with_version(stack.engine, each) for each in bench.versions] or [stack.engine]
+    cells: dict[Cell, None] = {}
+    for (count, gpu), (model, slots), engine in itertools.product(
+        map(counted, bench.gpus or [machine.gpu]), _models(stack), engines
+    ):
+        for kv_type, draft, clients in itertools.product(
+            bench.kv_types or [model.kv_type],
+            bench.drafts or [model.draft],
+            sorted(bench.concurrency) or [model.parallel],
+        ):
+            if not (count or isinstance(machine.gpus, int)):
+                raise BadKey(
+                    "machine.gpus",
+                    "`bench` compares fixed machines. Write a number, or counts such as 2 x l40s "
+                    "in bench.gpus.",
+                )
+            gpus = count or machine.gpu_count
+            cells[Cell(gpu, gpus, engine, model, kv_type, draft, clients, slots or clients)] = None
+            if len(cells) > MAX_CELLS:
+                raise BadKey("bench", f"the lists make more than {MAX_CELLS} cells. Shorten one.")
+    return list(cells)
+
+
+def room_for(model: ModelPlan, tokens: int) -> dict[str, Any]:
+    """The settings to change, if any, so that every slot can hold so many tokens at once."""
+    # A draft's guesses take room too.
+    needed = tokens + (model.draft_tokens or 0) + 1
+    longest = max(model.context, model.locked.shape.trained_context)
+    if needed > longest:
+        raise BadInput(
+            f"A prompt and its answer take {needed:,} tokens, and {model.alias} holds {longest:,}. "
+            "Lower bench.prompt_tokens or bench.output_tokens."
+        )
+    each = min(longest, math.ceil(needed / CELL_BLOCK) * CELL_BLOCK)
+    pool = each * model.parallel if model.kv == "shared" else each
+    if model.context >= pool:
+        return {}
+    if pool <= model.locked.shape.trained_context:
+        return {"context": pool}
+    return {"context": each, "kv": "per_slot"}
+
+
+def stack_text(spec: Spec, offer: Offer | None) -> str:
+    """A cell's stack file."""
+    data = spec.model_dump(mode="json", exclude_defaults=True)
+    if offer:
+        data["machine"]["gpu"] = offer.gpu
+    (model,) = data["models"]
+    if model.get("draft") == {}:
+        model["draft"] = "auto"
+    model["parallel"] = spec.models[0].parallel
+    for part in filter(None, (model, model.get("draft"), model.get("vision"))):
+        if "source" in part:
+            part["source"] = without_secrets(part["source"])
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def _models(stack: Spec) -> list[tuple[ModelSpec, int | None]]:
+    """Each with its slots, where its entry under `bench` fixes them."""
+    if not stack.bench.models:
+        return [(model, None) for model in stack.models]
+    first, found = stack.models[0], []
+    for entry in stack.bench.models:
+        same = next((model for model in stack.models if model.source == entry.source), None)
+        keys = set(ModelSpec.model_fields) - entry.model_fields_set
+        inherited = {k: getattr(same or first, k) for k in keys if same or k not in _OF_THE_SOURCE}
+        slots = None if "parallel" in keys else entry.parallel
+        found.append((entry.model_copy(update=inherited), slots))
+    return found

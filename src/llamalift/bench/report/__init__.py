@@ -1,0 +1,1 @@
+"""A benchmark's findings, as files and as a page."""

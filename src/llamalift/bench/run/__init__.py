@@ -1,0 +1,1 @@
+"""Running a benchmark's cells on throwaway stacks."""

@@ -1,0 +1,123 @@
+"""A stack's run as far as it has come: its machines, what they cost, and its results."""
+
+import fcntl
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from llamalift.bench.results import Result
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.files import is_locked, write_whole
+from llamalift.project.project import Project
+from llamalift.targets.polling import ticks
+from llamalift.values.base import Value
+
+# Whoever only asks whether the lock is held, holds it for a moment.
+_LOCK_PATIENCE = 0.5
+
+
+class InUse(LlamaliftError):
+    """A live process has the journal."""
+
+
+class Lease(Value):
+    """A throwaway stack. It is written down before anything is made for it."""
+
+    stack: str
+    price: float
+    hours: float
+    """Its deadline. Both are 0 on a host of the user's own."""
+    started: float
+    spent: float | None = None
+    """USD, once its machine is known to have ended."""
+    cleared: bool = False
+    """Nothing is left of it, in Pulumi's state either."""
+
+    @property
+    def billing(self) -> bool:
+        return bool(self.price) and self.spent is None
+
+
+class Run(Value):
+    format: Literal[1] = 1
+    started: float
+    finished: bool = False
+    leases: tuple[Lease, ...] = ()
+    results: tuple[Result, ...] = ()
+
+    @property
+    def spent(self) -> float:
+        return sum(lease.spent or 0 for lease in self.leases)
+
+    @property
+    def uncleared(self) -> list[Lease]:
+        return [lease for lease in self.leases if not lease.cleared]
+
+
+class Journal:
+    def __init__(self, project: Project, stack: str) -> None:
+        self.project, self.stack = project, stack
+        self.folder = project.state / "bench" / stack
+        self._path, self._writing = self.folder / "run.json", threading.Lock()
+
+    @classmethod
+    def all_of(cls, project: Project) -> list["Journal"]:
+        paths = sorted(project.state.glob("bench/*/run.json")) if project.known_id() else []
+        return [cls(project, path.parent.name) for path in paths]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The lock ends with its process, so a journal that can be had has no live `bench`."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / "lock").open("a") as file:
+            for _ in ticks(_LOCK_PATIENCE):
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+            else:
+                raise InUse(
+                    f"Another `bench` of the stack {self.stack} is running, or `reap` is clearing "
+                    "up after one. Wait for it to end."
+                )
+            yield
+
+    def is_held(self) -> bool:
+        """Return whether a live process has the journal."""
+        return is_locked(self.folder / "lock")
+
+    def read(self) -> Run:
+        try:
+            data = json.loads(self._path.read_bytes())
+            if data["format"] > 1:
+                raise BadInput(f"{self._path} was written by a newer llamalift. Upgrade this one.")
+            return Run.model_validate(data)
+        except FileNotFoundError:
+            return Run(started=time.time())
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(
+                f"{self._path} is damaged. Stop any bench-* stack that `llamalift status --all` "
+                "shows with `llamalift down -s NAME`, then delete the file."
+            ) from None
+
+    def write(self, run: Run) -> None:
+        write_whole(self._path, run.model_dump_json(indent=1))
+
+    def note(self, lease: Lease) -> None:
+        with self._writing:
+            run = self.read()
+            leases = {each.stack: each for each in (*run.leases, lease)}
+            self.write(run.model_copy(update={"leases": tuple(leases.values())}))
+
+    def add(self, result: Result) -> None:
+        with self._writing:
+            run = self.read()
+            self.write(run.model_copy(update={"results": (*run.results, result)}))
+
+
+def successor(run: Run) -> Run:
+    """A new run. It owes nothing, but still has to clear what the last one could not."""
+    left = tuple(lease.model_copy(update={"spent": 0.0}) for lease in run.uncleared)
+    return Run(started=time.time(), leases=left)

@@ -1,0 +1,1 @@
+"""Turning the results of workflows into text."""

@@ -1,0 +1,140 @@
+"""A model's memory, as `plan` and `fit` show it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from llamalift.cli.render.output import Output
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.plan import Plan
+from llamalift.plan.sizing.capacity import RESERVED_MIB, need, usage_in
+from llamalift.plan.sizing.context import explain_context, per_slot_mib, sharers
+from llamalift.plan.sizing.fitting import Option
+from llamalift.plan.sizing.host_caches import HostCaches, host_caches, plan_caches
+from llamalift.plan.sizing.memory import MIB, Memory
+from llamalift.spec.sections.gateway import PORT
+from llamalift.values.capacity import Room
+
+_BAR = 40
+
+
+def memory_rows(model: ModelPlan, room: Room, plan: Plan | None = None) -> list[tuple[str, str]]:
+    """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others."""
+    usage, shape = usage_in(model, room), model.locked.shape
+    held = usage.on_gpus if usage.gpus else usage.host
+    parts = {
+        "of weights": held.weights_mib,
+        "of KV cache": held.kv_mib,
+        "of recurrent state": held.state_mib,
+        "to compute": held.compute_mib,
+    }
+    details = ", ".join(f"{mib:,} {what}" for what, mib in parts.items() if mib)
+    rows = [("Memory", f"{held.total_mib:,} MiB at {model.context:,} tokens: {details}")]
+    for n, (gpu, have) in enumerate(zip(usage.gpus, room.gpu_mib, strict=True)):
+        name = f"GPU {n}" if len(usage.gpus) > 1 else "GPU"
+        rows += [(name, _bar(gpu, have))] if have else []
+    rows.append(("RAM", _ram_lines(model, room, _caches(model, room, plan))))
+    if not shape.known:
+        note = f"the caches of architecture {shape.architecture} are unknown to llamalift"
+        rows.append(("Note", f"{note}, so these figures are an upper bound"))
+    return rows
+
+
+def context_row(
+    model: ModelPlan, models: Sequence[ModelPlan], room: Room, larger: Sequence[Option] = ()
+) -> tuple[str, str]:
+    """Return the row that says whether the model's requests can fail each other."""
+    return "Context", "\n".join(explain_context(model, models, room, larger))
+
+
+def serving_rows(plan: Plan, room: Room) -> list[tuple[str, str]]:
+    """What holds for the models together."""
+    rows, count = [], len(plan.models)
+    if at_once := plan.models[0].at_once:
+        needed = need(plan.models, room)
+        gpus = [f"{mib:,} MiB on GPU {n}" for n, mib in enumerate(needed.gpus)]
+        sizes = ", ".join([*gpus, f"{needed.ram:,} MiB of RAM"])
+        rows.append(("Together", f"{at_once} of {count} loaded at once: {sizes}, with margins"))
+    if gateway := plan.server.gateway:
+        who = ", ".join(gateway.allow or ["any address"])
+        rows.append(("Gateway", f"port {PORT} for {', '.join(gateway.members)}, from {who}"))
+    return rows
+
+
+def memory_json(model: ModelPlan, room: Room, plan: Plan | None = None) -> dict[str, Any]:
+    """Return what `memory_rows` shows, for --json."""
+    usage, shape = usage_in(model, room), model.locked.shape
+    least, caches = need([model], room).ram, _caches(model, room, plan)
+    return {
+        **model.summary(),
+        "file": model.locked.files[0].path,
+        "architecture": shape.architecture,
+        "upper_bound": not shape.known,
+        **(usage.on_gpus if usage.gpus else usage.host).summary(),
+        "margin_mib": RESERVED_MIB,
+        "per_gpu": [gpu.summary() for gpu in usage.gpus],
+        "ram_mib": least + caches.total_mib,
+        "least_ram_mib": least,
+        "tables_mib": math.ceil(shape.input_bytes / MIB),
+        "prompt_cache_mib": caches.prompt_mib,
+        "checkpoints": caches.checkpoints,
+        "checkpoints_mib": caches.checkpoints_mib,
+        "caches_capped": caches.prompt_capped or caches.checkpoints_capped,
+        "context_shared_by": sharers(model),
+        "per_slot_mib": per_slot_mib(model, room),
+    }
+
+
+def show_rows(output: Output, rows: list[tuple[str, str]]) -> None:
+    """Like `Output.table`, but a name may come again."""
+    width = max(len(name) for name, _ in rows)
+    for name, value in rows:
+        output.table({name.ljust(width): value})
+
+
+def _caches(model: ModelPlan, room: Room, plan: Plan | None) -> HostCaches:
+    if plan is None:
+        return host_caches([model], room)[0]
+    return plan_caches(plan, room)[plan.models.index(model)]
+
+
+def _ram_lines(model: ModelPlan, room: Room, caches: HostCaches) -> str:
+    least = need([model], room).ram
+    first = f"{least:,} MiB of {room.ram_mib:,}" if room.ram_mib else f"{least:,} MiB"
+    if tables := math.ceil(model.locked.shape.input_bytes / MIB):
+        first += f", with {tables:,} of embedding tables"
+    parts = []
+    if caches.prompt_mib is None:
+        parts.append("a prompt cache with no limit")
+    elif caches.prompt_mib or caches.prompt_capped:
+        parts.append(f"{caches.prompt_mib:,} MiB of prompt cache")
+    if caches.checkpoint_mib:
+        count = f"{caches.checkpoints} for each slot"
+        parts.append(f"{caches.checkpoints_mib:,} MiB of context checkpoints ({count})")
+    if not parts:
+        return first
+    second = f"In use it adds up to {' and '.join(parts)}"
+    too_much = room.ram_mib and caches.total_mib > max(0, room.ram_mib - least)
+    if caches.prompt_mib is None or too_much:
+        second += ". The kernel may kill the server for that: lower the limits in extra_args"
+    elif caches.prompt_capped or caches.checkpoints_capped:
+        second += ", capped to this RAM"
+    elif not room.ram_mib:
+        second += ", capped on a host with less RAM"
+    return f"{first}\n{second}."
+
+
+def _bar(gpu: Memory, have: int) -> str:
+    """W is weights, K the KV cache and state, c compute, and m the margin."""
+    sizes = {
+        "W": gpu.weights_mib,
+        "K": gpu.kv_mib + gpu.state_mib,
+        "c": gpu.compute_mib,
+        "m": RESERVED_MIB,
+    }
+    total = sum(sizes.values())
+    bar, done = "", 0
+    for letter, mib in sizes.items():
+        done += mib
+        bar = bar.ljust(round(_BAR * done / max(have, total)), letter)
+    return f"[{bar.ljust(_BAR, '.')}] {total:,} of {have:,} MiB ({total / have:.0%}), with margins"

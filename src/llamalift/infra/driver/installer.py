@@ -1,0 +1,110 @@
+"""Finding a Pulumi that works, and the launchers that it needs on PATH."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import fingerprint, locked, read_json, write_whole
+from llamalift.folders import cache_folder
+from llamalift.infra.driver.download import VERSION, install_pulumi
+from llamalift.values.builds import release_numbers
+from llamalift.values.progress import Report
+
+OLDEST_VERSION = "3.125.0"
+# A version manager's shim stays the same when Pulumi changes. Pulumi itself has about 100 MB.
+_LARGEST_SHIM = 50_000_000
+_LAUNCHERS = {
+    "pulumi-resource-llamalift": "from llamalift.infra.plugin_start import main; main()",
+    "llamalift": "from llamalift.cli.main import main; main()",
+    "fab": "from fabric.main import program; program.run()",
+}
+
+
+@dataclass(frozen=True)
+class Pulumi:
+    program: Path
+    version: str | None
+    """None for a build that does not say, which is taken to be new."""
+
+    def is_at_least(self, version: str) -> bool:
+        return self.version is None or release_numbers(self.version) >= release_numbers(version)
+
+
+def has_pulumi() -> bool:
+    """Return whether `find_pulumi` has nothing to fetch."""
+    return bool(shutil.which("pulumi")) or (_prefix() / ".complete").exists()
+
+
+def find_pulumi(conda_mirror: str | None, report: Report) -> Pulumi:
+    """Return the `pulumi` on PATH, or else the pinned one, which is fetched into the cache."""
+    if found := shutil.which("pulumi"):
+        return _require_new_enough(Path(found))
+    prefix = _prefix()
+    with locked(cache_folder() / "pulumi.lock"):
+        if not (prefix / ".complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            install_pulumi(prefix, conda_mirror, report)
+            (prefix / ".complete").touch()
+    return Pulumi(prefix / "bin" / "pulumi", VERSION)
+
+
+def launchers() -> Path:
+    """A folder for PATH with our programs alone, so that the user's `python` stays theirs."""
+    folder = cache_folder() / "bin" / fingerprint(sys.executable, 12)
+    for name, entry in _LAUNCHERS.items():
+        # Not -m, which lets a file in the current folder take the place of a module.
+        start = f"import sys; del sys.path[0]; sys.argv[0] = {name!r}; {entry}"
+        write_script(folder / name, f'exec {shlex.join([sys.executable, "-c", start])} "$@"')
+    return folder
+
+
+def write_script(path: Path, body: str) -> None:
+    """A shell script. One that says the same already is left alone."""
+    script = f"#!/bin/sh\n{body}\n"
+    if not os.access(path, os.X_OK) or path.read_text() != script:
+        write_whole(path, script, 0o755)
+
+
+def _prefix() -> Path:
+    return cache_folder() / f"pulumi-{VERSION}"
+
+
+def _require_new_enough(program: Path) -> Pulumi:
+    pulumi = Pulumi(program, _version_of(program))
+    if not pulumi.is_at_least(OLDEST_VERSION):
+        raise LlamaliftError(
+            f"{program} is Pulumi {pulumi.version}, and llamalift needs {OLDEST_VERSION} or newer. "
+            "Upgrade it, or take it off PATH so that llamalift fetches its own."
+        )
+    return pulumi
+
+
+def _version_of(program: Path) -> str | None:
+    """Ask the program for its version. The answer is remembered until the file changes."""
+    real, memory = program.resolve(), cache_folder() / "pulumi-version.json"
+    stat = real.stat()
+    key = fingerprint([str(real), stat.st_size, stat.st_mtime_ns, stat.st_ino])
+    saved = read_json(memory)
+    if saved.get("key") == key and isinstance(saved.get("version"), str):
+        return str(saved["version"])
+    said = subprocess.run(
+        [program, "version"],
+        env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    match = re.search(r"(?m)^v?(\d+\.\d+\.\d+)", said.stdout)
+    if match and stat.st_size > _LARGEST_SHIM:
+        with suppress(OSError):
+            write_whole(memory, json.dumps({"format": 1, "key": key, "version": match[1]}))
+    return match[1] if match else None

@@ -1,0 +1,53 @@
+"""The Python that Pulumi runs: ours, but for a remembered answer to `pip list`.
+
+Pulumi asks that before each run, to find providers' packages, and pip takes most of a second.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from llamalift.files import fingerprint, read_json, write_whole
+from llamalift.infra.grpc_logs import FORK_VARIABLE
+
+# Pulumi's versions differ in the options that come between.
+_QUESTION = '"-m pip list "*"--format json"'
+_ANSWER = (
+    "import sys; del sys.path[0]; from llamalift.infra.driver.python_command import main; main()"
+)
+
+
+def python_command(folder: Path) -> str:
+    """Write the launcher into the folder, and return its path."""
+    # `main` runs before each of Pulumi's runs, and has no use for the installer's imports.
+    from llamalift.infra.driver.installer import write_script
+
+    path, python = folder / "pulumi-python", shlex.quote(sys.executable)
+    answer = shlex.join([sys.executable, "-c", _ANSWER, str(folder / "packages.json")])
+    lines = [
+        f'case "$*" in {_QUESTION}) exec {answer} "$@" ;; esac',
+        f'export {FORK_VARIABLE}="${{{FORK_VARIABLE}:-0}}"',
+        f'exec {python} "$@"',
+    ]
+    write_script(path, "\n".join(lines))
+    return str(path)
+
+
+def main() -> None:
+    """Answer a `pip list`. The arguments are the file that remembers it, and then Python's."""
+    memory, question = Path(sys.argv[1]), sys.argv[2:]
+    # Installing or removing a package changes the folder that holds it.
+    folders = [(each, os.stat(each).st_mtime_ns) for each in sys.path if os.path.isdir(each)]
+    key, saved = fingerprint([question, folders]), read_json(memory)
+    if saved.get("key") != key:
+        done = subprocess.run([sys.executable, *question], stdout=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(done.returncode)
+        saved = {"format": 1, "key": key, "answer": done.stdout}
+        with suppress(OSError):
+            write_whole(memory, json.dumps(saved))
+    sys.stdout.write(saved["answer"])

@@ -1,0 +1,83 @@
+"""The `up`s that run on this computer, which `down` has to end."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import is_locked, locked
+from llamalift.infra.driver.locks import holders
+from llamalift.project.project import Project
+from llamalift.targets.polling import ticks
+from llamalift.values.progress import Progress, Report
+
+_SECONDS_TO_END = 120
+
+
+def up_file(project: Project, stack: str) -> Path:
+    """Return the file that a stack's `llamalift up` locks, and that holds its process id."""
+    return project.state / "ups" / stack
+
+
+@contextmanager
+def running_up(project: Project, stack: str) -> Iterator[None]:
+    """Be the stack's only `llamalift up`, and one that `down` can interrupt."""
+    with locked(path := up_file(project, stack)):
+        path.write_text(str(os.getpid()))
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)
+            path.write_text("")
+
+
+def stacks_going_up(project: Project) -> list[str]:
+    """Return the stacks for which a `llamalift up` runs. It may have launched nothing yet."""
+    with suppress(OSError):
+        if project.known_id():
+            return [path.name for path in project.state.glob("ups/*") if is_locked(path)]
+    return []
+
+
+def is_changing(project: Project, stack: str) -> bool:
+    """Return whether an `up`, or a plain Pulumi, is at work on the stack on this computer."""
+    return stack in stacks_going_up(project) or bool(_pulumis(project, stack))
+
+
+def interrupt(project: Project, stack: str, report: Report) -> bool:
+    """Have each of those end, and wait for that. Return whether they have."""
+    told: set[int] = set()
+    for _ in ticks(_SECONDS_TO_END, 0.2):
+        if not is_changing(project, stack):
+            return True
+        report(Progress("waiting for the `up` of this stack to end"))
+        # Each is told once, since Pulumi takes a second SIGINT as the order to save nothing.
+        pid, pulumis = _up_pid(project, stack), set(_pulumis(project, stack))
+        if pid and pid not in told:
+            _send(pid, signal.SIGTERM)
+        for each in () if pid else pulumis - told:
+            _send(each, signal.SIGINT)
+        told |= {*pulumis, *filter(None, [pid])}
+    return False
+
+
+def _up_pid(project: Project, stack: str) -> int | None:
+    with suppress(OSError, ValueError):
+        if stack in stacks_going_up(project):
+            return int(up_file(project, stack).read_text())
+    return None
+
+
+def _pulumis(project: Project, stack: str) -> list[int]:
+    with suppress(LlamaliftError, OSError):
+        if project.known_id():
+            return [each.pid for each in holders(project, stack) if each.here and not each.dead]
+    return []
+
+
+def _send(pid: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)

@@ -1,0 +1,192 @@
+"""`pulumi-resource-llamalift`: the provider plugin's gRPC wiring.
+
+It is a plugin and no dynamic provider, because only a plugin can record a machine whose creation
+failed half-way, be cancelled, and keep plain data in the state.
+"""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf import empty_pb2, json_format, struct_pb2
+from google.rpc import status_pb2
+from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import provider_pb2 as messages
+
+from llamalift.errors import LlamaliftError
+from llamalift.infra.driver.backend import require_own_exports
+from llamalift.infra.driver.program import is_surveying, record_declared
+from llamalift.infra.properties import MACHINE, plain
+from llamalift.infra.provider import RESOURCES
+from llamalift.infra.provider.base import Call, Properties, Resource
+from llamalift.project.project import Project
+from llamalift.provision.board import Board
+from llamalift.targets.rented.boot import StillBilling
+
+_TIME_TO_ANSWER = 3600
+
+
+class Provider(provider_pb2_grpc.ResourceProviderServicer):
+    def __init__(self, engine_address: str) -> None:
+        channel = grpc.insecure_channel(engine_address, [("grpc.enable_http_proxy", 0)])
+        self._engine = engine_pb2_grpc.EngineStub(channel)
+        self._cancel = threading.Event()
+
+    def GetPluginInfo(self, request: Any, context: Any) -> Any:
+        return plugin_pb2.PluginInfo(version=version("llamalift"))
+
+    def Configure(self, request: Any, context: Any) -> Any:
+        # There are no settings: Pulumi would store them, and hand back a key long after it changed.
+        return messages.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
+
+    def Cancel(self, request: Any, context: Any) -> Any:
+        # Newer CLIs send this at every shutdown, so it must never delete anything.
+        self._cancel.set()
+        return empty_pb2.Empty()
+
+    def Check(self, request: Any, context: Any) -> Any:
+        _, kind, name = _parse_urn(request.urn)
+        if kind == MACHINE and is_surveying():
+            record_declared(name, _plain(request.news)["plan"])
+        return messages.CheckResponse(inputs=request.news)
+
+    def Diff(self, request: Any, context: Any) -> Any:
+        response = messages.DiffResponse
+        if is_surveying():
+            # The outputs then stay known, so the program also declares what waits for them.
+            return response(changes=response.DIFF_NONE)
+        with self._serving(request.urn, context) as (resource, call):
+            change = resource.diff(call, _plain(request.olds), _plain(request.news))
+        return response(
+            changes=response.DIFF_NONE if change == "none" else response.DIFF_SOME,
+            replaces=["plan"] if change == "replace" else [],
+            deleteBeforeReplace=change == "replace",
+        )
+
+    def Create(self, request: Any, context: Any) -> Any:
+        with self._serving(request.urn, context, request.properties) as (resource, call):
+            if request.preview:
+                # After a survey, `llamalift up` makes these checks itself.
+                if not is_surveying():
+                    resource.preview(call, _plain(request.properties))
+                return messages.CreateResponse()
+            state = resource.apply(call, None, _plain(request.properties))
+        return messages.CreateResponse(id=_id(call, state), properties=_struct(state))
+
+    def Update(self, request: Any, context: Any) -> Any:
+        if request.preview:
+            return messages.UpdateResponse()
+        with self._serving(request.urn, context, request.news) as (resource, call):
+            state = resource.apply(call, _plain(request.olds), _plain(request.news))
+        return messages.UpdateResponse(properties=_struct(state))
+
+    def Read(self, request: Any, context: Any) -> Any:
+        with self._serving(request.urn, context) as (resource, call):
+            state = resource.read(call, _plain(request.properties), _plain(request.inputs))
+        if state is None:
+            return messages.ReadResponse()
+        return messages.ReadResponse(
+            id=request.id, properties=_struct(state), inputs=request.inputs
+        )
+
+    def Delete(self, request: Any, context: Any) -> Any:
+        with self._serving(request.urn, context) as (resource, call):
+            # The inputs hold the SSH key, which a colleague has nowhere else.
+            resource.delete(call, {**_plain(request.old_inputs), **_plain(request.properties)})
+        return empty_pb2.Empty()
+
+    @contextmanager
+    def _serving(
+        self, urn: str, context: Any, inputs: struct_pb2.Struct | None = None
+    ) -> Iterator[tuple[Resource, Call]]:
+        stack, kind, name = _parse_urn(urn)
+
+        def log(message: str, severity: Any = engine_pb2.INFO, ephemeral: bool = False) -> None:
+            request = engine_pb2.LogRequest(
+                severity=severity, message=message, urn=urn, ephemeral=ephemeral
+            )
+            with suppress(grpc.RpcError):
+                self._engine.Log(request)
+
+        def warn(message: str) -> None:
+            log(message, engine_pb2.WARNING)
+
+        board = Board(lambda line: log(line, ephemeral=True), log, interval=1)
+        try:
+            call = Call(Project.find(), stack, name, board, warn, self._cancel)
+            require_own_exports(call.project)
+            yield RESOURCES[kind], call
+        except StillBilling as error:
+            # This detail has Pulumi record the machine although the call failed.
+            partial = messages.ErrorResourceInitFailed(
+                id=str(error.machine.id),
+                properties=_struct({"machine": error.machine.plain()}),
+                reasons=[str(error)],
+                inputs=inputs,
+            )
+            status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=str(error))
+            status.details.add().Pack(partial)
+            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        except (LlamaliftError, OSError) as error:
+            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+
+
+def _parse_urn(urn: str) -> tuple[str, str, str]:
+    """Return a resource's stack, type and name."""
+    stack, _, types, name = urn.removeprefix("urn:pulumi:").split("::", 3)
+    return stack, types.rpartition("$")[2], name
+
+
+def _plain(struct: struct_pb2.Struct) -> Properties:
+    return dict(plain(json_format.MessageToDict(struct)))
+
+
+def _struct(properties: Properties) -> struct_pb2.Struct:
+    struct = struct_pb2.Struct()
+    struct.update(properties)
+    return struct
+
+
+def _id(call: Call, state: Properties) -> str:
+    return str(state["machine"]["id"]) if "machine" in state else call.name
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit("Pulumi starts this program. Run `llamalift up` or `pulumi up`.")
+    # A queue, since unlike an Event it is safe in a signal's handler.
+    interrupts: queue.SimpleQueue[int] = queue.SimpleQueue()
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.put(number))
+    parent = os.getppid()
+    server, provider = grpc.server(ThreadPoolExecutor(32)), Provider(sys.argv[-1])
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    print(port, flush=True)
+    # If the engine is killed, an orphan must not go on to launch a machine.
+    while os.getppid() == parent:
+        with suppress(queue.Empty):
+            interrupts.get(timeout=0.2)
+            _shut_down(server, provider, parent)
+    os._exit(1)
+
+
+def _shut_down(server: grpc.Server, provider: Provider, parent: int) -> NoReturn:
+    """Exit, as Pulumi 3.172 and later ask by SIGINT. They would wait 5 s, and then kill.
+
+    Calls under way are cancelled and answered first, so that the engine records what was made.
+    """
+    provider.Cancel(None, None)
+    answered = server.stop(grace=_TIME_TO_ANSWER)
+    while os.getppid() == parent and not answered.wait(0.2):
+        pass
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Converting Llama safetensors to GGUF."""

@@ -1,0 +1,94 @@
+"""A safetensors source: fetched and converted once, into the user's cache."""
+
+import json
+import re
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from llamalift.errors import BadInput
+from llamalift.files import fingerprint, locked, read_json, write_whole
+from llamalift.folders import cache_folder
+from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig, read_config
+from llamalift.models.sources.hub import HubFile, Repository
+from llamalift.onhost.download.checked_file import CheckedFile
+from llamalift.onhost.download.downloader import download
+from llamalift.values.progress import Progress, Report
+
+# Raise it whenever the converter's output changes.
+_FORMAT = 1
+_SMALL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_MAX_SMALL_BYTES = 128 << 20
+
+
+def weights_among(paths: Collection[str]) -> list[str]:
+    return sorted(p for p in paths if re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", p))
+
+
+def converted_path(name: str, identity: object) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", Path(name).name)
+    return cache_folder() / "converted" / fingerprint([_FORMAT, identity]) / f"{stem}-F16.gguf"
+
+
+def hub_config(repository: Repository, files: dict[str, HubFile]) -> LlamaConfig:
+    try:
+        config = json.loads(_read_small(repository, files, "config.json"))
+    except (KeyError, ValueError, RecursionError):
+        raise BadInput(f"{repository.name} has no readable config.json. {USE_GGUF}") from None
+    return read_config(repository.name, config)
+
+
+def folder_config(folder: Path) -> LlamaConfig:
+    for path in (folder / name for name in _SMALL_FILES):
+        if path.exists() and path.stat().st_size > _MAX_SMALL_BYTES:
+            raise BadInput(f"{path} is over 128 MiB. {USE_GGUF}")
+    return read_config(str(folder), read_json(folder / "config.json"))
+
+
+def folder_identity(folder: Path) -> object:
+    names = [*weights_among([path.name for path in folder.iterdir()]), *_SMALL_FILES]
+    found = [folder / name for name in names if (folder / name).exists()]
+    return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in found]
+
+
+def convert_folder(folder: Path, target: Path, report: Report) -> None:
+    with locked(target.with_name("lock")):
+        if not target.exists():
+            _convert(str(folder), folder, target, report)
+
+
+def convert_repository(
+    repository: Repository, files: dict[str, HubFile], target: Path, stall: float, report: Report
+) -> None:
+    folder = target.with_name("safetensors")
+    with locked(target.with_name("lock")):
+        if target.exists():
+            return
+        for name in set(_SMALL_FILES) & set(files):
+            write_whole(folder / name, _read_small(repository, files, name))
+        for name in weights_among(files):
+            file = files[name]
+            if file.sha256 is None:
+                write_whole(folder / name, _read_small(repository, files, name))
+                continue
+
+            def tell(done: int, name: str = name, total: int = file.size) -> None:
+                report(Progress(name, done, total))
+
+            checked = CheckedFile(folder / name, file.size, file.sha256)
+            download(repository.url(name), checked, repository.token(), stall, tell)
+        _convert(repository.name, folder, target, report)
+        shutil.rmtree(folder)
+
+
+def _convert(name: str, folder: Path, target: Path, report: Report) -> None:
+    from llamalift.models.convert.llama import convert
+
+    weights = weights_among([path.name for path in folder.iterdir()])
+    convert(name, [folder / each for each in weights], target, report)
+
+
+def _read_small(repository: Repository, files: dict[str, HubFile], name: str) -> bytes:
+    if files[name].size > _MAX_SMALL_BYTES:
+        raise BadInput(f"{name} in {repository.name} is over 128 MiB. {USE_GGUF}")
+    return repository.read(name, 0, files[name].size)

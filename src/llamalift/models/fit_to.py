@@ -1,0 +1,74 @@
+"""The machine that a stack's `auto` and `max` are fitted to."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from llamalift.models.resolve import Target
+from llamalift.plan.offers import NoStock, is_wanted, offer_room, require_gpu_name
+from llamalift.plan.sizing.capacity import card_room
+from llamalift.spec.fields import BadKey
+from llamalift.spec.stack import Spec
+from llamalift.values.capacity import Room
+from llamalift.values.gpus import MEMORY_MIB, is_amd, suggest_gpu
+from llamalift.values.machine import Offer
+from llamalift.values.model import LockedModel
+
+
+def target_of(
+    spec: Spec, offers: Callable[[], Sequence[Offer]], locks: Sequence[LockedModel] = ()
+) -> Target:
+    """Return the named card, or else the largest machine that the stack may rent."""
+    machine = spec.machine
+    name = "cpu" if spec.engine.backend == "cpu" else f"{machine.gpus} x {machine.gpu}"
+    if name != "cpu" and machine.gpus != "auto" and (named := card_room(machine.gpu, machine.gpus)):
+        # By the card and not its spelling, so that `a6000` for `RTX A6000` changes no lock. But a
+        # lock from before the card was in the table holds the spelling.
+        fitted = [lock.fitted.machine.partition(" beside ")[0] for lock in locks if lock.fitted]
+        return Target(name if name in fitted else named.name, lambda: named)
+    return Target(name, cache(lambda: _largest(spec, offers()) if machine.rented else _own(spec)))
+
+
+def _largest(spec: Spec, offers: Sequence[Offer]) -> Room:
+    machine, cpu = spec.machine, spec.engine.backend == "cpu"
+    require_gpu_name(machine.gpu, offers)
+    limit = machine.max_price or float("inf")
+    stock = [o for o in offers if is_wanted(machine, o) and o.price <= limit]
+    stock = [offer for offer in stock if cpu or not is_amd(offer.gpu)]
+    if not stock:
+        price = f" at ${limit:.2f} an hour or less" if machine.max_price else ""
+        count = "such GPUs" if machine.gpus == "auto" else f"{machine.gpus} GPU(s)"
+        raise NoStock(
+            f"{machine.where} has no machine with {count} in stock{price}, so "
+            "`:auto` and a context of max have nothing to fit to. Raise max_price, name "
+            "machine.gpu, or try again later."
+        )
+    best = max(stock, key=lambda o: (o.ram_gb or 0 if cpu else o.gpus * o.gpu_mib, -o.price))
+    return offer_room(best, spec.engine)
+
+
+def _own(spec: Spec) -> Room:
+    machine, engine = spec.machine, spec.engine
+    on_cpu = engine.backend == "cpu" or engine.rpc or not shutil.which("nvidia-smi")
+    if machine.cloud == "local" and on_cpu and (machine.gpu == "auto" or engine.backend == "cpu"):
+        ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return Room(name="this computer", gpu_mib=(), ram_mib=ram >> 20)
+    if engine.backend == "cpu":
+        raise BadKey(
+            "engine.backend",
+            "`:auto` and a context of max need memory to fit to, and the host's is not known "
+            "beforehand. Write a quantisation and a number of tokens.",
+        )
+    if machine.gpus == "auto":
+        raise BadKey(
+            "machine.gpus",
+            "`:auto` and a context of max need GPUs to fit to, and the host's are not known "
+            "beforehand. Write their number, and name the card in gpu.",
+        )
+    unknown = f"{machine.gpu} is not a known GPU. {suggest_gpu(machine.gpu, list(MEMORY_MIB))} "
+    raise BadKey(
+        "machine.gpu",
+        f"{unknown if machine.gpu != 'auto' else ''}`:auto` and a context of max need a GPU to "
+        "fit to. Name the host's card, such as rtx-4090, or its memory, such as 24gb.",
+    )

@@ -1,0 +1,1 @@
+"""Reading a GGUF file's header into a model's shape."""

@@ -1,0 +1,172 @@
+"""The Hugging Face Hub, or the mirror that HF_ENDPOINT names."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, Field, RootModel, ValidationError
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.models.sources import url as web
+from llamalift.spec.source import split_url, without_secrets
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_FILES = 100_000
+T = TypeVar("T", bound=BaseModel)
+
+
+class _Revision(BaseModel, defer_build=True):
+    sha: str = Field(pattern=r"^[\w.-]+$")
+    gated: bool | str | None = None
+
+
+class _LargeFile(BaseModel, defer_build=True):
+    oid: str | None = None
+
+
+class _Entry(BaseModel, defer_build=True):
+    type: str
+    path: str
+    size: int = Field(default=0, ge=0)
+    lfs: _LargeFile | None = None
+
+
+class _Listing(RootModel[list[_Entry]], defer_build=True):
+    pass
+
+
+@dataclass(frozen=True)
+class HubFile:
+    size: int
+    sha256: str | None
+    """Unknown for small files, which git holds itself."""
+
+
+def endpoint() -> str:
+    """Return the address of the Hub, or of its mirror."""
+    url = (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
+    try:
+        if split_url(url).scheme not in ("http", "https"):
+            raise ValueError(
+                "it must start with https:// or http://, and stand in no curly quotes."
+            )
+    except ValueError as error:
+        raise BadInput(f"HF_ENDPOINT cannot be used: {error}") from None
+    return url
+
+
+def token() -> str | None:
+    """From HF_TOKEN, or from `hf auth login`."""
+    from huggingface_hub import get_token
+
+    secret = get_token()
+    # An HTTP library would fail on such a token, and quote it.
+    if secret and not (secret.isascii() and secret.isprintable()):
+        variables = [name for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN") if os.getenv(name)]
+        where = variables[0] if variables else "The token that `hf auth login` saved"
+        raise BadInput(
+            f"{where} holds characters that no token has, such as curly quotes. Copy it again."
+        )
+    return secret
+
+
+def file_url(repo: str, commit: str, path: str) -> str:
+    return f"{endpoint()}/{repo}/resolve/{commit}/{quote(path)}"
+
+
+class Repository:
+    """A repository at one commit."""
+
+    def __init__(self, name: str, commit: str, needs_token: bool) -> None:
+        self.name, self.commit, self.needs_token = name, commit, needs_token
+
+    @classmethod
+    def find(cls, name: str, revision: str) -> Repository:
+        url = f"{endpoint()}/api/models/{name}/revision/{quote(revision, safe='')}"
+        # The token stays home unless it is needed, so that a stale one does not spoil public files.
+        for needs_token in (False, True):
+            repository = cls(name, revision, needs_token)
+            with web.get(url, repository._headers()) as response:
+                if response.status_code == 401 and not needs_token and token():
+                    continue
+                info = repository._parsed(response, _Revision)
+            break
+        return cls(name, info.sha, needs_token or bool(info.gated))
+
+    def files(self) -> dict[str, HubFile]:
+        """Return all of its files, by path."""
+        found = {}
+        pages = web.Pages(self.name, MAX_FILES, "Check the source, and HF_ENDPOINT.")
+        url: str | None = f"{endpoint()}/api/models/{self.name}/tree/{self.commit}?recursive=true"
+        while url and url.startswith(f"{endpoint()}/"):
+            with web.get(url, self._headers()) as response:
+                rows = self._parsed(response, _Listing).root
+            for row in rows:
+                if row.type == "file":
+                    found[row.path] = HubFile(row.size, row.lfs.oid if row.lfs else None)
+            # A mirror may pass on the Hub's own link. The token must not follow it there.
+            following = response.links.get("next", {}).get("url")
+            url = following and f"{url.partition('?')[0]}?{following.partition('?')[2]}"
+            pages.note([row.path for row in rows], url)
+        return found
+
+    def url(self, path: str) -> str:
+        return file_url(self.name, self.commit, path)
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        """Part of a file. Only this proves access: a gated repository lists its files to anyone."""
+        with web.get_range(self.url(path), offset, length, self._headers()) as response:
+            self._require_success(response, path)
+            return web.body_range(response, offset, length)
+
+    def token(self) -> str | None:
+        return token() if self.needs_token else None
+
+    def _headers(self) -> dict[str, str]:
+        secret = self.token()
+        return {"Authorization": f"Bearer {secret}"} if secret else {}
+
+    def _parsed(self, response: httpx.Response, shape: type[T]) -> T:
+        self._require_success(response)
+        try:
+            return shape.model_validate_json(web.read_answer(response))
+        except ValidationError:
+            raise LlamaliftError(
+                f"{without_secrets(endpoint())} does not answer as the Hub does. Check HF_ENDPOINT "
+                "and any proxy."
+            ) from None
+
+    def _require_success(self, response: httpx.Response, path: str = "") -> None:
+        if response.is_success:
+            return
+        code, name = response.headers.get("X-Error-Code"), self.name
+        page = without_secrets(f"{endpoint()}/{name}")
+        if code == "GatedRepo" and response.status_code == 403:
+            raise BadInput(
+                f"{name} is gated, and the account behind your token has no access. "
+                f"Ask for it at {page}."
+            )
+        if code == "GatedRepo":
+            raise BadInput(
+                f"{name} is gated. Accept its terms at {page}, and set HF_TOKEN "
+                "to a valid token of that account."
+            )
+        if code == "RevisionNotFound":
+            raise BadInput(
+                f"{name} has no revision {self.commit}. Check the source, or run `llamalift lock` "
+                "if the commit comes from the lock file."
+            )
+        if code == "EntryNotFound":
+            raise BadInput(f"{name} has no file {path}. Check the source, or run `llamalift lock`.")
+        if response.status_code == 401 and self.token():
+            raise BadInput(f"The Hub rejects your token for {name}. Set HF_TOKEN to a valid one.")
+        raise BadInput(
+            f"The Hub has no repository {name} that you may read (HTTP {response.status_code}). "
+            "Check the spelling. If it is private, set HF_TOKEN. A path on this computer starts "
+            "with ./."
+        )

@@ -1,0 +1,86 @@
+"""A site's or a team's list of models, whose entries a stack names as list:ALIAS."""
+
+import posixpath
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from llamalift.errors import BadInput, suggest
+from llamalift.models.sources.cluster import ClusterFiles
+from llamalift.spec.fields import BadKey, Section, listed
+from llamalift.spec.load import MAX_BYTES, as_text, explain, parse_as, read_text
+from llamalift.spec.sections.model import ModelSpec
+from llamalift.spec.source import HubSource, ListedSource, PathSource, parse_source
+from llamalift.spec.stack import Spec
+
+
+class ModelList(Section):
+    format: Annotated[Literal["1"], BeforeValidator(str)] = "1"
+    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed), Field(min_length=1)]
+
+
+def with_listed(spec: Spec, base: Path, cluster: ClusterFiles) -> Spec:
+    """Each list:ALIAS becomes that entry, with the stack's own keys over it."""
+    sources = [parse_source(model.source) for model in spec.models]
+    if not (spec.machine.slurm and any(isinstance(each, ListedSource) for each in sources)):
+        return spec
+    where = spec.machine.slurm.model_list
+    entries = _entries(where, base, cluster)
+    models = [
+        _merged(model, source.name, entries, where) if isinstance(source, ListedSource) else model
+        for model, source in zip(spec.models, sources, strict=True)
+    ]
+    return spec.model_copy(update={"models": tuple(models)})
+
+
+def _entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, dict[str, Any]]:
+    on_cluster = where.lower().startswith("cluster:")
+    path = where.partition(":")[2].strip() if on_cluster else where
+    try:
+        if on_cluster:
+            text = as_text(cluster.read(path, 0, MAX_BYTES + 1), where)
+        else:
+            text = read_text(base / Path(path).expanduser())
+    except BadInput as error:
+        raise BadKey("machine.slurm.model_list", f"{error} It is to name the models.") from None
+    found: dict[str, dict[str, Any]] = {}
+    taken = set()
+    for model in parse_as(ModelList, text, where).models:
+        if not model.alias or model.alias.lower() in taken:
+            raise BadInput(f"{where}: {model.source} needs an alias of its own, to be named by.")
+        taken.add(model.alias.lower())
+        found[model.alias] = entry = model.model_dump(exclude_unset=True)
+        for part in filter(None, (entry, entry.get("draft"), entry.get("vision"))):
+            if "source" in part:
+                folder = posixpath.dirname(path)
+                part["source"] = _beside(part["source"], base, folder, on_cluster=on_cluster)
+    return found
+
+
+def _beside(text: str, base: Path, folder: str, *, on_cluster: bool) -> str:
+    """A list's paths start from where it lies, so a site's never names a file of the user's."""
+    source = None if text == "auto" else parse_source(text)
+    if isinstance(source, HubSource) and not on_cluster and text.lower().endswith(".gguf"):
+        source = PathSource(text) if (base / Path(folder).expanduser() / text).is_file() else source
+    if not isinstance(source, PathSource):
+        return text
+    path = source.path if source.path.startswith("~") else posixpath.join(folder, source.path)
+    path = posixpath.normpath(path)
+    if on_cluster:
+        return f"cluster:{path}"
+    return path if path.startswith(("/", "~", "../")) else f"./{path}"
+
+
+def _merged(
+    model: ModelSpec, name: str, entries: dict[str, dict[str, Any]], where: str
+) -> ModelSpec:
+    entry = next((each for alias, each in entries.items() if alias.lower() == name.lower()), None)
+    if entry is None:
+        raise BadKey("models.source", f"{where} has no {name}. {suggest(name, entries)}")
+    try:
+        own = model.model_dump(exclude_unset=True, exclude={"source"})
+        return ModelSpec.model_validate({**entry, **own})
+    except ValidationError as error:
+        reason = explain(error.errors()[0])
+        raise BadKey("models", f"with what {where} sets for {name}: {reason}") from None

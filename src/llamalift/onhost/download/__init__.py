@@ -1,0 +1,1 @@
+"""Checked downloads that resume."""

@@ -1,0 +1,148 @@
+"""Checked files. A file gets its name only once its size and SHA-256 are right.
+
+Until then it is NAME.part. NAME.verified remembers the check, so that it is not repeated. While
+NAME.part has gaps, NAME.whole says how much of it has none.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from llamalift.files import CHUNK, read_json, write_whole
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.system.shared_files import turn
+
+
+class Corrupt(HostError):
+    """The bytes are not the ones expected."""
+
+
+class CheckedFile:
+    def __init__(self, path: Path, size: int | None, sha256: str | None) -> None:
+        """With no `sha256`, any content will do, and its checksum is noted."""
+        self.path, self.size, self.sha256 = path, size, sha256
+        self.part = path.with_name(f"{path.name}.part")
+        self._mark = path.with_name(f"{path.name}.verified")
+        self._whole = path.with_name(f"{path.name}.whole")
+        self._hash = hashlib.sha256()
+        self._hashed = 0
+
+    @classmethod
+    def under(cls, root: Path, entry: dict[str, Any]) -> "CheckedFile":
+        return cls(root / entry["path"], entry["size"], entry["sha256"])
+
+    def is_whole(self) -> bool:
+        return self.path.is_file() and read_json(self._mark) == self._identity()
+
+    def received(self) -> int:
+        size = self.part.stat().st_size if self.part.exists() else 0
+        return min(size, read_json(self._whole).get("bytes", 0)) if self._whole.exists() else size
+
+    @contextmanager
+    def open_with_gaps(self) -> Iterator[int]:
+        """A descriptor to write anywhere with. Call `close_gaps` before the block ends."""
+        self.note_whole(self.received())
+        descriptor = os.open(self.part, os.O_WRONLY | os.O_CREAT, 0o644)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def note_whole(self, size: int) -> None:
+        write_whole(self._whole, json.dumps({"bytes": size}))
+
+    def close_gaps(self, size: int) -> None:
+        """Keep the first `size` bytes. This also works on a full disk."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.part.open("ab") as file:
+            file.truncate(size)
+        self._whole.unlink(missing_ok=True)
+
+    def hash_up_to(self, end: int) -> None:
+        with self.part.open("rb", buffering=0) as file:
+            file.seek(self._hashed)
+            while chunk := file.read(max(0, min(CHUNK, end - self._hashed))):
+                self._add(chunk)
+
+    def append(self, chunks: Iterable[bytes]) -> None:
+        self.close_gaps(self.received())
+        self.hash_up_to(self.received())
+        with self.part.open("ab") as file:
+            for chunk in chunks:
+                file.write(chunk)
+                self._add(chunk)
+                if self.size is not None and self._hashed > self.size:
+                    break
+
+    def discard(self) -> None:
+        self.part.unlink(missing_ok=True)
+        self._hash, self._hashed = hashlib.sha256(), 0
+
+    def finish(self) -> None:
+        self.append(())
+        size, found = self._hashed, self._hash.hexdigest()
+        self.sha256 = self.sha256 or found
+        if self.size not in (None, size) or found != self.sha256:
+            self.discard()
+            expected = f"{self.size:,} bytes with " if self.size else ""
+            raise Corrupt(
+                f"{self.path.name} is not the expected file: got {size:,} bytes with SHA-256 "
+                f"{found}, expected {expected}{self.sha256}. It was discarded. Check the source "
+                "and its checksum."
+            )
+        with self.part.open("rb") as file:
+            os.fsync(file.fileno())
+        os.replace(self.part, self.path)
+        self.mark()
+
+    def mark(self) -> None:
+        write_whole(self._mark, json.dumps(self._identity()))
+
+    def _add(self, chunk: bytes) -> None:
+        self._hash.update(chunk)
+        self._hashed += len(chunk)
+
+    def _identity(self) -> dict[str, Any]:
+        status = self.path.stat()
+        return {"sha256": self.sha256, "size": status.st_size, "changed": status.st_mtime_ns}
+
+
+def survey(root: Path, files: list[dict[str, Any]]) -> dict[str, Any]:
+    """The files that are not whole, each with the bytes it has so far, and the free space."""
+    checked = {entry["path"]: CheckedFile.under(root, entry) for entry in files}
+    return {
+        "missing": {name: file.received() for name, file in checked.items() if not file.is_whole()},
+        "free": shutil.disk_usage(root).free,
+    }
+
+
+def receive(root: Path, file: dict[str, Any], offset: int) -> None:
+    """Take a file's bytes from standard input, starting at `offset`."""
+    checked = CheckedFile.under(root, file)
+    chunks = iter(lambda: sys.stdin.buffer.read(CHUNK), b"")
+    with turn(root, checked.path):
+        if checked.is_whole():
+            return
+        checked.close_gaps(offset)
+        checked.append(chunks)
+        if checked.received() < file["size"]:
+            raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")
+        checked.finish()
+
+
+def link(root: Path, file: dict[str, Any], target: str) -> None:
+    """Use a file of the host's own, which the caller has hashed, where it lies."""
+    checked = CheckedFile.under(root, file)
+    checked.path.parent.mkdir(parents=True, exist_ok=True)
+    with turn(root, checked.path):
+        if checked.is_whole():
+            return
+        checked.path.unlink(missing_ok=True)
+        checked.path.symlink_to(target)
+        checked.mark()

@@ -1,0 +1,1 @@
+"""The guard, which stops a machine that is idle or past its deadline."""

@@ -1,0 +1,1 @@
+"""Installing an engine and what it needs."""

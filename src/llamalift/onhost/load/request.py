@@ -1,0 +1,73 @@
+"""One streamed request, and when each of its tokens came."""
+
+import http.client
+import json
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from llamalift.onhost.server.api import Api
+
+_GREEDY_AND_UNCACHED = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "stream": True}
+
+
+@dataclass
+class Answer:
+    first: float = 0
+    """Seconds from the request to the first token."""
+    gaps: list[float] = field(default_factory=list)
+    """Seconds from each token to the next."""
+    timings: dict[str, float] = field(default_factory=dict)
+    """The server's own."""
+    error: str | None = None
+
+
+def ask(api: Api, prompt: list[int], length: int) -> Answer:
+    body = json.dumps({"prompt": prompt, "n_predict": length, **_GREEDY_AND_UNCACHED})
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {api.key}"}
+    link = http.client.HTTPConnection("127.0.0.1", api.settings["port"], timeout=api.timeout)
+    try:
+        with closing(link):
+            sent = time.perf_counter()
+            link.request("POST", "/completion", body, headers)
+            response = link.getresponse()
+            if response.status != 200:
+                said = response.read(300).decode(errors="replace")
+                return Answer(error=f"HTTP {response.status}: {said}")
+            answer = _follow(response, sent)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        return Answer(error=f"the request broke off ({error})")
+    answer.error = answer.error or _unlike_the_others(answer.timings, len(prompt), length)
+    return answer
+
+
+def _follow(response: http.client.HTTPResponse, sent: float) -> Answer:
+    answer, count, last = Answer(), 0, sent
+    for line in response:
+        now = time.perf_counter()
+        kind, _, text = line.decode(errors="replace").partition(":")
+        if kind not in ("data", "error"):
+            continue
+        event: dict[str, Any] = json.loads(text)
+        if kind == "error" or "error" in event:
+            return Answer(error=json.dumps(event.get("error", event))[:300])
+        # Tokens that are only part of a character come together with the one that completes it.
+        if new := event.get("tokens_predicted", count) - count:
+            if count:
+                answer.gaps += [(now - last) / new] * new
+            else:
+                answer.first = now - sent
+            count, last = count + new, now
+        if event.get("stop"):
+            answer.timings = event["timings"]
+            return answer
+    return Answer(error="the stream ended before the answer did")
+
+
+def _unlike_the_others(timings: dict[str, float], prompt: int, length: int) -> str | None:
+    if timings["prompt_n"] < prompt:
+        return f"{prompt - timings['prompt_n']} tokens of the prompt came from the cache"
+    if timings["predicted_n"] != length:
+        return f"the answer had {timings['predicted_n']} tokens, not {length}"
+    return None

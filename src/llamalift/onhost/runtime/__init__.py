@@ -1,0 +1,1 @@
+"""How the agent takes requests and answers them."""

@@ -1,0 +1,1 @@
+"""Running the server, watching it and putting the last good one back."""

@@ -1,0 +1,174 @@
+"""The server's parent. It writes the log, and ends a start that has not reached the GPU.
+
+Under systemd it ends with the server, and systemd starts both again. Elsewhere it does that itself.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from llamalift.onhost.server.log_file import BoundedLog
+from llamalift.onhost.system import open_files
+
+if TYPE_CHECKING:
+    from llamalift.proof.log import Run
+
+REFUSED = "llamalift: refused to serve: "
+NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
+_START = (
+    "import sys; sys.path[:0] = sys.argv[1:2]; "
+    "import llamalift.onhost.server.monitor as s; s.main()"
+)
+_PROJECTOR = "the vision projector of "
+_TOLERANCE = 0.02
+_LONGEST_PAUSE = 30
+_LONGEST_LINE = 1 << 16
+_STOP_SECONDS = 5
+
+
+def command(root: Path, *modes: str) -> list[str]:
+    """`again` starts a proven server again when it ends; `nobody` runs it as that user."""
+    return [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[3]), str(root), *modes]
+
+
+def proven_path(root: Path) -> Path:
+    """It exists while the settings are those that passed the proof."""
+    return root / "server" / "proven.json"
+
+
+def on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
+    """For each file that was loaded, the MiB of weights and cache on GPUs."""
+    found: dict[str, float] = {}
+    for run in runs:
+        for load in run.all_loads:
+            if load.file and load.is_real and load.has_context:
+                mib = run.split(load.weights)[0] + run.split(load.cache)[0]
+                # A start is judged before a head's cache is made.
+                mib -= run.split(load.head_cache)[0]
+                sizes = {load.file: mib, _PROJECTOR + load.file: float(not run.projector_on_cpu)}
+                found |= {name: min(size, found.get(name, size)) for name, size in sizes.items()}
+    return found
+
+
+def shortfall(found: dict[str, float], proven: dict[str, float]) -> str | None:
+    for name, mib in found.items():
+        if mib < proven.get(name, 0) * (1 - _TOLERANCE):
+            if name.startswith(_PROJECTOR):
+                return f"{_PROJECTOR}{Path(name).name} came up on the CPU"
+            return (
+                f"{Path(name).name} came up with {mib:,.1f} MiB on the GPU, where "
+                f"{proven[name]:,.1f} were proven"
+            )
+    return None
+
+
+class _Sentry:
+    def __init__(self, root: Path, modes: list[str]) -> None:
+        self.root, self.modes = root, modes
+        self.settings = json.loads((root / "server" / "settings.json").read_bytes())
+        self.stopping = threading.Event()
+        self.server: subprocess.Popen[bytes] | None = None
+        self.log = BoundedLog(1)
+
+    def stop(self, *_: object) -> None:
+        self.stopping.set()
+        if self.server:
+            self.server.terminate()
+            # With a stream open it would never end, and its clients would wait as long.
+            killing = threading.Timer(_STOP_SECONDS, self.server.kill)
+            killing.daemon = True
+            killing.start()
+
+    def run(self) -> None:
+        pause = 1
+        while True:
+            started = time.monotonic()
+            self._serve()
+            if "again" not in self.modes or not proven_path(self.root).exists():
+                return
+            pause = 1 if time.monotonic() - started > 2 * _LONGEST_PAUSE else pause
+            if self.stopping.wait(pause):
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._begin_log()
+
+    def _serve(self) -> None:
+        try:
+            self.server = server = subprocess.Popen(
+                self.settings["argv"],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # It shares our lock, so that a server whose sentry was killed can still be found.
+                close_fds=False,
+                **(NOBODY if "nobody" in self.modes else {}),
+            )
+        except OSError as error:
+            self.log.write(f"llamalift: {error}\n".encode())
+            return
+        copying = threading.Thread(target=self._copy, args=[server], daemon=True)
+        copying.start()
+        code = server.wait()
+        # Something that the server started may hold the pipe open.
+        copying.join(2)
+        if not self.stopping.is_set() and (ending := self._describe_ending(code)):
+            self.log.write(f"llamalift: the server ended: {ending}\n".encode())
+        if self.settings["removal"]:
+            subprocess.call(
+                self.settings["removal"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+
+    def _describe_ending(self, code: int) -> str | None:
+        """Word an exit code for the log. A first start that fails says why by itself."""
+        # Docker's client passes on its container's signal as a shell would.
+        number = -code if code < 0 else code - 128
+        if 0 < number < signal.NSIG:
+            return signal.strsignal(number)
+        return f"exit code {code}" if code and proven_path(self.root).exists() else None
+
+    def _copy(self, server: "subprocess.Popen[bytes]") -> None:
+        # Imported while the server starts, and not before.
+        from llamalift.proof.log import PROJECTOR_ON_CPU, Reader
+
+        assert server.stdout is not None
+        reader, refused = Reader(), False
+        while line := server.stdout.readline(_LONGEST_LINE):
+            self.log.write(line)
+            text = line.decode(errors="replace")
+            run = reader.take(text)
+            run.lines.clear()
+            # These lines come before the first request is taken.
+            telling = "compute buffer size" in text or PROJECTOR_ON_CPU.search(text)
+            if telling and not refused and (reason := shortfall(on_gpus([run]), self._proven())):
+                refused = True
+                self.log.write(f"{REFUSED}{reason}\n".encode())
+                server.kill()
+
+    def _proven(self) -> dict[str, float]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads(proven_path(self.root).read_bytes())["gpu_mib"])
+        return {}
+
+    def _begin_log(self) -> None:
+        log = self.root / "server" / "log"
+        with suppress(OSError):
+            log.replace(f"{log}.previous")
+        with suppress(OSError), log.open("w") as fresh:
+            os.dup2(fresh.fileno(), 1)
+            os.dup2(fresh.fileno(), 2)
+            self.log = BoundedLog(1)
+
+
+def main() -> None:
+    sentry = _Sentry(Path(sys.argv[2]), sys.argv[3:])
+    signal.signal(signal.SIGTERM, sentry.stop)
+    open_files.raise_limit()
+    sentry.run()
+    os._exit(0 if sentry.stopping.is_set() else 1)

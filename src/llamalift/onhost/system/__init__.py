@@ -1,0 +1,1 @@
+"""The host's own programs, processes and devices."""

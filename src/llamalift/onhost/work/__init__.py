@@ -1,0 +1,1 @@
+"""The user's jobs, copies, packages and kept folders."""

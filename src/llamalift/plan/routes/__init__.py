@@ -1,0 +1,1 @@
+"""Which route installs the engine, and which build of it."""

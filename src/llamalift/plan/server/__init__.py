@@ -1,0 +1,1 @@
+"""The arguments that llama-server is started with."""

@@ -1,0 +1,1 @@
+"""Reaching a host, and calling the agent on it."""

@@ -1,0 +1,87 @@
+"""Agents that stay on the host between calls, which spares each call a channel and a start."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from queue import SimpleQueue
+
+from llamalift.onhost.runtime.serve import ANSWERED, ARGUMENT
+from llamalift.remote.host import Host
+
+# sshd allows a connection ten channels, and the steps that run side by side need most of them.
+_MOST_IDLE = 2
+
+
+class Standby:
+    """Safe to share among threads. All of its calls must name the same agent."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._idle: list[_Process] = []
+        self._lock = threading.Lock()
+
+    def run(
+        self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
+    ) -> int:
+        """As the host's own, for a request of one line."""
+        with self._lock:
+            self._idle = [each for each in self._idle if each.is_open]
+            process = self._idle.pop() if self._idle else _Process(self._host, argv)
+        code = process.ask(b"".join(stdin), on_line)
+        with self._lock:
+            self._idle.append(process)
+            if len(self._idle) > _MOST_IDLE:
+                self._idle.pop(0).close()
+        return code
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+
+def standby_on(host: Host) -> Standby | None:
+    """Other hosts wait for the end of the input, or have work of their own to do for each call."""
+    if host.is_local:
+        return None
+    from llamalift.remote.ssh import SshHost
+
+    return Standby(host) if isinstance(host, SshHost) else None
+
+
+class _Process:
+    def __init__(self, host: Host, argv: Sequence[str]) -> None:
+        self.is_open = True
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._ends: SimpleQueue[int | Exception] = SimpleQueue()
+        self._on_line: Callable[[str], None] | None = None
+        self._thread = threading.Thread(target=self._run, args=(host, argv), daemon=True)
+
+    def ask(self, request: bytes, on_line: Callable[[str], None]) -> int:
+        self._on_line = on_line
+        self._requests.put(request)
+        # Only now, so that what a host says when it cannot start the agent is heard.
+        if self._thread.ident is None:
+            self._thread.start()
+        if isinstance(end := self._ends.get(), Exception):
+            raise end
+        return end
+
+    def close(self) -> None:
+        self.is_open = False
+        self._requests.put(None)
+
+    def _run(self, host: Host, argv: Sequence[str]) -> None:
+        end: int | Exception
+        try:
+            end = host.run([*argv, ARGUMENT], iter(self._requests.get, None), self._take)
+        except Exception as error:  # it is raised in the caller's thread
+            end = error
+        self.close()
+        self._ends.put(end)
+
+    def _take(self, line: str) -> None:
+        if line == ANSWERED:
+            self._on_line = None
+            self._ends.put(0)
+        elif self._on_line:
+            self._on_line(line)

@@ -1,0 +1,74 @@
+"""A host reached through OpenSSH, for bulk data: it is many times as quick as paramiko."""
+
+import fcntl
+import shlex
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from typing import IO
+
+from llamalift.onhost.work.file_stream import CutShort
+from llamalift.remote.host import Host, Unreachable, feed
+
+_LOST = 255
+_PIPE_BYTES = 1 << 20
+
+
+class Pipe:
+    """Its lines are those of standard error, which leaves standard output to `on_output`."""
+
+    def __init__(self, host: Host, on_output: Callable[[IO[bytes]], object]) -> None:
+        self.python, self.is_local = host.python, host.is_local
+        self._host, self._on_output = host, on_output
+
+    def run(
+        self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
+    ) -> int:
+        with self.openssh() as ssh:
+            code = self._run([*ssh, shlex.join(argv)] if ssh else argv, stdin, on_line)
+        if ssh and (code == _LOST or code < 0):
+            raise Unreachable("The connection to the host broke during the copy.")
+        return code
+
+    def openssh(self) -> AbstractContextManager[list[str]]:
+        return self._host.openssh()
+
+    def close(self) -> None:
+        """Each command has a connection of its own."""
+
+    def _run(
+        self, command: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
+    ) -> int:
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, _PIPE_BYTES, stdin=pipe, stdout=pipe, stderr=pipe)
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        for end in (process.stdin, process.stdout):
+            # With the default 64 KiB the two processes mostly wait for each other.
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+        def listen(lines: IO[bytes]) -> None:
+            try:
+                for line in lines:
+                    on_line(line.decode(errors="replace").rstrip("\r\n"))
+            except BaseException:
+                process.kill()
+                raise
+
+        with ThreadPoolExecutor(1) as pool, process.stdout, process.stderr:
+            feeder = feed(stdin, process.stdin.write, process.stdin.close)
+            listening = pool.submit(listen, process.stderr)
+            try:
+                # The exit code and the agent's answer say why.
+                with suppress(CutShort):
+                    self._on_output(process.stdout)
+                listening.result()
+                process.wait()
+            finally:
+                process.kill()
+                process.wait()
+                feeder.join()
+        return process.returncode

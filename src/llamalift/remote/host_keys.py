@@ -1,0 +1,78 @@
+"""Host keys: trusted at first sight, pinned from then on."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from llamalift.errors import LlamaliftError
+from llamalift.files import locked, write_whole
+from llamalift.folders import state_folder
+from llamalift.remote.ssh_config import Hop, openssh
+
+ACCEPT_VARIABLE = "LLAMALIFT_ACCEPT_HOST_KEY"
+_REMEDY = f"run the command again with --accept-host-key ({ACCEPT_VARIABLE}=1 for pulumi and fab)"
+# By file, the pins that it could not take. They hold until this process ends.
+_UNSAVED: dict[Path, dict[str, str | None]] = {}
+
+
+class HostKeyRefused(LlamaliftError):
+    pass
+
+
+class HostKeys:
+    """A file in the form of known_hosts. Keys are written as `TYPE BASE64`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def of_user(cls) -> "HostKeys":
+        """For hosts that belong to no one project."""
+        with suppress(OSError):
+            state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(state_folder() / "known_hosts")
+
+    def pinned(self, name: str) -> str | None:
+        return self._read().get(name)
+
+    def pin(self, name: str, key: str | None) -> None:
+        """Set or drop a pin. A full disk must not keep llamalift from a host that is to stop."""
+        try:
+            with locked(self.path.with_suffix(".lock")):
+                pins = {**self._read(), name: key}
+                write_whole(self.path, "".join(f"{n} {k}\n" for n, k in pins.items() if k))
+            _UNSAVED.pop(self.path, None)
+        except OSError:
+            _UNSAVED.setdefault(self.path, {})[name] = key
+
+    def expected(self, hop: Hop) -> list[str]:
+        """Our pin, or else what the user's own known_hosts files say."""
+        if key := self.pinned(hop.pin):
+            return [key]
+        keys = []
+        for file in filter(os.path.isfile, hop.known_files):
+            lookup = [openssh("ssh-keygen"), "-F", hop.known_as, "-f", file]
+            found = subprocess.run(lookup, capture_output=True, text=True).stdout
+            keys += re.findall(r"(?m)^[^#@\s]\S* (\S+ \S+)", found)
+        return keys
+
+    def check(self, hop: Hop, expected: list[str], offered: str, digest: str) -> None:
+        if offered not in expected and os.environ.get(ACCEPT_VARIABLE) != "1":
+            if expected:
+                raise HostKeyRefused(
+                    f"The host key of {hop.host} has changed, to {digest}. Either the machine was "
+                    f"reinstalled, or another one answers in its place. If you trust it, {_REMEDY}."
+                )
+            if hop.strict:
+                raise HostKeyRefused(
+                    f"The host key of {hop.host} ({digest}) is unknown, and ~/.ssh/config sets "
+                    f"StrictHostKeyChecking. If you trust it, {_REMEDY}."
+                )
+        if self.pinned(hop.pin) != offered:
+            self.pin(hop.pin, offered)
+
+    def _read(self) -> dict[str, str | None]:
+        text = self.path.read_text(errors="replace") if self.path.exists() else ""
+        return dict(re.findall(r"(?m)^(\S+) (.+)$", text)) | _UNSAVED.get(self.path, {})

@@ -1,0 +1,215 @@
+"""The `machine` section."""
+
+import re
+from contextlib import suppress
+from ipaddress import IPv4Network
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from llamalift.errors import suggest
+from llamalift.spec.fields import (
+    Dollars,
+    Lower,
+    Port,
+    Section,
+    Text,
+    words,
+)
+from llamalift.spec.sections.slurm import SlurmSpec
+from llamalift.values.machine import Address
+
+MAX_GPUS = 16
+_RENTED, _OWN = ("quantacloud", "lambda", "aws"), ("ssh", "slurm", "local")
+_NAMES = (*_RENTED, *_OWN)
+# Keys that only some clouds have a use for.
+_ONLY_FOR = {
+    **dict.fromkeys(("host", "port", "user", "key_file"), ("ssh", "slurm")),
+    "slurm": ("slurm",),
+    **dict.fromkeys(("spot", "subnet", "allow_ssh_from"), ("aws",)),
+    "image": ("aws", "lambda"),
+    "region": _RENTED,
+}
+
+
+def _clouds(value: Any) -> str | tuple[str, ...]:
+    typed = words(value)
+    if not (isinstance(typed, list | tuple) and typed):
+        raise ValueError(f"expected a name, or a list of names. {suggest('', _NAMES)}")
+    names = tuple(dict.fromkeys(str(word).strip().lower() for word in typed))
+    for name in names:
+        if name not in _NAMES:
+            raise ValueError(f"{name} is not supported. {suggest(name, _NAMES)}")
+        if name in _OWN and len(names) > 1:
+            raise ValueError(f"a list cannot hold {name}, since nothing is rented there.")
+    return names if len(names) > 1 else names[0]
+
+
+def _count(value: Any) -> int | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    with suppress(ValidationError):
+        if 1 <= (count := TypeAdapter(int).validate_python(value)) <= MAX_GPUS:
+            return count
+    raise ValueError(f"expected a number from 1 to {MAX_GPUS}, or auto.")
+
+
+def _block(value: str) -> str:
+    try:
+        return str(IPv4Network("0.0.0.0/0" if value.lower() == "anywhere" else value, strict=False))
+    except ValueError:
+        raise ValueError(
+            f"{value} is not an IPv4 address or block. Write 203.0.113.7 or 203.0.113.0/24."
+        ) from None
+
+
+class MachineSpec(Section):
+    cloud: Annotated[
+        str | tuple[str, ...],
+        BeforeValidator(_clouds),
+        WithJsonSchema({"type": "array", "items": {"enum": list(_NAMES)}}),
+    ] = Field(
+        description="quantacloud, lambda, aws, or a list of these, of which the cheapest fit is "
+        "taken; or ssh, slurm or local."
+    )
+    gpu: Annotated[Text, Lower] = Field(
+        default="auto",
+        description="auto for the cheapest that fits, a name such as rtx-a6000, or a size such as "
+        "24gb.",
+    )
+    gpus: Annotated[
+        int | Literal["auto"],
+        PlainValidator(_count),
+        WithJsonSchema(
+            {"anyOf": [{"type": "integer", "minimum": 1, "maximum": MAX_GPUS}, {"const": "auto"}]}
+        ),
+    ] = Field(
+        default=1,
+        description="How many GPUs to rent, and to use. auto rents the cheapest fit of any "
+        "number, and uses all of your own host's.",
+    )
+    max_price: Dollars | None = Field(
+        default=None, description="USD an hour for the whole machine."
+    )
+    region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(words)] = Field(
+        default=(), description="One or a list. Unset: any, but on AWS your default region."
+    )
+    image: Text | None = Field(
+        default=None,
+        description="An AMI, or a Lambda image's family or id. It needs Ubuntu and the NVIDIA "
+        "driver.",
+    )
+    address: Annotated[Literal["public", "private"], Lower] = Field(
+        default="public", description="Which of its addresses SSH uses, on aws and lambda."
+    )
+    spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
+    subnet: Text | None = Field(default=None, description="For aws: a subnet's id.")
+    allow_ssh_from: Annotated[
+        tuple[Annotated[Text, AfterValidator(_block)], ...], BeforeValidator(words)
+    ] = Field(default=(), max_length=50, description="For aws: addresses or blocks. Unset: any.")
+    protect: bool = Field(default=False, description="Refuse to stop or replace the machine.")
+    host: Text | None = Field(
+        default=None,
+        description="For ssh, and slurm's login node: an address, user@host:port, or a name from "
+        "~/.ssh/config.",
+    )
+    port: Port | None = Field(
+        default=None,
+        description="SSH's port there. Unset, this and the next two come from ~/.ssh/config.",
+    )
+    user: Text | None = Field(default=None, description="The login there.")
+    key_file: Text | None = Field(default=None, description="A private key that opens it.")
+    slurm: SlurmSpec | None = Field(default=None, description="For slurm: the job.")
+
+    @property
+    def clouds(self) -> tuple[str, ...]:
+        return (self.cloud,) if isinstance(self.cloud, str) else self.cloud
+
+    @property
+    def gpu_count(self) -> int:
+        """How many GPUs the server uses: for `auto` the least, until an offer or a host tells."""
+        return 1 if self.gpus == "auto" else self.gpus
+
+    @property
+    def where(self) -> str:
+        return " or ".join(self.clouds)
+
+    @property
+    def rented(self) -> bool:
+        return self.clouds[0] not in _OWN
+
+    @property
+    def login(self) -> Address | None:
+        """Of a host that the stack names."""
+        if self.host is None:
+            return None
+        return Address(host=self.host, port=self.port, user=self.user, key_file=self.key_file)
+
+    def image_on(self, cloud: str) -> str | None:
+        """The stack's own image, if it is one of that cloud's."""
+        owner = "aws" if str(self.image).startswith("ami-") else "lambda"
+        return self.image if cloud == owner else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_login(cls, data: Any) -> Any:
+        """`host: ubuntu@box:2222` says the same as three keys."""
+        if not (isinstance(data, dict) and isinstance(data.get("host"), str)):
+            return data
+        match = re.fullmatch(r"(?:(.+)@)?(?:([^:]+):(\d+)|(.+))", data["host"].strip())
+        if not match:
+            return data
+        found = {"user": match[1], "port": match[3]}
+        for key, value in found.items():
+            if value and str(data.get(key) or value) != value:
+                raise ValueError(f"host and {key} name different {key}s. Keep one.")
+        return {**data, **{k: v for k, v in found.items() if v}, "host": match[2] or match[4]}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _job_keys_are_indented(cls, data: Any) -> Any:
+        keys = data if isinstance(data, dict) else {}
+        if loose := [key for key in keys if key in SlurmSpec.model_fields]:
+            raise ValueError(f"indent {', '.join(loose)} under slurm:, which holds the job's keys.")
+        return data
+
+    @field_validator("host", "user")
+    @classmethod
+    def _plain_word(cls, value: str | None) -> str | None:
+        if value and not re.fullmatch(r"[\w:][\w.:@-]*", value):
+            raise ValueError(f"{value} is not a name that SSH takes.")
+        return value
+
+    @model_validator(mode="after")
+    def _keys_suit_the_cloud(self) -> "MachineSpec":
+        if self.cloud in _ONLY_FOR["host"] and not self.host:
+            raise ValueError(
+                f"cloud: {self.cloud} needs host, an address or a name from ~/.ssh/config."
+            )
+        if self.cloud == "slurm" and not self.slurm:
+            raise ValueError(
+                "cloud: slurm needs a folder for the models. Add slurm: {scratch: /scratch/$USER}."
+            )
+        if self.cloud == "slurm" and self.gpus == "auto":
+            raise ValueError("a Slurm job asks for a number of GPUs. Write it in place of auto.")
+        for key, clouds in _ONLY_FOR.items():
+            if getattr(self, key) and not set(clouds) & set(self.clouds):
+                where = " or ".join(clouds)
+                raise ValueError(
+                    f"{key} is only for cloud: {where}. Remove it, or change the cloud."
+                )
+        if self.image and not any(map(self.image_on, self.clouds)):
+            raise ValueError(f"{self.image} is no image of {self.where}. An AMI starts with ami-.")
+        if self.address == "private" and "quantacloud" in self.clouds:
+            raise ValueError("quantacloud has no private addresses. Remove address, or that cloud.")
+        return self

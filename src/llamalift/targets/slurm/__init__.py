@@ -1,0 +1,1 @@
+"""Slurm jobs on a cluster."""

@@ -1,0 +1,1 @@
+"""Copying files to a host and from it."""

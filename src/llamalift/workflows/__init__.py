@@ -1,0 +1,1 @@
+"""What each command does. A workflow returns data and prints nothing."""

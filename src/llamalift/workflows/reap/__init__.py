@@ -1,0 +1,1 @@
+"""Finding all that bills, and stopping what is overdue."""

@@ -1,0 +1,59 @@
+import json
+import subprocess
+
+import pytest
+
+from llamalift.onhost.server.monitor import REFUSED, command, on_gpus, proven_path, shortfall
+from llamalift.proof.diagnose import diagnose_log
+from llamalift.proof.log import read_log
+
+
+def log(weights, cache):
+    return (
+        "loaded meta data with 9 tensors from /m/a.gguf (version GGUF V3)\n"
+        f"load_tensors: {weights} model buffer size = 1000.00 MiB\n"
+        f"llama_kv_cache: {cache} KV buffer size = 100.00 MiB\n"
+        "sched_reserve: CUDA0 compute buffer size = 10.00 MiB\n"
+    )
+
+
+def load(weights, cache, projector="CUDA0"):
+    return on_gpus(read_log(f"{log(weights, cache)}clip_ctx: CLIP using {projector} backend\n"))
+
+
+def test_a_start_is_held_to_what_was_proven():
+    proven = load("CUDA0", "CUDA0")
+    assert shortfall(load("CUDA1", "CUDA1"), proven) is None
+    assert "100.0 MiB on the GPU, where 1,100.0" in shortfall(load("CPU_Mapped", "CUDA0"), proven)
+    assert "1,000.0 MiB" in shortfall(load("CUDA0", "CUDA_Host"), proven)
+    assert "projector of a.gguf" in shortfall(load("CUDA0", "CUDA0", "CPU"), proven)
+
+
+def test_a_server_that_was_proven_on_the_cpu_may_start_there():
+    assert shortfall(load("CPU", "CPU", "CPU"), load("CPU", "CPU", "CPU")) is None
+
+
+@pytest.mark.parametrize("words", ["clip_ctx: CLIP using", "mtmd_backends: using"])
+@pytest.mark.parametrize(("device", "refused"), [("CPU", True), ("CUDA0", False)])
+def test_the_sentry_refuses_a_projector_that_has_left_the_gpu(tmp_path, words, device, refused):
+    (tmp_path / "server").mkdir()
+    argv = ["echo", f"{log('CUDA0', 'CUDA0')}{words} {device} backend"]
+    (tmp_path / "server/settings.json").write_text(json.dumps({"argv": argv, "removal": None}))
+    proven_path(tmp_path).write_text(json.dumps({"gpu_mib": load("CUDA0", "CUDA0")}))
+    written = subprocess.run(command(tmp_path), capture_output=True, text=True).stdout
+    assert f"{words} {device}" in written
+    assert (f"{REFUSED}the vision projector of a.gguf" in written) == refused
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("kill -SEGV $$", "Segmentation fault"), ("exit 137", "SIGKILL"), ("exit 3", "exit code 3")],
+    ids=["a signal", "a container's signal", "an exit code"],
+)
+def test_the_log_tells_how_a_proven_server_ended(tmp_path, ending, words):
+    (tmp_path / "server").mkdir()
+    argv = ["sh", "-c", f"echo model loaded; ulimit -c 0; {ending}"]
+    (tmp_path / "server/settings.json").write_text(json.dumps({"argv": argv, "removal": None}))
+    proven_path(tmp_path).write_text(json.dumps({"gpu_mib": {}}))
+    found = diagnose_log(subprocess.run(command(tmp_path), capture_output=True, text=True).stdout)
+    assert (found.verdict, words in found.cause) == ("failed", True)

@@ -1,0 +1,71 @@
+"""The agent that stays between calls, over real SSH."""
+
+from contextlib import closing
+
+import pytest
+
+from llamalift.errors import Cancelled
+from llamalift.onhost.runtime.wire import HostError
+from llamalift.remote.agent import Agent
+from llamalift.remote.host_keys import HostKeys
+from llamalift.remote.ssh import SshHost
+from llamalift.remote.ssh_config import Hop
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def host(boot):
+    return boot()
+
+
+@pytest.fixture
+def remote(host, user):
+    route = (Hop(host.address, 22, "ubuntu", "host"),)
+    key = (user.home / ".ssh/id_ed25519").read_text()
+    with closing(SshHost(route, HostKeys(user.home / "known_hosts"), 60, key)) as ssh:
+        agent = Agent(ssh, "test", patience=120)
+        agent.install()
+        yield agent
+
+
+def agents(host):
+    return host.sh("pgrep -f 'agent-[0-9a-f]+ standby$' || true").split()
+
+
+def test_one_process_answers_calls_and_failures_until_the_block_ends(host, remote):
+    file = {"path": "a", "size": 2, "sha256": None}
+    with remote.staying():
+        assert remote.call("busy") == []
+        (first,) = agents(host)
+        with pytest.raises(HostError, match="The server exited"):
+            remote.call("await", timeout=1)
+        remote.send("receive", {"file": file, "offset": 0}, payload=[b"a\n"])
+        # A request far longer than a pipe's buffer.
+        names = [f"missing-{number}" * 20 for number in range(1000)]
+        assert remote.call("missing_programs", programs=["sh", *names]) == names
+        assert agents(host) == [first]
+    until(lambda: not agents(host), "it has ended")
+    assert host.sh(f"cat {remote.root}/a") == "a"
+
+
+def test_a_crash_is_reported_and_a_dead_process_or_connection_is_replaced(host, remote):
+    with remote.staying():
+        with pytest.raises(HostError, match="exit code 1") as caught:
+            remote.call("no such call")
+        assert "KeyError" in caught.value.log
+        for harm in ("pkill -KILL -f 'agent-[0-9a-f]+ standby$'", "pkill -f '^sshd: ubuntu'"):
+            assert remote.call("busy") == []
+            host.sh(harm)
+        assert remote.call("busy") == []
+
+
+def test_a_cancelled_call_ends_on_the_host_too(host, remote):
+    command = {"argv": ["sleep", "900"], "env": {}, "path": [], "then": None, "ask_guard": False}
+    number = remote.call("start_run", token="a", **command)
+    with remote.staying():
+        remote.cancel.set()
+        with pytest.raises(Cancelled):
+            remote.call("follow_run", number=number, offset=0)
+        until(lambda: not agents(host), "it has ended")
+        remote.cancel.clear()
+        assert remote.call("busy") == [f"run-{number}"]
