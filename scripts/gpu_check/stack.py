@@ -18,9 +18,9 @@ from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
 from llamalift.provision import deploy
-from llamalift.provision.board import Board
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost, local_folder
+from llamalift.values.progress import ProgressLine
 from llamalift.values.proof import Proof
 
 NAME = "gpu-check"
@@ -112,10 +112,10 @@ class Stack:
             0
         ]
 
-    def _board(self) -> Board:
+    def _board(self) -> ProgressLine:
         def indented(line: str) -> None:
             # Each step begins with this word, which tells nothing.
             if not line.endswith(": checking"):
                 self.say(f"{'':<18}| {line}")
 
-        return Board(indented, indented, interval=10)
+        return ProgressLine(indented, indented, interval=10)

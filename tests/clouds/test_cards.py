@@ -5,7 +5,7 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.aws import catalog
-from llamalift.clouds.protocol import Order, Refused
+from llamalift.clouds.protocol import LaunchRequest, Refused
 from llamalift.plan.offers import rank
 from llamalift.plan.routes.forecast import route_obstacle
 from llamalift.spec.sections.machine import MachineSpec
@@ -60,7 +60,7 @@ def test_a_lambda_type_is_known_by_its_card(lambda_offer, name, card, slug, comp
 )
 def test_lambdas_image_suits_the_cpu_and_card(lambda_offer, name, card, architecture, family):
     offer, client = lambda_offer(name, card, architecture=architecture), open_cloud("lambda")
-    order = Order(offer, MachineSpec(cloud="lambda"), "dev", "ssh-ed25519 AAAA")
+    order = LaunchRequest(offer, MachineSpec(cloud="lambda"), "dev", "ssh-ed25519 AAAA")
     client.launch(order, client.prepare(order))
     assert lambda_offer.cloud.deployments[0].request["image"] == {"family": family}
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from llamalift.clouds import NAMES, open_cloud
-from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, Order
+from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, LaunchRequest
 from llamalift.errors import BadInput
 from llamalift.plan.offers import with_disk
 from llamalift.project.keys import project_ssh_key, public_key
@@ -95,7 +95,7 @@ def test_a_machine_is_launched_listed_reached_and_stopped(client, name, real, us
         public_key(project_ssh_key(Project(user.project))),
         {OWNER_TAG: label, STACK_TAG: label},
     )
-    order = Order(offer, wanted, label, key, label, tags, image=client.image(offer, wanted))
+    order = LaunchRequest(offer, wanted, label, key, label, tags, image=client.image(offer, wanted))
     machine = Machine(stack="", name="", label=label, cloud=name, offer=offer, stop_timeout=1500)
     before, prepared = {each.id for each in client.billing()}, client.prepare(order)
     try:

@@ -16,7 +16,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.storage.bucket import Item
-from llamalift.storage.stores import shelf_at
+from llamalift.storage.stores import store_at
 from tests.standins.cloud import Refusal
 from tests.support.renting import hurry, up
 
@@ -153,7 +153,7 @@ def test_a_login_is_renewed_and_gets_a_machine(project, aws, home):
 USES = {
     "ec2": lambda: open_cloud("aws").account(),
     "bucket": lambda: Item("s3://unopened/model").stored(),
-    "backend": lambda: shelf_at.__wrapped__("s3://unopened/team").read("machines"),
+    "backend": lambda: store_at.__wrapped__("s3://unopened/team").read("machines"),
 }
 
 

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from llamalift.clouds import open_cloud, rest
-from llamalift.clouds.protocol import NoAnswer, Order, Refused, SoldOut
+from llamalift.clouds.protocol import LaunchRequest, NoAnswer, Refused, SoldOut
 from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
@@ -43,7 +43,7 @@ def test_a_billing_machine_is_found_behind_pages_of_history(cloud, client):
 
 
 def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, user):
-    order = Order(client.offers(WANTED)[0], WANTED, "dev", key)
+    order = LaunchRequest(client.offers(WANTED)[0], WANTED, "dev", key)
     client.prepare(replace(order, public_key=user.ssh_key()))
     cloud.faults["POST /users/me/ssh-keys"] = ["drop"]
     client.launch(order, client.prepare(order))
@@ -62,14 +62,14 @@ def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, u
 )
 def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
     cloud.faults[cloud.LAUNCH] = [fault]
-    order = Order(client.offers(WANTED)[0], WANTED, "dev", key)
+    order = LaunchRequest(client.offers(WANTED)[0], WANTED, "dev", key)
     with pytest.raises(error):
         client.launch(order, client.prepare(order))
     assert len(cloud.deployments) == machines
 
 
 def test_a_call_that_is_never_answered_ends(cloud, client, key, monkeypatch):
-    order, over = Order(client.offers(WANTED)[0], WANTED, "dev", key), threading.Event()
+    order, over = LaunchRequest(client.offers(WANTED)[0], WANTED, "dev", key), threading.Event()
     prepared = client.prepare(order)
     assert rest._client().timeout == httpx.Timeout(rest.TIMEOUT)
     monkeypatch.setattr(rest._client(), "timeout", 0.2)

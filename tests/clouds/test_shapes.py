@@ -3,13 +3,13 @@
 import pytest
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import NoAnswer, Order
+from llamalift.clouds.protocol import LaunchRequest, NoAnswer
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.storage.stores import shelf_at
+from llamalift.storage.stores import store_at
 from llamalift.targets.rented.release import has_ended
 from llamalift.values.progress import ignore
 from llamalift.workflows.reap.sweep import Reaping
@@ -109,7 +109,7 @@ def test_an_answer_of_another_shape_is_an_error(start, project, name, method, ca
     arguments = {"offers": [wanted], "tidy": ["dev"]}.get(method, [])
     if method == "prepare":
         key = public_key(project_ssh_key(project))
-        arguments = [Order(client.offers(wanted)[0], wanted, "dev", key)]
+        arguments = [LaunchRequest(client.offers(wanted)[0], wanted, "dev", key)]
         # Each try may have registered it, and the next must not find that.
         cloud.reshaped["GET /users/me/ssh-keys"] = lambda _: []
     cloud.reshaped[call] = lambda _: answer
@@ -206,4 +206,4 @@ def test_a_proxys_page_is_not_a_team_with_no_machines(monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "dummy")
     with Proxy("127.0.0.1") as proxy, pytest.raises(LlamaliftError, match="no list of objects"):
-        shelf_at(f"s3://team?region=us-east-1&endpoint={proxy.url}").read(".llamalift/machines")
+        store_at(f"s3://team?region=us-east-1&endpoint={proxy.url}").read(".llamalift/machines")

@@ -6,7 +6,7 @@ from llamalift.plan.sizing.capacity import card_room, shortage
 from llamalift.plan.sizing.context import explain_context, per_slot_mib, sharers
 from llamalift.plan.sizing.fitting import what_fits
 from llamalift.spec.load import load_spec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from tests.support.plans import hollow, plan
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def test_where_it_does_not_fit_fewer_requests_and_a_larger_machine_are_named():
 
 
 def test_of_an_unknown_card_nothing_is_claimed():
-    assert explained(Room(name="the host", gpu_mib=(None,))).endswith(" MiB more.")
+    assert explained(Capacity(name="the host", gpu_mib=(None,))).endswith(" MiB more.")
 
 
 @pytest.mark.parametrize(

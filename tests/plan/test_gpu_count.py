@@ -17,7 +17,7 @@ from llamalift.plan.plan import Plan
 from llamalift.planner.preflight import why_replace
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.model import Fitted
 from tests.support.plans import QWEN3_8B, hollow, plan
@@ -145,7 +145,7 @@ def test_nothing_is_fitted_to_an_unknown_number_of_ones_own_gpus():
 
 
 def test_a_lock_from_before_a_card_was_known_keeps_its_fit():
-    room = Room(name="1 x RTX 3090", gpu_mib=(23027,))
+    room = Capacity(name="1 x RTX 3090", gpu_mib=(23027,))
     fitted = Fitted(machine="1 x rtx 3090", room=room, settings="", context=4096)
     locked = QWEN3_8B.model_copy(update={"fitted": fitted})
     assert target_of(spec(gpu="RTX 3090"), list, [locked]).name == fitted.machine

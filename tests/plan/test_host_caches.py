@@ -7,7 +7,7 @@ from llamalift.onhost.system.facts import ram_limit_mib
 from llamalift.plan.sizing.capacity import need, shortage
 from llamalift.plan.sizing.host_caches import host_caches, with_capped_caches
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.job import Allocation, JobPlan
 from tests.support.plans import driver, facts, hollow, plan
 
@@ -21,7 +21,7 @@ def stack(name, **keys):
 
 
 def room(gib):
-    return Room(name="the host", gpu_mib=(None,), ram_mib=gib * 1024)
+    return Capacity(name="the host", gpu_mib=(None,), ram_mib=gib * 1024)
 
 
 def added(served, gib, usage=USAGE, **host):

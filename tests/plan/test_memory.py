@@ -6,7 +6,7 @@ from llamalift.plan.sizing.fitting import require_room
 from llamalift.plan.sizing.memory import memory
 from llamalift.plan.sizing.placement import gpu_bytes
 from llamalift.plan.support import lacks
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from tests.support.plans import QWEN3_8B, hollow, plan
 
 
@@ -41,7 +41,7 @@ def test_the_proofs_bytes_are_the_weights_that_sizing_puts_on_gpus():
 
 def test_the_bindings_hold_one_model_at_a_time_and_all_on_disk():
     models = [model(name).changed(bindings=True) for name in ("Qwen3-8B", "Qwen3-32B")]
-    room = Room(name="r", gpu_mib=(46068,))
+    room = Capacity(name="r", gpu_mib=(46068,))
     assert need(models, room) == need(models[1:], room)
     assert disk_bytes([*models, models[0]]) == models[0].size + models[1].size
 

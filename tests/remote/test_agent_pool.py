@@ -23,7 +23,7 @@ def remote(host, user):
     route = (Hop(host.address, 22, "ubuntu", "host"),)
     key = (user.home / ".ssh/id_ed25519").read_text()
     with closing(SshHost(route, HostKeys(user.home / "known_hosts"), 60, key)) as ssh:
-        agent = Agent(ssh, "test", patience=120)
+        agent = Agent(ssh, "test", reconnect_seconds=120)
         agent.install()
         yield agent
 

@@ -23,9 +23,9 @@ from llamalift.files import write_whole
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.planner.preflight import before_renting
 from llamalift.project.project import Project
-from llamalift.provision.board import Board
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
+from llamalift.values.progress import ProgressLine
 
 _NOT_YET = "The run has not come to it."
 
@@ -120,7 +120,7 @@ class _Session:
             self._folder(self._report(run, {}, {}))
             Workspace(journal.project, self.spec.mirrors.conda, output.report("pulumi"))
             journal.write(run)
-            board = Board(_undaunted(output.status), _undaunted(output.note), interval=0.2)
+            board = ProgressLine(_undaunted(output.status), _undaunted(output.note), interval=0.2)
             runner = Runner(journal, self.spec, self.load, board, self.matrix.axes, save)
             runner.run(self.matrix.batches)
         failures = {key: why for each in runner.workers for key, why in each.failures.items()}

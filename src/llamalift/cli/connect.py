@@ -25,7 +25,7 @@ _PURPOSES = {"text": "", "embedding": ", embeddings", "rerank": ", reranking"}
 
 
 @dataclass(frozen=True)
-class Wish:
+class ConnectOptions:
     background: bool = False
     port: int | None = None
     browser: bool = False
@@ -33,7 +33,7 @@ class Wish:
     member: str | None = None
 
 
-def connect(output: Output, project: Project, stack: str, wish: Wish) -> None:
+def connect(output: Output, project: Project, stack: str, wish: ConnectOptions) -> None:
     state = StackState.load(project, stack)
     if wish.form == "ssh-config":
         _print_text(output, _ssh_block(state), {"host": f"llamalift-{stack}"})
@@ -73,7 +73,7 @@ def remote_port(state: StackState) -> int:
     return plan.server.port
 
 
-def _through_tunnel(output: Output, state: StackState, wish: Wish) -> None:
+def _through_tunnel(output: Output, state: StackState, wish: ConnectOptions) -> None:
     machine, remote = state.require_machine(), remote_port(state)
     if wish.browser and not state.served()[1].web_ui:
         raise BadInput(
@@ -158,7 +158,9 @@ def _choose(output: Output, state: StackState, tunnel: Tunnel, asked: int | None
     return local
 
 
-def _show(output: Output, state: StackState, endpoint: Endpoint, wish: Wish, closing: str) -> None:
+def _show(
+    output: Output, state: StackState, endpoint: Endpoint, wish: ConnectOptions, closing: str
+) -> None:
     if wish.form:
         env = wish.form == "env"
         text = clients.variables(endpoint) if env else clients.opencode(endpoint, state.stack)

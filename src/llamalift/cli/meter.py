@@ -8,7 +8,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.planner.warnings import REAP_GAP
 from llamalift.project import records
 from llamalift.targets.rented.guard import deadline, host_report
-from llamalift.values.machine import Machine, Tenure
+from llamalift.values.machine import History, Machine
 from llamalift.values.progress import duration
 from llamalift.workflows.reap.last_run import last_success
 from llamalift.workflows.stack import Health, StackState
@@ -16,7 +16,7 @@ from llamalift.workflows.stack import Health, StackState
 
 @dataclass
 class Meter:
-    tenure: Tenure | None = None
+    history: History | None = None
     price: float = 0
     """USD an hour, as of now."""
     idle_left: float | None = None
@@ -26,17 +26,17 @@ class Meter:
     """A running job's time limit."""
 
     def rows(self) -> dict[str, str]:
-        if (tenure := self.tenure) is None:
+        if (history := self.history) is None:
             return {"Time left": words} if (words := self.left_words()) else {}
-        if tenure.ended_at:
-            ago = f"{'' if tenure.exact else 'at least '}{_ago(tenure.ended_at)}"
+        if history.ended_at:
+            ago = f"{'' if history.exact else 'at least '}{_ago(history.ended_at)}"
             return {
-                "Stopped": f"{tenure.machine.id}, {ago}: {tenure.reason}",
+                "Stopped": f"{history.machine.id}, {ago}: {history.reason}",
                 "Spend": self.spend_words(),
             }
-        limits = tenure.machine.limits
+        limits = history.machine.limits
         rows = {
-            "Billing": f"for {duration(time.time() - tenure.machine.launched_at)}",
+            "Billing": f"for {duration(time.time() - history.machine.launched_at)}",
             "Spend": self.spend_words(),
             "Time left": self.left_words() or "no limit: it bills until `llamalift down`",
             "Guard": f"enforced by {limits.enforce}. {self.problem or ''}" if limits else "",
@@ -48,14 +48,14 @@ class Meter:
         return rows
 
     def spend_words(self) -> str:
-        exact = not self.tenure or self.tenure.exact
-        return f"{'about' if exact else 'at most'} ${self._spend():.2f}" if self.tenure else ""
+        exact = not self.history or self.history.exact
+        return f"{'about' if exact else 'at most'} ${self._spend():.2f}" if self.history else ""
 
     def left_words(self) -> str | None:
         left, words = self._left(), []
         if left is not None:
             words.append(duration(left) if left > 0 else "overdue")
-        limits = self.tenure and not self.tenure.ended_at and self.tenure.machine.limits
+        limits = self.history and not self.history.ended_at and self.history.machine.limits
         if self.idle_left is not None:
             words.append(f"{duration(max(0, self.idle_left))} if it stays idle")
         elif limits and limits.idle_minutes:
@@ -63,11 +63,11 @@ class Meter:
         return ", or ".join(words) or None
 
     def plain(self) -> dict[str, Any]:
-        tenure = self.tenure
-        limits = tenure.machine.limits if tenure and not tenure.ended_at else None
+        history = self.history
+        limits = history.machine.limits if history and not history.ended_at else None
         stopped = None
-        if tenure and tenure.ended_at:
-            stopped = {"id": tenure.machine.id, "at": tenure.ended_at, "reason": tenure.reason}
+        if history and history.ended_at:
+            stopped = {"id": history.machine.id, "at": history.ended_at, "reason": history.reason}
         watch = {"idle_seconds_left": self.idle_left, "problem": self.problem}
         return {
             "spend_usd": round(self._spend(), 4),
@@ -77,11 +77,13 @@ class Meter:
         }
 
     def _spend(self) -> float:
-        return self.tenure.machine.spend(self.tenure.ended_at or time.time()) if self.tenure else 0
+        return (
+            self.history.machine.spend(self.history.ended_at or time.time()) if self.history else 0
+        )
 
     def _left(self) -> float | None:
-        tenure = self.tenure
-        end = deadline(tenure.machine, tenure) if tenure and not tenure.ended_at else None
+        history = self.history
+        end = deadline(history.machine, history) if history and not history.ended_at else None
         end = end or self.ends_at
         return end and end - time.time()
 
@@ -90,15 +92,15 @@ def read_meter(state: StackState, health: Health) -> Meter:
     project, machine = state.project, state.machine
     if machine is None:
         ended = [each for each in records.tenures(project, state.stack) if each.ended_at]
-        return Meter(max(ended, key=lambda tenure: tenure.ended_at or 0, default=None))
+        return Meter(max(ended, key=lambda history: history.ended_at or 0, default=None))
     if machine.offer is None:
         return Meter(
             ends_at=machine.job.ends_at if machine.job and health.state != "gone" else None
         )
-    tenure = records.tenure_of(project, machine).model_copy(update={"machine": machine})
+    history = records.history_of(project, machine).model_copy(update={"machine": machine})
     if health.state == "gone" or health.paused:
-        return Meter(tenure)
-    meter = Meter(tenure, machine.offer.price)
+        return Meter(history)
+    meter = Meter(history, machine.offer.price)
     if machine.limits:
         meter.reaped_at = last_success(project)
         _ask_host(meter, state, machine)

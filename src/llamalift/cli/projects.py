@@ -14,7 +14,7 @@ from llamalift.project import records, team
 from llamalift.project.project import Project, check_stack_name
 from llamalift.project.scaffold import write_project
 from llamalift.spec.load import load_spec
-from llamalift.storage.stores import shelf_at
+from llamalift.storage.stores import store_at
 
 
 def init(output: Output, folder: Path, stack: str, backend: str | None) -> None:
@@ -43,7 +43,7 @@ def _usable_backend(project: Project, typed: str) -> str:
         )
     if folder := team.folder_of(url):
         folder.mkdir(parents=True, exist_ok=True)
-    if shelf := shelf_at(url):
+    if shelf := store_at(url):
         shelf.read(".llamalift/machines", fresh=True)
     return url
 

@@ -83,9 +83,9 @@ def extend(output: Output, project: Project, stack: str | None, length: str) -> 
     with output.working():
         if warning := guard.extend(project, machine, state.keys.get("ssh_key", ""), seconds):
             output.note(f"warning: {warning}")
-    tenure = records.tenure_of(project, machine)
-    end = guard.deadline(machine, tenure)
-    left = (end or tenure.held_until) - time.time()
+    history = records.history_of(project, machine)
+    end = guard.deadline(machine, history)
+    left = (end or history.held_until) - time.time()
     words = "is stopped in" if end else "does not count as idle for"
     output.say(f"The machine of {state.stack} now {words} {duration(left)}.")
     output.result({"stack": state.stack, "deadline": end, "seconds_left": left})

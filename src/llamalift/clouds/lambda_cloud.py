@@ -12,9 +12,9 @@ from llamalift.clouds.pacing import await_turn
 from llamalift.clouds.protocol import (
     TIME_TAG,
     CannotPay,
+    LaunchRequest,
     Listed,
     NoAnswer,
-    Order,
     OverQuota,
     SoldOut,
     Status,
@@ -77,7 +77,7 @@ class LambdaCloud:
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         return None
 
-    def prepare(self, order: Order) -> str:
+    def prepare(self, order: LaunchRequest) -> str:
         ours = order.public_key.split()[:2]
 
         def register() -> str:
@@ -90,7 +90,7 @@ class LambdaCloud:
 
         return rest.persist(register, repeatable=True)
 
-    def launch(self, order: Order, prepared: str) -> str:
+    def launch(self, order: LaunchRequest, prepared: str) -> str:
         offer = order.offer
         body = {
             "region_name": offer.region,
@@ -222,7 +222,7 @@ def _path(machine_id: str) -> str:
     return f"/instances/{quote(machine_id, safe='')}"
 
 
-def _image(order: Order) -> dict[str, str]:
+def _image(order: LaunchRequest) -> dict[str, str]:
     """Named, since the default is whatever is newest."""
     if named := order.wanted.image_on("lambda"):
         return {"family" if re.search(r"-\d\d-\d\d$", named) else "id": named}

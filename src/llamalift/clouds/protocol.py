@@ -73,7 +73,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchRequest:
     """All that a launch needs."""
 
     offer: Offer
@@ -111,13 +111,13 @@ class Cloud(Protocol):
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         """The image to lock, where a cloud has lasting names for them."""
 
-    def prepare(self, order: Order) -> str:
+    def prepare(self, order: LaunchRequest) -> str:
         """Make what a launch needs, such as the SSH key, or bring it up to date. Costs nothing.
 
         Safe to repeat. `launch` takes the result.
         """
 
-    def launch(self, order: Order, prepared: str) -> str:
+    def launch(self, order: LaunchRequest, prepared: str) -> str:
         """Rent the offer and return the machine's id. Never sent again without a definite no."""
 
     def status(self, machine_id: str) -> Status | None:

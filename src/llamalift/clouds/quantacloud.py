@@ -13,7 +13,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from llamalift.clouds import rest
-from llamalift.clouds.protocol import CannotPay, Listed, NoAnswer, Order, SoldOut, Status
+from llamalift.clouds.protocol import CannotPay, LaunchRequest, Listed, NoAnswer, SoldOut, Status
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
 from llamalift.errors import BadInput
@@ -62,7 +62,7 @@ class QuantaCloud:
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         return None
 
-    def prepare(self, order: Order) -> str:
+    def prepare(self, order: LaunchRequest) -> str:
         digest = hashlib.sha256(base64.b64decode(order.public_key.split()[1])).digest()
         ours = f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
@@ -79,7 +79,7 @@ class QuantaCloud:
         with reading(_NAME, "list of SSH keys"):
             return rest.persist(register, repeatable=True)
 
-    def launch(self, order: Order, prepared: str) -> str:
+    def launch(self, order: LaunchRequest, prepared: str) -> str:
         offer = order.offer
         # With no key named, the machine would get every key on the account.
         body = {"provider": "quantacloud", "offer_id": offer.id, "ssh_key_ids": [prepared]}

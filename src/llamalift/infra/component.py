@@ -15,12 +15,12 @@ from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_spec
 from llamalift.project.keys import wanted
 from llamalift.project.project import Project
-from llamalift.provision.board import Board
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.sections.server import KEY_RULE, is_key
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.values.machine import Machine
+from llamalift.values.progress import ProgressLine
 
 
 class LlamaServer(pulumi.ComponentResource):
@@ -52,7 +52,7 @@ class LlamaServer(pulumi.ComponentResource):
         """
         stack = pulumi.get_stack()
         lock_file = lock_file or f"{name}.{stack}.lock.json"
-        board = Board(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)
+        board = ProgressLine(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)
         with _without_traceback(), at_lines(spec_file) if spec_file else nullcontext():
             project, commit = Project.find(), not pulumi.runtime.is_dry_run()
             report = board.report("models")

@@ -10,7 +10,7 @@ from llamalift.plan.offers import NoStock, is_wanted, offer_room, require_gpu_na
 from llamalift.plan.sizing.capacity import card_room
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.gpus import MEMORY_MIB, is_amd, suggest_gpu
 from llamalift.values.machine import Offer
 from llamalift.values.model import LockedModel
@@ -30,7 +30,7 @@ def target_of(
     return Target(name, cache(lambda: _largest(spec, offers()) if machine.rented else _own(spec)))
 
 
-def _largest(spec: Spec, offers: Sequence[Offer]) -> Room:
+def _largest(spec: Spec, offers: Sequence[Offer]) -> Capacity:
     machine, cpu = spec.machine, spec.engine.backend == "cpu"
     require_gpu_name(machine.gpu, offers)
     limit = machine.max_price or float("inf")
@@ -48,12 +48,12 @@ def _largest(spec: Spec, offers: Sequence[Offer]) -> Room:
     return offer_room(best, spec.engine)
 
 
-def _own(spec: Spec) -> Room:
+def _own(spec: Spec) -> Capacity:
     machine, engine = spec.machine, spec.engine
     on_cpu = engine.backend == "cpu" or engine.rpc or not shutil.which("nvidia-smi")
     if machine.cloud == "local" and on_cpu and (machine.gpu == "auto" or engine.backend == "cpu"):
         ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return Room(name="this computer", gpu_mib=(), ram_mib=ram >> 20)
+        return Capacity(name="this computer", gpu_mib=(), ram_mib=ram >> 20)
     if engine.backend == "cpu":
         raise BadKey(
             "engine.backend",

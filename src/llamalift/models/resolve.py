@@ -18,7 +18,7 @@ from llamalift.plan.part import Part
 from llamalift.plan.sizing.fitting import fit_to
 from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.model import Fitted, LockedModel
 
 T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec)
@@ -30,7 +30,7 @@ class Target:
 
     name: str
     """What the stack asks for. While it stays the same, the lock's room stands."""
-    room: Callable[[], Room]
+    room: Callable[[], Capacity]
     """Called only when needed, since it may ask the cloud."""
 
 

@@ -12,7 +12,7 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.model import LockedModel
 
 
@@ -95,11 +95,11 @@ def _is_fitted(model: ModelSpec) -> bool:
 
 
 def _left_by(others: Sequence[ModelPlan], target: Target) -> Target:
-    def room() -> Room:
+    def room() -> Capacity:
         whole = target.room()
         taken = need(others, whole)
         pairs = zip(whole.gpu_mib, taken.gpus, strict=True)
-        return Room(
+        return Capacity(
             name=f"{whole.name}, less the other models,",
             gpu_mib=tuple(have and max(1, have - mib + MARGIN_MIB) for have, mib in pairs),
             ram_mib=whole.ram_mib and max(1, whole.ram_mib - taken.ram + SYSTEM_MIB),

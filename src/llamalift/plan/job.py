@@ -9,7 +9,7 @@ from llamalift.plan.routes.source import MIB_PER_COMPILER
 from llamalift.plan.sizing.capacity import need
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.job import Allocation, JobPlan
 
 EXPOSED = (
@@ -53,7 +53,7 @@ def plan_job(spec: Spec, models: Sequence[ModelPlan]) -> JobPlan | None:
     if (asked := machine.slurm) is None:
         return None
     devices = len(engine.rpc) or (0 if engine.backend == "cpu" else machine.gpu_count)
-    needed = need(models, Room(name="the job", gpu_mib=(None,) * devices)).ram
+    needed = need(models, Capacity(name="the job", gpu_mib=(None,) * devices)).ram
     memory = math.ceil(asked.memory * 1024) if asked.memory else _memory(spec, models, needed)
     if memory < needed:
         raise BadKey(

@@ -10,7 +10,7 @@ from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.gpus import (
     COMMON,
     MEMORY_MIB,
@@ -140,12 +140,12 @@ def is_wanted(machine: MachineSpec, offer: Offer) -> bool:
     return not _unwanted(machine, offer)
 
 
-def offer_room(offer: Offer, engine: EngineSpec) -> Room:
+def offer_room(offer: Offer, engine: EngineSpec) -> Capacity:
     gpus: tuple[int | None, ...] = (offer.gpu_mib,) * offer.gpus
     if engine.backend == "cpu" or engine.rpc:
         # RPC devices are elsewhere, and their size is not known.
         gpus = (None,) * len(engine.rpc)
-    return Room(
+    return Capacity(
         name=f"{offer.gpus} x {offer.gpu_name}",
         gpu_mib=gpus,
         ram_mib=int(offer.ram_gb * 1e9) >> 20 if offer.ram_gb else None,
@@ -153,14 +153,14 @@ def offer_room(offer: Offer, engine: EngineSpec) -> Room:
     )
 
 
-def expected_room(plan: Plan, offer: Offer | None) -> Room:
+def expected_room(plan: Plan, offer: Offer | None) -> Capacity:
     """Return the offer's room, or else that of the user's own host, as far as the stack says."""
     machine, engine = plan.machine, plan.engine
     if offer:
         return offer_room(offer, engine)
     if engine.backend == "cpu":
-        return Room(name="the host", gpu_mib=())
-    unknown = Room(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpu_count))
+        return Capacity(name="the host", gpu_mib=())
+    unknown = Capacity(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpu_count))
     if engine.rpc:
         return unknown
     # How many the host has is not known, so `auto` is shown with the fewest that do.

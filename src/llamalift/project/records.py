@@ -17,12 +17,12 @@ from pydantic import ValidationError
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
 from llamalift.project.project import Abandoned, Project, all_projects
-from llamalift.storage.stores import Shelf, shelf_at
-from llamalift.values.machine import Machine, Tenure
+from llamalift.storage.stores import Store, store_at
+from llamalift.values.machine import History, Machine
 
-T = TypeVar("T", Machine, Tenure)
+T = TypeVar("T", Machine, History)
 
-_FOLDERS = {Machine: "machines", Tenure: "tenures"}
+_FOLDERS = {Machine: "machines", History: "tenures"}
 _SHARED = ".llamalift"
 
 
@@ -111,7 +111,7 @@ def load(project: Project, stack: str | None = None, strict: bool = False) -> li
         return []
     found = _read_own(project, Machine)
     if (theirs := _read_shared(project, Machine, strict)) is not None:
-        found = _merged(found, theirs, _read_shared(project, Tenure, strict) or {})
+        found = _merged(found, theirs, _read_shared(project, History, strict) or {})
     return [machine for machine in found.values() if stack in (None, machine.stack)]
 
 
@@ -131,21 +131,25 @@ def orphans() -> list[Machine]:
     return [each for each in machines if (each.id or each.unanswered) and not each.abandoned]
 
 
-def tenures(project: Project, stack: str, strict: bool = False) -> list[Tenure]:
+def tenures(project: Project, stack: str, strict: bool = False) -> list[History]:
     if project.known_id() is None:
         return []
-    found = _read_own(project, Tenure) | (_read_shared(project, Tenure, strict) or {})
-    return [tenure for tenure in found.values() if tenure.machine.stack == stack]
+    found = _read_own(project, History) | (_read_shared(project, History, strict) or {})
+    return [history for history in found.values() if history.machine.stack == stack]
 
 
-def tenure_of(project: Project, machine: Machine, strict: bool = False) -> Tenure:
+def history_of(project: Project, machine: Machine, strict: bool = False) -> History:
     known = tenures(project, machine.stack, strict)
-    return next((each for each in known if is_same(each.machine, machine)), Tenure(machine=machine))
+    return next(
+        (each for each in known if is_same(each.machine, machine)), History(machine=machine)
+    )
 
 
-def note(project: Project, machine: Machine, strict: bool = False, **changes: Any) -> None:
-    tenure = tenure_of(project, machine, strict)
-    _write(project, machine, tenure.model_copy(update={"machine": machine, **changes}), strict)
+def update_history(
+    project: Project, machine: Machine, strict: bool = False, **changes: Any
+) -> None:
+    history = history_of(project, machine, strict)
+    _write(project, machine, history.model_copy(update={"machine": machine, **changes}), strict)
 
 
 def is_same(first: Machine, second: Machine) -> bool:
@@ -161,7 +165,7 @@ def turn_file(project: Project, stack: str, name: str) -> Path:
 
 
 def _merged(
-    own: dict[str, Machine], theirs: dict[str, Machine], ends: dict[str, Tenure]
+    own: dict[str, Machine], theirs: dict[str, Machine], ends: dict[str, History]
 ) -> dict[str, Machine]:
     found = dict(theirs)
     for name, machine in own.items():
@@ -174,12 +178,12 @@ def _merged(
     return found
 
 
-def _ended_since(tenure: Tenure, machine: Machine) -> bool:
-    later = is_same(tenure.machine, machine) or tenure.machine.launched_at > machine.launched_at
-    return later and tenure.ended_at is not None
+def _ended_since(history: History, machine: Machine) -> bool:
+    later = is_same(history.machine, machine) or history.machine.launched_at > machine.launched_at
+    return later and history.ended_at is not None
 
 
-def _write(project: Project, machine: Machine, value: Machine | Tenure, strict: bool) -> None:
+def _write(project: Project, machine: Machine, value: Machine | History, strict: bool) -> None:
     folder, name, text = _FOLDERS[type(value)], _name(machine), value.model_dump_json(indent=1)
     shared = _shared(project) if machine.offer else None
     if shared and strict:
@@ -195,7 +199,7 @@ def _write(project: Project, machine: Machine, value: Machine | Tenure, strict: 
     _write_copies(second / name, None if strict else shared, f"{_SHARED}/{folder}/{name}", text)
 
 
-def _write_copies(path: Path, shared: Shelf | None, shared_path: str, text: str) -> None:
+def _write_copies(path: Path, shared: Store | None, shared_path: str, text: str) -> None:
     with suppress(OSError):
         write_whole(path, text)
     if shared:
@@ -265,8 +269,8 @@ def _own(project: Project, folder: str) -> list[Path]:
     return [project.state / folder, project.private / folder / project.id]
 
 
-def _shared(project: Project) -> Shelf | None:
-    return shelf_at(project.backend) if project.backend else None
+def _shared(project: Project) -> Store | None:
+    return store_at(project.backend) if project.backend else None
 
 
 def _name(machine: Machine) -> str:

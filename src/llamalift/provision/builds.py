@@ -6,7 +6,7 @@ from typing import Any
 from llamalift.files import fingerprint
 from llamalift.plan.routes.source import common_options, host_options, server_options
 from llamalift.plan.routes.toolkits import cuda_versions
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.storage.builds import BucketStore, FolderStore, Manifest
 
 VULKAN_FOLDER = "sdk/vulkan"
@@ -35,7 +35,7 @@ class FinishedBuild:
     """Unset when the host has the build already."""
 
 
-def build_with(setup: Setup, cuda_version: str | None) -> Build:
+def build_with(setup: StepContext, cuda_version: str | None) -> Build:
     plan, facts, backend = setup.plan, setup.facts, setup.backend
     sdk = cuda_version and facts.cuda_modules.get(cuda_version, f"/usr/local/cuda-{cuda_version}")
     if backend in ("rocm", "vulkan"):
@@ -58,7 +58,7 @@ def build_with(setup: Setup, cuda_version: str | None) -> Build:
     return Build(cuda_version, [*host_options(facts, backend), *options], built_for)
 
 
-def store_of(setup: Setup) -> FolderStore | BucketStore | None:
+def store_of(setup: StepContext) -> FolderStore | BucketStore | None:
     wanted = setup.plan.cache
     # A cluster keeps its builds itself.
     if not wanted.builds or setup.plan.job:
@@ -66,7 +66,7 @@ def store_of(setup: Setup) -> FolderStore | BucketStore | None:
     return BucketStore(wanted.bucket) if wanted.bucket else FolderStore()
 
 
-def finished_build(setup: Setup) -> FinishedBuild | None:
+def finished_build(setup: StepContext) -> FinishedBuild | None:
     """The build that the host or the cache has, which spares the compiler and the toolkit."""
     if "finished_build" not in setup.found:
         setup.found["finished_build"] = _find(setup) if setup.route == "source" else None
@@ -74,11 +74,11 @@ def finished_build(setup: Setup) -> FinishedBuild | None:
     return found
 
 
-def compiles(setup: Setup) -> bool:
+def compiles(setup: StepContext) -> bool:
     return setup.route == "source" and not finished_build(setup)
 
 
-def _find(setup: Setup) -> FinishedBuild | None:
+def _find(setup: StepContext) -> FinishedBuild | None:
     builds = [build_with(setup, version) for version in _cuda_versions(setup)]
     on_host = setup.agent.call("builds", folders=[build.folder for build in builds])
     if build := next((build for build in builds if build.folder in on_host), None):
@@ -90,7 +90,7 @@ def _find(setup: Setup) -> FinishedBuild | None:
     return None
 
 
-def _cuda_versions(setup: Setup) -> list[str | None]:
+def _cuda_versions(setup: StepContext) -> list[str | None]:
     if setup.backend != "cuda":
         return [None]
     locked = setup.locked.cuda

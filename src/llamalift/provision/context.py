@@ -30,7 +30,7 @@ class Team:
 
 
 @dataclass
-class Setup:
+class StepContext:
     """Steps pass nothing to each other but through the host, so each can also run alone."""
 
     plan: Plan
@@ -111,8 +111,8 @@ class Setup:
 @dataclass(frozen=True)
 class Step:
     name: str
-    run: Callable[[Setup, Report], str]
+    run: Callable[[StepContext, Report], str]
     """Observes, acts on the difference, and says what it did or why it did nothing."""
     after: tuple[str, ...] = ()
-    needed: Callable[[Setup], bool] = lambda setup: True
+    needed: Callable[[StepContext], bool] = lambda setup: True
     """Whether the route and the backend have any use for it."""

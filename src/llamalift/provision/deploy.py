@@ -15,7 +15,6 @@ from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.lockfile import is_strict, read_lock, update_lock
 from llamalift.project.project import Project
-from llamalift.provision.board import Board
 from llamalift.provision.prove import NotReady, prove
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import Unreachable
@@ -23,7 +22,7 @@ from llamalift.targets.access import agent_on
 from llamalift.targets.rented import guard
 from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
-from llamalift.values.progress import Report, duration
+from llamalift.values.progress import ProgressLine, Report, duration
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
@@ -35,7 +34,7 @@ class NoAnswer(NotReady):
     """The host could not be asked."""
 
 
-def patience(plan: Plan) -> float:
+def reconnect_seconds(plan: Plan) -> float:
     """How long a set-up goes on reconnecting."""
     return 4 * plan.timeouts.connect
 
@@ -45,21 +44,21 @@ def set_up(
     plan: Plan,
     api_key: str,
     lock_file: Path,
-    watcher: Board,
+    watcher: ProgressLine,
     only: Sequence[str] = (),
     gpu: str | None = None,
     team: "Team | None" = None,
 ) -> tuple[Proof | None, list[Span]]:
     """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
     # An `up` with nothing to do needs none of these.
-    from llamalift.provision.context import Setup
+    from llamalift.provision.context import StepContext
     from llamalift.provision.fallback import run_routes
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.steps import STEPS
     from llamalift.provision.steps.server import abandon
 
     locked = read_lock(lock_file).observed
-    setup = Setup(plan, agent, api_key, _hub_token(plan), locked, is_strict(), team)
+    setup = StepContext(plan, agent, api_key, _hub_token(plan), locked, is_strict(), team)
     if "server" in agent.holds and not only:
         _shut_out(agent, plan, team)
     steps = [step for step in STEPS if step.name in only or not only]
@@ -84,10 +83,10 @@ def set_up(
 
 def fetch_models(agent: Agent, plan: Plan, report: Report) -> str:
     """That step alone, ahead of the others."""
-    from llamalift.provision.context import Setup
+    from llamalift.provision.context import StepContext
     from llamalift.provision.steps.models import models
 
-    return models(Setup(plan, agent, "", _hub_token(plan), Observed()), report)
+    return models(StepContext(plan, agent, "", _hub_token(plan), Observed()), report)
 
 
 def _hub_token(plan: Plan) -> str | None:
@@ -146,14 +145,14 @@ def recheck(
 
 
 def revive_guard(
-    project: Project, machine: Machine, agent: Agent, private_key: str, watcher: Board
+    project: Project, machine: Machine, agent: Agent, private_key: str, watcher: ProgressLine
 ) -> None:
     """Arm the machine's guard anew if it has stopped, failed or hangs."""
     if not (fault := _guard_fault(agent, machine)):
         return
     guard.arm(project, machine, private_key)
     outcome = f"the guard {fault}, and was started again"
-    end = guard.deadline(machine, records.tenure_of(project, machine))
+    end = guard.deadline(machine, records.history_of(project, machine))
     if end and end < time.time() + REVIVAL_SECONDS:
         outcome += (
             f"\nwarning: guard.max_hours is up within {duration(REVIVAL_SECONDS)}. To keep the "

@@ -7,7 +7,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.routes.choice import choose_route
 from llamalift.plan.support import unknown_to_tables
-from llamalift.provision.context import Setup, Step
+from llamalift.provision.context import Step, StepContext
 from llamalift.provision.prove import GpuUnseen
 from llamalift.provision.scheduler import StepFailed, Watcher, run_steps, sign_in
 from llamalift.remote.host import Unreachable
@@ -28,7 +28,7 @@ _INSTALLING = (
 _CRASHED = re.compile(r"Segmentation fault|Bus error")
 
 
-def run_routes(setup: Setup, steps: Sequence[Step], watcher: Watcher) -> list[Span]:
+def run_routes(setup: StepContext, steps: Sequence[Step], watcher: Watcher) -> list[Span]:
     """Run the steps, and again for each next route. The model's download goes on meanwhile."""
     while True:
         try:
@@ -46,12 +46,12 @@ def run_routes(setup: Setup, steps: Sequence[Step], watcher: Watcher) -> list[Sp
             watcher.finished(failure.step, f"{warning} on this machine; the model is kept.")
 
 
-def may_fall_back(setup: Setup) -> bool:
+def may_fall_back(setup: StepContext) -> bool:
     """Return whether another route would be tried if the present one failed."""
     return setup.route != setup.locked.install and _another_is_open(setup)
 
 
-def _another_is_open(setup: Setup) -> bool:
+def _another_is_open(setup: StepContext) -> bool:
     failed = {**setup.failed_routes, setup.route: "it failed"}
     try:
         choose_route(setup.plan, setup.facts, setup.backend, failed=failed)
@@ -60,7 +60,7 @@ def _another_is_open(setup: Setup) -> bool:
     return True
 
 
-def _is_the_routes_fault(setup: Setup, failure: StepFailed) -> bool:
+def _is_the_routes_fault(setup: StepContext, failure: StepFailed) -> bool:
     """A bad model, flag or host would fail each route in turn, the compile last and at a price."""
     error, sign = failure.error, sign_in(setup, failure.error)
     if isinstance(error, Unreachable):
@@ -78,7 +78,7 @@ def _is_the_routes_fault(setup: Setup, failure: StepFailed) -> bool:
     return sign.blames == "engine"
 
 
-def _reason(setup: Setup, failure: StepFailed) -> str:
+def _reason(setup: StepContext, failure: StepFailed) -> str:
     """The error and its cause, on one line."""
     sign = sign_in(setup, failure.error)
     last_lines = getattr(failure.error, "log", "").strip().splitlines()[-1:]
@@ -99,7 +99,7 @@ def _stays(failure: StepFailed, route: str) -> str:
     return f"{failure.advice}\n{stays}" if failure.advice else stays
 
 
-def _end_jobs(setup: Setup) -> None:
+def _end_jobs(setup: StepContext) -> None:
     """The route's other work would only take the link and the cores from the next."""
     for name in setup.agent.call("busy"):
         if name in _INSTALLING:

@@ -9,7 +9,7 @@ from typing import Protocol
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import Sign, find_crash, find_sign
-from llamalift.provision.context import Setup, Step
+from llamalift.provision.context import Step, StepContext
 from llamalift.provision.doctor import examine_stack, needs_gpu
 from llamalift.values.progress import Progress, duration
 from llamalift.values.timeline import Span, mark_critical
@@ -33,7 +33,9 @@ class StepFailed(LlamaliftError):
         super().__init__("\n".join([*lines, advice] if advice else lines))
 
 
-def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool) -> list[Span]:
+def run_steps(
+    setup: StepContext, steps: Sequence[Step], watcher: Watcher, asked: bool
+) -> list[Span]:
     """At the first failure we stop watching the other steps. Their jobs go on, on the host.
 
     Steps that the route has no use for are mentioned only if they were `asked` for by name.
@@ -57,7 +59,7 @@ def run_steps(setup: Setup, steps: Sequence[Step], watcher: Watcher, asked: bool
     return mark_critical([span for span in spans if span], {s.name: s.after for s in steps})
 
 
-def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None:
+def _run(setup: StepContext, step: Step, watcher: Watcher, asked: bool) -> Span | None:
     started = time.time()
     try:
         if not step.needed(setup):
@@ -79,12 +81,12 @@ def _run(setup: Setup, step: Step, watcher: Watcher, asked: bool) -> Span | None
     return Span(step=step.name, start=started, end=started + spent)
 
 
-def sign_in(setup: Setup, error: LlamaliftError) -> Sign | None:
+def sign_in(setup: StepContext, error: LlamaliftError) -> Sign | None:
     """Return the known sign in an error's message or in its log."""
     return find_sign(f"{error}\n{getattr(error, 'log', '')}", needs_gpu=needs_gpu(setup.plan))
 
 
-def _undo(setup: Setup) -> str | None:
+def _undo(setup: StepContext) -> str | None:
     undo, setup.undo = setup.undo, None
     try:
         return undo() if undo else None
@@ -92,7 +94,7 @@ def _undo(setup: Setup) -> str | None:
         return f"Putting the last good server back did not finish: {error}"
 
 
-def _advice(setup: Setup, step: Step, error: LlamaliftError) -> str | None:
+def _advice(setup: StepContext, step: Step, error: LlamaliftError) -> str | None:
     """What `doctor` makes of the failure."""
     sign = sign_in(setup, error)
     # A sign that only says that no GPU was found leaves the why to the host's chain.

@@ -106,16 +106,21 @@ class Agent:
         self,
         host: Host,
         label: str,
-        patience: float = 0,
+        reconnect_seconds: float = 0,
         folder: str | None = None,
         login: "Agent | None" = None,
     ) -> None:
-        """`patience` is how long to go on reconnecting when the connection breaks.
+        """`reconnect_seconds` is how long to go on reconnecting when the connection breaks.
 
         `folder` is the stack's, where that is not the usual one. A job on a cluster has a second
         agent on the `login` node.
         """
-        self.host, self.label, self.patience, self._login = host, label, patience, login
+        self.host, self.label, self.reconnect_seconds, self._login = (
+            host,
+            label,
+            reconnect_seconds,
+            login,
+        )
         self._folder = folder or (str(local_folder(label)) if host.is_local else None)
         self.root, self._is_root = "", False
         self.holds: list[str] = []
@@ -133,7 +138,7 @@ class Agent:
         """The one that downloads for this one, since compute nodes are often offline."""
         if (login := self._login) is None:
             return self
-        login.cancel, login.patience = self.cancel, self.patience
+        login.cancel, login.reconnect_seconds = self.cancel, self.reconnect_seconds
         if not login.root:
             login.install()
         return login
@@ -211,9 +216,9 @@ class Agent:
             try:
                 return work()
             except Unreachable:
-                # Work that outlasted our patience had a good connection, so this is a new break.
-                if deadline is None or time.monotonic() - started > self.patience:
-                    deadline = time.monotonic() + self.patience
+                # Work that lasted this long had a good connection, so this is a new break.
+                if deadline is None or time.monotonic() - started > self.reconnect_seconds:
+                    deadline = time.monotonic() + self.reconnect_seconds
                 if time.monotonic() >= deadline:
                     raise
             report(Progress("connection lost, reconnecting"))

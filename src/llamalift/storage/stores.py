@@ -22,7 +22,7 @@ from llamalift.storage.aws_session import (
 _STALE_SECONDS = 5
 
 
-class Shelf(Protocol):
+class Store(Protocol):
     def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
         """Every JSON file in the folder and below, by its path there."""
 
@@ -32,7 +32,7 @@ class Shelf(Protocol):
 
 
 @cache
-def shelf_at(url: str) -> Shelf | None:
+def store_at(url: str) -> Store | None:
     """None for a backend that is neither a folder nor S3."""
     if folder := folder_of(url):
         return Folder(folder, shared=True)

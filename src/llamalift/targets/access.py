@@ -52,10 +52,10 @@ def ssh_host(project: Project, machine: Machine, private_key: str | None) -> "Ss
 
 @contextmanager
 def agent_on(
-    project: Project, machine: Machine, private_key: str | None, patience: float = 0
+    project: Project, machine: Machine, private_key: str | None, reconnect_seconds: float = 0
 ) -> Iterator[Agent]:
     if machine.job:
-        with closing(Session(machine, patience)) as session:
+        with closing(Session(machine, reconnect_seconds)) as session:
             yield session.inside(machine)
         return
     host: Host = (
@@ -64,7 +64,7 @@ def agent_on(
     # With shared state, the recorded folder may be on another computer.
     folder = machine.folder if machine.folder and os.path.isdir(machine.folder) else None
     with closing(host):
-        yield Agent(host, machine.label, patience, folder)
+        yield Agent(host, machine.label, reconnect_seconds, folder)
 
 
 @contextmanager

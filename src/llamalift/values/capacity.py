@@ -3,7 +3,7 @@
 from llamalift.values.base import Value
 
 
-class Room(Value):
+class Capacity(Value):
     """What is None is unknown, and is not checked."""
 
     name: str

@@ -162,7 +162,7 @@ class Machine(Value):
         return str(self.address) if self.address else "this computer"
 
 
-class Tenure(Value):
+class History(Value):
     """What has happened to a stack's latest machine outside Pulumi. It outlives the record."""
 
     format: Literal[1] = 1

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from llamalift.values.base import Value
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.shape import Shape
 
 
@@ -22,7 +22,7 @@ class Fitted(Value):
 
     machine: str
     """The GPUs that the stack asked for."""
-    room: Room
+    room: Capacity
     settings: str
     """A fingerprint of the keys that bear on memory. When it changes, the choice is made again."""
     context: int

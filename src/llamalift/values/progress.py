@@ -1,9 +1,15 @@
 """How far a piece of work has come."""
 
 import re
+import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+
+SEPARATOR = " | "
+# A step's first words are shown at once, since it may then be silent for long.
+_PROMPT_REPORTS = 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,47 @@ class Meter:
             return words
         rate = moved / elapsed
         return f"{words}, {size(rate)}/s, {duration((total - done) / rate)} left"
+
+
+class ProgressLine:
+    """Joins the progress of every running step into one line."""
+
+    def __init__(
+        self, on_status: Callable[[str], None], on_finished: Callable[[str], None], interval: float
+    ) -> None:
+        """`interval` is the seconds between statuses while steps report without pause."""
+        self._on_status, self._on_finished, self._interval = on_status, on_finished, interval
+        self._meters: dict[str, Meter] = defaultdict(Meter)
+        self._running: dict[str, str] = {}
+        self._reports: Counter[str] = Counter()
+        self._shown, self._shown_at = "", 0.0
+        self._lock = threading.Lock()
+
+    def progress(self, step: str, progress: Progress) -> None:
+        with self._lock:
+            if progress.lasting:
+                self._on_finished(f"{step}: {progress.text}")
+                return
+            self._running[step] = self._meters[step].describe(progress).replace(SEPARATOR, " ")
+            self._reports[step] += 1
+            due = time.monotonic() - self._shown_at >= self._interval
+            if due or self._reports[step] <= _PROMPT_REPORTS:
+                self._show()
+
+    def finished(self, step: str, outcome: str) -> None:
+        with self._lock:
+            self._running.pop(step, None)
+            self._on_finished(f"{step}: {outcome}")
+            self._show()
+
+    def report(self, step: str) -> Report:
+        return lambda progress: self.progress(step, progress)
+
+    def _show(self) -> None:
+        line = SEPARATOR.join(f"{name}: {text}" for name, text in self._running.items())
+        if line and line != self._shown:
+            self._shown, self._shown_at = line, time.monotonic()
+            self._on_status(line)
 
 
 def size(count: float) -> str:

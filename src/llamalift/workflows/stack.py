@@ -204,9 +204,9 @@ class StackState:
                 if machine.job and not status.alive:
                     return Health("gone", status.detail)
                 if not status.alive:
-                    before = records.tenure_of(self.project, machine)
+                    before = records.history_of(self.project, machine)
                     records.try_to(partial(note_ending, self.project, machine, status, before))
-                    reason = records.tenure_of(self.project, machine).reason
+                    reason = records.history_of(self.project, machine).reason
                     return Health("gone", reason or f"{machine.cloud} says it is {status.detail}")
                 if status.state == "paused":
                     why = f"the machine is {status.detail}: its disk is kept, and still bills"

@@ -13,13 +13,13 @@ from llamalift.project.keys import fixed_key, new_api_key
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Project
 from llamalift.provision import deploy, jobs
-from llamalift.provision.board import Board
 from llamalift.provision.prove import prove
 from llamalift.provision.steps import STEPS
 from llamalift.remote.agent import Agent
 from llamalift.remote.ssh import SshHost
 from llamalift.targets.slurm.hosts import JobHost
 from llamalift.transfer.copying import Copied, Copier
+from llamalift.values.progress import ProgressLine
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 from llamalift.workflows.reach import Reach
@@ -29,7 +29,7 @@ class StackHost:
     def __init__(self, project: Project, stack: str, agent: Agent, reach: Reach | None) -> None:
         """Without `reach`, Pulumi knows nothing of this host, and the host itself is asked."""
         self.project, self.stack, self.agent, self._reach = project, stack, agent, reach
-        self._board = Board(lambda line: _print(f"... {line}"), _print, interval=2)
+        self._board = ProgressLine(lambda line: _print(f"... {line}"), _print, interval=2)
 
     @property
     def of_stack(self) -> bool:
@@ -65,7 +65,7 @@ class StackHost:
         known = [step.name for step in STEPS]
         for name in set(names) - set(known):
             raise BadInput(f"There is no step {name}. {suggest(name, known)}")
-        self.agent.patience = deploy.patience(self.plan)
+        self.agent.reconnect_seconds = deploy.reconnect_seconds(self.plan)
         self.agent.install()
         key = fixed_key(self.project, self.plan.server) or self.api_key or new_api_key()
         lock_file = self.project.lock_file(self.stack)

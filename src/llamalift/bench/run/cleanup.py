@@ -10,7 +10,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.rented.release import has_ended, release
-from llamalift.values.machine import Machine, Tenure
+from llamalift.values.machine import History, Machine
 from llamalift.values.progress import Report, ignore
 
 KILLED = "its `bench` was killed"
@@ -132,13 +132,13 @@ def drop(journal: Journal, lease: Lease, remove: Callable[[], None]) -> None:
     journal.note(lease.model_copy(update={"cleared": True}))
 
 
-def _billed_seconds(lease: Lease, tenure: Tenure) -> float:
+def _billed_seconds(lease: Lease, history: History) -> float:
     """From the lease's start, since machines that failed to boot may have come before this one."""
-    machine = tenure.machine
+    machine = history.machine
     if machine.id is None:
         return machine.launched_at - lease.started
-    seconds = (tenure.ended_at or time.time()) - lease.started
+    seconds = (history.ended_at or time.time()) - lease.started
     # It was found to have ended, and its own guard would not have let it run for longer.
-    if not tenure.exact and machine.limits and machine.limits.enforce == "host":
-        return min(seconds, lease.hours * 3600 + max(0, tenure.extended))
+    if not history.exact and machine.limits and machine.limits.enforce == "host":
+        return min(seconds, lease.hours * 3600 + max(0, history.extended))
     return seconds

@@ -12,10 +12,9 @@ from llamalift.bench.matrix.planning import Batch
 from llamalift.bench.matrix.workload import Workload
 from llamalift.bench.run.journal import Journal, Lease
 from llamalift.bench.run.worker import Worker
-from llamalift.provision.board import Board
 from llamalift.signals import handling_stop_signals
 from llamalift.spec.stack import Spec
-from llamalift.values.progress import duration
+from llamalift.values.progress import ProgressLine, duration
 
 _INTERRUPTED = "The run was interrupted."
 _ONE_STILL_BILLS = (
@@ -30,7 +29,7 @@ class Runner:
     journal: Journal
     spec: Spec
     load: Workload
-    board: Board
+    board: ProgressLine
     axes: list[str]
     on_result: Callable[[], None]
     workers: list[Worker] = field(default_factory=list)

@@ -10,7 +10,7 @@ from llamalift.bench.matrix.workload import Workload
 from llamalift.bench.results import Result
 from llamalift.models.sources import hub
 from llamalift.plan.plan import Plan
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.fallback import run_routes
 from llamalift.provision.prove import VENDORS, prove
 from llamalift.provision.scheduler import Watcher
@@ -21,17 +21,17 @@ from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
 
 
-def set_up(agent: Agent, cell: Planned, port: int, api_key: str, watcher: Watcher) -> Setup:
+def set_up(agent: Agent, cell: Planned, port: int, api_key: str, watcher: Watcher) -> StepContext:
     server = cell.plan.server.model_copy(update={"port": port})
     plan = cell.plan.model_copy(update={"server": server})
     token = hub.token() if any(part.needs_token for part in plan.models[0].parts) else None
-    setup = Setup(plan, agent, api_key, token, cell.locked)
+    setup = StepContext(plan, agent, api_key, token, cell.locked)
     steps = [replace(step, run=_proof) if step.name == "proof" else step for step in STEPS]
     run_routes(setup, steps, watcher)
     return setup
 
 
-def _proof(setup: Setup, report: Report) -> str:
+def _proof(setup: StepContext, report: Report) -> str:
     """As in `up`, but it is not made the last good server, which would delete the others' files."""
     with undone_on_failure(setup, report):
         setup.proof = prove(setup.agent, setup.plan, setup.api_key)
@@ -39,7 +39,12 @@ def _proof(setup: Setup, report: Report) -> str:
 
 
 def measure(
-    setup: Setup, cell: Planned, load: Workload, machine: Machine, report: Report, **known: Any
+    setup: StepContext,
+    cell: Planned,
+    load: Workload,
+    machine: Machine,
+    report: Report,
+    **known: Any,
 ) -> Result:
     """`known` has `boot_seconds`, `setup_seconds` and the machine's `image`."""
     assert setup.proof is not None
@@ -80,13 +85,13 @@ def measure(
     ).priced(offer.price if offer else None)
 
 
-def _vendor(setup: Setup) -> str | None:
+def _vendor(setup: StepContext) -> str | None:
     if setup.backend == "vulkan":
         return "nvidia" if setup.facts.driver.gpus else "amd"
     return VENDORS.get(setup.backend)
 
 
-def _gpu(setup: Setup, machine: Machine) -> str:
+def _gpu(setup: StepContext, machine: Machine) -> str:
     """What it ran on, where the stack may only have said auto."""
     cards, count = setup.facts.driver.gpus or setup.facts.amd, setup.plan.machine.gpu_count
     if not (machine.offer or (cards and setup.backend not in ("cpu", "rpc"))):
@@ -104,7 +109,7 @@ def _files(plan: Plan) -> tuple[dict[str, Any], ...]:
     )
 
 
-def _engine(setup: Setup, seen: dict[str, Any]) -> dict[str, Any]:
+def _engine(setup: StepContext, seen: dict[str, Any]) -> dict[str, Any]:
     """With what the steps would write to a lock: packages, images and their hashes."""
     observed, compiled = dict(setup.observed), setup.route == "source" and setup.plan.source
     default = observed.pop("default_version", None)

@@ -23,14 +23,13 @@ from llamalift.plan.plan import Plan
 from llamalift.planner.warnings import cautions
 from llamalift.project import records
 from llamalift.project.project import DEFAULT_NAME
-from llamalift.provision.board import Board
-from llamalift.provision.deploy import patience
+from llamalift.provision.deploy import reconnect_seconds
 from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.access import agent_on
 from llamalift.targets.rented import guard as deadline
 from llamalift.values.machine import Machine
-from llamalift.values.progress import Progress, duration
+from llamalift.values.progress import Progress, ProgressLine, duration
 
 # The guard counts from the launch and the budget from the lease. More than this apart, they differ.
 _LATE_LAUNCH = 30
@@ -46,7 +45,7 @@ class Worker:
     lease: Lease
     batch: Batch
     load: Workload
-    board: Board
+    board: ProgressLine
     axes: list[str]
     on_result: Callable[[], None]
     failures: dict[str, str] = field(default_factory=dict)
@@ -116,7 +115,7 @@ class Worker:
             deadline.extend(project, machine, ssh_key, -late)
         image = machine.image or throwaway.image_of(machine)
         known = {"image": image, "boot_seconds": round(time.time() - self.lease.started, 1)}
-        with agent_on(project, machine, ssh_key, patience(plan)) as agent:
+        with agent_on(project, machine, ssh_key, reconnect_seconds(plan)) as agent:
             self._agent = agent
             agent.persist(agent.install, self._report)
             port = agent.call("spare_port", avoid=plan.server.port)

@@ -48,7 +48,7 @@ def connect(
         elif hold:
             work.hold(output, project, name, hold)
         else:
-            wish = work.Wish(background, port, browser, form and form.value, member)
+            wish = work.ConnectOptions(background, port, browser, form and form.value, member)
             work.connect(output, project, name, wish)
 
 

@@ -21,7 +21,7 @@ from llamalift.spec.load import explain
 from llamalift.spec.sections.model import SIZING_ONLY, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Timeouts
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.gpus import COMMON, MEMORY_MIB, suggest_gpu
 from llamalift.values.progress import size
 
@@ -73,7 +73,7 @@ def _flag(key: str) -> str:
     return "MODEL" if key == "source" else f"--{key.replace('_', '-')}"
 
 
-def _room(name: str, gpus: int) -> Room:
+def _room(name: str, gpus: int) -> Capacity:
     if room := card_room(name, gpus):
         return room
     raise BadInput(
@@ -96,11 +96,11 @@ def _show_model(
     output: Output,
     model: ModelPlan,
     drafting: list[tuple[str, str]],
-    named: Room | None,
+    named: Capacity | None,
     gpu: str | None,
     gpus: int,
 ) -> dict[str, Any]:
-    room = named or Room(name="any", gpu_mib=(None,) * gpus)
+    room = named or Capacity(name="any", gpu_mib=(None,) * gpus)
     cards = sorted(MEMORY_MIB, key=MEMORY_MIB.__getitem__)
     one_of_each_size = {MEMORY_MIB[card]: card for card in cards}
     enough = {
@@ -135,7 +135,7 @@ def _show_model(
 
 
 def _show_table(
-    output: Output, table: dict[str, ModelPlan], cards: dict[str, Room], gpus: int
+    output: Output, table: dict[str, ModelPlan], cards: dict[str, Capacity], gpus: int
 ) -> list[dict[str, Any]]:
     longest = {
         name: {card: longest_context([model], room) for card, room in cards.items()}

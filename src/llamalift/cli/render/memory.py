@@ -13,12 +13,14 @@ from llamalift.plan.sizing.fitting import Option
 from llamalift.plan.sizing.host_caches import HostCaches, host_caches, plan_caches
 from llamalift.plan.sizing.memory import MIB, Memory
 from llamalift.spec.sections.gateway import PORT
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 
 _BAR = 40
 
 
-def memory_rows(model: ModelPlan, room: Room, plan: Plan | None = None) -> list[tuple[str, str]]:
+def memory_rows(
+    model: ModelPlan, room: Capacity, plan: Plan | None = None
+) -> list[tuple[str, str]]:
     """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others."""
     usage, shape = usage_in(model, room), model.locked.shape
     held = usage.on_gpus if usage.gpus else usage.host
@@ -41,13 +43,13 @@ def memory_rows(model: ModelPlan, room: Room, plan: Plan | None = None) -> list[
 
 
 def context_row(
-    model: ModelPlan, models: Sequence[ModelPlan], room: Room, larger: Sequence[Option] = ()
+    model: ModelPlan, models: Sequence[ModelPlan], room: Capacity, larger: Sequence[Option] = ()
 ) -> tuple[str, str]:
     """Return the row that says whether the model's requests can fail each other."""
     return "Context", "\n".join(explain_context(model, models, room, larger))
 
 
-def serving_rows(plan: Plan, room: Room) -> list[tuple[str, str]]:
+def serving_rows(plan: Plan, room: Capacity) -> list[tuple[str, str]]:
     """What holds for the models together."""
     rows, count = [], len(plan.models)
     if at_once := plan.models[0].at_once:
@@ -61,7 +63,7 @@ def serving_rows(plan: Plan, room: Room) -> list[tuple[str, str]]:
     return rows
 
 
-def memory_json(model: ModelPlan, room: Room, plan: Plan | None = None) -> dict[str, Any]:
+def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> dict[str, Any]:
     """Return what `memory_rows` shows, for --json."""
     usage, shape = usage_in(model, room), model.locked.shape
     least, caches = need([model], room).ram, _caches(model, room, plan)
@@ -92,13 +94,13 @@ def show_rows(output: Output, rows: list[tuple[str, str]]) -> None:
         output.table({name.ljust(width): value})
 
 
-def _caches(model: ModelPlan, room: Room, plan: Plan | None) -> HostCaches:
+def _caches(model: ModelPlan, room: Capacity, plan: Plan | None) -> HostCaches:
     if plan is None:
         return host_caches([model], room)[0]
     return plan_caches(plan, room)[plan.models.index(model)]
 
 
-def _ram_lines(model: ModelPlan, room: Room, caches: HostCaches) -> str:
+def _ram_lines(model: ModelPlan, room: Capacity, caches: HostCaches) -> str:
     least = need([model], room).ram
     first = f"{least:,} MiB of {room.ram_mib:,}" if room.ram_mib else f"{least:,} MiB"
     if tables := math.ceil(model.locked.shape.input_bytes / MIB):

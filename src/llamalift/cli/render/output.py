@@ -15,8 +15,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from llamalift.errors import BadInput, Cancelled
-from llamalift.provision.board import SEPARATOR, Board
-from llamalift.values.progress import Report
+from llamalift.values.progress import SEPARATOR, ProgressLine, Report
 
 # Without a terminal each status is a line of its own, so there are fewer.
 _LOG_INTERVAL = 5
@@ -74,8 +73,8 @@ class Output:
     def message(self, text: str, ephemeral: bool) -> None:
         (self.status if ephemeral else self.note)(text)
 
-    def board(self) -> Board:
-        return Board(self.status, self.note, interval=0.2)
+    def board(self) -> ProgressLine:
+        return ProgressLine(self.status, self.note, interval=0.2)
 
     def report(self, step: str) -> Report:
         return self.board().report(step)

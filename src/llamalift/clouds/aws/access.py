@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from llamalift.clouds.aws import api
-from llamalift.clouds.protocol import STACK_TAG, Order
+from llamalift.clouds.protocol import STACK_TAG, LaunchRequest
 from llamalift.clouds.rest import ApiError
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
@@ -33,11 +33,11 @@ def subnets(region: str, own: str | None) -> list[dict[str, Any]]:
     return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
 
 
-def key_name(order: Order) -> str:
+def key_name(order: LaunchRequest) -> str:
     return f"{_name(order.label)}-{fingerprint(order.public_key, 8)}"
 
 
-def import_key(order: Order) -> None:
+def import_key(order: LaunchRequest) -> None:
     _unless(
         "InvalidKeyPair.Duplicate",
         order.offer.region,
@@ -48,7 +48,7 @@ def import_key(order: Order) -> None:
     )
 
 
-def ready_group(order: Order, vpc: str) -> str:
+def ready_group(order: LaunchRequest, vpc: str) -> str:
     """The stack's security group, with exactly the rules that the order asks for."""
     region = order.offer.region
     _unless(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
 from llamalift.clouds.aws import access, api, catalog, images, launch, prices
-from llamalift.clouds.protocol import STACK_TAG, Listed, Order, OverQuota, Refused, Status
+from llamalift.clouds.protocol import STACK_TAG, LaunchRequest, Listed, OverQuota, Refused, Status
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import UnknownShape, reading
 from llamalift.errors import BadInput
@@ -80,10 +80,10 @@ class Aws:
         return images.newest(offer.region)
 
     @reading("AWS", "list of subnets, images or security groups")
-    def prepare(self, order: Order) -> str:
+    def prepare(self, order: LaunchRequest) -> str:
         return json.dumps(launch.prepare(order))
 
-    def launch(self, order: Order, prepared: str) -> str:
+    def launch(self, order: LaunchRequest, prepared: str) -> str:
         return launch.launch(order, json.loads(prepared))
 
     @reading("AWS", "record of a machine")

@@ -4,7 +4,7 @@ from typing import Any
 
 from llamalift.clouds.aws import access, api, images
 from llamalift.clouds.aws.refusals import account_refusal
-from llamalift.clouds.protocol import Order, SoldOut
+from llamalift.clouds.protocol import LaunchRequest, SoldOut
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import reading
 from llamalift.files import fingerprint
@@ -12,7 +12,7 @@ from llamalift.files import fingerprint
 _NOT_IN_ZONE = (*api.NO_CAPACITY, "Unsupported", "InsufficientFreeAddressesInSubnet")
 
 
-def prepare(order: Order) -> dict[str, Any]:
+def prepare(order: LaunchRequest) -> dict[str, Any]:
     region = order.offer.region
     subnets = access.subnets(region, order.wanted.subnet)
     disk = order.image and images.disk(region, order.image, order.offer.disk_gb or 0)
@@ -31,7 +31,7 @@ def prepare(order: Order) -> dict[str, Any]:
     }
 
 
-def launch(order: Order, prepared: dict[str, Any]) -> str:
+def launch(order: LaunchRequest, prepared: dict[str, Any]) -> str:
     offer = order.offer
     for subnet in prepared["subnets"]:
         try:
@@ -53,7 +53,7 @@ def _run(region: str, request: dict[str, Any]) -> str:
         return str(answer["Instances"][0]["InstanceId"])
 
 
-def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, Any]:
+def _request(order: LaunchRequest, prepared: dict[str, Any], subnet: str) -> dict[str, Any]:
     interface = {"DeviceIndex": 0, "SubnetId": subnet, "Groups": [prepared["group"]]}
     # A private machine gets what its subnet gives, which may be its only way out.
     if order.wanted.address == "public":
@@ -80,6 +80,6 @@ def _request(order: Order, prepared: dict[str, Any], subnet: str) -> dict[str, A
     return request
 
 
-def _on_power_off(order: Order) -> str:
+def _on_power_off(order: LaunchRequest) -> str:
     """The disk is kept, unless the guard needs it otherwise. One-time spot cannot be stopped."""
     return "terminate" if order.first_boot or order.offer.spot else "stop"

@@ -14,7 +14,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_url
 from llamalift.project import team
 from llamalift.project.project import Project
-from llamalift.storage.stores import shelf_at
+from llamalift.storage.stores import store_at
 
 _PROC = Path("/proc")
 _SECONDS_TO_WRITE = 2
@@ -75,7 +75,7 @@ def _process_by_ps(pid: int) -> tuple[str, str] | None:
 
 def holders(project: Project, stack: str) -> list[Holder]:
     """None are seen on a backend that is neither a folder nor S3."""
-    shelf, found = shelf_at(backend_url(project)), []
+    shelf, found = store_at(backend_url(project)), []
     for path, content in (shelf.read(".pulumi/locks", fresh=True) if shelf else {}).items():
         if path.split("/")[-3:-1] == [_project_name(project), stack]:
             try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from llamalift.project.project import Project
-from llamalift.provision.board import Board
+from llamalift.values.progress import ProgressLine
 
 Properties = dict[str, Any]
 Change = Literal["none", "update", "replace"]
@@ -19,7 +19,7 @@ class Call:
     project: Project
     stack: str
     name: str
-    board: Board
+    board: ProgressLine
     warn: Callable[[str], None]
     cancel: threading.Event
 

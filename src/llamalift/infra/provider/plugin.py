@@ -28,8 +28,8 @@ from llamalift.infra.properties import MACHINE, plain
 from llamalift.infra.provider import RESOURCES
 from llamalift.infra.provider.base import Call, Properties, Resource
 from llamalift.project.project import Project
-from llamalift.provision.board import Board
 from llamalift.targets.rented.boot import StillBilling
+from llamalift.values.progress import ProgressLine
 
 _TIME_TO_ANSWER = 3600
 
@@ -119,7 +119,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         def warn(message: str) -> None:
             log(message, engine_pb2.WARNING)
 
-        board = Board(lambda line: log(line, ephemeral=True), log, interval=1)
+        board = ProgressLine(lambda line: log(line, ephemeral=True), log, interval=1)
         try:
             call = Call(Project.find(), stack, name, board, warn, self._cancel)
             require_own_exports(call.project)

@@ -41,7 +41,9 @@ class ServerResource:
         records.save(call.project, machine)
         lock_file = call.project.root / inputs["lock_file"]
         try:
-            with agent_on(call.project, machine, inputs["ssh_key"], deploy.patience(plan)) as agent:
+            with agent_on(
+                call.project, machine, inputs["ssh_key"], deploy.reconnect_seconds(plan)
+            ) as agent:
                 _pass_on(call.cancel, agent.cancel)
                 agent.install()
                 deploy.revive_guard(call.project, machine, agent, inputs["ssh_key"], call.board)

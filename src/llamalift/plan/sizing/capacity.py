@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.memory import DRIVER_MIB, MARGIN_MIB, Usage, usage
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.gpus import find
 from llamalift.values.progress import size
 
@@ -22,13 +22,13 @@ class Need:
     ram: int
 
 
-def card_room(name: str, gpus: int) -> Room | None:
+def card_room(name: str, gpus: int) -> Capacity | None:
     """So many of a card that we know, in a machine of which nothing else is known."""
     card = find(name)
-    return card and Room(name=f"{gpus} x {card[0]}", gpu_mib=(card[1],) * gpus)
+    return card and Capacity(name=f"{gpus} x {card[0]}", gpu_mib=(card[1],) * gpus)
 
 
-def usage_in(model: ModelPlan, room: Room) -> Usage:
+def usage_in(model: ModelPlan, room: Capacity) -> Usage:
     sizes = [mib or 0 for mib in room.gpu_mib]
     return usage(model, sizes if all(sizes) else [1] * len(sizes))
 
@@ -38,7 +38,7 @@ def loaded_at_once(models: Sequence[ModelPlan]) -> int:
     return 1 if models[0].bindings else models[0].at_once or len(models)
 
 
-def need(models: Sequence[ModelPlan], room: Room) -> Need:
+def need(models: Sequence[ModelPlan], room: Capacity) -> Need:
     """Return what the models cannot do without. The caches in RAM take only what is left."""
     usages = [usage_in(model, room) for model in models]
     at_once = loaded_at_once(models)
@@ -63,7 +63,7 @@ def disk_bytes(models: Sequence[ModelPlan]) -> int:
     return sum({file["path"]: file["size"] for file in files}.values())
 
 
-def shortage(models: Sequence[ModelPlan], room: Room) -> str | None:
+def shortage(models: Sequence[ModelPlan], room: Capacity) -> str | None:
     """What the room has too little of, in words."""
     needed = need(models, room)
     heaviest = max(models, key=lambda model: sum(need([model], room).gpus) or model.size)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.capacity import shortage, usage_in
 from llamalift.plan.sizing.fitting import Option
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 
 
 def sharers(model: ModelPlan) -> int:
@@ -25,7 +25,7 @@ def describe_context(model: ModelPlan) -> str:
     return f"{model.context:,} tokens"
 
 
-def per_slot_mib(model: ModelPlan, room: Room) -> int:
+def per_slot_mib(model: ModelPlan, room: Capacity) -> int:
     """Return how much more memory a context for each request would take."""
     if sharers(model) == 1:
         return 0
@@ -34,13 +34,13 @@ def per_slot_mib(model: ModelPlan, room: Room) -> int:
 
 
 def explain_context(
-    model: ModelPlan, models: Sequence[ModelPlan], room: Room, larger: Sequence[Option] = ()
+    model: ModelPlan, models: Sequence[ModelPlan], room: Capacity, larger: Sequence[Option] = ()
 ) -> list[str]:
     """Return lines on the context of one of the `models`. `larger` are other machines."""
     if sharers(model) == 1:
         return [f"{describe_context(model)}. Further requests wait their turn."]
 
-    def fits(slots: int, where: Room) -> bool:
+    def fits(slots: int, where: Capacity) -> bool:
         own = model.changed(kv="per_slot", parallel=slots)
         return not shortage([own if each is model else each for each in models], where)
 

@@ -10,17 +10,17 @@ from llamalift.plan.model import ModelPlan, can_quantise_cache
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import shortage
 from llamalift.plan.sizing.memory import CELL_BLOCK
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 
 # With less, the slower remedies are worth naming.
 _SHORT_CONTEXT = 4096
 
 Models = Sequence[ModelPlan]
-Option = tuple[str, Room]
+Option = tuple[str, Capacity]
 """The keys that ask for another machine (`gpus 2`, `gpu l4`), and its room."""
 
 
-def longest_context(models: Models, room: Room) -> int:
+def longest_context(models: Models, room: Capacity) -> int:
     """The longest that fits, for all the models alike, each within its training; 0 for none."""
     trained = max(model.locked.shape.trained_context for model in models)
 
@@ -31,7 +31,7 @@ def longest_context(models: Models, room: Room) -> int:
     return min(trained, bisect_left(lengths, True, key=too_long) * CELL_BLOCK)
 
 
-def fit_to(candidates: Iterable[ModelPlan], room: Room, longest: bool) -> ModelPlan:
+def fit_to(candidates: Iterable[ModelPlan], room: Capacity, longest: bool) -> ModelPlan:
     """The first candidate that fits at its context. With `longest`, at the longest that does."""
     for model in candidates:
         if not (reason := shortage([model], room)):
@@ -45,7 +45,7 @@ def fit_to(candidates: Iterable[ModelPlan], room: Room, longest: bool) -> ModelP
     return model
 
 
-def what_fits(models: Models, room: Room, options: Sequence[Option] = ()) -> str:
+def what_fits(models: Models, room: Capacity, options: Sequence[Option] = ()) -> str:
     """A sentence of single changes that each make the models fit. Options come best first."""
     remedies = _settings(models, room)
     more = [option for option in options if option[0].startswith("gpus")]
@@ -76,7 +76,7 @@ def require_room(
         # The cache is only an upper bound, and by now trying costs no more than refusing.
         models = _capped(models, CELL_BLOCK)
     disk = None if free_bytes is None else free_bytes + held_bytes
-    room = Room(name="the host", gpu_mib=tuple(gpu_mib), ram_mib=ram_mib, disk_bytes=disk)
+    room = Capacity(name="the host", gpu_mib=tuple(gpu_mib), ram_mib=ram_mib, disk_bytes=disk)
     if reason := shortage(models, room):
         full = not shortage(models, room.model_copy(update={"disk_bytes": None}))
         remedy = "Make room, or choose a smaller quantisation." if full else what_fits(models, room)
@@ -87,7 +87,7 @@ def _first(models: Models, options: Sequence[Option]) -> str | None:
     return next((words for words, room in options if not shortage(models, room)), None)
 
 
-def _settings(models: Models, room: Room) -> list[str]:
+def _settings(models: Models, room: Capacity) -> list[str]:
     def fits(**settings: object) -> bool:
         return not shortage([model.changed(**settings) for model in models], room)
 

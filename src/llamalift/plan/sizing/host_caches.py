@@ -14,7 +14,7 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import loaded_at_once, need
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
-from llamalift.values.capacity import Room
+from llamalift.values.capacity import Capacity
 from llamalift.values.facts import Facts
 
 # llama-server's defaults.
@@ -58,7 +58,7 @@ class HostCaches:
 
 def host_caches(
     models: Sequence[ModelPlan],
-    room: Room,
+    room: Capacity,
     prompt_mib: int | None = None,
     *,
     older_build: bool = False,
@@ -82,7 +82,7 @@ def host_caches(
     ]
 
 
-def plan_caches(plan: Plan, room: Room, *, older_build: bool = False) -> list[HostCaches]:
+def plan_caches(plan: Plan, room: Capacity, *, older_build: bool = False) -> list[HostCaches]:
     """Return the caches of each of a plan's models."""
     if not plan.job:
         return host_caches(plan.models, room, older_build=older_build)
@@ -100,7 +100,7 @@ def with_capped_caches(plan: Plan, facts: Facts, gpus: int, usage: str) -> Plan:
     if any(not gpu.memory_mib for gpu in facts.driver.gpus):
         gpus = 0
     ram_mib = min(facts.ram_mib, facts.ram_limit_mib or facts.ram_mib)
-    room = Room(name="the host", gpu_mib=(None,) * gpus, ram_mib=ram_mib)
+    room = Capacity(name="the host", gpu_mib=(None,) * gpus, ram_mib=ram_mib)
     limits = plan_caches(plan, room, older_build=_NEWER_FLAG not in usage)
     models = tuple(
         model.changed(extra_args=(*model.extra_args, *_flags(caches, usage)))

@@ -6,12 +6,12 @@ from llamalift.onhost.install.bindings import require_unchanged
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.routes.bindings import index_name
 from llamalift.plan.routes.source import compilers
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import cuda_choices, current_build, require, require_cuda
 from llamalift.values.progress import Report
 
 
-def prefetch(setup: Setup, report: Report) -> str:
+def prefetch(setup: StepContext, report: Report) -> str:
     """Before apt has said which CUDA it has, so on the guess that it has the best."""
     index, agent, on_cuda = _best_index(setup), setup.agent, setup.backend == "cuda"
     if agent.call("installed", folder=f"{_wheel_folder(setup, index)}/venv") is not None:
@@ -28,7 +28,7 @@ def prefetch(setup: Setup, report: Report) -> str:
     return f"downloaded the {index} wheel"
 
 
-def prepare_venv(setup: Setup, report: Report) -> str:
+def prepare_venv(setup: StepContext, report: Report) -> str:
     """On the same guess. It takes seconds, which the wheel's download hides."""
     agent, folder = setup.agent, f"{_wheel_folder(setup, _best_index(setup))}/venv"
     if agent.call("installed", folder=folder) is not None or "engine" in agent.call("busy"):
@@ -37,7 +37,7 @@ def prepare_venv(setup: Setup, report: Report) -> str:
     return "made a virtual environment"
 
 
-def preinstall(setup: Setup, report: Report) -> str:
+def preinstall(setup: StepContext, report: Report) -> str:
     """On the same guess. pip has no need of CUDA, so it works while apt does."""
     index = setup.found.get("wheel")
     if index is None:
@@ -46,7 +46,7 @@ def preinstall(setup: Setup, report: Report) -> str:
     return "installed the wheel and what it needs"
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     backend, locked, index = setup.backend, setup.locked.python, None
     if setup.route == "wheel":
         index = index_name(backend, require_cuda(setup) if backend == "cuda" else None)
@@ -60,7 +60,9 @@ def install(setup: Setup, report: Report) -> str:
     return f"llama-cpp-python {setup.version()}, {what}, {outcome}"
 
 
-def _make_venv(setup: Setup, index: str | None, report: Report) -> tuple[str, dict[str, str], bool]:
+def _make_venv(
+    setup: StepContext, index: str | None, report: Report
+) -> tuple[str, dict[str, str], bool]:
     """Its engine's folder, the files that it was made from, and whether it is new."""
     agent, locked = setup.agent, setup.locked.python
     folder = _wheel_folder(setup, index) if index else current_build(setup).folder
@@ -75,15 +77,15 @@ def _make_venv(setup: Setup, index: str | None, report: Report) -> tuple[str, di
     return folder, agent.call("installed", folder=f"{folder}/venv"), True
 
 
-def _best_index(setup: Setup) -> str:
+def _best_index(setup: StepContext) -> str:
     return index_name(setup.backend, cuda_choices(setup)[0] if setup.backend == "cuda" else None)
 
 
-def _wheel_folder(setup: Setup, index: str) -> str:
+def _wheel_folder(setup: StepContext, index: str) -> str:
     return f"engines/{fingerprint([setup.version(), index, setup.facts.python])}"
 
 
-def _fetch(setup: Setup, index: str, report: Report) -> dict[str, str]:
+def _fetch(setup: StepContext, index: str, report: Report) -> dict[str, str]:
     wheel = setup.agent.job(
         "wheel",
         "fetch_wheel",
@@ -97,7 +99,7 @@ def _fetch(setup: Setup, index: str, report: Report) -> dict[str, str]:
     return {f"{index}/{wheel['name']}": wheel["sha256"]}
 
 
-def _compile(setup: Setup, report: Report) -> dict[str, str]:
+def _compile(setup: StepContext, report: Report) -> dict[str, str]:
     agent, build = setup.agent, current_build(setup)
     if agent.call("installed", folder=build.folder) is None:
         agent.job(

@@ -6,10 +6,10 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.routes import bindings
 from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
 from llamalift.provision.builds import VULKAN_FOLDER, Build, build_with, finished_build
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 
 
-def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:
+def choose(setup: StepContext, kind: str, path: str, **more: Any) -> bool:
     """Make it the engine that the next server runs. Returns whether it is there."""
     about = {"kind": kind, "install": setup.route, "backend": setup.backend, **more}
     about["version"] = setup.observed.get("default_version") or setup.wanted_version()
@@ -18,12 +18,12 @@ def choose(setup: Setup, kind: str, path: str, **more: Any) -> bool:
     return bool(setup.agent.call("choose_engine", path=path, plan=digest, **about))
 
 
-def require(setup: Setup, kind: str, path: str, **more: Any) -> None:
+def require(setup: StepContext, kind: str, path: str, **more: Any) -> None:
     if not choose(setup, kind, path, **more):
         raise LlamaliftError(f"The install made no {path}. Check engine.version.")
 
 
-def describe(setup: Setup) -> dict[str, Any]:
+def describe(setup: StepContext) -> dict[str, Any]:
     """The chosen engine: whether it `runs`, its `help` and its `listing` of devices."""
     if "engine" not in setup.found:
         setup.found["engine"] = setup.agent.call("engine", plan=setup.plan.engine_digest())
@@ -32,20 +32,20 @@ def describe(setup: Setup) -> dict[str, Any]:
     return dict(setup.found["engine"])
 
 
-def cuda_kind(setup: Setup) -> str:
+def cuda_kind(setup: StepContext) -> str:
     toolkit = setup.plan.engine.toolkit
     finished = setup.route == "wheel" or (toolkit == "minimal" and finished_build(setup))
     return "runtime" if finished else toolkit_kind(setup.plan)
 
 
-def cuda_choices(setup: Setup) -> list[str]:
+def cuda_choices(setup: StepContext) -> list[str]:
     """The CUDA versions that would do, best first."""
     if (found := finished_build(setup)) and found.build.cuda:
         return [found.build.cuda]
     return cuda_versions(setup.plan, setup.facts, setup.route, setup.locked.cuda)
 
 
-def cuda_on_host(setup: Setup) -> str | None:
+def cuda_on_host(setup: StepContext) -> str | None:
     """The best of those for which the host has what the route needs."""
     choices, kind = cuda_choices(setup), cuda_kind(setup)
     present = setup.agent.call("toolkits", kind=kind)
@@ -56,13 +56,13 @@ def cuda_on_host(setup: Setup) -> str | None:
     return next((version for version in choices if version in [*present, *whole]), None)
 
 
-def require_cuda(setup: Setup) -> str:
+def require_cuda(setup: StepContext) -> str:
     if version := cuda_on_host(setup):
         return version
     raise LlamaliftError("The host has no CUDA that suits. Run the step cuda first.")
 
 
-def current_build(setup: Setup) -> Build:
+def current_build(setup: StepContext) -> Build:
     """The source build that the host has, or is ready to make."""
     agent, backend = setup.agent, setup.backend
     no_vulkan = backend == "vulkan" and agent.call("installed", folder=VULKAN_FOLDER) is None

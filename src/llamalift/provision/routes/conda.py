@@ -5,7 +5,7 @@ from llamalift.files import fingerprint
 from llamalift.plan.routes.source import conda_spec
 from llamalift.plan.routes.versions import build_in
 from llamalift.plan.support import cannot_serve
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import require
 from llamalift.remote.host import local_conda_cache
 from llamalift.values.progress import Progress, Report
@@ -13,7 +13,7 @@ from llamalift.values.progress import Progress, Report
 _OTHERS = "other packages than the locked ones"
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     """Install the named or locked build, or else the newest that suits the host."""
     version = setup.wanted_version()
     if version is None:
@@ -31,7 +31,9 @@ def install(setup: Setup, report: Report) -> str:
     return f"conda-forge's llama.cpp {build} {outcome}"
 
 
-def install_packages(setup: Setup, job: str, folder: str, specs: list[str], report: Report) -> str:
+def install_packages(
+    setup: StepContext, job: str, folder: str, specs: list[str], report: Report
+) -> str:
     agent, locked = setup.agent, setup.locked.conda
     if (builds := agent.call("installed", folder=folder)) is not None:
         setup.observed["conda"] = builds

@@ -2,12 +2,12 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan.routes import docker
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import require
 from llamalift.values.progress import Report
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     agent, plan, as_root = setup.agent, setup.plan, setup.as_unit
     if not agent.call("docker", as_root=as_root)["running"]:
         raise LlamaliftError("Docker does not run. Run the steps tools and docker first.")

@@ -1,12 +1,12 @@
 """A llama-server that the host has already."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import choose, describe
 from llamalift.values.progress import Report
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     path = setup.plan.engine.path or ""
     if not choose(setup, "program", path):
         raise LlamaliftError(

@@ -3,12 +3,12 @@
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.plan.routes.prebuilt import bucket_url, program_path
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import require
 from llamalift.values.progress import Report
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     """Fetch the program for the host's card. None has a published checksum, so it is locked."""
     agent, version, locked = setup.agent, setup.version(), setup.locked.programs
     path = program_path(version, setup.facts)

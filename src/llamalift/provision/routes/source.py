@@ -2,13 +2,13 @@
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan.routes.source import compilers
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import current_build, require
 from llamalift.values.lock import LockedEngine
 from llamalift.values.progress import Report
 
 
-def install(setup: Setup, report: Report) -> str:
+def install(setup: StepContext, report: Report) -> str:
     agent, source, build = setup.agent, pinned(setup), current_build(setup)
     built = agent.call("installed", folder=build.folder) is not None
     if not built:
@@ -23,6 +23,6 @@ def install(setup: Setup, report: Report) -> str:
     return f"{what} is built" if built else f"compiled {what}"
 
 
-def pinned(setup: Setup) -> LockedEngine:
+def pinned(setup: StepContext) -> LockedEngine:
     assert setup.plan.source is not None, "the plan pins a commit for the source route"
     return setup.plan.source

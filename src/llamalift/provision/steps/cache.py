@@ -6,7 +6,7 @@ from pathlib import Path
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.provision.builds import Build, finished_build, store_of
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import current_build
 from llamalift.storage.builds import Manifest
 from llamalift.transfer import single_file
@@ -15,12 +15,12 @@ from llamalift.values.progress import Report, size
 _ARCHIVES = "archives"
 
 
-def needs_restore(setup: Setup) -> bool:
+def needs_restore(setup: StepContext) -> bool:
     found = finished_build(setup)
     return bool(found and found.manifest)
 
 
-def restore(setup: Setup, report: Report) -> str:
+def restore(setup: StepContext, report: Report) -> str:
     """Put a build from the cache on the host, and check its SHA-256."""
     agent, found, store = setup.agent, finished_build(setup), store_of(setup)
     assert found
@@ -47,11 +47,11 @@ def restore(setup: Setup, report: Report) -> str:
     return f"restored the build from {store.name}, {size(found.manifest.size)}"
 
 
-def needs_save(setup: Setup) -> bool:
+def needs_save(setup: StepContext) -> bool:
     return setup.route == "source" and store_of(setup) is not None
 
 
-def save(setup: Setup, report: Report) -> str:
+def save(setup: StepContext, report: Report) -> str:
     """Keep the build off the machine: in your cache folder, or in the team's bucket."""
     agent, build, store = setup.agent, current_build(setup), store_of(setup)
     assert store
@@ -78,7 +78,7 @@ def save(setup: Setup, report: Report) -> str:
     return f"saved the build in {store.name}, {size(manifest.size)}"
 
 
-def give_up(setup: Setup, build: Build) -> None:
+def give_up(setup: StepContext, build: Build) -> None:
     """Forget a cached build that is of no use, so that a good one takes its place."""
     setup.agent.call("discard", folder=build.folder)
     setup.found["finished_build"] = None

@@ -3,7 +3,7 @@
 from llamalift.errors import LlamaliftError
 from llamalift.plan import cuda as plan
 from llamalift.plan.routes.docker import uses_nvidia
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import cuda_choices, cuda_kind, cuda_on_host
 from llamalift.values.progress import Report
 
@@ -15,17 +15,17 @@ _OUTCOMES = {
 }
 
 
-def needs_cuda(setup: Setup) -> bool:
+def needs_cuda(setup: StepContext) -> bool:
     return setup.backend == "cuda" and setup.route in ("source", "wheel")
 
 
-def needs_keyring(setup: Setup) -> bool:
+def needs_keyring(setup: StepContext) -> bool:
     return needs_cuda(setup) or (
         setup.route == "docker" and uses_nvidia(setup.facts, setup.backend)
     )
 
 
-def keyring(setup: Setup, report: Report) -> str:
+def keyring(setup: StepContext, report: Report) -> str:
     """Add NVIDIA's apt repository, from its keyring package with a pinned checksum."""
     agent, mirrors, timeouts = setup.agent, setup.plan.mirrors, setup.plan.timeouts
     if setup.route == "docker":
@@ -52,7 +52,7 @@ def keyring(setup: Setup, report: Report) -> str:
     return _OUTCOMES[found]
 
 
-def cuda(setup: Setup, report: Report) -> str:
+def cuda(setup: StepContext, report: Report) -> str:
     """Install the CUDA that suits the driver: the runtime for a wheel, the compiler for a build."""
     agent, locked, kind, outcome = setup.agent, setup.locked, cuda_kind(setup), "is there"
     if locked.cuda not in (None, *cuda_choices(setup)):
@@ -96,7 +96,7 @@ def cuda(setup: Setup, report: Report) -> str:
     return f"CUDA {version}{what} {outcome}".replace("cuBLAS is", "cuBLAS are")
 
 
-def _worth_installing(setup: Setup) -> list[str]:
+def _worth_installing(setup: StepContext) -> list[str]:
     """The versions to ask apt for, best first."""
     choices, present = cuda_choices(setup), cuda_on_host(setup)
     if present is None:

@@ -1,7 +1,7 @@
 """Steps that put the engine on the host."""
 
 from llamalift.provision.builds import FinishedBuild, compiles, finished_build
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.fallback import may_fall_back
 from llamalift.provision.routes import INSTALLERS, bindings
 from llamalift.provision.routes.common import describe
@@ -11,11 +11,11 @@ from llamalift.provision.steps.server import usable_devices
 from llamalift.values.progress import Report
 
 
-def needs_source(setup: Setup) -> bool:
+def needs_source(setup: StepContext) -> bool:
     return compiles(setup) and not setup.plan.engine.bindings
 
 
-def source(setup: Setup, report: Report) -> str:
+def source(setup: StepContext, report: Report) -> str:
     """Fetch the pinned commit of llama.cpp."""
     wanted = pinned(setup)
     agent = setup.agent.online
@@ -32,26 +32,26 @@ def source(setup: Setup, report: Report) -> str:
     return f"fetched llama.cpp {wanted.version}"
 
 
-def needs_wheel(setup: Setup) -> bool:
+def needs_wheel(setup: StepContext) -> bool:
     return setup.route == "wheel"
 
 
-def wheel(setup: Setup, report: Report) -> str:
+def wheel(setup: StepContext, report: Report) -> str:
     """Download the bindings' wheel."""
     return bindings.prefetch(setup, report)
 
 
-def venv(setup: Setup, report: Report) -> str:
+def venv(setup: StepContext, report: Report) -> str:
     """Make a virtual environment for that wheel."""
     return bindings.prepare_venv(setup, report)
 
 
-def pip(setup: Setup, report: Report) -> str:
+def pip(setup: StepContext, report: Report) -> str:
     """Install the wheel there, with what it needs."""
     return bindings.preinstall(setup, report)
 
 
-def engine(setup: Setup, report: Report) -> str:
+def engine(setup: StepContext, report: Report) -> str:
     """Compile, pull, install or find the engine, by the stack's route."""
     outcome = _provide(setup, report)
     # The next route can then be installed while the model is still on its way.
@@ -60,7 +60,7 @@ def engine(setup: Setup, report: Report) -> str:
     return outcome
 
 
-def _provide(setup: Setup, report: Report) -> str:
+def _provide(setup: StepContext, report: Report) -> str:
     found = finished_build(setup)
     if found and (outcome := _from_finished_build(setup, found, report)):
         return outcome
@@ -70,7 +70,7 @@ def _provide(setup: Setup, report: Report) -> str:
     return _install(setup, report) + ", since the cached build was bad" * bool(found)
 
 
-def _install(setup: Setup, report: Report) -> str:
+def _install(setup: StepContext, report: Report) -> str:
     install = bindings.install if setup.plan.engine.bindings else INSTALLERS[setup.route]
     outcome = install(setup, report)
     # Asked now, while the model is still on its way.
@@ -78,7 +78,7 @@ def _install(setup: Setup, report: Report) -> str:
     return outcome
 
 
-def _from_finished_build(setup: Setup, found: FinishedBuild, report: Report) -> str | None:
+def _from_finished_build(setup: StepContext, found: FinishedBuild, report: Report) -> str | None:
     if found.manifest and "restored" not in setup.found:
         cache.restore(setup, report)
     folder = found.build.folder
@@ -91,7 +91,7 @@ def _from_finished_build(setup: Setup, found: FinishedBuild, report: Report) -> 
     return outcome if engine["runs"] or excused else None
 
 
-def _prepare_to_compile(setup: Setup, report: Report) -> None:
+def _prepare_to_compile(setup: StepContext, report: Report) -> None:
     """The steps that were skipped, or did less, for the cached build."""
     packages.tools(setup, report)
     if cuda.needs_cuda(setup):

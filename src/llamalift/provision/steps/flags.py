@@ -6,7 +6,7 @@ from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.server.build_flags import describe_mistake, server_words
 from llamalift.plan.server.flags import Mistake, find_mistakes
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes.common import describe
 from llamalift.values.flags import flag_tables, read_usage
 from llamalift.values.progress import Report
@@ -18,12 +18,12 @@ _BAD_ARGUMENT = re.compile(
 )
 
 
-def needs_flags(setup: Setup) -> bool:
+def needs_flags(setup: StepContext) -> bool:
     """Return whether any model has arguments that llamalift only passes on."""
     return not setup.plan.engine.bindings and any(model.extra_args for model in setup.plan.models)
 
 
-def flags(setup: Setup, report: Report) -> str:
+def flags(setup: StepContext, report: Report) -> str:
     """Check that the engine takes each model's extra_args. No server is started or stopped."""
     engine = describe(setup)
     if not engine["runs"]:
@@ -32,7 +32,7 @@ def flags(setup: Setup, report: Report) -> str:
     return "the engine takes extra_args"
 
 
-def require_engine_takes_flags(setup: Setup) -> None:
+def require_engine_takes_flags(setup: StepContext) -> None:
     """Raise if the engine would exit on an argument. It is asked once in a set-up."""
     if not needs_flags(setup) or setup.found.get("flags"):
         return
@@ -43,7 +43,7 @@ def require_engine_takes_flags(setup: Setup) -> None:
     setup.found["flags"] = True
 
 
-def _require_taken(setup: Setup, model: ModelPlan, usage: str) -> None:
+def _require_taken(setup: StepContext, model: ModelPlan, usage: str) -> None:
     """The engine's own parser decides, since it may take more than its --help lists."""
     table = _table(usage)
     words = server_words(setup.plan, model, table)
@@ -58,7 +58,7 @@ def _require_taken(setup: Setup, model: ModelPlan, usage: str) -> None:
         raise _refusal(model, mistakes, "")
 
 
-def _stops_at_help(setup: Setup) -> bool:
+def _stops_at_help(setup: StepContext) -> bool:
     """Return whether it ignores what follows --help, as a script around llama-server may."""
     code, _ = setup.agent.call("try_arguments", words=["--no-such-flag"])
     return not code

@@ -1,17 +1,17 @@
 """Steps that put nginx in front of the server."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.steps.server import commit, undone_on_failure
 from llamalift.spec.sections.gateway import PORT
 from llamalift.values.progress import Report
 
 
-def needed(setup: Setup) -> bool:
+def needed(setup: StepContext) -> bool:
     return bool(setup.plan.server.gateway)
 
 
-def nginx(setup: Setup, report: Report) -> str:
+def nginx(setup: StepContext, report: Report) -> str:
     """Install nginx, with its own site left off."""
     agent, facts = setup.agent, setup.facts
     if not (facts.root and facts.systemd):
@@ -29,7 +29,7 @@ def nginx(setup: Setup, report: Report) -> str:
     return "installed nginx"
 
 
-def gateway(setup: Setup, report: Report) -> str:
+def gateway(setup: StepContext, report: Report) -> str:
     """Open port 443 to the members."""
     wanted, team = setup.plan.server.gateway, setup.team
     assert wanted is not None

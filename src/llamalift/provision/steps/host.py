@@ -5,11 +5,11 @@ from collections import Counter
 from llamalift.plan.backend import gpus_of, gpus_to_use
 from llamalift.plan.sizing.fitting import require_room
 from llamalift.provision.builds import finished_build
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.values.progress import Report
 
 
-def boot(setup: Setup, report: Report) -> str:
+def boot(setup: StepContext, report: Report) -> str:
     """Wait for cloud-init and for automatic upgrades, which may be changing the driver."""
     if setup.agent.host.is_local:
         return "this computer is running"
@@ -25,7 +25,7 @@ def boot(setup: Setup, report: Report) -> str:
     return f"{outcome}; turned automatic upgrades off" if turned_off else outcome
 
 
-def facts(setup: Setup, report: Report) -> str:
+def facts(setup: StepContext, report: Report) -> str:
     """Read the system and its GPUs, check that they suit the stack, and choose the route."""
     found = setup.facts
     words = [f"{found.system} {found.system_version} on {found.arch}", f"{found.cores} cores"]
@@ -50,7 +50,7 @@ def facts(setup: Setup, report: Report) -> str:
     return f"{', '.join(words)}; {backend}; {route}"
 
 
-def _require_room(setup: Setup) -> None:
+def _require_room(setup: StepContext) -> None:
     """An offer's figures are the cloud's word, and of a host of one's own nothing was known."""
     plan, found, backend = setup.plan, setup.facts, setup.backend
     cards = (found.driver.gpus or found.amd) if backend == "vulkan" else gpus_of(backend, found)

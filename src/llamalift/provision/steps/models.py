@@ -6,7 +6,7 @@ from pathlib import Path
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.part import Part
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.storage import mirror as copies
 from llamalift.storage.bucket import Item
 from llamalift.transfer import single_file
@@ -17,17 +17,17 @@ _SIGNATURES = 4
 _NAMES = {"main": "", "draft": "'s draft", "vision": "'s projector"}
 
 
-def models(setup: Setup, report: Report) -> str:
+def models(setup: StepContext, report: Report) -> str:
     """Download or upload the models, and check each file's size and SHA-256."""
     parts = [(f"{m.alias}{_NAMES[p.role]}", p) for m in setup.plan.models for p in m.parts]
     return "; ".join(f"{name} {_bring(setup, name, part, report)}" for name, part in parts)
 
 
-def needs_mirror(setup: Setup) -> bool:
+def needs_mirror(setup: StepContext) -> bool:
     return setup.plan.cache.models
 
 
-def mirror(setup: Setup, report: Report) -> str:
+def mirror(setup: StepContext, report: Report) -> str:
     """Have the host copy the models that it downloaded into the bucket."""
     plan, copied = setup.plan, 0
     try:
@@ -49,7 +49,7 @@ def mirror(setup: Setup, report: Report) -> str:
     )
 
 
-def _bring(setup: Setup, name: str, part: Part, report: Report) -> str:
+def _bring(setup: StepContext, name: str, part: Part, report: Report) -> str:
     agent, files = setup.agent.online, part.host_files()
     survey = agent.call("files", files=files)
     if not (missing := survey["missing"]):
@@ -73,7 +73,7 @@ def _bring(setup: Setup, name: str, part: Part, report: Report) -> str:
     return f"{how}, {size(part.size)}{resumed}"
 
 
-def _from_mirror(setup: Setup, part: Part, files: list[File], report: Report) -> str | None:
+def _from_mirror(setup: StepContext, part: Part, files: list[File], report: Report) -> str | None:
     plan = setup.plan
     copies.upload_own(plan, part, report)
     items = [item for file in part.locked.files if (item := copies.copy_of(plan, part, file))]
@@ -90,7 +90,7 @@ def _from_mirror(setup: Setup, part: Part, files: list[File], report: Report) ->
     return "downloaded from the bucket"
 
 
-def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) -> str:
+def _from_origin(setup: StepContext, part: Part, files: list[File], report: Report) -> str:
     pairs = list(zip(files, part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
@@ -105,7 +105,7 @@ def _from_origin(setup: Setup, part: Part, files: list[File], report: Report) ->
     return "downloaded"
 
 
-def _download_signed(setup: Setup, file: File, item: Item, report: Report) -> None:
+def _download_signed(setup: StepContext, file: File, item: Item, report: Report) -> None:
     """A signature ends with the credentials that made it, perhaps in the middle of the file."""
     for left in reversed(range(_SIGNATURES)):
         try:
@@ -116,6 +116,6 @@ def _download_signed(setup: Setup, file: File, item: Item, report: Report) -> No
                 raise
 
 
-def _download(setup: Setup, files: list[File], report: Report) -> None:
+def _download(setup: StepContext, files: list[File], report: Report) -> None:
     stall = setup.plan.timeouts.stall
     setup.agent.online.job("models", "download", report, files=files, stall=stall, last=True)

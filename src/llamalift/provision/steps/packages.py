@@ -5,23 +5,23 @@ from llamalift.plan.routes.choice import needed_programs
 from llamalift.plan.routes.docker import uses_nvidia
 from llamalift.plan.routes.source import ROCM_SDK, VULKAN_SDK
 from llamalift.provision.builds import VULKAN_FOLDER, finished_build
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.routes import conda
 from llamalift.values.progress import Report
 
 
-def needs_tools(setup: Setup) -> bool:
+def needs_tools(setup: StepContext) -> bool:
     return bool(_programs(setup))
 
 
-def _programs(setup: Setup) -> dict[str, str]:
+def _programs(setup: StepContext) -> dict[str, str]:
     engine = setup.plan.engine
     # Whoever asks for the full toolkit means to compile with it.
     finished = finished_build(setup) and engine.toolkit == "minimal"
     return needed_programs(engine, "existing" if finished else setup.route, setup.facts.in_job)
 
 
-def tools(setup: Setup, report: Report) -> str:
+def tools(setup: StepContext, report: Report) -> str:
     """Install the route's programs: the build tools, Python's venv, or Docker."""
     agent, needed = setup.agent, _programs(setup)
     missing = agent.call("missing_programs", programs=list(needed))
@@ -35,11 +35,11 @@ def tools(setup: Setup, report: Report) -> str:
     return f"installed {', '.join(packages)}"
 
 
-def needs_docker(setup: Setup) -> bool:
+def needs_docker(setup: StepContext) -> bool:
     return setup.route == "docker"
 
 
-def docker(setup: Setup, report: Report) -> str:
+def docker(setup: StepContext, report: Report) -> str:
     """Start Docker, with NVIDIA's Container Toolkit where the GPU needs it."""
     agent, nvidia = setup.agent, uses_nvidia(setup.facts, setup.backend)
     if agent.call("missing_programs", programs=["docker"]):
@@ -56,11 +56,11 @@ def docker(setup: Setup, report: Report) -> str:
     return f"started Docker{with_toolkit}"
 
 
-def needs_sdk(setup: Setup) -> bool:
+def needs_sdk(setup: StepContext) -> bool:
     return setup.route == "source" and setup.backend in ("rocm", "vulkan")
 
 
-def sdk(setup: Setup, report: Report) -> str:
+def sdk(setup: StepContext, report: Report) -> str:
     """Install what compiles for ROCm or Vulkan."""
     if setup.backend == "vulkan":
         outcome = conda.install_packages(setup, "sdk", VULKAN_FOLDER, list(VULKAN_SDK), report)

@@ -15,7 +15,7 @@ from llamalift.plan.routes import bindings
 from llamalift.plan.server import router
 from llamalift.plan.server.arguments import host_path, server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
-from llamalift.provision.context import Setup
+from llamalift.provision.context import StepContext
 from llamalift.provision.prove import Disproved, GpuUnseen, NotReady, prove, to_exercise
 from llamalift.provision.routes.common import describe
 from llamalift.provision.steps.flags import require_engine_takes_flags
@@ -27,7 +27,7 @@ _FETCHES_ANY_ADDRESS = (
 )
 
 
-def server(setup: Setup, report: Report) -> str:
+def server(setup: StepContext, report: Report) -> str:
     """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
     agent, plan = setup.agent, setup.plan
     engine = describe(setup)
@@ -74,7 +74,7 @@ def _as_suffix(note: str) -> str:
     return f"\n{note}" if note.startswith("warning: ") else f"; {note}"
 
 
-def proof(setup: Setup, report: Report) -> str:
+def proof(setup: StepContext, report: Report) -> str:
     """Check where the weights and the KV cache are, and try each model with real requests."""
     report(Progress("generating a token"))
     with undone_on_failure(setup, report):
@@ -83,7 +83,7 @@ def proof(setup: Setup, report: Report) -> str:
     return str(setup.proof) + ("" if setup.team else commit(setup))
 
 
-def commit(setup: Setup) -> str:
+def commit(setup: StepContext) -> str:
     """Make the proven server the last good one. Returns any warning."""
     plan = setup.plan
     cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local or plan.job)
@@ -95,7 +95,7 @@ def commit(setup: Setup) -> str:
 
 
 @contextmanager
-def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Iterator[None]:
+def undone_on_failure(setup: StepContext, report: Report, proven: bool = False) -> Iterator[None]:
     """A server that is not proven must not serve. The last one that was takes its place."""
     try:
         yield
@@ -108,14 +108,14 @@ def undone_on_failure(setup: Setup, report: Report, proven: bool = False) -> Ite
         raise failure from None
 
 
-def abandon(setup: Setup, report: Report) -> str | None:
+def abandon(setup: StepContext, report: Report) -> str | None:
     """The set-up has ended for some other reason, with a new server not yet settled."""
     undo = _withdraw(setup, report, None, proven=setup.proof is not None)
     return undo() if undo else None
 
 
 def _withdraw(
-    setup: Setup,
+    setup: StepContext,
     report: Report,
     drain_timeout: float | None,
     *,
@@ -137,13 +137,13 @@ def _withdraw(
     return put_back if withdrawn["has_last_good"] or note else None
 
 
-def _digest(setup: Setup) -> str:
+def _digest(setup: StepContext) -> str:
     """Of the server alone, whatever gateway stands before it."""
     alone = setup.plan.server.model_copy(update={"gateway": None})
     return setup.plan.model_copy(update={"server": alone}).server_digest()
 
 
-def usable_devices(setup: Setup) -> list[str]:
+def usable_devices(setup: StepContext) -> list[str]:
     """Return the devices to serve on, or raise if the engine does not run or does not see them."""
     engine = describe(setup)
     if not engine["runs"]:
@@ -155,7 +155,7 @@ def usable_devices(setup: Setup) -> list[str]:
     return devices
 
 
-def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
+def _settings(setup: StepContext, engine: dict[str, Any]) -> dict[str, Any]:
     plan, root, listing, usage = setup.plan, setup.agent.root, engine["listing"], engine["help"]
     devices = usable_devices(setup)
     texts: dict[str, str] = {}
@@ -188,6 +188,6 @@ def _settings(setup: Setup, engine: dict[str, Any]) -> dict[str, Any]:
     return {**found, "arguments": words}
 
 
-def _unseen(setup: Setup, log: str) -> GpuUnseen:
+def _unseen(setup: StepContext, log: str) -> GpuUnseen:
     names = device_names(setup.plan, setup.backend)
     return GpuUnseen(f"The engine does not see {names}, so the CPU would do the work.", log)

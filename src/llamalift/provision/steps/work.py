@@ -6,13 +6,13 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.work import keep_bucket
 from llamalift.plan.work import Keeping
-from llamalift.provision.context import Setup, Step
+from llamalift.provision.context import Step, StepContext
 from llamalift.storage import kept
 from llamalift.transfer.copying import Copier
 from llamalift.values.progress import Report, duration
 
 
-def packages(setup: Setup, report: Report) -> str:
+def packages(setup: StepContext, report: Report) -> str:
     """Install the stack's own Python packages, for jobs."""
     agent, plan, locked = setup.agent, setup.plan, setup.locked.requirements
     folder = f"packages/{fingerprint([plan.packages, setup.facts.python])}"
@@ -30,7 +30,7 @@ def packages(setup: Setup, report: Report) -> str:
     return f"{', '.join(plan.packages)} {outcome}"
 
 
-def _require_venv(setup: Setup, report: Report) -> None:
+def _require_venv(setup: StepContext, report: Report) -> None:
     if not setup.agent.call("missing_programs", programs=["venv"]):
         return
     if not setup.facts.can_install:
@@ -42,11 +42,11 @@ def _require_venv(setup: Setup, report: Report) -> None:
     setup.agent.job("apt-venv", "apt", report, packages=["python3-venv"], lock_timeout=timeout)
 
 
-def needs_keep(setup: Setup) -> bool:
+def needs_keep(setup: StepContext) -> bool:
     return bool(setup.plan.keep) or "keep" in setup.agent.holds
 
 
-def keep(setup: Setup, report: Report) -> str:
+def keep(setup: StepContext, report: Report) -> str:
     """Put the kept folders back, and have the host copy them to the bucket from now on."""
     agent, keeping = setup.agent, setup.plan.keep
     if not (keeping and keeping.bucket):
@@ -70,7 +70,7 @@ def keep(setup: Setup, report: Report) -> str:
 
 
 def _put_back(
-    setup: Setup, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
+    setup: StepContext, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
 ) -> int:
     """What the host has already is newer than our copy, or is its owner's."""
     agent = setup.agent

@@ -53,8 +53,8 @@ def _agreed_offers(request: Request) -> list[Offer]:
 
 def _wanted_again(request: Request, machine: Machine) -> Machine:
     """An earlier `down` did not get as far as stopping it."""
-    if machine.offer and records.tenure_of(request.project, machine).stopping:
-        records.note(request.project, machine, stopping=False, reason=None)
+    if machine.offer and records.history_of(request.project, machine).stopping:
+        records.update_history(request.project, machine, stopping=False, reason=None)
     return machine
 
 

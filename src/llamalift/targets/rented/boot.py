@@ -96,7 +96,7 @@ def after_failure(
     project: Project, machine: Machine, plan: Plan, key: str | None, report: Report
 ) -> str:
     """Deal with the machine of a failed `up` as the stack says. Returns what to tell the user."""
-    if machine.offer and records.tenure_of(project, machine).stopping and has_ended(machine):
+    if machine.offer and records.history_of(project, machine).stopping and has_ended(machine):
         return str(TakenDown(machine))
     if plan.guard.on_failure != "destroy":
         return billing_notice(machine)
@@ -111,7 +111,7 @@ def after_failure(
 
 def _given_up(request: Request, machine: Machine, error: Exception, new: bool) -> LlamaliftError:
     project = request.project
-    taken_down = records.tenure_of(project, machine).stopping
+    taken_down = records.history_of(project, machine).stopping
     unbooted = isinstance(error, _Ended) or (new and isinstance(error, _Late | OverQuota))
     unguarded = new and machine.limits is not None and not isinstance(error, Cancelled)
     destroy = request.plan.guard.on_failure == "destroy"
@@ -178,7 +178,7 @@ def _await_ssh(request: Request, machine: Machine) -> Machine:
             return _log_in(request, machine)
         except Unreachable as error:
             failure = error
-        if records.tenure_of(request.project, machine).stopping:
+        if records.history_of(request.project, machine).stopping:
             break
     with suppress(NoAnswer, Refused):
         if not (status := status_of(machine)).alive:

@@ -13,7 +13,7 @@ from llamalift.project.project import Project
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.access import agent_on
 from llamalift.targets.rented.accounts import cloud_of
-from llamalift.values.machine import Limits, Machine, Tenure
+from llamalift.values.machine import History, Limits, Machine
 from llamalift.values.progress import duration
 
 
@@ -23,9 +23,9 @@ def limits_of(guard: GuardSpec) -> Limits | None:
     return Limits(max_hours=guard.max_hours, idle_minutes=guard.idle_minutes, enforce=enforce)
 
 
-def deadline(machine: Machine, tenure: Tenure) -> float | None:
+def deadline(machine: Machine, history: History) -> float | None:
     hours = machine.limits and machine.limits.max_hours
-    return machine.launched_at + hours * 3600 + tenure.extended if hours else None
+    return machine.launched_at + hours * 3600 + history.extended if hours else None
 
 
 def require_time_left(project: Project, machine: Machine, guard: GuardSpec) -> None:
@@ -33,7 +33,7 @@ def require_time_left(project: Project, machine: Machine, guard: GuardSpec) -> N
     wanted = machine.model_copy(update={"limits": limits_of(guard)})
     if not (machine.offer and machine.host_key) or wanted.limits == machine.limits:
         return
-    if (end := deadline(wanted, records.tenure_of(project, machine))) and end < time.time():
+    if (end := deadline(wanted, records.history_of(project, machine))) and end < time.time():
         age = duration(time.time() - machine.launched_at)
         raise BadInput(
             f"guard.max_hours counts from the launch, {age} ago, so {guard.max_hours:g} would stop "
@@ -46,18 +46,18 @@ def orders(machine: Machine) -> str | None:
     return fingerprint([machine.limits.plain(), _requests(machine)]) if machine.limits else None
 
 
-def arm(project: Project, machine: Machine, key: str, tenure: Tenure | None = None) -> Machine:
+def arm(project: Project, machine: Machine, key: str, history: History | None = None) -> Machine:
     """Have the host follow the machine's limits, or with none, follow none."""
     limits, settings = machine.limits, None
     if limits:
-        tenure, now = tenure or records.tenure_of(project, machine, strict=True), time.time()
-        end = deadline(machine, tenure)
+        history, now = history or records.history_of(project, machine, strict=True), time.time()
+        end = deadline(machine, history)
         # As lengths of time, since the host's clock may differ from ours.
         settings = {
             "stack": machine.stack,
             "left": None if end is None else end - now,
             "idle": limits.idle_minutes and limits.idle_minutes * 60,
-            "hold": max(0, tenure.held_until - now),
+            "hold": max(0, history.held_until - now),
             "span": limits.max_hours and limits.max_hours * 3600,
             "acts": limits.enforce == "host",
             "requests": _requests(machine),
@@ -89,24 +89,26 @@ def extend(project: Project, machine: Machine, key: str, seconds: float) -> str 
         )
     if not machine.limits:
         raise BadInput(f"The stack {machine.stack} has no guard, so there is nothing to extend.")
-    tenure, now = records.tenure_of(project, machine, strict=True), time.time()
-    if end := deadline(machine, tenure):
-        changes = {"extended": tenure.extended + max(0, now - end) + seconds}
+    history, now = records.history_of(project, machine, strict=True), time.time()
+    if end := deadline(machine, history):
+        changes = {"extended": history.extended + max(0, now - end) + seconds}
     else:
-        changes = {"held_until": max(now, tenure.held_until) + seconds}
+        changes = {"held_until": max(now, history.held_until) + seconds}
     warning = None
     try:
-        arm(project, machine, key, tenure.model_copy(update=changes))
+        arm(project, machine, key, history.model_copy(update=changes))
     except LlamaliftError as error:
         if machine.limits.enforce == "host":
             raise LlamaliftError(f"{error}\nThe host was not told, so nothing has moved.") from None
         warning = f"The host was not told, so its warnings name the old time. {error}"
-    records.note(project, machine, strict=True, **changes)
+    records.update_history(project, machine, strict=True, **changes)
     return warning
 
 
 def restart_clock(project: Project, machine: Machine) -> None:
-    records.note(project, machine, strict=True, extended=time.time() - machine.launched_at)
+    records.update_history(
+        project, machine, strict=True, extended=time.time() - machine.launched_at
+    )
 
 
 def host_report(project: Project, machine: Machine, key: str | None) -> dict[str, Any]:
@@ -127,15 +129,15 @@ def warnings(project: Project, machine: Machine, private_key: str | None) -> lis
     return []
 
 
-def note_ending(project: Project, machine: Machine, status: Status, tenure: Tenure) -> None:
+def note_ending(project: Project, machine: Machine, status: Status, history: History) -> None:
     """For a machine that was found to have ended."""
-    if tenure.ended_at is None:
-        end, now = deadline(machine, tenure), time.time()
+    if history.ended_at is None:
+        end, now = deadline(machine, history), time.time()
         by_host = machine.limits and machine.limits.enforce == "host"
         overdue = bool(by_host and end and now >= end)
-        reason = tenure.reason if tenure.stopping else _why(machine, status, overdue)
+        reason = history.reason if history.stopping else _why(machine, status, overdue)
         ended_at = end if overdue and status.ended_by else now
-        records.note(project, machine, ended_at=ended_at, exact=False, reason=reason)
+        records.update_history(project, machine, ended_at=ended_at, exact=False, reason=reason)
 
 
 def _why(machine: Machine, status: Status, overdue: bool) -> str:

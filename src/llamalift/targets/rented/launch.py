@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, TIME_TAG, NoAnswer, Order, Refused
+from llamalift.clouds.protocol import (
+    OWNER_TAG,
+    STACK_TAG,
+    TIME_TAG,
+    LaunchRequest,
+    NoAnswer,
+    Refused,
+)
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.files import fingerprint, locked
 from llamalift.plan.offers import with_disk
@@ -87,7 +94,7 @@ def launch(request: Request, offer: Offer) -> Machine | None:
         if found := request.search(late):
             return found
         # A `down` may have found the machine first, and stopped it.
-        if records.tenure_of(project, sent).stopping:
+        if records.history_of(project, sent).stopping:
             records.forget(project, sent)
             raise TakenDown(sent) from None
         records.save(project, sent.model_copy(update={"launched_at": 0}))
@@ -116,10 +123,12 @@ def find_unrecorded(request: Request, offers: list[Offer]) -> Machine | None:
     return None
 
 
-def order_for(machine: Machine, plan: Plan, token: str = "", image: str | None = None) -> Order:
+def order_for(
+    machine: Machine, plan: Plan, token: str = "", image: str | None = None
+) -> LaunchRequest:
     assert machine.offer is not None
     assert machine.public_key is not None
-    return Order(
+    return LaunchRequest(
         offer=machine.offer,
         wanted=plan.machine,
         label=machine.label,

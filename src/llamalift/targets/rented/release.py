@@ -198,11 +198,13 @@ def tidy(machine: Machine, report: Report, cloud: Cloud | None = None) -> None:
 
 def _end(project: Project, ending: Ending, report: Report, reason: str, key: str | None) -> None:
     machine = ending.machine
-    before = records.tenure_of(project, machine)
+    before = records.history_of(project, machine)
     reason = before.reason or reason
 
     def note(**changes: Any) -> None:
-        write = partial(records.note, project, machine, stopping=True, reason=reason, **changes)
+        write = partial(
+            records.update_history, project, machine, stopping=True, reason=reason, **changes
+        )
         ending.try_to(write)
 
     if machine.launched_at:

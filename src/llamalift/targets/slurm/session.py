@@ -68,13 +68,13 @@ def job_folder(machine: Machine) -> str:
 class Session:
     """One connection to the login node, for one stack's job."""
 
-    def __init__(self, machine: Machine, patience: float = 0) -> None:
+    def __init__(self, machine: Machine, reconnect_seconds: float = 0) -> None:
         assert machine.job is not None
         site, self._ssh = machine.job.site, login_host(machine.address, machine.connect_timeout)
         self._machine, self._job = machine, machine.job
         self.slurm = Slurm(LoginNode(self._ssh, site.python), site.clusters)
         self.folder = folder = stack_folder(site, machine.label)
-        self.agent = Agent(self.slurm.login, machine.label, patience, folder)
+        self.agent = Agent(self.slurm.login, machine.label, reconnect_seconds, folder)
         """On the login node."""
         self.lock = f"{folder}/submitting"
 
@@ -85,7 +85,7 @@ class Session:
                 f"{machine.stack}`, which waits for it."
             )
         host = JobHost(self._ssh, self._job.site, machine.id, folder := job_folder(machine))
-        return Agent(host, machine.label, self.agent.patience, folder, self.agent)
+        return Agent(host, machine.label, self.agent.reconnect_seconds, folder, self.agent)
 
     def live(self) -> list[Queued]:
         """All jobs of the stack that have not ended."""

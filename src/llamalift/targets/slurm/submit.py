@@ -39,7 +39,7 @@ def submit(request: Request) -> Machine:
     site, gres = check_job(plan, in_turn=True)
     known = {"token": secrets.token_hex(8), "job": Job(plan=plan.job, site=site)}
     machine = with_settings(request.blank("slurm").model_copy(update=known), plan)
-    with closing(Session(machine, deploy.patience(plan))) as session:
+    with closing(Session(machine, deploy.reconnect_seconds(plan))) as session:
         agent = session.agent
         agent.cancel = request.cancel
         records.save(project, machine)

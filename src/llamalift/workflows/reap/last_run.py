@@ -7,7 +7,7 @@ from contextlib import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.folders import state_folder
 from llamalift.project.project import Project
-from llamalift.storage.stores import Folder, Shelf, shelf_at
+from llamalift.storage.stores import Folder, Store, store_at
 
 _FOLDER = ".llamalift/reap"
 
@@ -34,7 +34,7 @@ def last_success_here() -> float | None:
     return _latest(_places([]))
 
 
-def _latest(places: list[tuple[Shelf, str]]) -> float | None:
+def _latest(places: list[tuple[Store, str]]) -> float | None:
     times = []
     for shelf, folder in places:
         with suppress(LlamaliftError, OSError, ValueError, KeyError, TypeError):
@@ -42,6 +42,6 @@ def _latest(places: list[tuple[Shelf, str]]) -> float | None:
     return max(times, default=None)
 
 
-def _places(projects: list[Project]) -> list[tuple[Shelf, str]]:
-    shared = [shelf_at(project.backend) for project in projects if project.backend]
+def _places(projects: list[Project]) -> list[tuple[Store, str]]:
+    shared = [store_at(project.backend) for project in projects if project.backend]
     return [(Folder(state_folder()), "reap"), *((shelf, _FOLDER) for shelf in shared if shelf)]

@@ -161,7 +161,7 @@ class Reaping:
         limits, now = machine.limits, time.time()
         assert limits is not None
         said = self._hear(project, machine) if machine.host_key else {}
-        end = deadline(machine, records.tenure_of(project, machine, strict=True))
+        end = deadline(machine, records.history_of(project, machine, strict=True))
         # Either may have missed an extension, so the later deadline holds.
         if end and now >= end and (said.get("deadline_left") or 0) <= 0:
             return "it reached max_hours"
