@@ -5,9 +5,27 @@ from difflib import get_close_matches
 
 
 class LlamaliftError(Exception):
-    """Something failed. The message says what happened, why, and what to do next."""
+    """Something failed. The message says what happened, why, and what to do next.
+
+    Callers catch an error by its class, and never search its text. One that knows more adds a note.
+    """
 
     exit_code = 1
+
+    def __init__(self, message: str, *, remedy: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Add a line below the message, unless it is empty or there already."""
+        if text and text not in self.notes:
+            self.notes.append(text)
+
+    def __str__(self) -> str:
+        first = f"{self.message} {self.remedy}" if self.remedy else self.message
+        return "\n".join([first, *self.notes])
 
 
 class BadInput(LlamaliftError):

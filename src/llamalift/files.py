@@ -7,9 +7,11 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from llamalift.debug import suppress
 
 CHUNK = 1 << 20
 

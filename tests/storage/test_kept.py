@@ -26,7 +26,7 @@ def wanted(s3, tmp_path, monkeypatch):
 
 
 def save(wanted):
-    return keep_bucket.Store(**kept.host_settings(wanted, 30)["shelf"]).save(
+    return keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
         wanted.folders, lambda *_: 0
     )
 
@@ -113,7 +113,7 @@ def test_a_slow_copy_does_not_undo_what_another_machine_kept_meanwhile(wanted):
         write_at(there / "a", b"the newer", 2000)
         save(wanted)
 
-    keep_bucket.Store(**kept.host_settings(wanted, 30)["shelf"]).save(
+    keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
         wanted.folders, the_other_machine
     )
     assert kept.manifest(wanted)["results"]["a"]["size"] == len(b"the newer")

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from llamalift.cli.render.bench_preview import Preview
 from llamalift.cli.render.bench_report import show_report
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import write_whole
 from llamalift.infra.driver.workspace import Workspace

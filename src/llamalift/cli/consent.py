@@ -10,7 +10,7 @@ from llamalift.plan.offers import NoStock
 from llamalift.plan.plan import Plan
 from llamalift.planner.preflight import preflight, require_consent, why_replace
 from llamalift.planner.stop_notice import describe_stop
-from llamalift.project.agreement import Agreement, Launch, terms_of
+from llamalift.project.agreement import terms_of
 from llamalift.project.logins import known_key
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.stack import Spec
@@ -19,6 +19,7 @@ from llamalift.targets.rented.guard import require_time_left
 from llamalift.targets.rented.lost_launch import Search
 from llamalift.targets.rented.release import has_ended, status_of
 from llamalift.targets.rented.stock import is_waiting, when_in_stock
+from llamalift.values.intent import Agreement, ApprovedLaunch
 from llamalift.values.machine import Machine, Offer
 from llamalift.workflows.stack import StackState
 
@@ -31,7 +32,7 @@ class _Change:
 
     actions: list[str] = field(default_factory=list)
     """Those that need agreement, each as a phrase of the question."""
-    launch: Launch | None = None
+    launch: ApprovedLaunch | None = None
     price: float = 0
     """USD an hour, once it is done."""
     kept: bool = False
@@ -125,7 +126,7 @@ class Consent:
                 change.actions.append(f"start {machine.id} again, for ${change.price:.2f} an hour")
             if self.yes:
                 # Should it end in the next seconds, its successor may cost no more.
-                change.launch = Launch(terms=terms_of(plan), price=change.price)
+                change.launch = ApprovedLaunch(terms=terms_of(plan), price=change.price)
         return change
 
     def _new_machine(self, name: str, plan: Plan) -> _Change:
@@ -137,14 +138,14 @@ class Consent:
         whose = f" for {name}" if self._several or name != DEFAULT_NAME else ""
         if plan.job:
             submit = f"submit a job{whose} to {plan.machine.host} ({plan.job})"
-            return _Change([submit], Launch(terms=terms_of(plan)))
+            return _Change([submit], ApprovedLaunch(terms=terms_of(plan)))
         if not offers:
             return _Change()
         price, limit = offers[0].price, max(offer.price for offer in offers)
         if is_waiting() and plan.machine.max_price:
             limit = plan.machine.max_price  # offers may come that are not on today's list
         self.output.note(f"Offer{whose}: {_describe(offers[0])}")
-        change = _Change(launch=Launch(terms=terms_of(plan), price=limit), price=price)
+        change = _Change(launch=ApprovedLaunch(terms=terms_of(plan), price=limit), price=price)
         if not self._is_awaited(name, plan):
             self._say_when_it_stops(plan)
             what = f"{name}'s machine" if whose else "it"

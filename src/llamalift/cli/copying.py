@@ -1,10 +1,10 @@
 """`push` and `pull`."""
 
 import os
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from llamalift.cli.render.output import Output
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.transfer.copying import Copied, Copier

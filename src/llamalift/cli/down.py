@@ -1,11 +1,10 @@
 """`down`. It needs neither the stack file nor a live host, and can do without Pulumi."""
 
-from contextlib import suppress
-
 from llamalift.cli.billing import show_the_rest, warn_of_orphans
 from llamalift.cli.render.output import Output
 from llamalift.cli.stopping import Stopping
 from llamalift.clouds import NAMES
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError, suggest
 from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
 from llamalift.infra.driver.running import stacks_going_up

@@ -1,13 +1,13 @@
 """`down --machine ID`, which needs only the cloud's key."""
 
 import re
-from contextlib import suppress
 
 from llamalift.cli.billing import show_the_rest
 from llamalift.cli.down import describe_ending
 from llamalift.cli.render.output import Output
 from llamalift.clouds import NAMES, open_cloud
 from llamalift.clouds.protocol import STACK_TAG, Listed
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
 from llamalift.infra.driver.ended import tell_pulumi

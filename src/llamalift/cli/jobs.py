@@ -5,11 +5,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from llamalift.cli.render.hints import command
 from llamalift.cli.render.output import Output
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.plan.work import loss_warning, why_host_cannot_stop

@@ -5,7 +5,28 @@ import sys
 
 import typer
 
-from llamalift.cli.commands import bench, fit, machines, projects, reach, work
+from llamalift import debug
+from llamalift.cli.commands.bench import bench
+from llamalift.cli.commands.chat import chat
+from llamalift.cli.commands.connect import connect
+from llamalift.cli.commands.doctor import doctor
+from llamalift.cli.commands.down import down
+from llamalift.cli.commands.env import env
+from llamalift.cli.commands.extend import extend
+from llamalift.cli.commands.fit import fit
+from llamalift.cli.commands.init import init
+from llamalift.cli.commands.keys import keys
+from llamalift.cli.commands.lock import lock
+from llamalift.cli.commands.logs import logs
+from llamalift.cli.commands.plan import plan
+from llamalift.cli.commands.pull import pull
+from llamalift.cli.commands.push import push
+from llamalift.cli.commands.reap import reap
+from llamalift.cli.commands.run import run
+from llamalift.cli.commands.schema import schema
+from llamalift.cli.commands.ssh import ssh
+from llamalift.cli.commands.status import status
+from llamalift.cli.commands.up import up
 
 app = typer.Typer(
     help="Rent a GPU machine and serve a model on it with llama.cpp.",
@@ -15,13 +36,37 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+_COMMANDS = (
+    init,
+    env,
+    plan,
+    lock,
+    up,
+    down,
+    status,
+    reap,
+    extend,
+    connect,
+    chat,
+    keys,
+    logs,
+    doctor,
+    ssh,
+    run,
+    push,
+    pull,
+    fit,
+    schema,
+    bench,
+)
+"""In the order that --help shows them."""
 
-for group in (projects, machines, reach, work, fit, bench):
-    for command in group.COMMANDS:
-        app.command()(command)
+for command in _COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:
+    debug.start_logging()
     gc.set_threshold(50_000)  # most of a command's time is imports, which leave no garbage
     # A model may answer in any script, whatever the terminal's encoding.
     for stream in (sys.stdout, sys.stderr):

@@ -10,7 +10,9 @@ import typer
 
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
-from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.errors import BadInput, Cancelled, LlamaliftError
+from llamalift.project.project import Project
+from llamalift.values.intent import Intent
 
 
 def _accept_host_key(given: bool) -> None:
@@ -28,6 +30,20 @@ def _hold_to_lock(given: bool) -> None:
         os.environ[LOCKED_VARIABLE] = "1"
 
 
+def _discard(given: bool) -> None:
+    # As a variable it also reaches the provider plugin.
+    if given:
+        from llamalift.targets.final_copy import DISCARD_VARIABLE
+
+        os.environ[DISCARD_VARIABLE] = "1"
+
+
+Discard = Annotated[
+    bool, typer.Option("--discard", callback=_discard, help="Stop without copying `keep` first.")
+]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="Leave out such names, as in '*.pt'.")
+]
 Locked = Annotated[
     bool, typer.Option("--locked", callback=_hold_to_lock, help="Refuse any change to the lock.")
 ]
@@ -39,6 +55,22 @@ AcceptHostKey = Annotated[
     bool,
     typer.Option("--accept-host-key", callback=_accept_host_key, help="Trust a changed host key."),
 ]
+
+
+def project_if_any(folder: Path | None) -> Project | None:
+    """Return the project in that folder or around this one. Only a named folder must hold one."""
+    try:
+        return Project.find(folder)
+    except BadInput:
+        if folder:
+            raise
+        return None
+
+
+def intent_with(**flags: object) -> Intent:
+    """Return what the variables ask for, with each flag that was given laid over it."""
+    given = {name: value for name, value in flags.items() if value}
+    return Intent.from_variables(os.environ).having(**given)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """`init` and `env`."""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from llamalift.cli.render.hints import command
 from llamalift.cli.render.output import Output
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.backend import PHRASE_FILE
 from llamalift.infra.driver.toolchain import pin_toolchain

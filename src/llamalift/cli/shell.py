@@ -3,9 +3,9 @@
 import os
 import shlex
 import sys
-from contextlib import suppress
 
 from llamalift.cli.render.output import Output, printable
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project.project import Project
 from llamalift.targets.access import agent_with_logs, login_command, ssh_command

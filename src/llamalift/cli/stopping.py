@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
 from llamalift.cli.render.output import Output
 from llamalift.clouds import open_cloud
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.infra.driver.ended import tell_pulumi
 from llamalift.infra.driver.locks import clear_half_written

@@ -22,7 +22,6 @@ from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_spec
 from llamalift.planner.preflight import PRICE_VARIABLE, REPLACE_VARIABLE, before_renting
 from llamalift.project import keys, records
-from llamalift.project.agreement import AGREEMENT_VARIABLE
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
@@ -30,6 +29,7 @@ from llamalift.storage.aws_session import open_session, refuse_mfa_profile
 from llamalift.targets.polling import ticks
 from llamalift.targets.rented.boot import after_failure
 from llamalift.targets.rented.stock import WAIT_VARIABLE
+from llamalift.values.intent import AGREEMENT_VARIABLE
 from llamalift.workflows.reap import timer
 from llamalift.workflows.stack import StackState
 
@@ -65,7 +65,7 @@ def bring_up(
         # Whatever failed, a machine that bills is mentioned.
         unsaid = [each for each in notices(project, stack) if each not in str(error)]
         unsaid += doubts(project, stack) if "got no answer" not in str(error) else []
-        error.args = ("\n".join([str(error), *unsaid]),)
+        error.notes += unsaid
         raise
 
 
@@ -147,7 +147,7 @@ def _run(
         # Also when what failed is a resource of the user's own, or Pulumi itself.
         if not isinstance(error, Busy):
             said = _stop_after_failure(output, workspace.project, stack, plans)
-            error.args = ("\n".join([str(error), *said]),)
+            error.notes += said
         raise
 
 

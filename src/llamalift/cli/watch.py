@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from rich.console import Console
@@ -11,6 +10,7 @@ from rich.text import Text
 
 from llamalift.cli.keys import serving_key
 from llamalift.cli.render.output import Output, printable
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.plan.watch import digest
 from llamalift.project import records

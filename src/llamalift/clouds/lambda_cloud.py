@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
@@ -21,6 +20,7 @@ from llamalift.clouds.protocol import (
 )
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec

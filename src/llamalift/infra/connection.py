@@ -1,7 +1,6 @@
 """How pulumi-command reaches a machine: held to the host keys that we pinned."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from pulumi_command import remote
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.project.project import Project
 from llamalift.remote.ssh_config import Hop, find_route

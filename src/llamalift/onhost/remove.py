@@ -3,10 +3,10 @@
 import os
 import shutil
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
+from llamalift.debug import suppress
 from llamalift.onhost.install import changes, docker
 from llamalift.onhost.runtime import operations
 from llamalift.onhost.server import lifecycle, strays, units

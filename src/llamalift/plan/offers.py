@@ -56,7 +56,7 @@ def rank(
         if plan.machine.gpu == "auto" and (
             hint := cheaper_with_more_gpus(plan, offers, None, obstacle)
         ):
-            error.args = (f"{error}\n{hint}",)
+            error.note(hint)
         raise
 
 

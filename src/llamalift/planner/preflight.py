@@ -31,7 +31,7 @@ def before_renting() -> Iterator[None]:
     try:
         yield
     except LlamaliftError as error:
-        error.args = (f"{error}\nNothing was rented.",)
+        error.note("Nothing was rented.")
         raise
 
 

@@ -5,32 +5,12 @@ Plain Pulumi has no agreement: it shows its own preview, and asks its own questi
 
 import math
 import os
-from typing import Any, Literal
+from typing import Any
 
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.values.base import Value
-
-AGREEMENT_VARIABLE = "LLAMALIFT_AGREEMENT"
-
-
-class Launch(Value):
-    """Leave to rent one machine, or to submit one job."""
-
-    terms: dict[str, Any]
-    price: float | None = None
-    """The dearest offer, in USD an hour. A Slurm job has none."""
-
-
-class Agreement(Value):
-    format: Literal[1] = 1
-    project: str
-    stack: str
-    launches: dict[str, Launch]
-    """By the name of the LlamaServer."""
-    any_other: bool = False
-    """With --yes, a machine that no preview could show is rented too."""
+from llamalift.values.intent import AGREEMENT_VARIABLE, Agreement
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:

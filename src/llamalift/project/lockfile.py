@@ -2,10 +2,10 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
 from llamalift.values.lock import Lock, Resolved

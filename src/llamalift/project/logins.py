@@ -1,7 +1,6 @@
 """The SSH key of a rented machine, for work that has to do without Pulumi."""
 
-from contextlib import suppress
-
+from llamalift.debug import suppress
 from llamalift.project.keys import public_key
 from llamalift.project.project import Project
 from llamalift.values.machine import Machine

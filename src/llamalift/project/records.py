@@ -6,7 +6,6 @@ backend, those of rented machines are kept there too, and that copy counts.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
 from llamalift.project.project import Abandoned, Project, all_projects

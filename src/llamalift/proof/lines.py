@@ -6,7 +6,8 @@ words can stand in those, so nothing is concluded from them.
 
 import json
 import re
-from contextlib import suppress
+
+from llamalift.debug import suppress
 
 LONGEST_LINE = 4000
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|#033)\[[0-9;]*m")

@@ -3,10 +3,10 @@
 import json
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard.install import REVIVAL_SECONDS

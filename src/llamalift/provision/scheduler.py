@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from typing import Protocol
 
+from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import Sign, find_crash, find_sign

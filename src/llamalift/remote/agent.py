@@ -23,6 +23,7 @@ from llamalift.values.progress import Progress, Report, ignore
 T = TypeVar("T")
 
 _PACKED = (
+    "debug.py",
     "errors.py",
     "files.py",
     "onhost/**/*.py",

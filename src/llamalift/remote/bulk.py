@@ -5,9 +5,10 @@ import shlex
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import IO
 
+from llamalift.debug import suppress
 from llamalift.onhost.work.file_stream import CutShort
 from llamalift.remote.host import Host, Unreachable, feed
 

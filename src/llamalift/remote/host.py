@@ -4,10 +4,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.folders import cache_folder, data_folder
 

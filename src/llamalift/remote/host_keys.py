@@ -3,9 +3,9 @@
 import os
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked, write_whole
 from llamalift.folders import state_folder

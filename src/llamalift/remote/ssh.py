@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any
 import fabric
 import paramiko
 
+from llamalift.debug import suppress
 from llamalift.remote.host import Unreachable, feed
 from llamalift.remote.host_keys import HostKeys
 from llamalift.remote.ssh_config import Hop, openssh, render_config

@@ -1,9 +1,9 @@
 """Where compiled engines are kept. An entry is an archive, and a manifest that is written last."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from llamalift.debug import suppress
 from llamalift.files import write_whole
 from llamalift.folders import cache_folder
 from llamalift.storage.bucket import Item

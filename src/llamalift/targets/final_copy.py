@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.plan.work import Keeping
 from llamalift.project.kept import keeping_of

@@ -8,10 +8,11 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import await_unlocked, is_locked, read_json, write_whole
 from llamalift.onhost.server.lifecycle import is_free

@@ -1,10 +1,10 @@
 """A stack as Pulumi's state and the launch records know it."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import describe_damage, shared_backend
 from llamalift.infra.driver.workspace import Export, Outcome, Workspace

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from llamalift.bench.run.journal import InUse, Journal, Lease
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.project import Project
@@ -119,7 +119,7 @@ def settle(journal: Journal, lease: Lease, report: Report, reason: str) -> Lease
     for machine in records.load(project, lease.stack):
         warning = release(project, machine, report, reason, regardless=True)
         if records.load(project, lease.stack):
-            raise LlamaliftError(warning)
+            raise LlamaliftError(warning or f"{machine} could not be stopped.")
     if lease.spent is None:
         seconds = sum(_billed_seconds(lease, t) for t in records.tenures(project, lease.stack))
         lease = lease.model_copy(update={"spent": lease.price * seconds / 3600})

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from pulumi import automation
 from pulumi.automation.errors import create_command_error
 from semver import Version
 
+from llamalift.debug import suppress
 from llamalift.files import await_unlocked, is_locked
 from llamalift.infra.driver.watchdog import supervised
 

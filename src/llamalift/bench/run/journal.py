@@ -5,10 +5,11 @@ import json
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Literal
 
 from llamalift.bench.results import Result
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import is_locked, write_whole
 from llamalift.project.project import Project

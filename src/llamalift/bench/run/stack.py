@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pulumi
@@ -11,6 +11,7 @@ from pulumi import automation
 
 from llamalift.bench.run.command import Command, end_orphan
 from llamalift.bench.run.journal import Journal, Lease
+from llamalift.debug import suppress
 from llamalift.files import write_whole
 from llamalift.infra.component import BareMachine
 from llamalift.infra.driver.workspace import OnMessage, PulumiFailed, Workspace

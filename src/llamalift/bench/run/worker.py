@@ -5,7 +5,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +17,7 @@ from llamalift.bench.run.cleanup import drop, settle
 from llamalift.bench.run.journal import Journal, Lease
 from llamalift.bench.run.stack import Throwaway
 from llamalift.bench.run.timekeeper import start_timekeeper
+from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.planner.warnings import cautions

@@ -1,11 +1,18 @@
-"""The command that compares GPUs, models and settings."""
+"""The `bench` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, Yes, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    Stack,
+    Yes,
+    running,
+)
 from llamalift.infra.grpc_logs import silence_fork_logs
 from llamalift.project.project import Project, check_stack_name
 
@@ -37,6 +44,3 @@ def bench(
         options = Options(yes, dry_run, fresh, report, out)
         if not run_bench(output, Project.find(folder), check_stack_name(stack), options):
             raise typer.Exit(1)
-
-
-COMMANDS = (bench,)

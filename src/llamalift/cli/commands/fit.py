@@ -1,6 +1,5 @@
-"""The flags of `fit`, and `schema`. Neither needs a project."""
+"""The `fit` command."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +7,9 @@ import typer
 
 from llamalift.cli.options import Json, running
 
-# Every command takes a stack, and these two have no use for one.
 _Stack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
+
+
 _Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
 
 
@@ -53,23 +53,3 @@ def fit(
     with running(None, as_json) as output:
         given = {key: value for key, value in keys.items() if value is not None}
         show_fit(output, (folder or Path()).expanduser(), given, gpu, gpus)
-
-
-def schema(
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print each key's meaning.")] = False,
-    folder: _Folder = None,
-    stack: _Stack = "local",
-    as_json: Json = False,
-) -> None:
-    """Print the stack file's JSON Schema, for editors."""
-    from llamalift.spec.reference import stack_reference
-    from llamalift.spec.schema import stack_schema
-
-    if markdown:
-        page = stack_reference()
-        print(json.dumps({"text": page}) if as_json else page.rstrip())
-    else:
-        print(json.dumps(stack_schema(), indent=None if as_json else 2))
-
-
-COMMANDS = (fit, schema)

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import typer
@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
 from llamalift.values.progress import SEPARATOR, ProgressLine, Report
 
@@ -91,7 +92,7 @@ class Output:
             finally:
                 self._live = None
 
-    def confirm(self, question: str, yes: bool) -> None:
+    def confirm(self, question: str, yes: bool = False) -> None:
         if yes:
             return
         if not sys.stdin.isatty():

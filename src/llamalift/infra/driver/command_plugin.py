@@ -6,11 +6,11 @@ import pwd
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import file_sha256, read_json
 from llamalift.infra.properties import SERVER, plain

@@ -7,9 +7,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.infra.driver.program import is_standard, program_path, read_yaml
 from llamalift.project.project import Project

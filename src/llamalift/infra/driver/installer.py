@@ -7,10 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import cache_folder

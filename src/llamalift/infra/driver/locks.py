@@ -6,10 +6,10 @@ import pwd
 import socket
 import subprocess
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_url
 from llamalift.project import team

@@ -8,9 +8,9 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.infra.grpc_logs import FORK_VARIABLE
 

@@ -3,9 +3,10 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked, locked
 from llamalift.infra.driver.locks import holders

@@ -8,10 +8,10 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_variables, describe_damage
 from llamalift.infra.driver.command_plugin import plugin_variables, require_plugins_of_state

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.folders import cache_folder

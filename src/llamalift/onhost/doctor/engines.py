@@ -5,10 +5,10 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.onhost.install import engine
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import evidence

@@ -8,11 +8,11 @@ import os
 import re
 import urllib.request
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
 
 HTTP = ("http", "https")

@@ -10,9 +10,9 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
+from llamalift.debug import suppress
 from llamalift.onhost.download import http as web
 from llamalift.onhost.download.checked_file import CheckedFile, Corrupt
 

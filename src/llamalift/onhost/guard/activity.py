@@ -3,9 +3,9 @@
 import re
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.files import is_locked
 from llamalift.onhost.server import metrics
 from llamalift.onhost.system.shell import environment, exists

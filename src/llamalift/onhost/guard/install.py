@@ -7,10 +7,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard import files
 from llamalift.onhost.runtime.wire import HostError

@@ -7,10 +7,10 @@ import pwd
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard import files
 from llamalift.onhost.guard.activity import Senses, terminals

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.onhost.system.shell import read_text
 

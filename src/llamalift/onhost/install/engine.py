@@ -8,10 +8,10 @@ import mmap
 import os
 import pkgutil
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.install import docker
 from llamalift.onhost.slurm import allocation

@@ -17,10 +17,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, is_locked, read_json
 from llamalift.onhost.runtime.wire import HostError, send

@@ -3,10 +3,10 @@
 import json
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.onhost.server import monitor
 from llamalift.onhost.system.shell import answer, exists, sudo
 

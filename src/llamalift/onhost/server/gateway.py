@@ -5,10 +5,10 @@ import json
 import shutil
 import ssl
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.onhost.install import apt
 from llamalift.onhost.runtime.operations import Job

@@ -6,10 +6,11 @@ import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
+from llamalift.debug import suppress
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.onhost.install import docker, engine, ptx_cache
 from llamalift.onhost.runtime.wire import HostError, send

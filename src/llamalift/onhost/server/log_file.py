@@ -8,8 +8,9 @@ import os
 import re
 import stat
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
+
+from llamalift.debug import suppress
 
 LIMIT = 16 << 20
 """The most bytes that a log holds."""

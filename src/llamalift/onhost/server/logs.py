@@ -3,10 +3,10 @@
 import os
 import time
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from llamalift.debug import suppress
 from llamalift.errors import suggest
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.server.lifecycle import log_path

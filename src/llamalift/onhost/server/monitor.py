@@ -11,10 +11,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llamalift.debug import suppress
 from llamalift.onhost.server.log_file import BoundedLog
 from llamalift.onhost.system import open_files
 

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
+from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost import remove
 from llamalift.onhost.install import engine

@@ -4,9 +4,9 @@ import os
 import re
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import processes
 from llamalift.onhost.system.shell import answer, read_text

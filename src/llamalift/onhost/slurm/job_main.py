@@ -16,10 +16,10 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.files import write_whole
 from llamalift.onhost.runtime import operations
 from llamalift.onhost.server import lifecycle

@@ -9,10 +9,10 @@ import secrets
 import shutil
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.files import file_sha256, fingerprint, read_json, write_whole
 from llamalift.onhost import remove
 from llamalift.onhost.download import checked_file

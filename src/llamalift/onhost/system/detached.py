@@ -4,9 +4,9 @@ import fcntl
 import os
 import signal
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.files import await_unlocked, is_locked
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import monitor

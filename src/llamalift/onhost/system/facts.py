@@ -11,11 +11,11 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.onhost.install import cuda
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.slurm import allocation

@@ -2,7 +2,8 @@
 
 import resource
 import sys
-from contextlib import suppress
+
+from llamalift.debug import suppress
 
 ENOUGH = 8192
 

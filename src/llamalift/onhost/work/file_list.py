@@ -7,12 +7,12 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 
 Entry = dict[str, Any]

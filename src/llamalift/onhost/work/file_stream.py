@@ -9,10 +9,11 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked
 from llamalift.onhost.work import file_list

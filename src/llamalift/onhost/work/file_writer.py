@@ -4,8 +4,8 @@ import glob
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.work.file_list import PART, Entry, part_of, part_stem, require_inside, under
 

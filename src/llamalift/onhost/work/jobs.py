@@ -12,10 +12,10 @@ import selectors
 import struct
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked, locked, read_json, write_whole
 from llamalift.onhost.runtime.operations import Job, detach

@@ -10,10 +10,10 @@ import shlex
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import await_unlocked, is_locked, locked, read_json, write_whole
 from llamalift.onhost.runtime.operations import Job, detach

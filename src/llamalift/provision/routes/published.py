@@ -1,9 +1,9 @@
 """Whether a route has the engine that a stack wants, asked before anything is rented."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.sources import url as web
 from llamalift.plan.backend import choose_backend

@@ -1,8 +1,8 @@
 """Steps that spare a later machine the compile. Neither ever fails the set-up."""
 
-from contextlib import suppress
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.provision.builds import Build, finished_build, store_of

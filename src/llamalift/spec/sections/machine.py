@@ -1,7 +1,6 @@
 """The `machine` section."""
 
 import re
-from contextlib import suppress
 from ipaddress import IPv4Network
 from typing import Annotated, Any, Literal
 
@@ -17,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from llamalift.debug import suppress
 from llamalift.errors import suggest
 from llamalift.spec.fields import (
     Dollars,

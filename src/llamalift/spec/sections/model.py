@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from llamalift.debug import suppress
 from llamalift.spec import drafts, flags
 from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, is_off, listed
 from llamalift.spec.source import (

@@ -110,7 +110,7 @@ class _Renting:
             self._clear(None)
             if not records.find(request.project, request.stack, request.name):
                 last = "No machine is billing." if self.booted else "Nothing was rented."
-                error.args = (f"{error}\n{last}",)
+                error.note(str(last))
             raise
 
     def _try_offers(self) -> Machine:

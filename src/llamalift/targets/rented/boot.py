@@ -1,9 +1,10 @@
 """From a launch until we can run commands on the machine, with its guard armed."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib import import_module
 
 from llamalift.clouds.protocol import NoAnswer, OverQuota, Refused, Status
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.project import records

@@ -1,10 +1,10 @@
 """The guard, from this computer: arming it, moving its deadline, and hearing from it."""
 
 import time
-from contextlib import suppress
 from typing import Any
 
 from llamalift.clouds.protocol import Status
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.guard.files import BACKSTOP

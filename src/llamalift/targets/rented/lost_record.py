@@ -1,9 +1,8 @@
 """Finding the machine of a launch record that cannot be read, without Pulumi's state."""
 
-from contextlib import suppress
-
 from llamalift.clouds import NAMES, open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, Listed
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project.keys import public_key
 from llamalift.project.project import DEFAULT_NAME, Project

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
 from llamalift.clouds.protocol import Cloud, NoAnswer, Refused, Status
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.logins import known_key

@@ -3,8 +3,9 @@
 import re
 import secrets
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
+from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.slurm import job_main
 from llamalift.planner.preflight import check_job

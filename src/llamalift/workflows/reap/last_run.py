@@ -2,8 +2,8 @@
 
 import json
 import time
-from contextlib import suppress
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.folders import state_folder
 from llamalift.project.project import Project

@@ -5,11 +5,11 @@ import plistlib
 import shlex
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
 from llamalift.folders import state_folder

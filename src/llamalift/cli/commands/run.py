@@ -1,7 +1,5 @@
-"""The commands for the user's own work on the machine."""
+"""The `run` command."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,22 +7,6 @@ import typer
 from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
 from llamalift.errors import BadInput
 from llamalift.project.project import Project, check_stack_name
-
-
-def _discard(given: bool) -> None:
-    # As a variable it also reaches the provider plugin.
-    if given:
-        from llamalift.targets.final_copy import DISCARD_VARIABLE
-
-        os.environ[DISCARD_VARIABLE] = "1"
-
-
-Discard = Annotated[
-    bool, typer.Option("--discard", callback=_discard, help="Stop without copying `keep` first.")
-]
-Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="PATTERN", help="Leave out such names, as in '*.pt'.")
-]
 
 
 def run(
@@ -74,57 +56,3 @@ def run(
         else:
             jobs.show(output, reach)
     raise typer.Exit(code)
-
-
-def push(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files and folders.")],
-    to: Annotated[
-        str, typer.Option(metavar="DIR", help="The folder on the machine that they go into.")
-    ] = "~",
-    exclude: Exclude = None,
-    folder: Folder = None,
-    stack: Stack = "local",
-    accept_host_key: AcceptHostKey = False,
-    as_json: Json = False,
-) -> None:
-    """Copy files and folders to the machine. Only what changed is sent."""
-    from llamalift.cli import copying
-    from llamalift.workflows.reach import Reach
-
-    with running(folder, as_json) as output:
-        reach = Reach(Project.find(folder), check_stack_name(stack))
-        copying.push(output, reach, paths, to, exclude or [])
-
-
-def pull(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="PATH...", help="Files and folders on the machine."),
-    ] = None,
-    to: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder here that they go into.")
-    ] = None,
-    exclude: Exclude = None,
-    kept: Annotated[
-        bool, typer.Option("--kept", help="Bring the stack's `keep` folders to kept/<stack>/.")
-    ] = False,
-    folder: Folder = None,
-    stack: Stack = "local",
-    accept_host_key: AcceptHostKey = False,
-    as_json: Json = False,
-) -> None:
-    """Copy files and folders from the machine. Only what changed is fetched."""
-    from llamalift.cli import copying
-    from llamalift.workflows.reach import Reach
-
-    with running(folder, as_json) as output:
-        if kept == bool(paths) or (kept and (to or exclude)):
-            raise BadInput("Name the files and folders to pull, or give --kept alone.")
-        reach = Reach(Project.find(folder), check_stack_name(stack))
-        if paths:
-            copying.pull(output, reach, paths, to or Path(), exclude or [])
-        else:
-            copying.pull_kept(output, reach)
-
-
-COMMANDS = (run, push, pull)

@@ -1,0 +1,32 @@
+"""The `doctor` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
+from llamalift.project.project import check_stack_name
+
+
+def doctor(
+    folder: Folder = None,
+    stack: Stack = "local",
+    log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A saved log, or - for standard input.")
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="USER@HOST", help="Any host, or local for this computer.")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="PATH", help="With --host: a llama-server, or a Python.")
+    ] = None,
+    accept_host_key: AcceptHostKey = False,
+    as_json: Json = False,
+) -> None:
+    """Say whether a stack, a host or a log has its model on the GPU, and if not, why."""
+    from llamalift.cli.doctor import examine
+
+    with running(folder, as_json) as output:
+        full = examine(output, folder, check_stack_name(stack), log, host, engine)
+    raise typer.Exit(0 if full else 1)

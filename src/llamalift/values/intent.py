@@ -1,0 +1,104 @@
+"""What the user asked for with flags, as one value that is passed down.
+
+Plain Pulumi has no flags, so most of them are also a variable. Only an entry point reads the
+variables, and only the driver sets them, for Pulumi's process alone.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from llamalift.errors import BadInput
+from llamalift.values.base import Value
+
+SWITCH_VARIABLES = {
+    "replace": "LLAMALIFT_REPLACE",
+    "wait": "LLAMALIFT_WAIT",
+    "locked": "LLAMALIFT_LOCKED",
+    "discard": "LLAMALIFT_DISCARD",
+    "accept_host_key": "LLAMALIFT_ACCEPT_HOST_KEY",
+}
+ROTATE_VARIABLE = "LLAMALIFT_ROTATE"
+PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
+AGREEMENT_VARIABLE = "LLAMALIFT_AGREEMENT"
+
+
+class ApprovedLaunch(Value):
+    """Leave to rent one machine, or to submit one Slurm job."""
+
+    terms: dict[str, Any]
+    price: float | None = None
+    """The dearest offer, in USD an hour. A Slurm job has none."""
+
+
+class Agreement(Value):
+    """The launches that the user agreed to in `llamalift up`. The provider makes no others."""
+
+    format: Literal[1] = 1
+    project: str
+    stack: str
+    launches: dict[str, ApprovedLaunch]
+    """By the name of the LlamaServer."""
+    any_other: bool = False
+    """With --yes, a machine that no preview could show is rented too."""
+
+
+class Intent(Value):
+    """The choices of one command. With no flags, nothing is replaced, discarded or trusted anew."""
+
+    yes: bool = False
+    """Ask no question. It is no variable, since Pulumi asks its own."""
+    replace: bool = False
+    """Replace a machine that no longer suits the stack."""
+    wait: bool = False
+    """Wait until there is stock."""
+    locked: bool = False
+    """Refuse any change to the lock file."""
+    discard: bool = False
+    """Stop a machine without copying its kept folders."""
+    accept_host_key: bool = False
+    """Trust a host key that has changed."""
+    rotate: tuple[str, ...] = ()
+    """Whose keys to renew: `server`, a member's name, or `all`."""
+    agreed_price: float | None = None
+    """The most that plain Pulumi may pay, in USD an hour."""
+    agreement: Agreement | None = None
+    """None under plain Pulumi, which shows its own preview."""
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> "Intent":
+        """Read the intent that a process's environment holds."""
+        switches = {field: variables.get(name) == "1" for field, name in SWITCH_VARIABLES.items()}
+        agreement = variables.get(AGREEMENT_VARIABLE)
+        return cls(
+            **switches,
+            rotate=tuple(re.findall(r"[^\s,]+", variables.get(ROTATE_VARIABLE, ""))),
+            agreed_price=_parse_price(variables.get(PRICE_VARIABLE, "")),
+            agreement=Agreement.model_validate_json(agreement) if agreement else None,
+        )
+
+    def as_variables(self) -> dict[str, str]:
+        """Return every variable that carries an intent. An unset one is empty."""
+        variables = {
+            name: "1" if getattr(self, field) else "" for field, name in SWITCH_VARIABLES.items()
+        }
+        variables[ROTATE_VARIABLE] = ",".join(self.rotate)
+        variables[PRICE_VARIABLE] = "" if self.agreed_price is None else repr(self.agreed_price)
+        variables[AGREEMENT_VARIABLE] = self.agreement.model_dump_json() if self.agreement else ""
+        return variables
+
+    def having(self, **changes: object) -> "Intent":
+        """Return a copy with these fields changed."""
+        return Intent(**{**dict(self), **changes})
+
+
+def _parse_price(text: str) -> float | None:
+    if not text.strip():
+        return None
+    try:
+        return float(text)
+    except ValueError:
+        raise BadInput(
+            f"{PRICE_VARIABLE} is {text}, which is no price.",
+            remedy="Set it to USD an hour, as in 1.25, or unset it.",
+        ) from None
