@@ -30,9 +30,9 @@ def project(tmp_path):
 
 
 def test_a_moved_project_keeps_its_state_and_a_copy_gets_its_own(project, tmp_path):
-    original = project.id
-    assert Project(shutil.copytree(project.root, tmp_path / "copy")).id != original
-    assert Project(project.root.rename(tmp_path / "moved")).id == original
+    original = project.ensure_id()
+    assert Project(shutil.copytree(project.root, tmp_path / "copy")).ensure_id() != original
+    assert Project(project.root.rename(tmp_path / "moved")).ensure_id() == original
 
 
 def test_init_overwrites_nothing_and_adds_to_a_gitignore(tmp_path):
@@ -58,21 +58,21 @@ def test_a_lock_that_cannot_be_read_is_not_ignored(tmp_path, text, message):
 
 def test_no_new_passphrase_is_made_over_existing_state(project):
     backend_variables(project)
-    assert (project.state / "passphrase").stat().st_mode & 0o777 == 0o600
-    (project.state / "passphrase").unlink()
+    assert (project.ensure_state() / "passphrase").stat().st_mode & 0o777 == 0o600
+    (project.ensure_state() / "passphrase").unlink()
     stacks = own_backend(project) / ".pulumi/stacks/llamalift"
     stacks.mkdir(parents=True)
     (stacks / "dev.json").touch()
     with pytest.raises(LlamaliftError, match=r"passphrase .* is lost"):
         backend_variables(project)
-    assert not (project.state / "passphrase").exists()
+    assert not (project.ensure_state() / "passphrase").exists()
 
 
 def test_another_projects_exports_are_not_taken_for_a_teams_backend(project, tmp_path, monkeypatch):
     theirs = backend_variables(Project(tmp_path / "b"))
     for name in (URL, PHRASE_FILE):
         monkeypatch.setenv(name, theirs[name])
-    assert project.id in backend_variables(project)[URL]
+    assert project.ensure_id() in backend_variables(project)[URL]
 
 
 def test_a_named_backend_needs_a_named_passphrase(project, monkeypatch):

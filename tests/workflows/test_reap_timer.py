@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from llamalift.errors import LlamaliftError
+from llamalift.project.reap_state import last_success_here, timer_script
 from llamalift.workflows.reap import timer
-from llamalift.workflows.reap.last_run import last_success_here
 from tests.standins import launchd
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ def test_a_timer_that_macos_keeps_from_its_python_is_not_installed(python_in):
     python_in("Documents")
     with pytest.raises(LlamaliftError, match=r"(?s)first run failed.*Documents/python.*move it"):
         timer.install()
-    assert (launchd.loaded_jobs(), timer.script_path().exists()) == ({}, False)
+    assert (launchd.loaded_jobs(), timer_script().exists()) == ({}, False)
 
 
 def test_a_timer_whose_first_run_never_ends_is_not_installed(python_in, monkeypatch):

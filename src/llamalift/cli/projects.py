@@ -14,14 +14,14 @@ from llamalift.project import records, team
 from llamalift.project.project import Project, check_stack_name
 from llamalift.project.scaffold import write_project
 from llamalift.spec.load import load_spec
-from llamalift.storage.stores import store_at
+from llamalift.storage.stores import folder_of, store_at
 
 
 def init(output: Output, folder: Path, stack: str, backend: str | None) -> None:
     project = Project(folder.resolve())
     url = None if backend is None else _usable_backend(project, backend)
     files = [] if url and (project.root / "Pulumi.yaml").exists() else write_project(project.root)
-    if url and url != project.backend:
+    if url and url != project.read_backend():
         team.name_backend(project.root, url)
         files.append(team.FILE)
     output.say(f"Wrote {', '.join(files)} in {project.root}." if files else "Nothing to write.")
@@ -41,7 +41,7 @@ def _usable_backend(project: Project, typed: str) -> str:
             f"The state does not move to a new backend, and it knows of running stacks: "
             f"{', '.join(stacks)}. Take them down first."
         )
-    if folder := team.folder_of(url):
+    if folder := folder_of(url):
         folder.mkdir(parents=True, exist_ok=True)
     if shelf := store_at(url):
         shelf.read(".llamalift/machines", fresh=True)

@@ -9,12 +9,12 @@ from llamalift.infra.driver.ended import tell_pulumi
 from llamalift.project import records
 from llamalift.project.logins import known_key
 from llamalift.project.project import Project, all_projects
+from llamalift.project.reap_state import note_success, timer_script
 from llamalift.targets.rented import guard
 from llamalift.targets.rented.release import has_ended
 from llamalift.values.machine import Machine
 from llamalift.values.progress import duration, parse_duration
 from llamalift.workflows.reap import timer
-from llamalift.workflows.reap.last_run import note_success
 from llamalift.workflows.reap.sweep import Finding, Reaping
 from llamalift.workflows.stack import StackState
 
@@ -26,8 +26,8 @@ def reap(output: Output, project: Project | None, dry_run: bool, install: bool) 
     if install and dry_run:
         raise BadInput("--install stops overdue machines from then on. Leave --dry-run out.")
     # Asking for the id makes a team's fresh checkout one of this computer's projects.
-    here = {project.id: project} if project and project.known_id() else {}
-    projects = list(({each.id: each for each in all_projects()} | here).values())
+    here = {project.ensure_id(): project} if project and project.known_id() else {}
+    projects = list(({each.ensure_id(): each for each in all_projects()} | here).values())
     reaping = Reaping(projects, _key_of, output.report("machine"), dry_run, state_of=_state_of)
     sweep = Sweep(reaping.report, dry_run)
     with output.working():
@@ -115,7 +115,7 @@ def _install(output: Output, ready: bool) -> None:
         notes = timer.install()
     output.say(
         f"A timer now runs `reap` every {timer.MINUTES} minutes while this computer is awake. It "
-        f"has a copy of your cloud variables in {timer.script_path()}, which only you can read."
+        f"has a copy of your cloud variables in {timer_script()}, which only you can read."
     )
     for note in notes:
         output.note(note)

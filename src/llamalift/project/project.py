@@ -3,9 +3,9 @@
 import json
 import re
 import secrets
-from functools import cached_property
 from pathlib import Path
 
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, suggest
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import state_folder
@@ -16,6 +16,7 @@ DEFAULT_NAME = "llama"
 
 
 def check_stack_name(stack: str) -> str:
+    """Return the name of the stack that the user typed, or raise if it cannot be one."""
     # `-s stacks/dev.yaml` is what the shell's completion gives.
     name = re.sub(r"^(\./)?stacks/|\.ya?ml$", "", stack)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}", name):
@@ -24,28 +25,36 @@ def check_stack_name(stack: str) -> str:
 
 
 class Project:
+    """A checkout that holds stacks, and the folder in which this user keeps its state."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.private = root / ".llamalift"
         """Ignored by git. Nothing is lost with it that the state folder does not also hold."""
+        self._id: str | None = None
+        self._backend: str | None = None
+        self._has_read_backend = False
 
     @classmethod
     def find(cls, start: Path | None = None) -> "Project":
+        """Return the project in or around a folder, which by default is the current one."""
         start = (start or Path.cwd()).expanduser().resolve()
         if not start.is_dir():
-            raise BadInput(f"There is no folder {start}. Check -C.")
+            raise BadInput(f"There is no folder {start}.", remedy="Check -C.")
         for folder in [start, *start.parents]:
             if (folder / "Pulumi.yaml").is_file() or (folder / ".llamalift/project.json").is_file():
                 return cls(folder)
         raise BadInput(
-            f"{start} is not in a project: there is no Pulumi.yaml. Go to one, name it with -C, "
-            "or make one with `llamalift init DIR`."
+            f"{start} is not in a project: there is no Pulumi.yaml.",
+            remedy="Go to one, name it with -C, or make one with `llamalift init DIR`.",
         )
 
     def stacks(self) -> list[str]:
+        """List the names of the stack files."""
         return sorted({path.stem for path in self.root.glob("stacks/*.y*ml")})
 
     def stack_file(self, stack: str) -> Path:
+        """Return the path of a stack's file, or raise unless there is exactly one."""
         paths = [self.root / "stacks" / f"{stack}{ending}" for ending in (".yaml", ".yml")]
         found = [path for path in paths if path.exists()]
         if not found:
@@ -55,40 +64,81 @@ class Project:
         return found[0]
 
     def lock_file(self, stack: str) -> Path:
+        """Return the path of a stack's lock file, whether or not it exists."""
         return self.root / "stacks" / f"{stack}.lock.json"
 
     def label(self, stack: str, name: str = DEFAULT_NAME) -> str:
-        return f"{stack}-{fingerprint([self.id, stack, name], 8)}"
+        """Return the name of a server's folder and unit on its host, unique to this project."""
+        return f"{stack}-{fingerprint([self.ensure_id(), stack, name], 8)}"
 
     @property
     def last_root(self) -> Path:
         """The checkout's folder as the user knows it, even if it is no longer there."""
         return self.root
 
-    @property
-    def state(self) -> Path:
-        return projects_folder() / self.id
+    def ensure_state(self) -> Path:
+        """Return the folder of the project's state, and link the checkout to it if it is not."""
+        return projects_folder() / self.ensure_id()
 
-    @cached_property
-    def id(self) -> str:
-        """Random, so that no two clones share machines, unless a team's backend gives it.
+    def ensure_id(self) -> str:
+        """Return the project's id, and on first use write it to the checkout and the state folder.
 
-        The checkout and the state folder each name the other, so the link survives a move of the
+        It is random, so that no two clones share machines, unless a team's backend gives it. The
+        checkout and the state folder each name the other, so the link survives a move of the
         checkout, `git clean`, and the loss of the state folder.
         """
-        try:
-            return self._link()
-        except OSError:
-            # Stopping a machine must work with a disk that takes no write.
-            if known := self.known_id():
-                return known
-            raise
+        if self._id is None:
+            try:
+                self._id = self._link()
+            except OSError as error:
+                # Stopping a machine must work with a disk that takes no write.
+                self._id = self.known_id()
+                if self._id is None:
+                    raise
+                log_swallowed(error)
+        return self._id
+
+    def known_id(self) -> str | None:
+        """Return the project's id if it has one already. This writes nothing."""
+        if backend := self.read_backend():
+            return team.project_id(backend)
+        if mine := _id_in(self.root):
+            home = read_json(projects_folder() / mine / "project.json").get("root", str(self.root))
+            # If the folder that the state names still has this id, this one is a copy of it.
+            if home == str(self.root) or _id_in(Path(home)) != mine:
+                return mine
+        for link in sorted(projects_folder().glob("*/project.json")):
+            if read_json(link).get("root") == str(self.root):
+                return link.parent.name
+        return None
+
+    def read_backend(self) -> str | None:
+        """Return the address of the team's backend, if there is one. Its file is read once."""
+        if not self._has_read_backend:
+            self._backend = team.backend_of(self.root)
+            self._has_read_backend = True
+        return self._backend
+
+    @property
+    def id(self) -> str:  # TRANSITION
+        return self.ensure_id()
+
+    @property
+    def state(self) -> Path:  # TRANSITION
+        return self.ensure_state()
+
+    @property
+    def backend(self) -> str | None:  # TRANSITION
+        return self.read_backend()
 
     def _link(self) -> str:
+        """Make the checkout and the state folder name each other, and return the id."""
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(state_folder() / "lock"):
             found = self.known_id() or secrets.token_hex(8)
-            home = {"root": str(self.root), **({"backend": self.backend} if self.backend else {})}
+            home = {"root": str(self.root)}
+            if backend := self.read_backend():
+                home["backend"] = backend
             links = {
                 self.private / "project.json": {"format": 1, "id": found},
                 projects_folder() / found / "project.json": {"format": 1, **home},
@@ -100,55 +150,47 @@ class Project:
                 write_whole(self.private / ".gitignore", "*\n")
         return found
 
-    @cached_property
-    def backend(self) -> str | None:
-        """The team's, if the project names one."""
-        return team.backend_of(self.root)
-
-    def known_id(self) -> str | None:
-        if self.backend:
-            return team.project_id(self.backend)
-        if mine := _id_in(self.root):
-            home = read_json(projects_folder() / mine / "project.json").get("root", str(self.root))
-            # If the folder that the state names still has this id, we are a copy of it.
-            if home == str(self.root) or _id_in(Path(home)) != mine:
-                return mine
-        for link in sorted(projects_folder().glob("*/project.json")):
-            if read_json(link).get("root") == str(self.root):
-                return link.parent.name
-        return None
-
 
 class Abandoned(Project):
     """A project known only from its state, since its checkout was moved or deleted."""
 
     def __init__(self, state: Path) -> None:
         super().__init__(state / "checkout")
+        self._state = state
         self._home = read_json(state / "project.json")
-        self.id, self.backend = state.name, self._home.get("backend")
 
     @property
     def last_root(self) -> Path:
+        """The folder in which the checkout was last seen."""
         return Path(self._home.get("root") or self.root)
 
+    def ensure_id(self) -> str:
+        """Return the name of the state's folder. There is no checkout to link it to."""
+        return self._state.name
+
     def known_id(self) -> str:
-        return self.id
+        """Return the name of the state's folder."""
+        return self._state.name
+
+    def read_backend(self) -> str | None:
+        """Return the backend that the checkout last named."""
+        return self._home.get("backend")
 
 
 def all_projects() -> list[Project]:
-    """Every project that this user has run on this computer."""
+    """Return every project that this user has run on this computer."""
     found: list[Project] = []
     for link in sorted(projects_folder().glob("*/project.json")):
         project = Project(Path(read_json(link).get("root", "")))
-        try:
-            there = project.root.is_dir() and project.known_id() == link.parent.name
-        except (BadInput, OSError):
-            there = False
-        found.append(project if there else Abandoned(link.parent))
+        is_there = False
+        with suppress(BadInput, OSError):
+            is_there = project.root.is_dir() and project.known_id() == link.parent.name
+        found.append(project if is_there else Abandoned(link.parent))
     return found
 
 
 def projects_folder() -> Path:
+    """Return the folder that holds the state of each project, under its id."""
     return state_folder() / "projects"
 
 

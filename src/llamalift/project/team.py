@@ -3,10 +3,12 @@
 import json
 import re
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, write_whole
+from llamalift.storage.stores import folder_of as folder_of  # TRANSITION
+from llamalift.storage.stores import url_of as url_of  # TRANSITION
 
 FILE = "llamalift.json"
 _MAX_BYTES = 1 << 20
@@ -57,15 +59,6 @@ def check_backend(typed: str) -> str:
         f"{typed} cannot hold a team's launch records. Name s3://BUCKET/PREFIX, or "
         "file:///FOLDER for a folder that everyone has at that path."
     )
-
-
-def url_of(folder: Path) -> str:
-    """Return a folder's address as a backend. Only what an address would misread is escaped."""
-    return "file://" + re.sub(r"[%#?\x00-\x1f]", lambda match: quote(match[0]), str(folder))
-
-
-def folder_of(url: str) -> Path | None:
-    return Path(unquote(urlsplit(url).path)) if url.startswith("file://") else None
 
 
 def project_id(url: str) -> str:

@@ -1,17 +1,17 @@
 """Places that hold small files: a folder, or part of a team's bucket."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
-from llamalift.project.team import folder_of
 from llamalift.storage.aws_session import (
     connection_advice,
     open_client,
@@ -38,6 +38,16 @@ def store_at(url: str) -> Store | None:
     if folder := folder_of(url):
         return Folder(folder, shared=True)
     return _Bucket(url) if url.startswith("s3://") else None
+
+
+def url_of(folder: Path) -> str:
+    """Return a folder's address as a backend. Only what an address would misread is escaped."""
+    return "file://" + re.sub(r"[%#?\x00-\x1f]", lambda match: quote(match[0]), str(folder))
+
+
+def folder_of(url: str) -> Path | None:
+    """Return the folder that a file:// address names, or None for any other address."""
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file://") else None
 
 
 class Folder:

@@ -87,11 +87,7 @@ def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> d
     }
 
 
-def show_rows(output: Output, rows: list[tuple[str, str]]) -> None:
-    """Like `Output.table`, but a name may come again."""
-    width = max(len(name) for name, _ in rows)
-    for name, value in rows:
-        output.table({name.ljust(width): value})
+show_rows = Output.table  # TRANSITION
 
 
 def _caches(model: ModelPlan, room: Capacity, plan: Plan | None) -> HostCaches:

@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from llamalift.cli.render.tables import Pairs, align_columns, align_pairs
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
 from llamalift.values.progress import SEPARATOR, ProgressLine, Report
@@ -39,15 +40,15 @@ class Output:
         """The command's result, for people."""
         print(printable(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
-    def table(self, rows: Mapping[str, object]) -> None:
-        width = max(map(len, rows))
-        for name, value in rows.items():
-            self.say(f"  {name:<{width}}  {value}".replace("\n", "\n" + " " * (width + 4)))
+    def table(self, rows: Pairs) -> None:
+        """Print names and their values, aligned."""
+        for line in align_pairs(rows):
+            self.say(line)
 
     def columns(self, titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
-        for row in [titles, *rows]:
-            self.say("  ".join(map(str.ljust, row, widths)).rstrip())
+        """Print rows in aligned columns, below their titles."""
+        for line in align_columns([titles, *rows]):
+            self.say(line)
 
     def result(self, data: Mapping[str, Any]) -> None:
         if self.as_json:
@@ -74,11 +75,14 @@ class Output:
     def message(self, text: str, ephemeral: bool) -> None:
         (self.status if ephemeral else self.note)(text)
 
-    def board(self) -> ProgressLine:
+    def progress_line(self) -> ProgressLine:
+        """Return a line on which several steps show their progress together."""
         return ProgressLine(self.status, self.note, interval=0.2)
 
+    board = progress_line  # TRANSITION
+
     def report(self, step: str) -> Report:
-        return self.board().report(step)
+        return self.progress_line().report(step)
 
     @contextmanager
     def working(self) -> Iterator[None]:

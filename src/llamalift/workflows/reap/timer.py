@@ -14,8 +14,8 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
 from llamalift.folders import state_folder
 from llamalift.onhost.system.shell import tail
+from llamalift.project.reap_state import last_success_here, timer_script
 from llamalift.targets.polling import ticks
-from llamalift.workflows.reap.last_run import last_success_here
 
 MINUTES = 5
 _NAME = "llamalift-reap"
@@ -53,8 +53,7 @@ WantedBy=timers.target
 """
 
 
-def script_path() -> Path:
-    return state_folder() / "reap" / "run.sh"
+script_path = timer_script  # TRANSITION
 
 
 def install() -> list[str]:
@@ -69,7 +68,7 @@ def install() -> list[str]:
     command = shlex.join([sys.executable, "-m", "llamalift", "reap"])
     script = _SCRIPT.format(exports=exports, command=command, mark=shlex.quote(str(_exit_mark())))
     state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_whole(script_path(), script, 0o600)
+    write_whole(timer_script(), script, 0o600)
     _end_run()
     for path in (_exit_mark(), _errors_log()):
         path.unlink(missing_ok=True)
@@ -93,7 +92,7 @@ def install() -> list[str]:
 
 def revive() -> str | None:
     """Start the timer again if it is installed and has stopped. Returns what to tell the user."""
-    if not script_path().exists():
+    if not timer_script().exists():
         return None
     try:
         revived = _revive_launchd() if sys.platform == "darwin" else _revive_systemd()
@@ -113,7 +112,7 @@ def uninstall() -> bool:
             _run("launchctl", "bootout", f"gui/{os.getuid()}/{_NAME}")
         else:
             _run("systemctl", "--user", "disable", "--now", f"{_NAME}.timer")
-    present = [path for path in (script_path(), _plist(), *_units()) if path.exists()]
+    present = [path for path in (timer_script(), _plist(), *_units()) if path.exists()]
     for path in present:
         path.unlink()
     return bool(present)
@@ -142,16 +141,16 @@ def _advice() -> str:
 
 
 def _exit_mark() -> Path:
-    return script_path().with_name("exit-code")
+    return timer_script().with_name("exit-code")
 
 
 def _errors_log() -> Path:
-    return script_path().with_name("errors.log")
+    return timer_script().with_name("errors.log")
 
 
 def _install_systemd() -> list[str]:
     service, timer = _units()
-    quoted = str(script_path()).translate(_IN_UNIT)
+    quoted = str(timer_script()).translate(_IN_UNIT)
     write_whole(service, _SERVICE.format(script=quoted))
     write_whole(timer, _TIMER)
     _run("systemctl", "--user", "daemon-reload")
@@ -205,7 +204,7 @@ def _revive_launchd() -> bool:
 def _install_launchd() -> list[str]:
     job = {
         "Label": _NAME,
-        "ProgramArguments": ["/bin/sh", str(script_path())],
+        "ProgramArguments": ["/bin/sh", str(timer_script())],
         "StartInterval": MINUTES * 60,
         "StandardErrorPath": str(_errors_log()),
     }

@@ -1,0 +1,49 @@
+"""Text in aligned columns.
+
+`rich.table` would wrap or cut a line at the terminal's width, and these lines hold commands, keys
+and addresses that people copy and that scripts search.
+"""
+
+from collections.abc import Mapping, Sequence
+
+Pairs = Mapping[str, object] | Sequence[tuple[str, object]]
+"""Names and their values. In a sequence, a name may come again."""
+
+_GAP = "  "
+
+
+def align_columns(
+    rows: Sequence[Sequence[str]],
+    *,
+    indent: str = "",
+    right_from: int | None = None,
+    least_widths: Sequence[int] = (),
+) -> list[str]:
+    """Return a line for each row, with every column as wide as its widest cell.
+
+    The columns from the index `right_from` on are aligned to the right. `least_widths` widens the
+    first columns.
+    """
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for index, least in enumerate(least_widths[: len(widths)]):
+        widths[index] = max(widths[index], least)
+
+    def pad(index: int, cell: str) -> str:
+        if right_from is not None and index >= right_from:
+            return cell.rjust(widths[index])
+        return cell.ljust(widths[index])
+
+    padded = ([pad(index, cell) for index, cell in enumerate(row)] for row in rows)
+    return [(indent + _GAP.join(cells)).rstrip() for cells in padded]
+
+
+def align_pairs(rows: Pairs) -> list[str]:
+    """Return an indented line for each name and its value, whose further lines stay below it."""
+    pairs = list(rows.items()) if isinstance(rows, Mapping) else rows
+    width = max((len(name) for name, _ in pairs), default=0)
+    lines = []
+    for name, value in pairs:
+        first, *further = str(value).split("\n")
+        lines.append(f"{_GAP}{name:<{width}}{_GAP}{first}")
+        lines += [f"{_GAP}{'':<{width}}{_GAP}{line}" for line in further]
+    return lines
