@@ -1,15 +1,12 @@
-"""`keys`, and the gateway as its members see it."""
+"""What workflows/keys.py replaces."""  # TRANSITION
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from llamalift.cli.render.clients import Endpoint
-from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, suggest
 from llamalift.files import write_whole
-from llamalift.project.project import Project
-from llamalift.spec.sections.gateway import SERVER_KEY
 from llamalift.workflows.stack import StackState
 
 
@@ -67,12 +64,3 @@ def require_gateway(state: StackState) -> Gateway:
     if gateway := gateway_of(state):
         return gateway
     raise BadInput(f"The stack {state.stack} has no gateway. Add server.gateway, and run `up`.")
-
-
-def show_keys(output: Output, project: Project, stack: str) -> None:
-    state = StackState.load(project, stack)
-    key, gateway = serving_key(state), gateway_of(state)
-    members = gateway.members if gateway else {}
-    if not output.as_json:
-        output.table({SERVER_KEY: key, **members})
-    output.result({"api_key": key, "members": members})

@@ -20,10 +20,13 @@ _FEW_CPUS = (
 )
 
 
-def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:
+def list_warnings(project: Project, plan: Plan, shared_state: bool) -> list[str]:
     """Return the warnings about the models, and then those about the machine."""
     about_models = [*unknown_to_tables(plan), *doubtful_flags(plan)]
     return [*about_models, *_about_the_machine(project, plan, shared_state)]
+
+
+cautions = list_warnings  # TRANSITION
 
 
 def _about_the_machine(project: Project, plan: Plan, shared_state: bool) -> list[str]:

@@ -11,13 +11,13 @@ from llamalift.files import write_whole
 from llamalift.values.lock import Lock, Resolved
 from llamalift.values.model import LockedModel
 
-LOCKED_VARIABLE = "LLAMALIFT_LOCKED"
+LOCKED_VARIABLE = "LLAMALIFT_LOCKED"  # TRANSITION
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 20
 _REMEDY = "Restore it from git, or write it anew with `llamalift lock`."
 
 
-def is_strict() -> bool:
+def is_strict() -> bool:  # TRANSITION
     """`--locked`. As a variable it also reaches Pulumi's program and plugin, and `fab`."""
     return os.environ.get(LOCKED_VARIABLE) == "1"
 
@@ -29,12 +29,12 @@ def read_lock(path: Path) -> Lock:
     try:
         data = _read_json(path)
         if data["format"] > 1:
-            raise BadInput(f"{path} was written by a newer llamalift. Upgrade this one.")
+            raise BadInput(f"{path} was written by a newer llamalift.", remedy="Upgrade this one.")
         return Lock.model_validate(data)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from None
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", remedy=_REMEDY) from None
     except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{path} is damaged, perhaps by a merge. {_REMEDY}") from None
+        raise BadInput(f"{path} is damaged, perhaps by a merge.", remedy=_REMEDY) from None
 
 
 def _read_json(path: Path) -> Any:
@@ -42,60 +42,86 @@ def _read_json(path: Path) -> Any:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise BadInput(
-            f"{path} is larger than a lock file may be ({MAX_BYTES >> 20} MiB). {_REMEDY}"
+            f"{path} is larger than a lock file may be ({MAX_BYTES >> 20} MiB).", remedy=_REMEDY
         )
     with suppress(RecursionError):
         data = json.loads(content)
         if _depth(data) <= MAX_DEPTH:
             return data
-    raise BadInput(f"{path} nests deeper than a lock file may ({MAX_DEPTH} levels). {_REMEDY}")
+    raise BadInput(
+        f"{path} nests deeper than a lock file may ({MAX_DEPTH} levels).", remedy=_REMEDY
+    )
 
 
 def _depth(value: object) -> int:
     if not isinstance(value, dict | list):
         return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    parts = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, parts), default=0)
 
 
-def update_lock(path: Path, **parts: object) -> None:
-    """Replace `resolved` or `observed`. A file that says the same already is left alone."""
+def write_lock(path: Path, lock: Lock) -> None:
+    """Write a lock file, whatever it held before."""
+    write_whole(path, lock.model_dump_json(indent=2) + "\n")
+
+
+def update_lock(path: Path, *, locked: bool | None = None, **parts: object) -> None:
+    """Replace the named parts of a lock file, such as `resolved` or `observed`.
+
+    With `locked` nothing is written. Nor is a file that says the same already.
+    """
+    locked = is_strict() if locked is None else locked  # TRANSITION
     current = read_lock(path)
-    if (lock := current.model_copy(update=parts)) != current and not is_strict():
-        write_lock(path, lock)
+    updated = current.model_copy(update=parts)
+    if updated != current and not locked:
+        write_lock(path, updated)
 
 
-def changes(locked: Resolved, now: Resolved) -> list[str]:
-    """How a plan differs from the lock, as clauses."""
-    found = [
-        f"{model.source} is {'not as locked' if model.source in _sources(locked) else 'new'}"
-        for model in now.models
-        if not any(_same(model, each) for each in locked.models)
-    ]
-    found += [f"{source} is gone" for source in sorted(_sources(locked) - _sources(now))]
-    before, after = (each.engine.version if each.engine else None for each in (locked, now))
+def list_changes(locked: Resolved, now: Resolved) -> list[str]:
+    """Return how what a plan resolved to differs from the lock, as clauses of a sentence."""
+    changes = []
+    for model in now.models:
+        if not any(_is_same(model, each) for each in locked.models):
+            verdict = "not as locked" if model.source in _sources(locked) else "new"
+            changes.append(f"{model.source} is {verdict}")
+    changes += [f"{source} is gone" for source in sorted(_sources(locked) - _sources(now))]
+    before, after = _version_to_compile(locked), _version_to_compile(now)
     if before != after:
-        found.append(f"the llama.cpp to compile is {after or 'none'}, not {before or 'none'}")
+        changes.append(f"the llama.cpp to compile is {after}, not {before}")
     elif now.release and now.release != locked.release:
-        found.append(f"the engine is {now.release.version} ({now.release.name}), which is new")
-    return found
+        changes.append(f"the engine is {now.release.version} ({now.release.name}), which is new")
+    return changes
 
 
 def _sources(resolved: Resolved) -> set[str]:
     return {model.source for model in resolved.models}
 
 
-def _same(model: LockedModel | None, locked: LockedModel | None) -> bool:
-    if model is None or locked is None or len(model.files) != len(locked.files):
+def _version_to_compile(resolved: Resolved) -> str:
+    return resolved.engine.version if resolved.engine else "none"
+
+
+def _is_same(model: LockedModel | None, locked: LockedModel | None) -> bool:
+    if model is None or locked is None:
         return model is locked
+    return (
+        (model.source, model.commit) == (locked.source, locked.commit)
+        and _fitted_context(model) == _fitted_context(locked)
+        and _has_same_files(model, locked)
+        and _is_same(model.draft, locked.draft)
+        and _is_same(model.vision, locked.vision)
+    )
+
+
+def _fitted_context(model: LockedModel) -> object:
+    return model.fitted.context if model.fitted else None
+
+
+def _has_same_files(model: LockedModel, locked: LockedModel) -> bool:
+    if len(model.files) != len(locked.files):
+        return False
     # A preview does not hash a large local file.
-    files = all(
+    return all(
         (ours.path, ours.size) == (theirs.path, theirs.size) and ours.sha256 in ("", theirs.sha256)
         for ours, theirs in zip(model.files, locked.files, strict=True)
     )
-    ours, theirs = ((m.source, m.commit, m.fitted and m.fitted.context) for m in (model, locked))
-    parts = _same(model.draft, locked.draft) and _same(model.vision, locked.vision)
-    return files and parts and ours == theirs
-
-
-def write_lock(path: Path, lock: Lock) -> None:
-    write_whole(path, lock.model_dump_json(indent=2) + "\n")

@@ -6,7 +6,12 @@ from llamalift.project.project import Project, check_stack_name
 
 def keys(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
     """Print the server's key, and that of each member of its gateway."""
-    from llamalift.cli.keys import show_keys
+    from llamalift.spec.sections.gateway import SERVER_KEY
+    from llamalift.workflows import stack as stacks
+    from llamalift.workflows.keys import list_keys
 
     with running(folder, as_json) as output:
-        show_keys(output, Project.find(folder), check_stack_name(stack))
+        result = list_keys(stacks.Stack(Project.find(folder), check_stack_name(stack)))
+        if not as_json:
+            output.table({SERVER_KEY: result.api_key, **result.members})
+        output.result({"api_key": result.api_key, "members": result.members})

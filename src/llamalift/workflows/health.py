@@ -1,0 +1,94 @@
+"""Whether a server is ready now. The cloud is asked first, and then the host."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from llamalift.debug import log_swallowed
+from llamalift.errors import LlamaliftError
+from llamalift.infra.provider.server import recheck
+from llamalift.project import records
+from llamalift.provision.deploy import NoAnswer
+from llamalift.provision.prove import NotReady
+from llamalift.targets.rented.guard import note_ending
+from llamalift.targets.rented.release import status_of
+from llamalift.values.intent import Intent
+from llamalift.values.proof import Proof
+from llamalift.workflows.stack import Server
+
+State = Literal["absent", "starting", "ready", "broken", "gone"]
+
+
+@dataclass(frozen=True)
+class Health:
+    """A server's state, with the proof if it is ready and the reason if it is not."""
+
+    state: State
+    reason: str | None = None
+    proof: Proof | None = None
+    paused: bool = False
+    """The machine is switched off, and its disk is kept."""
+    is_servers_fault: bool = False
+    """The host has answered, and its server is not ready or its set-up has failed."""
+
+
+def check_health(server: Server, intent: Intent) -> Health:
+    """Return how a server is now. A machine that is found to have ended is noted in its history."""
+    doubt = ""
+    try:
+        if health := _check_machine(server):
+            return health
+    except LlamaliftError as error:
+        log_swallowed(error)
+        doubt = f" {'Slurm' if server.machine.job else 'The cloud'} could not be asked: {error}"
+    return _check_host(server, intent, doubt)
+
+
+def is_still_proven(server: Server, intent: Intent) -> bool:
+    """Return whether the very process that was proven still serves, with nothing to repair."""
+    deployment = server.require_deployment()
+    try:
+        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs, exactly=True)
+    except NotReady as error:
+        log_swallowed(error)
+        return False
+    return proof == deployment.proof
+
+
+def _check_machine(server: Server) -> Health | None:
+    """Return the server's health if its machine's status settles it."""
+    project, machine = server.stack.project, server.machine
+    if not machine.metered:
+        return None
+    status = status_of(machine)
+    if machine.job and not status.alive:
+        return Health("gone", status.detail)
+    if not status.alive:
+        before = records.history_of(project, machine)
+        records.try_to(partial(note_ending, project, machine, status, before))
+        reason = records.history_of(project, machine).reason
+        return Health("gone", reason or f"{machine.cloud} says it is {status.detail}")
+    if status.state == "paused":
+        why = f"the machine is {status.detail}: its disk is kept, and still bills"
+        return Health("broken", why, paused=True)
+    if status.state == "booting":
+        return Health("starting", f"the {machine.noun} is {status.detail}")
+    return None
+
+
+def _check_host(server: Server, intent: Intent, doubt: str) -> Health:
+    state, deployment = server.stack.state(), server.deployment
+    unready: State = "starting" if state.busy else "broken"
+    if deployment is None or deployment.machine.id != server.machine.id:
+        reason = state.unreadable or f"the set-up has not finished.{doubt}"
+        has_failed = server.machine.ready and not (state.busy or state.unreadable)
+        return Health(unready, reason, is_servers_fault=has_failed)
+    try:
+        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs)
+    except NoAnswer as error:
+        return Health(unready, f"{error}{doubt}")
+    except NotReady as error:
+        if error.loading:
+            unready = "starting"
+        return Health(unready, f"{error}{doubt}", is_servers_fault=not state.busy)
+    return Health("ready", proof=proof)
