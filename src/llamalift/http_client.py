@@ -1,5 +1,6 @@
 """The HTTP client for all that llamalift asks from the user's computer, but for AWS."""
 
+import logging
 import os
 import ssl
 from functools import cache, partial
@@ -11,6 +12,9 @@ from llamalift.errors import BadInput
 from llamalift.onhost.download.proxies import HTTP, SOCKS, Proxy, proxy_for
 
 FAILURES = (httpx.HTTPError, httpx.InvalidURL)
+"""What a request may raise."""
+
+_log = logging.getLogger(__name__)
 
 
 def open_client(**options: Any) -> httpx.Client:
@@ -26,18 +30,20 @@ class _Router(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         proxy = proxy_for(str(request.url), (*HTTP, *SOCKS))
+        # A query, a header or a body may hold a key.
+        _log.debug("%s %s%s", request.method, request.url.netloc.decode(), request.url.path)
         try:
             return self._send(request, proxy)
         except httpx.TransportError as error:
-            error.args = (_with_causes(str(error), proxy),)
-            raise
+            # Of the same class, since callers tell a timeout from a refusal by it.
+            raise type(error)(_with_causes(str(error), proxy), request=request) from error
 
     def close(self) -> None:
         for transport in self._transports.values():
             transport.close()
 
     def _send(self, request: httpx.Request, proxy: Proxy | None) -> httpx.Response:
-        uses_tls = "https" in (request.url.scheme, proxy and proxy.scheme)
+        uses_tls = request.url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
         trust = _trust(_certificate_setting()) if uses_tls else _no_trust()
         if (proxy, trust) not in self._transports:
             self._transports[proxy, trust] = _transport(proxy, trust)
@@ -84,6 +90,7 @@ def _send_by_socks(transport: httpx.HTTPTransport, request: httpx.Request) -> ht
 
 
 def _with_causes(reason: str, proxy: Proxy | None) -> str:
+    """Return the reason for a failure, with the variables that may have caused it."""
     if "CERTIFICATE_VERIFY_FAILED" in reason and (setting := _certificate_setting()):
         reason += f", with the certificates in {setting[0]}"
     if proxy:

@@ -36,10 +36,10 @@ def test_an_upload_that_was_cut_sends_only_what_is_missing(s3, tmp_path, monkeyp
 
     with pytest.raises(Cancelled):
         item.upload(tmp_path / "m", digest, interrupt)
-    assert item.stored() is None
+    assert item.stat() is None
     assert 1 not in [part["number"] for part in item.begin_upload(len(content), digest).missing]
     item.upload(tmp_path / "m", digest, ignore)
-    assert (item.stored().sha256, item.read(0, len(content)) == content) == (digest, True)
+    assert (item.stat().sha256, item.read(0, len(content)) == content) == (digest, True)
 
 
 def test_an_s3_source_is_hashed_once_and_held_to_the_lock(user, s3, plan, tmp_path):
@@ -83,3 +83,9 @@ def test_the_cache_folder_keeps_the_builds_last_used():
         store.add(f"key{number}", manifest)
     assert sum(bool(store.find(f"key{number}")) for number in range(12)) == 10
     assert store.find("key11") == manifest
+
+
+def test_each_call_to_s3_is_logged_by_its_name(s3, caplog):
+    caplog.set_level("DEBUG", "llamalift.storage.s3_client")
+    bucket.Item("s3://team/a").write(b"content")
+    assert caplog.messages[-1] == "S3 PutObject"

@@ -112,7 +112,9 @@ def _variable(text: str) -> tuple[str, str]:
 def _renew_signatures(output: Output, agent: Agent, plan: Plan) -> None:
     if plan.keep and plan.keep.bucket:
         try:
-            agent.call("keep_renew", settings=kept.host_settings(plan.keep, plan.timeouts.stall))
+            agent.call(
+                "keep_renew", settings=kept.sign_host_settings(plan.keep, plan.timeouts.stall)
+            )
         except LlamaliftError as error:
             output.note(f"warning: the host's access to the bucket was not renewed. {error}")
 

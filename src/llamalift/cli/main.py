@@ -66,6 +66,7 @@ for command in _COMMANDS:
 
 
 def main() -> None:
+    """Run the command that the arguments name."""
     debug.start_logging()
     gc.set_threshold(50_000)  # most of a command's time is imports, which leave no garbage
     # A model may answer in any script, whatever the terminal's encoding.

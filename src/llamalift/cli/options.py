@@ -48,7 +48,11 @@ Locked = Annotated[
     bool, typer.Option("--locked", callback=_hold_to_lock, help="Refuse any change to the lock.")
 ]
 Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")]
-Stack = Annotated[str, typer.Option("-s", "--stack", help="A name from stacks/.")]
+StackName = Annotated[str, typer.Option("-s", "--stack", help="A name from stacks/.")]
+Stack = StackName  # TRANSITION
+UnusedStack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
+"""For a command that has no use for -s, which a script may pass to every command."""
+BaseFolder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Yes = Annotated[bool, typer.Option("-y", "--yes", help="Agree to spend, and to stop.")]
 AcceptHostKey = Annotated[
@@ -75,6 +79,7 @@ def intent_with(**flags: object) -> Intent:
 
 @contextmanager
 def running(folder: Path | None, as_json: bool = False) -> Iterator[Output]:
+    """Give a command its output, and end it with a message and an exit code if it fails."""
     output = Output(as_json)
     try:
         try:

@@ -1,1 +1,1 @@
-"""A project on disk, its state, and what is done to its machines below Pulumi."""
+"""A project's files on this computer: its state, launch records, lock files and keys."""

@@ -20,8 +20,11 @@ _EARLIER = {
 }
 
 
-def template() -> dict[str, str]:
-    """The wheel carries the files. In a checkout they are those at its root."""
+def read_template() -> dict[str, str]:
+    """Return the files of a new project, by their paths.
+
+    The wheel carries them. In a checkout they are those at its root.
+    """
     package = Path(__file__).parents[1]
     folder = package / "template" if (package / "template").is_dir() else package.parents[1]
     names = [*_FILES, *(f"stacks/{stack}.yaml" for stack in _STACKS)]
@@ -29,17 +32,19 @@ def template() -> dict[str, str]:
 
 
 def write_project(folder: Path) -> list[str]:
-    """Returns the files written. Nothing of the user's is overwritten."""
+    """Write the files that a project lacks, and return their names.
+
+    Nothing of the user's is overwritten.
+    """
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Name a folder.")
-    files = template()
+    files = read_template()
     present = {
         n: (folder / n).read_text("utf-8", "replace") for n in files if (folder / n).exists()
     }
     files |= {name: text for name, text in present.items() if fingerprint(text) in _EARLIER}
     if theirs := present.get(".gitignore"):
-        new = [line for line in files[".gitignore"].splitlines() if line not in theirs.splitlines()]
-        files[".gitignore"] = "\n".join([theirs.rstrip("\n"), *new, ""])
+        files[".gitignore"] = _add_missing_lines(theirs, files[".gitignore"])
     changes = {name: text for name, text in files.items() if present.get(name) != text}
     if clashes := [name for name in changes if name in present and name != ".gitignore"]:
         raise BadInput(
@@ -49,3 +54,11 @@ def write_project(folder: Path) -> list[str]:
     for name, text in changes.items():
         write_whole(folder / name, text)
     return list(changes)
+
+
+def _add_missing_lines(text: str, wanted: str) -> str:
+    missing = [line for line in wanted.splitlines() if line not in text.splitlines()]
+    return "\n".join([text.rstrip("\n"), *missing, ""])
+
+
+template = read_template  # TRANSITION

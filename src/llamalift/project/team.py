@@ -15,6 +15,7 @@ _MAX_BYTES = 1 << 20
 
 
 def backend_of(root: Path) -> str | None:
+    """Return the address of the backend that a project's folder names, if it names one."""
     path = root / FILE
     try:
         found = json.loads(_read(path))
@@ -39,10 +40,12 @@ def _read(path: Path) -> bytes:
 
 
 def name_backend(root: Path, url: str) -> None:
+    """Write the file that names a project's backend."""
     write_whole(root / FILE, json.dumps({"format": 1, "backend": url}, indent=2) + "\n")
 
 
 def check_backend(typed: str) -> str:
+    """Return a backend's address in its usual form, or raise if it cannot be used."""
     url = typed.strip()
     parts = urlsplit(url)
     if "@" in parts.netloc or any(
@@ -62,5 +65,5 @@ def check_backend(typed: str) -> str:
 
 
 def project_id(url: str) -> str:
-    """The same for all who share the backend, whatever options their address carries."""
+    """Return the id of all who share the backend, whatever options their address carries."""
     return fingerprint(url.partition("?")[0])

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 from urllib.request import getproxies
 
+from llamalift.debug import hide
 from llamalift.errors import BadInput
 from llamalift.onhost.download.proxies import network_advice, proxy_for
 
@@ -68,7 +69,9 @@ def require_credentials(session: Any) -> None:
         if not (sys.stdin and sys.stdin.isatty()):
             refuse_mfa_profile(session)
         if credentials := session.get_credentials():
-            credentials.get_frozen_credentials()
+            frozen = credentials.get_frozen_credentials()
+            hide(frozen.secret_key or "")
+            hide(frozen.token or "")
     # botocore raises RuntimeError for credentials that are past their expiry.
     except (exceptions.BotoCoreError, exceptions.ClientError, RuntimeError) as error:
         if _may_pass(error):
@@ -104,7 +107,7 @@ def how_to_renew(session: Any) -> str:
 
 
 def _may_pass(error: Any) -> bool:
-    """Whether the network or AWS is at fault, so that the same call may work in a moment."""
+    """Return whether the network or AWS is at fault, so that the call may work in a moment."""
     from botocore import exceptions
 
     if isinstance(error, exceptions.ClientError):
@@ -114,14 +117,15 @@ def _may_pass(error: Any) -> bool:
 
 
 def _keys_are_exported(session: Any) -> bool:
-    """Whether keys in the environment are used. They win over AWS_PROFILE, not over an argument."""
+    """Return whether exported keys are used. They win over AWS_PROFILE, not over an argument."""
     named = "profile" in session._session.instance_variables()
     return bool(os.environ.get("AWS_ACCESS_KEY_ID")) and not named
 
 
 def _profiles(session: Any) -> dict[str, dict[str, Any]]:
     """Return the session's profile, and each that it takes its credentials from."""
-    known, name = session._session.full_config["profiles"], session.profile_name
+    known = session._session.full_config["profiles"]
+    name = session.profile_name
     chain: dict[str, dict[str, Any]] = {}
     while name in known and name not in chain:
         chain[name] = known[name]

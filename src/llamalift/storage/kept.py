@@ -8,37 +8,55 @@ from llamalift.plan.work import Keeping
 from llamalift.storage.bucket import LONGEST_SIGNATURE, Item
 
 
-def host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
-    """With these a host can write under its stack's prefix, read the manifest, and no more."""
-    form = Item(f"{keeping.place}/").signed_form()
-    manifest = Item(f"{keeping.place}/{keep_bucket.MANIFEST}").signed(LONGEST_SIGNATURE)
+def sign_host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
+    """Return the settings with which a host copies its kept folders to the bucket.
+
+    They let it write under its stack's prefix, read the manifest, and no more.
+    """
+    form = Item(f"{keeping.place}/").sign_form()
+    manifest_url = Item(f"{keeping.place}/{keep_bucket.MANIFEST}").sign_download(LONGEST_SIGNATURE)
     return {
         "folders": keeping.folders,
         "seconds": keeping.seconds,
-        "shelf": {**form, "manifest_url": manifest, "stall": stall},
+        "shelf": {**form, "manifest_url": manifest_url, "stall": stall},
     }
 
 
-def manifest(keeping: Keeping) -> keep_bucket.Folders:
+def read_manifest(keeping: Keeping) -> keep_bucket.Folders:
+    """Return what the bucket holds of each kept folder."""
     item = Item(f"{keeping.place}/{keep_bucket.MANIFEST}")
-    stored = item.stored()
+    stored = item.stat()
     return keep_bucket.read_manifest(item.read(0, stored.size)) if stored else {}
 
 
-def listed(folders: keep_bucket.Folders, folder: str) -> list[Entry]:
-    """Parents first, and without what lay in a folder that has since become a file or a link."""
-    entries, real = [], set()
+def list_entries(folders: keep_bucket.Folders, folder: str) -> list[Entry]:
+    """List a kept folder's entries, parents first.
+
+    What lay in a folder that has since become a file or a link is left out.
+    """
+    entries = []
+    real_folders = set()
     for path, entry in sorted(folders.get(folder, {}).items()):
-        if not path or path.rpartition("/")[0] in real:
+        if not path or path.rpartition("/")[0] in real_folders:
             entries.append(entry)
-            real |= {path} if entry["kind"] == "folder" else set()
+            if entry["kind"] == "folder":
+                real_folders.add(path)
     return entries
 
 
-def signed(keeping: Keeping, folder: str, entries: list[Entry]) -> list[Entry]:
+def sign_entries(keeping: Keeping, folder: str, entries: list[Entry]) -> list[Entry]:
+    """Return the entries, each file with the addresses from which it is downloaded."""
+
     def urls(entry: Entry) -> list[str]:
         return [
-            Item(f"{keeping.place}/{key}").signed() for key in keep_bucket.keys_of(folder, entry)
+            Item(f"{keeping.place}/{key}").sign_download()
+            for key in keep_bucket.keys_of(folder, entry)
         ]
 
     return [{**e, "urls": urls(e)} if e["kind"] == "file" else e for e in entries]
+
+
+host_settings = sign_host_settings  # TRANSITION
+manifest = read_manifest  # TRANSITION
+listed = list_entries  # TRANSITION
+signed = sign_entries  # TRANSITION

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -12,29 +12,32 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
-from llamalift.storage.aws_session import (
-    connection_advice,
-    open_client,
-    open_session,
-    require_credentials,
-)
+from llamalift.storage.aws_session import connection_advice, open_session, require_credentials
+from llamalift.storage.s3_client import S3Settings, open_s3
 
 # A tunnel looks at its machine's record several times a second.
 _STALE_SECONDS = 5
 
 
 class Store(Protocol):
+    """A place for small files, such as launch records."""
+
     def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
-        """Every JSON file in the folder and below, by its path there."""
+        """Return every JSON file in the folder and below, by its path there.
 
-    def write(self, path: str, content: str) -> None: ...
+        Unless it must be `fresh`, the answer may be a few seconds old.
+        """
 
-    def delete(self, path: str) -> None: ...
+    def write(self, path: str, content: str) -> None:
+        """Create or replace a file."""
+
+    def delete(self, path: str) -> None:
+        """Delete a file, if it is there."""
 
 
 @cache
 def store_at(url: str) -> Store | None:
-    """None for a backend that is neither a folder nor S3."""
+    """Return the store at a backend's address, or None if it is neither a folder nor S3."""
     if folder := folder_of(url):
         return Folder(folder, shared=True)
     return _Bucket(url) if url.startswith("s3://") else None
@@ -51,10 +54,14 @@ def folder_of(url: str) -> Path | None:
 
 
 class Folder:
-    def __init__(self, root: Path, shared: bool = False) -> None:
-        self.root, self.shared = root, shared
+    """A store on a file system. A `shared` one is a team's, which may not be mounted."""
+
+    def __init__(self, root: Path, *, shared: bool = False) -> None:
+        self.root = root
+        self.shared = shared
 
     def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
+        """Return every JSON file in the folder and below, by its path there."""
         self._require_mounted()
         found = {}
         for path in sorted((self.root / folder).rglob("*.json")):
@@ -63,10 +70,12 @@ class Folder:
         return found
 
     def write(self, path: str, content: str) -> None:
+        """Create or replace a file."""
         self._require_mounted()
         write_whole(self.root / path, content)
 
     def delete(self, path: str) -> None:
+        """Delete a file, if it is there."""
         (self.root / path).unlink(missing_ok=True)
 
     def _require_mounted(self) -> None:
@@ -75,18 +84,24 @@ class Folder:
 
 
 class _Bucket:
+    """A store under a prefix of an S3 bucket."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
-        self._url, self._bucket = url.partition("?")[0], parts.netloc
+        self._url = url.partition("?")[0]
+        self._bucket = parts.netloc
         self._prefix = f"{parts.path.strip('/')}/".lstrip("/")
         self._options = dict(parse_qsl(parts.query))
         self._read: dict[str, tuple[float, dict[str, bytes]]] = {}
+        self._session: Any = None
+        self._client: Any = None
 
     def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
         when, found = self._read.get(folder, (None, {}))
         if when is not None and not fresh and time.monotonic() - when < _STALE_SECONDS:
             return found
-        found, prefix = {}, f"{self._prefix}{folder}/"
+        found = {}
+        prefix = f"{self._prefix}{folder}/"
         with self._calling() as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
             for key in (each["Key"] for page in pages for each in self._objects(page)):
@@ -115,33 +130,31 @@ class _Bucket:
             )
         return list(page.get("Contents", ()))
 
-    @cached_property
-    def _client(self) -> Any:
-        """It takes the options that Pulumi reads from the address."""
-        from botocore.config import Config
-
-        options, endpoint = self._options, self._options.get("endpoint")
+    def _settings(self) -> S3Settings:
+        """Return the options that Pulumi reads from the address."""
+        endpoint = self._options.get("endpoint")
         if endpoint and "://" not in endpoint:
-            endpoint = f"{'http' if options.get('disableSSL') == 'true' else 'https'}://{endpoint}"
-        config = Config(
-            connect_timeout=10,
+            scheme = "http" if self._options.get("disableSSL") == "true" else "https"
+            endpoint = f"{scheme}://{endpoint}"
+        return S3Settings(
             read_timeout=30,
-            retries={"mode": "standard", "max_attempts": 2},
-            s3={"addressing_style": "path" if endpoint else "auto"},
+            attempts=2,
+            region=self._options.get("region"),
+            endpoint=endpoint,
+            addressing_style="path" if endpoint else "auto",
         )
-        region = options.get("region")
-        return open_client(self._session, "s3", config, region_name=region, endpoint_url=endpoint)
-
-    @cached_property
-    def _session(self) -> Any:
-        return open_session(self._options.get("profile"))
 
     @contextmanager
     def _calling(self) -> Iterator[Any]:
+        """Give the block a client whose credentials are fresh, and word its errors."""
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
+            if self._session is None:
+                self._session = open_session(self._options.get("profile"))
             require_credentials(self._session)
+            if self._client is None:
+                self._client = open_s3(self._session, self._settings())
             yield self._client
         except (BotoCoreError, ClientError) as error:
             raise LlamaliftError(

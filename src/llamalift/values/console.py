@@ -15,6 +15,9 @@ class Console(Protocol):
     def note(self, text: str) -> None:
         """Show a line that stays: a finished step, or a warning."""
 
+    def advise(self, text: str) -> None:
+        """Show a note that suggests commands, spelt as the user calls llamalift."""
+
     def status(self, line: str) -> None:
         """Show what is going on now, in place of the last such line."""
 

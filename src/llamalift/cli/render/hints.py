@@ -9,12 +9,13 @@ from llamalift.project.project import Project
 
 
 def command(project: Project, stack: str, words: str) -> str:
+    """Return a command for a stack, with -C if the user is outside the project."""
     inside = project.root in (Path.cwd(), *Path.cwd().parents)
     return f"{_program()} {words}{_where(None if inside else project.root)} -s {stack}"
 
 
 def adapt(message: str, folder: Path | None) -> str:
-    """An error, with the commands that it suggests called as this one was."""
+    """Return a message in which the commands that it suggests are called as this one was."""
     return re.sub(r"`llamalift (\w+)", lambda m: f"`{_program()} {m[1]}{_where(folder)}", message)
 
 

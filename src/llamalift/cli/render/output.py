@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.tables import Pairs, align_columns, align_pairs
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
@@ -23,21 +24,23 @@ from llamalift.values.progress import SEPARATOR, ProgressLine, Report
 _LOG_INTERVAL = 5
 
 
-class _Console(Console):
+class _QuietOnBrokenPipe(Console):
     def on_broken_pipe(self) -> None:
         """Fall silent, where Rich would end the program."""
         self.quiet = True
 
 
 class Output:
+    """The CLI's console. Results go to standard output, and all else to standard error."""
+
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
-        self._console = _Console(stderr=True, highlight=False, soft_wrap=True)
+        self._console = _QuietOnBrokenPipe(stderr=True, highlight=False, soft_wrap=True)
         self._live: Live | None = None
         self._logged: dict[str, float] = {}
 
     def say(self, text: str = "") -> None:
-        """The command's result, for people."""
+        """Print a part of the command's result, for people."""
         print(printable(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def table(self, rows: Pairs) -> None:
@@ -51,6 +54,7 @@ class Output:
             self.say(line)
 
     def result(self, data: Mapping[str, Any]) -> None:
+        """Print the command's one JSON object, if --json asks for it."""
         if self.as_json:
             print(json.dumps(data), flush=True)
 
@@ -59,7 +63,12 @@ class Output:
         with suppress(OSError):
             self._console.print(Text(printable(text)))
 
+    def advise(self, text: str) -> None:
+        """Print a note that suggests commands, spelt as the user calls llamalift."""
+        self.note(adapt(text, None))
+
     def status(self, line: str) -> None:
+        """Show what is going on: in place on a terminal, and otherwise as a line now and then."""
         parts = printable(line).split(SEPARATOR)
         if self._live:
             rows = Text("\n  ".join(parts), no_wrap=True, overflow="ellipsis")
@@ -73,7 +82,11 @@ class Output:
                 self.note(f"... {part}")
 
     def message(self, text: str, ephemeral: bool) -> None:
-        (self.status if ephemeral else self.note)(text)
+        """Show one of Pulumi's messages: as the status if it is ephemeral, or else as a note."""
+        if ephemeral:
+            self.status(text)
+        else:
+            self.note(text)
 
     def progress_line(self) -> ProgressLine:
         """Return a line on which several steps show their progress together."""
@@ -82,11 +95,12 @@ class Output:
     board = progress_line  # TRANSITION
 
     def report(self, step: str) -> Report:
+        """Return a callback that shows the progress of one step."""
         return self.progress_line().report(step)
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """On a terminal, show the status in place."""
+        """Keep the status in view during the block, if there is a terminal."""
         if not self._console.is_terminal:
             yield
             return
@@ -97,6 +111,7 @@ class Output:
                 self._live = None
 
     def confirm(self, question: str, yes: bool = False) -> None:
+        """Ask the user, and raise unless they agree."""
         if yes:
             return
         if not sys.stdin.isatty():
@@ -110,5 +125,5 @@ class Output:
 
 
 def printable(text: str) -> str:
-    """A model's answer or a host's log must not drive the terminal."""
+    """Return the text without control characters, so that it cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
