@@ -1,23 +1,20 @@
-"""One file for each cloud, behind one protocol."""
+"""The clouds' APIs: one file or folder for each, behind `protocol.Cloud`."""
 
 from importlib import import_module
 
 from llamalift.clouds.protocol import Cloud
+from llamalift.values.clouds import CLOUDS
 
-# Each file is imported only when it is used.
-_CLOUDS = {
-    "quantacloud": ("quantacloud", "QuantaCloud"),
-    "lambda": ("lambda_cloud", "LambdaCloud"),
-    "aws": ("aws.cloud", "Aws"),
-}
-NAMES = tuple(_CLOUDS)
+NAMES = tuple(CLOUDS)  # TRANSITION
 
 
 def open_cloud(name: str, region: str | None = None) -> Cloud:
-    """Keys are read from the environment at each call, and never stored.
+    """Return the client of a cloud in the table, without calling it.
 
-    Where a cloud has an API for each region, naming the `region` spares asking the others.
+    Keys are read from the environment at each call, and never stored. Where a cloud has an API for
+    each region, naming the `region` spares asking the others.
     """
-    module, kind = _CLOUDS[name]
-    cloud: Cloud = getattr(import_module(f"{__name__}.{module}"), kind)(region)
-    return cloud
+    info = CLOUDS[name]
+    module, _, class_name = info.client.partition(":")
+    client: type[Cloud] = getattr(import_module(module), class_name)
+    return client(info, region)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
@@ -11,6 +11,7 @@ from llamalift.clouds.pacing import await_turn
 from llamalift.clouds.protocol import (
     TIME_TAG,
     CannotPay,
+    Cloud,
     LaunchRequest,
     Listed,
     NoAnswer,
@@ -24,6 +25,7 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.values.clouds import CloudInfo
 from llamalift.values.gpus import find_card, memory_mib
 from llamalift.values.machine import Address, Offer
 
@@ -53,16 +55,16 @@ _SLUGS = {
 }
 
 
-class LambdaCloud:
-    has_tags = True
-    key_name = "LAMBDA_API_KEY"
+class LambdaCloud(Cloud):
+    """Lambda's client. The SSH key that it registers is the project's, and costs nothing."""
 
-    def __init__(self, region: str | None = None) -> None:
+    def __init__(self, info: CloudInfo, region: str | None = None) -> None:
+        super().__init__(info, region)
         base = (os.environ.get("LAMBDA_API_URL") or "https://cloud.lambda.com").rstrip("/")
         self._base = f"{base.removesuffix('/api/v1')}/api/v1"
 
     def has_key(self) -> bool:
-        return rest.has_key(self.key_name)
+        return rest.has_key(self.info.key_name)
 
     def account(self) -> str:
         """No call names the account, so it is known by this key and by our SSH keys' ids there."""
@@ -74,31 +76,36 @@ class LambdaCloud:
             entries = list(self._call("GET", "/instance-types")["data"].values())
         return read_offers(_NAME, entries, _offers)
 
-    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
-        return None
+    def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
+        if not ports:
+            return []
+        return [
+            f"Lambda's firewall is the account's, so we leave it alone: open port {ports[0]} in "
+            "its console."
+        ]
 
-    def prepare(self, order: LaunchRequest) -> str:
-        ours = order.public_key.split()[:2]
+    def prepare(self, request: LaunchRequest) -> str:
+        ours = request.public_key.split()[:2]
 
         def register() -> str:
             for key in self._ssh_keys():
                 if key["public_key"].split()[:2] == ours:
                     return str(key["name"])
-            body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": order.public_key}
+            body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": request.public_key}
             self._call("POST", "/ssh-keys", body, repeatable=False)
             return body["name"]
 
         return rest.persist(register, repeatable=True)
 
-    def launch(self, order: LaunchRequest, prepared: str) -> str:
-        offer = order.offer
+    def launch(self, request: LaunchRequest, prepared: str) -> str:
+        offer = request.offer
         body = {
             "region_name": offer.region,
             "instance_type_name": offer.id,
             "ssh_key_names": [prepared],
-            "name": f"llamalift-{order.label}"[:64],
-            "image": _image(order),
-            "tags": [{"key": key, "value": value} for key, value in order.tags.items()],
+            "name": f"llamalift-{request.label}"[:64],
+            "image": _image(request),
+            "tags": [{"key": key, "value": value} for key, value in request.tags.items()],
         }
         await_turn(f"lambda-launch-{fingerprint(self._key())}", LAUNCH_SECONDS)
         try:
@@ -139,18 +146,12 @@ class LambdaCloud:
         with reading(_NAME, "list of file systems"):
             return [f"the file system {row.get('name')}" for row in as_rows(rows)]
 
-    def start(self, machine_id: str) -> None:
-        """No machine here is ever paused."""
-
     def stop(self, machine_id: str) -> None:
         try:
             self._call("POST", _TERMINATE, {"instance_ids": [machine_id]})
         except ApiError as error:
             if error.code not in _MISSING:
                 raise
-
-    def tidy(self, label: str) -> None:
-        """The SSH key is the project's, and costs nothing."""
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
         url = f"{self._base}{_path(machine_id)}"
@@ -182,7 +183,7 @@ class LambdaCloud:
         raise UnknownShape(_NAME, "list of machines", "its pages do not end")
 
     def _key(self) -> str:
-        return rest.api_key(self.key_name, _KEYS_PAGE)
+        return rest.api_key(self.info.key_name, _KEYS_PAGE)
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key()}"}
@@ -194,7 +195,7 @@ class LambdaCloud:
         await_turn(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
         status, answer = rest.exchange(_NAME, method, self._base + path, body, self._headers())
         if status == 401:
-            raise BadInput(f"Lambda rejects {self.key_name}. Make a key {_KEYS_PAGE}.")
+            raise BadInput(f"Lambda rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
         answer = answer if isinstance(answer, dict) else {}
         if status == 200 and "data" in answer:
             return answer
@@ -209,7 +210,7 @@ class LambdaCloud:
                 "its payment method and billing address in Lambda's console."
             )
         if said.get("code") == "global/forbidden":
-            raise BadInput(f"{self.key_name} may not {method} {path}. Use a key that may.")
+            raise BadInput(f"{self.info.key_name} may not {method} {path}. Use a key that may.")
         raise ApiError(_NAME, said.get("code"), said)
 
 
@@ -222,13 +223,13 @@ def _path(machine_id: str) -> str:
     return f"/instances/{quote(machine_id, safe='')}"
 
 
-def _image(order: LaunchRequest) -> dict[str, str]:
+def _image(request: LaunchRequest) -> dict[str, str]:
     """Named, since the default is whatever is newest."""
-    if named := order.wanted.image_on("lambda"):
+    if named := request.wanted.image_on("lambda"):
         return {"family" if re.search(r"-\d\d-\d\d$", named) else "id": named}
-    if order.offer.gpu == "v100":  # Lambda keeps a family of its own for this card
+    if request.offer.gpu == "v100":  # Lambda keeps a family of its own for this card
         return {"family": "lambda-stack-legacy-22-04"}
-    return {"family": "lambda-stack-22-04" if order.offer.arm else "gpu-base-22-04"}
+    return {"family": "lambda-stack-22-04" if request.offer.arm else "gpu-base-22-04"}
 
 
 def _status(row: dict[str, Any]) -> Status:

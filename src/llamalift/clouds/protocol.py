@@ -1,14 +1,21 @@
-"""What every cloud offers."""
+"""What every cloud offers, and the ways in which a call to one fails."""
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from llamalift.errors import LlamaliftError
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.values.machine import Address, Offer
+from llamalift.values.clouds import CloudInfo
+from llamalift.values.machine import Address, Machine, Offer
 
-OWNER_TAG, STACK_TAG, TIME_TAG = "llamalift-owner", "llamalift-stack", "llamalift-launched"
+OWNER_TAG = "llamalift-owner"
+STACK_TAG = "llamalift-stack"
+TIME_TAG = "llamalift-launched"
+
+MachineState = Literal["booting", "running", "paused", "stopping", "gone"]
+"""One that is `paused` is switched off and still has its disk."""
 
 
 class Refused(LlamaliftError):
@@ -22,9 +29,15 @@ class SoldOut(Refused):
 class AccountRefusal(Refused):
     """The cause is the account, so asking again will not help until the user has acted."""
 
-    def __init__(self, message: str, covers: Callable[[Offer], bool] = lambda offer: True) -> None:
+    def __init__(
+        self,
+        message: str,
+        covers: Callable[[Offer], bool] = lambda offer: True,
+        *,
+        remedy: str = "",
+    ) -> None:
         """`covers` tells which of the same cloud's offers would be refused as well."""
-        super().__init__(message)
+        super().__init__(message, remedy=remedy)
         self.covers = covers
 
 
@@ -42,8 +55,9 @@ class NoAnswer(LlamaliftError):
 
 @dataclass(frozen=True)
 class Status:
-    state: Literal["booting", "running", "paused", "stopping", "gone"]
-    """One that is `paused` is switched off and still has its disk."""
+    """How a machine is doing, and where it can be reached."""
+
+    state: MachineState
     detail: str
     """In the cloud's own words."""
     address: Address | None = None
@@ -53,7 +67,7 @@ class Status:
 
     @property
     def alive(self) -> bool:
-        """It serves, or yet may. One that is stopping is not alive, though it has not ended."""
+        """Whether it serves, or yet may. One that is stopping has not ended, but is not alive."""
         return self.state in ("booting", "running", "paused")
 
 
@@ -89,54 +103,95 @@ class LaunchRequest:
     first_boot: str | None = None
     """A script for root, with no secret. Set exactly when a power-off is to end the machine."""
     machine_id: str | None = None
-    """Set when the order only brings a running machine's settings up to date."""
+    """Set when the request only brings a running machine's settings up to date."""
 
 
-class Cloud(Protocol):
-    has_tags: bool
-    key_name: str
-    """What the user sets to give us access."""
+class Cloud(ABC):
+    """A cloud's API. Each cloud writes the abstract methods; the others suit most as they are."""
 
-    def has_key(self) -> bool: ...
+    def __init__(self, info: CloudInfo, region: str | None = None) -> None:
+        """With no `region`, lists cover every region that the account has."""
+        self.info = info
+        self.region = region
+        self.has_tags, self.key_name = info.has_tags, info.key_name  # TRANSITION
 
+    @abstractmethod
+    def has_key(self) -> bool:
+        """Return whether the user has given credentials, without trying them."""
+
+    @abstractmethod
     def account(self) -> str:
-        """Words that stand for the key's account. Two accounts share none of them.
+        """Return words that stand for the key's account. Two accounts share none of them.
 
-        Raises when the key is missing or wrong.
+        It raises when the key is missing or wrong.
         """
 
+    @abstractmethod
     def offers(self, wanted: MachineSpec) -> list[Offer]:
-        """All that is in stock, as far as the cloud tells."""
+        """Return all that is in stock, as far as the cloud tells."""
+
+    @abstractmethod
+    def prepare(self, request: LaunchRequest) -> str:
+        """Make what a launch needs, such as the SSH key, or bring it up to date.
+
+        It costs nothing, and is safe to repeat. `launch` takes the result.
+        """
+
+    @abstractmethod
+    def launch(self, request: LaunchRequest, prepared: str) -> str:
+        """Rent the offer and return the machine's id. Never send it again without a definite no."""
+
+    @abstractmethod
+    def status(self, machine_id: str) -> Status | None:
+        """Return a machine's status, or None if the cloud does not know it, or not yet."""
+
+    @abstractmethod
+    def billing(self) -> list[Listed]:
+        """Return the account's machines that have not ended, oldest first."""
+
+    @abstractmethod
+    def stop(self, machine_id: str) -> None:
+        """Ask for the machine to end. It is safe to repeat, and `status` confirms it."""
+
+    @abstractmethod
+    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        """Return the requests by which a host ends itself, key included.
+
+        It is None where a power-off does that.
+        """
 
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
-        """The image to lock, where a cloud has lasting names for them."""
-
-    def prepare(self, order: LaunchRequest) -> str:
-        """Make what a launch needs, such as the SSH key, or bring it up to date. Costs nothing.
-
-        Safe to repeat. `launch` takes the result.
-        """
-
-    def launch(self, order: LaunchRequest, prepared: str) -> str:
-        """Rent the offer and return the machine's id. Never sent again without a definite no."""
-
-    def status(self, machine_id: str) -> Status | None:
-        """None when the cloud knows no such machine, which may only mean not yet."""
-
-    def billing(self) -> list[Listed]:
-        """The account's machines that have not ended, oldest first."""
+        """Return the image to lock, where the cloud has lasting names for them."""
+        return None
 
     def other_costs(self) -> list[str]:
-        """What else bills, in words."""
+        """Describe what bills beside machines, such as disks that nothing uses."""
+        return []
 
     def start(self, machine_id: str) -> None:
-        """Ask for a paused machine to run again. Safe to repeat."""
+        """Ask for a paused machine to run again, where machines pause. It is safe to repeat."""
+        return
 
-    def stop(self, machine_id: str) -> None:
-        """Ask for the machine to end. Safe to repeat; `status` confirms it."""
+    def delete_prepared(self, label: str) -> None:
+        """Delete what `prepare` made for this stack alone. It is safe to repeat."""
+        return
 
-    def tidy(self, label: str) -> None:
-        """Delete what `prepare` made for this stack alone. Safe to repeat."""
+    def tidy(self, label: str) -> None:  # TRANSITION
+        self.delete_prepared(label)
 
-    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
-        """The requests by which a host ends itself, key included. None if a power-off does it."""
+    def why_unsuited(self, machine: Machine, wanted: MachineSpec) -> str | None:
+        """Return what the machine was launched with that the stack no longer asks for.
+
+        It makes no call. Whether the machine's offer still fits is `plan.offers.misfit`'s to say.
+        """
+        if machine.image != wanted.image_on(self.info.name):
+            return f"its image is {machine.image or 'the default one'}"
+        return None
+
+    def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
+        """Return what to tell a user before renting here, with `ports` public. It makes no call."""
+        return []
+
+    def require_unattended_credentials(self) -> None:
+        """Refuse credentials that need a person at the terminal, since Pulumi's plugin has none."""
+        return

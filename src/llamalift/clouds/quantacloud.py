@@ -13,12 +13,21 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from llamalift.clouds import rest
-from llamalift.clouds.protocol import CannotPay, LaunchRequest, Listed, NoAnswer, SoldOut, Status
+from llamalift.clouds.protocol import (
+    CannotPay,
+    Cloud,
+    LaunchRequest,
+    Listed,
+    NoAnswer,
+    SoldOut,
+    Status,
+)
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.values.clouds import CloudInfo
 from llamalift.values.gpus import memory_mib
 from llamalift.values.machine import Address, Offer
 
@@ -35,16 +44,16 @@ _STATES: dict[str, Literal["running", "stopping", "gone"]] = {
 }
 
 
-class QuantaCloud:
-    has_tags = False
-    key_name = "QUANTACLOUD_API_KEY"
+class QuantaCloud(Cloud):
+    """QuantaCloud's client. The SSH key that it registers is the project's, and stays for good."""
 
-    def __init__(self, region: str | None = None) -> None:
+    def __init__(self, info: CloudInfo, region: str | None = None) -> None:
+        super().__init__(info, region)
         base = os.environ.get("QUANTACLOUD_API_URL") or "https://core.quantacloud.net/api/v1"
         self._base = base.rstrip("/")
 
     def has_key(self) -> bool:
-        return rest.has_key(self.key_name)
+        return rest.has_key(self.info.key_name)
 
     def account(self) -> str:
         account = self._call("GET", "/account")
@@ -59,11 +68,8 @@ class QuantaCloud:
             rows = list(self._pages("/offers", "offers", keyed=False))
         return read_offers(_NAME, rows, _offers)
 
-    def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
-        return None
-
-    def prepare(self, order: LaunchRequest) -> str:
-        digest = hashlib.sha256(base64.b64decode(order.public_key.split()[1])).digest()
+    def prepare(self, request: LaunchRequest) -> str:
+        digest = hashlib.sha256(base64.b64decode(request.public_key.split()[1])).digest()
         ours = f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
         def register() -> str:
@@ -73,14 +79,14 @@ class QuantaCloud:
                 shown = key.get("fingerprint") if key.get("managed") else key["fingerprint"]
                 if str(shown).rstrip("=") == ours:
                     return text_of(key, "id")
-            body = {"name": f"llamalift-{digest.hex()[:8]}", "publicKey": order.public_key}
+            body = {"name": f"llamalift-{digest.hex()[:8]}", "publicKey": request.public_key}
             return text_of(self._call("POST", _SSH_KEYS, body, repeatable=False), "id")
 
         with reading(_NAME, "list of SSH keys"):
             return rest.persist(register, repeatable=True)
 
-    def launch(self, order: LaunchRequest, prepared: str) -> str:
-        offer = order.offer
+    def launch(self, request: LaunchRequest, prepared: str) -> str:
+        offer = request.offer
         # With no key named, the machine would get every key on the account.
         body = {"provider": "quantacloud", "offer_id": offer.id, "ssh_key_ids": [prepared]}
         try:
@@ -117,21 +123,12 @@ class QuantaCloud:
             listed = [Listed(machine_id, _status(row)) for machine_id, row in rows.items()]
         return [each for each in reversed(listed) if each.status.state != "gone"]
 
-    def other_costs(self) -> list[str]:
-        return []
-
-    def start(self, machine_id: str) -> None:
-        """No machine here is ever paused."""
-
     def stop(self, machine_id: str) -> None:
         try:
             self._call("POST", f"{_path(machine_id)}/stop")
         except ApiError as error:
             if error.code not in ("not_found", "validation_error"):
                 raise
-
-    def tidy(self, label: str) -> None:
-        """The SSH key is the project's, and cannot be deleted."""
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
         url = f"{self._base}{_path(machine_id)}"
@@ -156,7 +153,7 @@ class QuantaCloud:
             previous = rows
 
     def _headers(self) -> dict[str, str]:
-        return {"X-API-Key": rest.api_key(self.key_name, _KEYS_PAGE)}
+        return {"X-API-Key": rest.api_key(self.info.key_name, _KEYS_PAGE)}
 
     def _call(
         self, method: str, path: str, body: Any = None, repeatable: bool = True, keyed: bool = True
@@ -167,7 +164,7 @@ class QuantaCloud:
     def _send(self, method: str, path: str, body: Any, headers: dict[str, str]) -> Any:
         status, answer = rest.exchange(_NAME, method, self._base + path, body, headers)
         if status == 401:
-            raise BadInput(f"QuantaCloud rejects {self.key_name}. Make a key {_KEYS_PAGE}.")
+            raise BadInput(f"QuantaCloud rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
         if 200 <= status < 300 and (answer is not None or path.endswith("/stop")):
             return answer
         said = answer.get("error") if isinstance(answer, dict) else None

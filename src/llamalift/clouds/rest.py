@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from typing import Any, TypeVar
-
-import httpx
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from llamalift.clouds.protocol import NoAnswer, Refused
 from llamalift.errors import BadInput
-from llamalift.http_client import FAILURES, open_client
 from llamalift.spec.source import split_url
+
+if TYPE_CHECKING:
+    import httpx
 
 T = TypeVar("T")
 
@@ -54,6 +54,9 @@ def exchange(
     cloud: str, method: str, url: str, body: Any, headers: dict[str, str]
 ) -> tuple[int, Any]:
     """The HTTP status, and the JSON answer or else None."""
+    # httpx is slow to import, and Pulumi's plugin opens a cloud without calling it.
+    from llamalift.http_client import FAILURES
+
     try:
         split_url(url)
     except ValueError as error:
@@ -98,6 +101,8 @@ def user_agent() -> str:
 
 
 @cache
-def _client() -> httpx.Client:
+def _client() -> "httpx.Client":
     """Shared, so that polling reads no certificates and opens no connection again."""
+    from llamalift.http_client import open_client
+
     return open_client(timeout=TIMEOUT, headers={"User-Agent": user_agent()})

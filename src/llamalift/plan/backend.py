@@ -89,12 +89,13 @@ def device_names(plan: Plan, backend: Backend) -> str:
 
 def _detect(plan: Plan, facts: Facts) -> Backend:
     nvidia = facts.driver.gpus or facts.driver.error or "nvidia" in facts.cards
-    if plan.job and not (nvidia or facts.amd):
+    kind, engine = plan.machine.kind, plan.engine
+    if kind.is_on_cluster and not (nvidia or facts.amd):
         raise LlamaliftError(
             "The job's node shows no GPU. Choose a partition that has them, or set "
             "engine.backend: cpu."
         )
-    if nvidia or plan.machine.rented or plan.engine.cuda or plan.engine.toolkit == "full":
+    if nvidia or kind.has_nvidia_gpu or engine.cuda or engine.toolkit == "full":
         return "cuda"
     if facts.amd:
         return "rocm"

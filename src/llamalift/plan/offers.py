@@ -11,6 +11,7 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec
 from llamalift.values.capacity import Capacity
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.gpus import (
     COMMON,
     MEMORY_MIB,
@@ -124,8 +125,11 @@ def _uses_cards(engine: EngineSpec) -> bool:
 
 
 def with_disk(plan: Plan, offer: Offer) -> Offer:
-    """On AWS the disk is ours to size. A changed model is fetched before the old one goes."""
-    if offer.cloud != "aws" or offer.disk_gb:
+    """Return the offer with a disk for the plan, on a cloud where the launch sizes it.
+
+    The models count twice, since a changed model is fetched before the old one goes.
+    """
+    if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
     room = math.ceil(2 * disk_bytes(plan.models) / 1e9) + _SPARE_DISK_GB
     return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + room})
@@ -196,7 +200,7 @@ def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:
         return f"it is on {offer.cloud}, not {wanted.where}"
     if wanted.region and offer.region not in wanted.region:
         return f"it is in {offer.region}, not {' or '.join(wanted.region)}"
-    if offer.cloud == "aws" and offer.spot != wanted.spot:
+    if "spot" in CLOUDS[offer.cloud].keys and offer.spot != wanted.spot:
         return f"it is {'a' if offer.spot else 'no'} spot instance"
     if not _has_gpu(offer, wanted.gpu):
         return f"its GPU is {offer.gpu}, not {wanted.gpu}"

@@ -25,7 +25,7 @@ class Keeping(Value):
 
 
 def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: Keeping | None) -> str | None:
-    if not (keep and machine.rented and guard.enforcer == "host") or keep.bucket:
+    if not (keep and machine.kind.has_guard and guard.enforcer == "host") or keep.bucket:
         return None
     return (
         f"When the guard stops the machine, {', '.join(keep.folders)} will be lost: the host "
@@ -37,7 +37,7 @@ def why_host_cannot_stop(
     machine: MachineSpec, guard: GuardSpec, keep: Keeping | None
 ) -> str | None:
     """What would keep it from stopping after a job, with this computer away."""
-    if not machine.rented or guard.enforcer == "none":
+    if not machine.kind.has_guard or guard.enforcer == "none":
         return "the stack has no guard that could stop the machine"
     if loss_warning(machine, guard, keep):
         return "without cache.bucket, a stop by the host would lose the kept folders"

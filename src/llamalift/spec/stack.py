@@ -194,7 +194,7 @@ class Spec(Section):
     @classmethod
     def _engine_suits_the_machine(cls, value: EngineSpec, info: ValidationInfo) -> EngineSpec:
         machine = info.data.get("machine")
-        if machine and machine.rented and value.backend in ("rocm", "metal"):
+        if machine and machine.kind.has_nvidia_gpu and value.backend in ("rocm", "metal"):
             raise ValueError(
                 f"{machine.clouds[0]} rents NVIDIA GPUs, so backend: {value.backend} cannot work. "
                 "Use backend: cuda, or cloud: ssh for a machine of your own."

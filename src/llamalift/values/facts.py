@@ -52,7 +52,7 @@ class Facts(Value):
     """Where the C++ compiler is, or where apt will put it."""
     docker: Literal["absent", "open", "closed"] = "absent"
     """`closed` when it is installed, and its daemon does not answer the login user."""
-    driver: Driver = Driver()
+    driver: Driver = Field(default_factory=Driver)
     amd: tuple[Gpu, ...] = ()
     cards: tuple[str, ...] = ()
     """`nvidia` and `amd`, when the PCI bus holds a GPU of theirs, with a driver or without."""

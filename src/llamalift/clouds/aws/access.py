@@ -33,43 +33,43 @@ def subnets(region: str, own: str | None) -> list[dict[str, Any]]:
     return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
 
 
-def key_name(order: LaunchRequest) -> str:
-    return f"{_name(order.label)}-{fingerprint(order.public_key, 8)}"
+def key_name(request: LaunchRequest) -> str:
+    return f"{_name(request.label)}-{fingerprint(request.public_key, 8)}"
 
 
-def import_key(order: LaunchRequest) -> None:
+def import_key(request: LaunchRequest) -> None:
     _unless(
         "InvalidKeyPair.Duplicate",
-        order.offer.region,
+        request.offer.region,
         "import_key_pair",
-        KeyName=key_name(order),
-        PublicKeyMaterial=order.public_key.encode(),
-        TagSpecifications=api.tagged({STACK_TAG: order.label}, "key-pair"),
+        KeyName=key_name(request),
+        PublicKeyMaterial=request.public_key.encode(),
+        TagSpecifications=api.tagged({STACK_TAG: request.label}, "key-pair"),
     )
 
 
-def ready_group(order: LaunchRequest, vpc: str) -> str:
-    """The stack's security group, with exactly the rules that the order asks for."""
-    region = order.offer.region
+def ready_group(request: LaunchRequest, vpc: str) -> str:
+    """The stack's security group, with exactly the rules that the request asks for."""
+    region = request.offer.region
     _unless(
         "InvalidGroup.Duplicate",
         region,
         "create_security_group",
-        GroupName=_name(order.label),
+        GroupName=_name(request.label),
         Description="The machine of one llamalift stack",
         VpcId=vpc,
-        TagSpecifications=api.tagged({STACK_TAG: order.label}, "security-group"),
+        TagSpecifications=api.tagged({STACK_TAG: request.label}, "security-group"),
     )
 
     def read() -> dict[str, Any]:
-        for group in _groups(region, order.label):
+        for group in _groups(region, request.label):
             if group["VpcId"] == vpc:
                 return group
         raise ApiError("AWS", _NOT_YET[0], {"message": "the new security group does not show"})
 
     group = once_visible(read)
-    wanted: set[Rule] = {("tcp", port, port, ANYWHERE) for port in order.ports}
-    wanted |= {("tcp", 22, 22, block) for block in order.wanted.allow_ssh_from or [ANYWHERE]}
+    wanted: set[Rule] = {("tcp", port, port, ANYWHERE) for port in request.ports}
+    wanted |= {("tcp", 22, 22, block) for block in request.wanted.allow_ssh_from or [ANYWHERE]}
     for rule in sorted(wanted - _rules(group), key=str):
         _change(region, group["GroupId"], "authorize", rule)
     for rule in sorted(_rules(group) - wanted, key=str):

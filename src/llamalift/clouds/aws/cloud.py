@@ -2,19 +2,28 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
 from llamalift.clouds.aws import access, api, catalog, images, launch, prices
-from llamalift.clouds.protocol import STACK_TAG, LaunchRequest, Listed, OverQuota, Refused, Status
+from llamalift.clouds.protocol import (
+    STACK_TAG,
+    Cloud,
+    LaunchRequest,
+    Listed,
+    OverQuota,
+    Refused,
+    Status,
+)
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.shapes import UnknownShape, reading
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.storage import aws_session
 from llamalift.values.gpus import is_named
-from llamalift.values.machine import Address, Offer
+from llamalift.values.machine import Address, Machine, Offer
 
 T = TypeVar("T")
 
@@ -34,17 +43,12 @@ _NEEDS_GRID = (
 _MISSING = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 
 
-class Aws:
-    has_tags = True
-    key_name = api.KEY_NAME
-
-    def __init__(self, region: str | None = None) -> None:
-        """With no `region`, lists cover every region that the account has."""
-        self._named = region
+class Aws(Cloud):
+    """EC2's client. A machine's calls go to the region that it was opened with."""
 
     @property
     def _region(self) -> str:
-        return self._named or api.home_region()
+        return self.region or api.home_region()
 
     def has_key(self) -> bool:
         return api.has_credentials()
@@ -80,11 +84,11 @@ class Aws:
         return images.newest(offer.region)
 
     @reading("AWS", "list of subnets, images or security groups")
-    def prepare(self, order: LaunchRequest) -> str:
-        return json.dumps(launch.prepare(order))
+    def prepare(self, request: LaunchRequest) -> str:
+        return json.dumps(launch.prepare(request))
 
-    def launch(self, order: LaunchRequest, prepared: str) -> str:
-        return launch.launch(order, json.loads(prepared))
+    def launch(self, request: LaunchRequest, prepared: str) -> str:
+        return launch.launch(request, json.loads(prepared))
 
     @reading("AWS", "record of a machine")
     def status(self, machine_id: str) -> Status | None:
@@ -132,11 +136,24 @@ class Aws:
                 raise
 
     @reading("AWS", "list of key pairs or security groups")
-    def tidy(self, label: str) -> None:
+    def delete_prepared(self, label: str) -> None:
         access.remove(self._region, label)
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
         return None
+
+    def why_unsuited(self, machine: Machine, wanted: MachineSpec) -> str | None:
+        if machine.subnet != wanted.subnet:
+            return f"it is in {machine.subnet or 'a default subnet'}"
+        return super().why_unsuited(machine, wanted)
+
+    def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
+        if wanted.address == "public" and not wanted.allow_ssh_from:
+            return ["On aws, SSH is open to every address. machine.allow_ssh_from narrows it."]
+        return []
+
+    def require_unattended_credentials(self) -> None:
+        aws_session.refuse_mfa_profile(aws_session.open_session())
 
     def _prices(self, region: str, kinds: list[str], *, spot: bool) -> prices.Prices:
         if not self.has_key():
@@ -146,8 +163,8 @@ class Aws:
         return prices.spot(region, kinds) if spot else prices.on_demand(region, kinds)
 
     def _in_regions(self, read: Callable[[str], list[T]]) -> list[T]:
-        if self._named:
-            return read(self._named)
+        if self.region:
+            return read(self.region)
         home = self._region
 
         def where_allowed(region: str) -> list[T]:

@@ -78,11 +78,11 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
         return []
     backends, backend = ROUTES[plan.engine.server], likely_backend(plan)
     routes = possible_routes(plan.engine)
-    if plan.machine.rented or plan.engine.backend != "auto":
+    if plan.machine.kind.has_nvidia_gpu or plan.engine.backend != "auto":
         routes = [route for route in routes if backend in backends[route]]
     if plan.preferred_install in routes:
         routes = [route for route in routes if route == plan.preferred_install]
-    elif plan.machine.rented and backend == "cuda":
+    elif plan.machine.kind.has_nvidia_gpu and backend == "cuda":
         # The later ones are only for when this one fails.
         routes = routes[:1]
     return [(route, route_version(plan, route)) for route in routes]

@@ -113,9 +113,9 @@ class BenchSpec(Section):
     )
 
     def require_suits(self, machine: MachineSpec, engine: EngineSpec) -> None:
-        if self.price and machine.rented:
+        if self.price and machine.kind.has_offers:
             raise ValueError("price is for a host of your own; a cloud names its own. Remove it.")
-        if len(set(self.gpus)) > 1 and not machine.rented:
+        if len(set(self.gpus)) > 1 and not machine.kind.has_offers:
             raise ValueError(
                 f"on {machine.where} there is no choice of gpus. Remove it, or name a cloud."
             )

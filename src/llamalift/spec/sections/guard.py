@@ -39,11 +39,11 @@ class GuardSpec(Section):
         return self
 
     def require_suits(self, machine: MachineSpec) -> None:
-        if not machine.rented:
+        if not machine.kind.has_guard:
             return
         if machine.protect and self.on_failure == "destroy":
             raise ValueError("on_failure: destroy and machine.protect contradict. Remove one.")
-        keyed = [cloud for cloud in machine.clouds if cloud != "aws"]
+        keyed = [row.name for row in machine.cloud_rows if not row.power_off_ends_billing]
         if self.limited and keyed and self.enforce is None:
             raise ValueError(
                 f"on {keyed[0]} a machine that powers itself off keeps billing, so say who stops "

@@ -27,30 +27,33 @@ from llamalift.spec.fields import (
     words,
 )
 from llamalift.spec.sections.slurm import SlurmSpec
+from llamalift.values.clouds import (
+    CLOUDS,
+    CloudInfo,
+    MachineKind,
+    cloud_values,
+    clouds_with_key,
+    kind_of,
+)
 from llamalift.values.machine import Address
 
 MAX_GPUS = 16
-_RENTED, _OWN = ("quantacloud", "lambda", "aws"), ("ssh", "slurm", "local")
-_NAMES = (*_RENTED, *_OWN)
-# Keys that only some clouds have a use for.
-_ONLY_FOR = {
-    **dict.fromkeys(("host", "port", "user", "key_file"), ("ssh", "slurm")),
-    "slurm": ("slurm",),
-    **dict.fromkeys(("spot", "subnet", "allow_ssh_from"), ("aws",)),
-    "image": ("aws", "lambda"),
-    "region": _RENTED,
-}
+# The keys that only some values of `cloud` have a use for. The table of clouds says which.
+_RESTRICTED_KEYS = (
+    *("host", "port", "user", "key_file", "slurm"),
+    *("spot", "subnet", "allow_ssh_from", "image", "region"),
+)
 
 
 def _clouds(value: Any) -> str | tuple[str, ...]:
     typed = words(value)
     if not (isinstance(typed, list | tuple) and typed):
-        raise ValueError(f"expected a name, or a list of names. {suggest('', _NAMES)}")
+        raise ValueError(f"expected a name, or a list of names. {suggest('', cloud_values())}")
     names = tuple(dict.fromkeys(str(word).strip().lower() for word in typed))
     for name in names:
-        if name not in _NAMES:
-            raise ValueError(f"{name} is not supported. {suggest(name, _NAMES)}")
-        if name in _OWN and len(names) > 1:
+        if name not in cloud_values():
+            raise ValueError(f"{name} is not supported. {suggest(name, cloud_values())}")
+        if not kind_of(name).has_offers and len(names) > 1:
             raise ValueError(f"a list cannot hold {name}, since nothing is rented there.")
     return names if len(names) > 1 else names[0]
 
@@ -77,9 +80,9 @@ class MachineSpec(Section):
     cloud: Annotated[
         str | tuple[str, ...],
         BeforeValidator(_clouds),
-        WithJsonSchema({"type": "array", "items": {"enum": list(_NAMES)}}),
+        WithJsonSchema({"type": "array", "items": {"enum": list(cloud_values())}}),
     ] = Field(
-        description="quantacloud, lambda, aws, or a list of these, of which the cheapest fit is "
+        description=f"{', '.join(CLOUDS)}, or a list of these, of which the cheapest fit is "
         "taken; or ssh, slurm or local."
     )
     gpu: Annotated[Text, Lower] = Field(
@@ -145,8 +148,18 @@ class MachineSpec(Section):
         return " or ".join(self.clouds)
 
     @property
-    def rented(self) -> bool:
-        return self.clouds[0] not in _OWN
+    def kind(self) -> MachineKind:
+        """The row that describes this kind of machine. A list of clouds is all of one kind."""
+        return kind_of(self.clouds[0])
+
+    @property
+    def cloud_rows(self) -> list[CloudInfo]:
+        """The rows of the clouds that it may be rented from; none if nothing is rented."""
+        return [CLOUDS[name] for name in self.clouds if name in CLOUDS]
+
+    @property
+    def rented(self) -> bool:  # TRANSITION
+        return self.kind.has_offers
 
     @property
     def login(self) -> Address | None:
@@ -156,9 +169,14 @@ class MachineSpec(Section):
         return Address(host=self.host, port=self.port, user=self.user, key_file=self.key_file)
 
     def image_on(self, cloud: str) -> str | None:
-        """The stack's own image, if it is one of that cloud's."""
-        owner = "aws" if str(self.image).startswith("ami-") else "lambda"
-        return self.image if cloud == owner else None
+        """Return the stack's own image, if it is one of that cloud's."""
+        if self.image and cloud in CLOUDS and CLOUDS[cloud].has_image(self.image):
+            return self.image
+        return None
+
+    def subnet_on(self, cloud: str) -> str | None:
+        """Return the stack's own subnet, if that cloud has a use for one."""
+        return self.subnet if cloud in clouds_with_key("subnet") else None
 
     @model_validator(mode="before")
     @classmethod
@@ -192,17 +210,13 @@ class MachineSpec(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_cloud(self) -> "MachineSpec":
-        if self.cloud in _ONLY_FOR["host"] and not self.host:
-            raise ValueError(
-                f"cloud: {self.cloud} needs host, an address or a name from ~/.ssh/config."
-            )
-        if self.cloud == "slurm" and not self.slurm:
-            raise ValueError(
-                "cloud: slurm needs a folder for the models. Add slurm: {scratch: /scratch/$USER}."
-            )
-        if self.cloud == "slurm" and self.gpus == "auto":
+        for key, needed in self.kind.required.items():
+            if not getattr(self, key):
+                raise ValueError(f"cloud: {self.cloud} needs {needed}")
+        if self.kind.is_on_cluster and self.gpus == "auto":
             raise ValueError("a Slurm job asks for a number of GPUs. Write it in place of auto.")
-        for key, clouds in _ONLY_FOR.items():
+        for key in _RESTRICTED_KEYS:
+            clouds = clouds_with_key(key)
             if getattr(self, key) and not set(clouds) & set(self.clouds):
                 where = " or ".join(clouds)
                 raise ValueError(
@@ -210,6 +224,9 @@ class MachineSpec(Section):
                 )
         if self.image and not any(map(self.image_on, self.clouds)):
             raise ValueError(f"{self.image} is no image of {self.where}. An AMI starts with ami-.")
-        if self.address == "private" and "quantacloud" in self.clouds:
-            raise ValueError("quantacloud has no private addresses. Remove address, or that cloud.")
+        for row in self.cloud_rows:
+            if self.address == "private" and not row.has_private_addresses:
+                raise ValueError(
+                    f"{row.name} has no private addresses. Remove address, or that cloud."
+                )
         return self

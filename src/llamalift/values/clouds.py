@@ -1,0 +1,190 @@
+"""What each value of `machine.cloud` stands for: the table of clouds, and the kinds of machine.
+
+Code outside `clouds/` asks a row, and never compares a name. A new cloud is a file that implements
+`clouds.protocol.Cloud`, a row in `CLOUDS`, and a stand-in for the tests.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from llamalift.values.facts import Driver, Facts
+
+
+def ubuntu_image_facts() -> Facts:
+    """Return what a machine on Ubuntu 22.04 is taken to be, apart from its size and its cards.
+
+    No offer names its driver, so this has the newest, which rules out the least.
+    """
+    return Facts(
+        system="ubuntu",
+        system_version="22.04",
+        distribution="ubuntu2204",
+        arch="x86_64",
+        glibc="2.35",
+        cores=1,
+        ram_mib=0,
+        user="ubuntu",
+        root=True,
+        systemd=True,
+        apt=True,
+        docker="closed",
+        driver=Driver(version="610", cuda="13.3"),
+    )
+
+
+# Dataclasses and not `Value`s, since every command builds these tables as it starts.
+@dataclass(frozen=True, kw_only=True)
+class CloudInfo:
+    """What can be known of a cloud without asking it."""
+
+    name: str
+    """As `machine.cloud` has it."""
+    client: str
+    """Its `Cloud`, as `module:Class`. The module is imported only when the cloud is used."""
+    key_name: str
+    """What the user sets to give llamalift access, in a message's words."""
+    variables: tuple[str, ...]
+    """How the names of its environment variables begin."""
+    id_pattern: str
+    """What its machines' ids look like."""
+    image_pattern: str | None = None
+    """What its images' names look like, if a stack may choose one."""
+    keys: frozenset[str] = frozenset()
+    """The keys of `machine` that it has a use for, beyond those of every cloud."""
+    has_tags: bool = False
+    """A launch can carry tags, by which a machine is known without its record."""
+    has_private_addresses: bool = False
+    regional: bool = False
+    """Each region has an API of its own, so a list of all machines takes many calls."""
+    sizes_disk: bool = False
+    """The launch says how large the disk is, so an offer has none."""
+    updates_running_machine: bool = False
+    """`Cloud.prepare` also brings a running machine's settings, such as a firewall, up to date."""
+    power_off_ends_billing: bool = False
+    """A host can therefore stop itself without the account's key."""
+    slow_to_end: bool = False
+    """A machine may be `stopping` for much longer than `timeouts.stop`."""
+    expiring_credentials: str | None = None
+    """What a message calls its credentials, if they are of a kind that expires."""
+    image_facts: Callable[[], Facts] = ubuntu_image_facts
+    """Returns what to expect of its default image before there is a host to look at."""
+
+    def has_image(self, image: str) -> bool:
+        """Return whether this is the name of one of the cloud's images."""
+        return bool(self.image_pattern and re.fullmatch(self.image_pattern, image))
+
+
+_ROWS = (
+    CloudInfo(
+        name="quantacloud",
+        client="llamalift.clouds.quantacloud:QuantaCloud",
+        key_name="QUANTACLOUD_API_KEY",
+        variables=("QUANTACLOUD_",),
+        id_pattern=r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    ),
+    CloudInfo(
+        name="lambda",
+        client="llamalift.clouds.lambda_cloud:LambdaCloud",
+        key_name="LAMBDA_API_KEY",
+        variables=("LAMBDA_API_",),
+        id_pattern=r"[0-9a-f]{32}",
+        image_pattern=r"(?!ami-).*",
+        keys=frozenset({"image"}),
+        has_tags=True,
+        has_private_addresses=True,
+    ),
+    CloudInfo(
+        name="aws",
+        client="llamalift.clouds.aws.cloud:Aws",
+        key_name="AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        variables=("AWS_",),
+        id_pattern=r"i-.*",
+        image_pattern=r"ami-.*",
+        keys=frozenset({"image", "spot", "subnet", "allow_ssh_from"}),
+        has_tags=True,
+        has_private_addresses=True,
+        regional=True,
+        sizes_disk=True,
+        updates_running_machine=True,
+        power_off_ends_billing=True,
+        slow_to_end=True,
+        expiring_credentials="AWS credentials",
+    ),
+)
+CLOUDS = {row.name: row for row in _ROWS}
+"""The clouds that machines are rented from, by name."""
+
+
+def likely_cloud(machine_id: str) -> CloudInfo:
+    """Return the cloud whose ids look like this one, or else the first in the table."""
+    rows = list(CLOUDS.values())
+    return next((row for row in rows if re.fullmatch(row.id_pattern, machine_id)), rows[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineKind:
+    """What can be known of a kind of machine before there is one.
+
+    It serves the layers below `targets`. Those above ask a `Target`.
+    """
+
+    name: str
+    """Only `targets.target_for` looks at it."""
+    keys: frozenset[str] = frozenset()
+    """The keys of `machine` that it has a use for, beyond those of every kind."""
+    required: Mapping[str, str] = field(default_factory=dict)
+    """The keys that it cannot do without, each with what to say that it needs."""
+    has_offers: bool = False
+    """It is chosen from a cloud's stock, so its size and price are known beforehand."""
+    has_nvidia_gpu: bool = False
+    """That is certain beforehand. Otherwise only the host can tell what it has."""
+    has_guard: bool = False
+    """The guard can stop it."""
+    is_disposable: bool = False
+    """It was made for one stack and ends with it, so its system is llamalift's to change."""
+    is_this_computer: bool = False
+    is_on_cluster: bool = False
+    """It is a share of a cluster's node, which a scheduler grants."""
+
+
+_LOGIN_KEYS = frozenset({"host", "port", "user", "key_file"})
+_NEEDS_HOST = {"host": "host, an address or a name from ~/.ssh/config."}
+
+_RENTED = MachineKind(
+    name="rented",
+    keys=frozenset({"region"}),
+    has_offers=True,
+    has_nvidia_gpu=True,
+    has_guard=True,
+    is_disposable=True,
+)
+_NOT_RENTED = {
+    "ssh": MachineKind(name="ssh", keys=_LOGIN_KEYS, required=_NEEDS_HOST),
+    "slurm": MachineKind(
+        name="slurm",
+        keys=_LOGIN_KEYS | {"slurm"},
+        required={
+            **_NEEDS_HOST,
+            "slurm": "a folder for the models. Add slurm: {scratch: /scratch/$USER}.",
+        },
+        is_on_cluster=True,
+    ),
+    "local": MachineKind(name="local", is_this_computer=True),
+}
+
+
+def kind_of(cloud: str) -> MachineKind:
+    """Return the kind of machine that a value of `machine.cloud` stands for."""
+    return _NOT_RENTED.get(cloud, _RENTED)
+
+
+def cloud_values() -> tuple[str, ...]:
+    """Return every value that `machine.cloud` takes: the clouds, then ssh, slurm and local."""
+    return (*CLOUDS, *_NOT_RENTED)
+
+
+def clouds_with_key(key: str) -> list[str]:
+    """Return the values of `machine.cloud` that have a use for a key which not all have."""
+    by_kind = [name for name in cloud_values() if key in kind_of(name).keys]
+    return by_kind + sorted(name for name, row in CLOUDS.items() if key in row.keys)
