@@ -29,7 +29,7 @@ def remote(host, user):
 
 
 def agents(host):
-    return host.sh("pgrep -f 'agent-[0-9a-f]+ standby$' || true").split()
+    return host.sh("pgrep -f 'agent-[0-9a-f]+ serve$' || true").split()
 
 
 def test_one_process_answers_calls_and_failures_until_the_block_ends(host, remote):
@@ -53,7 +53,7 @@ def test_a_crash_is_reported_and_a_dead_process_or_connection_is_replaced(host, 
         with pytest.raises(HostError, match="exit code 1") as caught:
             remote.call("no such call")
         assert "KeyError" in caught.value.log
-        for harm in ("pkill -KILL -f 'agent-[0-9a-f]+ standby$'", "pkill -f '^sshd: ubuntu'"):
+        for harm in ("pkill -KILL -f 'agent-[0-9a-f]+ serve$'", "pkill -f '^sshd: ubuntu'"):
             assert remote.call("busy") == []
             host.sh(harm)
         assert remote.call("busy") == []

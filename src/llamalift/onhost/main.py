@@ -27,8 +27,8 @@ from llamalift.onhost.install import (
     wheels,
 )
 from llamalift.onhost.load import generator, host
-from llamalift.onhost.runtime import operations
-from llamalift.onhost.runtime.wire import keep_beating, send
+from llamalift.onhost.runtime.calls import Marks, Request, find_function
+from llamalift.onhost.runtime.wire import encode_error, keep_beating, send, send_debug_lines
 from llamalift.onhost.server import (
     bindings_trial,
     evidence,
@@ -41,9 +41,10 @@ from llamalift.onhost.server import (
     smoke_test,
 )
 from llamalift.onhost.slurm import login_node
-from llamalift.onhost.system import facts
+from llamalift.onhost.system import facts, operations
 from llamalift.onhost.work import calls
 
+# TRANSITION: both tables go.
 # Each takes our folder on the host, then the request's arguments.
 CALLS: dict[str, Callable[..., Any]] = {
     "facts": facts.read,
@@ -51,7 +52,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "turn_off_upgrades": upgrades.turn_off,
     "settle_upgrades": upgrades.settle,
     "missing_programs": facts.missing_programs,
-    "busy": operations.busy,
+    "busy": operations.list_running,
     "end_job": operations.end,
     "builds": archive.origins,
     "discard": archive.discard,
@@ -123,20 +124,32 @@ JOBS: dict[str, Callable[..., Any]] = {
 
 
 def main() -> None:
+    """Read one request, run its function, send the answer and end the process."""
     os.umask(0o022)
-    request = json.loads(sys.stdin.buffer.readline())
-    root, call, arguments = Path(request["root"]), request["call"], request["arguments"]
+    line = json.loads(sys.stdin.buffer.readline())
+    if old := line.get("call"):  # TRANSITION
+        function = JOBS.get(old) or CALLS[old]
+        marks = Marks(detached=old in JOBS, counts_as_use=old in install.SETTING_UP)
+    else:
+        function = find_function(line["function"])
+        marks = function.marks
+    request: Request = line
+    root = Path(request["root"])
+    if request.get("debug"):
+        send_debug_lines()
     try:
-        if call in JOBS:
-            result = operations.run(root, request["job"], JOBS[call], arguments)
+        if marks.detached:
+            assert request["operation"]
+            result = operations.run(root, request["operation"], function, request["arguments"])
         else:
             keep_beating()
-            install.mark_activity(root, call)
-            result = CALLS[call](root, **arguments)
+            if marks.counts_as_use:
+                install.count_as_use(root)
+            result = function(root, **request["arguments"])
         send(result=result)
     except BrokenPipeError:
         os._exit(1)
     except (LlamaliftError, OSError) as error:
-        send(error=str(error), log=getattr(error, "log", ""))
+        send(**encode_error(error))
     # A normal exit would race the beating thread for standard output.
     os._exit(0)

@@ -5,22 +5,35 @@ import hashlib
 import io
 import itertools
 import json
+import logging
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from inspect import signature
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from llamalift import debug
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.onhost.runtime.wire import MARK, HostError
-from llamalift.remote.agent_pool import Standby, standby_on
+from llamalift.onhost.runtime import bootstrap
+from llamalift.onhost.runtime.calls import Marked, encode_request, name_of
+from llamalift.onhost.runtime.wire import MARK, Failure, HostError, decode_error
+from llamalift.onhost.system.operations import ROOT_PREFIX
+from llamalift.remote.agent_pool import AgentPool, pool_for
 from llamalift.remote.host import Host, Unreachable, local_folder
 from llamalift.values.progress import Progress, Report, ignore
 
+if TYPE_CHECKING:
+    from llamalift.onhost.runtime.calls import Call
+    from llamalift.onhost.system.operations import OperationFunction
+
+P = ParamSpec("P")
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 _PACKED = (
     "debug.py",
@@ -32,65 +45,14 @@ _PACKED = (
     "proof/lines.py",
     "proof/log.py",
 )
-
-# Finds our folder and unpacks the agent in it, so that Python compiles it only once.
-# Root's folder is outside its home, which the server, running unprivileged, could not enter.
-_INSTALL = """\
-import base64, io, json, os, shutil, sys, zipfile
-ask = json.load(sys.stdin)
-def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
-if sys.version_info < (3, 9): answer(error="The host needs Python 3.9 or newer as python3.")
-admin = os.geteuid() == 0
-home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
-root = ask["root"] or os.path.join(home, ask["label"])
-if not (ask["create"] or os.path.isdir(root)): answer(result={"root": "", "admin": admin})
-agent = os.path.join(root, ask["name"])
-code = zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"])))
-def whole(): return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
-if not whole():
-    os.umask(0o022)
-    os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
-    part = "%s.%s" % (agent, os.urandom(4).hex())
-    code.extractall(part)
-    # A cluster purges old files one by one.
-    if os.path.isdir(agent) and not whole(): shutil.rmtree(agent, ignore_errors=True)
-    try: os.rename(part, agent)
-    except OSError: shutil.rmtree(part)
-os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
-answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
-"""
-
-# Imports the agent from the first line of its input, and so writes nothing on the host.
-_FROM_MEMORY = """\
-import base64, importlib.util, io, sys, zipfile
-code = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
-class Importer:
-    def find_spec(self, name, path=None, target=None):
-        for ending, package in (".py", False), ("/__init__.py", True):
-            file = name.replace(".", "/") + ending
-            if name.split(".")[0] == "llamalift" and file in code.namelist():
-                return importlib.util.spec_from_loader(name, self, origin=file, is_package=package)
-    def create_module(self, spec): return None
-    def exec_module(self, module):
-        file = module.__spec__.origin
-        exec(compile(code.read(file), file, "exec"), vars(module))
-sys.meta_path.insert(0, Importer())
-from llamalift.onhost.main import main
-main()
-"""
+_AS_ROOT = ["sh", "-c", '[ "$(id -u)" = 0 ] || exec sudo -n "$@"; exec "$@"', "sh"]
 
 
 @cache
 def zipapp() -> bytes:
+    """Return the agent's code as a zip archive, which is the same for the same source."""
     package = Path(__file__).parents[1]
-    members = {
-        "__main__.py": (
-            "from llamalift.onhost import main\n"
-            "from llamalift.onhost.runtime import serve\n"
-            "serve.start(main.main)\n"
-        ),
-        "llamalift/__init__.py": "",
-    }
+    members = {"__main__.py": bootstrap.MAIN, "llamalift/__init__.py": ""}
     for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
         # A Mac's own Python is 3.9, which cannot evaluate our annotations.
         text = "from __future__ import annotations\n" + path.read_text("utf-8")
@@ -103,6 +65,8 @@ def zipapp() -> bytes:
 
 
 class Agent:
+    """Runs the marked functions of `llamalift.onhost` on one host, in one stack's folder."""
+
     def __init__(
         self,
         host: Host,
@@ -111,42 +75,37 @@ class Agent:
         folder: str | None = None,
         login: "Agent | None" = None,
     ) -> None:
-        """`reconnect_seconds` is how long to go on reconnecting when the connection breaks.
+        """Prepare the calls, without reaching the host yet.
 
-        `folder` is the stack's, where that is not the usual one. A job on a cluster has a second
-        agent on the `login` node.
+        `reconnect_seconds` is how long to go on reconnecting when the connection breaks. `folder`
+        is the stack's, where that is not the usual one. A Slurm job has a second agent on the
+        `login` node.
         """
-        self.host, self.label, self.reconnect_seconds, self._login = (
-            host,
-            label,
-            reconnect_seconds,
-            login,
-        )
-        self._folder = folder or (str(local_folder(label)) if host.is_local else None)
-        self.root, self._is_root = "", False
+        self.host = host
+        self.label = label
+        self.reconnect_seconds = reconnect_seconds
+        self.root = ""
+        """The stack's folder on the host, once the agent is installed."""
         self.holds: list[str] = []
-        """What our folder held when the agent was installed."""
-        self._standby: Standby | None = None
+        """What that folder held when the agent was installed."""
         self.cancel = threading.Event()
+        """Once it is set, each call raises `Cancelled`."""
+        if not folder and host.is_local:
+            folder = str(local_folder(label))
+        self._folder = folder
+        self._login = login
+        self._is_root = False
+        self._pool: AgentPool | None = None
         self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
 
     @property
     def program(self) -> str:
+        """The agent's folder on the host, which Python runs."""
         return f"{self.root}/{self._name}"
 
-    @property
-    def online(self) -> "Agent":
-        """The one that downloads for this one, since compute nodes are often offline."""
-        if (login := self._login) is None:
-            return self
-        login.cancel, login.reconnect_seconds = self.cancel, self.reconnect_seconds
-        if not login.root:
-            login.install()
-        return login
-
-    def install(self, create: bool = True) -> bool:
-        """Returns whether our folder is on the host."""
-        request = {
+    def install(self, *, create: bool = True) -> bool:
+        """Put the agent in the stack's folder, and return whether the host has that folder."""
+        request: bootstrap.InstallRequest = {
             "mark": MARK,
             "label": self.label,
             "root": self._folder,
@@ -154,39 +113,130 @@ class Agent:
             "name": self._name,
             "code": base64.b64encode(zipapp()).decode(),
         }
-        argv = [self.host.python, "-I", "-c", _INSTALL]
-        found = self._exchange(argv, [json.dumps(request).encode()], ignore)
-        self.root, self._is_root = found["root"], found["admin"]
-        self.holds = found.get("holds", [])
+        logger.debug("installing the agent")
+        argv = [self.host.python, "-I", "-c", bootstrap.INSTALL]
+        found: bootstrap.Installation = self._exchange(argv, [json.dumps(request).encode()])
+        self.root = found["root"]
+        self.holds = found["holds"]
+        self._is_root = found["admin"]
         return bool(self.root)
 
+    def reach_online(self) -> "Agent":
+        """Return the agent that downloads for this one, since compute nodes are often offline."""
+        if (login := self._login) is None:
+            return self
+        login.cancel = self.cancel
+        login.reconnect_seconds = self.reconnect_seconds
+        if not login.root:
+            login.install()
+        return login
+
     @contextmanager
-    def staying(self) -> Iterator[None]:
-        """For many calls in a row: over SSH, they share a few processes."""
-        self._standby = standby = standby_on(self.host)
+    def reusing_processes(self) -> Iterator[None]:
+        """Let the calls in this block share a few processes on the host, which is quicker."""
+        self._pool = pool = pool_for(self.host)
         try:
             yield
         finally:
-            self._standby = None
-            if standby:
-                standby.close()
+            self._pool = None
+            if pool:
+                pool.close()
 
-    def call(self, call: str, report: Report = ignore, /, **arguments: Any) -> Any:
-        return self.persist(lambda: self.send(call, arguments, report), report)
+    @overload
+    def call(self, function: "Call[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def call(self, function: str, report: Report = ignore, /, **kwargs: Any) -> Any: ...
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a call on the host and return its result. It is repeated if the connection breaks."""
+        if isinstance(function, str):  # TRANSITION
+            report = args[0] if args else ignore
+            return self.persist(lambda: self.send(function, kwargs, report), report)
+        return self.call_with_progress(function, ignore)(*args, **kwargs)
 
+    def call_with_progress(self, function: "Call[P, T]", report: Report) -> Callable[P, T]:
+        """Return a function that does as `call` does, and passes on the call's progress."""
+        once = self.call_once(function, report=report)
+        return lambda *args, **kwargs: self.persist(lambda: once(*args, **kwargs), report)
+
+    def call_once(
+        self,
+        function: "Call[P, T]",
+        *,
+        report: Report = ignore,
+        payload: Iterable[bytes] = (),
+        on_data: Callable[[bytes], None] | None = None,
+    ) -> Callable[P, T]:
+        """Return a function that runs the call, and raises `Unreachable` if the connection breaks.
+
+        The call can read `payload` from its standard input, and `on_data` gets what it sends.
+        """
+
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            request = _encode(function, self.root, _by_name(function, args, kwargs))
+            as_root = function.marks.as_root
+            result: T = self._ask(request, report, payload, on_data, as_root=as_root)
+            return result
+
+        return run
+
+    @overload
     def call_from_memory(
-        self, call: str, *, folder: str | None = None, sudo: bool = False, **arguments: Any
+        self, function: "Call[P, T]", /, *, folder: str | None = None
+    ) -> Callable[P, T]: ...
+    @overload
+    def call_from_memory(
+        self, function: str, /, *, folder: str | None = None, sudo: bool = False, **old: Any
+    ) -> Any: ...
+    def call_from_memory(
+        self, function: Any, /, *, folder: str | None = None, sudo: bool = False, **old: Any
     ) -> Any:
-        """Make a call without installing the agent, for a host whose disk may refuse any write."""
-        request = {"root": folder or self._folder or "", "call": call, "arguments": arguments}
-        stdin = [base64.b64encode(zipapp()) + b"\n", json.dumps(request).encode() + b"\n"]
-        argv = [self.host.python, "-I", "-B", "-c", _FROM_MEMORY]
-        if sudo:
-            argv = ["sh", "-c", '[ "$(id -u)" = 0 ] || exec sudo -n "$@"; exec "$@"', "sh", *argv]
-        return self.persist(lambda: self._exchange(argv, stdin, ignore), ignore)
+        """Return a function that does as `call` does, without installing the agent.
+
+        That is for a host whose disk may refuse any write. `folder` replaces the stack's.
+        """
+        root = folder or self._folder or ""
+
+        def ask(request: bytes, *, as_root: bool) -> Any:
+            stdin = [base64.b64encode(zipapp()) + b"\n", request]
+            argv = [self.host.python, "-I", "-B", "-c", bootstrap.FROM_MEMORY]
+            if as_root:
+                argv = [*_AS_ROOT, *argv]
+            return self.persist(lambda: self._exchange(argv, stdin), ignore)
+
+        if isinstance(function, str):  # TRANSITION
+            line = json.dumps({"root": root, "call": function, "arguments": old})
+            return ask(line.encode() + b"\n", as_root=sudo)
+        return lambda *args, **kwargs: ask(
+            _encode(function, root, _by_name(function, args, kwargs)),
+            as_root=function.marks.as_root,
+        )
+
+    def start(
+        self, function: "OperationFunction[P, T]", *, name: str, report: Report
+    ) -> Callable[P, T]:
+        """Return a function that starts the operation under this name, and waits for its result.
+
+        One that runs under the name with the same arguments is followed instead, also after a
+        broken connection. One with other arguments is ended first.
+        """
+        as_root = function.marks.as_root
+        assert as_root == name.startswith(ROOT_PREFIX), "the name tells others not to cut it"
+
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            request = _encode(function, self.root, _by_name(function, args, kwargs), name)
+            result: T = self.persist(lambda: self._ask(request, report, as_root=as_root), report)
+            return result
+
+        return run
+
+    # TRANSITION: online, staying, job and send go.
+    @property
+    def online(self) -> "Agent":
+        return self.reach_online()
+
+    staying = reusing_processes
 
     def job(self, name: str, call: str, report: Report, /, **arguments: Any) -> Any:
-        """Start a job, or follow it if it runs already. Those named apt-* run as root."""
         sudo = name.startswith("apt-")
         return self.persist(lambda: self.send(call, arguments, report, job=name, sudo=sudo), report)
 
@@ -200,14 +250,10 @@ class Agent:
         payload: Iterable[bytes] = (),
         on_data: Callable[[bytes], None] | None = None,
     ) -> Any:
-        request = {"root": self.root, "call": call, "job": job, "arguments": arguments}
-        argv = [self.host.python, "-I", self.program]
-        if sudo and not self._is_root:
-            # Bytecode that root wrote could not be removed by the user.
-            argv = ["sudo", "-n", argv[0], "-B", *argv[1:]]
-        stdin = itertools.chain([json.dumps(request).encode() + b"\n"], payload)
-        standby = None if sudo or payload else self._standby
-        return self._exchange(argv, stdin, report, on_data, standby)
+        request = {"root": self.root, "call": call, "operation": job, "arguments": arguments}
+        return self._ask(
+            json.dumps(request).encode() + b"\n", report, payload, on_data, as_root=sudo
+        )
 
     def persist(self, work: Callable[[], T], report: Report) -> T:
         """Do work that is safe to repeat, over a connection that may break."""
@@ -216,25 +262,45 @@ class Agent:
             started = time.monotonic()
             try:
                 return work()
-            except Unreachable:
+            except Unreachable as error:
                 # Work that lasted this long had a good connection, so this is a new break.
                 if deadline is None or time.monotonic() - started > self.reconnect_seconds:
                     deadline = time.monotonic() + self.reconnect_seconds
                 if time.monotonic() >= deadline:
                     raise
+                debug.log_swallowed(error)
             report(Progress("connection lost, reconnecting"))
             if self.cancel.wait(1):
                 raise Cancelled
+
+    def _ask(
+        self,
+        request: bytes,
+        report: Report,
+        payload: Iterable[bytes] = (),
+        on_data: Callable[[bytes], None] | None = None,
+        *,
+        as_root: bool,
+    ) -> Any:
+        """Send one request to the installed agent."""
+        argv = [self.host.python, "-I", self.program]
+        if as_root and not self._is_root:
+            # Bytecode that root wrote could not be removed by the user.
+            argv = ["sudo", "-n", argv[0], "-B", *argv[1:]]
+        pool = None if as_root or payload else self._pool
+        return self._exchange(argv, itertools.chain([request], payload), report, on_data, pool)
 
     def _exchange(
         self,
         argv: Sequence[str],
         stdin: Iterable[bytes],
-        report: Report,
+        report: Report = ignore,
         on_data: Callable[[bytes], None] | None = None,
-        standby: Standby | None = None,
+        pool: AgentPool | None = None,
     ) -> Any:
-        answer: dict[str, Any] = {}
+        """Run a command that speaks the agent's wire format, and return its result."""
+        results = []
+        failures: list[Failure] = []
         stray: list[str] = []
 
         def on_line(line: str) -> None:
@@ -245,19 +311,44 @@ class Agent:
                 return
             try:
                 message = json.loads(line.removeprefix(MARK))
-            except ValueError:  # the connection broke in the middle of it
+            except ValueError as error:  # the connection broke in the middle of it
+                debug.log_swallowed(error)
                 return
-            if progress := message.pop("progress", None):
+            for text in message.get("debug", ()):
+                logger.debug("on the host, %s", text)
+            if progress := message.get("progress"):
                 report(Progress(**progress))
             if on_data and "data" in message:
-                on_data(base64.b64decode(message.pop("data")))
-            answer.update(message)
+                on_data(base64.b64decode(message["data"]))
+            if "error" in message:
+                failures.append(message)
+            if "result" in message:
+                results.append(message["result"])
 
-        code = (standby or self.host).run(argv, stdin, on_line)
-        if "error" in answer:
-            raise HostError(answer["error"], answer.get("log", ""))
-        if "result" in answer:
-            return answer["result"]
+        code = (pool or self.host).run(argv, stdin, on_line)
+        if failures:
+            raise decode_error(failures[-1])
+        if results:
+            return results[-1]
         if code == 127:
-            raise LlamaliftError("The host has no python3. Install Python 3.9 or newer there.")
+            raise LlamaliftError(
+                "The host has no python3.", remedy="Install Python 3.9 or newer there."
+            )
         raise HostError(f"Our agent on the host ended with exit code {code}.", "\n".join(stray))
+
+
+def _by_name(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> dict[str, object]:
+    """Return the arguments by name. The caller's order stays, as an operation's digest has it."""
+    names = list(signature(function).parameters)[1:]
+    return {**dict(zip(names[: len(args)], args, strict=True)), **kwargs}
+
+
+def _encode(
+    function: Marked, root: str, arguments: Mapping[str, object], operation: str | None = None
+) -> bytes:
+    logger.debug("calling %s", name_of(function))
+    return encode_request(
+        function, root, arguments, operation=operation, debug=debug.is_on()
+    ).encode()

@@ -11,21 +11,24 @@ from llamalift.remote.host import Host
 _MOST_IDLE = 2
 
 
-class Standby:
-    """Safe to share among threads. All of its calls must name the same agent."""
+class AgentPool:
+    """The waiting agents of one host.
+
+    It is safe to share among threads. All of its calls must name the same agent.
+    """
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._idle: list[_Process] = []
+        self._idle: list[_AgentProcess] = []
         self._lock = threading.Lock()
 
     def run(
         self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
-        """As the host's own, for a request of one line."""
+        """Do as `Host.run` does, for a request of one line."""
         with self._lock:
             self._idle = [each for each in self._idle if each.is_open]
-            process = self._idle.pop() if self._idle else _Process(self._host, argv)
+            process = self._idle.pop() if self._idle else _AgentProcess(self._host, argv)
         code = process.ask(b"".join(stdin), on_line)
         with self._lock:
             self._idle.append(process)
@@ -34,21 +37,25 @@ class Standby:
         return code
 
     def close(self) -> None:
+        """End the agents that are waiting."""
         with self._lock:
             while self._idle:
                 self._idle.pop().close()
 
 
-def standby_on(host: Host) -> Standby | None:
-    """Other hosts wait for the end of the input, or have work of their own to do for each call."""
+def pool_for(host: Host) -> AgentPool | None:
+    """Return a pool if the host is reached by plain SSH.
+
+    Other hosts wait for the end of the input, or have work of their own to do for each call.
+    """
     if host.is_local:
         return None
-    from llamalift.remote.ssh import SshHost
+    from llamalift.remote.ssh import SshHost  # paramiko is slow to import
 
-    return Standby(host) if isinstance(host, SshHost) else None
+    return AgentPool(host) if isinstance(host, SshHost) else None
 
 
-class _Process:
+class _AgentProcess:
     def __init__(self, host: Host, argv: Sequence[str]) -> None:
         self.is_open = True
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()

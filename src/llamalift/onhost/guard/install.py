@@ -18,7 +18,7 @@ from llamalift.onhost.system import systemd
 from llamalift.onhost.system.shell import capture, read_text
 
 # The long calls of a set-up or a copy that are not jobs. Calls that only look are no activity.
-_SETTING_UP = (
+SETTING_UP = (  # TRANSITION
     "cloud_init",
     "receive",
     "give",
@@ -57,9 +57,9 @@ WantedBy=multi-user.target
 _AT_LOGIN = f"case $- in *i*) cat {files.WARNING} 2>/dev/null ;; esac\n"
 
 
-def mark_activity(root: Path, call: str) -> None:
+def count_as_use(root: Path) -> None:
     """Count as busy until this process ends."""
-    if call in _SETTING_UP and files.UNIT.exists():
+    if files.UNIT.exists():
         with suppress(OSError):
             mark = os.open(root / "setting-up", os.O_CREAT | os.O_WRONLY, 0o644)
             os.utime(mark)

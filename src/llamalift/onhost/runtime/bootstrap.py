@@ -1,0 +1,83 @@
+"""The short scripts that start the agent's code on a host, for `python3 -c`.
+
+They are text because they run before that code can be imported.
+"""
+
+from typing import TypedDict
+
+
+class InstallRequest(TypedDict):
+    """What `INSTALL` reads from standard input."""
+
+    mark: str
+    label: str
+    root: "str | None"
+    """The stack's folder, where that is not the usual one."""
+    create: bool
+    name: str
+    """That of the agent's folder, inside the stack's."""
+    code: str
+    """The zipapp, in base64."""
+
+
+class Installation(TypedDict):
+    """What `INSTALL` answers. `root` is empty if the folder is missing and was not to be made."""
+
+    root: str
+    admin: bool
+    holds: list[str]
+
+
+# Finds the stack's folder and unpacks the agent in it, so that Python compiles it only once.
+# Root's folder is outside its home, which the server, running unprivileged, could not enter.
+INSTALL = """\
+import base64, io, json, os, shutil, sys, zipfile
+ask = json.load(sys.stdin)
+def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
+if sys.version_info < (3, 9): answer(error="The host needs Python 3.9 or newer as python3.")
+admin = os.geteuid() == 0
+home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
+root = ask["root"] or os.path.join(home, ask["label"])
+if not (ask["create"] or os.path.isdir(root)):
+    answer(result={"root": "", "admin": admin, "holds": []})
+agent = os.path.join(root, ask["name"])
+code = zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"])))
+def whole(): return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
+if not whole():
+    os.umask(0o022)
+    os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
+    part = "%s.%s" % (agent, os.urandom(4).hex())
+    code.extractall(part)
+    # A cluster purges old files one by one.
+    if os.path.isdir(agent) and not whole(): shutil.rmtree(agent, ignore_errors=True)
+    try: os.rename(part, agent)
+    except OSError: shutil.rmtree(part)
+os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
+answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
+"""
+
+# Imports the agent from the first line of its input, and so writes nothing on the host.
+FROM_MEMORY = """\
+import base64, importlib.util, io, sys, zipfile
+code = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
+class Importer:
+    def find_spec(self, name, path=None, target=None):
+        for ending, package in (".py", False), ("/__init__.py", True):
+            file = name.replace(".", "/") + ending
+            if name.split(".")[0] == "llamalift" and file in code.namelist():
+                return importlib.util.spec_from_loader(name, self, origin=file, is_package=package)
+    def create_module(self, spec): return None
+    def exec_module(self, module):
+        file = module.__spec__.origin
+        exec(compile(code.read(file), file, "exec"), vars(module))
+sys.meta_path.insert(0, Importer())
+from llamalift.onhost.main import main
+main()
+"""
+
+# The zipapp's __main__.py.
+MAIN = """\
+from llamalift.onhost import main
+from llamalift.onhost.runtime import serve
+serve.start(main.main)
+"""
