@@ -1,12 +1,18 @@
 """The `env` command."""
 
-from llamalift.cli.options import Folder, Json, Stack, running
+import shlex
+
+from llamalift.cli.options import Folder, Json, StackName, running
 from llamalift.project.project import Project, check_stack_name
 
 
-def env(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+def env(folder: Folder = None, stack: StackName = "local", as_json: Json = False) -> None:
     """Print the exports for plain pulumi and fab, and create missing Pulumi stacks."""
-    from llamalift.cli import projects
+    from llamalift.workflows.setup.env import prepare_environment
 
-    with running(folder, as_json) as output:
-        projects.env(output, Project.find(folder), check_stack_name(stack))
+    with running(folder, as_json=as_json) as output:
+        variables = prepare_environment(Project.find(folder), check_stack_name(stack), output)
+        output.result(variables)
+        if not as_json:
+            for name, value in variables.items():
+                print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")

@@ -5,16 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from llamalift.cli.options import Json, running
-
-_Stack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
-
-
-_Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
+from llamalift.cli.options import BaseFolder, Json, UnusedStack, running
 
 
 def _key(metavar: str, text: str) -> Any:
-    """Text, so that the flag takes all that the stack file's key does."""
+    """Return a flag for a key of the stack file. It is text, to take all that the key does."""
     return typer.Option(metavar=metavar, help=text)
 
 
@@ -32,12 +27,13 @@ def fit(
         str | None, _key("SOURCE", "auto, mtp, eagle3, dflash, ngram or a source.")
     ] = None,
     vision: Annotated[str | None, _key("SOURCE", "A vision projector, or auto.")] = None,
-    folder: _Folder = None,
-    stack: _Stack = "local",
+    folder: BaseFolder = None,
+    stack: UnusedStack = "local",
     as_json: Json = False,
 ) -> None:
     """Size a model from its header, or list a repository's quantisations against GPUs."""
     from llamalift.cli.render.fit import show_fit
+    from llamalift.workflows.fit import FitRequest, fit_model
 
     keys = {
         "source": model,
@@ -50,6 +46,7 @@ def fit(
         "draft": draft,
         "vision": vision,
     }
-    with running(None, as_json) as output:
+    with running(None, as_json=as_json) as output:
         given = {key: value for key, value in keys.items() if value is not None}
-        show_fit(output, (folder or Path()).expanduser(), given, gpu, gpus)
+        request = FitRequest(given, (folder or Path()).expanduser(), gpu, gpus)
+        show_fit(output, fit_model(request, output), gpus)

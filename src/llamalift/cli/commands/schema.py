@@ -1,23 +1,17 @@
 """The `schema` command."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import Json
-
-_Stack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
-
-
-_Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
+from llamalift.cli.options import BaseFolder, Json, UnusedStack
 
 
 def schema(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print each key's meaning.")] = False,
-    folder: _Folder = None,
-    stack: _Stack = "local",
+    folder: BaseFolder = None,
+    stack: UnusedStack = "local",
     as_json: Json = False,
 ) -> None:
     """Print the stack file's JSON Schema, for editors."""

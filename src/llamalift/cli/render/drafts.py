@@ -23,9 +23,10 @@ def drafting_rows(model: ModelPlan, offers: Sequence[OfferedDraft]) -> list[tupl
 
 
 def drafting_json(model: ModelPlan, offers: Sequence[OfferedDraft]) -> dict[str, Any]:
-    """Return the same for JSON."""
+    """Return what `drafting_rows` shows, for --json."""
+    headless = "model" if model.draft else "ngram"
     draft = {
-        "type": model.head or ("model" if model.draft else "ngram"),
+        "type": model.head or headless,
         "source": model.locked.draft.source if model.locked.draft else None,
         "tokens": model.draft_tokens,
         "ngram": bool(model.ngram_types),

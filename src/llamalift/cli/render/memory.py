@@ -22,7 +22,8 @@ def memory_rows(
     model: ModelPlan, room: Capacity, plan: Plan | None = None
 ) -> list[tuple[str, str]]:
     """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others."""
-    usage, shape = usage_in(model, room), model.locked.shape
+    usage = usage_in(model, room)
+    shape = model.locked.shape
     held = usage.on_gpus if usage.gpus else usage.host
     parts = {
         "of weights": held.weights_mib,
@@ -34,7 +35,8 @@ def memory_rows(
     rows = [("Memory", f"{held.total_mib:,} MiB at {model.context:,} tokens: {details}")]
     for n, (gpu, have) in enumerate(zip(usage.gpus, room.gpu_mib, strict=True)):
         name = f"GPU {n}" if len(usage.gpus) > 1 else "GPU"
-        rows += [(name, _bar(gpu, have))] if have else []
+        if have:
+            rows.append((name, _bar(gpu, have)))
     rows.append(("RAM", _ram_lines(model, room, _caches(model, room, plan))))
     if not shape.known:
         note = f"the caches of architecture {shape.architecture} are unknown to llamalift"
@@ -50,8 +52,9 @@ def context_row(
 
 
 def serving_rows(plan: Plan, room: Capacity) -> list[tuple[str, str]]:
-    """What holds for the models together."""
-    rows, count = [], len(plan.models)
+    """Return the rows on what holds for the models together."""
+    rows = []
+    count = len(plan.models)
     if at_once := plan.models[0].at_once:
         needed = need(plan.models, room)
         gpus = [f"{mib:,} MiB on GPU {n}" for n, mib in enumerate(needed.gpus)]
@@ -65,8 +68,10 @@ def serving_rows(plan: Plan, room: Capacity) -> list[tuple[str, str]]:
 
 def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> dict[str, Any]:
     """Return what `memory_rows` shows, for --json."""
-    usage, shape = usage_in(model, room), model.locked.shape
-    least, caches = need([model], room).ram, _caches(model, room, plan)
+    usage = usage_in(model, room)
+    shape = model.locked.shape
+    least = need([model], room).ram
+    caches = _caches(model, room, plan)
     return {
         **model.summary(),
         "file": model.locked.files[0].path,
@@ -112,8 +117,8 @@ def _ram_lines(model: ModelPlan, room: Capacity, caches: HostCaches) -> str:
     if not parts:
         return first
     second = f"In use it adds up to {' and '.join(parts)}"
-    too_much = room.ram_mib and caches.total_mib > max(0, room.ram_mib - least)
-    if caches.prompt_mib is None or too_much:
+    spare = max(0, room.ram_mib - least) if room.ram_mib else math.inf
+    if caches.prompt_mib is None or caches.total_mib > spare:
         second += ". The kernel may kill the server for that: lower the limits in extra_args"
     elif caches.prompt_capped or caches.checkpoints_capped:
         second += ", capped to this RAM"
@@ -123,7 +128,7 @@ def _ram_lines(model: ModelPlan, room: Capacity, caches: HostCaches) -> str:
 
 
 def _bar(gpu: Memory, have: int) -> str:
-    """W is weights, K the KV cache and state, c compute, and m the margin."""
+    """Draw a GPU's memory: W is weights, K the KV cache and state, c compute, m the margin."""
     sizes = {
         "W": gpu.weights_mib,
         "K": gpu.kv_mib + gpu.state_mib,
@@ -131,7 +136,8 @@ def _bar(gpu: Memory, have: int) -> str:
         "m": RESERVED_MIB,
     }
     total = sum(sizes.values())
-    bar, done = "", 0
+    bar = ""
+    done = 0
     for letter, mib in sizes.items():
         done += mib
         bar = bar.ljust(round(_BAR * done / max(have, total)), letter)

@@ -56,7 +56,7 @@ class Output:
     def result(self, data: Mapping[str, Any]) -> None:
         """Print the command's one JSON object, if --json asks for it."""
         if self.as_json:
-            print(json.dumps(data), flush=True)
+            print(json.dumps(dict(data)), flush=True)
 
     def note(self, text: str) -> None:
         """Print progress or a warning. The work goes on if the log's disk or reader is gone."""

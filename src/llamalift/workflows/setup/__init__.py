@@ -1,0 +1,1 @@
+"""Making a project, and readying it for plain Pulumi and Fabric."""
