@@ -7,12 +7,11 @@ import pytest
 
 from llamalift.planner.stop_notice import describe_stop
 from llamalift.project.project import Project
+from llamalift.project.reap_state import note_success, timer_script
 from llamalift.project.scaffold import template
 from llamalift.spec.load import load_spec
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.workflows.reap import timer
-from llamalift.workflows.reap.last_run import note_success
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = [*sorted(ROOT.glob("stacks/*.yaml")), ROOT / "examples/pull-request/stack.yaml"]
@@ -33,9 +32,9 @@ def describe(tmp_path, monkeypatch):
 
 
 def write_timer(*variables):
-    timer.script_path().parent.mkdir(parents=True, exist_ok=True)
+    timer_script().parent.mkdir(parents=True, exist_ok=True)
     exports = "".join(f"export {name}='a key'\n" for name in variables)
-    timer.script_path().write_text(f"#!/bin/sh\n{exports}cd /\nexec python -m llamalift reap\n")
+    timer_script().write_text(f"#!/bin/sh\n{exports}cd /\nexec python -m llamalift reap\n")
 
 
 @pytest.mark.parametrize("path", RENTED, ids=lambda path: path.stem)

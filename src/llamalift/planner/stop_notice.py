@@ -1,17 +1,15 @@
 """The line that says, before a machine is rented, when it will stop."""
 
 import re
-import shlex
 import time
 
 from llamalift.clouds import open_cloud
 from llamalift.planner.warnings import REAP_GAP
 from llamalift.project.project import Project
+from llamalift.project.reap_state import last_success, read_timer_variables
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.progress import duration
-from llamalift.workflows.reap import timer
-from llamalift.workflows.reap.last_run import last_success
 
 _NOTHING = "Nothing will stop the machine"
 _INSTALL = "Run `llamalift reap --install`."
@@ -22,18 +20,18 @@ def describe_stop(project: Project, machine: MachineSpec, guard: GuardSpec) -> s
     if guard.enforcer == "none":
         cause = "guard.enforce is none" if guard.limited else "the stack has no guard"
         return f"{_NOTHING}: {cause}, so it bills until `llamalift down`."
-    when, keys = _describe_limits(guard), _key_variables(machine)
+    when = _describe_limits(guard)
     if guard.enforcer == "reap":
-        return _describe_reap(project, when, keys, on_aws="aws" in machine.clouds)
+        return _describe_reap(project, machine, when)
     line = f"The machine will stop itself {when}, which erases its disk"
-    if keys:
+    if keys := _key_variables(machine):
         return f"{line}; for that it gets your {' or '.join(keys)} once SSH is up."
     return f"{line}."
 
 
-def _describe_reap(project: Project, when: str, keys: list[str], *, on_aws: bool) -> str:
+def _describe_reap(project: Project, machine: MachineSpec, when: str) -> str:
     age = time.time() - (last_success(project) or 0)
-    exported = _timer_variables()
+    exported = read_timer_variables()
     if exported is None:
         lack = "guard.enforce is reap, and this computer has no timer for it"
         if age > REAP_GAP:
@@ -43,17 +41,20 @@ def _describe_reap(project: Project, when: str, keys: list[str], *, on_aws: bool
             f"{_NOTHING} unless `llamalift reap` is run {when}: {lack}, though one ran "
             f"{_span(max(age, 0))} ago. {_INSTALL}"
         )
-    if missing := [key for key in keys if key not in exported]:
+    if missing := [key for key in _key_variables(machine) if key not in exported]:
         return f"{_NOTHING}: the `reap` timer was installed without {missing[0]}. {_INSTALL}"
     if age > REAP_GAP:
         return (
             f"{_NOTHING}: the `reap` timer has not succeeded in the last hour. "
             "`llamalift reap --install` shows why, or starts it again."
         )
-    signed_in = " and its AWS credentials have not expired" if on_aws else ""
+    conditions = ["this computer is awake"]
+    for cloud in machine.cloud_rows:
+        if cloud.expiring_credentials:
+            conditions.append(f"its {cloud.expiring_credentials} have not expired")
     return (
         f"The `reap` timer will stop the machine {when}, which erases its disk, but only while "
-        f"this computer is awake{signed_in}."
+        f"{' and '.join(conditions)}."
     )
 
 
@@ -67,19 +68,16 @@ def _describe_limits(guard: GuardSpec) -> str:
 
 
 def _span(seconds: float) -> str:
+    """Return a length of time without a last part that is zero, as in "8 h"."""
     return re.sub(r" 0 (min|s)$", "", duration(seconds))
 
 
 def _key_variables(machine: MachineSpec) -> list[str]:
-    """Name the keys that a stop may take. On AWS a power-off ends the bill, and takes none."""
-    clouds = [open_cloud(name) for name in machine.clouds if name != "aws"]
-    return [cloud.key_name for cloud in clouds if cloud.has_key() or len(machine.clouds) == 1]
-
-
-def _timer_variables() -> set[str] | None:
-    """Name the variables that the timer has a copy of. None if there is no timer."""
-    try:
-        words = shlex.split(timer.script_path().read_text("utf-8", "replace"))
-    except (OSError, ValueError):
-        return None
-    return {name for name, _, value in (word.partition("=") for word in words) if value}
+    """Name the keys that a stop may take. Where a power-off ends the bill, it takes none."""
+    clouds = machine.cloud_rows
+    return [
+        cloud.key_name
+        for cloud in clouds
+        if not cloud.power_off_ends_billing
+        and (len(clouds) == 1 or open_cloud(cloud.name).has_key())
+    ]

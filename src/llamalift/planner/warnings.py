@@ -10,7 +10,7 @@ from llamalift.plan.server.build_flags import doubtful_flags
 from llamalift.plan.support import unknown_to_tables
 from llamalift.plan.work import loss_warning
 from llamalift.project.project import Project
-from llamalift.workflows.reap.last_run import last_success
+from llamalift.project.reap_state import last_success
 
 CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TF_BUILD")
 REAP_GAP = 3600
