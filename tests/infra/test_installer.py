@@ -11,8 +11,8 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.folders import cache_folder
-from llamalift.infra.driver import download
-from llamalift.infra.driver.installer import find_pulumi
+from llamalift.infra.driver.install import download
+from llamalift.infra.driver.install.installer import find_pulumi
 from llamalift.values.progress import ignore
 from tests.standins import pulumi
 from tests.standins.files import Files

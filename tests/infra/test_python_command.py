@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from llamalift.infra.driver.python_command import python_command
+from llamalift.infra.driver.install.python_command import python_command
 
 
 @pytest.mark.slow

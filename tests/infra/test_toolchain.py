@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from llamalift.infra.driver.installer import Pulumi
-from llamalift.infra.driver.toolchain import pin_toolchain
+from llamalift.infra.driver.install.installer import Pulumi
+from llamalift.infra.driver.install.toolchain import pin_toolchain
 from llamalift.project.scaffold import template
 from tests.standins import pulumi
 from tests.standins.pulumi import FIRST_PROJECT_FILE

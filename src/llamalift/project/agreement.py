@@ -26,7 +26,7 @@ def require_agreed(project: Project, stack: str, name: str, plan: Plan) -> float
         return math.inf
     agreement = Agreement.model_validate_json(text)
     # A hook inherits the variable, and may run Pulumi on another stack.
-    if (agreement.project, agreement.stack) != (project.id, stack):
+    if (agreement.project, agreement.stack) != (project.ensure_id(), stack):
         return math.inf
     launch = agreement.launches.get(name)
     if launch and launch.terms == terms_of(plan):

@@ -61,12 +61,14 @@ class Run(Value):
 class Journal:
     def __init__(self, project: Project, stack: str) -> None:
         self.project, self.stack = project, stack
-        self.folder = project.state / "bench" / stack
+        self.folder = project.ensure_state() / "bench" / stack
         self._path, self._writing = self.folder / "run.json", threading.Lock()
 
     @classmethod
     def all_of(cls, project: Project) -> list["Journal"]:
-        paths = sorted(project.state.glob("bench/*/run.json")) if project.known_id() else []
+        paths = (
+            sorted(project.ensure_state().glob("bench/*/run.json")) if project.known_id() else []
+        )
         return [cls(project, path.parent.name) for path in paths]
 
     @contextmanager

@@ -28,9 +28,9 @@ def shared_backend() -> str | None:
 def chosen_backend(project: Project) -> str | None:
     """The team's backend, or else the variable's."""
     named = shared_backend()
-    if project.backend and named and named.rstrip("/") != project.backend:
+    if project.read_backend() and named and named.rstrip("/") != project.read_backend():
         raise BadInput(f"{URL} names another backend than {team.FILE} does. Unset the variable.")
-    return project.backend or named
+    return project.read_backend() or named
 
 
 def backend_url(project: Project) -> str:
@@ -38,7 +38,7 @@ def backend_url(project: Project) -> str:
 
 
 def own_backend(project: Project) -> Path:
-    return project.state / "pulumi"
+    return project.ensure_state() / "pulumi"
 
 
 def own_stacks_in_use(project: Project) -> list[str]:
@@ -54,7 +54,7 @@ def own_stacks_in_use(project: Project) -> list[str]:
 
 def describe_damage(project: Project, stack: str | None = None) -> str | None:
     """Say what to do if the state of the stack, or else of any, is a damaged file in a folder."""
-    url = project.backend or shared_backend()
+    url = project.read_backend() or shared_backend()
     folder = team.folder_of(url) if url else own_backend(project)
     for path in _checkpoints_in(folder) if folder else ():
         if stack in (None, path.stem) and not _read_checkpoint(path):
@@ -97,11 +97,11 @@ def backend_variables(project: Project) -> dict[str, str | None]:
                 f"{PHRASE_FILE} to the file that holds it; a team shares one."
             )
         return {URL: url, PHRASE_FILE: theirs}
-    folder, file = own_backend(project), project.state / "passphrase"
+    folder, file = own_backend(project), project.ensure_state() / "passphrase"
     folder.mkdir(parents=True, exist_ok=True)
     variables: dict[str, str | None] = {URL: team.url_of(folder)}
     # A state folder that cannot be written can still be read.
-    with nullcontext() if file.exists() else locked(project.state / "lock"):
+    with nullcontext() if file.exists() else locked(project.ensure_state() / "lock"):
         if not file.exists():
             if not any(folder.glob(".pulumi/stacks/*/*.json")):
                 write_whole(file, secrets.token_urlsafe(32), 0o600)

@@ -7,7 +7,7 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import chosen_backend, own_stacks_in_use
-from llamalift.infra.driver.installer import has_pulumi
+from llamalift.infra.driver.install.installer import has_pulumi
 from llamalift.infra.driver.locks import clear_half_written
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.infra.properties import MACHINE, is_foreign

@@ -19,7 +19,7 @@ _SECONDS_TO_END = 120
 
 def up_file(project: Project, stack: str) -> Path:
     """Return the file that a stack's `llamalift up` locks, and that holds its process id."""
-    return project.state / "ups" / stack
+    return project.ensure_state() / "ups" / stack
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def stacks_going_up(project: Project) -> list[str]:
     """Return the stacks for which a `llamalift up` runs. It may have launched nothing yet."""
     with suppress(OSError):
         if project.known_id():
-            return [path.name for path in project.state.glob("ups/*") if is_locked(path)]
+            return [path.name for path in project.ensure_state().glob("ups/*") if is_locked(path)]
     return []
 
 

@@ -15,10 +15,10 @@ from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_variables, describe_damage
 from llamalift.infra.driver.command_plugin import plugin_variables, require_plugins_of_state
-from llamalift.infra.driver.installer import find_pulumi, has_pulumi, launchers
+from llamalift.infra.driver.install.installer import find_pulumi, has_pulumi, launchers
+from llamalift.infra.driver.install.python_command import python_command
+from llamalift.infra.driver.install.toolchain import pin_toolchain
 from llamalift.infra.driver.locks import clear_half_written, holders
-from llamalift.infra.driver.python_command import python_command
-from llamalift.infra.driver.toolchain import pin_toolchain
 from llamalift.infra.driver.watchdog import supervised
 from llamalift.project.project import Project
 from llamalift.signals import handling_stop_signals

@@ -16,15 +16,13 @@ from llamalift.infra.grpc_logs import FORK_VARIABLE
 
 # Pulumi's versions differ in the options that come between.
 _QUESTION = '"-m pip list "*"--format json"'
-_ANSWER = (
-    "import sys; del sys.path[0]; from llamalift.infra.driver.python_command import main; main()"
-)
+_ANSWER = "import sys; del sys.path[0]; from llamalift.infra.driver.install.python_command import main; main()"
 
 
 def python_command(folder: Path) -> str:
     """Write the launcher into the folder, and return its path."""
     # `main` runs before each of Pulumi's runs, and has no use for the installer's imports.
-    from llamalift.infra.driver.installer import write_script
+    from llamalift.infra.driver.install.installer import write_script
 
     path, python = folder / "pulumi-python", shlex.quote(sys.executable)
     answer = shlex.join([sys.executable, "-c", _ANSWER, str(folder / "packages.json")])

@@ -1,0 +1,1 @@
+"""Getting a Pulumi that works, and making it run llamalift's Python."""
