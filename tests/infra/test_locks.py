@@ -28,7 +28,7 @@ def test_a_holder_is_dead_once_its_number_is_another_programs(
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([tmp_path / name, "-c", "echo; read line"], **pipes) as process:
         process.stdout.readline()
-        assert locks.Holder(process.pid, socket.gethostname(), USER).dead == dead
+        assert locks.Holder(process.pid, socket.gethostname(), USER).is_dead() == dead
 
 
 @pytest.mark.slow
@@ -43,7 +43,7 @@ def test_a_stack_whose_first_up_was_killed_before_any_write_is_recovered(user, m
     path.write_text(json.dumps(lock))
 
     workspace.recover("dev")
-    assert locks.holders(project, "dev") == []
+    assert locks.read_holders(project, "dev") == []
     assert not workspace.deployment("dev").get("resources")
 
 

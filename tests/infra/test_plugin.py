@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 # A resource that is being made until it is cancelled, and then says what it has made.
 _WITH_SLOW_RESOURCE = """
-from llamalift.infra import plugin
+from llamalift.infra.provider import plugin
 
 class Slow:
     def apply(self, call, state, inputs):

@@ -4,13 +4,13 @@ import subprocess
 
 import pytest
 
-from llamalift.infra.driver.install.python_command import python_command
+from llamalift.infra.driver.install.python_command import write_python_command
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [["-v"], []], ids=["as 3.125 asks", "as 3.259 asks"])
 def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path, options):
-    python, packages = python_command(tmp_path / "my bin"), tmp_path / "packages"
+    python, packages = write_python_command(tmp_path / "my bin"), tmp_path / "packages"
     packages.mkdir()
 
     def listed():

@@ -8,6 +8,7 @@ from typing import Any
 
 import pulumi
 
+from llamalift.debug import start_logging
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
@@ -50,6 +51,7 @@ class LlamaServer(pulumi.ComponentResource):
         The lock file is NAME.STACK.lock.json unless it is named, and the API key is generated
         unless it is given. With `spec_file`, from which the spec was read, errors name their line.
         """
+        start_logging()
         stack = pulumi.get_stack()
         lock_file = lock_file or f"{name}.{stack}.lock.json"
         board = ProgressLine(partial(pulumi.log.info, ephemeral=True), pulumi.log.info, interval=1)

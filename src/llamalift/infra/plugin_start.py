@@ -2,13 +2,20 @@
 
 import gc
 import importlib.util
+import os
 import sys
 
-from llamalift.infra.grpc_logs import silence_fork_logs
+FORK_VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
+"""Set to 0 before grpc is imported, it keeps gRPC's remarks about forks out of the output.
+
+Where Python starts a subprocess by fork, as on macOS, gRPC logs a line each time. Its fork support
+is for children that go on using gRPC, and llamalift has none.
+"""
 
 
 def main() -> None:
-    silence_fork_logs()
+    """Load the plugin and run it."""
+    os.environ.setdefault(FORK_VARIABLE, "0")
     # Collecting garbage as often as Python does would add a tenth to the imports' time.
     gc.set_threshold(50_000)
     # The plugin needs only Pulumi's protocol files. Importing their two parent packages would

@@ -10,7 +10,7 @@ from typing import Any
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.values.intent import AGREEMENT_VARIABLE, Agreement
+from llamalift.values.intent import Agreement, Intent
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:
@@ -19,12 +19,14 @@ def terms_of(plan: Plan) -> dict[str, Any]:
     return Plan(**plan.plain()).model_dump(mode="json", include={"machine", "guard"})
 
 
-def require_agreed(project: Project, stack: str, name: str, plan: Plan) -> float:
+def require_agreed(
+    project: Project, stack: str, name: str, plan: Plan, agreement: Agreement | bool | None = True
+) -> float:
     """Refuse a launch that was not agreed to. Return the most that it may cost an hour."""
-    text = os.environ.get(AGREEMENT_VARIABLE)
-    if not text or not (plan.machine.rented or plan.job):
+    if isinstance(agreement, bool):  # TRANSITION
+        agreement = Intent.from_variables(os.environ).agreement
+    if agreement is None or not (plan.machine.rented or plan.job):
         return math.inf
-    agreement = Agreement.model_validate_json(text)
     # A hook inherits the variable, and may run Pulumi on another stack.
     if (agreement.project, agreement.stack) != (project.ensure_id(), stack):
         return math.inf

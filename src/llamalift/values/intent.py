@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from llamalift.errors import BadInput
+from llamalift.debug import log_swallowed
 from llamalift.values.base import Value
 
 SWITCH_VARIABLES = {
@@ -97,8 +97,7 @@ def _parse_price(text: str) -> float | None:
         return None
     try:
         return float(text)
-    except ValueError:
-        raise BadInput(
-            f"{PRICE_VARIABLE} is {text}, which is no price.",
-            remedy="Set it to USD an hour, as in 1.25, or unset it.",
-        ) from None
+    except ValueError as error:
+        # It then allows no launch. To raise would also keep a machine from being stopped.
+        log_swallowed(error)
+        return 0.0

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from llamalift.bench.run.journal import InUse, Journal, Lease
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
+from llamalift.infra.driver.process import end_orphan
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.rented.release import has_ended, release
+from llamalift.values.intent import Intent
 from llamalift.values.machine import History, Machine
 from llamalift.values.progress import Report, ignore
 
@@ -42,13 +44,12 @@ class Sweep:
                 self.problems.append(str(error))
 
     def _journal(self, journal: Journal) -> None:
-        from llamalift.bench.run.command import end_orphan
-        from llamalift.bench.run.stack import Throwaway, mark_of
+        from llamalift.bench.run.stack import ThrowawayStack
 
         project = journal.project
         for lease in journal.read().uncleared:
             if not self.dry_run:
-                end_orphan(mark_of(journal, lease))
+                end_orphan(journal.pid_file(lease))
             launched = [m for m in records.load(project, lease.stack) if m.id or m.unanswered]
             live = [(project, machine) for machine in launched if not has_ended(machine)]
             try:
@@ -57,7 +58,7 @@ class Sweep:
                     self.overruns += filter(None, [describe_overrun(journal, lease)])
                 self.machines += live
                 if not self.dry_run:
-                    drop(journal, lease, Throwaway(journal, lease).remove)
+                    drop(journal, lease, ThrowawayStack(journal, lease, Intent()).remove)
             except (LlamaliftError, OSError) as error:
                 self.problems.append(f"The throwaway stack {lease.stack} is not gone. {error}")
 
@@ -67,13 +68,10 @@ def stop_overdue(journal: Journal, lease: Lease) -> bool:
 
     The next `bench` or `reap` clears the rest away, and tells what it cost.
     """
-    from llamalift.bench.run.command import end_orphan
-    from llamalift.bench.run.stack import mark_of
-
     try:
         try:
             with journal.held():
-                end_orphan(mark_of(journal, lease))
+                end_orphan(journal.pid_file(lease))
                 settle(journal, lease, ignore, KILLED)
         except InUse:
             for machine in records.load(journal.project, lease.stack):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 from llamalift.bench.results import Result
@@ -90,6 +91,10 @@ class Journal:
     def is_held(self) -> bool:
         """Return whether a live process has the journal."""
         return is_locked(self.folder / "lock")
+
+    def pid_file(self, lease: Lease) -> Path:
+        """Return the file by which the Pulumi of a throwaway stack is found after a kill."""
+        return self.folder / f"{lease.stack}.pid"
 
     def read(self) -> Run:
         try:

@@ -1,113 +1,151 @@
-"""One machine's ephemeral Pulumi stack, through the Automation API."""
+"""One machine's throwaway Pulumi stack, through the Automation API on top of the driver."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import pulumi
 from pulumi import automation
+from pulumi.automation.errors import create_command_error
+from semver import Version
 
-from llamalift.bench.run.command import Command, end_orphan
 from llamalift.bench.run.journal import Journal, Lease
-from llamalift.debug import suppress
+from llamalift.debug import hide, suppress
 from llamalift.files import write_whole
 from llamalift.infra.component import BareMachine
-from llamalift.infra.driver.workspace import OnMessage, PulumiFailed, Workspace
+from llamalift.infra.driver.events import EventReader, OnMessage, PulumiFailed, explain_failure
+from llamalift.infra.driver.process import PulumiRunner, end_orphan
+from llamalift.infra.driver.workspace import Workspace
 from llamalift.plan.plan import Plan
-from llamalift.planner.preflight import PRICE_VARIABLE
-from llamalift.project.lockfile import LOCKED_VARIABLE, read_lock, write_lock
+from llamalift.project.lockfile import read_lock, write_lock
 from llamalift.project.project import DEFAULT_NAME
-from llamalift.targets.rented.stock import WAIT_VARIABLE
+from llamalift.values.intent import Intent
 from llamalift.values.lock import Lock
 from llamalift.values.machine import Machine
 
 # A Pulumi project of its own, so that none of the user's resources or selected stack is touched.
 _SETTINGS = {"name": "llamalift-bench", "runtime": "python"}
-_DECORATION = re.compile(r"(?m)^error: |1 error occurred:\s+\* ")
 
 
-class Throwaway:
-    def __init__(self, journal: Journal, lease: Lease) -> None:
-        self._journal, self._name = journal, lease.stack
-        self._mark, self._lock_file = mark_of(journal, lease), journal.folder / f"{self._name}.json"
-        agreed = {PRICE_VARIABLE: str(lease.price), WAIT_VARIABLE: None, LOCKED_VARIABLE: None}
-        self._command = Command({**Workspace(journal.project).variables, **agreed}, self._mark)
+@dataclass(frozen=True)
+class MachineKeys:
+    """The secrets of a throwaway stack."""
+
+    api_key: str = field(repr=False)
+    ssh_key: str = field(repr=False)
+
+
+class AutomationCommand(automation.PulumiCommand):
+    """Has the Automation API run Pulumi through llamalift's driver.
+
+    Its own way cannot unset a variable, nor be interrupted, nor be found after a kill.
+    """
+
+    def __init__(self, runner: PulumiRunner, version: str | None) -> None:
+        self._runner = runner
+        self.command = str(runner.program)
+        self.version = Version.parse(version) if version else None
+
+    def run(
+        self,
+        args: list[str],
+        cwd: str,
+        additional_env: Mapping[str, str],
+        on_output: object = None,
+        on_error: object = None,
+    ) -> automation.CommandResult:
+        """Run one command in the runner's folder, and raise the API's own error if it fails."""
+        done = self._runner.capture(args, additional_env)
+        result = automation.CommandResult(done.stdout, done.stderr, done.returncode)
+        if result.code:
+            raise create_command_error(result)
+        return result
+
+
+class ThrowawayStack:
+    """The stack of one lease: a machine and its keys, with no server."""
+
+    def __init__(self, journal: Journal, lease: Lease, intent: Intent) -> None:
+        self._journal = journal
+        self._name = lease.stack
+        self._pid_file = journal.pid_file(lease)
+        self._lock_file = journal.folder / f"{lease.stack}.json"
+        self._stack: automation.Stack | None = None
         # The plugin takes the nearest folder with a Pulumi.yaml for the project. That must remain
         # the user's, whose records `reap` reads, so this file has Pulumi's other form.
         folder = journal.project.private / "bench"
+        workspace = Workspace(journal.project)
         write_whole(folder / "Pulumi.json", json.dumps(_SETTINGS))
-        self._space = automation.LocalWorkspace(str(folder), pulumi_command=self._command)
-        self._stack: automation.Stack | None = None
+        # A wait for stock would use up the lease, and the lock file is the stack's own.
+        intent = intent.having(agreed_price=lease.price, wait=False, locked=False)
+        self._runner = workspace.open_runner(folder, intent, self._pid_file)
+        command = AutomationCommand(self._runner, workspace.pulumi.version)
+        self._workspace = automation.LocalWorkspace(str(folder), pulumi_command=command)
 
     def create(self) -> None:
-        with _explained([]):
-            self._stack = automation.Stack.create(self._name, self._space)
+        """Create the stack, still empty."""
+        with _explaining_failure():
+            self._stack = automation.Stack.create(self._name, self._workspace)
 
-    def up(self, plan: Plan, on_message: OnMessage) -> tuple[str, str]:
-        """Get the machine. Returns the API key and the SSH key."""
+    def up(self, plan: Plan, on_message: OnMessage) -> MachineKeys:
+        """Get the plan's machine, and return its keys."""
         assert self._stack is not None
         own = read_lock(self._journal.project.lock_file(self._journal.stack))
         write_lock(self._lock_file, Lock(machine_images=own.machine_images))
-        errors: list[str] = []
+        events = EventReader(on_message)
 
         def program() -> None:
             machine = BareMachine(DEFAULT_NAME, plan, self._lock_file)
             pulumi.export("keys", pulumi.Output.secret([machine.api_key, machine.ssh_key]))
 
         def on_event(event: automation.EngineEvent) -> None:
-            told = event.diagnostic_event
-            if told and told.severity != "debug" and "from $PATH" not in told.message:
-                text = _DECORATION.sub("", told.message).strip()
-                if told.severity == "error":
-                    errors.append(text)
-                elif text:
-                    on_message(text, bool(told.ephemeral))
+            if told := event.diagnostic_event:
+                events.take_diagnostic(told.severity, told.message, ephemeral=bool(told.ephemeral))
 
-        with _explained(errors):
+        with _explaining_failure(events):
             done = self._stack.up(
                 program=program, on_event=on_event, color="never", show_secrets=False
             )
         api_key, ssh_key = done.outputs["keys"].value
-        return api_key, ssh_key
+        return MachineKeys(hide(api_key), hide(ssh_key))
 
     def image_of(self, machine: Machine) -> str | None:
-        """What it was started from, where the cloud has a choice."""
-        images, offer = read_lock(self._lock_file).machine_images, machine.offer
-        return images.get(f"{offer.cloud}/{offer.region}") if offer else None
+        """Return the image that the machine was started from, where its cloud has a choice."""
+        if machine.offer is None:
+            return None
+        images = read_lock(self._lock_file).machine_images
+        return images.get(f"{machine.offer.cloud}/{machine.offer.region}")
 
     def interrupt(self) -> None:
-        self._command.interrupt_up()
+        """Interrupt `up` from another thread. Call it again until that has returned."""
+        self._runner.interrupt_up()
 
     def destroy(self) -> None:
+        """Have Pulumi delete the machine and its keys."""
         if self._stack:
-            with _explained([]):
+            with _explaining_failure():
                 self._stack.destroy(show_secrets=False)
 
     def remove(self) -> None:
-        """Only once no machine is left, since it drops whatever the state still names."""
-        with _explained([]), suppress(automation.StackNotFoundError):
+        """Delete the stack and whatever its state still names. No machine may be left by then."""
+        with _explaining_failure(), suppress(automation.StackNotFoundError):
             try:
-                self._space.remove_stack(self._name, force=True)
+                self._workspace.remove_stack(self._name, force=True)
             except automation.ConcurrentUpdateError:
                 # The lock of a Pulumi that was killed.
-                end_orphan(self._mark)
-                automation.Stack.select(self._name, self._space).cancel()
-                self._space.remove_stack(self._name, force=True)
-        for path in (self._mark, self._lock_file):
+                end_orphan(self._pid_file)
+                automation.Stack.select(self._name, self._workspace).cancel()
+                self._workspace.remove_stack(self._name, force=True)
+        for path in (self._pid_file, self._lock_file):
             path.unlink(missing_ok=True)
 
 
-def mark_of(journal: Journal, lease: Lease) -> Path:
-    return journal.folder / f"{lease.stack}.pid"
-
-
 @contextmanager
-def _explained(errors: list[str]) -> Iterator[None]:
+def _explaining_failure(events: EventReader | None = None) -> Iterator[None]:
     try:
         yield
     except automation.CommandError as error:
-        said = [each for each in dict.fromkeys(errors) if each != "update failed"]
-        last = _DECORATION.sub("", str(error).rpartition("stderr:")[2].strip())
-        raise PulumiFailed("\n".join(said) or f"Pulumi failed: {last}") from None
+        if events and (told := events.describe_errors()):
+            raise PulumiFailed(told) from None
+        raise explain_failure(str(error).rpartition("stderr:")[2].strip()) from None

@@ -1,5 +1,6 @@
 """One machine's life: rented, taken through its cells, and stopped whatever happens."""
 
+import os
 import re
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from llamalift.bench.results import cell_name
 from llamalift.bench.run import trial
 from llamalift.bench.run.cleanup import drop, settle
 from llamalift.bench.run.journal import Journal, Lease
-from llamalift.bench.run.stack import Throwaway
+from llamalift.bench.run.stack import ThrowawayStack
 from llamalift.bench.run.timekeeper import start_timekeeper
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
@@ -28,6 +29,7 @@ from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.access import agent_on
 from llamalift.targets.rented import guard as deadline
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, ProgressLine, duration
 
@@ -54,7 +56,7 @@ class Worker:
     """Why something of it is left."""
     stopped: str | None = None
     """Why it was told to stop early."""
-    _throwaway: Throwaway | None = None
+    _throwaway: ThrowawayStack | None = None
     _timekeeper: "subprocess.Popen[bytes] | None" = None
     _agent: Agent | None = None
     _measured: set[str] = field(default_factory=set)
@@ -102,12 +104,15 @@ class Worker:
         project, plan = self.journal.project, self._machine_plan()
         if self.lease.price:
             self._start_timekeeper()
-        self._throwaway = throwaway = Throwaway(self.journal, self.lease)
+        self._throwaway = throwaway = ThrowawayStack(
+            self.journal, self.lease, Intent.from_variables(os.environ)
+        )
         throwaway.create()
         # These were shown once, before the question.
         self._said |= {f"warning: {each}" for each in cautions(project, plan, shared_state=False)}
         self._go_on()
-        api_key, ssh_key = throwaway.up(plan, self._message)
+        keys = throwaway.up(plan, self._message)
+        api_key, ssh_key = keys.api_key, keys.ssh_key
         machine = records.find(project, self.lease.stack, DEFAULT_NAME)
         if machine is None:
             raise LlamaliftError("The machine was stopped from outside.")
@@ -186,7 +191,11 @@ class Worker:
             if self._timekeeper:
                 with self._timekeeper:
                     self._timekeeper.kill()
-            drop(self.journal, lease, (self._throwaway or Throwaway(self.journal, lease)).remove)
+            drop(
+                self.journal,
+                lease,
+                (self._throwaway or ThrowawayStack(self.journal, lease, Intent())).remove,
+            )
         except Exception as error:  # a bug of ours must not pass for a machine that was stopped
             self.problem = f"The throwaway stack {self.lease.stack} is not gone. {_cause(error)}"
             self._say("could not be cleared away")

@@ -1,5 +1,6 @@
 """The `bench` command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,6 @@ from llamalift.cli.options import (
     Yes,
     running,
 )
-from llamalift.infra.grpc_logs import silence_fork_logs
 from llamalift.project.project import Project, check_stack_name
 
 
@@ -37,7 +37,8 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU and settings for a load, on throwaway stacks."""
-    silence_fork_logs()
+    # Or gRPC, which the Automation API loads, logs a line at each fork. It reads this on import.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from llamalift.cli.bench import Options, run_bench
 
     with running(folder, as_json) as output:

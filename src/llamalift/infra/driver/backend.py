@@ -7,37 +7,45 @@ from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import unquote
 
+from llamalift.debug import hide, log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import locked, write_whole
 from llamalift.infra.properties import MACHINE
 from llamalift.project import team
 from llamalift.project.project import Project, projects_folder
+from llamalift.storage.stores import folder_of, url_of
 
-URL, PHRASE, PHRASE_FILE = (
-    "PULUMI_BACKEND_URL",
-    "PULUMI_CONFIG_PASSPHRASE",
-    "PULUMI_CONFIG_PASSPHRASE_FILE",
-)
+URL = "PULUMI_BACKEND_URL"
+PHRASE = "PULUMI_CONFIG_PASSPHRASE"
+PHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE_FILE"
 
 
 def shared_backend() -> str | None:
-    """The backend that the variable names. It shares Pulumi's state, and no launch records."""
-    return _users(URL)
+    """Return the backend that the user's variable names.
+
+    Unlike a team's backend it shares only Pulumi's state, and no launch records.
+    """
+    return _read_users_variable(URL)
 
 
 def chosen_backend(project: Project) -> str | None:
-    """The team's backend, or else the variable's."""
+    """Return the team's backend, or else the variable's, or None if neither is set."""
     named = shared_backend()
-    if project.read_backend() and named and named.rstrip("/") != project.read_backend():
-        raise BadInput(f"{URL} names another backend than {team.FILE} does. Unset the variable.")
-    return project.read_backend() or named
+    teams = project.read_backend()
+    if teams and named and named.rstrip("/") != teams:
+        raise BadInput(
+            f"{URL} names another backend than {team.FILE} does.", remedy="Unset the variable."
+        )
+    return teams or named
 
 
 def backend_url(project: Project) -> str:
-    return chosen_backend(project) or team.url_of(own_backend(project))
+    """Return the URL of the backend that holds the project's state."""
+    return chosen_backend(project) or url_of(own_backend(project))
 
 
 def own_backend(project: Project) -> Path:
+    """Return the folder on this computer that is the backend unless another is chosen."""
     return project.ensure_state() / "pulumi"
 
 
@@ -55,8 +63,10 @@ def own_stacks_in_use(project: Project) -> list[str]:
 def describe_damage(project: Project, stack: str | None = None) -> str | None:
     """Say what to do if the state of the stack, or else of any, is a damaged file in a folder."""
     url = project.read_backend() or shared_backend()
-    folder = team.folder_of(url) if url else own_backend(project)
-    for path in _checkpoints_in(folder) if folder else ():
+    folder = folder_of(url) if url else own_backend(project)
+    if folder is None:
+        return None
+    for path in _checkpoints_in(folder):
         if stack in (None, path.stem) and not _read_checkpoint(path):
             return (
                 f"Pulumi's state {path} cannot be read. Replace it with a copy of {path.name}.bak, "
@@ -80,14 +90,18 @@ def _read_checkpoint(path: Path) -> str | None:
     try:
         text = path.read_text("utf-8")
         json.loads(text)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        log_swallowed(error)
         return None
     return text
 
 
 def backend_variables(project: Project) -> dict[str, str | None]:
-    """What to set for Pulumi, and with None what to unset."""
-    theirs = _users(PHRASE_FILE)
+    """Return the variables that give Pulumi its backend and passphrase. None unsets one.
+
+    The project's own backend and its passphrase are made at first use.
+    """
+    theirs = _read_users_variable(PHRASE_FILE)
     has_phrase = PHRASE in os.environ or theirs is not None
     if url := chosen_backend(project):
         # Pulumi Cloud encrypts secrets itself.
@@ -97,14 +111,15 @@ def backend_variables(project: Project) -> dict[str, str | None]:
                 f"{PHRASE_FILE} to the file that holds it; a team shares one."
             )
         return {URL: url, PHRASE_FILE: theirs}
-    folder, file = own_backend(project), project.ensure_state() / "passphrase"
+    folder = own_backend(project)
+    file = project.ensure_state() / "passphrase"
     folder.mkdir(parents=True, exist_ok=True)
-    variables: dict[str, str | None] = {URL: team.url_of(folder)}
+    variables: dict[str, str | None] = {URL: url_of(folder)}
     # A state folder that cannot be written can still be read.
     with nullcontext() if file.exists() else locked(project.ensure_state() / "lock"):
         if not file.exists():
-            if not any(folder.glob(".pulumi/stacks/*/*.json")):
-                write_whole(file, secrets.token_urlsafe(32), 0o600)
+            if not _checkpoints_in(folder):
+                write_whole(file, hide(secrets.token_urlsafe(32)), 0o600)
             elif has_phrase:
                 return {**variables, PHRASE_FILE: theirs}
             else:
@@ -118,7 +133,10 @@ def backend_variables(project: Project) -> dict[str, str | None]:
 
 
 def require_own_exports(project: Project) -> None:
-    """Plain Pulumi, after another project's `env`, would act on that project's machines."""
+    """Refuse the variables of another project's `env`.
+
+    With them, plain Pulumi would act on that project's machines.
+    """
     url = os.environ.get(URL)
     if url and url.rstrip("/") != backend_url(project).rstrip("/"):
         raise BadInput(
@@ -127,8 +145,8 @@ def require_own_exports(project: Project) -> None:
         )
 
 
-def _users(name: str) -> str | None:
-    """A variable, unless `llamalift env` set it, perhaps for another project."""
+def _read_users_variable(name: str) -> str | None:
+    """Return a variable, unless `llamalift env` set it, perhaps for another project."""
     value = os.environ.get(name)
     if not value or any(str(projects_folder()) in text for text in (value, unquote(value))):
         return None

@@ -23,7 +23,7 @@ _NO_DOWNLOADS = "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"
 
 
 def _installed_sdks() -> dict[str, str]:
-    """The version of each provider's plugin that a Python package asks for."""
+    """Return the version of each provider's plugin that a Python package asks for."""
     marks = (mark for folder in sys.path for mark in Path(folder).glob("pulum*/pulumi-plugin.json"))
     return {
         each["name"]: each.get("version", "") for each in map(read_json, marks) if "name" in each
@@ -31,9 +31,10 @@ def _installed_sdks() -> dict[str, str]:
 
 
 def plugin_variables() -> dict[str, str]:
-    """Pulumi would fetch the plugin for any stack, merely because its package is installed.
+    """Return the variables that keep Pulumi from fetching plugins by itself.
 
-    Whoever has installed other providers' packages needs those downloads, and so keeps them.
+    It would fetch this one for any stack, merely because its package is installed. Whoever has
+    installed other providers' packages needs those downloads, and so keeps them.
     """
     return {} if set(_installed_sdks()) - {"command"} else {_NO_DOWNLOADS: "true"}
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
-from llamalift.infra.driver.program import is_standard, program_path, read_yaml
+from llamalift.infra.driver.program import is_standard, program_path, read_settings, read_yaml
 from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
 
 
 def refuse_unread_config(project: Project, stack: str) -> None:
     """Raise if `pulumi config set` gave the stack a value that would be ignored."""
-    settings = read_yaml(project.root / "Pulumi.yaml")
+    settings = read_settings(project)
     folder = project.root / str(settings.get("stackConfigDir") or ".")
     config = read_yaml(folder / f"Pulumi.{stack}.yaml").get("config")
     if not isinstance(config, dict):
@@ -34,7 +34,8 @@ def refuse_unread_config(project: Project, stack: str) -> None:
     raise BadInput(
         f"Pulumi's configuration sets {', '.join(names)}, which has no effect: llamalift takes its "
         f"settings from {project.stack_file(stack).relative_to(project.root)}, and keys from the "
-        f'environment. Set it there, and run `eval "$(llamalift env)"; {removals}`.'
+        "environment.",
+        remedy=f'Set it there, and run `eval "$(llamalift env)"; {removals}`.',
     )
 
 
@@ -51,9 +52,9 @@ def _meant_for_stack_file(project: Project, keys: list[str], own: str) -> list[s
     for key in keys:
         namespace, _, name = key.rpartition(":")
         words = {_folded(re.split(r"[.\[]", name)[0]), namespace}
-        is_ours = namespace in ("", own, "llamalift", *Spec.model_fields)
+        is_llamalifts = namespace in ("", own, "llamalift", *Spec.model_fields)
         is_read = re.search(rf"""["':]{re.escape(name)}["']""", source)
-        if is_ours and words & known and not is_read:
+        if is_llamalifts and words & known and not is_read:
             found.append(key)
     return found
 

@@ -5,15 +5,17 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import chosen_backend, own_stacks_in_use
+from llamalift.infra.driver.events import NoSuchStack
 from llamalift.infra.driver.install.installer import has_pulumi
 from llamalift.infra.driver.locks import clear_half_written
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.infra.properties import MACHINE, is_foreign
 from llamalift.project.project import Abandoned, Project
 
-Resource = dict[str, Any]
+StateEntry = dict[str, Any]
 
 _COMPONENT = "llamalift:index:LlamaServer"
 _STACK = "pulumi:pulumi:Stack"
@@ -36,9 +38,9 @@ def tell_pulumi(
             workspace = Workspace(project)
             workspace.recover(stack)
             workspace.edit_state(stack, partial(_drop, ended=ended, outputs_only=outputs_only))
+    except NoSuchStack as error:
+        log_swallowed(error)
     except (LlamaliftError, OSError, ValueError, KeyError, TypeError) as error:
-        if "no stack named" in str(error):
-            return None
         clear_half_written(project)
         return (
             f"warning: Pulumi's state could not be updated, so it may name a machine that has "
@@ -48,7 +50,7 @@ def tell_pulumi(
 
 
 def _drop(deployment: dict[str, Any], *, ended: Collection[str], outputs_only: bool) -> None:
-    resources: list[Resource] = deployment.get("resources") or []
+    resources: list[StateEntry] = deployment.get("resources") or []
     machines = [each for each in resources if each["type"] == MACHINE]
     gone = {each["urn"] for each in machines if _machine_id(each) in ended}
     live = {_machine_id(each) for each in machines if each["urn"] not in gone}
@@ -65,7 +67,7 @@ def _drop(deployment: dict[str, Any], *, ended: Collection[str], outputs_only: b
     deployment.pop("pending_operations", None)
 
 
-def _drop_outputs(resources: list[Resource], live: set[str | None]) -> None:
+def _drop_outputs(resources: list[StateEntry], live: set[str | None]) -> None:
     """Drop what the program exports, under whatever name, of servers that have no machine."""
     servers = [each for each in resources if each["type"] == _COMPONENT and _machine_id(each)]
     dead = [each for each in servers if _machine_id(each) not in live]
@@ -80,12 +82,12 @@ def _drop_outputs(resources: list[Resource], live: set[str | None]) -> None:
             each["outputs"].pop(name, None)
 
 
-def _traces(server: Resource) -> list[Any]:
+def _traces(server: StateEntry) -> list[Any]:
     """Return the values by which an output is known to be of this server's machine."""
     outputs = server["outputs"]
     machine = outputs["machine"]
     address = machine.get("address") or {}
-    # The name of a host of the user's own, or of a cluster, is still true.
+    # The name of a host of the user's own, or of a cluster, is still true. Those have no offer.
     host = address.get("host") if machine.get("offer") else None
     values = [*(outputs.get(name) for name in _OF_THE_MACHINE), machine["id"], host]
     return [value for value in values if value]
@@ -97,11 +99,11 @@ def _holds(value: Any, traces: list[Any]) -> bool:
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
         return any(_holds(part, traces) for part in parts)
-    # A job's id is a bare number, which any text may hold.
+    # A Slurm job's id is a bare number, which any text may hold.
     words = [re.escape(each) for each in traces if isinstance(each, str) and not each.isdigit()]
     return isinstance(value, str) and any(re.search(rf"\b{word}\b", value) for word in words)
 
 
-def _machine_id(resource: Resource) -> str | None:
+def _machine_id(resource: StateEntry) -> str | None:
     machine = (resource.get("outputs") or {}).get("machine")
     return machine.get("id") if isinstance(machine, dict) else None

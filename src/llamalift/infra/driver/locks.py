@@ -9,12 +9,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_url
-from llamalift.project import team
+from llamalift.infra.driver.program import read_settings
 from llamalift.project.project import Project
-from llamalift.storage.stores import store_at
+from llamalift.storage.stores import folder_of, store_at
 
 _PROC = Path("/proc")
 _SECONDS_TO_WRITE = 2
@@ -22,13 +22,17 @@ _SECONDS_TO_WRITE = 2
 
 @dataclass(frozen=True)
 class Holder:
+    """The Pulumi process that a lock names."""
+
     pid: int
     computer: str
     user: str
 
-    @property
-    def here(self) -> bool:
-        """Cloned machines share a name, so the user must be ours too."""
+    here = property(lambda self: self.is_local())  # TRANSITION
+    dead = property(lambda self: self.is_dead())  # TRANSITION
+
+    def is_local(self) -> bool:
+        """Return whether it is this user's on this computer, since cloned machines share a name."""
         if self.computer != socket.gethostname():
             return False
         try:
@@ -36,10 +40,9 @@ class Holder:
         except KeyError:
             return self.user == os.environ.get("USER")
 
-    @property
-    def dead(self) -> bool:
-        """Of a process on another computer we cannot tell."""
-        if not self.here:
+    def is_dead(self) -> bool:
+        """Return whether it is known to have ended, which one on another computer never is."""
+        if not self.is_local():
             return False
         try:
             os.kill(self.pid, 0)
@@ -73,17 +76,26 @@ def _process_by_ps(pid: int) -> tuple[str, str] | None:
     return (state, program.rpartition("/")[2]) if program else None
 
 
-def holders(project: Project, stack: str) -> list[Holder]:
-    """None are seen on a backend that is neither a folder nor S3."""
-    shelf, found = store_at(backend_url(project)), []
-    for path, content in (shelf.read(".pulumi/locks", fresh=True) if shelf else {}).items():
-        if path.split("/")[-3:-1] == [_project_name(project), stack]:
-            try:
-                lock = json.loads(content)
-                found.append(Holder(int(lock["pid"]), lock["hostname"], lock.get("username", "")))
-            except (ValueError, KeyError, TypeError):
-                found.append(Holder(0, "an unknown computer", "someone"))
-    return found
+def read_holders(project: Project, stack: str) -> list[Holder]:
+    """Return who holds the stack's lock. None is seen unless the backend is a folder or S3."""
+    store = store_at(backend_url(project))
+    if store is None:
+        return []
+    return [
+        _parse_lock(content)
+        for path, content in store.read(".pulumi/locks", fresh=True).items()
+        if path.split("/")[-3:-1] == [str(read_settings(project).get("name", "")), stack]
+    ]
+
+
+holders = read_holders  # TRANSITION
+
+
+def _parse_lock(content: bytes) -> Holder:
+    with suppress(ValueError, KeyError, TypeError):
+        lock = json.loads(content)
+        return Holder(int(lock["pid"]), lock["hostname"], lock.get("username", ""))
+    return Holder(0, "an unknown computer", "someone")
 
 
 def clear_half_written(project: Project) -> None:
@@ -93,10 +105,13 @@ def clear_half_written(project: Project) -> None:
     any file in their folder for one.
     """
     try:
-        folder = team.folder_of(backend_url(project))
-    except (LlamaliftError, OSError):
+        folder = folder_of(backend_url(project))
+    except (LlamaliftError, OSError) as error:
+        log_swallowed(error)
         return
-    for path in folder.glob(".pulumi/locks/*/*/*/*") if folder else ():
+    if folder is None:
+        return
+    for path in folder.glob(".pulumi/locks/*/*/*/*"):
         with suppress(OSError):
             if _is_half_written(path):
                 # Another Pulumi may be writing it at this moment.
@@ -109,13 +124,3 @@ def clear_half_written(project: Project) -> None:
 def _is_half_written(path: Path) -> bool:
     is_temporary = not path.name.endswith((".json", ".json.attrs"))
     return is_temporary or not path.read_bytes().strip(b"\0")
-
-
-def _project_name(project: Project) -> str:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        return str(YAML(typ="safe", pure=True).load(project.root / "Pulumi.yaml")["name"])
-    except (OSError, YAMLError, KeyError, TypeError):
-        return ""

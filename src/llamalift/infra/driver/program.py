@@ -2,13 +2,15 @@
 
 import ast
 import json
-import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from llamalift.debug import log_swallowed
 from llamalift.files import fingerprint, write_whole
-from llamalift.plan.plan import Plan
 from llamalift.project.project import DEFAULT_NAME, Project
+
+if TYPE_CHECKING:
+    from llamalift.plan.plan import Plan
 
 SURVEY_VARIABLE = "LLAMALIFT_SURVEY"
 """Names the folder in which the plugin leaves the plan of each machine during a preview."""
@@ -26,45 +28,51 @@ _STANDARD_SERVER = f"server = LlamaServer.from_stack_file('{DEFAULT_NAME}')"
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read one of Pulumi's own files. What is wrong with it is left for Pulumi to say."""
+    # Late, since most runs of the plugin read no YAML.
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
     try:
         content = YAML(typ="safe", pure=True).load(path)
-    except (OSError, ValueError, YAMLError):
+    except (OSError, ValueError, YAMLError) as error:
+        log_swallowed(error)
         return {}
     return content if isinstance(content, dict) else {}
 
 
+def read_settings(project: Project) -> dict[str, Any]:
+    """Return what the project's Pulumi.yaml holds."""
+    return read_yaml(project.root / "Pulumi.yaml")
+
+
 def program_path(project: Project) -> Path:
     """Return the program's folder, or its file, as Pulumi.yaml names it."""
-    return project.root / str(read_yaml(project.root / "Pulumi.yaml").get("main") or ".")
+    return project.root / str(read_settings(project).get("main") or ".")
 
 
 def is_standard(project: Project) -> bool:
     """Return whether the program is as `init` wrote it: the stack file's server, and no more."""
     try:
         module = ast.parse((program_path(project) / "__main__.py").read_bytes())
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError) as error:
+        log_swallowed(error)
         return False
     body = module.body[1:] if ast.get_docstring(module) else module.body
     statements = [ast.unparse(each) for each in body]
     return [each for each in statements if each not in _STANDARD_STATEMENTS] == [_STANDARD_SERVER]
 
 
-def is_surveying() -> bool:
-    """Return whether the plugin runs for a preview that only asks what the program declares."""
-    return bool(os.environ.get(SURVEY_VARIABLE))
-
-
-def record_declared(name: str, plan: dict[str, Any]) -> None:
+def record_declared(folder: Path, name: str, plan: dict[str, Any]) -> None:
     """Leave a machine's plan for `read_declared`. It may hold a signed URL."""
-    path = Path(os.environ[SURVEY_VARIABLE], f"{fingerprint(name)}.json")
+    path = folder / f"{fingerprint(name)}.json"
     write_whole(path, json.dumps({"name": name, "plan": plan}), 0o600)
 
 
-def read_declared(folder: Path) -> dict[str, Plan]:
+def read_declared(folder: Path) -> "dict[str, Plan]":
     """Return the plans that the plugin left, by name, with the stack file's server first."""
+    # Late, so that `export_ahead` can start before the planning modules are loaded.
+    from llamalift.plan.plan import Plan
+
     found = [json.loads(path.read_bytes()) for path in folder.glob("*.json")]
     found.sort(key=lambda each: (each["name"] != DEFAULT_NAME, each["name"]))
     return {each["name"]: Plan(**each["plan"]) for each in found}

@@ -9,7 +9,7 @@ from pathlib import Path
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked, locked
-from llamalift.infra.driver.locks import holders
+from llamalift.infra.driver.locks import Holder, read_holders
 from llamalift.project.project import Project
 from llamalift.targets.polling import ticks
 from llamalift.values.progress import Progress, Report
@@ -45,23 +45,37 @@ def stacks_going_up(project: Project) -> list[str]:
 
 def is_changing(project: Project, stack: str) -> bool:
     """Return whether an `up`, or a plain Pulumi, is at work on the stack on this computer."""
-    return stack in stacks_going_up(project) or bool(_pulumis(project, stack))
+    return stack in stacks_going_up(project) or bool(_pulumi_pids(project, stack))
+
+
+def wait_for_pulumi(project: Project, stack: str, report: Report) -> bool:
+    """Wait while a Pulumi on this computer changes the stack. Return whether one did."""
+    waited = False
+    for _ in ticks(float("inf"), 1):
+        if not _live_local_holders(project, stack):
+            break
+        waited = True
+        report(Progress("waiting for another Pulumi that is changing this stack"))
+    return waited
 
 
 def interrupt(project: Project, stack: str, report: Report) -> bool:
-    """Have each of those end, and wait for that. Return whether they have."""
+    """End the stack's `up` or plain Pulumi on this computer. Return whether it ended in time."""
     told: set[int] = set()
     for _ in ticks(_SECONDS_TO_END, 0.2):
         if not is_changing(project, stack):
             return True
         report(Progress("waiting for the `up` of this stack to end"))
         # Each is told once, since Pulumi takes a second SIGINT as the order to save nothing.
-        pid, pulumis = _up_pid(project, stack), set(_pulumis(project, stack))
-        if pid and pid not in told:
-            _send(pid, signal.SIGTERM)
-        for each in () if pid else pulumis - told:
-            _send(each, signal.SIGINT)
-        told |= {*pulumis, *filter(None, [pid])}
+        up = _up_pid(project, stack)
+        pulumis = set(_pulumi_pids(project, stack))
+        if not up:
+            for pid in pulumis - told:
+                _send(pid, signal.SIGINT)
+        elif up not in told:
+            _send(up, signal.SIGTERM)  # which it passes on to its Pulumi
+            told.add(up)
+        told |= pulumis
     return False
 
 
@@ -72,11 +86,15 @@ def _up_pid(project: Project, stack: str) -> int | None:
     return None
 
 
-def _pulumis(project: Project, stack: str) -> list[int]:
+def _pulumi_pids(project: Project, stack: str) -> list[int]:
     with suppress(LlamaliftError, OSError):
         if project.known_id():
-            return [each.pid for each in holders(project, stack) if each.here and not each.dead]
+            return [holder.pid for holder in _live_local_holders(project, stack)]
     return []
+
+
+def _live_local_holders(project: Project, stack: str) -> list[Holder]:
+    return [each for each in read_holders(project, stack) if each.is_local() and not each.is_dead()]
 
 
 def _send(pid: int, number: signal.Signals) -> None:

@@ -12,11 +12,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress  # noqa: TID251 (its program has no llamalift)
 
-from llamalift.debug import suppress
-
-_TIME_TO_END = 60
+TIME_TO_END = 60
+"""The seconds that an interrupted Pulumi gets to save its state."""
 
 
 @contextmanager
@@ -63,7 +62,7 @@ def _watch(pulumi: int, outputs: list[int]) -> None:
     with suppress(ProcessLookupError):
         os.kill(pulumi, signal.SIGINT)
     # Its output is read to the end, so that it lives to save its state.
-    deadline = time.monotonic() + _TIME_TO_END
+    deadline = time.monotonic() + TIME_TO_END
     while outputs and (left := deadline - time.monotonic()) > 0:
         for output in select.select(outputs, [], [], left)[0]:
             if not os.read(output, 1 << 16):

@@ -1,59 +1,54 @@
-"""Driving the real Pulumi CLI for one project."""
+"""`Workspace`: what llamalift asks of Pulumi about one project's stacks."""
 
 import json
 import os
-import re
-import signal
-import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from llamalift.debug import suppress
-from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import backend_variables, describe_damage
 from llamalift.infra.driver.command_plugin import plugin_variables, require_plugins_of_state
-from llamalift.infra.driver.install.installer import find_pulumi, has_pulumi, launchers
-from llamalift.infra.driver.install.python_command import python_command
+from llamalift.infra.driver.events import (
+    Busy,
+    EventReader,
+    NoSuchStack,
+    OnMessage,
+    PulumiFailed,
+    RunSummary,
+    explain_failure,
+    strip_decoration,
+)
+from llamalift.infra.driver.install.installer import find_pulumi, has_pulumi, write_launchers
+from llamalift.infra.driver.install.python_command import write_python_command
 from llamalift.infra.driver.install.toolchain import pin_toolchain
-from llamalift.infra.driver.locks import clear_half_written, holders
-from llamalift.infra.driver.watchdog import supervised
+from llamalift.infra.driver.locks import clear_half_written, read_holders
+from llamalift.infra.driver.process import PulumiRunner, Variables
+from llamalift.infra.driver.program import SURVEY_VARIABLE, read_declared
 from llamalift.project.project import Project
-from llamalift.signals import handling_stop_signals
+from llamalift.values.intent import Intent
 from llamalift.values.progress import Report, ignore
 
+if TYPE_CHECKING:
+    from llamalift.plan.plan import Plan
+
 Export = Future[dict[str, Any]]
-OnMessage = Callable[[str, bool], None]
-"""Takes a message, and whether it is progress that the next one replaces."""
+"""A stack's state, while Pulumi is still exporting it."""
 
-# Pulumi's own remarks, which say nothing that ours do not.
-_NOISE = re.compile(r"from \$PATH at |^(update|preview|destroy) (failed|canceled)$")
+_UNASKED = ("--yes", "--skip-preview")
 
-
-class PulumiFailed(LlamaliftError):
-    pass
-
-
-class Busy(PulumiFailed):
-    """Another Pulumi holds the stack's lock."""
-
-
-@dataclass
-class Outcome:
-    changed: bool = False
-    resources: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Each as the run left it, by URN, with its secrets masked."""
-
-    def take(self, event: dict[str, Any]) -> None:
-        counts = event.get("summaryEvent", {}).get("resourceChanges") or {}
-        self.changed |= any(n for kind, n in counts.items() if kind not in ("same", "refresh"))
-        if new := event.get("resOutputsEvent", {}).get("metadata", {}).get("new"):
-            self.resources[new["urn"]] = new
+Outcome = RunSummary  # TRANSITION
+__all__ = ["Busy", "Export", "Outcome", "PulumiFailed", "Workspace", "export_ahead"]  # TRANSITION
 
 
 class Workspace:
+    """The Pulumi CLI, set up for one project. Making one fetches Pulumi if there is none.
+
+    A run takes an `Intent`, and hands it to the program and the plugin as their variables.
+    """
+
     def __init__(
         self, project: Project, mirror: str | None = None, report: Report = ignore
     ) -> None:
@@ -61,22 +56,25 @@ class Workspace:
         backend = backend_variables(project)
         clear_half_written(project)
         self.pulumi = find_pulumi(mirror, report)
-        folder = self.pulumi.program.parent
-        path = os.environ.get("PATH", os.defpath).split(os.pathsep)
-        own = launchers()
-        ours = [str(own), *([] if str(folder) in path else [str(folder)])]
+        launchers = write_launchers()
         self.variables: dict[str, str | None] = {
-            "PATH": os.pathsep.join(dict.fromkeys([*ours, *path])),
-            "PULUMI_PYTHON_CMD": python_command(own),
+            "PATH": _extend_path(launchers, self.pulumi.program.parent),
+            "PULUMI_PYTHON_CMD": write_python_command(launchers),
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             **plugin_variables(),
             **backend,
         }
+        """What Pulumi needs in this project, as `llamalift env` prints it."""
+
+    def open_runner(self, folder: Path, intent: Intent, pid_file: Path) -> PulumiRunner:
+        """Return a runner for another Pulumi project that shares this one's backend."""
+        variables = {**self.variables, **intent.as_variables()}
+        return PulumiRunner(self.pulumi.program, folder, variables, pid_file)
 
     def stacks(self) -> dict[str, int]:
         """Return the number of resources in each stack, by the stack's name."""
         try:
-            listing = json.loads(self._output("stack", "ls", "--json"))
+            listing = json.loads(self._capture("stack", "ls", "--json"))
         except PulumiFailed as error:
             # One damaged stack spoils the whole list, and Pulumi does not say which it is.
             raise PulumiFailed(describe_damage(self.project) or str(error)) from None
@@ -85,77 +83,127 @@ class Workspace:
     def create_stacks(self, names: list[str]) -> dict[str, int]:
         """Create those that are missing, and return the stacks that there were before."""
         existing = self.stacks()
-        for name in (name for name in names if name not in existing):
-            # One left over from a lost state holds the salt of another passphrase.
-            (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
-            self._output("stack", "init", name, "--no-select")
+        for name in names:
+            if name not in existing:
+                # One left over from a lost state holds the salt of another passphrase.
+                (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
+                self._capture("stack", "init", name, "--no-select")
         return existing
 
     def deployment(self, stack: str) -> dict[str, Any]:
-        """The stack's state, secrets included."""
-        try:
-            exported = self._output("stack", "export", "--stack", stack, "--show-secrets")
-        except PulumiFailed as error:
-            if "no stack named" in str(error):
-                return {}
-            raise
-        return dict(json.loads(exported).get("deployment") or {})
+        """Return the stack's state, secrets included. A stack that does not exist has none."""
+        with suppress(NoSuchStack):
+            exported = self._capture("stack", "export", "--stack", stack, "--show-secrets")
+            return dict(json.loads(exported).get("deployment") or {})
+        return {}
 
     def require_plugins(self, stack: str) -> None:
         """Install the hooks' plugin if the stack's state needs it."""
         require_plugins_of_state(self.pulumi.program, self.project, stack, self.deployment(stack))
 
-    def is_busy(self, stack: str) -> bool:
-        """Whether another Pulumi, alive as far as we can tell, is changing the stack."""
-        return any(not holder.dead for holder in holders(self.project, stack))
+    def pin_toolchain(self) -> str | None:
+        """Keep Pulumi on llamalift's Python. Return a note if that changed Pulumi.yaml."""
+        return pin_toolchain(self.project.root, self.pulumi)
 
-    def recover(self, stack: str, pending: bool = False) -> None:
-        """After a killed Pulumi. A machine that it was creating is adopted from its record."""
-        held = holders(self.project, stack)
-        for holder in (holder for holder in held if not holder.dead):
-            remedy = "" if holder.here else f" If it was killed, run `pulumi cancel -s {stack}`."
+    def is_busy(self, stack: str) -> bool:
+        """Return whether another Pulumi, not known to be dead, is changing the stack."""
+        return any(not holder.is_dead() for holder in read_holders(self.project, stack))
+
+    def recover(self, stack: str, pending: bool = False) -> None:  # TRANSITION: by keyword
+        """Clear up after a killed Pulumi, and refuse to go on beside a live one.
+
+        `pending` says that the state has unfinished operations, even if no lock is left. A machine
+        that was being created is then adopted from its launch record.
+        """
+        holders = read_holders(self.project, stack)
+        for holder in holders:
+            if holder.is_dead():
+                continue
+            remedy = "Wait for it to end."
+            if not holder.is_local():
+                remedy += f" If it was killed, run `pulumi cancel -s {stack}`."
             raise Busy(
                 f"Another Pulumi ({holder.user} on {holder.computer}) is changing the stack "
-                f"{stack}. Wait for it to end.{remedy}"
+                f"{stack}.",
+                remedy=remedy,
             )
-        if held:
-            self._output("cancel", "--yes", "--stack", stack)
-        if held or pending:
+        if holders:
+            self._capture("cancel", "--yes", "--stack", stack)
+        if holders or pending:
             # Not by a refresh, which would wait for a host that may be dead.
             self.edit_state(stack, lambda deployment: deployment.pop("pending_operations", None))
 
-    def up(self, stack: str, on_message: OnMessage, refresh: bool = True) -> Outcome:
+    def up(
+        self, stack: str, intent: Any, on_message: Any = True, *, refresh: bool = True
+    ) -> RunSummary:
         """Run `pulumi up`. A state that holds resources other than llamalift's needs `refresh`."""
+        if not isinstance(intent, Intent):  # TRANSITION
+            intent, on_message, refresh = self._inherited(), intent, on_message
         self.recover(stack)
-        if not refresh:
-            return self._stream(["up", "--stack", stack, "--refresh=false"], on_message)
-        self.require_plugins(stack)
-        return self._stream(["up", "--stack", stack], on_message)
+        arguments = ["up", "--stack", stack, *_UNASKED]
+        if refresh:
+            self.require_plugins(stack)
+        else:
+            arguments.append("--refresh=false")
+        return self._stream(arguments, intent.as_variables(), on_message)
 
-    def preview(self, stack: str, on_message: OnMessage, variables: dict[str, str]) -> None:
-        """Run `pulumi preview` with more variables. It changes nothing, and asks no cloud."""
+    def survey(self, stack: str, intent: Intent, on_message: OnMessage) -> "dict[str, Plan]":
+        """Return the plan of each server that the program declares, by the server's name.
+
+        It runs `pulumi preview`, which changes nothing and asks no cloud.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            variables = {
+                **intent.as_variables(),
+                SURVEY_VARIABLE: folder,
+                "PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true",
+            }
+            self._stream(["preview", "--stack", stack, "--refresh=false"], variables, on_message)
+            return read_declared(Path(folder))
+
+    def preview(
+        self, stack: str, on_message: OnMessage, variables: dict[str, str]
+    ) -> None:  # TRANSITION
+        """Run `pulumi preview` with more variables."""
         streaming = {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true", **variables}
-        self._stream(["preview", "--stack", stack, "--refresh=false"], on_message, streaming)
+        self._stream(["preview", "--stack", stack, "--refresh=false"], streaming, on_message)
 
-    def destroy(self, stack: str, targets: list[str] | None, on_message: OnMessage) -> None:
-        """Destroy the targets and what depends on them; with None, everything."""
+    def _inherited(self) -> Intent:  # TRANSITION
+        own = {name: value for name, value in self.variables.items() if value}
+        return Intent.from_variables({**os.environ, **own})
+
+    def destroy(
+        self,
+        stack: str,
+        intent: Any,
+        on_message: OnMessage,
+        *,
+        targets: Sequence[str] | None = None,
+    ) -> None:
+        """Destroy the resources of those URNs and what depends on them; with None, everything."""
+        if not isinstance(intent, Intent):  # TRANSITION
+            intent, targets = self._inherited(), intent
         self.recover(stack)
         self.require_plugins(stack)
-        chosen = [word for urn in targets or () for word in ("--target", urn)]
-        chosen += ["--target-dependents"] if chosen else []
         # A refresh would only wait for a host that may be dead.
-        self._stream(["destroy", "--stack", stack, "--refresh=false", *chosen], on_message)
+        arguments = ["destroy", "--stack", stack, "--refresh=false", *_UNASKED]
+        if targets:
+            for urn in targets:
+                arguments += ["--target", urn]
+            arguments.append("--target-dependents")
+        self._stream(arguments, intent.as_variables(), on_message)
 
     def forget(self, stack: str, urn: str) -> None:
         """Drop a resource and its dependents from the state, and do nothing to them."""
-        self._output("state", "delete", urn, "--stack", stack, "--target-dependents", "--yes")
+        self._capture("state", "delete", urn, "--stack", stack, "--target-dependents", "--yes")
 
     def unprotect(self, stack: str, urn: str) -> None:
-        self._output("state", "unprotect", urn, "--stack", stack, "--yes")
+        """Let Pulumi delete a resource that was protected."""
+        self._capture("state", "unprotect", urn, "--stack", stack, "--yes")
 
     def edit_state(self, stack: str, edit: Callable[[dict[str, Any]], object]) -> None:
         """Let a function change the stack's state in place. Its secrets stay sealed."""
-        exported = self._output("stack", "export", "--stack", stack)
+        exported = self._capture("stack", "export", "--stack", stack)
         state = json.loads(exported)
         # A stack that was never updated has null there.
         edit(state.get("deployment") or {})
@@ -163,70 +211,34 @@ class Workspace:
             with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
                 json.dump(state, file)
                 file.flush()
-                self._output("stack", "import", "--stack", stack, "--file", file.name)
+                self._capture("stack", "import", "--stack", stack, "--file", file.name)
 
-    def _start(
-        self, arguments: list[str], variables: dict[str, str] | None = None, **streams: Any
-    ) -> "subprocess.Popen[str]":
-        merged = {**os.environ, **self.variables, **(variables or {})}
-        return subprocess.Popen(
-            [str(self.pulumi.program), "--non-interactive", "--color=never", *arguments],
-            cwd=self.project.root,
-            env={name: value for name, value in merged.items() if value is not None},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            **streams,
-        )
+    def _runner(self) -> PulumiRunner:
+        return PulumiRunner(self.pulumi.program, self.project.root, self.variables)
 
-    def _output(self, *arguments: str) -> str:
-        process = self._start(list(arguments), stderr=subprocess.PIPE)
-        output, errors = process.communicate()
-        if process.returncode:
-            raise PulumiFailed(f"Pulumi failed: {_clean(errors or output)}")
-        return output
+    def _capture(self, *arguments: str) -> str:
+        done = self._runner().capture(arguments)
+        if done.returncode:
+            raise explain_failure(done.stderr or done.stdout)
+        return done.stdout
 
     def _stream(
-        self, arguments: list[str], on_message: OnMessage, variables: dict[str, str] | None = None
-    ) -> Outcome:
-        if note := pin_toolchain(self.project.root, self.pulumi):
-            on_message(note, False)
-        errors: list[str] = []
-        outcome = Outcome()
-        command = [*arguments, "--json"]
-        if arguments[0] != "preview":
-            command += ["--yes", "--skip-preview"]
-        # In a session of its own it gets each signal once, from us, and always as the SIGINT
-        # that lets it save its state.
-        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
-            with (
-                self._start(command, variables, stderr=stderr, start_new_session=True) as process,
-                handling_stop_signals(lambda *_: process.send_signal(signal.SIGINT)),
-                supervised(process),
-            ):
-                for line in process.stdout or ():
-                    event = _parse(line)
-                    outcome.take(event)
-                    told = event.get("diagnosticEvent", {})
-                    message = _clean(told.get("message", ""))
-                    if not message or _NOISE.search(message) or told["severity"] == "debug":
-                        continue
-                    if told["severity"] == "error":
-                        errors.append(message)
-                    else:
-                        # A terminal that has gone must not keep Pulumi from saving its state.
-                        with suppress(OSError):
-                            on_message(message, bool(told.get("ephemeral")))
-            if process.returncode:
-                stderr.seek(0)
-                said = "\n".join(dict.fromkeys(errors)) or _clean(stderr.read())
-                raise (Busy if "is currently locked" in said else PulumiFailed)(said)
-        return outcome
+        self, arguments: list[str], variables: Variables, on_message: OnMessage
+    ) -> RunSummary:
+        events = EventReader(on_message)
+        if note := self.pin_toolchain():
+            events.take_diagnostic("info", note, ephemeral=False)
+        done = self._runner().stream([*arguments, "--json"], variables, events.take_line)
+        if not done.returncode:
+            return events.summary
+        reason = events.describe_errors() or strip_decoration(done.stderr)
+        if "is currently locked" in reason:
+            raise Busy(reason)
+        raise PulumiFailed(reason)
 
 
 def export_ahead(project: Project, stack: str) -> Export | None:
-    """Start reading the state, which takes Pulumi about as long as our imports take Python."""
+    """Start reading the state, which takes Pulumi about as long as the imports take Python."""
     if not (project.known_id() and has_pulumi()):
         return None
     pool = ThreadPoolExecutor(1)
@@ -235,13 +247,9 @@ def export_ahead(project: Project, stack: str) -> Export | None:
     return export
 
 
-def _parse(line: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(event := json.loads(line), dict):
-            return event
-    return {}
-
-
-def _clean(message: str) -> str:
-    message = re.sub(r"<\{%.*?%\}>|1 error occurred:\s+\* ", "", message)
-    return re.sub(r"(?m)^error: ", "", message).strip()
+def _extend_path(launchers: Path, pulumi_folder: Path) -> str:
+    """Return PATH with llamalift's launchers first, and with Pulumi's folder somewhere."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    if str(pulumi_folder) not in folders:
+        folders.insert(0, str(pulumi_folder))
+    return os.pathsep.join(dict.fromkeys([str(launchers), *folders]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from llamalift.project.project import Project
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 
 Properties = dict[str, Any]
@@ -19,7 +20,8 @@ class Call:
     project: Project
     stack: str
     name: str
-    board: ProgressLine
+    intent: Intent
+    progress: ProgressLine
     warn: Callable[[str], None]
     cancel: threading.Event
 

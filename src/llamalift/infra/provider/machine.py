@@ -1,13 +1,11 @@
 """`Machine`: what is rented."""
 
-import os
 from functools import partial
 
 from llamalift.infra.driver.backend import chosen_backend
 from llamalift.infra.provider.base import Call, Change, Properties
 from llamalift.plan.plan import Plan
 from llamalift.planner.preflight import (
-    REPLACE_VARIABLE,
     before_renting,
     preflight,
     require_consent,
@@ -42,7 +40,7 @@ class MachineResource:
         plan = Plan(**inputs["plan"])
         with before_renting():
             if offers := self._check_stock(call, plan):
-                call.board.finished("machine", f"would rent {offers[0]}")
+                call.progress.finished("machine", f"would rent {offers[0]}")
         self._caution(call, plan)
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
@@ -52,14 +50,14 @@ class MachineResource:
             call.name,
             Plan(**inputs["plan"]),
             inputs["ssh_key"],
-            call.board.report("machine"),
+            call.progress.report("machine"),
             call.cancel,
             call.project.root / inputs["lock_file"],
             call.warn,
         )
         self._caution(call, request.plan)
         machine = resume(request, Machine(**state["machine"])) if state else acquire(request)
-        call.board.finished("machine", str(machine))
+        call.progress.finished("machine", str(machine))
         return {"machine": machine.plain()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
@@ -78,16 +76,16 @@ class MachineResource:
         return state
 
     def delete(self, call: Call, state: Properties) -> None:
-        machine, report = Machine(**state["machine"]), call.board.report("machine")
+        machine, report = Machine(**state["machine"]), call.progress.report("machine")
         if warning := release(call.project, machine, report, private_key=state.get("ssh_key")):
             call.warn(warning)
         # In a replacement it follows to the next machine.
-        if os.environ.get(REPLACE_VARIABLE) != "1":
+        if not call.intent.replace:
             Tunnel(call.project, call.stack).close()
 
     def _check_stock(self, call: Call, plan: Plan) -> list[Offer]:
-        report = call.board.report("machine")
-        price = require_agreed(call.project, call.stack, call.name, plan)
+        report = call.progress.report("machine")
+        price = require_agreed(call.project, call.stack, call.name, plan, call.intent.agreement)
         offers = partial(preflight, plan, agreed=price)
         return when_in_stock(offers, plan.timeouts.stock, report, call.cancel)
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
@@ -21,22 +22,28 @@ from google.rpc import status_pb2
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as messages
 
-from llamalift.debug import suppress
+from llamalift.debug import start_logging, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import require_own_exports
-from llamalift.infra.driver.program import is_surveying, record_declared
+from llamalift.infra.driver.program import SURVEY_VARIABLE, record_declared
 from llamalift.infra.properties import MACHINE, plain
 from llamalift.infra.provider import RESOURCES
 from llamalift.infra.provider.base import Call, Properties, Resource
 from llamalift.project.project import Project
 from llamalift.targets.rented.boot import StillBilling
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 
 _TIME_TO_ANSWER = 3600
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
-    def __init__(self, engine_address: str) -> None:
+    """Answers Pulumi's engine, by handing each request to the resource that it is about."""
+
+    def __init__(self, engine_address: str, intent: Intent, survey_folder: Path | None) -> None:
+        """With `survey_folder`, the run is a preview that only asks what the program declares."""
+        self._intent = intent
+        self._survey_folder = survey_folder
         channel = grpc.insecure_channel(engine_address, [("grpc.enable_http_proxy", 0)])
         self._engine = engine_pb2_grpc.EngineStub(channel)
         self._cancel = threading.Event()
@@ -55,13 +62,13 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Check(self, request: Any, context: Any) -> Any:
         _, kind, name = _parse_urn(request.urn)
-        if kind == MACHINE and is_surveying():
-            record_declared(name, _plain(request.news)["plan"])
+        if kind == MACHINE and self._survey_folder:
+            record_declared(self._survey_folder, name, _plain(request.news)["plan"])
         return messages.CheckResponse(inputs=request.news)
 
     def Diff(self, request: Any, context: Any) -> Any:
         response = messages.DiffResponse
-        if is_surveying():
+        if self._survey_folder:
             # The outputs then stay known, so the program also declares what waits for them.
             return response(changes=response.DIFF_NONE)
         with self._serving(request.urn, context) as (resource, call):
@@ -76,7 +83,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         with self._serving(request.urn, context, request.properties) as (resource, call):
             if request.preview:
                 # After a survey, `llamalift up` makes these checks itself.
-                if not is_surveying():
+                if not self._survey_folder:
                     resource.preview(call, _plain(request.properties))
                 return messages.CreateResponse()
             state = resource.apply(call, None, _plain(request.properties))
@@ -110,7 +117,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     ) -> Iterator[tuple[Resource, Call]]:
         stack, kind, name = _parse_urn(urn)
 
-        def log(message: str, severity: Any = engine_pb2.INFO, ephemeral: bool = False) -> None:
+        def log(message: str, severity: Any = engine_pb2.INFO, *, ephemeral: bool = False) -> None:
             request = engine_pb2.LogRequest(
                 severity=severity, message=message, urn=urn, ephemeral=ephemeral
             )
@@ -120,9 +127,9 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         def warn(message: str) -> None:
             log(message, engine_pb2.WARNING)
 
-        board = ProgressLine(lambda line: log(line, ephemeral=True), log, interval=1)
+        progress = ProgressLine(lambda line: log(line, ephemeral=True), log, interval=1)
         try:
-            call = Call(Project.find(), stack, name, board, warn, self._cancel)
+            call = Call(Project.find(), stack, name, self._intent, progress, warn, self._cancel)
             require_own_exports(call.project)
             yield RESOURCES[kind], call
         except StillBilling as error:
@@ -162,13 +169,21 @@ def _id(call: Call, state: Properties) -> str:
 
 
 def main() -> None:
+    """Serve Pulumi's engine, whose address is the last argument, until it ends or says to."""
     if len(sys.argv) < 2:
         sys.exit("Pulumi starts this program. Run `llamalift up` or `pulumi up`.")
+    start_logging()
+    survey_folder = os.environ.get(SURVEY_VARIABLE)
+    provider = Provider(
+        sys.argv[-1],
+        Intent.from_variables(os.environ),
+        Path(survey_folder) if survey_folder else None,
+    )
     # A queue, since unlike an Event it is safe in a signal's handler.
     interrupts: queue.SimpleQueue[int] = queue.SimpleQueue()
     signal.signal(signal.SIGINT, lambda number, _: interrupts.put(number))
     parent = os.getppid()
-    server, provider = grpc.server(ThreadPoolExecutor(32)), Provider(sys.argv[-1])
+    server = grpc.server(ThreadPoolExecutor(32))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()

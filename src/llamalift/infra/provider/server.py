@@ -16,6 +16,7 @@ from llamalift.targets.access import agent_on, refresh_ssh_entry
 from llamalift.targets.rented.boot import after_failure
 from llamalift.targets.rented.release import has_ended
 from llamalift.targets.tunnel import Tunnel
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
@@ -46,16 +47,16 @@ class ServerResource:
             ) as agent:
                 _pass_on(call.cancel, agent.cancel)
                 agent.install()
-                deploy.revive_guard(call.project, machine, agent, inputs["ssh_key"], call.board)
+                deploy.revive_guard(call.project, machine, agent, inputs["ssh_key"], call.progress)
                 asked = Plan(**inputs["plan"]).machine
                 gpu = preference(asked, machine.offer) if machine.offer else None
                 refresh_ssh_entry(call.project, machine, inputs["ssh_key"])
                 team = _team(machine, plan, inputs)
                 proof, spans = deploy.set_up(
-                    agent, plan, inputs["api_key"], lock_file, call.board, gpu=gpu, team=team
+                    agent, plan, inputs["api_key"], lock_file, call.progress, gpu=gpu, team=team
                 )
         except Exception as error:  # a bug of ours must not hide the bill either
-            said, report = [str(error)], call.board.report("machine")
+            said, report = [str(error)], call.progress.report("machine")
             if machine.metered:
                 said.append(after_failure(call.project, machine, plan, inputs["ssh_key"], report))
             raise LlamaliftError("\n".join(said)) from None
@@ -69,10 +70,10 @@ class ServerResource:
             # Its address may be a stranger's by now.
             if has_ended(Machine(**inputs["machine"])):
                 return {**state, "ready": False}
-            proof = recheck(call.project, state, inputs, exactly=True)
+            proof = recheck(call.project, state, inputs, call.intent, exactly=True)
             return {**state, "ready": True, "proof": proof.plain()}
         except Exception as error:
-            call.board.finished("check", f"not ready: {error}")
+            call.progress.finished("check", f"not ready: {error}")
             return {**state, "ready": False}
 
     def delete(self, call: Call, state: Properties) -> None:
@@ -85,9 +86,15 @@ def served_by(inputs: Properties) -> tuple[Machine, Plan]:
 
 
 def recheck(
-    project: Project, state: Properties, inputs: Properties, exactly: bool = False
+    project: Project,
+    state: Properties,
+    inputs: Properties,
+    intent: Intent | bool = False,
+    *,
+    exactly: bool = False,
 ) -> Proof:
     """`exactly` asks whether `up` has nothing to do, and not only whether the server serves."""
+    exactly = exactly or intent is True  # TRANSITION
     machine, plan = served_by(inputs)
     proof, keys = Proof(**state["proof"]), (inputs["api_key"], inputs["ssh_key"])
     members = (inputs.get("team") or {}).get("members") if exactly else None

@@ -56,6 +56,7 @@ def install_pulumi(prefix: Path, conda_mirror: str | None, report: Report = igno
 
 
 def _install_from_conda(prefix: Path, channel: str) -> None:
+    # Late, as httpx is below: they are slow to load, and Pulumi is fetched once.
     import asyncio
 
     import rattler

@@ -30,11 +30,14 @@ _LAUNCHERS = {
 
 @dataclass(frozen=True)
 class Pulumi:
+    """A Pulumi CLI on this computer."""
+
     program: Path
     version: str | None
     """None for a build that does not say, which is taken to be new."""
 
     def is_at_least(self, version: str) -> bool:
+        """Return whether it is that version or a newer one."""
         return self.version is None or release_numbers(self.version) >= release_numbers(version)
 
 
@@ -56,8 +59,8 @@ def find_pulumi(conda_mirror: str | None, report: Report) -> Pulumi:
     return Pulumi(prefix / "bin" / "pulumi", VERSION)
 
 
-def launchers() -> Path:
-    """A folder for PATH with our programs alone, so that the user's `python` stays theirs."""
+def write_launchers() -> Path:
+    """Return a folder for PATH with only llamalift's programs, so the user's `python` stays."""
     folder = cache_folder() / "bin" / fingerprint(sys.executable, 12)
     for name, entry in _LAUNCHERS.items():
         # Not -m, which lets a file in the current folder take the place of a module.
@@ -67,7 +70,7 @@ def launchers() -> Path:
 
 
 def write_script(path: Path, body: str) -> None:
-    """A shell script. One that says the same already is left alone."""
+    """Write a shell script, unless one that says the same is there already."""
     script = f"#!/bin/sh\n{body}\n"
     if not os.access(path, os.X_OK) or path.read_text() != script:
         write_whole(path, script, 0o755)
@@ -81,15 +84,16 @@ def _require_new_enough(program: Path) -> Pulumi:
     pulumi = Pulumi(program, _version_of(program))
     if not pulumi.is_at_least(OLDEST_VERSION):
         raise LlamaliftError(
-            f"{program} is Pulumi {pulumi.version}, and llamalift needs {OLDEST_VERSION} or newer. "
-            "Upgrade it, or take it off PATH so that llamalift fetches its own."
+            f"{program} is Pulumi {pulumi.version}, and llamalift needs {OLDEST_VERSION} or newer.",
+            remedy="Upgrade it, or take it off PATH so that llamalift fetches its own.",
         )
     return pulumi
 
 
 def _version_of(program: Path) -> str | None:
     """Ask the program for its version. The answer is remembered until the file changes."""
-    real, memory = program.resolve(), cache_folder() / "pulumi-version.json"
+    real = program.resolve()
+    memory = cache_folder() / "pulumi-version.json"
     stat = real.stat()
     key = fingerprint([str(real), stat.st_size, stat.st_mtime_ns, stat.st_ino])
     saved = read_json(memory)

@@ -1,4 +1,4 @@
-"""The Python that Pulumi runs: ours, but for a remembered answer to `pip list`.
+"""The Python that Pulumi runs: llamalift's, but for a remembered answer to `pip list`.
 
 Pulumi asks that before each run, to find providers' packages, and pip takes most of a second.
 """
@@ -12,24 +12,24 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.infra.grpc_logs import FORK_VARIABLE
+from llamalift.infra.plugin_start import FORK_VARIABLE
 
 # Pulumi's versions differ in the options that come between.
 _QUESTION = '"-m pip list "*"--format json"'
-_ANSWER = "import sys; del sys.path[0]; from llamalift.infra.driver.install.python_command import main; main()"
+_ANSWER = f"import sys; del sys.path[0]; from {__name__} import main; main()"
 
 
-def python_command(folder: Path) -> str:
+def write_python_command(folder: Path) -> str:
     """Write the launcher into the folder, and return its path."""
     # `main` runs before each of Pulumi's runs, and has no use for the installer's imports.
     from llamalift.infra.driver.install.installer import write_script
 
-    path, python = folder / "pulumi-python", shlex.quote(sys.executable)
+    path = folder / "pulumi-python"
     answer = shlex.join([sys.executable, "-c", _ANSWER, str(folder / "packages.json")])
     lines = [
         f'case "$*" in {_QUESTION}) exec {answer} "$@" ;; esac',
         f'export {FORK_VARIABLE}="${{{FORK_VARIABLE}:-0}}"',
-        f'exec {python} "$@"',
+        f'exec {shlex.quote(sys.executable)} "$@"',
     ]
     write_script(path, "\n".join(lines))
     return str(path)
@@ -37,10 +37,12 @@ def python_command(folder: Path) -> str:
 
 def main() -> None:
     """Answer a `pip list`. The arguments are the file that remembers it, and then Python's."""
-    memory, question = Path(sys.argv[1]), sys.argv[2:]
+    memory = Path(sys.argv[1])
+    question = sys.argv[2:]
     # Installing or removing a package changes the folder that holds it.
     folders = [(each, os.stat(each).st_mtime_ns) for each in sys.path if os.path.isdir(each)]
-    key, saved = fingerprint([question, folders]), read_json(memory)
+    key = fingerprint([question, folders])
+    saved = read_json(memory)
     if saved.get("key") != key:
         done = subprocess.run([sys.executable, *question], stdout=subprocess.PIPE, text=True)
         if done.returncode:

@@ -7,6 +7,7 @@ PULUMI_PYTHON_CMD. No variable or flag prevents that, only the project's file.
 import io
 from pathlib import Path
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
 from llamalift.infra.driver.install.installer import Pulumi
@@ -36,11 +37,13 @@ def pin_toolchain(root: Path, pulumi: Pulumi) -> str | None:
 
 def _with_toolchain(path: Path) -> str | None:
     """Return the file's new text, or None if it is to stay as it is."""
+    # Late, since only a newer Pulumi needs it.
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 1000
+    yaml.preserve_quotes = True
+    yaml.width = 1000
     try:
         settings = yaml.load(path)
         # A program of the user's own may rely on the toolchain that Pulumi picks.
@@ -52,7 +55,8 @@ def _with_toolchain(path: Path) -> str | None:
         if "toolchain" in options:
             return None
         options["toolchain"] = "pip"
-    except (OSError, YAMLError, KeyError, TypeError, AttributeError):
+    except (OSError, YAMLError, KeyError, TypeError, AttributeError) as error:
+        log_swallowed(error)
         return None  # Pulumi says what is wrong with it
     text = io.StringIO()
     yaml.dump(settings, text)
