@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llamalift.bench.matrix.budget import granted_hours, guard_for, left_of, working_seconds
-from llamalift.bench.run.journal import Lease, Run, successor
+from llamalift.bench.run.journal import Run, successor
+from llamalift.project.bench_leases import Lease
 from llamalift.spec.stack import Spec
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from llamalift.bench.run.journal import Lease
+from llamalift.project.bench_leases import Lease
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.stack import Spec
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from llamalift.bench.run.journal import InUse, Journal, Lease
-from llamalift.debug import suppress
+from llamalift.bench.run.journal import InUse, Journal
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.process import end_orphan
 from llamalift.project import records
+from llamalift.project.bench_leases import Lease, describe_left_billing, list_benched_stacks
 from llamalift.project.project import Project
 from llamalift.targets.rented.release import has_ended, release
 from llamalift.values.intent import Intent
@@ -33,7 +33,8 @@ class Sweep:
     """A sentence for each machine that cost more than the budget had set aside for it."""
 
     def project(self, project: Project) -> None:
-        for journal in Journal.all_of(project):
+        for stack in list_benched_stacks(project):
+            journal = Journal(project, stack)
             try:
                 if journal.read().uncleared:
                     with journal.held():
@@ -92,23 +93,7 @@ def describe_overrun(journal: Journal, lease: Lease) -> str | None:
     )
 
 
-def left_billing(project: Project) -> list[str]:
-    """Describe each machine that a killed `bench` has left running. Asks no cloud."""
-    found = []
-    # `down` asks too, and nothing may stand in its way.
-    with suppress(LlamaliftError, OSError):
-        for journal in Journal.all_of(project):
-            leases = () if journal.is_held() else journal.read().leases
-            found += [
-                f"A killed `bench` of the stack {journal.stack} left {machine} billing: about "
-                f"${lease.price * (time.time() - lease.started) / 3600:.2f} so far, of the "
-                f"${lease.price * lease.hours:.2f} set aside for it. `llamalift reap` stops it."
-                for lease in leases
-                if lease.billing
-                for machine in records.load(project, lease.stack)
-                if machine.launched_at
-            ]
-    return found
+left_billing = describe_left_billing  # TRANSITION
 
 
 def settle(journal: Journal, lease: Lease, report: Report, reason: str) -> Lease:

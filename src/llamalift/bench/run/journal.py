@@ -12,7 +12,8 @@ from typing import Literal
 from llamalift.bench.results import Result
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.files import is_locked, write_whole
+from llamalift.files import write_whole
+from llamalift.project.bench_leases import JOURNAL_FILE, LOCK_FILE, Lease, journal_folder
 from llamalift.project.project import Project
 from llamalift.targets.polling import ticks
 from llamalift.values.base import Value
@@ -23,24 +24,6 @@ _LOCK_PATIENCE = 0.5
 
 class InUse(LlamaliftError):
     """A live process has the journal."""
-
-
-class Lease(Value):
-    """A throwaway stack. It is written down before anything is made for it."""
-
-    stack: str
-    price: float
-    hours: float
-    """Its deadline. Both are 0 on a host of the user's own."""
-    started: float
-    spent: float | None = None
-    """USD, once its machine is known to have ended."""
-    cleared: bool = False
-    """Nothing is left of it, in Pulumi's state either."""
-
-    @property
-    def billing(self) -> bool:
-        return bool(self.price) and self.spent is None
 
 
 class Run(Value):
@@ -60,23 +43,20 @@ class Run(Value):
 
 
 class Journal:
-    def __init__(self, project: Project, stack: str) -> None:
-        self.project, self.stack = project, stack
-        self.folder = project.ensure_state() / "bench" / stack
-        self._path, self._writing = self.folder / "run.json", threading.Lock()
+    """The file that holds a stack's `BenchRun`, and the lock of whoever works on it."""
 
-    @classmethod
-    def all_of(cls, project: Project) -> list["Journal"]:
-        paths = (
-            sorted(project.ensure_state().glob("bench/*/run.json")) if project.known_id() else []
-        )
-        return [cls(project, path.parent.name) for path in paths]
+    def __init__(self, project: Project, stack: str) -> None:
+        self.project = project
+        self.stack = stack
+        self.folder = journal_folder(project, stack)
+        self._path = self.folder / JOURNAL_FILE
+        self._writing = threading.Lock()
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """The lock ends with its process, so a journal that can be had has no live `bench`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "lock").open("a") as file:
+        with (self.folder / LOCK_FILE).open("a") as file:
             for _ in ticks(_LOCK_PATIENCE):
                 with suppress(BlockingIOError):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -87,10 +67,6 @@ class Journal:
                     "up after one. Wait for it to end."
                 )
             yield
-
-    def is_held(self) -> bool:
-        """Return whether a live process has the journal."""
-        return is_locked(self.folder / "lock")
 
     def pid_file(self, lease: Lease) -> Path:
         """Return the file by which the Pulumi of a throwaway stack is found after a kill."""

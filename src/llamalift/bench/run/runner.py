@@ -10,8 +10,9 @@ from llamalift.bench.matrix.budget import granted_hours, left_of, wanted_hours, 
 from llamalift.bench.matrix.estimate import seconds_for
 from llamalift.bench.matrix.planning import Batch
 from llamalift.bench.matrix.workload import Workload
-from llamalift.bench.run.journal import Journal, Lease
+from llamalift.bench.run.journal import Journal
 from llamalift.bench.run.worker import Worker
+from llamalift.project.bench_leases import Lease
 from llamalift.signals import handling_stop_signals
 from llamalift.spec.stack import Spec
 from llamalift.values.progress import ProgressLine, duration

@@ -10,7 +10,7 @@ from pulumi import automation
 from pulumi.automation.errors import create_command_error
 from semver import Version
 
-from llamalift.bench.run.journal import Journal, Lease
+from llamalift.bench.run.journal import Journal
 from llamalift.debug import hide, suppress
 from llamalift.files import write_whole
 from llamalift.infra.component import BareMachine
@@ -18,6 +18,7 @@ from llamalift.infra.driver.events import EventReader, OnMessage, PulumiFailed, 
 from llamalift.infra.driver.process import PulumiRunner, end_orphan
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.plan.plan import Plan
+from llamalift.project.bench_leases import Lease
 from llamalift.project.lockfile import read_lock, write_lock
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.values.intent import Intent

@@ -15,7 +15,7 @@ from llamalift.bench.matrix.workload import Workload
 from llamalift.bench.results import cell_name
 from llamalift.bench.run import trial
 from llamalift.bench.run.cleanup import drop, settle
-from llamalift.bench.run.journal import Journal, Lease
+from llamalift.bench.run.journal import Journal
 from llamalift.bench.run.stack import ThrowawayStack
 from llamalift.bench.run.timekeeper import start_timekeeper
 from llamalift.debug import suppress
@@ -23,6 +23,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.planner.warnings import cautions
 from llamalift.project import records
+from llamalift.project.bench_leases import Lease
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.provision.deploy import reconnect_seconds
 from llamalift.remote.agent import Agent
