@@ -1,6 +1,6 @@
 """Make the table of a llama-server's flags, from its source or from the program itself.
 
-src/llamalift/values/flags.py describes the tables.
+src/llamalift/values/catalog/flags.py describes the tables.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
-from llamalift.values.flags import GONE, expand_changes, listed_options, read_usage
+from llamalift.values.catalog.flags import GONE, expand_changes, listed_options, read_usage
 
 _NAMES = r'\{\s*(?:"-[^"]+",?\s*)+\}'
 _HANDLER = r"\[&?\w*\]\(common_params &[^,)]*((?:,[^,)]*)*)\) \{"

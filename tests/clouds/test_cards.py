@@ -5,11 +5,11 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.aws import catalog
-from llamalift.clouds.protocol import LaunchRequest, Refused
-from llamalift.plan.offers import rank
+from llamalift.clouds.protocol import CloudRefusal, LaunchRequest
+from llamalift.plan.offers import rank_offers
 from llamalift.plan.routes.forecast import route_obstacle
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.values.gpus import capability, is_named
+from llamalift.values.catalog.gpus import capability, is_named
 from llamalift.values.machine import Offer
 from tests.standins.lambda_cloud import kind
 from tests.support.plans import plan
@@ -133,13 +133,13 @@ def test_a_price_list_of_another_shape_gives_way_to_the_table(aws, answer):
 
 def test_a_gpu_with_no_known_price_is_not_called_sold_out(aws):
     aws.price_list.allowed = False
-    with pytest.raises(Refused, match=r"g7\.2xlarge.* may not call pricing:GetProducts"):
+    with pytest.raises(CloudRefusal, match=r"g7\.2xlarge.* may not call pricing:GetProducts"):
         aws_offers(gpu="rtx-pro-4500")
 
 
 def test_part_of_an_l4_needs_an_image_with_its_driver(aws):
     aws.price_list.usd["us-east-1", "g6f.4xlarge"] = 0.1
-    with pytest.raises(Refused, match=r"GRID driver.* machine\.image"):
+    with pytest.raises(CloudRefusal, match=r"GRID driver.* machine\.image"):
         aws_offers(gpu="l4-vgpu")
 
 
@@ -150,4 +150,4 @@ def test_part_of_an_l4_is_rented_only_by_name(aws, gpu, chosen):
     aws.price_list.usd["us-east-1", "g6f.4xlarge"] = 0.1
     machine = {"gpu": gpu, "image": "ami-1"}
     wanted = plan({"context": 4096}, {"cloud": "aws", **machine})
-    assert rank(wanted, list(aws_offers(**machine).values()))[0].id == chosen
+    assert rank_offers(wanted, list(aws_offers(**machine).values()))[0].id == chosen

@@ -17,7 +17,7 @@ from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.polling import ticks
 from llamalift.targets.rented.release import stop, tidy
-from llamalift.values.gpus import is_slice
+from llamalift.values.catalog.gpus import is_slice
 from llamalift.values.machine import Machine
 from llamalift.values.progress import ignore
 from tests.support import assets

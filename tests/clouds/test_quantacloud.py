@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from llamalift.clouds import open_cloud, rest
-from llamalift.clouds.protocol import LaunchRequest, NoAnswer, Refused, SoldOut
+from llamalift.clouds.protocol import CloudRefusal, LaunchRequest, NoCloudAnswer, SoldOut
 from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
@@ -53,11 +53,11 @@ def test_a_key_is_registered_once_and_only_it_is_installed(cloud, client, key, u
 @pytest.mark.parametrize(
     ("fault", "error", "machines"),
     [
-        ("drop", NoAnswer, 1),
-        ("html", NoAnswer, 0),
-        ("500", NoAnswer, 0),
+        ("drop", NoCloudAnswer, 1),
+        ("html", NoCloudAnswer, 0),
+        ("500", NoCloudAnswer, 0),
         (Refusal(503, "offer_cooling_down", "wait", retry_after=30), SoldOut, 0),
-        (Refusal(400, "provider_not_found", "no"), Refused, 0),
+        (Refusal(400, "provider_not_found", "no"), CloudRefusal, 0),
     ],
 )
 def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
@@ -74,7 +74,7 @@ def test_a_call_that_is_never_answered_ends(cloud, client, key, monkeypatch):
     assert rest._client().timeout == httpx.Timeout(rest.TIMEOUT)
     monkeypatch.setattr(rest._client(), "timeout", 0.2)
     cloud.faults[cloud.LAUNCH] = [Cut(over.wait, after=False)]
-    with pytest.raises(NoAnswer):
+    with pytest.raises(NoCloudAnswer):
         client.launch(order, prepared)
     over.set()
 

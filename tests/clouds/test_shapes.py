@@ -3,7 +3,7 @@
 import pytest
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import LaunchRequest, NoAnswer
+from llamalift.clouds.protocol import LaunchRequest, NoCloudAnswer
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key, public_key
@@ -113,7 +113,7 @@ def test_an_answer_of_another_shape_is_an_error(start, project, name, method, ca
         # Each try may have registered it, and the next must not find that.
         cloud.reshaped["GET /users/me/ssh-keys"] = lambda _: []
     cloud.reshaped[call] = lambda _: answer
-    with pytest.raises(NoAnswer, match=UNKNOWN):
+    with pytest.raises(NoCloudAnswer, match=UNKNOWN):
         getattr(client, method)(*arguments)
 
 
@@ -124,7 +124,7 @@ def test_a_machine_with_no_status_is_not_taken_for_one_that_boots(start, name, p
     cloud = start(name)
     machine_id = cloud.stranger().id
     cloud.reshaped[f"GET /{path}/{machine_id}"] = lambda _: {"data": {"state": "active"}}
-    with pytest.raises(NoAnswer, match="it lacks 'status'"):
+    with pytest.raises(NoCloudAnswer, match="it lacks 'status'"):
         open_cloud(name).status(machine_id)
 
 

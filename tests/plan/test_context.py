@@ -2,15 +2,15 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.sizing.capacity import card_room, shortage
+from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.context import explain_context, per_slot_mib, sharers
 from llamalift.plan.sizing.fitting import what_fits
 from llamalift.spec.load import load_spec
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
 from tests.support.plans import hollow, plan
 
 ROOT = Path(__file__).parents[2]
-A6000, L4 = card_room("rtx-a6000", 1), card_room("l4", 1)
+A6000, L4 = card_capacity("rtx-a6000", 1), card_capacity("l4", 1)
 SHIPPED = [*sorted(ROOT.glob("stacks/*.yaml")), ROOT / "examples/pull-request/stack.yaml"]
 
 

@@ -9,17 +9,17 @@ from llamalift.plan.backend import choose_devices
 from llamalift.plan.offers import (
     NoStock,
     cheaper_with_more_gpus,
-    expected_room,
+    expected_capacity,
     preference,
-    rank,
+    rank_offers,
 )
 from llamalift.plan.plan import Plan
 from llamalift.planner.preflight import why_replace
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
+from llamalift.values.lock import Fitted
 from llamalift.values.machine import Machine, Offer
-from llamalift.values.model import Fitted
 from tests.support.plans import QWEN3_8B, hollow, plan
 
 
@@ -43,27 +43,27 @@ def rented(chosen):
 
 
 def test_auto_ranks_every_count_that_fits_by_price():
-    assert rank(large(gpus="auto"), STOCK) == [TWO, DEAR, EIGHT]
+    assert rank_offers(large(gpus="auto"), STOCK) == [TWO, DEAR, EIGHT]
 
 
 def test_auto_keeps_to_a_named_card():
-    assert rank(large(gpus="Auto", gpu="a6000"), STOCK) == [TWO, EIGHT]
+    assert rank_offers(large(gpus="Auto", gpu="a6000"), STOCK) == [TWO, EIGHT]
 
 
 def test_at_one_price_fewer_gpus_win():
     single = DEAR.model_copy(update={"price": TWO.price})
-    assert rank(large(gpus="auto"), [TWO, single])[0] == single
+    assert rank_offers(large(gpus="auto"), [TWO, single])[0] == single
 
 
 def test_the_lock_prefers_a_card_only_in_the_number_that_was_proven():
     auto = large(gpus="auto")
-    assert rank(auto, [EIGHT, DEAR], preference(auto.machine, TWO))[0] == DEAR
-    assert rank(auto, STOCK, preference(auto.machine, DEAR))[0] == DEAR
+    assert rank_offers(auto, [EIGHT, DEAR], preference(auto.machine, TWO))[0] == DEAR
+    assert rank_offers(auto, STOCK, preference(auto.machine, DEAR))[0] == DEAR
 
 
 def test_more_of_a_card_that_is_too_small_may_come_into_stock():
     with pytest.raises(NoStock, match="1 x rtx-a6000 has 45"):
-        rank(large(gpus="auto", gpu="a6000"), [ONE])
+        rank_offers(large(gpus="auto", gpu="a6000"), [ONE])
 
 
 def test_two_cheap_cards_are_advised():
@@ -83,7 +83,7 @@ def test_dearer_cards_are_not_advised():
 
 def test_a_refusal_on_price_holds_the_advice():
     with pytest.raises(NoStock, match=r"(?s)above max_price.*2 x rtx-a6000.*gpus: auto"):
-        rank(large(max_price=1), STOCK)
+        rank_offers(large(max_price=1), STOCK)
 
 
 @pytest.mark.parametrize("chosen", [TWO, DEAR, EIGHT])
@@ -126,7 +126,10 @@ def test_on_ones_own_host_auto_takes_every_discrete_gpu():
 
 
 def test_ones_own_cards_are_shown_as_the_fewest_that_fit():
-    assert expected_room(large(cloud="local", gpu="3090", gpus="auto"), None).name == "3 x rtx-3090"
+    assert (
+        expected_capacity(large(cloud="local", gpu="3090", gpus="auto"), None).name
+        == "3 x rtx-3090"
+    )
 
 
 def spec(**machine):

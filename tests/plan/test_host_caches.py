@@ -7,7 +7,7 @@ from llamalift.onhost.system.facts import ram_limit_mib
 from llamalift.plan.sizing.capacity import need, shortage
 from llamalift.plan.sizing.host_caches import host_caches, with_capped_caches
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
 from llamalift.values.job import Allocation, JobPlan
 from tests.support.plans import driver, facts, hollow, plan
 

@@ -2,11 +2,11 @@ import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.sizing.capacity import disk_bytes, need
-from llamalift.plan.sizing.fitting import require_room
+from llamalift.plan.sizing.fitting import require_capacity
 from llamalift.plan.sizing.memory import memory
 from llamalift.plan.sizing.placement import gpu_bytes
-from llamalift.plan.support import lacks
-from llamalift.values.capacity import Capacity
+from llamalift.plan.support import why_cannot_load
+from llamalift.values.facts import Capacity
 from tests.support.plans import QWEN3_8B, hollow, plan
 
 
@@ -71,14 +71,14 @@ def test_settings_that_the_model_rules_out_are_refused():
 )
 def test_a_real_host_that_is_too_small_is_refused(gpu_mib, ram_mib, free, message):
     with pytest.raises(LlamaliftError) as caught:
-        require_room(plan(), gpu_mib, ram_mib, free)
+        require_capacity(plan(), gpu_mib, ram_mib, free)
     assert message in str(caught.value)
 
 
 def test_a_real_host_is_refused_only_for_what_is_sure():
     bounded = plan(locked=hollow("Qwen3-8B", architecture="novel"))
-    assert require_room(bounded, [8192], 16000) is None
-    assert require_room(plan(), [None], 16000, 1000, held_bytes=QWEN3_8B.files[0].size) is None
+    assert require_capacity(bounded, [8192], 16000) is None
+    assert require_capacity(plan(), [None], 16000, 1000, held_bytes=QWEN3_8B.files[0].size) is None
 
 
 @pytest.mark.parametrize(
@@ -101,5 +101,5 @@ def test_a_real_host_is_refused_only_for_what_is_sure():
 def test_a_build_is_said_to_lack_only_what_it_is_known_to(shape, build, reason):
     changed = QWEN3_8B.model_copy(update={"shape": QWEN3_8B.shape.model_copy(update=shape)})
     for locked in (changed, QWEN3_8B.model_copy(update={"draft": changed})):
-        found = lacks(plan(locked=locked).models[0], build)
+        found = why_cannot_load(plan(locked=locked).models[0], build)
         assert reason in found if reason else found is None

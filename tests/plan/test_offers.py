@@ -1,8 +1,8 @@
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.offers import misfit, rank
-from llamalift.values.gpus import capability, find
+from llamalift.plan.offers import misfit, rank_offers
+from llamalift.values.catalog.gpus import capability, find_gpu
 from llamalift.values.machine import Offer
 from tests.support.plans import hollow, plan
 
@@ -23,15 +23,18 @@ LARGE = {"kv": "per_slot"}
 
 
 def test_auto_takes_the_cheapest_whole_card_with_room():
-    assert rank(plan(), OFFERS)[0].gpu == "t4"
-    assert [each.gpu for each in rank(plan(LARGE), OFFERS)] == ["rtx-a6000", "h100-pcie-80gb"]
+    assert rank_offers(plan(), OFFERS)[0].gpu == "t4"
+    assert [each.gpu for each in rank_offers(plan(LARGE), OFFERS)] == [
+        "rtx-a6000",
+        "h100-pcie-80gb",
+    ]
 
 
 @pytest.mark.parametrize(
     "name", ["rtx-a6000", "a6000", "RTX A6000", "NVIDIA RTX A6000", "RTXA6000", "A6000 48 GB"]
 )
 def test_a_gpu_is_found_by_any_of_its_names(name):
-    assert [each.gpu for each in rank(plan(machine={"gpu": name}), OFFERS)] == ["rtx-a6000"]
+    assert [each.gpu for each in rank_offers(plan(machine={"gpu": name}), OFFERS)] == ["rtx-a6000"]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,7 @@ def test_a_gpu_is_found_by_any_of_its_names(name):
 )
 def test_when_nothing_will_do_it_says_what_would(machine, error, message):
     with pytest.raises(error) as caught:
-        rank(plan(LARGE, machine), OFFERS)
+        rank_offers(plan(LARGE, machine), OFFERS)
     assert message in str(caught.value)
 
 
@@ -55,7 +58,7 @@ def test_a_lower_price_limit_is_no_reason_to_replace_a_machine():
 
 def refusal(stack, offers, **options):
     with pytest.raises(LlamaliftError) as caught:
-        rank(stack, offers, **options)
+        rank_offers(stack, offers, **options)
     return str(caught.value)
 
 
@@ -71,10 +74,10 @@ def test_each_remedy_that_is_listed_does_fit():
         "What fits: context 21248; or gpus 2 ($0.96 an hour); or gpu h100-pcie-80gb ($2.59 an "
         "hour); or kv_type q8_0 on gpu l40s ($0.90 an hour).",
     ]
-    assert rank(stack({"context": 21248}), stock)[0].price == 0.48
+    assert rank_offers(stack({"context": 21248}), stock)[0].price == 0.48
     assert "needs" in refusal(stack({"context": 21249}), stock)
-    assert rank(stack(gpus=2), stock)[0].price == 0.96
-    assert rank(stack({"kv_type": "q8_0"}, gpu="l40s"), stock)[0].price == 0.9
+    assert rank_offers(stack(gpus=2), stock)[0].price == 0.96
+    assert rank_offers(stack({"kv_type": "q8_0"}, gpu="l40s"), stock)[0].price == 0.9
 
 
 def test_a_card_that_is_too_small_is_not_worth_waiting_for():
@@ -83,33 +86,36 @@ def test_a_card_that_is_too_small_is_not_worth_waiting_for():
 
 def test_a_mig_slice_is_rented_only_by_name():
     assert "in stock" in refusal(plan(), OFFERS[3:4])
-    assert rank(plan(machine={"gpu": "RTX PRO 6000 MIG"}), OFFERS) == OFFERS[3:4]
+    assert rank_offers(plan(machine={"gpu": "RTX PRO 6000 MIG"}), OFFERS) == OFFERS[3:4]
 
 
 def test_too_little_disk_or_ram_is_named():
     assert "5.03 GB of disk; 1 x l4 has 0 kB" in refusal(plan(), OFFERS[4:])
     in_ram = plan({"cpu_experts": "all"}, locked=hollow("gpt-oss-120b"))
     small, large = (offer("l4", 23034, price, ram_gb=gb) for price, gb in ((0.2, 48), (0.3, 96)))
-    assert rank(in_ram, [small, large]) == [large]
+    assert rank_offers(in_ram, [small, large]) == [large]
     assert "GiB of RAM; 1 x l4 has 44.7.\nWhat fits: cpu_experts 26" in refusal(in_ram, [small])
 
 
 @pytest.mark.parametrize("engine", [{"backend": "cpu"}, {"rpc": "a:1"}])
 def test_a_backend_that_leaves_the_card_alone_needs_no_room_on_it(engine):
-    assert rank(plan(LARGE, engine=engine), OFFERS)[0].gpu == "t4"
+    assert rank_offers(plan(LARGE, engine=engine), OFFERS)[0].gpu == "t4"
 
 
 def test_the_locked_gpu_is_only_a_preference():
-    assert [each.gpu for each in rank(plan(), OFFERS, "rtx-a6000")][:2] == ["rtx-a6000", "t4"]
-    assert rank(plan(), OFFERS, "b200")[0].gpu == "t4"
-    assert rank(plan(machine={"max_price": 0.3}), OFFERS, "rtx-a6000")[0].gpu == "t4"
+    assert [each.gpu for each in rank_offers(plan(), OFFERS, "rtx-a6000")][:2] == [
+        "rtx-a6000",
+        "t4",
+    ]
+    assert rank_offers(plan(), OFFERS, "b200")[0].gpu == "t4"
+    assert rank_offers(plan(machine={"max_price": 0.3}), OFFERS, "rtx-a6000")[0].gpu == "t4"
 
 
 def test_a_card_that_the_route_cannot_serve_is_passed_over_or_named():
     def obstacle(offer):
         return "the wheel has no code for it" if capability(offer.gpu) == "7.5" else None
 
-    assert rank(plan(), OFFERS, obstacle=obstacle)[0].gpu == "rtx-a6000"
+    assert rank_offers(plan(), OFFERS, obstacle=obstacle)[0].gpu == "rtx-a6000"
     assert refusal(plan(machine={"gpu": "t4"}), OFFERS, obstacle=obstacle).splitlines() == [
         "t4 has room for the model, but cannot be used: the wheel has no code for it.",
         "What fits: gpu rtx-a6000 ($0.48 an hour).",
@@ -117,10 +123,10 @@ def test_a_card_that_the_route_cannot_serve_is_passed_over_or_named():
 
 
 def test_a_name_means_the_smallest_card_that_bears_it():
-    assert find("a100") == ("a100-pcie-40gb", 40960)
-    assert find("NVIDIA A100-SXM4-80GB") == ("a100-sxm-80gb", 81920)
-    assert find("48 GB") == ("48gb", 46055)
-    assert find("a6000 80gb") is find("nvidia") is None
+    assert find_gpu("a100") == ("a100-pcie-40gb", 40960)
+    assert find_gpu("NVIDIA A100-SXM4-80GB") == ("a100-sxm-80gb", 81920)
+    assert find_gpu("48 GB") == ("48gb", 46055)
+    assert find_gpu("a6000 80gb") is find_gpu("nvidia") is None
     assert (capability(OFFERS[3].gpu), capability("mi300x")) == ("12.0", None)
 
 
@@ -130,10 +136,10 @@ def test_a_name_means_the_smallest_card_that_bears_it():
 )
 def test_an_offer_of_an_unknown_card_is_named_by_its_slug_or_size(name, slugs):
     stock = [*OFFERS, offer("x1", 46055, 0.3)]
-    assert [each.gpu for each in rank(plan(machine={"gpu": name}), stock)] == slugs
+    assert [each.gpu for each in rank_offers(plan(machine={"gpu": name}), stock)] == slugs
 
 
 def test_an_amd_card_is_not_rented_for_a_cuda_build():
     amd = offer("mi300x", 195428, 0.01)
-    assert amd not in rank(plan(), [*OFFERS, amd])
+    assert amd not in rank_offers(plan(), [*OFFERS, amd])
     assert "use cloud: ssh" in refusal(plan(machine={"gpu": "MI300X"}), [amd])

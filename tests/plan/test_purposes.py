@@ -5,7 +5,7 @@ import pytest
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.server.router import preset
-from llamalift.plan.support import lacks
+from llamalift.plan.support import why_cannot_load
 from tests.support.plans import QWEN3_8B, plan
 
 OLD = "--device --kv-unified --spec-draft-n-max --spec-type draft-simple,draft-mtp"
@@ -89,7 +89,7 @@ def test_an_engine_without_the_type_is_refused():
 )
 def test_a_build_that_does_not_run_the_head_is_known(architecture, build, remedy):
     locked = shaped(architecture=architecture, idle_bytes=1 << 20)
-    reason = lacks(plan({"draft": "mtp"}, locked=locked).models[0], build)
+    reason = why_cannot_load(plan({"draft": "mtp"}, locked=locked).models[0], build)
     assert (reason and reason.partition(f"{architecture}. ")[2]) == remedy
 
 

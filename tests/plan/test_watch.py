@@ -1,6 +1,6 @@
 import pytest
 
-from llamalift.plan.watch import digest
+from llamalift.plan.watch import summarise_readings
 from llamalift.values.proof import ModelProof, Proof
 
 
@@ -28,9 +28,9 @@ def sample(used_mib=24000, **generated):
 
 
 def test_speed_is_what_was_generated_between_two_readings():
-    reading = digest(proof(), sample(big=100), sample(big=250, small=10), seconds=2)
+    reading = summarise_readings(proof(), sample(big=100), sample(big=250, small=10), seconds=2)
     assert [model["tokens_per_second"] for model in reading["models"]] == [75, 5]
-    restarted = digest(proof(), sample(big=100), sample(big=0), seconds=2)
+    restarted = summarise_readings(proof(), sample(big=100), sample(big=0), seconds=2)
     assert restarted["models"][0]["tokens_per_second"] == 0
 
 
@@ -44,5 +44,5 @@ def test_speed_is_what_was_generated_between_two_readings():
     ],
 )
 def test_the_driver_has_to_count_the_weights_of_the_models_that_are_loaded(now, warned):
-    warnings = digest(proof(), now, now, seconds=2)["warnings"]
+    warnings = summarise_readings(proof(), now, now, seconds=2)["warnings"]
     assert ["has left the GPU" in each for each in warnings] == [True] * warned

@@ -11,7 +11,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.spec.stack import Spec
 from llamalift.values.facts import Driver, Facts, Gpu
-from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import ignore
 from llamalift.values.shape import Shape
 from tests.support.hollow import write_hollow

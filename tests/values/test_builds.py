@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from llamalift.plan.routes.versions import PINNED_BINDINGS, PINNED_SOURCE, build_in
-from llamalift.values.flags import expand_changes, flag_tables
+from llamalift.values.catalog.flags import expand_changes, flag_tables
 from tests.support import assets
 
 ROOT = Path(__file__).parents[2]
-DATA = ROOT / "src/llamalift/values/builds.json"
+DATA = ROOT / "src/llamalift/values/catalog/builds.json"
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import pytest
 
 from llamalift.plan.routes.versions import PINNED_SOURCE, build_in
 from llamalift.plan.server.flags import REPLACEMENTS
-from llamalift.values.flags import flag_tables, read_usage
+from llamalift.values.catalog.flags import flag_tables, read_usage
 from tests.support import assets
 
 ROOT = Path(__file__).parents[2]
@@ -65,7 +65,7 @@ def test_only_flags_that_are_gone_have_a_replacement():
 
 
 def test_the_script_makes_a_table_from_a_program(tmp_path):
-    values = ROOT / "src/llamalift/values"
+    values = ROOT / "src/llamalift/values/catalog"
     made = Path(shutil.copy(values / "flags.json", tmp_path))
     stored = json.loads(made.read_text())
     stored["changes"]["b9222"]["integer"] += " --never-there"

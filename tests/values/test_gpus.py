@@ -3,8 +3,8 @@
 import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from llamalift.values.cards import CARDS
-from llamalift.values.gpus import capability, find, is_amd, is_named, memory_mib
+from llamalift.values.catalog.cards import CARDS
+from llamalift.values.catalog.gpus import capability, find_gpu, is_amd, is_named, memory_mib
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,13 @@ from llamalift.values.gpus import capability, find, is_amd, is_named, memory_mib
     ],
 )
 def test_a_card_is_known_at_a_little_under_what_it_reports(name, reported_mib, compute):
-    slug, mib = find(name)
+    slug, mib = find_gpu(name)
     assert 0.99 * reported_mib < mib <= reported_mib
     assert (capability(slug), is_amd(slug)) == (compute, compute is None)
 
 
 def test_each_card_is_found_by_its_own_words():
-    assert [slug for slug in CARDS if find(slug.upper().replace("-", " "))[0] != slug] == []
+    assert [slug for slug in CARDS if find_gpu(slug.upper().replace("-", " "))[0] != slug] == []
 
 
 def test_each_nvidia_card_that_ec2_sells_has_about_the_memory_that_it_lists():
@@ -60,7 +60,9 @@ def test_each_nvidia_card_that_ec2_sells_has_about_the_memory_that_it_lists():
     ]
     whole = [gpu for gpu in gpus if gpu["Manufacturer"] == "NVIDIA" and gpu["Count"]]
     listed = {(gpu["Name"], gpu["MemoryInfo"]["SizeInMiB"]) for gpu in whole}
-    known = [(mib, found[1]) for name, mib in listed if (found := find(f"{name} {mib >> 10}gb"))]
+    known = [
+        (mib, found[1]) for name, mib in listed if (found := find_gpu(f"{name} {mib >> 10}gb"))
+    ]
     assert len(known) > 10
     assert all(0.93 * theirs < ours < 1.01 * theirs for theirs, ours in known)
 
@@ -78,7 +80,7 @@ def test_each_nvidia_card_that_ec2_sells_has_about_the_memory_that_it_lists():
     ],
 )
 def test_a_name_that_lock_files_hold_keeps_its_card(name, slug):
-    assert find(name)[0] == slug
+    assert find_gpu(name)[0] == slug
 
 
 @pytest.mark.parametrize(
@@ -90,12 +92,12 @@ def test_a_name_that_lock_files_hold_keeps_its_card(name, slug):
     ],
 )
 def test_an_unknown_card_is_usable_with_its_size(name, found):
-    assert find(name) == found
+    assert find_gpu(name) == found
 
 
 @pytest.mark.parametrize("name", ["rtx 9999", "ti", "amd", "x1 0gb", "2 x 3090 24gb", "3090 96gb"])
 def test_a_name_of_no_one_card_is_unknown(name):
-    assert find(name) is None
+    assert find_gpu(name) is None
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from llamalift.clouds.protocol import (
     CannotPay,
     Cloud,
     LaunchRequest,
-    Listed,
-    NoAnswer,
+    ListedMachine,
+    NoCloudAnswer,
     OverQuota,
     SoldOut,
     Status,
@@ -25,8 +25,8 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.values.catalog.gpus import find_card, memory_mib
 from llamalift.values.clouds import CloudInfo
-from llamalift.values.gpus import find_card, memory_mib
 from llamalift.values.machine import Address, Offer
 
 _NAME = "Lambda"
@@ -121,7 +121,7 @@ class LambdaCloud(Cloud):
             raise
         with suppress(KeyError, IndexError, TypeError):
             return str(answer["data"]["instance_ids"][0])
-        raise NoAnswer("Lambda's answer to the launch names no machine.")
+        raise NoCloudAnswer("Lambda's answer to the launch names no machine.")
 
     def status(self, machine_id: str) -> Status | None:
         try:
@@ -132,7 +132,7 @@ class LambdaCloud(Cloud):
                 return None
             raise
 
-    def billing(self) -> list[Listed]:
+    def billing(self) -> list[ListedMachine]:
         with reading(_NAME, "list of machines"):
             listed = {row["id"]: _listed(row) for row in self._instances()}.values()
         live = [each for each in listed if each.status.state != "gone"]
@@ -248,7 +248,7 @@ def _status(row: dict[str, Any]) -> Status:
     return Status(state, detail, public, private)
 
 
-def _listed(row: Row) -> Listed:
+def _listed(row: Row) -> ListedMachine:
     kind = row.get("instance_type") or {}
     # A lost launch is known by its tags alone, so one of llamalift's must show them.
     ours = str(row.get("name")).startswith("llamalift-")
@@ -261,7 +261,7 @@ def _listed(row: Row) -> Listed:
         offers = _offers(
             {"instance_type": kind, "regions_with_capacity_available": [row["region"]]}
         )
-    return Listed(
+    return ListedMachine(
         text_of(row, "id"),
         _status(row),
         tags,

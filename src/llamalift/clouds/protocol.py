@@ -18,15 +18,15 @@ MachineState = Literal["booting", "running", "paused", "stopping", "gone"]
 """One that is `paused` is switched off and still has its disk."""
 
 
-class Refused(LlamaliftError):
+class CloudRefusal(LlamaliftError):
     """The cloud said no, so nothing was done."""
 
 
-class SoldOut(Refused):
+class SoldOut(CloudRefusal):
     """The offer is gone. Another may do."""
 
 
-class AccountRefusal(Refused):
+class AccountRefusal(CloudRefusal):
     """The cause is the account, so asking again will not help until the user has acted."""
 
     def __init__(
@@ -49,7 +49,7 @@ class CannotPay(AccountRefusal):
     """The account's balance or standing allows no launch."""
 
 
-class NoAnswer(LlamaliftError):
+class NoCloudAnswer(LlamaliftError):
     """No definite answer came. The call may or may not have taken effect."""
 
 
@@ -72,7 +72,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedMachine:
     """A machine of the account, whoever launched it."""
 
     id: str
@@ -146,7 +146,7 @@ class Cloud(ABC):
         """Return a machine's status, or None if the cloud does not know it, or not yet."""
 
     @abstractmethod
-    def billing(self) -> list[Listed]:
+    def billing(self) -> list[ListedMachine]:
         """Return the account's machines that have not ended, oldest first."""
 
     @abstractmethod
@@ -195,3 +195,8 @@ class Cloud(ABC):
     def require_unattended_credentials(self) -> None:
         """Refuse credentials that need a person at the terminal, since Pulumi's plugin has none."""
         return
+
+
+Refused = CloudRefusal  # TRANSITION
+NoAnswer = NoCloudAnswer  # TRANSITION
+Listed = ListedMachine  # TRANSITION

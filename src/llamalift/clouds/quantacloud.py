@@ -17,8 +17,8 @@ from llamalift.clouds.protocol import (
     CannotPay,
     Cloud,
     LaunchRequest,
-    Listed,
-    NoAnswer,
+    ListedMachine,
+    NoCloudAnswer,
     SoldOut,
     Status,
 )
@@ -27,8 +27,8 @@ from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, rea
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.values.catalog.gpus import memory_mib
 from llamalift.values.clouds import CloudInfo
-from llamalift.values.gpus import memory_mib
 from llamalift.values.machine import Address, Offer
 
 _NAME = "QuantaCloud"
@@ -103,7 +103,7 @@ class QuantaCloud(Cloud):
                 raise SoldOut(f"{offer} has just sold out.") from None
             raise
         if not (isinstance(answer, dict) and answer.get("id")):
-            raise NoAnswer("QuantaCloud's answer to the launch names no machine.")
+            raise NoCloudAnswer("QuantaCloud's answer to the launch names no machine.")
         return str(answer["id"])
 
     def status(self, machine_id: str) -> Status | None:
@@ -115,12 +115,12 @@ class QuantaCloud(Cloud):
                 return None
             raise
 
-    def billing(self) -> list[Listed]:
+    def billing(self) -> list[ListedMachine]:
         with reading(_NAME, "list of machines"):
             pages = self._pages("/deployments", "data", keyed=True)
             # A launch between two pages shows one row twice.
             rows = {text_of(row, "id"): row for row in pages}
-            listed = [Listed(machine_id, _status(row)) for machine_id, row in rows.items()]
+            listed = [ListedMachine(machine_id, _status(row)) for machine_id, row in rows.items()]
         return [each for each in reversed(listed) if each.status.state != "gone"]
 
     def stop(self, machine_id: str) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from llamalift.clouds.protocol import NoAnswer, Refused
+from llamalift.clouds.protocol import CloudRefusal, NoCloudAnswer
 from llamalift.errors import BadInput
 from llamalift.spec.source import split_url
 
@@ -21,14 +21,14 @@ _TRIES = 4
 _LONGEST_WAIT = 60
 
 
-class ApiError(Refused):
+class ApiError(CloudRefusal):
     def __init__(self, cloud: str, code: str | None, fields: dict[str, Any]) -> None:
         said = str(fields.get("message") or code).rstrip(".")
         super().__init__(f"{cloud} refused the request: {said}.")
         self.code, self.fields = code, fields
 
 
-class Throttled(Refused):
+class Throttled(CloudRefusal):
     """It was not carried out, so even a launch may be sent again."""
 
     def __init__(self, cloud: str, wait: str | None = None) -> None:
@@ -43,7 +43,7 @@ def persist(send: Callable[[], T], repeatable: bool) -> T:
             return send()
         except Throttled as error:
             wait = max(wait, error.wait)
-        except NoAnswer:
+        except NoCloudAnswer:
             if not repeatable:
                 raise
         time.sleep(wait)
@@ -64,7 +64,7 @@ def exchange(
     try:
         response = _client().request(method, url, json=body, headers=headers)
     except FAILURES as error:
-        raise NoAnswer(f"{cloud} does not answer ({error}). Check the network.") from None
+        raise NoCloudAnswer(f"{cloud} does not answer ({error}). Check the network.") from None
     if response.status_code == 429:
         raise Throttled(cloud, response.headers.get("Retry-After"))
     try:
@@ -73,9 +73,9 @@ def exchange(
         return response.status_code, None
 
 
-def unusable(cloud: str, status: int) -> NoAnswer:
+def unusable(cloud: str, status: int) -> NoCloudAnswer:
     """A proxy's page, or a server's own failure, says nothing of what was done."""
-    return NoAnswer(f"{cloud} gave no usable answer (HTTP {status}).")
+    return NoCloudAnswer(f"{cloud} gave no usable answer (HTTP {status}).")
 
 
 def has_key(variable: str) -> bool:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from llamalift.clouds.protocol import NoAnswer
+from llamalift.clouds.protocol import NoCloudAnswer
 from llamalift.values.machine import Offer
 
 Row = dict[str, Any]
 
 
-class UnknownShape(NoAnswer):
+class UnknownShape(NoCloudAnswer):
     """The cloud answered in a form that cannot be read, so nothing follows from the answer."""
 
     def __init__(self, cloud: str, what: str, flaw: str) -> None:

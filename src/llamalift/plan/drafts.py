@@ -5,10 +5,9 @@ from typing import Literal
 from llamalift.spec.drafts import values_of
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.model import DraftSpec
-from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
-from llamalift.values.heads import HeadKind, head_kind
-from llamalift.values.model import LockedModel
-from llamalift.values.shape import Shape
+from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
+from llamalift.values.lock import LockedModel
+from llamalift.values.shape import HeadKind, Shape, head_kind
 
 HeadType = Literal["mtp", "eagle3", "dflash"]
 

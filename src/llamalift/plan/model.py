@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
-from llamalift.plan.part import Part, Place, Role
+from llamalift.plan.part import Part, PartLocation, Role
 from llamalift.plan.server.embeddings import Purpose, choose_purpose, only_embeds
 from llamalift.plan.server.rope import require_context
 from llamalift.spec.drafts import DEFAULT_NGRAM, ngram_types, values_of
@@ -16,7 +16,7 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.flags import Tuning, read_tuning
 from llamalift.spec.sections.model import KvType, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
-from llamalift.values.model import Fitted, LockedModel
+from llamalift.values.lock import Fitted, LockedModel
 
 LONGEST_DEFAULT_CONTEXT = 32768
 _QUANTISED_BLOCK = 32
@@ -27,7 +27,7 @@ _OPTIONAL = ("head", "ngram")
 _AS_WRITTEN = {"parallel", "kv", "kv_type", "max_tokens", "tools"}
 
 
-class ModelPlan(Place):
+class ModelPlan(PartLocation):
     """`origin` and `locations` are those of the main model's files."""
 
     locked: LockedModel
@@ -45,8 +45,8 @@ class ModelPlan(Place):
     ngram: bool = False
     """`draft` asks for n-grams. Flags in extra_args may turn them on too."""
     draft_tokens: int | None = None
-    draft_place: Place | None = None
-    vision_place: Place | None = None
+    draft_place: PartLocation | None = None
+    vision_place: PartLocation | None = None
     embedding: bool = False
     """It generates nothing. That holds for a reranker too."""
     tools: bool = False
@@ -222,12 +222,12 @@ def _or_all(count: Literal["all"] | int, whole: int) -> Literal["all"] | int:
     return "all" if count == "all" or count >= whole else count
 
 
-def _part(role: Role, locked: LockedModel | None, place: Place | None) -> Part | None:
+def _part(role: Role, locked: LockedModel | None, place: PartLocation | None) -> Part | None:
     return Part(role=role, locked=locked, **dict(place)) if locked and place else None
 
 
-def _place(part: Part | None) -> Place | None:
-    return Place(origin=part.origin, locations=part.locations) if part else None
+def _place(part: Part | None) -> PartLocation | None:
+    return PartLocation(origin=part.origin, locations=part.locations) if part else None
 
 
 def _default_alias(spec: ModelSpec, locked: LockedModel) -> str:

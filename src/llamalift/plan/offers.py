@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.plan import Plan
-from llamalift.plan.sizing.capacity import card_room, disk_bytes, shortage
+from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
 from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec
-from llamalift.values.capacity import Capacity
-from llamalift.values.clouds import CLOUDS
-from llamalift.values.gpus import (
+from llamalift.values.catalog.gpus import (
     COMMON,
     MEMORY_MIB,
     find_card,
@@ -23,6 +21,8 @@ from llamalift.values.gpus import (
     split_size,
     suggest_gpu,
 )
+from llamalift.values.clouds import CLOUDS
+from llamalift.values.facts import Capacity
 from llamalift.values.machine import Offer
 
 # The system, the CUDA toolkit and the build.
@@ -43,7 +43,7 @@ class _OnlySmallStock(NoStock, BadInput):
     exit_code = BadInput.exit_code
 
 
-def rank(
+def rank_offers(
     plan: Plan,
     offers: Sequence[Offer],
     preferred: str | None = None,
@@ -137,14 +137,16 @@ def with_disk(plan: Plan, offer: Offer) -> Offer:
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
     """Why the plan cannot run on the offer, its price aside."""
-    return _unwanted(plan.machine, offer) or shortage(plan.models, offer_room(offer, plan.engine))
+    return _unwanted(plan.machine, offer) or shortage(
+        plan.models, offer_capacity(offer, plan.engine)
+    )
 
 
 def is_wanted(machine: MachineSpec, offer: Offer) -> bool:
     return not _unwanted(machine, offer)
 
 
-def offer_room(offer: Offer, engine: EngineSpec) -> Capacity:
+def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
     gpus: tuple[int | None, ...] = (offer.gpu_mib,) * offer.gpus
     if engine.backend == "cpu" or engine.rpc:
         # RPC devices are elsewhere, and their size is not known.
@@ -157,11 +159,11 @@ def offer_room(offer: Offer, engine: EngineSpec) -> Capacity:
     )
 
 
-def expected_room(plan: Plan, offer: Offer | None) -> Capacity:
+def expected_capacity(plan: Plan, offer: Offer | None) -> Capacity:
     """Return the offer's room, or else that of the user's own host, as far as the stack says."""
     machine, engine = plan.machine, plan.engine
     if offer:
-        return offer_room(offer, engine)
+        return offer_capacity(offer, engine)
     if engine.backend == "cpu":
         return Capacity(name="the host", gpu_mib=())
     unknown = Capacity(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpu_count))
@@ -169,7 +171,7 @@ def expected_room(plan: Plan, offer: Offer | None) -> Capacity:
         return unknown
     # How many the host has is not known, so `auto` is shown with the fewest that do.
     counts = range(1, MAX_GPUS + 1) if machine.gpus == "auto" else [machine.gpus]
-    rooms = [card_room(machine.gpu, count) or unknown for count in counts]
+    rooms = [card_capacity(machine.gpu, count) or unknown for count in counts]
     return next((room for room in rooms if not shortage(plan.models, room)), rooms[-1])
 
 
@@ -214,14 +216,14 @@ def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> Lla
     require_gpu_name(wanted.gpu, offers)
     most = _MOST_RENTED if wanted.gpus == "auto" else wanted.gpus
     if asked := [offer for offer in offers if is_wanted(wanted, offer)]:
-        largest = card_room(COMMON[-1] if wanted.gpu == "auto" else wanted.gpu, most)
+        largest = card_capacity(COMMON[-1] if wanted.gpu == "auto" else wanted.gpu, most)
         is_open = "auto" in (wanted.gpu, wanted.gpus)
         may_come = is_open and largest and not shortage(plan.models, largest)
         kind = _OnlySmallStock if may_come else BadInput
         return kind(_too_small(plan, [o for o in asked if o in servable] or asked, servable))
     name = "GPU" if wanted.gpu == "auto" else wanted.gpu
     asked_for = f"any {name}" if wanted.gpus == "auto" else f"{wanted.gpus} x {name}"
-    card = card_room(wanted.gpu, most)
+    card = card_capacity(wanted.gpu, most)
     if card and _uses_cards(plan.engine) and (reason := shortage(plan.models, card)):
         # Waiting for stock would not help.
         return BadInput(f"{reason}.\n{what_fits(plan.models, card, _options(plan, servable))}")
@@ -234,7 +236,7 @@ def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> Lla
 
 def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> str:
     largest = max(asked, key=lambda o: (o.gpus * o.gpu_mib, o.ram_gb or 0, o.disk_gb or 0))
-    room = offer_room(largest, plan.engine)
+    room = offer_capacity(largest, plan.engine)
     return f"{shortage(plan.models, room)}.\n{what_fits(plan.models, room, _options(plan, others))}"
 
 
@@ -255,5 +257,10 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
             keys.append(f"region {offer.region}")
         over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
-        options.append((words, offer_room(offer, plan.engine)))
+        options.append((words, offer_capacity(offer, plan.engine)))
     return options
+
+
+offer_room = offer_capacity  # TRANSITION
+expected_room = expected_capacity  # TRANSITION
+rank = rank_offers  # TRANSITION

@@ -5,18 +5,18 @@ from typing import Any, Literal
 
 from llamalift.files import fingerprint
 from llamalift.values.base import Value
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import LockedModel
 
 Role = Literal["main", "draft", "vision"]
 
 
-class Place(Value):
+class PartLocation(Value):
     origin: Literal["hub", "url", "s3", "file", "cluster"]
     locations: tuple[str, ...]
     """For each locked file, its address, or its path on the user's computer or the cluster."""
 
 
-class Part(Place):
+class Part(PartLocation):
     role: Role
     locked: LockedModel
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
@@ -28,7 +28,7 @@ class Plan(Value):
     server: ServerSpec
     guard: GuardSpec = GuardSpec()
     packages: tuple[str, ...] = ()
-    keep: Keeping | None = None
+    keep: KeepPlan | None = None
     cache: CacheSpec = CacheSpec()
     mirrors: Mirrors
     timeouts: Timeouts

@@ -5,21 +5,26 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.spec.sections.engine import Backend
-from llamalift.values.builds import BUILDS, FIRST_WITH_ARCHITECTURE, FIRST_WITH_TYPE, next_examined
+from llamalift.values.catalog.builds import (
+    BUILDS,
+    FIRST_WITH_ARCHITECTURE,
+    FIRST_WITH_TYPE,
+    next_examined,
+)
 
 # The first examined build whose GPU attention takes q4_1, q5_0 and q5_1 caches.
 _MORE_CACHE_KERNELS = 11312
 
 
-def cannot_serve(plan: Plan, build: int | None, backend: Backend) -> str | None:
+def why_cannot_serve(plan: Plan, build: int | None, backend: Backend) -> str | None:
     """Return why the build is known to fail one of the plan's models, with the remedy."""
-    reasons = [lacks(model, build) for model in plan.models if build]
+    reasons = [why_cannot_load(model, build) for model in plan.models if build]
     if backend in ("cuda", "rocm"):
         reasons += [lacks_kernel(model, build) for model in plan.models]
     return next(filter(None, reasons), None)
 
 
-def lacks(model: ModelPlan, build: int) -> str | None:
+def why_cannot_load(model: ModelPlan, build: int) -> str | None:
     """Return what the build lacks, and which has it. None if it can, or may, load the model."""
     examined = next_examined(build)
     if examined is None:
@@ -62,7 +67,7 @@ def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
     return None
 
 
-def unknown_to_tables(plan: Plan) -> list[str]:
+def unknown_feature_warnings(plan: Plan) -> list[str]:
     """Return a warning for each file that holds something which no examined build has."""
     warnings = []
     for part in (part for model in plan.models for part in model.parts):
@@ -85,3 +90,8 @@ def _needs(part: Part) -> dict[str, int | None]:
     for name in shape.tensor_types.split():
         needs[f"tensor type {name}"] = FIRST_WITH_TYPE.get(name)
     return needs
+
+
+lacks = why_cannot_load  # TRANSITION
+cannot_serve = why_cannot_serve  # TRANSITION
+unknown_to_tables = unknown_feature_warnings  # TRANSITION

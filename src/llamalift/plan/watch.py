@@ -11,7 +11,7 @@ from llamalift.values.proof import Proof
 Sample = Mapping[str, Any]
 
 
-def digest(proof: Proof, before: Sample, now: Sample, seconds: float) -> dict[str, Any]:
+def summarise_readings(proof: Proof, before: Sample, now: Sample, seconds: float) -> dict[str, Any]:
     models = []
     for model in proof.models:
         work, earlier = (each["models"].get(model.alias) for each in (now, before))
@@ -48,3 +48,6 @@ def warnings(proof: Proof, now: Sample) -> list[str]:
             f"take {needed:,.0f}"
         )
     return [each for each in found if each]
+
+
+digest = summarise_readings  # TRANSITION

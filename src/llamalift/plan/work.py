@@ -7,7 +7,7 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.base import Value
 
 
-class Keeping(Value):
+class KeepPlan(Value):
     folders: tuple[str, ...]
     name: str
     """Of their place under kept/."""
@@ -24,7 +24,7 @@ class Keeping(Value):
         return [self.folders, self.bucket, self.seconds]
 
 
-def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: Keeping | None) -> str | None:
+def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: KeepPlan | None) -> str | None:
     if not (keep and machine.kind.has_guard and guard.enforcer == "host") or keep.bucket:
         return None
     return (
@@ -34,7 +34,7 @@ def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: Keeping | None) -
 
 
 def why_host_cannot_stop(
-    machine: MachineSpec, guard: GuardSpec, keep: Keeping | None
+    machine: MachineSpec, guard: GuardSpec, keep: KeepPlan | None
 ) -> str | None:
     """What would keep it from stopping after a job, with this computer away."""
     if not machine.kind.has_guard or guard.enforcer == "none":
@@ -67,3 +67,6 @@ def job_variables(
 def environments(root: str, packages: bool, bindings: bool) -> list[str]:
     """The virtual environments of a job, the first being its own."""
     return [f"{root}/python"] * packages + [f"{root}/venv"] * bindings
+
+
+Keeping = KeepPlan  # TRANSITION

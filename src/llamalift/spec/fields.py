@@ -59,7 +59,7 @@ def _one_line(value: str) -> str:
     return value
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """One item stands for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
@@ -117,3 +117,6 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(split_arguments)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Url = Annotated[Text, AfterValidator(_url)]
+
+
+listed = as_list  # TRANSITION

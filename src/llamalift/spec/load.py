@@ -16,7 +16,7 @@ from llamalift.spec.document import Document, has_curly_quotes, without_noise
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
 from llamalift.text import decode_typed
-from llamalift.values.gpus import MEMORY_MIB, find, suggest_gpu
+from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, suggest_gpu
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000
@@ -78,7 +78,7 @@ def parse_as(kind: type[T], text: str, name: str) -> T:
         for detail in details:
             # A key that is missing only because it is misspelt is reported at its line.
             if not (detail["type"] == "missing" and detail["loc"] in meant):
-                reader.complain(detail["loc"], explain(detail))
+                reader.complain(detail["loc"], explain_error(detail))
     if reader.problems:
         _check_gpu(reader, data)
         raise BadInput("\n".join(problem for _, problem in sorted(set(reader.problems))))
@@ -90,7 +90,7 @@ def _check_gpu(reader: "_Reader", data: Any) -> None:
     machine = data.get("machine") if isinstance(data, dict) else None
     name = str(machine.get("gpu") or "auto").lower() if isinstance(machine, dict) else "auto"
     hint = suggest_gpu(name, sorted(MEMORY_MIB))
-    if name != "auto" and not find(name) and hint.startswith("Did you mean"):
+    if name != "auto" and not find_gpu(name) and hint.startswith("Did you mean"):
         reader.complain(("machine", "gpu"), f"{name} is not a known GPU. {hint}")
 
 
@@ -201,7 +201,7 @@ def _unlisted(key: Key) -> tuple[str, ...]:
 def _meant(details: list[ErrorDetails]) -> set[Key]:
     """Return the keys that the unknown ones are taken to be misspellings of."""
     unknown = (each for each in details if each["type"] == "extra_forbidden")
-    guesses = ((each, re.search(r"Did you mean (\w+)\?$", explain(each))) for each in unknown)
+    guesses = ((each, re.search(r"Did you mean (\w+)\?$", explain_error(each))) for each in unknown)
     return {(*each["loc"][:-1], guess[1]) for each, guess in guesses if guess}
 
 
@@ -217,7 +217,7 @@ def _keys_at(key: Key) -> list[str]:
     return list(section.model_fields)
 
 
-def explain(detail: ErrorDetails) -> str:
+def explain_error(detail: ErrorDetails) -> str:
     kind, typed = detail["type"], detail["input"]
     if kind == "extra_forbidden" and re.match(r"[\u2010-\u2015\u2022] ", str(detail["loc"][-1])):
         return "start each item of a list with a plain hyphen, not a dash or a bullet."
@@ -239,3 +239,6 @@ def explain(detail: ErrorDetails) -> str:
     reason = re.sub(r"^(Input|String|Value) should|, unable to .*", "", detail["msg"])
     shown = typed if isinstance(typed, str | int) and len(str(typed)) < 40 else "it"
     return f"{shown or 'it'} should{reason}."
+
+
+explain = explain_error  # TRANSITION

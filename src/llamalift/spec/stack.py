@@ -19,7 +19,7 @@ from llamalift.spec.fields import (
     Sha256,
     Text,
     Url,
-    listed,
+    as_list,
     time_in,
 )
 from llamalift.spec.sections.bench import BenchSpec
@@ -156,7 +156,7 @@ class Spec(Section):
     engine: EngineSpec = Field(
         default=EngineSpec(), description="What serves the models, and how it is installed."
     )
-    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed)] = Field(
+    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(as_list)] = Field(
         description="What is served: one entry or a list. A source alone stands for an entry."
     )
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
@@ -171,7 +171,7 @@ class Spec(Section):
     keep: KeptFolders = Field(
         default=(), description="Folders on the host that are copied before a stop, and put back."
     )
-    hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(listed)] = Field(
+    hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(as_list)] = Field(
         default=(), description="What is copied and run, in order, once a new server is ready."
     )
     bench: BenchSpec = Field(default=BenchSpec(), description="What `llamalift bench` compares.")

@@ -1,13 +1,5 @@
-"""The memory and disk that a machine has for models."""
+"""Moved."""  # TRANSITION
 
-from llamalift.values.base import Value
+from llamalift.values.facts import Capacity
 
-
-class Capacity(Value):
-    """What is None is unknown, and is not checked."""
-
-    name: str
-    gpu_mib: tuple[int | None, ...]
-    """One for each GPU that the server uses. With none, the CPU does the work."""
-    ram_mib: int | None = None
-    disk_bytes: int | None = None
+__all__ = ["Capacity"]

@@ -75,3 +75,13 @@ class Facts(Value):
     @property
     def can_install(self) -> bool:
         return self.apt and self.root
+
+
+class Capacity(Value):
+    """What is None is unknown, and is not checked."""
+
+    name: str
+    gpu_mib: tuple[int | None, ...]
+    """One for each GPU that the server uses. With none, the CPU does the work."""
+    ram_mib: int | None = None
+    disk_bytes: int | None = None

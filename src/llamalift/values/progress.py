@@ -29,7 +29,7 @@ def ignore(progress: Progress) -> None:
     """The report for callers that show nothing."""
 
 
-class Meter:
+class ProgressMeter:
     """Puts progress into words, with the time left at the rate seen so far."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -59,7 +59,7 @@ class ProgressLine:
     ) -> None:
         """`interval` is the seconds between statuses while steps report without pause."""
         self._on_status, self._on_finished, self._interval = on_status, on_finished, interval
-        self._meters: dict[str, Meter] = defaultdict(Meter)
+        self._meters: dict[str, ProgressMeter] = defaultdict(ProgressMeter)
         self._running: dict[str, str] = {}
         self._reports: Counter[str] = Counter()
         self._shown, self._shown_at = "", 0.0
@@ -113,3 +113,6 @@ def parse_duration(text: str) -> float:
         raise ValueError(f"{text} is not a length of time. Write it as 2h, 45m or 1h30m.")
     units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
     return sum(float(number) * units[unit[0]] for number, unit in re.findall(part, words))
+
+
+Meter = ProgressMeter  # TRANSITION

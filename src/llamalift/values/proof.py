@@ -56,8 +56,8 @@ class ModelProof(Value):
             "partial": "split between GPU and CPU, as planned",
         }.get(self.verdict, "on the GPU, but for the token embeddings")
         parts = [
-            f"weights {places(self.weights_mib)}",
-            self.kv_mib and f"KV cache {places(self.kv_mib)}",
+            f"weights {describe_sizes(self.weights_mib)}",
+            self.kv_mib and f"KV cache {describe_sizes(self.kv_mib)}",
             self.context and f"{self.context:,} tokens of context",
             self.gpu_memory_mib and f"{self.gpu_memory_mib:,} MiB of GPU memory in use",
             (self.slots or 1) > 1 and f"{self.slots} slots",
@@ -98,6 +98,9 @@ class Proof(ModelProof):
         return super().__str__()
 
 
-def places(sizes: dict[str, float]) -> str:
+def describe_sizes(sizes: dict[str, float]) -> str:
     largest_first = sorted(sizes, key=lambda device: -sizes[device])
     return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)
+
+
+places = describe_sizes  # TRANSITION

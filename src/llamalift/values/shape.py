@@ -1,7 +1,8 @@
 """What a model is, as far as sizing and the proof care."""
 
+import re
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -145,3 +146,37 @@ class Shape(Value):
         if any(len(each) not in (0, self.layers) for each in (*columns, *others)):
             raise ValueError("a list does not match the number of layers")
         return self
+
+
+# Draft heads are small files that guess tokens from a model's hidden states, and cannot run alone.
+HeadKind = Literal["mtp", "dspark", "dflash", "eagle3"]
+HEAD_KINDS: tuple[HeadKind, ...] = ("mtp", "dspark", "dflash", "eagle3")
+"""In llama.cpp's order of preference. Each is its `--spec-type` less `draft-`."""
+
+# llama.cpp has gemma4-assistant, dflash and eagle3. Its forks spell them in other ways.
+_HEAD_ARCHITECTURES: dict[HeadKind, str] = {
+    "dspark": "dspark",
+    "dflash": "dflash",
+    "eagle3": "eagle",
+    "mtp": r"[-_](assistant|mtp)$",
+}
+
+
+def head_architecture(architecture: str) -> HeadKind | None:
+    """Return the kind of head that all files of an architecture are, if they are heads."""
+    matches = (kind for kind, mark in _HEAD_ARCHITECTURES.items() if re.search(mark, architecture))
+    return next(matches, None)
+
+
+def head_kind(shape: Shape) -> HeadKind | None:
+    """Return the kind of head that a file is, or None for a model, even one with a head inside.
+
+    A DSpark head has DFlash's architecture, and llama.cpp runs it as one.
+    """
+    if kind := head_architecture(shape.architecture):
+        return kind
+    # An MTP head has its model's architecture and number of layers, but holds only the last.
+    layers = shape.layer_bytes
+    if layers and not layers[0] and (shape.idle_bytes or layers[-1]):
+        return "mtp"
+    return None

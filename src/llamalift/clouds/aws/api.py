@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from llamalift.clouds import rest
-from llamalift.clouds.protocol import NoAnswer
+from llamalift.clouds.protocol import NoCloudAnswer
 from llamalift.clouds.rest import ApiError, Throttled
 from llamalift.clouds.shapes import UnknownShape
 from llamalift.errors import BadInput
@@ -101,9 +101,9 @@ def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
         raise _meaning(error.response, f"{service}:{error.operation_name}", region) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         advice = aws_session.connection_advice(error)
-        raise NoAnswer(f"AWS does not answer ({error}). {advice}") from None
+        raise NoCloudAnswer(f"AWS does not answer ({error}). {advice}") from None
     except (parsers.ResponseParserError, exceptions.IncompleteReadError):
-        raise NoAnswer("AWS gave no usable answer.") from None
+        raise NoCloudAnswer("AWS gave no usable answer.") from None
     except (AttributeError, KeyError, TypeError, ValueError):  # as botocore's parser fails
         raise UnknownShape("AWS", f"answer to {action}", "it cannot be parsed") from None
     except exceptions.NoCredentialsError:

@@ -1,7 +1,7 @@
 """EC2's GPU types, since the API overstates their memory, and prices for when AWS gives none."""
 
 from llamalift.clouds.aws.prices import Prices
-from llamalift.values.gpus import MEMORY_MIB
+from llamalift.values.catalog.gpus import MEMORY_MIB
 from llamalift.values.machine import Offer
 
 PRICES_OF = "2026-09-24"

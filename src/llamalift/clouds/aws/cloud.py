@@ -10,10 +10,10 @@ from llamalift.clouds.aws import access, api, catalog, images, launch, prices
 from llamalift.clouds.protocol import (
     STACK_TAG,
     Cloud,
+    CloudRefusal,
     LaunchRequest,
-    Listed,
+    ListedMachine,
     OverQuota,
-    Refused,
     Status,
 )
 from llamalift.clouds.rest import ApiError
@@ -22,7 +22,7 @@ from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.storage import aws_session
-from llamalift.values.gpus import is_named
+from llamalift.values.catalog.gpus import is_named
 from llamalift.values.machine import Address, Machine, Offer
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Aws(Cloud):
         return _status(found[0]) if found else None
 
     @reading("AWS", "list of machines")
-    def billing(self) -> list[Listed]:
+    def billing(self) -> list[ListedMachine]:
         """Those with a GPU, and ours. The account's other servers are no business of ours."""
         live = api.filters({"instance-state-name": [n for n, s in _STATES.items() if s != "gone"]})
         listed = self._in_regions(lambda r: [_listed(i, r) for i in _instances(r, Filters=live)])
@@ -207,7 +207,7 @@ def _require_named_gpu(wanted: MachineSpec, offers: list[Offer], lacks: dict[str
         return
     for kind, lack in lacks.items():
         if is_named(catalog.card(kind)[0], wanted.gpu):
-            raise Refused(f"On AWS, {wanted.gpu} is {kind}, which {lack}.")
+            raise CloudRefusal(f"On AWS, {wanted.gpu} is {kind}, which {lack}.")
 
 
 def _status(instance: dict[str, Any]) -> Status:
@@ -224,10 +224,10 @@ def _status(instance: dict[str, Any]) -> Status:
     return Status(state, name, public, private)
 
 
-def _listed(instance: dict[str, Any], region: str) -> Listed:
+def _listed(instance: dict[str, Any], region: str) -> ListedMachine:
     kind, status = instance["InstanceType"], _status(instance)
     spot = instance.get("InstanceLifecycle") == "spot"
-    return Listed(
+    return ListedMachine(
         instance["InstanceId"],
         status,
         {tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())},

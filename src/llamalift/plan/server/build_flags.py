@@ -14,7 +14,7 @@ from llamalift.plan.server.flags import Mistake, as_router_passes, find_mistakes
 from llamalift.plan.server.router import is_routed
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import ROUTES, Route
-from llamalift.values.flags import FlagTable, flag_tables
+from llamalift.values.catalog.flags import FlagTable, flag_tables
 
 _Engine = tuple[Route, str | None]
 """A route, and the version that it would install if that can be told."""

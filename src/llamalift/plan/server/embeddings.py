@@ -6,7 +6,7 @@ from typing import Literal
 from llamalift.spec.drafts import values_of
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.model import ModelSpec
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import LockedModel
 from llamalift.values.shape import Shape
 
 Purpose = Literal["text", "embedding", "rerank"]

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from llamalift.spec.arguments import TEXT_FLAGS
 from llamalift.spec.flags import refusals
-from llamalift.values.flags import FlagTable, flag_tables
+from llamalift.values.catalog.flags import FlagTable, flag_tables
 
 # What does the work of a flag that llama.cpp has removed.
 REPLACEMENTS = {

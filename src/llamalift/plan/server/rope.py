@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from llamalift.spec.drafts import values_of
 from llamalift.spec.fields import BadKey
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import LockedModel
 from llamalift.values.shape import Shape
 
 # Their positions are rows of a table, which no flag makes longer.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.memory import DRIVER_MIB, MARGIN_MIB, Usage, usage
-from llamalift.values.capacity import Capacity
-from llamalift.values.gpus import find
+from llamalift.values.catalog.gpus import find_gpu
+from llamalift.values.facts import Capacity
 from llamalift.values.progress import size
 
 RESERVED_MIB = MARGIN_MIB + DRIVER_MIB
@@ -22,9 +22,9 @@ class Need:
     ram: int
 
 
-def card_room(name: str, gpus: int) -> Capacity | None:
+def card_capacity(name: str, gpus: int) -> Capacity | None:
     """So many of a card that we know, in a machine of which nothing else is known."""
-    card = find(name)
+    card = find_gpu(name)
     return card and Capacity(name=f"{gpus} x {card[0]}", gpu_mib=(card[1],) * gpus)
 
 
@@ -93,3 +93,6 @@ def shortage(models: Sequence[ModelPlan], room: Capacity) -> str | None:
 
 def _gib(mib: int) -> str:
     return f"{mib / 1024:.1f}"
+
+
+card_room = card_capacity  # TRANSITION

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.capacity import shortage, usage_in
 from llamalift.plan.sizing.fitting import Option
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
 
 
 def sharers(model: ModelPlan) -> int:

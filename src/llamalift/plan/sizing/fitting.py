@@ -10,7 +10,7 @@ from llamalift.plan.model import ModelPlan, can_quantise_cache
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import shortage
 from llamalift.plan.sizing.memory import CELL_BLOCK
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
 
 # With less, the slower remedies are worth naming.
 _SHORT_CONTEXT = 4096
@@ -59,7 +59,7 @@ def what_fits(models: Models, room: Capacity, options: Sequence[Option] = ()) ->
     return f"What fits: {'; or '.join(remedies)}."
 
 
-def require_room(
+def require_capacity(
     plan: Plan,
     gpu_mib: Sequence[int | None],
     ram_mib: int | None,
@@ -126,3 +126,6 @@ def _smaller_cache(models: Models) -> Models:
 
 def _capped(models: Models, context: int) -> Models:
     return [m.changed(context=min(context, m.locked.shape.trained_context)) for m in models]
+
+
+require_room = require_capacity  # TRANSITION

@@ -14,8 +14,7 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import loaded_at_once, need
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
-from llamalift.values.capacity import Capacity
-from llamalift.values.facts import Facts
+from llamalift.values.facts import Capacity, Facts
 
 # llama-server's defaults.
 PROMPT_CACHE_MIB = 8192

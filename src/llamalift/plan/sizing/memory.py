@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.placement import cpu_expert_layers, first_gpu_layer, split
-from llamalift.values.builds import TENSOR_TYPES
-from llamalift.values.model import LockedModel
+from llamalift.values.catalog.builds import TENSOR_TYPES
+from llamalift.values.lock import LockedModel
 from llamalift.values.shape import Shape
 
 MIB = 1 << 20

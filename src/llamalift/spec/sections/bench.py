@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from llamalift.spec.fields import Dollars, Lower, Section, Text, Tokens, is_off, listed, separated
+from llamalift.spec.fields import Dollars, Lower, Section, Text, Tokens, as_list, is_off, separated
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
@@ -14,14 +14,14 @@ from llamalift.values.progress import parse_duration
 _COUNTED = re.compile(r"(\d{1,9}) ?[x*\N{MULTIPLICATION SIGN}] ?(\S.*)")
 
 
-def counted(gpu: str) -> tuple[int | None, str]:
+def split_gpu_count(gpu: str) -> tuple[int | None, str]:
     """`2 x l40s` is two of that card in one machine."""
     match = _COUNTED.fullmatch(gpu)
     return (int(match[1]), match[2]) if match else (None, gpu)
 
 
 def _possible_count(gpu: str) -> str:
-    if (count := counted(gpu)[0]) is not None and not 1 <= count <= 16:
+    if (count := split_gpu_count(gpu)[0]) is not None and not 1 <= count <= 16:
         raise ValueError(f"a machine has 1 to 16 GPUs, not {count}.")
     return gpu
 
@@ -38,7 +38,7 @@ def _hours(value: Any) -> Any:
     return parse_duration(value) / 3600 if has_unit else value
 
 
-_Axis = BeforeValidator(lambda value: listed(separated(value)))
+_Axis = BeforeValidator(lambda value: as_list(separated(value)))
 _Gpu = Annotated[Text, Lower, AfterValidator(_possible_count)]
 _Draft = Annotated[
     DraftSpec | None, BeforeValidator(lambda value: None if is_off(value) else value)
@@ -63,7 +63,7 @@ class BenchSpec(Section):
     gpus: Annotated[tuple[_Gpu, ...], _Axis] = Field(
         default=(), description="The GPUs to compare, such as l40s, or 2 x l40s for two at once."
     )
-    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed)] = Field(
+    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(as_list)] = Field(
         default=(),
         description="Sources, or whole entries. What one leaves unset is as in the stack's first "
         "model.",
@@ -74,7 +74,7 @@ class BenchSpec(Section):
     kv_types: Annotated[tuple[Annotated[KvType, Lower], ...], _Axis] = Field(
         default=(), description="The ways of storing the KV cache to compare."
     )
-    drafts: Annotated[tuple[_Draft, ...], BeforeValidator(listed)] = Field(
+    drafts: Annotated[tuple[_Draft, ...], BeforeValidator(as_list)] = Field(
         default=(), description="The drafts to compare, each as `draft`; none for no draft."
     )
     concurrency: Annotated[tuple[Annotated[int, Field(ge=1, le=256)], ...], _Axis] = Field(
@@ -128,3 +128,6 @@ class BenchSpec(Section):
 
 def with_version(engine: EngineSpec, version: str | None) -> EngineSpec:
     return EngineSpec(**{**engine.model_dump(exclude_defaults=True), "version": version})
+
+
+counted = split_gpu_count  # TRANSITION

@@ -16,7 +16,7 @@ from pydantic import (
 
 from llamalift.debug import suppress
 from llamalift.spec import drafts, flags
-from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, is_off, listed
+from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Tokens, as_list, is_off
 from llamalift.spec.source import (
     HubSource,
     UrlSource,
@@ -46,7 +46,9 @@ def _switch(value: Any) -> Any:
 
 def _shares(value: Any) -> Any:
     """3,1 or 3:1 or 75% 25%."""
-    words = re.split(r"\s*[,/:]\s*|\s+", value.strip()) if isinstance(value, str) else listed(value)
+    words = (
+        re.split(r"\s*[,/:]\s*|\s+", value.strip()) if isinstance(value, str) else as_list(value)
+    )
     return [word.removesuffix("%") if isinstance(word, str) else word for word in words]
 
 
@@ -59,7 +61,7 @@ class _Sourced(Section):
         "s3://BUCKET/FILE.gguf, or a path on your computer. On Slurm, also cluster:PATH, and "
         "for a main model list:NAME."
     )
-    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(listed)] = Field(
+    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(as_list)] = Field(
         default=(),
         description="Required for a URL, and checked for any source. A list for a split file.",
     )

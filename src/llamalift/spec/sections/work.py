@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from llamalift.spec.fields import Section, Text, listed
+from llamalift.spec.fields import Section, Text, as_list
 from llamalift.spec.sections.engine import BINDINGS
 
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
@@ -31,7 +31,7 @@ def _requirements(value: Any) -> Any:
             whole = re.fullmatch(_REQUIREMENT, line)
             value += [line] if whole else re.split(r",?\s+|,(?=[A-Za-z])", line)
     joined: list[Any] = []
-    for item in listed(value):
+    for item in as_list(value):
         # Between brackets, YAML splits `numpy>=1.26,<2` at its comma.
         if joined and isinstance(item, str) and re.fullmatch(_VERSION, item.lstrip()):
             joined[-1] = f"{joined[-1]},{item}"
@@ -55,7 +55,7 @@ def _requirement(value: str) -> str:
 
 
 def _names(value: Any) -> Any:
-    return re.split(r",\s+", value) if isinstance(value, str) else listed(value)
+    return re.split(r",\s+", value) if isinstance(value, str) else as_list(value)
 
 
 def _folder(value: str) -> str:
