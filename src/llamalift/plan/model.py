@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
-
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
 from llamalift.plan.part import Part, PartLocation, Role
 from llamalift.plan.server.embeddings import Purpose, choose_purpose, only_embeds
@@ -22,13 +20,17 @@ LONGEST_DEFAULT_CONTEXT = 32768
 _QUANTISED_BLOCK = 32
 # An input has to fit one batch, whose buffers grow with it.
 _DEFAULT_EMBEDDING_CONTEXT = 2048
-# A plan is stored and digested, so these fields are left out while they are empty.
-_OPTIONAL = ("head", "ngram")
+
 _AS_WRITTEN = {"parallel", "kv", "kv_type", "max_tokens", "tools"}
 
 
 class ModelPlan(PartLocation):
-    """`origin` and `locations` are those of the main model's files."""
+    """A model with its files found and its settings decided.
+
+    `origin` and `locations` are those of the main model's files.
+    """
+
+    omitted_at_default = ("head", "ngram")
 
     locked: LockedModel
     alias: str
@@ -54,12 +56,6 @@ class ModelPlan(PartLocation):
     """Behind a router: how many of the stack's models are in memory together."""
     bindings: bool = False
     """llama-cpp-python serves it: alone in memory, and with a full cache on sliding layers."""
-
-    @model_serializer(mode="wrap")
-    def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {
-            key: value for key, value in serialize(self).items() if value or key not in _OPTIONAL
-        }
 
     @property
     def main(self) -> Part:

@@ -1,10 +1,14 @@
 """The plan: a spec with its names resolved and its defaults decided."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.stored import read_sections, set_new_keys_apart
 from llamalift.plan.work import KeepPlan
+from llamalift.spec.fields import Section
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
@@ -17,6 +21,14 @@ from llamalift.values.machine import LOOPBACK, Machine
 
 
 class Plan(Value):
+    """All that a stack is to be. It is the input of Pulumi's resources, and so lies in its state.
+
+    Colleagues share that state, each with their own version of llamalift. `plain` writes what an
+    older one can read, and `Plan(**stored)` reads what any one wrote.
+    """
+
+    omitted_at_default = ("release", "preferred_version")
+
     format: Literal[1] = 1
     machine: MachineSpec
     engine: EngineSpec
@@ -38,6 +50,20 @@ class Plan(Value):
     """What the last proven host had. None of the three ever causes a change."""
     job: JobPlan | None = None
     listens_on: str = LOOPBACK
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_leniently(cls, data: Any) -> Any:
+        return read_sections(cls, data) if isinstance(data, dict) else data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _take_sections_as_read(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        return value if isinstance(value, Section) else validate(value)
+
+    def plain(self) -> dict[str, Any]:
+        """Return the plan as Pulumi's state holds it."""
+        return set_new_keys_apart(type(self), super().plain())
 
     def on(self, machine: Machine | None) -> "Plan":
         """Return the plan with what only its machine can tell.

@@ -1,13 +1,14 @@
 """Field types that take values as people write them."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from llamalift.errors import BadInput
 from llamalift.spec.arguments import split_arguments
 from llamalift.spec.source import split_url
+from llamalift.values.base import Value
 from llamalift.values.progress import parse_duration
 
 _CURRENCY = re.compile(r"(?i)^(usd|us\$|\$) ?|( ?(usd|\$))?( ?/ ?(h|hr|hour))?$")
@@ -21,14 +22,17 @@ class BadKey(BadInput):
         self.key, self.reason = key, reason
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        str_strip_whitespace=True,
-        hide_input_in_errors=True,
-        defer_build=True,
-    )
+class Section(Value):
+    """A part of the stack file. Unlike other values, it refuses a key that it does not know."""
+
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """Return the section that a field of this type holds, alone, optionally or in a list."""
+    if get_origin(annotation) is None and isinstance(annotation, type):
+        return annotation if issubclass(annotation, Section) else None
+    return next(filter(None, map(section_in, get_args(annotation))), None)
 
 
 def _lower(value: Any) -> Any:

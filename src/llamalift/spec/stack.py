@@ -6,10 +6,8 @@ from typing import Annotated, Any
 from pydantic import (
     BeforeValidator,
     Field,
-    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -30,8 +28,6 @@ from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.sections.server import ServerSpec, servable
 from llamalift.spec.sections.work import HookSpec, KeptFolders, Packages
 
-_DRAIN_SECONDS = 300
-
 
 def _with_scheme(value: Any) -> Any:
     """Docker names a repository without one."""
@@ -39,6 +35,8 @@ def _with_scheme(value: Any) -> Any:
 
 
 class Mirrors(Section):
+    omitted_at_default = ("prebuilt",)
+
     llama_cpp: Url = Field(
         default="https://github.com/ggml-org/llama.cpp", description="llama.cpp's git repository."
     )
@@ -110,6 +108,8 @@ class CacheSpec(Section):
 
 
 class Timeouts(Section):
+    omitted_at_default = ("drain",)
+
     boot: Seconds = Field(
         default=1200,
         description="Seconds from the launch until the machine runs. A Slurm job with no server "
@@ -131,7 +131,7 @@ class Timeouts(Section):
         default=900, description="Seconds to load the model, and for the first token."
     )
     drain: Annotated[float, Field(ge=0, le=86400), time_in(1)] = Field(
-        default=_DRAIN_SECONDS,
+        default=300,
         description="Seconds that running requests get before a restart. With 0 they are cut.",
     )
     lag: Seconds = Field(
@@ -141,14 +141,6 @@ class Timeouts(Section):
         default=86400, description="Seconds that --wait waits for stock, and `up` in Slurm's queue."
     )
     stop: Seconds = Field(default=300, description="Seconds for the cloud to confirm a stop.")
-
-    @model_serializer(mode="wrap")
-    def _without_default_drain(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A stack that does not set it is stored as it was before the key existed."""
-        data: dict[str, Any] = serialize(self)
-        if self.drain == _DRAIN_SECONDS:
-            data.pop("drain", None)
-        return data
 
 
 class Spec(Section):

@@ -1,8 +1,8 @@
 """The lock: what a stack's names meant, so that a rebuild gets the same."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from llamalift.values.base import Value
 from llamalift.values.facts import Capacity
@@ -29,6 +29,10 @@ class Fitted(Value):
 
 
 class LockedModel(Value):
+    """The exact files that a model's source meant, and their shape."""
+
+    omitted_at_default = ("fitted", "draft", "vision")
+
     source: str
     """As in the stack file, less a URL's password and query."""
     commit: str | None = None
@@ -40,11 +44,6 @@ class LockedModel(Value):
     fitted: Fitted | None = None
     draft: "LockedModel | None" = None
     vision: "LockedModel | None" = None
-
-    @model_serializer(mode="wrap")
-    def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        data = serialize(self)
-        return {k: v for k, v in data.items() if v or k not in ("fitted", "draft", "vision")}
 
 
 class LockedEngine(Value):

@@ -1,16 +1,13 @@
 """What showed that a server works."""
 
-from typing import Any
-
-from pydantic import SerializerFunctionWrapHandler, model_serializer
-
 from llamalift.values.base import Value
-
-# A proof is part of Pulumi's state, so these fields are left out while they are unset.
-_OPTIONAL = ("draft_type", "ngram_drafted", "scores")
 
 
 class ModelProof(Value):
+    """Where one model lies in memory, and what it answered."""
+
+    omitted_at_default = ("draft_type", "ngram_drafted", "scores")
+
     alias: str
     path: str
     """Of its file on the host."""
@@ -44,11 +41,6 @@ class ModelProof(Value):
     """Tokens that n-grams drafted of a text that repeats."""
     scores: tuple[float, ...] | None = None
     """A reranker's, for a document that answers the prompt and for one that does not."""
-
-    @model_serializer(mode="wrap")
-    def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        data = serialize(self).items()
-        return {key: value for key, value in data if value is not None or key not in _OPTIONAL}
 
     def __str__(self) -> str:
         where = {

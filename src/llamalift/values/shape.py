@@ -9,8 +9,6 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PlainSerializer,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
@@ -30,19 +28,6 @@ ENCODERS = (
     "nomic-bert-moe",
 )
 """Architectures that read an input in one pass, keep no cache, and predict no token."""
-# A shape is part of locks and digests, so these fields are left out while they are empty.
-_OPTIONAL = (
-    "pooling",
-    "classifier",
-    "original_context",
-    "width",
-    "score_bytes",
-    "slot_score_bytes",
-    "possible_window",
-    "draft_values",
-    "compress_ratios",
-    "compressed_values",
-)
 
 
 def _to_runs(values: tuple[int, ...]) -> str:
@@ -65,6 +50,19 @@ PerLayer = Annotated[
 
 class Shape(Value):
     """What sizing and the proof need from a GGUF header."""
+
+    omitted_at_default = (
+        "possible_window",
+        "draft_values",
+        "compress_ratios",
+        "compressed_values",
+        "score_bytes",
+        "slot_score_bytes",
+        "width",
+        "pooling",
+        "classifier",
+        "original_context",
+    )
 
     architecture: str
     known: bool = True
@@ -128,11 +126,6 @@ class Shape(Value):
     def is_always_per_slot(self) -> bool:
         """Whether each slot gets a whole cache even when a shared one is asked for."""
         return bool(self.compress_ratios)
-
-    @model_serializer(mode="wrap")
-    def _without_blanks(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        data = serialize(self)
-        return {key: value for key, value in data.items() if value or key not in _OPTIONAL}
 
     @model_validator(mode="after")
     def _one_for_each_layer(self) -> "Shape":
