@@ -29,10 +29,10 @@ class Value(BaseModel):
         return self.model_dump(mode="json")
 
 
-def _omit_defaults(value: Value, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-    data: dict[str, Any] = serialize(value)
-    for name in value.omitted_at_default:
-        field = type(value).model_fields[name]
-        if getattr(value, name) == field.get_default(call_default_factory=True):
+def _omit_defaults(self: Value, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    data: dict[str, Any] = serialize(self)
+    for name in self.omitted_at_default:
+        field = type(self).model_fields[name]
+        if getattr(self, name) == field.get_default(call_default_factory=True):
             data.pop(name, None)
     return data
