@@ -6,7 +6,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan import cuda
 from llamalift.plan.backend import choose_backend, choose_devices
 from llamalift.plan.routes import bindings, docker, prebuilt
-from llamalift.plan.routes.choice import choose_route
+from llamalift.provision.routes.selection import choose_route
 from llamalift.spec.load import parse_spec
 from llamalift.values.facts import Driver, Gpu
 from tests.support.plans import driver, facts, plan

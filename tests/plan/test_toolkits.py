@@ -6,9 +6,9 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan import cuda
-from llamalift.plan.routes.choice import choose_route
 from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
-from llamalift.provision.builds import build_with
+from llamalift.provision.engine.builds import build_with
+from llamalift.provision.routes.selection import choose_route
 from tests.support.assets import OLDER_SOURCE
 from tests.support.plans import QWEN3_8B, driver, facts, plan
 
@@ -41,7 +41,7 @@ def test_naming_cuda_13_2_for_such_a_model_is_refused():
     ],
 )
 def test_a_newer_build_gets_nvmls_header(engine, has_nvml):
-    packages = cuda.packages("12.8", toolkit_kind(plan(engine=engine)))
+    packages = cuda.packages("12.8", toolkit_kind(plan(engine=engine), "source"))
     assert ("cuda-nvml-dev-12-8" in packages) == has_nvml
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from llamalift.remote.host_keys import HostKeyRefused, HostKeys
 from llamalift.remote.ssh import SshHost
-from llamalift.remote.ssh_config import find_route
+from llamalift.remote.ssh_config import find_hops
 from llamalift.values.machine import Address
 from tests.support.assets import run
 
@@ -54,7 +54,7 @@ def write_config(text):
 
 def user_seen_by_openssh(address, folder="pins"):
     pins = HostKeys(Path.home() / folder / "known_hosts")
-    with closing(SshHost(find_route(address), pins, 60)) as host, host.openssh() as ssh:
+    with closing(SshHost(find_hops(address), pins, 60)) as host, host.openssh() as ssh:
         return run(*ssh, "whoami").strip()
 
 
@@ -104,8 +104,8 @@ def test_the_systems_ssh_config_counts_beside_the_users(lab, user):
     (user.home / "system").write_text("Host box\nPort 2222\nUser theirs\n")
     (user.home / "passwd").write_text(f"root:x:0:0::{user.home}:/bin/sh\n")
     ask = (
-        "from llamalift.remote.ssh_config import find_route, parse_login\n"
-        "(hop,) = find_route(parse_login('box')); print(hop.user, hop.port)"
+        "from llamalift.remote.ssh_config import find_hops, parse_login\n"
+        "(hop,) = find_hops(parse_login('box')); print(hop.user, hop.port)"
     )
     # In a mount namespace of its own, so that no other process sees these two files.
     script = (

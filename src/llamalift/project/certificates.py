@@ -6,9 +6,9 @@ from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives import serialization as form
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from llamalift.spec.fields import BadKey
@@ -27,6 +27,7 @@ _USES = (
 
 
 def new_authority(stack: str) -> Pair:
+    """Make the certificate authority of a stack."""
     key = ec.generate_private_key(ec.SECP256R1())
     # Two stacks of one name must not be taken for each other in a member's trust store.
     mark = x509.SubjectKeyIdentifier.from_public_key(key.public_key()).digest.hex()[:8]
@@ -40,8 +41,8 @@ def new_authority(stack: str) -> Pair:
 
 
 def issue(authority: Pair, hosts: Sequence[str]) -> tuple[Pair, float]:
-    """A certificate for these names and addresses, and the time at which it ends."""
-    signer = form.load_pem_private_key(authority["key"].encode(), None)
+    """Return a certificate for these names and addresses, and the time at which it ends."""
+    signer = serialization.load_pem_private_key(authority["key"].encode(), None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     issuer = x509.load_pem_x509_certificate(authority["certificate"].encode()).subject
     key = ec.generate_private_key(ec.SECP256R1())
@@ -62,15 +63,15 @@ def issue(authority: Pair, hosts: Sequence[str]) -> tuple[Pair, float]:
     return _pair(certificate, key), certificate.not_valid_after_utc.timestamp()
 
 
-def checked(certificate: bytes, key: bytes, hostname: str | None) -> Pair:
-    """The user's own pair, once it is known to work."""
+def check_own_pair(certificate: bytes, key: bytes, hostname: str | None) -> Pair:
+    """Return the user's own certificate and key as nginx needs them, or raise BadKey."""
     where = "server.gateway.tls"
     try:
         chain = x509.load_pem_x509_certificates(certificate)
     except ValueError:
         raise BadKey(f"{where}.certificate", "the file holds no PEM certificate.") from None
     try:
-        private = form.load_pem_private_key(key, None)
+        private = serialization.load_pem_private_key(key, None)
     except TypeError:
         reason = "it has a passphrase, which nginx cannot type. Remove it with `openssl pkey`."
         raise BadKey(f"{where}.key", reason) from None
@@ -87,11 +88,14 @@ def checked(certificate: bytes, key: bytes, hostname: str | None) -> Pair:
         reason = f"the certificate is for {', '.join(names) or 'no name'}. Use a name that it has."
         raise BadKey("server.gateway.hostname", reason)
     ordered = [own, *(each for each in chain if each != own)]
-    plain = private.private_bytes(form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption())
-    return {"certificate": "".join(map(_pem, ordered)), "key": plain.decode()}
+    return {"certificate": "".join(map(_pem, ordered)), "key": _key_pem(private)}
+
+
+checked = check_own_pair  # TRANSITION
 
 
 def names_in(certificate: str) -> list[str]:
+    """Return the host names and addresses that a certificate is for."""
     extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
     listed = (
         each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName)
@@ -105,8 +109,9 @@ def names_in(certificate: str) -> list[str]:
 def _begin(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
 ) -> x509.CertificateBuilder:
-    # A member's clock may be behind ours.
-    start, public = datetime.now(timezone.utc) - timedelta(days=1), key.public_key()
+    # A member's clock may be behind this computer's.
+    start = datetime.now(timezone.utc) - timedelta(days=1)
+    public = key.public_key()
     return (
         x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number())
         .not_valid_before(start)
@@ -124,9 +129,15 @@ def _name(text: str) -> x509.Name:
 
 
 def _pem(certificate: x509.Certificate) -> str:
-    return certificate.public_bytes(form.Encoding.PEM).decode()
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
 def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Pair:
-    private = key.private_bytes(form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption())
-    return {"certificate": _pem(certificate), "key": private.decode()}
+    return {"certificate": _pem(certificate), "key": _key_pem(key)}
+
+
+def _key_pem(key: PrivateKeyTypes) -> str:
+    encoded = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return encoded.decode()

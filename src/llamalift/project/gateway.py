@@ -1,35 +1,71 @@
-"""Where a stack's gateway is, and what it is given."""
+"""Where a stack's gateway is, and what it is given.
 
+The certificates' module is imported late, since cryptography is slow to load.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
-from llamalift.provision.context import Team
-from llamalift.remote.ssh_config import find_route
+from llamalift.debug import hide
 from llamalift.spec.sections.gateway import GatewaySpec
 from llamalift.values.machine import Machine
 
 
-def team_on(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> Team:
-    """The authority's own key stays here. Each machine gets a certificate for its address."""
+@dataclass(frozen=True)
+class Team:
+    """The secrets that a gateway's host gets."""
+
+    members: dict[str, str]
+    """Each one's key."""
+    pem: str
+    """The gateway's certificate and its private key."""
+    renew_by: float | None
+    """When the certificate ends, if it is llamalift's to renew."""
+
+
+def make_team(host: str, gateway: GatewaySpec, secrets: dict[str, Any]) -> Team:
+    """Return the members' keys and a certificate for the machine at `host`.
+
+    `secrets` is `team` of `Keys`. The authority's own key stays on this computer.
+    """
     from llamalift.project.certificates import issue
 
-    pair, ends = secrets.get("tls"), None
+    pair = secrets.get("tls")
+    ends = None
     if not pair:
-        hosts = [host for host in (gateway.hostname, _address(machine)) if host]
-        pair, ends = issue(secrets["authority"], hosts)
-    return Team(secrets["members"], pair["certificate"] + pair["key"], ends)
+        names = [gateway.hostname, host] if gateway.hostname else [host]
+        pair, ends = issue(secrets["authority"], names)
+    members = {name: hide(key) for name, key in secrets["members"].items()}
+    return Team(members, pair["certificate"] + pair["key"], ends)
 
 
-def gateway_url(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> str:
-    host = gateway.hostname
-    if not host and secrets.get("tls"):
-        from llamalift.project.certificates import names_in
-
-        host = next((n for n in names_in(secrets["tls"]["certificate"]) if "*" not in n), None)
-    host = host or _address(machine)
-    return f"https://[{host}]" if ":" in host else f"https://{host}"
+def public_url(host: str, gateway: GatewaySpec, secrets: dict[str, Any]) -> str:
+    """Return the URL for members: the stack's hostname, the certificate's name, or `host`."""
+    name = gateway.hostname or _certified_name(secrets) or host
+    return f"https://[{name}]" if ":" in name else f"https://{name}"
 
 
-def _address(machine: Machine) -> str:
-    assert machine.address is not None, "a local stack has no gateway"
-    # The stack may name the host as ~/.ssh/config does.
-    return machine.address.host if machine.offer else find_route(machine.address)[-1].host
+def _certified_name(secrets: dict[str, Any]) -> str | None:
+    if not secrets.get("tls"):
+        return None
+    from llamalift.project.certificates import names_in
+
+    names = names_in(secrets["tls"]["certificate"])
+    return next((name for name in names if "*" not in name), None)
+
+
+def team_on(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> Team:  # TRANSITION
+    """Do as make_team does."""
+    return make_team(_address(machine), gateway, secrets)
+
+
+def gateway_url(machine: Machine, gateway: GatewaySpec, secrets: Any) -> str:  # TRANSITION
+    """Do as public_url does."""
+    return public_url(_address(machine), gateway, secrets)
+
+
+def _address(machine: Machine) -> str:  # TRANSITION
+    assert machine.address is not None
+    find_hops = import_module("llamalift.remote.ssh_config").find_hops
+    return machine.address.host if machine.offer else str(find_hops(machine.address)[-1].host)

@@ -1,45 +1,185 @@
-"""Setting a stack's server up on its machine, and asking how it is."""
+"""Setting a server up on a host whose agent is open.
 
-import json
+The steps are imported late, since an `up` with nothing to do needs none of them.
+"""
+
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from llamalift.debug import suppress
+from llamalift.debug import hide, log_swallowed, suppress
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard.install import REVIVAL_SECONDS
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.plan import Plan
 from llamalift.project import records
+from llamalift.project.gateway import Team
 from llamalift.project.lockfile import is_strict, read_lock, update_lock
 from llamalift.project.project import Project
-from llamalift.provision.prove import NotReady, prove
+from llamalift.provision.recheck import NoAnswer as NoAnswer  # TRANSITION
+from llamalift.provision.recheck import (
+    ProvenServer,
+    errors_as_not_ready,
+    guard_fault,
+    recheck_server,
+)
 from llamalift.remote.agent import Agent
-from llamalift.remote.host import Unreachable
 from llamalift.targets.access import agent_on
 from llamalift.targets.rented import guard
 from llamalift.values.lock import Observed
 from llamalift.values.machine import Machine
-from llamalift.values.progress import ProgressLine, Report, duration
+from llamalift.values.progress import Progress, ProgressLine, Report, duration
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
 if TYPE_CHECKING:
-    from llamalift.provision.context import Team
+    from llamalift.provision.context import Outcome, StepContext, StepWatcher
 
 
-class NoAnswer(NotReady):
-    """The host could not be asked."""
+@dataclass(frozen=True, kw_only=True)
+class SetupRequest:
+    """What a set-up is to bring about."""
+
+    plan: Plan
+    api_key: str = field(repr=False)
+    lock_file: Path
+    locked: bool
+    """Refuse any departure from the lock file, and leave it as it is."""
+    gpu: str | None = None
+    """What was rented, for the lock file."""
+    team: Team | None = field(default=None, repr=False)
+
+
+class SetupResult(NamedTuple):
+    """What came of a set-up."""
+
+    proof: Proof | None
+    """Unset if the step proof was not among those that ran."""
+    timeline: list[Span]
 
 
 def reconnect_seconds(plan: Plan) -> float:
-    """How long a set-up goes on reconnecting."""
+    """Return how long a set-up goes on reconnecting."""
     return 4 * plan.timeouts.connect
 
 
-def set_up(
+def set_up_server(
+    agent: Agent, request: SetupRequest, progress: ProgressLine, only: Sequence[str] = ()
+) -> SetupResult:
+    """Run all the steps and write the lock file, or run `only` some. The agent is installed."""
+    from llamalift.provision.fallback import run_with_fallback
+    from llamalift.provision.scheduler import StepFailed, run_steps
+    from llamalift.provision.steps import STEPS
+
+    locked = read_lock(request.lock_file).observed
+    context = _new_context(agent, request.plan, request.api_key, locked)
+    context.strict = request.locked
+    context.team = request.team
+    watcher = _LineWatcher(progress)
+    if "server" in agent.holds and not only:
+        _shut_out_former_members(agent, request)
+    try:
+        if only:
+            steps = [step for step in STEPS if step.name in only]
+            timeline = run_steps(context, steps, watcher, by_name=True)
+        else:
+            timeline = run_with_fallback(context, STEPS, watcher)
+    except StepFailed as failure:
+        failure.note(_wind_down(context, failure.step, progress))
+        raise
+    except Cancelled as interruption:
+        interruption.note(_wind_down(context, None, progress))
+        raise
+    except KeyboardInterrupt:
+        _wind_down(context, None, progress)
+        raise
+    if not only:
+        observed = Observed(gpu=request.gpu, **context.observed)
+        update_lock(request.lock_file, locked=request.locked, observed=observed)
+    return SetupResult(context.proof, timeline)
+
+
+def set_up_trial(
+    agent: Agent, plan: Plan, api_key: str, locked: Observed, watcher: StepWatcher
+) -> StepContext:
+    """Set up and prove a server that is only to be measured, and return what the steps found.
+
+    It is not made the last good server, which would delete the files of the other trials.
+    """
+    from llamalift.provision.fallback import run_with_fallback
+    from llamalift.provision.steps import STEPS
+    from llamalift.provision.steps.server import prove_without_commit
+
+    context = _new_context(agent, plan, api_key, locked)
+    steps = [
+        replace(step, run=prove_without_commit) if step.name == "proof" else step for step in STEPS
+    ]
+    run_with_fallback(context, steps, watcher)
+    return context
+
+
+def fetch_models(agent: Agent, plan: Plan, report: Report) -> str:
+    """Run the step models ahead of the others, and return what it says."""
+    from llamalift.provision.steps.models import bring_models
+
+    return bring_models(_new_context(agent, plan, "", Observed()), report).text
+
+
+@dataclass(frozen=True)
+class _LineWatcher:
+    line: ProgressLine
+
+    def progress(self, step: str, progress: Progress) -> None:
+        self.line.progress(step, progress)
+
+    def finished(self, step: str, outcome: Outcome) -> None:
+        self.line.finished(step, outcome.text)
+
+
+def _new_context(agent: Agent, plan: Plan, api_key: str, locked: Observed) -> StepContext:
+    from llamalift.models.sources import hub
+    from llamalift.provision.context import StepContext
+    from llamalift.provision.routes.selection import choose_for
+
+    gated = any(part.needs_token for model in plan.models for part in model.parts)
+    hub_token = hub.token() if gated else None
+    return StepContext(plan, agent, hide(api_key), hub_token, locked, choose_route=choose_for)
+
+
+def _shut_out_former_members(agent: Agent, request: SetupRequest) -> None:
+    """Take away lost access now, so that it is gone even if the rest of the set-up fails."""
+    gateway = request.plan.server.gateway
+    if not gateway:
+        agent.call("close_gateway")
+    elif request.team:
+        try:
+            agent.call(
+                "amend_gateway", members=request.team.members, allow=list(gateway.allow or ())
+            )
+        except HostError as error:
+            log_swallowed(error)
+            agent.call("close_gateway")  # its own step opens it anew
+
+
+def _wind_down(context: StepContext, failed_step: str | None, progress: ProgressLine) -> str:
+    """End what a broken-off set-up must not leave running, and return what to tell of it."""
+    from llamalift.provision.steps.server import abandon_server
+
+    context.agent.cancel.clear()
+    with suppress(LlamaliftError):
+        # The download did not wait to hear that this host will not do.
+        if failed_step == "facts":
+            context.agent.send("end_job", {"name": "models"})
+        if context.unsettled:
+            return abandon_server(context, progress.report("server"))
+    return ""
+
+
+def set_up(  # TRANSITION
     agent: Agent,
     plan: Plan,
     api_key: str,
@@ -47,67 +187,16 @@ def set_up(
     watcher: ProgressLine,
     only: Sequence[str] = (),
     gpu: str | None = None,
-    team: "Team | None" = None,
-) -> tuple[Proof | None, list[Span]]:
-    """Run the steps, or `only` some, through an installed agent. `gpu` is what was rented."""
-    # An `up` with nothing to do needs none of these.
-    from llamalift.provision.context import StepContext
-    from llamalift.provision.fallback import run_routes
-    from llamalift.provision.scheduler import StepFailed, run_steps
-    from llamalift.provision.steps import STEPS
-    from llamalift.provision.steps.server import abandon
-
-    locked = read_lock(lock_file).observed
-    setup = StepContext(plan, agent, api_key, _hub_token(plan), locked, is_strict(), team)
-    if "server" in agent.holds and not only:
-        _shut_out(agent, plan, team)
-    steps = [step for step in STEPS if step.name in only or not only]
-    try:
-        if only:
-            timeline = run_steps(setup, steps, watcher, asked=True)
-        else:
-            timeline = run_routes(setup, steps, watcher)
-    except (StepFailed, Cancelled, KeyboardInterrupt) as failure:
-        agent.cancel.clear()
-        with suppress(LlamaliftError):
-            # The download did not wait to hear that this host will not do.
-            if isinstance(failure, StepFailed) and failure.step == "facts":
-                agent.send("end_job", {"name": "models"})
-            if setup.unsettled and (outcome := abandon(setup, watcher.report("server"))):
-                failure.args = (f"{failure}\n{outcome}",)
-        raise
-    if not only:
-        update_lock(lock_file, observed=Observed(gpu=gpu, **setup.observed))
-    return setup.proof, timeline
+    team: Team | None = None,
+) -> SetupResult:
+    """Do as set_up_server does."""
+    request = SetupRequest(
+        plan=plan, api_key=api_key, lock_file=lock_file, locked=is_strict(), gpu=gpu, team=team
+    )
+    return set_up_server(agent, request, watcher, only)
 
 
-def fetch_models(agent: Agent, plan: Plan, report: Report) -> str:
-    """That step alone, ahead of the others."""
-    from llamalift.provision.context import StepContext
-    from llamalift.provision.steps.models import models
-
-    return models(StepContext(plan, agent, "", _hub_token(plan), Observed()), report)
-
-
-def _hub_token(plan: Plan) -> str | None:
-    from llamalift.models.sources import hub
-
-    gated = any(part.needs_token for model in plan.models for part in model.parts)
-    return hub.token() if gated else None
-
-
-def _shut_out(agent: Agent, plan: Plan, team: "Team | None") -> None:
-    """Whoever has lost their access loses it now, even if the rest of the set-up fails."""
-    if not (gateway := plan.server.gateway):
-        agent.call("close_gateway")
-    elif team:
-        try:
-            agent.call("amend_gateway", members=team.members, allow=gateway.allow or ())
-        except HostError:
-            agent.call("close_gateway")  # its own step opens it anew
-
-
-def recheck(
+def recheck(  # TRANSITION
     project: Project,
     machine: Machine,
     plan: Plan,
@@ -118,37 +207,17 @@ def recheck(
     *,
     exactly: bool = False,
 ) -> Proof:
-    """The proof as it stands now. Raises NotReady, whatever is in the way.
-
-    With `members`, a gateway must let in just those, as a set-up that failed may have changed them.
-    `exactly` asks whether a set-up has nothing to do. Then the guard and the timer for kept folders
-    must be at work too, and it is left to the set-up to find out whether a slow server hangs.
-    """
-    try:
-        with agent_on(project, machine, private_key) as agent:
-            if not agent.install(create=False):
-                raise NotReady("our folder on the host is gone")
-            gateway = plan.server.gateway
-            if members and gateway:
-                access = {"members": members, "allow": gateway.allow or ()}
-                if not agent.call("gateway_has", **access):
-                    raise NotReady("the gateway has other members or settings than the stack")
-            if exactly:
-                _require_services(agent, machine, plan)
-            return _proven_once(project, machine, agent, plan, api_key, proof, patient=not exactly)
-    except NotReady:
-        raise
-    except Unreachable as error:
-        raise NoAnswer(str(error)) from None
-    except LlamaliftError as error:
-        raise NotReady(str(error)) from None
+    """Do as recheck_server does."""
+    server = ProvenServer(machine=machine, plan=plan, proof=proof, api_key=api_key, members=members)
+    with errors_as_not_ready(), agent_on(project, machine, private_key) as agent:
+        return recheck_server(agent, project, server, exactly=exactly)
 
 
-def revive_guard(
+def revive_guard(  # TRANSITION
     project: Project, machine: Machine, agent: Agent, private_key: str, watcher: ProgressLine
 ) -> None:
     """Arm the machine's guard anew if it has stopped, failed or hangs."""
-    if not (fault := _guard_fault(agent, machine)):
+    if not (fault := guard_fault(agent, machine)):
         return
     guard.arm(project, machine, private_key)
     outcome = f"the guard {fault}, and was started again"
@@ -159,33 +228,3 @@ def revive_guard(
             f"machine, run `llamalift extend 1h -s {machine.stack}`"
         )
     watcher.finished("machine", outcome)
-
-
-def _guard_fault(agent: Agent, machine: Machine) -> str | None:
-    return agent.call("guard_fault") if machine.limits and machine.armed else None
-
-
-def _require_services(agent: Agent, machine: Machine, plan: Plan) -> None:
-    if fault := _guard_fault(agent, machine):
-        raise NotReady(f"the guard {fault}")
-    if plan.keep and plan.keep.bucket and (fault := agent.call("keep_fault")):
-        raise NotReady(f"the timer that copies the kept folders {fault}")
-
-
-def _proven_once(
-    project: Project,
-    machine: Machine,
-    agent: Agent,
-    plan: Plan,
-    key: str,
-    proof: Proof,
-    *,
-    patient: bool,
-) -> Proof:
-    """A restarted server is proven anew only once, since that is work and loads every model."""
-    path = project.state / "proofs" / f"{machine.label}.json"
-    saved, of = read_json(path), [machine.id, proof.pid, proof.stamp]
-    earlier = Proof(**saved["proof"]) if saved.get("of") == of else proof
-    if (now := prove(agent, plan, key, earlier, patient=patient)) is not earlier:
-        write_whole(path, json.dumps({"format": 1, "of": of, "proof": now.plain()}))
-    return now

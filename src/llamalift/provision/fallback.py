@@ -2,14 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.runtime.wire import HostError
-from llamalift.plan.routes.choice import choose_route
 from llamalift.plan.support import unknown_to_tables
-from llamalift.provision.context import Step, StepContext
+from llamalift.provision.context import Outcome, Step, StepContext, StepWatcher
 from llamalift.provision.prove import GpuUnseen
-from llamalift.provision.scheduler import StepFailed, Watcher, run_steps, sign_in
+from llamalift.provision.routes import load_route
+from llamalift.provision.routes.selection import choose_route
+from llamalift.provision.scheduler import (
+    SERVING_STEPS,
+    StepFailed,
+    known_error_in,
+    log_of,
+    run_steps,
+)
 from llamalift.remote.host import Unreachable
 from llamalift.values.timeline import Span
 
@@ -28,79 +35,103 @@ _INSTALLING = (
 _CRASHED = re.compile(r"Segmentation fault|Bus error")
 
 
-def run_routes(setup: StepContext, steps: Sequence[Step], watcher: Watcher) -> list[Span]:
+def run_with_fallback(
+    context: StepContext, steps: Sequence[Step], watcher: StepWatcher
+) -> list[Span]:
     """Run the steps, and again for each next route. The model's download goes on meanwhile."""
     while True:
         try:
-            return run_steps(setup, steps, watcher, asked=False)
+            return run_steps(context, steps, watcher, by_name=False)
         except StepFailed as failure:
-            setup.agent.cancel.clear()
-            if not (_is_the_routes_fault(setup, failure) and _another_is_open(setup)):
+            context.agent.cancel.clear()
+            if not (_is_the_routes_fault(context, failure) and _another_is_open(context)):
                 raise
-            route, reason = setup.route, _reason(setup, failure)
-            if route == setup.locked.install:
-                raise StepFailed(failure.step, failure.error, _stays(failure, route)) from None
-            _end_jobs(setup)
-            setup.give_up_route(reason)
-            warning = f"warning: install {route} failed: {reason}. Trying install {setup.route}"
-            watcher.finished(failure.step, f"{warning} on this machine; the model is kept.")
+            route = context.route.name
+            if route == context.locked.install:
+                failure.note(
+                    f"No other route is tried, since the lock file names install {route}. To let "
+                    "auto choose again, run `llamalift lock`, then `up`."
+                )
+                raise
+            reason = _describe_failure(context, failure)
+            _end_operations(context)
+            context.give_up_route(reason)
+            warning = (
+                f"warning: install {route} failed: {reason}. Trying install {context.route.name} "
+                "on this machine; the model is kept."
+            )
+            watcher.finished(failure.step, Outcome(changed=True, text=warning))
 
 
-def may_fall_back(setup: StepContext) -> bool:
+def run_routes(context: StepContext, steps: Any, watcher: Any) -> list[Span]:  # TRANSITION
+    """Do as run_with_fallback does."""
+    from dataclasses import replace
+    from types import SimpleNamespace
+
+    def wrap(step: Step) -> Step:
+        def run(context: StepContext, report: Any) -> Outcome:
+            got: Any = step.run(context, report)
+            return Outcome(changed=True, text=got) if isinstance(got, str) else got
+
+        return replace(step, run=run)
+
+    texts: Any = SimpleNamespace(
+        progress=watcher.progress, finished=lambda step, got: watcher.finished(step, got.text)
+    )
+    return run_with_fallback(context, [wrap(step) for step in steps], texts)
+
+
+def may_fall_back(context: StepContext) -> bool:
     """Return whether another route would be tried if the present one failed."""
-    return setup.route != setup.locked.install and _another_is_open(setup)
+    return context.route.name != context.locked.install and _another_is_open(context)
 
 
-def _another_is_open(setup: StepContext) -> bool:
-    failed = {**setup.failed_routes, setup.route: "it failed"}
+def _another_is_open(context: StepContext) -> bool:
+    failed = {**context.failed_routes, context.route.name: "it failed"}
     try:
-        choose_route(setup.plan, setup.facts, setup.backend, failed=failed)
+        choose_route(context.plan, context.facts, context.backend, failed=failed)
     except LlamaliftError:
         return False
     return True
 
 
-def _is_the_routes_fault(setup: StepContext, failure: StepFailed) -> bool:
-    """A bad model, flag or host would fail each route in turn, the compile last and at a price."""
-    error, sign = failure.error, sign_in(setup, failure.error)
+def _is_the_routes_fault(context: StepContext, failure: StepFailed) -> bool:
+    """Return whether another route may do better.
+
+    A bad model, flag or host would fail each route in turn, the compile last and at a price.
+    """
+    error = failure.error
     if isinstance(error, Unreachable):
         return False
+    known = known_error_in(context, error)
     if failure.step in _INSTALLING or isinstance(error, GpuUnseen):
-        return sign is None or sign.blames != "host"
-    if failure.step not in ("server", "proof"):
+        return known is None or known.blames != "host"
+    if failure.step not in SERVING_STEPS:
         return False
-    if sign is None:
-        log = error.log if isinstance(error, HostError) else ""
-        # The prebuilt program is the least tried, so it is blamed when its log names no cause.
-        return bool(log) if setup.route == "prebuilt" else bool(_CRASHED.search(log))
-    if sign.blames == "build's age":
-        return not unknown_to_tables(setup.plan)
-    return sign.blames == "engine"
+    if known is None:
+        if load_route(context.route.name).is_suspect:
+            return bool(log_of(error))
+        return bool(_CRASHED.search(log_of(error)))
+    if known.blames == "build's age":
+        return not unknown_to_tables(context.plan)
+    return known.blames == "engine"
 
 
-def _reason(setup: StepContext, failure: StepFailed) -> str:
-    """The error and its cause, on one line."""
-    sign = sign_in(setup, failure.error)
-    last_lines = getattr(failure.error, "log", "").strip().splitlines()[-1:]
-    if sign:
-        cause = sign.cause
-    elif last_lines and failure.step in ("engine", "server", "proof"):
-        cause = f"Its last words: {last_lines[0][:200]}"
+def _describe_failure(context: StepContext, failure: StepFailed) -> str:
+    """Return the error and its cause, on one line."""
+    known = known_error_in(context, failure.error)
+    logged = log_of(failure.error).strip().splitlines()
+    if known:
+        cause = known.cause
+    elif logged and failure.step in ("engine", *SERVING_STEPS):
+        cause = f"Its last words: {logged[-1][:200]}"
     else:
         cause = ""
     return " ".join(f"{failure.error} {cause}".split()).rstrip(".")
 
 
-def _stays(failure: StepFailed, route: str) -> str:
-    stays = (
-        f"No other route is tried, since the lock file names install {route}. To let auto choose "
-        "again, run `llamalift lock`, then `up`."
-    )
-    return f"{failure.advice}\n{stays}" if failure.advice else stays
-
-
-def _end_jobs(setup: StepContext) -> None:
-    """The route's other work would only take the link and the cores from the next."""
-    for name in setup.agent.call("busy"):
+def _end_operations(context: StepContext) -> None:
+    """End the route's other work, which would only take the link and the cores from the next."""
+    for name in context.agent.call("busy"):
         if name in _INSTALLING:
-            setup.agent.call("end_job", name=name)
+            context.agent.call("end_job", name=name)

@@ -3,7 +3,8 @@
 import secrets
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from llamalift.errors import BadInput
 from llamalift.onhost.work.jobs import HEAD
@@ -18,7 +19,9 @@ Write = Callable[[int, bytes], object]
 """Takes 1 for standard output or 2 for standard error, and what the job wrote there."""
 
 
-class Run(Value):
+class Job(Value):
+    """A command that the user runs on the host, and how it stands."""
+
     job: int
     command: tuple[str, ...]
     started: float
@@ -30,7 +33,7 @@ class Run(Value):
 
     def __str__(self) -> str:
         if self.running:
-            state = "running" + ", then down" * bool(self.then)
+            state = "running, then down" if self.then else "running"
         elif self.ended is None:
             state = "killed"
         else:
@@ -38,60 +41,81 @@ class Run(Value):
         return f"{shlex.join(self.command)} ({state})"
 
 
-def start(
-    agent: Agent,
-    plan: Plan,
-    proof: Proof,
-    api_key: str,
-    argv: Sequence[str],
-    env: Mapping[str, str] | None = None,
-    then: str | None = None,
-    ask_guard: bool = False,
-) -> int:
-    """Returns the job's number. With `ask_guard`, the host asks for its own stop afterwards."""
+@dataclass(frozen=True)
+class JobCommand:
+    """What a job runs, and what is to follow it."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] | None = None
+    then: str | None = None
+    ask_guard: bool = False
+    """The host asks for its own stop afterwards."""
+
+
+def start_job(agent: Agent, plan: Plan, proof: Proof, api_key: str, command: JobCommand) -> int:
+    """Start a job with the server's address, key and models in its variables. Return its number."""
     venvs = environments(agent.root, bool(plan.packages), plan.engine.bindings)
     paths = {model.alias: model.path for model in proof.models}
     variables = job_variables(paths, plan.base_url, api_key, venvs)
     request = {
         "token": secrets.token_hex(8),
-        "argv": list(argv),
-        "env": {**variables, **(env or {})},
+        "argv": list(command.argv),
+        "env": {**variables, **(command.env or {})},
         "path": [f"{venv}/bin" for venv in venvs],
+        "then": command.then,
+        "ask_guard": command.ask_guard,
     }
-    return int(agent.call("start_run", **request, then=then, ask_guard=ask_guard))
+    return int(agent.call("start_run", **request))
 
 
-def listing(agent: Agent) -> list[Run]:
-    return [Run(**state) for state in agent.call("runs")]
+def list_jobs(agent: Agent) -> list[Job]:
+    """Return the jobs that the host has had, the oldest first."""
+    return [Job(**state) for state in agent.call("runs")]
 
 
-def choose(runs: list[Run], number: int | None) -> Run:
-    """That job; or else the last one that still runs, or the last of all."""
-    if not runs:
-        raise BadInput("This machine has had no job. Start one with `llamalift run -- COMMAND`.")
+def choose_job(jobs: list[Job], number: int | None) -> Job:
+    """Return the job of that number; or else the last one that still runs, or the last of all."""
+    if not jobs:
+        raise BadInput(
+            "This machine has had no job.", remedy="Start one with `llamalift run -- COMMAND`."
+        )
     if number is None:
-        return max(runs, key=lambda run: (run.running, run.job))
-    for run in runs:
-        if run.job == number:
-            return run
-    raise BadInput(f"There is no job {number}. The last one is {runs[-1].job}.")
+        return max(jobs, key=lambda each: (each.running, each.job))
+    for each in jobs:
+        if each.job == number:
+            return each
+    raise BadInput(f"There is no job {number}. The last one is {jobs[-1].job}.")
+
+
+def start(agent: Agent, plan: Plan, proof: Proof, key: str, *a: Any, **k: Any) -> int:  # TRANSITION
+    """Do as start_job does."""
+    return start_job(agent, plan, proof, key, JobCommand(*a, **k))
+
+
+Run = Job  # TRANSITION
+listing, choose = list_jobs, choose_job  # TRANSITION
 
 
 class Follower:
     """Passes on each byte of a job's output once, however often the connection breaks."""
 
     def __init__(self, agent: Agent, number: int, write: Write) -> None:
-        self._agent, self._number, self._write = agent, number, write
-        self._offset, self._pending = 0, b""
+        self._agent = agent
+        self._number = number
+        self._write = write
+        self._offset = 0
+        self._pending = b""
 
-    def follow(self) -> Run:
-        """Until the job has ended. After a break, call it again."""
+    def follow(self) -> Job:
+        """Pass the output on until the job has ended. After a break, call it again."""
         self._pending = b""
         asked = {"number": self._number, "offset": self._offset}
-        return Run(**self._agent.send("follow_run", asked, on_data=self._take))
+        return Job(**self._agent.send("follow_run", asked, on_data=self._take))
 
     def _take(self, data: bytes) -> None:
-        data, start = self._pending + data, 0
+        """Pass on each whole record, and keep the rest for the next call."""
+        data = self._pending + data
+        start = 0
         while len(data) - start >= HEAD.size:
             stream, length = HEAD.unpack_from(data, start)
             end = start + HEAD.size + length
@@ -99,4 +123,5 @@ class Follower:
                 break
             self._write(stream, data[end - length : end])
             start = end
-        self._offset, self._pending = self._offset + start, data[start:]
+        self._offset += start
+        self._pending = data[start:]

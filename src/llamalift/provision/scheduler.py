@@ -3,105 +3,136 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import Protocol
 
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import Sign, find_crash, find_sign
-from llamalift.provision.context import Step, StepContext
+from llamalift.provision.context import Outcome, Step, StepContext, StepWatcher
 from llamalift.provision.doctor import examine_stack, needs_gpu
 from llamalift.values.progress import Progress, duration
 from llamalift.values.timeline import Span, mark_critical
 
+SERVING_STEPS = ("server", "proof")
 _LOG_LINES = 15
+_SECONDS_WORTH_SHOWING = 2
 
 
-class Watcher(Protocol):
-    def progress(self, step: str, progress: Progress) -> None: ...
+class Watcher(Protocol):  # TRANSITION
+    """The old watcher."""
 
-    def finished(self, step: str, outcome: str) -> None: ...
+    def progress(self, step: str, progress: Progress) -> None:
+        """Show."""
+
+    def finished(self, step: str, outcome: str) -> None:
+        """Show."""
 
 
 class StepFailed(LlamaliftError):
-    def __init__(self, step: str, error: LlamaliftError, advice: str | None) -> None:
-        self.step, self.error, self.advice = step, error, advice
+    """A step raised `error`. The message ends with its log, and the notes give advice."""
+
+    def __init__(self, step: str, error: LlamaliftError) -> None:
         lines = [f"Step {step} failed: {error}"]
-        log = getattr(error, "log", "")
-        if last := [line for line in log.splitlines() if line.strip()][-_LOG_LINES:]:
-            lines += ["The end of its log:", *(f"  | {line[:300]}" for line in last)]
-        super().__init__("\n".join([*lines, advice] if advice else lines))
+        logged = [line for line in log_of(error).splitlines() if line.strip()]
+        if logged:
+            lines.append("The end of its log:")
+            lines += [f"  | {line[:300]}" for line in logged[-_LOG_LINES:]]
+        super().__init__("\n".join(lines))
+        self.step = step
+        self.error = error
 
 
 def run_steps(
-    setup: StepContext, steps: Sequence[Step], watcher: Watcher, asked: bool
+    context: StepContext, steps: Sequence[Step], watcher: StepWatcher, *, by_name: bool
 ) -> list[Span]:
-    """At the first failure we stop watching the other steps. Their jobs go on, on the host.
+    """Run the steps, and return when each ran.
 
-    Steps that the route has no use for are mentioned only if they were `asked` for by name.
+    At the first failure the other steps are no longer watched, and their operations go on on the
+    host. A step that is not needed is mentioned only if it was asked for `by_name`.
     """
     waiting = list(steps)
     running: dict[Future[Span | None], Step] = {}
     spans = []
-    with setup.agent.staying(), ThreadPoolExecutor(len(steps) or 1) as pool:
+    with context.agent.staying(), ThreadPoolExecutor(len(steps) or 1) as pool:
         try:
             while waiting or running:
                 unfinished = {step.name for step in [*waiting, *running.values()]}
                 for step in [step for step in waiting if unfinished.isdisjoint(step.after)]:
                     waiting.remove(step)
-                    running[pool.submit(_run, setup, step, watcher, asked)] = step
+                    running[pool.submit(_run_step, context, step, watcher, by_name=by_name)] = step
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     del running[future]
-                    spans.append(future.result())
+                    if span := future.result():
+                        spans.append(span)
         except BaseException:
-            setup.agent.cancel.set()
+            context.agent.cancel.set()
             raise
-    return mark_critical([span for span in spans if span], {s.name: s.after for s in steps})
+    return mark_critical(spans, {step.name: step.after for step in steps})
 
 
-def _run(setup: StepContext, step: Step, watcher: Watcher, asked: bool) -> Span | None:
+def log_of(error: LlamaliftError) -> str:
+    """Return the host's log that came with an error, if any did."""
+    return error.log if isinstance(error, HostError) else ""
+
+
+def known_error_in(context: StepContext, error: LlamaliftError) -> Sign | None:
+    """Return the known failure that an error's message or its log shows."""
+    return find_sign(f"{error}\n{log_of(error)}", needs_gpu=needs_gpu(context.plan))
+
+
+def _run_step(
+    context: StepContext, step: Step, watcher: StepWatcher, *, by_name: bool
+) -> Span | None:
     started = time.time()
     try:
-        if not step.needed(setup):
-            if asked:
-                route = f"install: {setup.route} with backend {setup.backend}"
-                watcher.finished(step.name, f"not needed for {route}")
+        if step.needs_facts:
+            context.load_facts()
+        if not step.needed(context):
+            if by_name:
+                route = f"install: {context.route.name} with backend {context.backend}"
+                watcher.finished(step.name, Outcome(changed=False, text=f"not needed for {route}"))
             return None
         watcher.progress(step.name, Progress("checking"))
-        outcome = step.run(setup, lambda progress: watcher.progress(step.name, progress))
+        outcome = step.run(context, lambda progress: watcher.progress(step.name, progress))
     except Cancelled:
         raise
     except LlamaliftError as error:
+        failure = StepFailed(step.name, error)
         # First, while the host still has what failed.
-        advice = _advice(setup, step, error)
-        advice = "\n".join(filter(None, [advice, _undo(setup)]))
-        raise StepFailed(step.name, error, advice) from None
+        failure.note(_find_advice(context, step, error))
+        failure.note(_undo(context))
+        raise failure from None
+    context.record(outcome)
     spent = time.time() - started
-    watcher.finished(step.name, f"{outcome} ({duration(spent)})" if spent >= 2 else outcome)
+    if spent >= _SECONDS_WORTH_SHOWING:
+        outcome = replace(outcome, text=f"{outcome.text} ({duration(spent)})")
+    watcher.finished(step.name, outcome)
     return Span(step=step.name, start=started, end=started + spent)
 
 
-def sign_in(setup: StepContext, error: LlamaliftError) -> Sign | None:
-    """Return the known sign in an error's message or in its log."""
-    return find_sign(f"{error}\n{getattr(error, 'log', '')}", needs_gpu=needs_gpu(setup.plan))
-
-
-def _undo(setup: StepContext) -> str | None:
-    undo, setup.undo = setup.undo, None
+def _undo(context: StepContext) -> str:
+    undo = context.undo
+    context.undo = None
+    if undo is None:
+        return ""
     try:
-        return undo() if undo else None
+        return undo()
     except LlamaliftError as error:
         return f"Putting the last good server back did not finish: {error}"
 
 
-def _advice(setup: StepContext, step: Step, error: LlamaliftError) -> str | None:
-    """What `doctor` makes of the failure."""
-    sign = sign_in(setup, error)
-    # A sign that only says that no GPU was found leaves the why to the host's chain.
-    if step.name in ("server", "proof") and (sign is None or sign.means == "none"):
-        with suppress(LlamaliftError):
-            if broken := first_broken(examine_stack(setup.agent, setup.plan).checks):
-                return f"{broken.finding} {broken.remedy}"
-    if step.name in ("server", "proof") and sign is None:
-        sign = find_crash(getattr(error, "log", ""))
-    return f"{sign.cause} {sign.remedy}" if sign else None
+def _find_advice(context: StepContext, step: Step, error: LlamaliftError) -> str:
+    """Return what `doctor` makes of the failure."""
+    known = known_error_in(context, error)
+    if step.name in SERVING_STEPS:
+        # A log that only says that no GPU was found leaves the why to the checks of the host.
+        if known is None or known.means == "none":
+            with suppress(LlamaliftError):
+                if broken := first_broken(examine_stack(context.agent, context.plan).checks):
+                    return f"{broken.finding} {broken.remedy}"
+        if known is None:
+            known = find_crash(log_of(error))
+    return f"{known.cause} {known.remedy}" if known else ""

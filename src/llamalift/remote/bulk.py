@@ -17,15 +17,21 @@ _PIPE_BYTES = 1 << 20
 
 
 class Pipe:
-    """Its lines are those of standard error, which leaves standard output to `on_output`."""
+    """A host whose commands stream bulk data.
+
+    Its lines are those of standard error, which leaves standard output to `on_output`.
+    """
 
     def __init__(self, host: Host, on_output: Callable[[IO[bytes]], object]) -> None:
-        self.python, self.is_local = host.python, host.is_local
-        self._host, self._on_output = host, on_output
+        self.python = host.python
+        self.is_local = host.is_local
+        self._host = host
+        self._on_output = on_output
 
     def run(
         self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
+        """Run a command, pass on its output and its lines of errors, and return its exit code."""
         with self.openssh() as ssh:
             code = self._run([*ssh, shlex.join(argv)] if ssh else argv, stdin, on_line)
         if ssh and (code == _LOST or code < 0):
@@ -33,10 +39,11 @@ class Pipe:
         return code
 
     def openssh(self) -> AbstractContextManager[list[str]]:
+        """Return a block that gives the OpenSSH command of the host behind it."""
         return self._host.openssh()
 
     def close(self) -> None:
-        """Each command has a connection of its own."""
+        """Do nothing, since each command has a connection of its own."""
 
     def _run(
         self, command: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]

@@ -1,4 +1,4 @@
-"""A machine that we can run commands on."""
+"""A machine that runs commands."""
 
 import subprocess
 import sys
@@ -18,6 +18,8 @@ class Unreachable(LlamaliftError):
 
 
 class Host(Protocol):
+    """A machine that runs commands: this computer, one behind SSH, or a Slurm job."""
+
     python: str
     is_local: bool
     """The user's own computer, whose files the host therefore shares."""
@@ -28,18 +30,22 @@ class Host(Protocol):
         """Run a command, pass on each line that it prints, and return its exit code."""
 
     def openssh(self) -> AbstractContextManager[list[str]]:
-        """The OpenSSH command that reaches it. Empty for this computer."""
+        """Return a block that gives the OpenSSH command to reach it. This computer's is empty."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection. The next command opens it again."""
 
 
 class LocalHost:
+    """This computer, as a host."""
+
     python = sys.executable
     is_local = True
 
     def run(
         self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
+        """Run a command, pass on each line that it prints, and return its exit code."""
         pipe = subprocess.PIPE
         with subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as process:
             assert process.stdin is not None
@@ -57,10 +63,11 @@ class LocalHost:
         return process.returncode
 
     def openssh(self) -> AbstractContextManager[list[str]]:
+        """Return a block that gives an empty command, since no SSH is needed."""
         return nullcontext([])
 
     def close(self) -> None:
-        """There is no connection to close."""
+        """Do nothing, since there is no connection."""
 
 
 def feed(
@@ -83,8 +90,10 @@ def feed(
 
 
 def local_folder(label: str) -> Path:
+    """Return the folder of a stack that runs on this computer."""
     return data_folder() / label
 
 
 def local_conda_cache() -> Path:
+    """Return the folder in which this computer's stacks share conda's packages."""
     return cache_folder() / "conda"

@@ -5,36 +5,43 @@ import re
 import subprocess
 from pathlib import Path
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked, write_whole
 from llamalift.folders import state_folder
-from llamalift.remote.ssh_config import Hop, openssh
+from llamalift.remote.ssh_config import Hop, find_openssh
+from llamalift.values.intent import SWITCH_VARIABLES
 
-ACCEPT_VARIABLE = "LLAMALIFT_ACCEPT_HOST_KEY"
-_REMEDY = f"run the command again with --accept-host-key ({ACCEPT_VARIABLE}=1 for pulumi and fab)"
+ACCEPT_VARIABLE = SWITCH_VARIABLES["accept_host_key"]  # TRANSITION
+_REMEDY = (
+    "If you trust it, run the command again with --accept-host-key "
+    f"({SWITCH_VARIABLES['accept_host_key']}=1 for pulumi and fab)."
+)
 # By file, the pins that it could not take. They hold until this process ends.
 _UNSAVED: dict[Path, dict[str, str | None]] = {}
 
 
 class HostKeyRefused(LlamaliftError):
-    pass
+    """A host's key has changed, or it is unknown and the user's settings forbid that."""
 
 
 class HostKeys:
     """A file in the form of known_hosts. Keys are written as `TYPE BASE64`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, accept_changed: bool | None = None) -> None:
+        """With `accept_changed`, whatever key a host offers becomes its pin."""
         self.path = path
+        self._accept_changed = accept_changed
 
     @classmethod
-    def of_user(cls) -> "HostKeys":
-        """For hosts that belong to no one project."""
+    def of_user(cls, *, accept_changed: bool | None = None) -> "HostKeys":
+        """Return the pins for hosts that belong to no one project."""
         with suppress(OSError):
             state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        return cls(state_folder() / "known_hosts")
+        return cls(state_folder() / "known_hosts", accept_changed=accept_changed)
 
     def pinned(self, name: str) -> str | None:
+        """Return the key that is pinned under a name."""
         return self._read().get(name)
 
     def pin(self, name: str, key: str | None) -> None:
@@ -44,31 +51,38 @@ class HostKeys:
                 pins = {**self._read(), name: key}
                 write_whole(self.path, "".join(f"{n} {k}\n" for n, k in pins.items() if k))
             _UNSAVED.pop(self.path, None)
-        except OSError:
+        except OSError as error:
+            log_swallowed(error)
             _UNSAVED.setdefault(self.path, {})[name] = key
 
     def expected(self, hop: Hop) -> list[str]:
-        """Our pin, or else what the user's own known_hosts files say."""
+        """Return the hop's pin, or else what the user's own known_hosts files say."""
         if key := self.pinned(hop.pin):
             return [key]
         keys = []
         for file in filter(os.path.isfile, hop.known_files):
-            lookup = [openssh("ssh-keygen"), "-F", hop.known_as, "-f", file]
+            lookup = [find_openssh("ssh-keygen"), "-F", hop.known_as, "-f", file]
             found = subprocess.run(lookup, capture_output=True, text=True).stdout
             keys += re.findall(r"(?m)^[^#@\s]\S* (\S+ \S+)", found)
         return keys
 
     def check(self, hop: Hop, expected: list[str], offered: str, digest: str) -> None:
-        if offered not in expected and os.environ.get(ACCEPT_VARIABLE) != "1":
+        """Pin the key that a hop offers, or raise HostKeyRefused. `digest` is for the message."""
+        accept = self._accept_changed
+        if accept is None:  # TRANSITION
+            accept = os.environ.get(ACCEPT_VARIABLE) == "1"
+        if offered not in expected and not accept:
             if expected:
                 raise HostKeyRefused(
                     f"The host key of {hop.host} has changed, to {digest}. Either the machine was "
-                    f"reinstalled, or another one answers in its place. If you trust it, {_REMEDY}."
+                    "reinstalled, or another one answers in its place.",
+                    remedy=_REMEDY,
                 )
             if hop.strict:
                 raise HostKeyRefused(
                     f"The host key of {hop.host} ({digest}) is unknown, and ~/.ssh/config sets "
-                    f"StrictHostKeyChecking. If you trust it, {_REMEDY}."
+                    "StrictHostKeyChecking.",
+                    remedy=_REMEDY,
                 )
         if self.pinned(hop.pin) != offered:
             self.pin(hop.pin, offered)

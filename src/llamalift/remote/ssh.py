@@ -18,13 +18,14 @@ from typing import Any
 import fabric
 import paramiko
 
-from llamalift.debug import suppress
+from llamalift.debug import hide, suppress
 from llamalift.remote.host import Unreachable, feed
 from llamalift.remote.host_keys import HostKeys
-from llamalift.remote.ssh_config import Hop, openssh, render_config
+from llamalift.remote.ssh_config import Hop, find_openssh, render_config
 
 # paramiko logs a traceback for each failed try at a machine that is still booting.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
+_log = logging.getLogger(__name__)
 
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
 # Processors do AES in hardware, and OpenSSH's first choice, ChaCha20, in software.
@@ -32,7 +33,7 @@ _FOR_BULK = ("-T", "-o", "BatchMode=yes", "-o", "Ciphers=^aes128-gcm@openssh.com
 
 
 class LoginRefused(Unreachable):
-    """On a new machine this passes, once cloud-init has installed our key."""
+    """On a new machine this passes, once cloud-init has installed the project's key."""
 
 
 class _Transport(paramiko.Transport):
@@ -58,7 +59,7 @@ class _Transport(paramiko.Transport):
         """The fingerprints of the key files, which OpenSSH reads without their passphrases."""
         found = set()
         for path in self._hop.key_files:
-            argv = [openssh("ssh-keygen"), "-l", "-E", "sha256", "-f", path]
+            argv = [find_openssh("ssh-keygen"), "-l", "-E", "sha256", "-f", path]
             listed = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).stdout
             found.update(listed.decode(errors="replace").split()[1:2])
         return found
@@ -83,11 +84,13 @@ class _Pinned(paramiko.MissingHostKeyPolicy):
     """Takes the place of Fabric's default, which accepts any key."""
 
     def __init__(self, keys: HostKeys, hop: Hop) -> None:
-        self.keys, self.hop, self.expected = keys, hop, keys.expected(hop)
+        self.keys = keys
+        self.hop = hop
+        self.expected = keys.expected(hop)
         self.passed = False
 
     def transport(self, sock: Any, **options: Any) -> paramiko.Transport:
-        # A host has a key of each type. Ask for one that we can recognise.
+        # A host has a key of each type. Ask for one that the pins can vouch for.
         known = {key.split()[0] for key in self.expected}
         transport = _Transport(sock, self.hop, **options)
         security = transport.get_security_options()
@@ -104,25 +107,37 @@ class _Pinned(paramiko.MissingHostKeyPolicy):
 
 
 class SshHost:
-    """Opens on first use, and again after a break. Safe to share among threads."""
+    """A host behind SSH. It opens on first use and after a break, and threads may share it."""
 
     python = "python3"
     is_local = False
 
     def __init__(
-        self, route: tuple[Hop, ...], keys: HostKeys, timeout: float, private_key: str | None = None
+        self, hops: tuple[Hop, ...], keys: HostKeys, timeout: float, private_key: str | None = None
     ) -> None:
-        self.route, self.keys, self.timeout = route, keys, timeout
-        self._private_key = private_key
+        self.hops = hops
+        self.keys = keys
+        self.timeout = timeout
+        self._private_key = hide(private_key) if private_key else None
         self._connections: list[fabric.Connection] = []
         self._opening = threading.RLock()
 
+    @property
+    def route(self) -> tuple[Hop, ...]:  # TRANSITION
+        """The hops."""
+        return self.hops
+
+    @route.setter
+    def route(self, hops: tuple[Hop, ...]) -> None:  # TRANSITION
+        self.hops = hops
+
     def connection(self) -> fabric.Connection:
+        """Return Fabric's connection to the host, which is opened through each hop if need be."""
         with self._opening:
             if not (self._connections and self._connections[-1].is_connected):
                 self.close()
                 try:
-                    self.route = tuple(self._open(hop) for hop in self.route)
+                    self.hops = tuple(self._open(hop) for hop in self.hops)
                 except BaseException:
                     self.close()
                     raise
@@ -131,6 +146,7 @@ class SshHost:
     def run(
         self, argv: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
+        """Run a command, pass on each line that it prints, and return its exit code."""
         connection = self.connection()
         with self._watching(connection):
             # A raw channel, since Fabric's own runner feeds input a byte at a time.
@@ -150,19 +166,23 @@ class SshHost:
 
     @contextmanager
     def openssh(self) -> Iterator[list[str]]:
-        self.connection()  # pins each hop's key, and words any refusal our way
+        """Give the OpenSSH command that reaches the host, held to the same keys and pins."""
+        self.connection()  # pins each hop's key, and explains a refusal better than OpenSSH would
         # The last copy before a stop must work with a read-only state folder too.
         beside_pins = self.keys.path.parent if os.access(self.keys.path.parent, os.W_OK) else None
         with tempfile.TemporaryDirectory(dir=beside_pins) as folder:
-            route, key, config = self.route, Path(folder, "key"), Path(folder, "config")
+            hops = self.hops
+            config = Path(folder, "config")
             if self._private_key:
+                key = Path(folder, "key")
                 key.touch(0o600)
                 key.write_text(self._private_key)
-                route = (replace(route[0], key_files=(str(key),), agent=None),)
-            config.write_text(render_config(route, self.keys.path, self.timeout, config))
-            yield [openssh(), "-F", str(config), *_FOR_BULK, "--", "llamalift"]
+                hops = (replace(hops[0], key_files=(str(key),), agent=None),)
+            config.write_text(render_config(hops, self.keys.path, self.timeout, config))
+            yield [find_openssh(), "-F", str(config), *_FOR_BULK, "--", "llamalift"]
 
     def close(self) -> None:
+        """Close the connection to each hop."""
         with self._opening:
             while self._connections:
                 self._connections.pop().client.close()
@@ -181,10 +201,11 @@ class SshHost:
             raise self._lost(str(error) or "it timed out") from None
 
     def _lost(self, reason: str) -> Unreachable:
-        return Unreachable(f"The connection to {self.route[-1].host} broke: {reason}.")
+        return Unreachable(f"The connection to {self.hops[-1].host} broke: {reason}.")
 
     def _open(self, hop: Hop) -> Hop:
         """Log in, and return the hop with the settings by which OpenSSH can do the same."""
+        _log.debug("connecting to %s on port %s as %s", hop.host, hop.port, hop.user)
         policy = _Pinned(self.keys, hop)
         options: dict[str, Any] = {
             "allow_agent": bool(hop.agent),
@@ -196,7 +217,7 @@ class SshHost:
             options["pkey"] = paramiko.Ed25519Key.from_private_key(io.StringIO(self._private_key))
         else:
             options["key_filename"] = list(hop.key_files)
-        # The route has taken in ~/.ssh/config already.
+        # The hops have taken in ~/.ssh/config already.
         config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
         try:
             options["sock"] = self._socket(hop)
@@ -212,13 +233,14 @@ class SshHost:
             # paramiko reports the last key that it tried, in any of several ways.
             if policy.passed:
                 raise LoginRefused(
-                    f"{hop.host} refuses the login {hop.user}. Check machine.user and "
-                    "machine.key_file, or add the key to your agent with ssh-add."
+                    f"{hop.host} refuses the login {hop.user}.",
+                    remedy="Check machine.user and machine.key_file, or add the key to your agent "
+                    "with ssh-add.",
                 ) from None
             reason = getattr(error, "strerror", None) or str(error) or "no answer"
             raise Unreachable(
-                f"Cannot reach {hop.host} on port {hop.port} by SSH ({reason}). Check that the "
-                "machine is running and that the address is right."
+                f"Cannot reach {hop.host} on port {hop.port} by SSH ({reason}).",
+                remedy="Check that the machine is running and that the address is right.",
             ) from None
         # OpenSSH would spend the host's tries on the agent's keys before it came to the file.
         if connection.transport.key_was_in_file:

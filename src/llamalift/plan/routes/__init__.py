@@ -1,1 +1,1 @@
-"""Which route installs the engine, and which build of it."""
+"""Pure decisions about the routes: which are open, and what each would install."""

@@ -8,7 +8,7 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.memory import cells
 from llamalift.proof.devices import listed_devices
-from llamalift.spec.sections.engine import Backend
+from llamalift.spec.routes import Backend
 from llamalift.values.facts import Facts
 
 ONE_AT_A_TIME = (
@@ -43,7 +43,7 @@ _GGML_TYPES = {
 
 
 def wheel_cudas(facts: Facts, locked: str | None = None, named: str | None = None) -> list[str]:
-    """The CUDA versions whose wheel the driver runs and the GPUs accept, best first."""
+    """Return the CUDA versions whose wheel the driver runs and the GPUs accept, best first."""
     if facts.arch != "x86_64":
         raise cuda.Unsuitable(f"there is no CUDA wheel for {facts.arch}")
     if facts.python not in _PYTHONS:
@@ -51,7 +51,8 @@ def wheel_cudas(facts: Facts, locked: str | None = None, named: str | None = Non
             f"the CUDA wheels are for Python {_PYTHONS[0]} to {_PYTHONS[-1]}, and the host has "
             f"{facts.python}"
         )
-    newest, cards = cuda.driver_cuda(facts.driver), cuda.card_numbers(facts.driver)
+    newest = cuda.driver_cuda(facts.driver)
+    cards = cuda.card_numbers(facts.driver)
     suitable = [
         version
         for version, (lowest, highest) in _INDEXES.items()
@@ -63,7 +64,7 @@ def wheel_cudas(facts: Facts, locked: str | None = None, named: str | None = Non
 
 
 def first_runnable(versions: Iterable[str], runtimes: Iterable[str]) -> str | None:
-    """The first wheel for which the host has a runtime: of the same major version, and no older."""
+    """Return the first wheel that one of the runtimes serves: the same major version, no older."""
     have = [cuda.number(runtime) for runtime in runtimes]
     for version in versions:
         wanted = cuda.number(version)
@@ -73,6 +74,7 @@ def first_runnable(versions: Iterable[str], runtimes: Iterable[str]) -> str | No
 
 
 def index_name(backend: Backend, cuda_version: str | None) -> str:
+    """Return the name of the index that has the wheels for a backend, such as cu128."""
     if cuda_version:
         return f"cu{cuda_version.replace('.', '')}"
     return "metal" if backend == "metal" else "cpu"
@@ -81,23 +83,25 @@ def index_name(backend: Backend, cuda_version: str | None) -> str:
 def settings(
     plan: Plan, paths: Sequence[str], devices: Sequence[str], listing: str
 ) -> dict[str, Any]:
-    """What onhost/server/launcher.py reads."""
+    """Return the settings that onhost/server/launcher.py reads."""
     # The bindings take no list of devices, so the others get a share of nothing.
     seen = [device.name for device in listed_devices(listing)]
-    shares = [float(name in devices) for name in seen] if devices and not plan.engine.rpc else []
-    split = {"tensor_split": shares} if 0 in shares else {}
+    split = {}
+    if devices and not plan.engine.rpc and any(name not in devices for name in seen):
+        split["tensor_split"] = [float(name in devices) for name in seen]
+    on_gpu = bool(devices)
     return {
         "port": plan.server.port,
         "rpc": list(plan.engine.rpc),
         "devices": list(devices),
         "models": [
-            {"model_alias": model.alias, "model": path, **_model(model, bool(devices)), **split}
+            {"model_alias": model.alias, "model": path, **_model(model, on_gpu=on_gpu), **split}
             for model, path in zip(plan.models, paths, strict=True)
         ],
     }
 
 
-def _model(model: ModelPlan, on_gpu: bool) -> dict[str, Any]:
+def _model(model: ModelPlan, *, on_gpu: bool) -> dict[str, Any]:
     layers = -1 if model.gpu_layers == "all" else model.gpu_layers
     return {
         "n_gpu_layers": layers if on_gpu else 0,

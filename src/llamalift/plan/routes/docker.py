@@ -1,7 +1,8 @@
 """Which of llama.cpp's official images suits a host."""
 
 from llamalift.plan import cuda
-from llamalift.spec.sections.engine import Backend, EngineSpec
+from llamalift.spec.routes import Backend
+from llamalift.spec.sections.engine import EngineSpec
 from llamalift.values.builds import IMAGE_SUFFIXES, build_number, cuda13_image_version
 from llamalift.values.facts import Facts
 
@@ -17,6 +18,7 @@ _ONLY_IN_CUDA13 = (12, 1)
 
 
 def image_tag(version: str, facts: Facts, backend: Backend) -> str:
+    """Return the tag of a build's image for this host, or raise Unsuitable."""
     if facts.mac and backend not in ("cpu", "rpc"):
         raise cuda.Unsuitable("a container on a Mac has no GPU")
     if backend == "rocm" and facts.arch != "x86_64":
@@ -37,23 +39,25 @@ def needs_new_driver(facts: Facts) -> bool:
 
 
 def uses_nvidia(facts: Facts, backend: Backend) -> bool:
-    """Whether the container gets its GPU from NVIDIA's Container Toolkit."""
+    """Return whether the container gets its GPU from NVIDIA's Container Toolkit."""
     return backend == "cuda" or (backend == "vulkan" and bool(facts.driver.gpus))
 
 
 def gpu_access(facts: Facts, backend: Backend) -> str | None:
+    """Return how the container reaches the GPU, as the agent names it. None if it needs none."""
     if uses_nvidia(facts, backend):
         return "nvidia" if backend == "cuda" else "nvidia-graphics"
     return "render" if backend in ("rocm", "vulkan") else None
 
 
 def shares_network(engine: EngineSpec) -> bool:
-    """A container of its own network cannot reach an RPC server on the host's loopback."""
+    """Return whether the container needs the host's network, to reach RPC on its loopback."""
     return any(endpoint.startswith(("127.", "localhost:")) for endpoint in engine.rpc)
 
 
 def _cuda_flavour(version: str, facts: Facts) -> str:
-    newest, cards = cuda.driver_cuda(facts.driver), cuda.card_numbers(facts.driver)
+    newest = cuda.driver_cuda(facts.driver)
+    cards = cuda.card_numbers(facts.driver)
     # Machine code runs on any driver of the same major version of CUDA.
     least, series = (_IMAGE_CUDA, 570) if needs_new_driver(facts) else ((12, 0), 525)
     if newest < least:

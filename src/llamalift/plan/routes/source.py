@@ -1,8 +1,12 @@
 """How llama.cpp is compiled on a host."""
 
+from dataclasses import dataclass
+from typing import Any
+
+from llamalift.files import fingerprint
 from llamalift.plan.cuda import capabilities
 from llamalift.plan.plan import Plan
-from llamalift.spec.sections.engine import Backend
+from llamalift.spec.routes import Backend
 from llamalift.values.builds import BUILDS
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
@@ -25,6 +29,26 @@ ROCM_SDK = ("rocm-hip-runtime-dev", "hipblas-dev", "rocblas-dev")
 """From AMD's repository, where the host lists it."""
 
 
+@dataclass(frozen=True)
+class Build:
+    """One way of compiling the engine. Its key names it on the host and in the cache."""
+
+    cuda: str | None
+    options: list[str]
+    built_for: dict[str, Any]
+    """All that the result depends on. The options hold the GPU's architecture."""
+
+    @property
+    def key(self) -> str:
+        """A digest of all that the result depends on."""
+        return fingerprint(self.built_for)
+
+    @property
+    def folder(self) -> str:
+        """Where it lies, within the stack's folder on the host."""
+        return f"engines/{self.key}"
+
+
 def conda_spec(version: str | None, backend: Backend) -> str:
     """Return the package to ask conda for. With no version, its solver takes the newest."""
     wanted = f"=={version.removeprefix('b')}" if version else f">={BUILDS[0]}"
@@ -34,7 +58,7 @@ def conda_spec(version: str | None, backend: Backend) -> str:
 def server_options(
     plan: Plan, source: LockedEngine, facts: Facts, backend: Backend, sdk: str | None
 ) -> list[str]:
-    """CMake's options for llama-server. `sdk` is the folder of CUDA, ROCm or Vulkan."""
+    """Return CMake's options for llama-server. `sdk` is the folder of CUDA, ROCm or Vulkan."""
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
         # A shallow clone cannot count its own commits.
@@ -46,13 +70,13 @@ def server_options(
         "LLAMA_USE_PREBUILT_UI": "OFF",
         "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
     }
-    # Where we cannot install Ninja, make will do.
+    # Where Ninja cannot be installed, make will do.
     generator = "Unix Makefiles" if facts.in_job and "ninja" not in facts.programs else "Ninja"
     return [f"-G{generator}", *_defines(settings), *common_options(plan, facts, backend, sdk)]
 
 
 def common_options(plan: Plan, facts: Facts, backend: Backend, sdk: str | None) -> list[str]:
-    """Those that the bindings' build takes too. The user's come last."""
+    """Return the options that the bindings' build takes too. The user's come last."""
     beside = "@loader_path" if facts.mac else "$ORIGIN"
     libraries = f"{beside};{sdk}/{'lib64' if backend == 'cuda' else 'lib'}"
     settings = {
@@ -80,7 +104,7 @@ def host_options(facts: Facts, backend: Backend) -> list[str]:
 
 
 def compilers(facts: Facts) -> int:
-    """How many run at once: more than the memory allows get killed."""
+    """Return how many compilers run at once. More than the memory allows would be killed."""
     return max(1, min(facts.cores, facts.ram_mib // MIB_PER_COMPILER))
 
 

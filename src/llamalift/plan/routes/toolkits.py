@@ -4,7 +4,7 @@ from llamalift.plan import cuda
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import bindings
 from llamalift.plan.routes.versions import build_in, route_version
-from llamalift.spec.sections.engine import Route
+from llamalift.spec.routes import RouteName, route_info
 from llamalift.values.builds import may_need_nvml
 from llamalift.values.facts import Facts
 
@@ -12,12 +12,14 @@ from llamalift.values.facts import Facts
 _MISCOMPILES_IQ = "13.2"
 
 
-def cuda_versions(plan: Plan, facts: Facts, route: Route, locked: str | None = None) -> list[str]:
+def cuda_versions(
+    plan: Plan, facts: Facts, route: RouteName, locked: str | None = None
+) -> list[str]:
     """Return the versions that suit the host and the models, best first, or raise Unsuitable."""
-    if route == "wheel":
-        versions = bindings.wheel_cudas(facts, locked, plan.engine.cuda)
-    else:
+    if route_info(route).compiles:
         versions = cuda.suitable_toolkits(facts.driver, locked, plan.engine.cuda)
+    else:
+        versions = bindings.wheel_cudas(facts, locked, plan.engine.cuda)
     if not _has_iq_tensors(plan):
         return versions
     if versions == [_MISCOMPILES_IQ]:
@@ -28,11 +30,21 @@ def cuda_versions(plan: Plan, facts: Facts, route: Route, locked: str | None = N
     return [version for version in versions if version != _MISCOMPILES_IQ]
 
 
-def toolkit_kind(plan: Plan) -> str:
+def toolkit_kind(plan: Plan, route: RouteName) -> str:
     """Return how much of the toolkit the stack's compile needs."""
-    if plan.engine.toolkit == "minimal" and may_need_nvml(build_in(route_version(plan, "source"))):
+    if plan.engine.toolkit == "minimal" and may_need_nvml(build_in(route_version(plan, route))):
         return "minimal+nvml"
     return plan.engine.toolkit
+
+
+def require_nvidia_repository(plan: Plan, facts: Facts, lacking: str) -> None:
+    """Raise Unsuitable if apt would have to add `lacking` on a system with no pinned keyring."""
+    if facts.apt and not cuda.keyring_sha256(facts, plan.mirrors):
+        raise cuda.Unsuitable(
+            f"the host lacks {lacking}, which we install only on Ubuntu 22.04, Ubuntu 24.04 and "
+            f"Debian 12, and it is {facts.system} {facts.system_version} on {facts.arch}; for "
+            "another system, set mirrors.nvidia_keyring_sha256"
+        )
 
 
 def _has_iq_tensors(plan: Plan) -> bool:

@@ -1,7 +1,8 @@
 """Which version of the engine each route installs."""
 
 from llamalift.plan.plan import Plan
-from llamalift.spec.sections.engine import EngineSpec, Route
+from llamalift.spec.routes import RouteName, route_info
+from llamalift.spec.sections.engine import EngineSpec
 from llamalift.values.builds import (
     BUILDS,
     BUILDS_INSIDE,
@@ -14,7 +15,7 @@ from llamalift.values.lock import LockedEngine
 
 
 def _newest_examined(builds: list[str]) -> str:
-    """The flags and the log of a later build may have changed, so it is no default."""
+    """Skip the builds past the newest examined one, whose flags and log may have changed."""
     return max((name for name in builds if build_number(name) <= BUILDS[-1]), key=build_number)
 
 
@@ -26,19 +27,22 @@ PINNED_BINDINGS = max(BUILDS_INSIDE, key=release_numbers)
 """The release that is compiled from source."""
 
 
-def pinned_version(engine: EngineSpec, route: Route) -> str | None:
-    """Return the route's default. conda takes its newest, and `existing` is what it is."""
+def pinned_version(engine: EngineSpec, route: RouteName) -> str | None:
+    """Return the route's default: its newest version that is known to work, if any is known."""
+    if route_info(route).compiles:
+        return PINNED_BINDINGS if engine.bindings else PINNED_SOURCE.version
+    if route not in PUBLISHED:
+        return None
     if engine.bindings:
-        return PINNED_WHEEL if route == "wheel" else PINNED_BINDINGS
-    pins = {"prebuilt": PINNED_PROGRAM, "docker": PINNED_IMAGE, "source": PINNED_SOURCE.version}
-    return pins.get(route)
+        return max(PUBLISHED[route], key=release_numbers)
+    return _newest_examined(PUBLISHED[route])
 
 
-def route_version(plan: Plan, route: Route) -> str | None:
+def route_version(plan: Plan, route: RouteName) -> str | None:
     """Return what the route would install: the stack's version, the lock's, or the default."""
     if plan.engine.version:
         return plan.engine.version
-    if route == "source" and plan.source:
+    if route_info(route).compiles and plan.source:
         return plan.source.version
     if route == plan.preferred_install and plan.preferred_version:
         return plan.preferred_version

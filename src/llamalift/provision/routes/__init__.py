@@ -1,12 +1,12 @@
-"""The ways to get an engine onto the host, one file each."""
+"""The ways to get an engine onto a host: one file for each row of `spec/routes.py`."""
 
-from llamalift.provision.routes import conda, docker, existing, prebuilt, source
+from importlib import import_module
 
-INSTALLERS = {
-    "conda": conda.install,
-    "docker": docker.install,
-    "existing": existing.install,
-    "prebuilt": prebuilt.install,
-    "source": source.install,
-}
-"""For llama-server. The bindings' two routes differ little, and share a file."""
+from llamalift.provision.routes.protocol import Route
+from llamalift.spec.routes import RouteName
+
+
+def load_route(name: RouteName) -> Route:
+    """Return a route, which is `ROUTE` in the file of its name."""
+    route: Route = import_module(f"{__name__}.{name}").ROUTE
+    return route

@@ -1,6 +1,9 @@
 """The steps, and what each waits for."""
 
-from llamalift.provision.context import Step
+from dataclasses import replace
+
+from llamalift.provision.context import Step, StepContext
+from llamalift.provision.routes import load_route
 from llamalift.provision.steps import (
     cache,
     cuda,
@@ -11,31 +14,43 @@ from llamalift.provision.steps import (
     models,
     packages,
     server,
+    wheel,
     work,
 )
 
+
+def _on_request(step: Step) -> Step:
+    """Return the step, made to run only for the routes that list it in `Route.steps`."""
+
+    def needed(context: StepContext) -> bool:
+        return step.name in load_route(context.route.name).steps and step.needed(context)
+
+    return replace(step, needed=needed)
+
+
+# apt does one thing at a time, so the steps that use it wait for each other.
 STEPS = (
-    Step("boot", host.boot),
-    Step("facts", host.facts, ("boot",)),
-    Step("models", models.models),
-    Step("tools", packages.tools, ("facts",), packages.needs_tools),
-    # apt does one thing at a time.
-    Step("keyring", cuda.keyring, ("tools",), cuda.needs_keyring),
-    Step("cuda", cuda.cuda, ("keyring",), cuda.needs_cuda),
-    Step("docker", packages.docker, ("keyring",), packages.needs_docker),
-    Step("sdk", packages.sdk, ("tools",), packages.needs_sdk),
-    Step("source", engine.source, ("tools",), engine.needs_source),
-    Step("wheel", engine.wheel, ("facts",), engine.needs_wheel),
-    Step("venv", engine.venv, ("tools",), engine.needs_wheel),
-    Step("pip", engine.pip, ("venv", "wheel"), engine.needs_wheel),
-    Step("restore", cache.restore, ("facts",), cache.needs_restore),
-    Step("engine", engine.engine, ("cuda", "docker", "sdk", "source", "pip", "restore")),
-    Step("save", cache.save, ("engine",), cache.needs_save),
-    Step("flags", flags.flags, ("engine",), flags.needs_flags),
-    Step("server", server.server, ("engine", "flags", "models")),
-    Step("proof", server.proof, ("server",)),
-    Step("nginx", gateway.nginx, ("packages",), gateway.needed),
-    Step("gateway", gateway.gateway, ("nginx", "proof"), gateway.needed),
-    Step("mirror", models.mirror, ("facts", "models"), models.needs_mirror),
-    *work.STEPS,
+    Step("boot", host.await_boot, needs_facts=False),
+    Step("facts", host.check_facts, ("boot",), needs_facts=False),
+    Step("models", models.bring_models, needs_facts=False),
+    Step("tools", packages.install_tools, ("facts",), packages.needs_tools),
+    _on_request(Step("keyring", cuda.add_keyring, ("tools",), cuda.needs_keyring)),
+    _on_request(Step("cuda", cuda.install_cuda, ("keyring",), cuda.needs_cuda)),
+    _on_request(Step("docker", packages.start_docker, ("keyring",))),
+    _on_request(Step("sdk", packages.install_sdk, ("tools",), packages.needs_sdk)),
+    _on_request(Step("source", engine.bring_source, ("tools",), engine.needs_source)),
+    _on_request(Step("wheel", wheel.prefetch_wheel, ("facts",))),
+    _on_request(Step("venv", wheel.prepare_venv, ("tools",))),
+    _on_request(Step("pip", wheel.preinstall_wheel, ("venv", "wheel"))),
+    _on_request(Step("restore", cache.restore_build, ("facts",), cache.needs_restore)),
+    Step("engine", engine.install_engine, ("cuda", "docker", "sdk", "source", "pip", "restore")),
+    _on_request(Step("save", cache.save_build, ("engine",), cache.needs_save)),
+    Step("flags", flags.check_flags, ("engine",), flags.needs_flags),
+    Step("server", server.start_server, ("engine", "flags", "models")),
+    Step("proof", server.prove_server, ("server",)),
+    Step("nginx", gateway.install_nginx, ("packages",), gateway.needs_gateway),
+    Step("gateway", gateway.open_gateway, ("nginx", "proof"), gateway.needs_gateway),
+    Step("mirror", models.mirror_models, ("facts", "models"), models.needs_mirror),
+    Step("packages", work.install_packages, ("cuda", "docker", "sdk"), work.needs_packages),
+    Step("keep", work.keep_folders, ("facts",), work.needs_keep),
 )

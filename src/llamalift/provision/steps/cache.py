@@ -5,9 +5,10 @@ from pathlib import Path
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.provision.builds import Build, finished_build, store_of
-from llamalift.provision.context import StepContext
-from llamalift.provision.routes.common import current_build
+from llamalift.plan.routes.source import Build
+from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.engine.builds import build_cache, finished_build
+from llamalift.provision.engine.toolkits import current_build
 from llamalift.storage.builds import Manifest
 from llamalift.transfer import single_file
 from llamalift.values.progress import Report, size
@@ -15,78 +16,93 @@ from llamalift.values.progress import Report, size
 _ARCHIVES = "archives"
 
 
-def needs_restore(setup: StepContext) -> bool:
-    found = finished_build(setup)
-    return bool(found and found.manifest)
+def needs_restore(context: StepContext) -> bool:
+    """Return whether the cache has a build that the host lacks."""
+    found = finished_build(context)
+    return found is not None and found.manifest is not None
 
 
-def restore(setup: StepContext, report: Report) -> str:
+def restore_build(context: StepContext, report: Report) -> Outcome:
     """Put a build from the cache on the host, and check its SHA-256."""
-    agent, found, store = setup.agent, finished_build(setup), store_of(setup)
+    agent = context.agent
+    found = finished_build(context)
+    store = build_cache(context)
     assert found
     assert found.manifest
     assert store
-    setup.found["restored"] = True
-    file, source = (
-        _file(found.build, found.manifest),
-        store.archive(found.build.key, found.manifest),
-    )
+    context.found.has_tried_restore = True
+    file = _archive_file(found.build, found.manifest)
+    source = store.archive(found.build.key, found.manifest)
     try:
         if isinstance(source, Path):
             if not source.is_file():
                 raise HostError("Its archive is gone.")
             single_file.to_host(agent, file, source, report)
         else:
-            files, stall = [{**file, "url": source.signed()}], setup.plan.timeouts.stall
-            agent.job("restore", "download", report, files=files, stall=stall)
+            agent.job(
+                "restore",
+                "download",
+                report,
+                files=[{**file, "url": source.sign_download()}],
+                stall=context.plan.timeouts.stall,
+            )
         agent.job("restore", "unpack", report, path=file["path"], folder=found.build.folder)
     except HostError as error:
-        return f"warning: the cached build cannot be used, so it is compiled. {error}"
+        warning = f"warning: the cached build cannot be used, so it is compiled. {error}"
+        return Outcome(changed=True, text=warning)
     finally:
         agent.call("discard", folder=_ARCHIVES)
-    return f"restored the build from {store.name}, {size(found.manifest.size)}"
+    text = f"restored the build from {store.name}, {size(found.manifest.size)}"
+    return Outcome(changed=True, text=text)
 
 
-def needs_save(setup: StepContext) -> bool:
-    return setup.route == "source" and store_of(setup) is not None
+def needs_save(context: StepContext) -> bool:
+    """Return whether the stack keeps its builds."""
+    return build_cache(context) is not None
 
 
-def save(setup: StepContext, report: Report) -> str:
+def save_build(context: StepContext, report: Report) -> Outcome:
     """Keep the build off the machine: in your cache folder, or in the team's bucket."""
-    agent, build, store = setup.agent, current_build(setup), store_of(setup)
+    agent = context.agent
+    build = current_build(context)
+    store = build_cache(context)
     assert store
     origin = agent.call("builds", folders=[build.folder]).get(build.folder)
     if origin is None:
-        raise LlamaliftError("The host has no build to save. Run the step engine first.")
+        raise LlamaliftError("The host has no build to save.", remedy="Run the step engine first.")
     try:
         if origin == "restored" or store.find(build.key):
-            return f"{store.name} has the build"
-        path = f"{_ARCHIVES}/{build.key}.tar.gz"
-        packed = agent.job("save", "pack", report, folder=build.folder, path=path)
+            return Outcome(changed=False, text=f"{store.name} has the build")
+        packed = agent.job("save", "pack", report, folder=build.folder, path=_archive_path(build))
         manifest = Manifest(**packed, built_for=build.built_for)
-        file, target = _file(build, manifest), store.archive(build.key, manifest)
+        file = _archive_file(build, manifest)
+        target = store.archive(build.key, manifest)
         if isinstance(target, Path):
             single_file.from_host(agent, file, target, report)
         else:
-            single_file.to_bucket(agent, "save", file, target, setup.plan.timeouts.stall, report)
+            single_file.to_bucket(agent, "save", file, target, context.plan.timeouts.stall, report)
         store.add(build.key, manifest)
         agent.call("discard", folder=_ARCHIVES)
     except Cancelled:
         raise
     except (LlamaliftError, OSError) as error:
-        return f"warning: the build was not saved, so the next machine compiles too. {error}"
-    return f"saved the build in {store.name}, {size(manifest.size)}"
+        warning = f"warning: the build was not saved, so the next machine compiles too. {error}"
+        return Outcome(changed=True, text=warning)
+    return Outcome(changed=True, text=f"saved the build in {store.name}, {size(manifest.size)}")
 
 
-def give_up(setup: StepContext, build: Build) -> None:
+def drop_build(context: StepContext, build: Build) -> None:
     """Forget a cached build that is of no use, so that a good one takes its place."""
-    setup.agent.call("discard", folder=build.folder)
-    setup.found["finished_build"] = None
+    context.agent.call("discard", folder=build.folder)
+    context.found.finished_build = None
     with suppress(LlamaliftError, OSError):
-        if store := store_of(setup):
+        if store := build_cache(context):
             store.drop(build.key)
 
 
-def _file(build: Build, manifest: Manifest) -> single_file.File:
-    path = f"{_ARCHIVES}/{build.key}.tar.gz"
-    return {"path": path, "size": manifest.size, "sha256": manifest.sha256}
+def _archive_path(build: Build) -> str:
+    return f"{_ARCHIVES}/{build.key}.tar.gz"
+
+
+def _archive_file(build: Build, manifest: Manifest) -> single_file.File:
+    return {"path": _archive_path(build), "size": manifest.size, "sha256": manifest.sha256}

@@ -1,101 +1,81 @@
 """Steps that put the engine on the host."""
 
-from llamalift.provision.builds import FinishedBuild, compiles, finished_build
-from llamalift.provision.context import StepContext
+from dataclasses import replace
+
+from llamalift.provision.context import FinishedBuild, Outcome, StepContext
+from llamalift.provision.engine.builds import finished_build, pinned_source
+from llamalift.provision.engine.chosen import chosen_engine, usable_devices
 from llamalift.provision.fallback import may_fall_back
-from llamalift.provision.routes import INSTALLERS, bindings
-from llamalift.provision.routes.common import describe
-from llamalift.provision.routes.source import pinned
+from llamalift.provision.routes import load_route
 from llamalift.provision.steps import cache, cuda, packages
-from llamalift.provision.steps.server import usable_devices
 from llamalift.values.progress import Report
 
 
-def needs_source(setup: StepContext) -> bool:
-    return compiles(setup) and not setup.plan.engine.bindings
+def needs_source(context: StepContext) -> bool:
+    """Return whether llama.cpp has to be compiled. The bindings bring their own copy of it."""
+    return finished_build(context) is None and not context.plan.engine.bindings
 
 
-def source(setup: StepContext, report: Report) -> str:
+def bring_source(context: StepContext, report: Report) -> Outcome:
     """Fetch the pinned commit of llama.cpp."""
-    wanted = pinned(setup)
-    agent = setup.agent.online
+    wanted = pinned_source(context)
+    agent = context.agent.online
     if agent.call("source") == wanted.commit:
-        return f"llama.cpp {wanted.version} is there"
+        return Outcome(changed=False, text=f"llama.cpp {wanted.version} is there")
     agent.job(
         "source",
         "fetch_source",
         report,
-        repository=setup.plan.mirrors.llama_cpp,
+        repository=context.plan.mirrors.llama_cpp,
         commit=wanted.commit,
-        stall=setup.plan.timeouts.stall,
+        stall=context.plan.timeouts.stall,
     )
-    return f"fetched llama.cpp {wanted.version}"
+    return Outcome(changed=True, text=f"fetched llama.cpp {wanted.version}")
 
 
-def needs_wheel(setup: StepContext) -> bool:
-    return setup.route == "wheel"
-
-
-def wheel(setup: StepContext, report: Report) -> str:
-    """Download the bindings' wheel."""
-    return bindings.prefetch(setup, report)
-
-
-def venv(setup: StepContext, report: Report) -> str:
-    """Make a virtual environment for that wheel."""
-    return bindings.prepare_venv(setup, report)
-
-
-def pip(setup: StepContext, report: Report) -> str:
-    """Install the wheel there, with what it needs."""
-    return bindings.preinstall(setup, report)
-
-
-def engine(setup: StepContext, report: Report) -> str:
+def install_engine(context: StepContext, report: Report) -> Outcome:
     """Compile, pull, install or find the engine, by the stack's route."""
-    outcome = _provide(setup, report)
+    found = finished_build(context)
+    if found is None:
+        outcome = _install(context, report)
+    else:
+        outcome = _use_build(context, found, report) or _compile_anew(context, found, report)
     # The next route can then be installed while the model is still on its way.
-    if may_fall_back(setup):
-        usable_devices(setup)
+    if may_fall_back(context):
+        usable_devices(context)
     return outcome
 
 
-def _provide(setup: StepContext, report: Report) -> str:
-    found = finished_build(setup)
-    if found and (outcome := _from_finished_build(setup, found, report)):
-        return outcome
-    if found:
-        cache.give_up(setup, found.build)
-        _prepare_to_compile(setup, report)
-    return _install(setup, report) + ", since the cached build was bad" * bool(found)
-
-
-def _install(setup: StepContext, report: Report) -> str:
-    install = bindings.install if setup.plan.engine.bindings else INSTALLERS[setup.route]
-    outcome = install(setup, report)
+def _install(context: StepContext, report: Report) -> Outcome:
+    outcome = load_route(context.route.name).install(context, report)
     # Asked now, while the model is still on its way.
-    describe(setup)
+    chosen_engine(context)
     return outcome
 
 
-def _from_finished_build(setup: StepContext, found: FinishedBuild, report: Report) -> str | None:
-    if found.manifest and "restored" not in setup.found:
-        cache.restore(setup, report)
+def _use_build(context: StepContext, found: FinishedBuild, report: Report) -> Outcome | None:
+    """Make a finished build the engine. Return None if it is missing or does not run."""
+    if found.manifest and not context.found.has_tried_restore:
+        cache.restore_build(context, report)
     folder = found.build.folder
-    origin = setup.agent.call("builds", folders=[folder]).get(folder)
+    origin = context.agent.call("builds", folders=[folder]).get(folder)
     if origin is None:
         return None
-    outcome, engine = _install(setup, report), describe(setup)
+    outcome = _install(context, report)
+    engine = chosen_engine(context)
     # No compile would bring the driver's library back.
     excused = origin == "compiled" or "libcuda.so" in engine["help"] + engine["listing"]
     return outcome if engine["runs"] or excused else None
 
 
-def _prepare_to_compile(setup: StepContext, report: Report) -> None:
-    """The steps that were skipped, or did less, for the cached build."""
-    packages.tools(setup, report)
-    if cuda.needs_cuda(setup):
-        cuda.keyring(setup, report)
-        cuda.cuda(setup, report)
-    if needs_source(setup):
-        source(setup, report)
+def _compile_anew(context: StepContext, bad: FinishedBuild, report: Report) -> Outcome:
+    """Compile after all, with the steps that were skipped, or did less, for the cached build."""
+    cache.drop_build(context, bad.build)
+    packages.install_tools(context, report)
+    if cuda.needs_cuda(context):
+        cuda.add_keyring(context, report)
+        context.record(cuda.install_cuda(context, report))
+    if needs_source(context):
+        bring_source(context, report)
+    outcome = _install(context, report)
+    return replace(outcome, changed=True, text=f"{outcome.text}, since the cached build was bad")

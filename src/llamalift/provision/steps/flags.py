@@ -6,8 +6,8 @@ from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.server.build_flags import describe_mistake, server_words
 from llamalift.plan.server.flags import Mistake, find_mistakes
-from llamalift.provision.context import StepContext
-from llamalift.provision.routes.common import describe
+from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.engine.chosen import chosen_engine
 from llamalift.values.flags import flag_tables, read_usage
 from llamalift.values.progress import Report
 
@@ -18,49 +18,51 @@ _BAD_ARGUMENT = re.compile(
 )
 
 
-def needs_flags(setup: StepContext) -> bool:
+def needs_flags(context: StepContext) -> bool:
     """Return whether any model has arguments that llamalift only passes on."""
-    return not setup.plan.engine.bindings and any(model.extra_args for model in setup.plan.models)
+    return not context.plan.engine.bindings and any(
+        model.extra_args for model in context.plan.models
+    )
 
 
-def flags(setup: StepContext, report: Report) -> str:
+def check_flags(context: StepContext, report: Report) -> Outcome:
     """Check that the engine takes each model's extra_args. No server is started or stopped."""
-    engine = describe(setup)
+    engine = chosen_engine(context)
     if not engine["runs"]:
-        return "not checked, since the engine does not run"
-    require_engine_takes_flags(setup)
-    return "the engine takes extra_args"
+        return Outcome(changed=True, text="not checked, since the engine does not run")
+    require_engine_takes_flags(context)
+    return Outcome(changed=True, text="the engine takes extra_args")
 
 
-def require_engine_takes_flags(setup: StepContext) -> None:
+def require_engine_takes_flags(context: StepContext) -> None:
     """Raise if the engine would exit on an argument. It is asked once in a set-up."""
-    if not needs_flags(setup) or setup.found.get("flags"):
+    if not needs_flags(context) or context.found.has_checked_flags:
         return
-    engine = describe(setup)
+    engine = chosen_engine(context)
     if engine["runs"]:
-        for model in {model.extra_args: model for model in setup.plan.models}.values():
-            _require_taken(setup, model, engine["help"])
-    setup.found["flags"] = True
+        for model in {model.extra_args: model for model in context.plan.models}.values():
+            _require_taken(context, model, engine["help"])
+    context.found.has_checked_flags = True
 
 
-def _require_taken(setup: StepContext, model: ModelPlan, usage: str) -> None:
-    """The engine's own parser decides, since it may take more than its --help lists."""
-    table = _table(usage)
-    words = server_words(setup.plan, model, table)
-    code, said = setup.agent.call("try_arguments", words=words)
+def _require_taken(context: StepContext, model: ModelPlan, usage: str) -> None:
+    """Ask the engine's own parser, since it may take more than its --help lists."""
+    table = _flag_table(usage)
+    words = server_words(context.plan, model, table)
+    code, said = context.agent.call("try_arguments", words=words)
     if code and (complaint := _BAD_ARGUMENT.search(said)):
         raise _refusal(model, find_mistakes(words, table), complaint[0])
     listed = read_usage(usage)
     if code or (listed.get("--help"), listed.get("--port")) != ("switch", "text"):
         return
     mistakes = find_mistakes(words, listed)
-    if mistakes and _stops_at_help(setup):
+    if mistakes and _stops_at_help(context):
         raise _refusal(model, mistakes, "")
 
 
-def _stops_at_help(setup: StepContext) -> bool:
+def _stops_at_help(context: StepContext) -> bool:
     """Return whether it ignores what follows --help, as a script around llama-server may."""
-    code, _ = setup.agent.call("try_arguments", words=["--no-such-flag"])
+    code, _ = context.agent.call("try_arguments", words=["--no-such-flag"])
     return not code
 
 
@@ -70,7 +72,7 @@ def _refusal(model: ModelPlan, mistakes: list[Mistake], log: str) -> HostError:
     return HostError("\n".join(lines), log)
 
 
-def _table(usage: str) -> dict[str, str]:
+def _flag_table(usage: str) -> dict[str, str]:
     """Return the flags in this --help, each with its kind in the known build most like it."""
     listed = read_usage(usage)
     closest = min(flag_tables().values(), key=lambda table: len(table.keys() ^ listed.keys()))

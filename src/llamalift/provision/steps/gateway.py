@@ -1,53 +1,58 @@
 """Steps that put nginx in front of the server."""
 
 from llamalift.errors import LlamaliftError
-from llamalift.provision.context import StepContext
-from llamalift.provision.steps.server import commit, undone_on_failure
+from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.steps.server import commit_server, undone_on_failure
 from llamalift.spec.sections.gateway import PORT
 from llamalift.values.progress import Report
 
 
-def needed(setup: StepContext) -> bool:
-    return bool(setup.plan.server.gateway)
+def needs_gateway(context: StepContext) -> bool:
+    """Return whether the stack has a gateway."""
+    return bool(context.plan.server.gateway)
 
 
-def nginx(setup: StepContext, report: Report) -> str:
+def install_nginx(context: StepContext, report: Report) -> Outcome:
     """Install nginx, with its own site left off."""
-    agent, facts = setup.agent, setup.facts
-    if not (facts.root and facts.systemd):
+    agent = context.agent
+    if not (context.facts.root and context.facts.systemd):
         raise LlamaliftError(
-            "A gateway listens on port 443, which takes systemd and sudo without a password. Use a "
-            "host that has them, or remove server.gateway."
+            "A gateway listens on port 443, which takes systemd and sudo without a password.",
+            remedy="Use a host that has them, or remove server.gateway.",
         )
-    if not agent.call("missing_programs", programs=["nginx"]) and "apt-nginx" not in agent.call(
-        "busy"
-    ):
-        return "the host has nginx"
-    if not facts.apt:
-        raise LlamaliftError("The host has neither nginx nor apt. Install nginx there.")
-    agent.job("apt-nginx", "nginx", report, lock_timeout=setup.plan.timeouts.apt_lock)
-    return "installed nginx"
+    missing = agent.call("missing_programs", programs=["nginx"])
+    if not missing and "apt-nginx" not in agent.call("busy"):
+        return Outcome(changed=False, text="the host has nginx")
+    if not context.facts.apt:
+        raise LlamaliftError("The host has neither nginx nor apt.", remedy="Install nginx there.")
+    agent.job("apt-nginx", "nginx", report, lock_timeout=context.plan.timeouts.apt_lock)
+    return Outcome(changed=True, text="installed nginx")
 
 
-def gateway(setup: StepContext, report: Report) -> str:
+def open_gateway(context: StepContext, report: Report) -> Outcome:
     """Open port 443 to the members."""
-    wanted, team = setup.plan.server.gateway, setup.team
+    server = context.plan.server
+    wanted = server.gateway
+    team = context.team
     assert wanted is not None
-    behind = {"upstream": setup.plan.server.port, "key": setup.api_key}
     if team is None:
-        setup.agent.call("amend_gateway", **behind)
-        return "left as it is: the members' keys are in Pulumi's state, so `up` sets it up"
-    with undone_on_failure(setup, report, proven=True):
-        setup.agent.call(
+        context.agent.call("amend_gateway", upstream=server.port, key=context.api_key)
+        text = "left as it is: the members' keys are in Pulumi's state, so `up` sets it up"
+        return Outcome(changed=False, text=text)
+    allow = list(wanted.allow or ())
+    with undone_on_failure(context, report, proven=True):
+        context.agent.call(
             "gateway",
-            **behind,
+            upstream=server.port,
+            key=context.api_key,
             port=PORT,
             members=team.members,
-            allow=wanted.allow or (),
+            allow=allow,
             rate_limit=wanted.rate_limit,
             pem=team.pem,
             renew_by=team.renew_by,
         )
-    commit(setup)
-    who = ", ".join(wanted.allow or ()) or "any address"
-    return f"TLS on port {PORT} for {', '.join(wanted.members)}, from {who}"
+    commit_server(context)
+    sources = ", ".join(allow) if allow else "any address"
+    text = f"TLS on port {PORT} for {', '.join(wanted.members)}, from {sources}"
+    return Outcome(changed=True, text=text)

@@ -4,63 +4,107 @@ from collections import Counter
 
 from llamalift.plan.backend import gpus_of, gpus_to_use
 from llamalift.plan.sizing.fitting import require_room
-from llamalift.provision.builds import finished_build
-from llamalift.provision.context import StepContext
+from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.engine.builds import finished_build
+from llamalift.values.facts import Facts
 from llamalift.values.progress import Report
 
 
-def boot(setup: StepContext, report: Report) -> str:
+def await_boot(context: StepContext, report: Report) -> Outcome:
     """Wait for cloud-init and for automatic upgrades, which may be changing the driver."""
-    if setup.agent.host.is_local:
-        return "this computer is running"
-    if setup.plan.job:
-        return "the job is running"
-    agent, timeouts = setup.agent, setup.plan.timeouts
+    agent = context.agent
+    kind = context.plan.machine.kind
+    timeouts = context.plan.timeouts
+    if agent.host.is_local:
+        return Outcome(changed=False, text="this computer is running")
+    if kind.is_on_cluster:
+        return Outcome(changed=False, text="the job is running")
     # A host of one's own keeps its settings.
-    turned_off = setup.plan.machine.rented and agent.call("turn_off_upgrades")
+    turned_off = False
+    if kind.is_disposable:
+        turned_off = agent.call("turn_off_upgrades")
     status = agent.call("cloud_init", report, timeout=timeouts.cloud_init)
-    outcome = "the host has no cloud-init" if status is None else f"cloud-init says {status}"
-    if setup.plan.machine.rented:
+    if kind.is_disposable:
         agent.call("settle_upgrades", report, timeout=timeouts.apt_lock)
-    return f"{outcome}; turned automatic upgrades off" if turned_off else outcome
+    text = "the host has no cloud-init" if status is None else f"cloud-init says {status}"
+    if turned_off:
+        text += "; turned automatic upgrades off"
+    return Outcome(changed=turned_off, text=text)
 
 
-def facts(setup: StepContext, report: Report) -> str:
+def check_facts(context: StepContext, report: Report) -> Outcome:
     """Read the system and its GPUs, check that they suit the stack, and choose the route."""
-    found = setup.facts
-    words = [f"{found.system} {found.system_version} on {found.arch}", f"{found.cores} cores"]
-    for gpu, count in Counter(found.driver.gpus).items():
+    context.load_facts()
+    route = _describe_route(context)
+    backend = _describe_backend(context)
+    _require_room(context)
+    # Looked for once, before the steps that run side by side ask for it.
+    finished_build(context)
+    text = f"{_describe_host(context.facts)}; {backend}; {route}"
+    if context.strict and context.locked.install is None:
+        text += "; warning: the lock file has no packages or image yet for --locked to hold to"
+    return Outcome(
+        changed=True,
+        text=text,
+        observed={"install": context.route.name, "backend": context.backend},
+    )
+
+
+def _describe_host(facts: Facts) -> str:
+    words = [f"{facts.system} {facts.system_version} on {facts.arch}", f"{facts.cores} cores"]
+    for gpu, count in Counter(facts.driver.gpus).items():
         words.append(f"{count} x {gpu.name} (compute capability {gpu.capability or 'unknown'})")
-    words += [f"{count} x {gpu.name}" for gpu, count in Counter(found.amd).items()]
-    if found.driver.version:
-        words.append(f"driver {found.driver.version}")
-    route = f"install {setup.route}"
-    if setup.plan.engine.install == "auto":
-        if setup.locked.install not in (None, setup.route):
-            route = setup.departs(f"{route} in place of the locked {setup.locked.install}")
-        route += f", since {setup.choice.why}"
-    backend = f"backend {setup.backend}"
-    if setup.plan.engine.backend == "auto" and setup.locked.backend not in (None, setup.backend):
-        backend = setup.departs(f"{backend} in place of the locked {setup.locked.backend}")
-    _require_room(setup)
-    finished_build(setup)
-    setup.observed |= {"install": setup.route, "backend": setup.backend}
-    if setup.strict and setup.locked.install is None:
-        route += "; warning: the lock file has no packages or image yet for --locked to hold to"
-    return f"{', '.join(words)}; {backend}; {route}"
+    words += [f"{count} x {gpu.name}" for gpu, count in Counter(facts.amd).items()]
+    if facts.driver.version:
+        words.append(f"driver {facts.driver.version}")
+    return ", ".join(words)
 
 
-def _require_room(setup: StepContext) -> None:
-    """An offer's figures are the cloud's word, and of a host of one's own nothing was known."""
-    plan, found, backend = setup.plan, setup.facts, setup.backend
-    cards = (found.driver.gpus or found.amd) if backend == "vulkan" else gpus_of(backend, found)
-    wanted = gpus_to_use(plan, [gpu.memory_mib for gpu in cards])
-    count = {"cpu": 0, "rpc": len(plan.engine.rpc)}.get(backend, wanted)
-    # A Mac's GPU has its RAM, and no more.
-    sizes = [gpu.memory_mib for gpu in cards] or [
-        found.ram_mib if backend == "metal" else None
-    ] * count
-    largest = sorted(sizes, key=lambda mib: -(mib or 0))[:count]
-    parts = [part for model in plan.models for part in model.parts]
-    in_place = sum(p.size for p in parts if p.origin == "file" and setup.agent.host.is_local)
-    require_room(plan, largest, found.ram_mib, found.disk_bytes, in_place)
+def _describe_route(context: StepContext) -> str:
+    text = f"install {context.route.name}"
+    if context.plan.engine.install != "auto":
+        return text
+    locked = context.locked.install
+    if locked not in (None, context.route.name):
+        text = context.allow_departure(f"{text} in place of the locked {locked}")
+    return f"{text}, since {context.choice.why}"
+
+
+def _describe_backend(context: StepContext) -> str:
+    text = f"backend {context.backend}"
+    locked = context.locked.backend
+    if context.plan.engine.backend == "auto" and locked not in (None, context.backend):
+        return context.allow_departure(f"{text} in place of the locked {locked}")
+    return text
+
+
+def _require_room(context: StepContext) -> None:
+    """Raise unless the models fit.
+
+    An offer's figures are the cloud's word, and of a host of one's own nothing was known.
+    """
+    facts = context.facts
+    in_place = 0
+    if context.agent.host.is_local:
+        parts = (part for model in context.plan.models for part in model.parts)
+        in_place = sum(part.size for part in parts if part.origin == "file")
+    require_room(context.plan, _device_sizes(context), facts.ram_mib, facts.disk_bytes, in_place)
+
+
+def _device_sizes(context: StepContext) -> list[int | None]:
+    """Return the MiB of each device that the server gets, or None where that is not known."""
+    facts = context.facts
+    backend = context.backend
+    if backend == "cpu":
+        return []
+    if backend == "rpc":
+        return [None] * len(context.plan.engine.rpc)
+    cards = gpus_of(backend, facts)
+    if backend == "vulkan":
+        cards = facts.driver.gpus or facts.amd
+    sizes = [gpu.memory_mib for gpu in cards]
+    count = gpus_to_use(context.plan, sizes)
+    if not sizes:
+        # A Mac's GPU has its RAM, and no more.
+        return [facts.ram_mib if backend == "metal" else None] * count
+    return sorted(sizes, key=lambda mib: -(mib or 0))[:count]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.resources import files as package_files
+from dataclasses import dataclass, field, replace
+from importlib import resources
 from typing import Any
 
 from llamalift.errors import LlamaliftError
@@ -10,14 +11,13 @@ from llamalift.files import fingerprint
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server.lifecycle import Started
 from llamalift.onhost.server.rollback import Withdrawn
-from llamalift.plan.backend import choose_devices, device_names
 from llamalift.plan.routes import bindings
 from llamalift.plan.server import router
 from llamalift.plan.server.arguments import host_path, server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
-from llamalift.provision.context import StepContext
-from llamalift.provision.prove import Disproved, GpuUnseen, NotReady, prove, to_exercise
-from llamalift.provision.routes.common import describe
+from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.engine.chosen import chosen_engine, unseen_error, usable_devices
+from llamalift.provision.prove import Disproved, NotReady, prove, to_exercise
 from llamalift.provision.steps.flags import require_engine_takes_flags
 from llamalift.values.progress import Progress, Report
 
@@ -27,167 +27,216 @@ _FETCHES_ANY_ADDRESS = (
 )
 
 
-def server(setup: StepContext, report: Report) -> str:
+def start_server(context: StepContext, report: Report) -> Outcome:
     """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
-    agent, plan = setup.agent, setup.plan
-    engine = describe(setup)
+    agent = context.agent
+    plan = context.plan
+    engine = chosen_engine(context)
     # When this step runs alone, a server that runs is still not stopped for a bad flag.
-    require_engine_takes_flags(setup)
+    require_engine_takes_flags(context)
     files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call("files", files=files)["missing"]:
-        raise LlamaliftError("The model is not on the host. Run the step models first.")
-    with undone_on_failure(setup, report):
-        settings, setup.unsettled = _settings(setup, engine), True
+        raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
+    with undone_on_failure(context, report):
+        launch = _prepare_launch(context, engine)
+        context.unsettled = True
         served: Started = agent.call(
             "serve",
             report,
-            **settings,
+            arguments=launch.arguments,
+            bindings=launch.bindings,
+            texts=launch.texts,
+            reads=launch.reads,
             files=sorted({f"{agent.root}/{file['path']}" for file in files}),
             models=[to_exercise(model) for model in plan.models],
             router=router.is_routed(plan),
-            plan=_digest(setup),
+            plan=_server_digest(context),
             host=plan.listens_on,
             port=plan.server.port if plan.engine.serve else 0,
-            key=setup.api_key,
-            unit_user=setup.facts.user if setup.as_unit else None,
+            key=context.api_key,
+            unit_user=context.unit_user,
             drain_timeout=plan.timeouts.drain,
             load_timeout=plan.timeouts.load,
         )
-        started = setup.unsettled = served["started"]
-        notes = "".join(_as_suffix(note) for note in served["notes"])
-        if not plan.engine.serve:
-            return f"none is wanted; the bindings are in {agent.root}/venv{notes}"
-        agent.call("await", report, timeout=plan.timeouts.load)
-    how = (
-        "in the job" if plan.job else "under systemd" if setup.as_unit else "as a detached process"
-    )
-    outcome = f"{'started' if started else 'runs'} {how} on {plan.listens_on}:{plan.server.port}"
-    outcome += notes
-    # The builds that refuse such addresses have a flag to allow them.
-    if any(m.vision for m in plan.models) and "--media-allow-private-urls" not in engine["help"]:
-        outcome += f"\nwarning: {_FETCHES_ANY_ADDRESS}"
-    return outcome
+        context.unsettled = served["started"]
+        if plan.engine.serve:
+            agent.call("await", report, timeout=plan.timeouts.load)
+    return _describe_start(context, served, engine["help"])
 
 
-def _as_suffix(note: str) -> str:
-    """A warning takes a line of its own."""
-    return f"\n{note}" if note.startswith("warning: ") else f"; {note}"
-
-
-def proof(setup: StepContext, report: Report) -> str:
+def prove_server(context: StepContext, report: Report) -> Outcome:
     """Check where the weights and the KV cache are, and try each model with real requests."""
     report(Progress("generating a token"))
-    with undone_on_failure(setup, report):
-        setup.proof = prove(setup.agent, setup.plan, setup.api_key)
+    outcome = prove_without_commit(context, report)
     # A gateway that fails still needs the last good server to go back to.
-    return str(setup.proof) + ("" if setup.team else commit(setup))
+    if context.team:
+        return outcome
+    return replace(outcome, text=outcome.text + commit_server(context))
 
 
-def commit(setup: StepContext) -> str:
-    """Make the proven server the last good one. Returns any warning."""
-    plan = setup.plan
-    cron = plan.engine.serve and not (setup.as_unit or setup.agent.host.is_local or plan.job)
+def prove_without_commit(context: StepContext, report: Report) -> Outcome:
+    """Prove the server, and leave the last good one as it is."""
+    with undone_on_failure(context, report):
+        context.proof = prove(context.agent, context.plan, context.api_key)
+    return Outcome(changed=True, text=str(context.proof))
+
+
+def commit_server(context: StepContext) -> str:
+    """Make the proven server the last good one. Return any warning, as a further line."""
+    plan = context.plan
+    needs_no_cron = (
+        context.as_unit or context.agent.host.is_local or plan.machine.kind.is_on_cluster
+    )
+    cron = plan.engine.serve and not needs_no_cron
     # It is proven, so a commit that is cut short is no reason to go back.
-    setup.unsettled = False
-    if setup.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:
+    context.unsettled = False
+    if context.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:
         return ""
     return "\nwarning: with neither root nor cron, it takes an `up` to start it after a reboot"
 
 
 @contextmanager
-def undone_on_failure(setup: StepContext, report: Report, proven: bool = False) -> Iterator[None]:
-    """A server that is not proven must not serve. The last one that was takes its place."""
+def undone_on_failure(
+    context: StepContext, report: Report, *, proven: bool = False
+) -> Iterator[None]:
+    """Withdraw the new server if the block fails, and arrange for the last good one to return.
+
+    A server that is not proven must not serve.
+    """
     try:
         yield
     except (HostError, NotReady) as error:
         failure = error
         if isinstance(error, HostError) and "invalid device: " in error.log:
-            failure = _unseen(setup, error.log.partition("usage:")[0])
-        disproved, limit = isinstance(error, Disproved), setup.plan.timeouts.drain
-        setup.undo = _withdraw(setup, report, limit, proven=proven, disproved=disproved)
+            failure = unseen_error(context, error.log.partition("usage:")[0])
+        context.undo = _withdraw(
+            context,
+            report,
+            context.plan.timeouts.drain,
+            proven=proven,
+            disproved=isinstance(error, Disproved),
+        )
         raise failure from None
 
 
-def abandon(setup: StepContext, report: Report) -> str | None:
-    """The set-up has ended for some other reason, with a new server not yet settled."""
-    undo = _withdraw(setup, report, None, proven=setup.proof is not None)
-    return undo() if undo else None
+def abandon_server(context: StepContext, report: Report) -> str:
+    """Undo a new server whose set-up ended for some other reason, and return how that went."""
+    undo = _withdraw(context, report, None, proven=context.proof is not None)
+    return undo() if undo else ""
+
+
+def _describe_start(context: StepContext, served: Started, usage: str) -> Outcome:
+    plan = context.plan
+    notes = "".join(_as_suffix(note) for note in served["notes"])
+    if not plan.engine.serve:
+        text = f"none is wanted; the bindings are in {context.agent.root}/venv{notes}"
+        return Outcome(changed=served["started"] or bool(notes), text=text)
+    if plan.machine.kind.is_on_cluster:
+        how = "in the job"
+    elif context.as_unit:
+        how = "under systemd"
+    else:
+        how = "as a detached process"
+    # The builds that refuse such addresses have a flag to allow them.
+    if any(model.vision for model in plan.models) and "--media-allow-private-urls" not in usage:
+        notes += f"\nwarning: {_FETCHES_ANY_ADDRESS}"
+    verb = "started" if served["started"] else "runs"
+    return Outcome(
+        changed=served["started"] or bool(notes),
+        text=f"{verb} {how} on {plan.listens_on}:{plan.server.port}{notes}",
+    )
+
+
+def _as_suffix(note: str) -> str:
+    """Return a note as it follows other text. A warning takes a line of its own."""
+    return f"\n{note}" if note.startswith("warning: ") else f"; {note}"
 
 
 def _withdraw(
-    setup: StepContext,
+    context: StepContext,
     report: Report,
     drain_timeout: float | None,
     *,
     proven: bool,
     disproved: bool = False,
 ) -> Callable[[], str] | None:
-    """End the server that failed. Returns what puts the last good one back, if there is one."""
-    agent, key = setup.agent, setup.api_key
-    failure = {"plan": _digest(setup), "key": key, "proven": proven, "disproved": disproved}
-    withdrawn: Withdrawn = agent.call("withdraw", report, **failure, drain_timeout=drain_timeout)
-    setup.unsettled, note = False, withdrawn["note"]
+    """End the server that failed. Return what puts the last good one back, if there is one."""
+    agent = context.agent
+    key = context.api_key
+    withdrawn: Withdrawn = agent.call(
+        "withdraw",
+        report,
+        plan=_server_digest(context),
+        key=key,
+        proven=proven,
+        disproved=disproved,
+        drain_timeout=drain_timeout,
+    )
+    context.unsettled = False
+    note = withdrawn["note"]
 
     def put_back() -> str:
-        lines = [f"The server that failed was ended{_as_suffix(note)}."] if note else []
+        lines = []
+        if note:
+            lines.append(f"The server that failed was ended{_as_suffix(note)}.")
         if withdrawn["has_last_good"]:
-            lines.append(agent.call("put_back", report, key=key, timeout=setup.plan.timeouts.load))
+            lines.append(
+                agent.call("put_back", report, key=key, timeout=context.plan.timeouts.load)
+            )
         return "\n".join(lines)
 
     return put_back if withdrawn["has_last_good"] or note else None
 
 
-def _digest(setup: StepContext) -> str:
-    """Of the server alone, whatever gateway stands before it."""
-    alone = setup.plan.server.model_copy(update={"gateway": None})
-    return setup.plan.model_copy(update={"server": alone}).server_digest()
+def _server_digest(context: StepContext) -> str:
+    """Return the digest of the server alone, whatever gateway stands before it."""
+    alone = context.plan.server.model_copy(update={"gateway": None})
+    return context.plan.model_copy(update={"server": alone}).server_digest()
 
 
-def usable_devices(setup: StepContext) -> list[str]:
-    """Return the devices to serve on, or raise if the engine does not run or does not see them."""
-    engine = describe(setup)
-    if not engine["runs"]:
-        name = engine.get("image") or engine["path"]
-        raise HostError(f"{name} does not run on this host.", engine["listing"] or engine["help"])
-    devices = choose_devices(setup.plan, setup.backend, engine["listing"])
-    if devices is None:
-        raise _unseen(setup, engine["listing"])
-    return devices
+@dataclass
+class _Launch:
+    """How the engine is started."""
 
+    arguments: list[str] = field(default_factory=list)
+    bindings: dict[str, Any] | None = None
+    texts: dict[str, str] = field(default_factory=dict)
+    """The files that the host is to write for it, by their paths."""
+    reads: list[str] = field(default_factory=list)
+    """The files that a router's preset names, and its arguments do not."""
 
-def _settings(setup: StepContext, engine: dict[str, Any]) -> dict[str, Any]:
-    plan, root, listing, usage = setup.plan, setup.agent.root, engine["listing"], engine["help"]
-    devices = usable_devices(setup)
-    texts: dict[str, str] = {}
-    found: dict[str, Any] = {"arguments": [], "bindings": None, "texts": texts, "reads": []}
-    if plan.engine.bindings:
-        paths = [host_path(root, model.main) for model in plan.models]
-        return {**found, "bindings": bindings.settings(plan, paths, devices, listing)}
-    # A Mac's GPU has no memory of its own.
-    with_own_memory = 0 if setup.backend == "metal" else len(devices)
-    plan = with_capped_caches(plan, setup.facts, with_own_memory, usage)
-
-    def place(name: str, text: str) -> str:
+    def add_text(self, root: str, name: str, text: str) -> str:
+        """Have the host write a file, and return its folder."""
         # Named by its content, so that a change restarts the server and the old one keeps its own.
         folder = f"{root}/server/texts/{fingerprint(text, 12)}"
-        texts[f"{folder}/{name}"] = text
+        self.texts[f"{folder}/{name}"] = text
         return folder
 
+
+def _prepare_launch(context: StepContext, engine: dict[str, Any]) -> _Launch:
+    plan = context.plan
+    root = context.agent.root
+    usage = engine["help"]
+    devices = usable_devices(context)
+    if plan.engine.bindings:
+        paths = [host_path(root, model.main) for model in plan.models]
+        return _Launch(bindings=bindings.settings(plan, paths, devices, engine["listing"]))
+    # A Mac's GPU has no memory of its own.
+    with_own_memory = 0 if context.backend == "metal" else len(devices)
+    plan = with_capped_caches(plan, context.facts, with_own_memory, usage)
+
+    launch = _Launch()
     # Inside a container's own network, it is the published address that is 127.0.0.1.
-    bind = ("0.0.0.0", engine["inner_port"]) if engine.get("inner_port") else None
+    inner_port = engine.get("inner_port")
+    bind = ("0.0.0.0", inner_port) if inner_port else None
     if router.is_routed(plan):
-        folder = place("models.ini", router.preset(plan, root, devices, usage))
-        words = router.router_arguments(plan, f"{folder}/models.ini", usage, bind)
+        folder = launch.add_text(root, "models.ini", router.preset(plan, root, devices, usage))
+        launch.arguments = router.router_arguments(plan, f"{folder}/models.ini", usage, bind)
         named = (word for model in plan.models for word in model.extra_args)
-        found["reads"] = [word for word in named if word.startswith("/") and word != "/"]
+        launch.reads = [word for word in named if word.startswith("/") and word != "/"]
     else:
-        words = server_arguments(plan, root, devices, usage, bind)
+        launch.arguments = server_arguments(plan, root, devices, usage, bind)
     if plan.server.web_ui == "auto" and not engine["has_ui"]:
-        page = package_files("llamalift.provision").joinpath("chat.html").read_text("utf-8")
-        words = ["--path", place("index.html", page), *words]
-    return {**found, "arguments": words}
-
-
-def _unseen(setup: StepContext, log: str) -> GpuUnseen:
-    names = device_names(setup.plan, setup.backend)
-    return GpuUnseen(f"The engine does not see {names}, so the CPU would do the work.", log)
+        page = resources.files("llamalift.provision").joinpath("chat.html").read_text("utf-8")
+        launch.arguments = ["--path", launch.add_text(root, "index.html", page), *launch.arguments]
+    return launch

@@ -6,89 +6,121 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.work import keep_bucket
 from llamalift.plan.work import Keeping
-from llamalift.provision.context import Step, StepContext
+from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
+from llamalift.provision.engine.chosen import require_notes
 from llamalift.storage import kept
 from llamalift.transfer.copying import Copier
 from llamalift.values.progress import Report, duration
 
 
-def packages(setup: StepContext, report: Report) -> str:
+def needs_packages(context: StepContext) -> bool:
+    """Return whether the stack has Python packages of its own."""
+    return bool(context.plan.packages)
+
+
+def install_packages(context: StepContext, report: Report) -> Outcome:
     """Install the stack's own Python packages, for jobs."""
-    agent, plan, locked = setup.agent, setup.plan, setup.locked.requirements
-    folder = f"packages/{fingerprint([plan.packages, setup.facts.python])}"
+    agent = context.agent
+    plan = context.plan
+    locked = context.locked.requirements
+    folder = f"packages/{fingerprint([plan.packages, context.facts.python])}"
     files = agent.call("installed", folder=folder)
-    outcome = "are there" if files is not None else "installed"
+    is_new = files is None
     if files is None:
-        _require_venv(setup, report)
-        asked = {"wanted": plan.packages, "pypi": plan.mirrors.pypi, "locked": locked}
-        agent.job("packages", "packages", report, folder=folder, **asked)
-        files = agent.call("installed", folder=folder)
-    if locked != files and (locked or (setup.strict and setup.locked.install)):
-        outcome += f", with {setup.departs('other packages than the locked ones')}"
-    agent.call("choose_packages", folder=folder)
-    setup.observed["requirements"] = files
-    return f"{', '.join(plan.packages)} {outcome}"
-
-
-def _require_venv(setup: StepContext, report: Report) -> None:
-    if not setup.agent.call("missing_programs", programs=["venv"]):
-        return
-    if not setup.facts.can_install:
-        raise LlamaliftError(
-            "The stack's packages need Python's venv, and we cannot install it on this host. "
-            "Install python3-venv there."
+        _require_venv(context, report)
+        agent.job(
+            "packages",
+            "packages",
+            report,
+            folder=folder,
+            wanted=list(plan.packages),
+            pypi=plan.mirrors.pypi,
+            locked=locked,
         )
-    timeout = setup.plan.timeouts.apt_lock
-    setup.agent.job("apt-venv", "apt", report, packages=["python3-venv"], lock_timeout=timeout)
+        files = require_notes(agent, folder)
+    text = f"{', '.join(plan.packages)} {'installed' if is_new else 'are there'}"
+    # Under --locked, the lock file of a proven host that had no packages allows none.
+    is_held = bool(locked) or (context.strict and context.locked.install is not None)
+    departs = is_held and locked != files
+    if departs:
+        text += f", with {context.allow_departure(OTHER_PACKAGES)}"
+    agent.call("choose_packages", folder=folder)
+    return Outcome(changed=is_new or departs, text=text, observed={"requirements": files})
 
 
-def needs_keep(setup: StepContext) -> bool:
-    return bool(setup.plan.keep) or "keep" in setup.agent.holds
+def needs_keep(context: StepContext) -> bool:
+    """Return whether the stack keeps folders, or the host still does so for an earlier plan."""
+    return bool(context.plan.keep) or "keep" in context.agent.holds
 
 
-def keep(setup: StepContext, report: Report) -> str:
+def keep_folders(context: StepContext, report: Report) -> Outcome:
     """Put the kept folders back, and have the host copy them to the bucket from now on."""
-    agent, keeping = setup.agent, setup.plan.keep
+    agent = context.agent
+    keeping = context.plan.keep
     if not (keeping and keeping.bucket):
         agent.call("keep_disarm")
     if keeping is None:
-        return "nothing is kept"
+        return Outcome(changed=True, text="nothing is kept")
     new = sorted(set(keeping.folders) - set(agent.call("restored", add=[])))
-    stored = kept.manifest(keeping) if new and keeping.bucket else {}
-    count = sum(_put_back(setup, keeping, folder, stored, report) for folder in new)
+    stored = kept.read_manifest(keeping) if new and keeping.bucket else {}
+    count = sum(_put_back(context, keeping, folder, stored, report) for folder in new)
     agent.call("restored", add=new)
-    outcome = f"put {count} file{'s' * (count != 1)} back; " * bool(count)
-    outcome += f"{', '.join(keeping.folders)} will be copied to {keeping.place}"
+
+    text = f"{', '.join(keeping.folders)} will be copied to {keeping.place}"
+    if count:
+        text = f"put {count} {'file' if count == 1 else 'files'} back; {text}"
     if not keeping.bucket:
-        return f"{outcome} by `down`"
-    settings = kept.host_settings(keeping, setup.plan.timeouts.stall)
-    agent.call("keep_arm", settings=settings, unit_user=setup.facts.user if setup.as_unit else None)
-    outcome += f" every {duration(keeping.seconds)}"
+        return Outcome(changed=bool(new), text=f"{text} by `down`")
+    settings = kept.sign_host_settings(keeping, context.plan.timeouts.stall)
+    agent.call("keep_arm", settings=settings, unit_user=context.unit_user)
+    text += f" every {duration(keeping.seconds)}"
     if "x-amz-security-token" in settings["shelf"]["fields"]:
-        outcome += "; warning: only until your temporary AWS credentials expire. `run` renews that"
-    return outcome
+        text += "; warning: only until your temporary AWS credentials expire. `run` renews that"
+    return Outcome(changed=True, text=text)
+
+
+def _require_venv(context: StepContext, report: Report) -> None:
+    agent = context.agent
+    if not agent.call("missing_programs", programs=["venv"]):
+        return
+    if not context.facts.can_install:
+        raise LlamaliftError(
+            "The stack's packages need Python's venv, and we cannot install it on this host.",
+            remedy="Install python3-venv there.",
+        )
+    agent.job(
+        "apt-venv",
+        "apt",
+        report,
+        packages=["python3-venv"],
+        lock_timeout=context.plan.timeouts.apt_lock,
+    )
 
 
 def _put_back(
-    setup: StepContext, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
+    context: StepContext, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
 ) -> int:
-    """What the host has already is newer than our copy, or is its owner's."""
-    agent = setup.agent
+    """Restore one kept folder, and return the number of files that the host lacked.
+
+    What the host has already is newer than the kept copy, or is its owner's.
+    """
+    agent = context.agent
     source = Path(keeping.here, folder.lstrip("/"))
     in_bucket = any(entry["kind"] == "file" for entry in stored.get(folder, {}).values())
     if folder.startswith("/") and (in_bucket or source.is_dir()):
         agent.call("keep_place", folder=folder)
     if not in_bucket:
         return Copier(agent, report).push(source, folder, overwrite=False).files
-    wanted = agent.call("lacking", top=folder, entries=kept.listed(stored, folder), overwrite=False)
+    wanted = agent.call(
+        "lacking", top=folder, entries=kept.list_entries(stored, folder), overwrite=False
+    )
     if wanted:
-        entries, stall = kept.signed(keeping, folder, wanted), setup.plan.timeouts.stall
-        agent.job("keep", "keep", report, top=folder, entries=entries, stall=stall)
+        agent.job(
+            "keep",
+            "keep",
+            report,
+            top=folder,
+            entries=kept.sign_entries(keeping, folder, wanted),
+            stall=context.plan.timeouts.stall,
+        )
     return sum(entry["kind"] == "file" for entry in wanted)
-
-
-STEPS = (
-    # apt does one thing at a time.
-    Step("packages", packages, ("cuda", "docker", "sdk"), lambda setup: bool(setup.plan.packages)),
-    Step("keep", keep, ("facts",), needs_keep),
-)

@@ -1,40 +1,32 @@
 """The `engine` section of a stack file."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from llamalift.spec.fields import Arguments, Lower, Section, Text, listed
+from llamalift.spec.routes import BINDINGS, ROUTE_TABLE, Backend, RouteInfo, RouteName, routes_of
 
-Route = Literal["prebuilt", "docker", "wheel", "conda", "source", "existing"]
-Backend = Literal["cuda", "rocm", "vulkan", "metal", "cpu", "rpc"]
-BINDINGS = "llama-cpp-python"
+__all__ = ["BINDINGS", "LATEST", "ROUTES", "Backend", "EngineSpec", "Route"]  # TRANSITION
+
 LATEST = "latest"
 # llama.cpp's stable releases are newer than these numbers, so they can only mean the bindings.
 _BINDINGS_RELEASE = re.compile(r"v0\.[123]\.[1-9]\d*")
 
-ROUTES: dict[str, dict[Route, tuple[Backend, ...]]] = {
-    "llama-server": {
-        "prebuilt": ("cuda",),
-        "docker": ("cuda", "rocm", "vulkan", "cpu", "rpc"),
-        "conda": ("cuda", "metal", "cpu"),
-        "source": ("cuda", "rocm", "vulkan", "metal", "cpu", "rpc"),
-        "existing": ("cuda", "rocm", "vulkan", "metal", "cpu", "rpc"),
-    },
-    BINDINGS: {
-        "wheel": ("cuda", "metal", "cpu", "rpc"),
-        "source": ("cuda", "rocm", "vulkan", "metal", "cpu", "rpc"),
-    },
+Route = RouteName  # TRANSITION
+ROUTES = {  # TRANSITION
+    server: {row.name: row.backends for row in routes_of(server)}
+    for server in ("llama-server", BINDINGS)
 }
-"""The backends that each route gives each server."""
 
 
 class EngineSpec(Section):
     server: Annotated[Literal["llama-server", "llama-cpp-python"], Lower] = Field(
         default="llama-server", description="llama.cpp's own server, or the Python bindings."
     )
-    install: Annotated[Literal["auto", Route], Lower] = Field(
+    install: Annotated[Literal["auto", RouteName], Lower] = Field(
         default="auto", description="The route. auto is the quickest that works on the host."
     )
     backend: Annotated[Literal["auto", Backend], Lower] = Field(
@@ -67,20 +59,25 @@ class EngineSpec(Section):
 
     @property
     def bindings(self) -> bool:
+        """Whether the server is llama-cpp-python."""
         return self.server == BINDINGS
 
     @property
     def needs_source(self) -> str | None:
         """The key that only a build can honour."""
-        return (
-            "cmake_args" if self.cmake_args else "toolkit: full" * (self.toolkit == "full") or None
-        )
+        if self.cmake_args:
+            return "cmake_args"
+        return "toolkit: full" if self.toolkit == "full" else None
 
     @model_validator(mode="before")
     @classmethod
-    def _only_the_bindings_have_wheels(cls, data: Any) -> Any:
-        wheel = isinstance(data, dict) and str(data.get("install")).strip().lower() == "wheel"
-        return {"server": BINDINGS, **data} if wheel else data
+    def _default_to_the_routes_server(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        route = ROUTE_TABLE.get(str(data.get("install")).strip().lower())
+        if route and route.servers == (BINDINGS,):
+            return {"server": BINDINGS, **data}
+        return data
 
     @field_validator("version", mode="before")
     @classmethod
@@ -122,56 +119,64 @@ class EngineSpec(Section):
             raise ValueError(" Also, ".join(problems))
         return self
 
-    def _server_problems(self) -> list[str]:
+    def _server_problems(self) -> Iterator[str]:
         version = self.version or ""
-        rules = {
-            f"version {version} is a llama.cpp build. {BINDINGS} takes a release of its own, such "
-            "as 0.3.36.": self.bindings and version.startswith("b"),
-            f"version {version[1:]} is a release of the bindings, not of llama.cpp. For the "
-            f"bindings, set server: {BINDINGS}.": _BINDINGS_RELEASE.fullmatch(version),
-            f"serve: false is only for server: {BINDINGS}. Remove it, or change the server.": not (
-                self.serve or self.bindings
-            ),
-            "path is only for server: llama-server. Remove one of the two.": (
-                self.path and self.bindings
-            ),
-            "backend: rpc needs rpc, a list of HOST:PORT.": self.backend == "rpc" and not self.rpc,
-            "rpc is only for backend: rpc. Remove one of the two.": (
-                self.rpc and self.backend not in ("auto", "rpc")
-            ),
-            "cuda and toolkit are only for backend: cuda. Remove them, or change the backend.": (
-                (self.cuda or self.toolkit == "full")
-                and (self.rpc or self.backend not in ("auto", "cuda"))
-            ),
-        }
-        return [problem for problem, broken in rules.items() if broken]
+        if self.bindings and version.startswith("b"):
+            yield (
+                f"version {version} is a llama.cpp build. {BINDINGS} takes a release of its own, "
+                "such as 0.3.36."
+            )
+        if _BINDINGS_RELEASE.fullmatch(version):
+            yield (
+                f"version {version[1:]} is a release of the bindings, not of llama.cpp. For the "
+                f"bindings, set server: {BINDINGS}."
+            )
+        if not (self.serve or self.bindings):
+            yield f"serve: false is only for server: {BINDINGS}. Remove it, or change the server."
+        if self.path and self.bindings:
+            yield "path is only for server: llama-server. Remove one of the two."
+        if self.backend == "rpc" and not self.rpc:
+            yield "backend: rpc needs rpc, a list of HOST:PORT."
+        if self.rpc and self.backend not in ("auto", "rpc"):
+            yield "rpc is only for backend: rpc. Remove one of the two."
+        sets_cuda = self.cuda or self.toolkit == "full"
+        if sets_cuda and (self.rpc or self.backend not in ("auto", "cuda")):
+            yield "cuda and toolkit are only for backend: cuda. Remove them, or change the backend."
 
-    def _route_problems(self) -> list[str]:
-        routes, backend = ROUTES[self.server], "rpc" if self.rpc else self.backend
-        route = "existing" if self.path and self.install == "auto" else self.install
-        if route == "auto":
-            return []
-        if route not in routes:
-            if route != self.install:
-                return []
-            return [f"{self.server} has no route {route}. Set install to {' or '.join(routes)}."]
-        others = " or ".join(n for n in routes if backend in routes[n] and n != "existing")
-        rules = {
-            "install: existing needs path, the llama-server on the host. For one on PATH, as from "
-            "a module, write path: llama-server.": route == "existing" and not self.path,
-            "path is only for install: existing. Remove one of the two.": (
-                self.path and route != "existing"
-            ),
-            "version cannot change an existing llama-server. Remove it.": self.path
-            and self.version,
-            f"{self.needs_source} is only for install: source. Remove one of the two.": (
-                self.needs_source and route != "source"
-            ),
-            "cuda is only for install: source or wheel. Remove one of the two.": (
-                self.cuda and route not in ("source", "wheel")
-            ),
-            f"install: {route} is built without {backend.upper()}. Use install: {others}.": (
-                backend != "auto" and backend not in routes[route]
-            ),
-        }
-        return [problem for problem, broken in rules.items() if broken]
+    def _route_problems(self) -> Iterator[str]:
+        routes = routes_of(self.server)
+        if self.install == "auto":
+            if self.path:
+                for route in routes:
+                    if route.takes_path:
+                        yield from self._problems_with(route)
+        elif (route := ROUTE_TABLE[self.install]) in routes:
+            yield from self._problems_with(route)
+        else:
+            names = " or ".join(each.name for each in routes)
+            yield f"{self.server} has no route {route.name}. Set install to {names}."
+
+    def _problems_with(self, route: RouteInfo) -> Iterator[str]:
+        if route.takes_path and not self.path:
+            yield (
+                f"install: {route.name} needs path, the llama-server on the host. For one on PATH, "
+                "as from a module, write path: llama-server."
+            )
+        if self.path and not route.takes_path:
+            yield "path is only for install: existing. Remove one of the two."
+        if self.path and self.version:
+            yield "version cannot change an existing llama-server. Remove it."
+        if self.needs_source and not route.compiles:
+            yield f"{self.needs_source} is only for install: source. Remove one of the two."
+        if self.cuda and not route.takes_cuda:
+            yield "cuda is only for install: source or wheel. Remove one of the two."
+        backend = "rpc" if self.rpc else self.backend
+        if backend != "auto" and backend not in route.backends:
+            others = " or ".join(
+                each.name
+                for each in routes_of(self.server)
+                if backend in each.backends and not each.takes_path
+            )
+            yield (
+                f"install: {route.name} is built without {backend.upper()}. Use install: {others}."
+            )

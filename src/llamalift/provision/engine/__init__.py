@@ -1,0 +1,1 @@
+"""What the routes and the steps share to put an engine on a host."""

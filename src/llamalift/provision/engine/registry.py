@@ -1,0 +1,84 @@
+"""Asking the registry of llama.cpp's images what it holds."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from pydantic import BaseModel, ValidationError
+
+from llamalift.debug import hide
+from llamalift.errors import LlamaliftError
+from llamalift.models.sources import url
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_TAGS = 1_000_000
+_REMEDY = "Check mirrors.images, or name a build in engine.version."
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+
+
+class _Tags(BaseModel):
+    tags: list[str]
+
+
+def lacks_image(repository: str, reference: str) -> bool:
+    """Return whether the registry says that it has no such tag or digest."""
+    address = f"{_api(repository)}/manifests/{reference}"
+    # Any other refusal may be a private mirror's, which only the host can log in to.
+    return _get(address, {"Accept": ", ".join(_MANIFESTS)})[0].status_code == 404
+
+
+def list_tags(repository: str) -> list[str]:
+    """Return all of the repository's tags."""
+    tags: list[str] = []
+    address: str | None = f"{_api(repository)}/tags/list?n=1000"
+    headers = {"Accept": "application/json"}
+    pages = url.Pages(repository, MAX_TAGS, _REMEDY)
+    while address:
+        response, body = _get(address, headers)
+        try:
+            page = _Tags.model_validate_json(body).tags
+        except ValidationError:
+            raise LlamaliftError(
+                f"Cannot list the images of {repository} (HTTP {response.status_code}). {_REMEDY}"
+            ) from None
+        following = response.links.get("next", {}).get("url")
+        address = urljoin(address, following) if following else None
+        pages.note(page, address)
+        tags += page
+    return tags
+
+
+def _api(repository: str) -> str:
+    parts = urlsplit(repository)
+    return f"{parts.scheme}://{parts.netloc}/v2{parts.path}"
+
+
+def _get(address: str, headers: dict[str, str]) -> tuple[httpx.Response, bytes]:
+    """Ask the registry. Even a public image takes a token, which is then kept in `headers`."""
+    with url.get(address, headers) as response:
+        body = url.read_answer(response)
+    challenge = response.headers.get("WWW-Authenticate", "")
+    if response.status_code == 401 and (token := _anonymous_token(challenge)):
+        headers["Authorization"] = f"Bearer {hide(token)}"
+        with url.get(address, headers) as response:
+            body = url.read_answer(response)
+    return response, body
+
+
+def _anonymous_token(challenge: str) -> str | None:
+    asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    if not (challenge.startswith("Bearer") and asked.get("realm", "").startswith("http")):
+        return None
+    realm = asked.pop("realm")
+    with url.get(f"{realm}?{urlencode(asked)}", {}) as response:
+        match = re.search(rb'"(?:access_)?token": *"([!#-~]+)"', url.read_answer(response))
+    return match[1].decode() if match else None
