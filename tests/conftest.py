@@ -68,8 +68,8 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def user(tmp_path):
-    return User(tmp_path / "user")
+def user(tmp_path, request):
+    return User(tmp_path / "user", forks="stories" not in request.path.parts)
 
 
 @pytest.fixture

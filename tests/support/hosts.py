@@ -48,6 +48,11 @@ def private_network():
             assert libc.setns(outer.fileno(), _NETWORK_NAMESPACE) == 0
 
 
+def in_private_network():
+    """Whether this thread is within `private_network`."""
+    return "lab" in (name for _, name in socket.if_nameindex())
+
+
 def is_open(address, port):
     with suppress(OSError), socket.create_connection((address, port), 1):
         return True

@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 
 from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.project.scaffold import write_project
-from tests.support import assets
+from tests.support import assets, hosts
+from tests.support.forks import run_forked
 from tests.support.models import write_tiny_model
 
 _THEIRS = (
@@ -28,6 +29,7 @@ _THEIRS = (
 )
 # The discard port: what a test does not point at a stand-in reaches nothing.
 NOWHERE = "http://127.0.0.1:9"
+_PROGRAM = (sys.executable, "-m", "llamalift")
 
 
 def isolated_environment(home):
@@ -90,15 +92,21 @@ class _Started(subprocess.Popen):
         super().__exit__(kind, *details)
 
 
+def _run_captured(argv, **options):
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+
+
 class User:
-    def __init__(self, folder):
+    def __init__(self, folder, *, forks=False):
+        """With `forks`, `run` is quicker and does not test how the program starts."""
+        self.forks = forks
         self.home, self.project = folder / "my home", folder / "my project"
         self.home.mkdir(parents=True)
         write_project(self.project)
         self.model = write_tiny_model(self.project / "tiny.gguf")
         self.env = isolated_environment(self.home)
         self.env["PATH"] = f"{assets.pulumi()}{os.pathsep}{self.env['PATH']}"
-        self.program = [sys.executable, "-m", "llamalift"]
+        self.program = list(_PROGRAM)
         self.transcript = ""
 
     @property
@@ -153,6 +161,9 @@ class User:
         )
 
     def run(self, *words, **options):
+        # The process that is forked lies outside the lab's network.
+        if self.forks and self.program == list(_PROGRAM) and not hosts.in_private_network():
+            return self.execute(words, start=run_forked, **options)
         return self.execute([*self.program, *words], **options)
 
     def shell(self, script, **options):
@@ -166,15 +177,12 @@ class User:
     def fab(self, host, *words, **options):
         return self.execute([*self.fab_command(host), *words], **options)
 
-    def execute(self, argv, env=None, timeout=900, **options):
+    def execute(self, argv, env=None, timeout=900, start=_run_captured, **options):
         merged = {**self.env, **(env or {})}
-        done = subprocess.run(
+        done = start(
             argv,
             **{"cwd": self.project, **options},
             env={name: value for name, value in merged.items() if value is not None},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
             timeout=timeout,
         )
         # `connect` is there to print the key, on standard output.
