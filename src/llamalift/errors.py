@@ -19,8 +19,8 @@ class LlamaliftError(Exception):
         self.notes: list[str] = []
 
     def note(self, text: str) -> None:
-        """Add a line below the message, unless it is empty or there already."""
-        if text and text not in self.notes:
+        """Add a line below the message, unless the error says it already."""
+        if text not in str(self):
             self.notes.append(text)
 
     def __str__(self) -> str:
@@ -42,8 +42,10 @@ class Cancelled(LlamaliftError):
 
 
 def suggest(typed: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid word, or else all of them."""
+    """Return a sentence that offers the nearest valid word, or else all of them."""
     choices = {word.lower(): word for word in valid}
     if near := get_close_matches(typed.lower(), choices, n=1, cutoff=0.7):
         return f"Did you mean {choices[near[0]]}?"
-    return f"Choose from: {', '.join(choices.values())}." if choices else ""
+    if not choices:
+        return ""
+    return f"Choose from: {', '.join(choices.values())}."

@@ -11,7 +11,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from llamalift.planner.warnings import CI_VARIABLES
-from llamalift.project.scaffold import write_project
+from llamalift.project.scaffold import read_template
 from tests.support import assets, hosts
 from tests.support.forks import run_forked
 from tests.support.models import write_tiny_model
@@ -102,7 +102,10 @@ class User:
         self.forks = forks
         self.home, self.project = folder / "my home", folder / "my project"
         self.home.mkdir(parents=True)
-        write_project(self.project)
+        # As `init` does, but with no wait for the disk.
+        for name, text in read_template().items():
+            (self.project / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.project / name).write_text(text)
         self.model = write_tiny_model(self.project / "tiny.gguf")
         self.env = isolated_environment(self.home)
         self.env["PATH"] = f"{assets.pulumi()}{os.pathsep}{self.env['PATH']}"
