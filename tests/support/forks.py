@@ -1,4 +1,4 @@
-"""Runs a command in a fork of a process that has imported llamalift, which saves a second each time.
+"""Runs a command in a fork of a process that has imported llamalift, which saves a second.
 
 The fork is a process of its own, with the user's variables, folder and streams. What it cannot show
 is how llamalift starts, so the stories start the real program.
