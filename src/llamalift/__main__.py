@@ -1,3 +1,5 @@
+"""`python -m llamalift`."""
+
 from llamalift.cli.main import main
 
 main()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed
 
 CHUNK = 1 << 20
 
@@ -28,20 +28,23 @@ def write_whole(path: Path, content: str | bytes, mode: int = 0o644) -> None:
             os.fsync(descriptor)
         os.replace(temporary, path)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
+        Path(temporary).unlink(missing_ok=True)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a file that we can do without: empty when it is missing or damaged."""
+    """Return the object in a file that can be done without: empty if it is missing or damaged."""
     try:
         found = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        log_swallowed(error)
         return {}
     return found if isinstance(found, dict) else {}
 
 
 def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """Yield a file's bytes from `offset` on, a mebibyte at a time."""
     with path.open("rb") as file:
         file.seek(offset)
         while chunk := file.read(CHUNK):
@@ -49,6 +52,7 @@ def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
 
 
 def file_sha256(path: Path) -> str:
+    """Return a file's SHA-256 in hexadecimal."""
     digest = hashlib.sha256()
     for chunk in read_chunks(path):
         digest.update(chunk)
@@ -56,7 +60,7 @@ def file_sha256(path: Path) -> str:
 
 
 def fingerprint(value: object, length: int = 16) -> str:
-    """A short name that changes whenever the JSON value does."""
+    """Return a short name that changes whenever the JSON value does."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
@@ -70,7 +74,10 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a live process holds the file's lock. Unlike a process id, this cannot go stale."""
+    """Return whether a live process holds the file's lock.
+
+    Unlike a process id, this cannot go stale.
+    """
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -4,7 +4,7 @@ import pytest
 
 from llamalift.clouds import rest
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.models.sources import hub, url
+from llamalift.models.sources import hub, web
 from llamalift.provision.routes import registry
 from llamalift.storage.aws_session import open_session
 from tests.standins.web import StandIn
@@ -50,7 +50,7 @@ def list_tags(server, names):
     ],
 )
 def test_a_listing_with_no_end_is_given_up(listing, names, words, requests, server, monkeypatch):
-    monkeypatch.setattr(url, "MAX_PAGES", 5)
+    monkeypatch.setattr(web, "MAX_PAGES", 5)
     monkeypatch.setattr(hub, "MAX_FILES", 10)
     monkeypatch.setattr(registry, "MAX_TAGS", 10)
     with pytest.raises(LlamaliftError, match=words):
@@ -59,7 +59,7 @@ def test_a_listing_with_no_end_is_given_up(listing, names, words, requests, serv
 
 
 def test_an_answer_past_the_limit_is_refused(server, monkeypatch):
-    monkeypatch.setattr(url, "MAX_ANSWER_BYTES", 1 << 20)
+    monkeypatch.setattr(web, "MAX_ANSWER_BYTES", 1 << 20)
     with pytest.raises(LlamaliftError, match="more than 1 MiB"):
         list_tags(server, lambda number: (["a" * (1 << 20)], None))
 

@@ -7,8 +7,8 @@ import pytest
 from gguf import GGUFWriter
 
 from llamalift.errors import BadInput
-from llamalift.models.finder import Finder, candidates
-from llamalift.models.quantisations import survey
+from llamalift.models.finder import Finder, list_auto_choices
+from llamalift.models.quantisations import list_quantisations
 from llamalift.models.sources.file_names import matching, tags_of
 from llamalift.spec.source import parse_source
 from llamalift.values.progress import ignore
@@ -140,12 +140,12 @@ def test_the_default_is_never_a_companion(finder, crowded):
 
 
 def test_auto_never_chooses_a_companion(crowded):
-    parts = candidates("a/b:auto", parse_source("a/b:auto"), None)
+    parts = list_auto_choices("a/b:auto", parse_source("a/b:auto"), None)
     assert [part.locked.files[0].path for part in parts] == ["z-MXFP4.gguf"]
 
 
 def test_the_table_holds_only_models(crowded):
-    parts, problems = survey(parse_source("a/b"))
+    parts, problems = list_quantisations(parse_source("a/b"))
     assert (list(parts), problems) == (["MXFP4"], [])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.models.drafts import offered_drafts
-from llamalift.models.resolve import Resolver, Target
+from llamalift.models.resolve import FitTarget, Resolver
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.capacity import Capacity
 from llamalift.values.model import LockedModel
@@ -70,7 +70,7 @@ def test_auto_chooses_among_the_editions_that_have_the_head(resolve, resolver, h
     larger = tmp_path / "trunk.gguf"
     larger.write_bytes(larger.read_bytes() + bytes(4 << 20))
     hub.publish("a/mixed", {"m-Q8_0.gguf": larger, "m-MTP-Q6_K.gguf": tmp_path / "whole.gguf"})
-    target = Target("card", lambda: Capacity(name="card", gpu_mib=(24000,)))
+    target = FitTarget("card", lambda: Capacity(name="card", gpu_mib=(24000,)))
     chosen = [
         resolver.resolve(ModelSpec(source="a/mixed:auto", draft=draft), (), target)
         for draft in (None, "mtp")

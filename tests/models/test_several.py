@@ -7,11 +7,11 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.server.router import preset, router_arguments
 from llamalift.plan.sizing.capacity import card_room, need, shortage
 from llamalift.plan.sizing.fitting import what_fits
-from llamalift.planner.planning import make_plan
+from llamalift.planner.planning import StackPlanner
 from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
+from llamalift.values.intent import Intent
 from llamalift.values.lock import Resolved
-from llamalift.values.progress import ignore
 from tests.support.hollow import write_hollow
 
 USAGE = "--device --kv-unified --rpc --fit --models-preset"
@@ -28,7 +28,9 @@ def plan(tmp_path):
     def plan(*models, locked=(), **sections):
         machine = {"cloud": "ssh", "host": "box", "gpu": "24gb", **sections.pop("machine", {})}
         spec = Spec(machine=machine, models=models, **sections)
-        return make_plan(Project(tmp_path), spec, Resolved(models=locked), False, ignore)
+        return StackPlanner(Project(tmp_path), Intent(), commit=False).make_plan(
+            spec, Resolved(models=locked)
+        )
 
     return plan
 

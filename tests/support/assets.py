@@ -15,7 +15,7 @@ import platformdirs
 
 from llamalift.files import file_sha256 as sha256
 from llamalift.files import fingerprint, locked
-from llamalift.infra.driver.download import install_pulumi
+from llamalift.infra.driver.install.download import install_pulumi
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.values.lock import LockedEngine
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.finder import Finder, hub_contents, open_repository, read_from_hub
 from llamalift.models.gguf.header import VOCABULARY_SLACK
@@ -20,6 +21,8 @@ from llamalift.values.model import LockedModel
 
 @dataclass(frozen=True)
 class OfferedDraft:
+    """A draft head that a model could have, as `plan` and `fit` suggest it."""
+
     type: HeadType
     source: str | None = None
     """Of the file that holds the head, unless that is the model's own."""
@@ -43,7 +46,8 @@ def find_head(
     for each in earlier:
         if commit and each.commit == commit and not mismatch(main.locked, each):
             return finder.find("draft", each.source, (), each)
-    heads, reasons = finder.heads(main), []
+    heads = finder.heads(main)
+    reasons = []
     known = {each.source: each for each in earlier}
     for head in sorted(heads, key=lambda head: head.source not in known):
         if _is_wanted(type_of_kind(head.kind), spec):
@@ -53,7 +57,7 @@ def find_head(
             reasons.append(reason)
     if reasons:
         raise BadInput(reasons[0])
-    raise no_head(spec, main.locked, _instead(finder, main, heads))
+    raise no_head(spec, main.locked, _suggest_instead(finder, main, heads))
 
 
 def mismatch(main: LockedModel, draft: LockedModel) -> str | None:
@@ -100,9 +104,9 @@ def offered_drafts(finder: Finder, model: ModelPlan, *, ask_hub: bool = True) ->
                 offers.append(OfferedDraft(kind, head.source, head.size))
         if not offers and (edition := _edition_with_head(model.main)):
             offers.append(OfferedDraft("mtp", edition.locked.source, edition.size, is_edition=True))
-    except (LlamaliftError, OSError):
+    except (LlamaliftError, OSError) as error:
         # This is only advice, so a plan does not fail with it.
-        pass
+        log_swallowed(error)
     return offers
 
 
@@ -121,8 +125,8 @@ def _usable(finder: Finder, main: Part, heads: list[Head]) -> Iterator[Head]:
                 yield head
 
 
-def _instead(finder: Finder, main: Part, heads: list[Head]) -> str:
-    """What is offered in place of the head that was asked for, as a remedy."""
+def _suggest_instead(finder: Finder, main: Part, heads: list[Head]) -> str:
+    """Return a remedy that names what is offered in place of the head that was asked for."""
     if has_own_head(main.locked.shape):
         return "Set draft: mtp, for the head inside its file."
     if head := next(_usable(finder, main, heads), None):
@@ -133,8 +137,9 @@ def _instead(finder: Finder, main: Part, heads: list[Head]) -> str:
 
 
 def _edition_with_head(main: Part) -> Part | None:
-    """The repository's file of the same quantisation that has prediction layers, if any."""
-    source, path = parse_source(main.locked.source), main.locked.files[0].path
+    """Return the repository's file of the same quantisation that has prediction layers, if any."""
+    source = parse_source(main.locked.source)
+    path = main.locked.files[0].path
     if main.origin != "hub" or not isinstance(source, HubSource):
         return None
     repository = open_repository(source, main.locked)

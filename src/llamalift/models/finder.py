@@ -5,19 +5,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
 
 from llamalift.errors import BadInput, suggest
 from llamalift.models.convert import safetensors
 from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import cached_shape, read_shape
-from llamalift.models.sources import cluster as on_cluster
-from llamalift.models.sources import hub, s3
-from llamalift.models.sources import url as web
+from llamalift.models.sources import cluster, hub, s3, url
 from llamalift.models.sources.checksums import sha256_of
+from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.models.sources.contents import Contents, Head
-from llamalift.models.sources.file_names import named_file, pick_projector, shard_names
+from llamalift.models.sources.file_names import named_file, pick_projector
 from llamalift.plan.part import Part, Role
 from llamalift.spec.source import (
     ClusterSource,
@@ -37,17 +35,20 @@ _QUICK_TO_HASH = 256 << 20
 _MAX_UNHASHED_BYTES = 128 << 20
 
 _Lock = Callable[..., LockedModel]
+"""Makes a lock's entry, with what is known of the source filled in already."""
 
 
 @dataclass(frozen=True)
 class Finder:
+    """Finds the files that a source names, wherever they lie."""
+
     base: Path
     """The folder that relative paths start from."""
     convert: bool
     """Off for a plan or preview, which reads only headers, and sizes safetensors by config.json."""
     stall: float
     report: Report
-    cluster: on_cluster.ClusterFiles | None = None
+    cluster: ClusterFiles | None = None
 
     def find(
         self,
@@ -57,8 +58,12 @@ class Finder:
         locked: LockedModel | None = None,
         commit: str | None = None,
     ) -> Part:
-        """What is locked is taken as it stands, with no request to the Hub."""
-        name, source = without_secrets(text), parse_source(text)
+        """Return the part that a source's text names, with its checksums and shape.
+
+        What is locked is taken as it stands, with no request to the Hub.
+        """
+        name = without_secrets(text)
+        source = parse_source(text)
         if locked and (locked.source != name or commit not in (None, locked.commit)):
             locked = None
         hashing = self.report if self.convert else None
@@ -67,7 +72,7 @@ class Finder:
         elif isinstance(source, S3Source):
             part = s3.find(role, source.url, sha256, locked, hashing)
         elif isinstance(source, ClusterSource) and self.cluster:
-            part = on_cluster.find(role, self.cluster, source.path, sha256, locked, hashing)
+            part = cluster.find(role, self.cluster, source.path, sha256, locked, hashing)
         elif isinstance(source, ClusterSource | ListedSource):
             raise BadInput(
                 f"{name} is only for a stack with cloud: slurm, and list: only for a main model. "
@@ -76,7 +81,7 @@ class Finder:
         elif isinstance(source, PathSource):
             part = self._from_path(role, name, source, locked)
         else:
-            part = _from_url(role, name, source.url, sha256, locked)
+            part = url.find(role, name, source.url, sha256, locked)
         if role == "main" and head_kind(part.locked.shape):
             raise BadInput(
                 f"{name} is a draft head, not a model. Name the model's own file, and give the "
@@ -95,7 +100,8 @@ class Finder:
 
         This lists the repository even for a locked model. Other sources have nothing beside them.
         """
-        locked, source = main.locked, parse_source(main.locked.source)
+        locked = main.locked
+        source = parse_source(locked.source)
         if locked.converted:
             return []
         if isinstance(source, HubSource):
@@ -130,7 +136,7 @@ class Finder:
         )
         target = safetensors.converted_path(source.repo, [source.repo, repository.commit])
         if role != "vision" and target.exists() and not (source.tag or source.path):
-            return self._local(role, lock, [target], locked, converted=True)
+            return self._read_local(role, lock, [target], locked, converted=True)
         files = repository.files()
         contents = hub_contents(repository, files)
         if role == "vision":
@@ -148,7 +154,7 @@ class Finder:
             if not self.convert:
                 return _unconverted(role, lock, target, shape, locked)
             safetensors.convert_repository(repository, files, target, self.stall, self.report)
-            return self._local(role, lock, [target], locked, converted=True)
+            return self._read_local(role, lock, [target], locked, converted=True)
         return read_from_hub(role, name, repository, files, paths)
 
     def _from_path(
@@ -163,7 +169,7 @@ class Finder:
             near = [each.name for each in path.parent.glob("*.gguf")]
             raise BadInput(f"There is no model at {path}. {suggest(path.name, near)}".strip())
         if not path.is_dir() and path.suffix.lower() != ".gguf":
-            return self._local(role, lock, [path], locked)
+            return self._read_local(role, lock, [path], locked)
         folder, file = (path, None) if path.is_dir() else (path.parent, path.name)
         names = [each.name for each in folder.iterdir()]
         contents = _folder_contents(folder, str(folder), below=False)
@@ -179,15 +185,16 @@ class Finder:
             if not (self.convert or target.exists()):
                 return _unconverted(role, lock, target, shape, locked)
             safetensors.convert_folder(path, target, self.report)
-            return self._local(role, lock, [target], locked, converted=True)
-        return self._local(role, lock, [folder / each for each in chosen], locked)
+            return self._read_local(role, lock, [target], locked, converted=True)
+        return self._read_local(role, lock, [folder / each for each in chosen], locked)
 
-    def _local(
+    def _read_local(
         self,
         role: Role,
         lock: _Lock,
         paths: list[Path],
         locked: LockedModel | None,
+        *,
         converted: bool = False,
     ) -> Part:
         files = [ModelFile(path=path.name, size=path.stat().st_size, sha256="") for path in paths]
@@ -196,9 +203,9 @@ class Finder:
         sizes = [file.size for file in files]
         # A preview needs checksums only to tell whether files of the locked sizes have changed.
         alike = locked is not None and sizes == [file.size for file in locked.files]
-        read = self.convert or alike or sum(sizes) < _QUICK_TO_HASH
+        may_read = self.convert or alike or sum(sizes) < _QUICK_TO_HASH
         hashed = tuple(
-            file.model_copy(update={"sha256": sha256_of(path, self.report, read)})
+            file.model_copy(update={"sha256": sha256_of(path, self.report, may_read=may_read)})
             for file, path in zip(files, paths, strict=True)
         )
         if not (locked and locked.files == hashed):
@@ -209,8 +216,9 @@ class Finder:
 def open_repository(
     source: HubSource, locked: LockedModel | None = None, commit: str | None = None
 ) -> hub.Repository:
+    """Return a repository at its locked commit, or else ask the Hub for the commit."""
     if locked and locked.commit:
-        return hub.Repository(source.repo, locked.commit, locked.needs_token)
+        return hub.Repository(source.repo, locked.commit, needs_token=locked.needs_token)
     return hub.Repository.find(source.repo, commit or source.revision)
 
 
@@ -221,6 +229,7 @@ def read_from_hub(
     files: dict[str, hub.HubFile],
     paths: Sequence[str],
 ) -> Part:
+    """Return the part made of these files of a repository, after reading their headers."""
     chosen = tuple(
         ModelFile(path=path, size=files[path].size, sha256=_hub_sha256(repository, files, path))
         for path in paths
@@ -266,8 +275,8 @@ def _folder_contents(folder: Path, name: str, *, below: bool) -> Contents:
     )
 
 
-def candidates(name: str, source: HubSource, locked: LockedModel | None) -> Iterator[Part]:
-    """What `:auto` may choose, largest first. A header is read only when its turn comes."""
+def list_auto_choices(name: str, source: HubSource, locked: LockedModel | None) -> Iterator[Part]:
+    """Yield what `:auto` may choose, largest first, reading each header only when it is reached."""
     repository = open_repository(source, locked)
     files = repository.files()
     for paths in hub_contents(repository, files).largest_first():
@@ -277,31 +286,6 @@ def candidates(name: str, source: HubSource, locked: LockedModel | None) -> Iter
 def _on_hub(role: Role, repository: hub.Repository, locked: LockedModel) -> Part:
     urls = tuple(repository.url(file.path) for file in locked.files)
     return Part(role=role, locked=locked, origin="hub", locations=urls)
-
-
-def _from_url(
-    role: Role, name: str, url: str, checksums: tuple[str, ...], locked: LockedModel | None
-) -> Part:
-    parts = urlsplit(url)
-    urls = tuple(parts._replace(path=path).geturl() for path in shard_names(parts.path))
-    checksums = checksums or ("",) * len(urls)
-    if len(urls) != len(checksums):
-        raise BadInput(
-            f"{name} has {len(urls)} part(s). Give sha256 one checksum for each, in order."
-        )
-    if not (locked and tuple(file.sha256 for file in locked.files) == checksums):
-        files = tuple(
-            ModelFile(path=_file_name(each), size=web.size_of(each), sha256=checksum)
-            for each, checksum in zip(urls, checksums, strict=True)
-        )
-        shape = cached_shape(name, files, [partial(web.read_url, each) for each in urls])
-        locked = LockedModel(source=name, files=files, shape=shape)
-    return Part(role=role, locked=locked, origin="url", locations=urls)
-
-
-def _file_name(url: str) -> str:
-    name = PurePosixPath(unquote(urlsplit(url).path)).name
-    return name if name.strip(".") and name.isprintable() else "model.gguf"
 
 
 def _hub_sha256(repository: hub.Repository, files: dict[str, hub.HubFile], path: str) -> str:
@@ -317,6 +301,7 @@ def _hub_sha256(repository: hub.Repository, files: dict[str, hub.HubFile], path:
 def _unconverted(
     role: Role, lock: _Lock, target: Path, shape: Shape, locked: LockedModel | None
 ) -> Part:
+    """Return the part that a conversion will make, for a plan that must not run it."""
     file = ModelFile(path=target.name, size=shape.tensor_bytes, sha256="")
     locked = locked or lock(files=(file,), shape=shape, converted=True)
     return Part(role=role, locked=locked, origin="file", locations=(str(target),))

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from llamalift.models.resolve import Target
+from llamalift.models.resolve import FitTarget
 from llamalift.plan.offers import NoStock, is_wanted, offer_room, require_gpu_name
 from llamalift.plan.sizing.capacity import card_room
 from llamalift.spec.fields import BadKey
@@ -16,9 +16,9 @@ from llamalift.values.machine import Offer
 from llamalift.values.model import LockedModel
 
 
-def target_of(
+def fit_target_of(
     spec: Spec, offers: Callable[[], Sequence[Offer]], locks: Sequence[LockedModel] = ()
-) -> Target:
+) -> FitTarget:
     """Return the named card, or else the largest machine that the stack may rent."""
     machine = spec.machine
     name = "cpu" if spec.engine.backend == "cpu" else f"{machine.gpus} x {machine.gpu}"
@@ -26,15 +26,21 @@ def target_of(
         # By the card and not its spelling, so that `a6000` for `RTX A6000` changes no lock. But a
         # lock from before the card was in the table holds the spelling.
         fitted = [lock.fitted.machine.partition(" beside ")[0] for lock in locks if lock.fitted]
-        return Target(name if name in fitted else named.name, lambda: named)
-    return Target(name, cache(lambda: _largest(spec, offers()) if machine.rented else _own(spec)))
+        return FitTarget(name if name in fitted else named.name, lambda: named)
+    if machine.kind.has_offers:
+        return FitTarget(name, cache(lambda: _largest_offer(spec, offers())))
+    return FitTarget(name, cache(lambda: _own_host(spec)))
 
 
-def _largest(spec: Spec, offers: Sequence[Offer]) -> Capacity:
-    machine, cpu = spec.machine, spec.engine.backend == "cpu"
+target_of = fit_target_of  # TRANSITION
+
+
+def _largest_offer(spec: Spec, offers: Sequence[Offer]) -> Capacity:
+    machine = spec.machine
+    cpu = spec.engine.backend == "cpu"
     require_gpu_name(machine.gpu, offers)
     limit = machine.max_price or float("inf")
-    stock = [o for o in offers if is_wanted(machine, o) and o.price <= limit]
+    stock = [offer for offer in offers if is_wanted(machine, offer) and offer.price <= limit]
     stock = [offer for offer in stock if cpu or not is_amd(offer.gpu)]
     if not stock:
         price = f" at ${limit:.2f} an hour or less" if machine.max_price else ""
@@ -44,14 +50,19 @@ def _largest(spec: Spec, offers: Sequence[Offer]) -> Capacity:
             "`:auto` and a context of max have nothing to fit to. Raise max_price, name "
             "machine.gpu, or try again later."
         )
-    best = max(stock, key=lambda o: (o.ram_gb or 0 if cpu else o.gpus * o.gpu_mib, -o.price))
+    if cpu:
+        best = max(stock, key=lambda offer: (offer.ram_gb or 0, -offer.price))
+    else:
+        best = max(stock, key=lambda offer: (offer.gpus * offer.gpu_mib, -offer.price))
     return offer_room(best, spec.engine)
 
 
-def _own(spec: Spec) -> Capacity:
+def _own_host(spec: Spec) -> Capacity:
+    """Return the memory of this computer. That of another host is not known, which is an error."""
     machine, engine = spec.machine, spec.engine
     on_cpu = engine.backend == "cpu" or engine.rpc or not shutil.which("nvidia-smi")
-    if machine.cloud == "local" and on_cpu and (machine.gpu == "auto" or engine.backend == "cpu"):
+    no_card_counts = machine.gpu == "auto" or engine.backend == "cpu"
+    if machine.kind.is_this_computer and on_cpu and no_card_counts:
         ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return Capacity(name="this computer", gpu_mib=(), ram_mib=ram >> 20)
     if engine.backend == "cpu":
@@ -66,9 +77,11 @@ def _own(spec: Spec) -> Capacity:
             "`:auto` and a context of max need GPUs to fit to, and the host's are not known "
             "beforehand. Write their number, and name the card in gpu.",
         )
-    unknown = f"{machine.gpu} is not a known GPU. {suggest_gpu(machine.gpu, list(MEMORY_MIB))} "
+    unknown = ""
+    if machine.gpu != "auto":
+        unknown = f"{machine.gpu} is not a known GPU. {suggest_gpu(machine.gpu, list(MEMORY_MIB))} "
     raise BadKey(
         "machine.gpu",
-        f"{unknown if machine.gpu != 'auto' else ''}`:auto` and a context of max need a GPU to "
+        f"{unknown}`:auto` and a context of max need a GPU to "
         "fit to. Name the host's card, such as rtx-4090, or its memory, such as 24gb.",
     )

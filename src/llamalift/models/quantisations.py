@@ -12,7 +12,7 @@ from llamalift.spec.source import HubSource
 _AT_ONCE = 4
 
 
-def survey(source: HubSource) -> tuple[dict[str, Part], list[str]]:
+def list_quantisations(source: HubSource) -> tuple[dict[str, Part], list[str]]:
     """Return the models by their tags, smallest first; and why any other GGUF file was left out."""
     repository = open_repository(source)
     files = repository.files()
@@ -39,3 +39,6 @@ def survey(source: HubSource) -> tuple[dict[str, Part], list[str]]:
     models = [(tags[path] if counts[tags[path]] == 1 else path, parts[path]) for path in parts]
     problems = [each for each in found if isinstance(each, str)]
     return dict(sorted(models, key=lambda pair: pair[1].size)), problems
+
+
+survey = list_quantisations  # TRANSITION

@@ -9,9 +9,9 @@ from typing import TypeVar
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.models.drafts import find_head, mismatch
-from llamalift.models.finder import Finder, candidates
+from llamalift.models.finder import Finder, list_auto_choices, open_repository
 from llamalift.models.gguf.shapes import PROJECTOR
-from llamalift.models.sources import hub, s3, url
+from llamalift.models.sources import s3, web
 from llamalift.plan.drafts import NoHead
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
@@ -25,7 +25,7 @@ T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec)
 
 
 @dataclass(frozen=True)
-class Target:
+class FitTarget:
     """What `auto` and `max` are fitted to."""
 
     name: str
@@ -34,18 +34,28 @@ class Target:
     """Called only when needed, since it may ask the cloud."""
 
 
+Target = FitTarget  # TRANSITION
+
+
 class Resolver(Finder):
+    """Turns an entry of `models` into its plan."""
+
     def resolve(
         self,
         spec: ModelSpec,
         locks: Sequence[LockedModel],
-        target: Target | None = None,
+        target: FitTarget | None = None,
+        *,
         bindings: bool = False,
     ) -> ModelPlan:
-        """What is locked is taken as it stands, with no request to the Hub or the cloud."""
+        """Return a model's plan, with its draft and projector, fitted to `target` where it asks.
+
+        What is locked is taken as it stands, with no request to the Hub or the cloud.
+        """
         spec = self._with_paths(spec, locks)
-        name, source = without_secrets(spec.source), parse_source(spec.source)
-        settings = _settings(spec, bindings)
+        name = without_secrets(spec.source)
+        source = parse_source(spec.source)
+        settings = _fitting_digest(spec, bindings=bindings)
         named = [each for each in locks if each.source == name]
         # Two entries may share a source and differ in what was fitted.
         exact = (each for each in named if each.fitted and each.fitted.settings == settings)
@@ -57,14 +67,14 @@ class Resolver(Finder):
             key = main.locked.files if _seeks_head(spec) else main.locked.commit
             if key not in found:
                 found[key] = self._companions(spec, main, [*named, *locks])
-            return plan_model(spec, _checked([main, *found[key]]), bindings)
+            return plan_model(spec, _require_matching([main, *found[key]]), bindings)
 
         automatic = isinstance(source, HubSource) and source.automatic
         if not (automatic or spec.context == "max"):
             return planned(self.find("main", spec.source, spec.sha256, locked))
         if target is None:
             raise BadInput("`:auto` and a context of max need a GPU to fit to. Name one.")
-        fitted = locked and locked.fitted
+        fitted = locked.fitted if locked else None
         if fitted and fitted.machine != target.name:
             fitted = None
         if fitted and fitted.settings == settings:
@@ -74,7 +84,7 @@ class Resolver(Finder):
         room = fitted.room if fitted else target.room()
         mains: Iterable[Part]
         if isinstance(source, HubSource) and automatic:
-            mains = candidates(name, source, locked)
+            mains = list_auto_choices(name, source, locked)
         else:
             mains = [self.find("main", spec.source, spec.sha256, locked)]
         model = fit_to(_with_heads(planned, mains), room, longest=spec.context == "max")
@@ -83,8 +93,8 @@ class Resolver(Finder):
         )
 
     def around(self, spec: ModelSpec, main: Part) -> ModelPlan:
-        """The plan of a main part that is already found."""
-        return plan_model(spec, _checked([main, *self._companions(spec, main, ())]))
+        """Return the plan of a main part that is already found."""
+        return plan_model(spec, _require_matching([main, *self._companions(spec, main, ())]))
 
     def _with_paths(self, spec: ModelSpec, locks: Sequence[LockedModel]) -> ModelSpec:
         """Take OWNER/REPO/FILE.gguf for a path if that file is here, unless it is locked as is."""
@@ -103,18 +113,20 @@ class Resolver(Finder):
         return with_path(spec).model_copy(update={"draft": draft, "vision": vision})
 
     def _companions(self, spec: ModelSpec, main: Part, locks: Sequence[LockedModel]) -> list[Part]:
-        parts, commit = [], main.locked.commit
+        """Return the model's draft and vision projector, where it has them."""
+        parts = []
         if draft := self._draft(spec, main, locks):
             parts.append(draft)
         if vision := spec.vision:
-            own = vision.source == "auto"
-            text = self._home(spec.source) if own else vision.source
+            text, commit = vision.source, None
+            if vision.source == "auto":
+                text, commit = self._home(spec.source), main.locked.commit
             locked = _locked(text, (each.vision for each in locks))
-            parts.append(self.find("vision", text, vision.sha256, locked, commit if own else None))
+            parts.append(self.find("vision", text, vision.sha256, locked, commit))
         return parts
 
     def _draft(self, spec: ModelSpec, main: Part, locks: Sequence[LockedModel]) -> Part | None:
-        """The draft's file, where it has one."""
+        """Return the draft's file, where it has one."""
         if not (draft := spec.draft):
             return None
         if _seeks_head(spec):
@@ -126,7 +138,7 @@ class Resolver(Finder):
         return self.find("draft", draft.source, draft.sha256, locked)
 
     def _home(self, text: str) -> str:
-        """The repository or folder that a model lies in."""
+        """Return the repository or folder that a model lies in."""
         source = parse_source(text)
         if isinstance(source, HubSource):
             return source.repo
@@ -141,19 +153,21 @@ class Resolver(Finder):
 
 def check_access(part: Part) -> None:
     """Ask for a byte of each file, so that a missing token shows before anything is rented."""
-    locked, source = part.locked, parse_source(part.locked.source)
+    locked = part.locked
+    source = parse_source(locked.source)
     if part.origin == "s3":
         s3.require_unchanged(part)
     for file, location in zip(locked.files, part.locations, strict=True):
         if part.origin == "url":
-            url.read_url(location, 0, 1)
+            web.read_url(location, 0, 1)
         elif part.origin == "hub" and isinstance(source, HubSource) and locked.commit:
-            hub.Repository(source.repo, locked.commit, locked.needs_token).read(file.path, 0, 1)
+            open_repository(source, locked).read(file.path, 0, 1)
 
 
 def _with_heads(planned: Callable[[Part], ModelPlan], mains: Iterable[Part]) -> Iterator[ModelPlan]:
     """Yield each file's plan, passing over editions that lack the head, unless all of them do."""
-    refusal, found = None, False
+    refusal = None
+    found = False
     for main in mains:
         try:
             yield planned(main)
@@ -165,7 +179,7 @@ def _with_heads(planned: Callable[[Part], ModelPlan], mains: Iterable[Part]) -> 
 
 
 def _seeks_head(spec: ModelSpec) -> bool:
-    """Whether the draft is a head that the stack leaves to llamalift to find."""
+    """Return whether the draft is a head that the stack leaves to llamalift to find."""
     if not (draft := spec.draft) or draft.type in ("model", "ngram"):
         return False
     # People name the model again, as in `-md MODEL --spec-type draft-mtp`.
@@ -176,9 +190,10 @@ def _locked(text: str, locks: Iterable[LockedModel | None]) -> LockedModel | Non
     return next((each for each in locks if each and each.source == without_secrets(text)), None)
 
 
-def _settings(spec: ModelSpec, bindings: bool) -> str:
+def _fitting_digest(spec: ModelSpec, *, bindings: bool) -> str:
+    """Return a digest of the settings that a fitted quantisation or context depends on."""
     keys = {"context", "parallel", "kv", "kv_type", "gpu_layers", "cpu_experts"}
-    others = [part and without_secrets(part.source) for part in (spec.draft, spec.vision)]
+    others = [without_secrets(part.source) if part else None for part in (spec.draft, spec.vision)]
     if spec.draft and (spec.draft.type != "auto" or not spec.draft.has_source):
         others.append(f"{spec.draft.type} {spec.draft.tokens}")
     if spec.rerank:
@@ -186,7 +201,8 @@ def _settings(spec: ModelSpec, bindings: bool) -> str:
     return fingerprint([spec.model_dump(include=keys), others, spec.tuning.plain(), bindings], 8)
 
 
-def _checked(parts: list[Part]) -> list[Part]:
+def _require_matching(parts: list[Part]) -> list[Part]:
+    """Return the parts, after checking that each suits its role and the main model."""
     for part in parts:
         name, shape = part.locked.source, part.locked.shape
         if part.role == "vision" and shape.architecture != PROJECTOR:

@@ -61,7 +61,7 @@ class _Tensor:
 
 
 def convert(name: str, weights: list[Path], target: Path, report: Report) -> None:
-    """`weights` lie beside their config.json and tokenizer.json."""
+    """Write the GGUF file `target`. The `weights` lie beside config.json and tokenizer.json."""
     folder = weights[0].parent
     config = read_config(name, read_json(folder / "config.json"))
     tensors = _index(name, weights, config)
@@ -98,7 +98,10 @@ def convert(name: str, weights: list[Path], target: Path, report: Report) -> Non
 
 
 def _interleave(values: NDArray[Any], head_size: int) -> NDArray[Any]:
-    """Transformers rotates a head's row i with row i + half; llama.cpp rotates neighbours."""
+    """Reorder a head's rows for llama.cpp, which rotates neighbours.
+
+    Transformers rotates row i with row i + half.
+    """
     within = np.arange(head_size).reshape(2, -1).T.ravel()
     rows = np.add.outer(np.arange(0, len(values), head_size), within).ravel()
     ordered: NDArray[Any] = values[rows]
@@ -126,7 +129,7 @@ def _write_shape(writer: GGUFWriter, config: LlamaConfig) -> None:
 
 
 def _index(name: str, weights: list[Path], config: LlamaConfig) -> dict[str, _Tensor]:
-    """The tensors under their GGUF names."""
+    """Return the tensors under their GGUF names."""
     tensors = {}
     for file in weights:
         for key, tensor in _read_safetensors(name, file).items():

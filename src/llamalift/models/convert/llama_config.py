@@ -12,6 +12,8 @@ USE_GGUF = "Use a GGUF repository of this model, or run llama.cpp's convert_hf_t
 
 
 class LlamaConfig(BaseModel):
+    """The keys of config.json that the converter needs, under their own names."""
+
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
     num_hidden_layers: int = Field(gt=0, le=MAX_LAYERS)
@@ -29,19 +31,25 @@ class LlamaConfig(BaseModel):
 
     @property
     def kv_heads(self) -> int:
+        """The number of key and value heads."""
         return self.num_key_value_heads or self.num_attention_heads
 
     @property
     def head_size(self) -> int:
+        """The values in one attention head."""
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
     def rope_type(self) -> str:
+        """How positions are scaled: default, linear, llama3 or another."""
         scaling = self.rope_scaling or {}
         return str(scaling.get("rope_type") or scaling.get("type") or "default")
 
     def rope_factors(self) -> list[float]:
-        """Llama 3.1's scaling: long wavelengths are slowed, short ones kept, the rest blended."""
+        """Return Llama 3.1's scaling of each wavelength.
+
+        Long wavelengths are slowed, short ones kept, and the rest blended.
+        """
         scaling = self.rope_scaling or {}
         factor = scaling.get("factor", 8.0)
         low, high = scaling.get("low_freq_factor", 1.0), scaling.get("high_freq_factor", 4.0)
@@ -54,7 +62,7 @@ class LlamaConfig(BaseModel):
         return factors
 
     def shape(self) -> Shape:
-        """What the converted file will have, for planning before anything is downloaded."""
+        """Return the shape that the converted file will have, before anything is downloaded."""
         attention = 2 * self.head_size * (self.num_attention_heads + self.kv_heads)
         layer = self.hidden_size * (2 * (attention + 3 * self.intermediate_size) + 2 * 4)
         embeddings = 2 * self.vocab_size * self.hidden_size
@@ -79,6 +87,7 @@ class LlamaConfig(BaseModel):
 
 
 def read_config(name: str, config: dict[str, Any]) -> LlamaConfig:
+    """Return a parsed config.json, or refuse a model that cannot be converted."""
     architectures = config.get("architectures") or [config.get("model_type", "unknown")]
     if architectures[0] not in ("LlamaForCausalLM", "llama"):
         raise BadInput(

@@ -22,15 +22,18 @@ _MAX_SMALL_BYTES = 128 << 20
 
 
 def weights_among(paths: Collection[str]) -> list[str]:
+    """Return the paths that hold a model's weights as safetensors, in order."""
     return sorted(p for p in paths if re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", p))
 
 
 def converted_path(name: str, identity: object) -> Path:
+    """Return where in the cache a model is converted to. `identity` changes with its files."""
     stem = re.sub(r"[^\w.-]+", "-", Path(name).name)
     return cache_folder() / "converted" / fingerprint([_FORMAT, identity]) / f"{stem}-F16.gguf"
 
 
 def hub_config(repository: Repository, files: dict[str, HubFile]) -> LlamaConfig:
+    """Read a repository's config.json, and refuse a model that cannot be converted."""
     try:
         config = json.loads(_read_small(repository, files, "config.json"))
     except (KeyError, ValueError, RecursionError):
@@ -39,6 +42,7 @@ def hub_config(repository: Repository, files: dict[str, HubFile]) -> LlamaConfig
 
 
 def folder_config(folder: Path) -> LlamaConfig:
+    """Read a folder's config.json, and refuse a model that cannot be converted."""
     for path in (folder / name for name in _SMALL_FILES):
         if path.exists() and path.stat().st_size > _MAX_SMALL_BYTES:
             raise BadInput(f"{path} is over 128 MiB. {USE_GGUF}")
@@ -46,12 +50,14 @@ def folder_config(folder: Path) -> LlamaConfig:
 
 
 def folder_identity(folder: Path) -> object:
+    """Return a value that changes whenever one of the model's files does."""
     names = [*weights_among([path.name for path in folder.iterdir()]), *_SMALL_FILES]
     found = [folder / name for name in names if (folder / name).exists()]
     return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in found]
 
 
 def convert_folder(folder: Path, target: Path, report: Report) -> None:
+    """Convert a folder's model to `target`, unless that is done already."""
     with locked(target.with_name("lock")):
         if not target.exists():
             _convert(str(folder), folder, target, report)
@@ -60,6 +66,7 @@ def convert_folder(folder: Path, target: Path, report: Report) -> None:
 def convert_repository(
     repository: Repository, files: dict[str, HubFile], target: Path, stall: float, report: Report
 ) -> None:
+    """Download a repository's model and convert it to `target`, unless that is done already."""
     folder = target.with_name("safetensors")
     with locked(target.with_name("lock")):
         if target.exists():

@@ -24,6 +24,7 @@ _PRE_TOKENIZERS = {
 
 
 def write_vocabulary(writer: GGUFWriter, name: str, folder: Path, config: LlamaConfig) -> None:
+    """Add a folder's tokens, merges, special tokens and chat template to the file."""
     tokenizer = read_json(folder / "tokenizer.json")
     settings = read_json(folder / "tokenizer_config.json")
     model = tokenizer.get("model", {})

@@ -20,14 +20,16 @@ def cache_columns(layers: Layers) -> dict[str, list[int]]:
         return _upper_bound(layers)
     if _has_no_cache(layers):
         return {}
-    windows, attending = _windows(layers), _attending(layers)
+    windows = _windows(layers)
+    attending = _attending(layers)
     rows = _rows(layers, windows)
     end = layers.count if layers.architecture in layouts.CACHES_IDLE_LAYERS else layers.run
-    indexes, owning = _index_values(layers, windows), _owning(layers)
+    indexes = _index_values(layers, windows)
+    own_rows = [row if owns else 0 for row, owns in zip(rows, _owning(layers), strict=True)]
     columns = {
         "windows": windows,
         "kv_values": [
-            (rows[n] if owning[n] else 0) + indexes[n] if attends and n < end else 0
+            own_rows[n] + indexes[n] if attends and n < end else 0
             for n, attends in enumerate(attending)
         ],
         "state_values": _state_values(layers, attending),
@@ -57,7 +59,7 @@ def score_fields(layers: Layers) -> dict[str, int]:
 
 
 def _upper_bound(layers: Layers) -> dict[str, list[int]]:
-    """A full cache, an index and a state on each layer, for each round of a looped model."""
+    """Return a full cache, an index and a state on each layer, for each round of a loop."""
     rounds = max(1, layers.number("num_loops"), layers.number("loop.count"))
     full, sliding = _rows(layers, [0] * layers.count), _rows(layers, [1] * layers.count)
     index = 4 * layers.number(_INDEX_LENGTH)
@@ -77,6 +79,7 @@ def _has_no_cache(layers: Layers) -> bool:
 
 
 def _windows(layers: Layers) -> list[int]:
+    """Return how many tokens each layer sees, with 0 for all of them."""
     architecture = layers.architecture
     rule = layouts.SLIDING.get(architecture)
     if not rule or (architecture == "exaone4" and layers.run != 64):
@@ -112,7 +115,7 @@ def _rows(layers: Layers, windows: list[int]) -> list[int]:
 
 
 def _caches_keys_only(layers: Layers) -> bool:
-    """Latent attention reads its values out of its keys."""
+    """Return whether the attention is latent, and so reads its values out of its keys."""
     latent = layers.number("attention.key_length_mla") > 0
     return latent or layers.architecture in layouts.COMPRESSED
 
@@ -186,6 +189,7 @@ def _draft_row(layers: Layers, row: int) -> int:
 
 
 def _state_values(layers: Layers, attending: list[bool]) -> list[int]:
+    """Return the values of each layer's recurrent state."""
     architecture, state = layers.architecture, layers.state()
     if architecture in layouts.STATE_BESIDE_CACHE:
         return [state] * layers.count
@@ -203,7 +207,10 @@ def _state_values(layers: Layers, attending: list[bool]) -> list[int]:
 
 
 def _compressed(layers: Layers) -> dict[str, list[int]]:
-    """DeepSeek V4 and V4.1. A layer that compresses keeps the tokens of its unfinished block."""
+    """Return the compressed caches of DeepSeek V4 and V4.1.
+
+    A layer that compresses keeps the tokens of its unfinished block.
+    """
     ratios = [ratio if n < layers.run else 0 for n, ratio in enumerate(layers.each(_RATIOS))]
     sources = layers.listed("attention.kv_source_layers")
     indexed = layers.key + layers.number(_INDEX_LENGTH)

@@ -6,7 +6,7 @@ import struct
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from llamalift.errors import BadInput
 from llamalift.values.builds import TENSOR_TYPES
@@ -20,6 +20,7 @@ MAX_STRINGS = 1 << 22
 MAX_NAME_BYTES = 256
 _FIRST_READ, _LARGEST_READ = 1 << 20, 4 << 20
 
+# The code in `struct` for each of GGUF's types of number.
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIifBQqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
@@ -34,6 +35,8 @@ Read = Callable[[int, int], bytes]
 
 @dataclass(frozen=True)
 class Header:
+    """What a GGUF file says before its weights."""
+
     metadata: dict[str, Any]
     """Long text is None. An array that is long, or of text, is a range of its length."""
     tensors: dict[str, int]
@@ -43,7 +46,15 @@ class Header:
     """Of the first so many tokens, at counts that any vocabulary of a like size shares."""
 
 
+class _TensorInfo(NamedTuple):
+    offset: int
+    name: str
+    kind: int
+    values: int
+
+
 def read_header(name: str, size: int, read: Read) -> Header:
+    """Read the header of a file of `size` bytes, and refuse one that is damaged or cut short."""
     cursor = _Cursor(name, size, read)
     if size < 24 or cursor.take(4) != b"GGUF":
         raise BadInput(
@@ -53,16 +64,17 @@ def read_header(name: str, size: int, read: Read) -> Header:
         raise BadInput(
             f"{name} is GGUF version {version}. Use a little-endian file of version 2 or 3."
         )
-    tensor_count, key_count = cursor.count(MAX_TENSORS, "tensors"), cursor.count(MAX_KEYS, "keys")
+    tensor_count = cursor.count(MAX_TENSORS, "tensors")
+    key_count = cursor.count(MAX_KEYS, "keys")
     metadata = dict(cursor.entry() for _ in range(key_count))
     rows = sorted(cursor.tensor() for _ in range(tensor_count))
-    if len(metadata) < key_count or len({row[1] for row in rows}) < tensor_count:
+    if len(metadata) < key_count or len({row.name for row in rows}) < tensor_count:
         raise cursor.damaged("it has a key or a tensor twice")
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1 or alignment & (alignment - 1):
         raise cursor.damaged("its alignment is absurd")
     room = size - math.ceil(cursor.position / alignment) * alignment
-    ends = [*(row[0] for row in rows[1:]), room]
+    ends = [*(row.offset for row in rows[1:]), room]
     tensors = {}
     for (offset, tensor, kind, values), end in zip(rows, ends, strict=False):
         # For a type that is newer than our table, the room up to the next tensor is its size.
@@ -70,14 +82,19 @@ def read_header(name: str, size: int, read: Read) -> Header:
         tensors[tensor] = values // block * length if block else max(0, end - offset)
         if offset + tensors[tensor] > room:
             raise cursor.damaged("it is cut short")
-    return Header(metadata, tensors, frozenset(row[2] for row in rows), cursor.token_digests)
+    return Header(metadata, tensors, frozenset(row.kind for row in rows), cursor.token_digests)
 
 
 class _Cursor:
+    """A position in a file, which reads ahead and keeps within the limits."""
+
     def __init__(self, name: str, size: int, read: Read) -> None:
-        self.name, self.size, self.read = name, size, read
+        self.name = name
+        self.size = size
+        self.read = read
         self.position = 0
-        self.buffer, self.start = b"", 0
+        self.buffer = b""
+        self.start = 0  # where in the file the buffer begins
         self.strings_left = MAX_STRINGS
         self.token_digests: dict[int, str] = {}
 
@@ -182,9 +199,8 @@ class _Cursor:
                 see(prefix + self.take(length))
                 count -= 1
 
-    def tensor(self) -> tuple[int, str, int, int]:
-        """Offset, name, type, and number of values."""
+    def tensor(self) -> _TensorInfo:
         name = self.label()
         values = math.prod(self.scalar("Q") for _ in range(self.count(4, "dimensions", "I")))
         kind = self.scalar("I")
-        return self.scalar("Q"), name, kind, values
+        return _TensorInfo(self.scalar("Q"), name, kind, values)

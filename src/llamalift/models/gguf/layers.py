@@ -16,9 +16,11 @@ class Layers:
     """
 
     def __init__(self, architecture: str, keys: Mapping[str, Any]) -> None:
-        self.architecture, self.keys = architecture, keys
+        self.architecture = architecture
+        self.keys = keys
         self.known = is_known(architecture)
-        self.stored, self.width = self.number("block_count"), self.number("embedding_length")
+        self.stored = self.number("block_count")
+        self.width = self.number("embedding_length")
         if not 0 < self.stored <= MAX_LAYERS:
             raise ValueError("no layers, or too many")
         self._sources = [*range(self.stored), *self._repeated()]
@@ -80,6 +82,7 @@ class Layers:
         return self._state()
 
     def head_size(self) -> int:
+        """Return the largest number that divides the length of both a key and a value."""
         return math.gcd(self.key, self.value)
 
     def activations(self) -> int:

@@ -56,12 +56,13 @@ _PATCHES = 46 * 46 * 4
 
 
 def read_shape(files: Sequence[ModelFile], readers: Sequence[Read]) -> Shape:
+    """Return the shape of the model that these files make up, with a reader for each."""
     pairs = zip(files, readers, strict=True)
     return shape_of(files[0].path, [read_header(f.path, f.size, read) for f, read in pairs])
 
 
 def cached_shape(where: str, files: Sequence[ModelFile], readers: Sequence[Read]) -> Shape:
-    """For remote files, which their checksums tell apart."""
+    """Return the shape of remote files, from the cache where their checksums tell them apart."""
     if not all(file.sha256 for file in files):
         return read_shape(files, readers)
     name = fingerprint([where, [file.plain() for file in files]], 32)
@@ -76,6 +77,7 @@ def cached_shape(where: str, files: Sequence[ModelFile], readers: Sequence[Read]
 
 
 def shape_of(name: str, shards: Sequence[Header]) -> Shape:
+    """Return a model's shape from the headers of its parts, or refuse what is no model."""
     metadata = shards[0].metadata
     if (count := metadata.get("split.count") or 1) != len(shards):
         raise BadInput(
@@ -111,6 +113,7 @@ def shape_of(name: str, shards: Sequence[Header]) -> Shape:
 
 
 def _weights(tensors: Mapping[str, int], layers: Layers) -> dict[str, Any]:
+    """Return the fields of a shape that say where its weights go."""
     whole, experts = [0] * layers.count, [0] * layers.count
     inputs = idle = 0
     for name, size in tensors.items():
@@ -151,7 +154,7 @@ def _caches(layers: Layers) -> dict[str, Any]:
 
 
 def _width(layers: Layers) -> int:
-    """Of the hidden states that a model gives, or that a head reads."""
+    """Return the width of the hidden states that a model gives, or that a head reads."""
     if layers.architecture == "gemma4-assistant":
         return layers.number("embedding_length_out")
     return layers.number("target_hidden_size") or layers.number("embedding_length")
@@ -166,6 +169,7 @@ def _purpose(tensors: Mapping[str, int], own: Mapping[str, Any]) -> dict[str, An
 
 
 def _words(header: Header, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a shape that tell its vocabulary from another."""
     marks = {"kind": str(own.get("tokenizer.ggml.model"))}
     for token in ("bos", "eos"):
         if (added := own.get(f"tokenizer.ggml.add_{token}_token")) is not None:
@@ -179,6 +183,8 @@ def _words(header: Header, own: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _projector(own: Mapping[str, Any], weights: int) -> dict[str, Any]:
+    """Return the fields of a vision or audio projector's shape."""
+
     def largest(key: str) -> int:
         return max(int(own.get(f"{sense}.{key}", 0)) for sense in ("vision", "audio"))
 

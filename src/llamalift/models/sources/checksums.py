@@ -9,17 +9,18 @@ from llamalift.folders import cache_folder
 from llamalift.values.progress import Progress, Report
 
 
-def sha256_of(path: Path, report: Report, read: bool = True) -> str:
-    """Without `read`, a checksum that is not remembered is empty."""
+def sha256_of(path: Path, report: Report, *, may_read: bool = True) -> str:
+    """Return a file's checksum. Without `may_read`, one that is not remembered is empty."""
     status = path.stat()
     identity = {"format": 1, "size": status.st_size, "changed": status.st_mtime_ns}
     note = cache_folder() / "checksums" / f"{fingerprint(str(path.resolve()))}.json"
     known = read_json(note)
     if (digest := known.pop("sha256", None)) and known == identity:
         return str(digest)
-    if not read:
+    if not may_read:
         return ""
-    hasher, done = hashlib.sha256(), 0
+    hasher = hashlib.sha256()
+    done = 0
     for chunk in read_chunks(path):
         hasher.update(chunk)
         done += len(chunk)

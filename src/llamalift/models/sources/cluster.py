@@ -13,11 +13,16 @@ from llamalift.values.progress import Report
 
 
 class ClusterFiles(Protocol):
-    def size(self, path: str) -> int: ...
+    """Reads files that lie on a cluster, through its login node."""
 
-    def read(self, path: str, offset: int, length: int) -> bytes: ...
+    def size(self, path: str) -> int:
+        """Return a file's size in bytes."""
 
-    def sha256(self, path: str, report: Report) -> str: ...
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        """Return up to `length` bytes of a file, from `offset` on."""
+
+    def sha256(self, path: str, report: Report) -> str:
+        """Return a file's checksum, which is computed on the cluster."""
 
 
 def find(
@@ -28,7 +33,10 @@ def find(
     locked: LockedModel | None,
     report: Report | None,
 ) -> Part:
-    """With a `report`, a file of which no SHA-256 is known is read once, there, to get it."""
+    """Return the part at a path on the cluster.
+
+    With a `report`, a file of which no SHA-256 is known is read once, there, to get it.
+    """
     paths = tuple(shard_names(path))
     if not (locked and checksums in ((), tuple(file.sha256 for file in locked.files))):
         if checksums and len(checksums) != len(paths):

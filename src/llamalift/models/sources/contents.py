@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Literal
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.models.gguf.header import Header
 from llamalift.models.gguf.shapes import PROJECTOR
@@ -46,6 +47,8 @@ _HEAD_SHARE = 0.75
 
 @dataclass(frozen=True)
 class Head:
+    """A draft head's file in a repository or folder."""
+
     kind: HeadKind
     source: str
     """The source that names this file outright."""
@@ -67,8 +70,10 @@ class Contents:
         read_shape: Callable[[Sequence[str]], Shape],
         read_header: Callable[[str], Header],
     ) -> None:
-        self.where, self.sizes = where, sizes
-        self._read_shape, self._read_header = read_shape, read_header
+        self.where = where
+        self.sizes = sizes
+        self._read_shape = read_shape
+        self._read_header = read_header
         self._kinds: dict[str, Kind] = {}
         self.firsts = sorted(first_files(sizes), key=_llama_cpp_passes_over)
         # Beside a file with a plain name, one that llama.cpp would pass over is no model.
@@ -104,7 +109,9 @@ class Contents:
             return all_shards(self.where, self.sizes, chosen)
         if matches:
             raise self._no_model(where, matches[0])
-        choices = self._models(within) or (within if role == "draft" else [])
+        choices = self._models(within)
+        if not choices and role == "draft":
+            choices = within
         if tag and choices:
             raise no_such_tag(where, choices, tag)
         raise BadInput(f"{where} holds no GGUF model. Check the source.")
@@ -170,7 +177,8 @@ class Contents:
         if not all(part in self.sizes for part in shard_names(first)):
             return False
         # Any other folder holds another model, with its own heads.
-        if not all(map(_HEAD_WORDS.search, _split_folders(model, first)[1][:1])):
+        _, further = _split_folders(model, first)
+        if further and not _HEAD_WORDS.search(further[0]):
             return False
         if _named_kind(first) in HEAD_KINDS:
             return True
@@ -219,7 +227,8 @@ class Contents:
     def _read_kind(self, first: str) -> Kind:
         try:
             shape = self._read_shape(all_shards(self.where, self.sizes, first))
-        except (BadInput, OSError):
+        except (BadInput, OSError) as error:
+            log_swallowed(error)
             return self._shapeless_kind(first)
         if shape.architecture == PROJECTOR:
             return "projector"
@@ -229,8 +238,9 @@ class Contents:
         """Return what a file is whose header describes no language model."""
         try:
             metadata = self._read_header(first).metadata if first in self.sizes else {}
-        except (BadInput, OSError):
+        except (BadInput, OSError) as error:
             # If the file is chosen, reading it fails again, and that error is the one to show.
+            log_swallowed(error)
             metadata = {}
         if metadata.get("general.type") == "imatrix" or "imatrix.chunk_count" in metadata:
             return "imatrix"

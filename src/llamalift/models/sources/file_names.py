@@ -25,7 +25,7 @@ _QUANTISATION = re.compile(
 
 
 def shard_names(path: str) -> list[str]:
-    """All parts of the split file that `path` is a part of, in order; else just `path`."""
+    """Return all parts of the split file that `path` is a part of, in order; else just `path`."""
     match = _SHARD.search(path)
     if not match or int(match[2]) < 1:
         return [path]
@@ -101,8 +101,8 @@ def no_such_tag(where: str, firsts: Sequence[str], tag: str) -> BadInput:
     choices = sorted(set(tags_of(firsts).values()))
     near = get_close_matches(tag.upper(), choices, n=1, cutoff=0.8)
     return BadInput(
-        f"{where} has no {tag.upper()} file. It has: {', '.join(choices)}."
-        + "".join(f" Did you mean {each}?" for each in near)
+        f"{where} has no {tag.upper()} file. It has: {', '.join(choices)}.",
+        remedy=f"Did you mean {near[0]}?" if near else "",
     )
 
 

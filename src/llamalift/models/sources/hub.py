@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, RootModel, ValidationError
 
+from llamalift.debug import hide
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.models.sources import url as web
+from llamalift.models.sources import web
 from llamalift.spec.source import split_url, without_secrets
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class _Listing(RootModel[list[_Entry]], defer_build=True):
 
 @dataclass(frozen=True)
 class HubFile:
+    """A file in a repository's listing."""
+
     size: int
     sha256: str | None
     """Unknown for small files, which git holds itself."""
@@ -61,7 +64,7 @@ def endpoint() -> str:
 
 
 def token() -> str | None:
-    """From HF_TOKEN, or from `hf auth login`."""
+    """Return the user's token, from HF_TOKEN or from `hf auth login`."""
     from huggingface_hub import get_token
 
     secret = get_token()
@@ -72,31 +75,35 @@ def token() -> str | None:
         raise BadInput(
             f"{where} holds characters that no token has, such as curly quotes. Copy it again."
         )
-    return secret
+    return hide(secret) if secret else secret
 
 
 def file_url(repo: str, commit: str, path: str) -> str:
+    """Return the address of a repository's file at one commit."""
     return f"{endpoint()}/{repo}/resolve/{commit}/{quote(path)}"
 
 
 class Repository:
     """A repository at one commit."""
 
-    def __init__(self, name: str, commit: str, needs_token: bool) -> None:
-        self.name, self.commit, self.needs_token = name, commit, needs_token
+    def __init__(self, name: str, commit: str, *, needs_token: bool) -> None:
+        self.name = name
+        self.commit = commit
+        self.needs_token = needs_token
 
     @classmethod
     def find(cls, name: str, revision: str) -> Repository:
+        """Ask the Hub which commit a revision is, and whether reading it takes the token."""
         url = f"{endpoint()}/api/models/{name}/revision/{quote(revision, safe='')}"
         # The token stays home unless it is needed, so that a stale one does not spoil public files.
         for needs_token in (False, True):
-            repository = cls(name, revision, needs_token)
+            repository = cls(name, revision, needs_token=needs_token)
             with web.get(url, repository._headers()) as response:
                 if response.status_code == 401 and not needs_token and token():
                     continue
                 info = repository._parsed(response, _Revision)
             break
-        return cls(name, info.sha, needs_token or bool(info.gated))
+        return cls(name, info.sha, needs_token=needs_token or bool(info.gated))
 
     def files(self) -> dict[str, HubFile]:
         """Return all of its files, by path."""
@@ -110,21 +117,28 @@ class Repository:
                 if row.type == "file":
                     found[row.path] = HubFile(row.size, row.lfs.oid if row.lfs else None)
             # A mirror may pass on the Hub's own link. The token must not follow it there.
-            following = response.links.get("next", {}).get("url")
-            url = following and f"{url.partition('?')[0]}?{following.partition('?')[2]}"
+            if following := response.links.get("next", {}).get("url"):
+                url = f"{url.partition('?')[0]}?{following.partition('?')[2]}"
+            else:
+                url = None
             pages.note([row.path for row in rows], url)
         return found
 
     def url(self, path: str) -> str:
+        """Return the address of one of its files."""
         return file_url(self.name, self.commit, path)
 
     def read(self, path: str, offset: int, length: int) -> bytes:
-        """Part of a file. Only this proves access: a gated repository lists its files to anyone."""
+        """Return part of a file.
+
+        Only this proves access: a gated repository lists its files to anyone.
+        """
         with web.get_range(self.url(path), offset, length, self._headers()) as response:
             self._require_success(response, path)
             return web.body_range(response, offset, length)
 
     def token(self) -> str | None:
+        """Return the user's token, if this repository needs it."""
         return token() if self.needs_token else None
 
     def _headers(self) -> dict[str, str]:
@@ -144,7 +158,8 @@ class Repository:
     def _require_success(self, response: httpx.Response, path: str = "") -> None:
         if response.is_success:
             return
-        code, name = response.headers.get("X-Error-Code"), self.name
+        code = response.headers.get("X-Error-Code")
+        name = self.name
         page = without_secrets(f"{endpoint()}/{name}")
         if code == "GatedRepo" and response.status_code == 403:
             raise BadInput(

@@ -16,25 +16,29 @@ from llamalift.spec.stack import Spec
 
 
 class ModelList(Section):
+    """The file that `machine.slurm.model_list` names."""
+
     format: Annotated[Literal["1"], BeforeValidator(str)] = "1"
     models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
 def with_listed(spec: Spec, base: Path, cluster: ClusterFiles) -> Spec:
-    """Each list:ALIAS becomes that entry, with the stack's own keys over it."""
+    """Return the stack with each list:ALIAS replaced by that entry, under the stack's own keys."""
     sources = [parse_source(model.source) for model in spec.models]
     if not (spec.machine.slurm and any(isinstance(each, ListedSource) for each in sources)):
         return spec
     where = spec.machine.slurm.model_list
-    entries = _entries(where, base, cluster)
+    entries = _read_entries(where, base, cluster)
     models = [
-        _merged(model, source.name, entries, where) if isinstance(source, ListedSource) else model
+        _merge_entry(model, source.name, entries, where)
+        if isinstance(source, ListedSource)
+        else model
         for model, source in zip(spec.models, sources, strict=True)
     ]
     return spec.model_copy(update={"models": tuple(models)})
 
 
-def _entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, dict[str, Any]]:
+def _read_entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, dict[str, Any]]:
     on_cluster = where.lower().startswith("cluster:")
     path = where.partition(":")[2].strip() if on_cluster else where
     try:
@@ -59,10 +63,15 @@ def _entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, dict[st
 
 
 def _beside(text: str, base: Path, folder: str, *, on_cluster: bool) -> str:
-    """A list's paths start from where it lies, so a site's never names a file of the user's."""
+    """Return a source with its path taken from the list's own folder.
+
+    So a site's list never names a file of the user's.
+    """
     source = None if text == "auto" else parse_source(text)
     if isinstance(source, HubSource) and not on_cluster and text.lower().endswith(".gguf"):
-        source = PathSource(text) if (base / Path(folder).expanduser() / text).is_file() else source
+        is_beside = (base / Path(folder).expanduser() / text).is_file()
+        if is_beside:
+            source = PathSource(text)
     if not isinstance(source, PathSource):
         return text
     path = source.path if source.path.startswith("~") else posixpath.join(folder, source.path)
@@ -72,7 +81,7 @@ def _beside(text: str, base: Path, folder: str, *, on_cluster: bool) -> str:
     return path if path.startswith(("/", "~", "../")) else f"./{path}"
 
 
-def _merged(
+def _merge_entry(
     model: ModelSpec, name: str, entries: dict[str, dict[str, Any]], where: str
 ) -> ModelSpec:
     entry = next((each for alias, each in entries.items() if alias.lower() == name.lower()), None)

@@ -22,13 +22,16 @@ def find(
     locked: LockedModel | None,
     report: Report | None,
 ) -> Part:
-    """With a `report`, a file of which no SHA-256 is known is read once to get it."""
+    """Return the part at an s3:// address.
+
+    With a `report`, a file of which no SHA-256 is known is read once to get it.
+    """
     urls = tuple(shard_names(url))
     if not (locked and checksums in ((), tuple(file.sha256 for file in locked.files))):
         if checksums and len(checksums) != len(urls):
             raise BadInput(f"{url} has {len(urls)} part(s). Give sha256 one for each, in order.")
         items = [Item(each) for each in urls]
-        stored = [_stored(item) for item in items]
+        stored = [_require_stored(item) for item in items]
         known = checksums or tuple(each.sha256 or "" for each in stored)
         files = [
             ModelFile(path=PurePosixPath(item.url).name, size=each.size, sha256=sha256)
@@ -45,8 +48,9 @@ def find(
 
 
 def require_unchanged(part: Part) -> None:
+    """Refuse a part that has been replaced since it was locked, or cannot be read."""
     items = [Item(url) for url in part.locations]
-    if _version([_stored(item) for item in items]) != part.locked.commit:
+    if _version([_require_stored(item) for item in items]) != part.locked.commit:
         raise BadInput(
             f"{part.locked.source} has been replaced since it was locked. Put the old file back, "
             "or run `llamalift lock`."
@@ -54,8 +58,8 @@ def require_unchanged(part: Part) -> None:
     items[0].read(0, 1)
 
 
-def _stored(item: Item) -> Stored:
-    if found := item.stored():
+def _require_stored(item: Item) -> Stored:
+    if found := item.stat():
         return found
     raise BadInput(f"There is no {item.url}. Check the source; it has to name a GGUF file.")
 
