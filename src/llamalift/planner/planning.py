@@ -15,7 +15,7 @@ from llamalift.plan.job import allocation_of, plan_job, require_suits_slurm
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import prebuilt
-from llamalift.plan.routes.choice import possible_routes, require_new_enough
+from llamalift.plan.routes.choice import needs_commit, require_new_enough
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.planner.releases import resolve_commit, resolve_release
 from llamalift.project.kept import planned
@@ -90,12 +90,11 @@ class StackPlanner:
         if release and spec.engine.version:
             engine = spec.engine.model_copy(update={"version": release.version})
             spec = spec.model_copy(update={"engine": engine})
-        compiles = "source" in possible_routes(spec.engine) and not spec.engine.bindings
         plan = Plan(
             machine=machine,
             engine=spec.engine,
             release=release,
-            source=resolve_commit(spec, known.engine) if compiles else None,
+            source=resolve_commit(spec, known.engine) if needs_commit(spec.engine) else None,
             models=models,
             server=spec.server,
             guard=spec.guard,
