@@ -41,11 +41,18 @@ class Cancelled(LlamaliftError):
         super().__init__(message)
 
 
+def nearest_word(typed: str, valid: Iterable[str]) -> str | None:
+    """Return the valid word that this one may be a misspelling of, in any case."""
+    choices = {word.lower(): word for word in valid}
+    near = get_close_matches(typed.lower(), choices, n=1, cutoff=0.7)
+    return choices[near[0]] if near else None
+
+
 def suggest(typed: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid word, or else all of them."""
     choices = {word.lower(): word for word in valid}
-    if near := get_close_matches(typed.lower(), choices, n=1, cutoff=0.7):
-        return f"Did you mean {choices[near[0]]}?"
+    if near := nearest_word(typed, choices.values()):
+        return f"Did you mean {near}?"
     if not choices:
         return ""
     return f"Choose from: {', '.join(choices.values())}."

@@ -5,7 +5,7 @@ import pytest
 from llamalift.clouds import rest
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.sources import hub, web
-from llamalift.provision.routes import registry
+from llamalift.provision.engine import registry
 from llamalift.storage.aws_session import open_session
 from tests.standins.web import StandIn
 

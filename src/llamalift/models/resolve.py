@@ -67,7 +67,7 @@ class Resolver(Finder):
             key = main.locked.files if _seeks_head(spec) else main.locked.commit
             if key not in found:
                 found[key] = self._companions(spec, main, [*named, *locks])
-            return plan_model(spec, _require_matching([main, *found[key]]), bindings)
+            return plan_model(spec, _require_matching([main, *found[key]]), bindings=bindings)
 
         automatic = isinstance(source, HubSource) and source.automatic
         if not (automatic or spec.context == "max"):
