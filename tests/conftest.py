@@ -14,6 +14,7 @@ from tests.support.agents import new_agent
 from tests.support.cluster import Cluster
 from tests.support.image import cluster_image
 from tests.support.lab import Lab
+from tests.support.tiers import Tiers
 from tests.support.user import User, isolated_environment
 
 _STANDINS = {
@@ -24,7 +25,8 @@ _STANDINS = {
 
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="try every fault, not a sample")
+    parser.addoption("--hosts", action="store_true", help="add the stories on real hosts")
+    parser.addoption("--exhaustive", action="store_true", help="run all three tiers")
     parser.addoption("--real-cloud", choices=_STANDINS, help="RENT from it for the contract tests")
     parser.addoption("--price-cap", type=float, help="the most that --real-cloud pays, USD an hour")
 
@@ -32,6 +34,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # This settles the suite's own temporary folder, before any test sets TMPDIR.
     tempfile.gettempdir()
+    config.pluginmanager.register(Tiers())
     if config.getoption("real_cloud"):
         if any(os.environ.get(name) for name in CI_VARIABLES):
             raise pytest.UsageError("--real-cloud spends money, so it never runs in CI.")
@@ -49,8 +52,6 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("real_cloud"):
         items[:] = [item for item in items if item.path.name == "test_contract.py"]
     for item in items:
-        if {"lab", "doorways"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.hosts)
         if "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.slurm)
 
