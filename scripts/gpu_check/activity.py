@@ -9,7 +9,7 @@ from typing import Any
 from gpu_check.stack import Failed, Stack
 from llamalift.onhost.guard.activity import Senses
 
-_PATIENCE_SECONDS = 15
+_WAIT_SECONDS = 15
 
 
 def check_activity(stack: Stack, seen: dict[str, Any]) -> str:
@@ -63,7 +63,7 @@ def _while_generating(stack: Stack, condition: Callable[[], bool]) -> bool:
 
 
 def _comes_true(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -15,7 +15,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.onhost.install import engine
 from llamalift.onhost.server import lifecycle
 from llamalift.plan.plan import Plan
-from llamalift.provision.cleanup import clean
+from llamalift.provision.cleanup import clean_host
 from llamalift.provision.facts import read_facts
 from llamalift.provision.prove import PROMPT, VENDORS, prove
 
@@ -25,7 +25,7 @@ _FACTS = {"system", "system_version", "arch", "glibc", "cores", "ram_mib", "driv
 def check_facts(stack: Stack, seen: dict[str, Any]) -> str:
     """Read the system and its GPU as the step `facts` does."""
     # A run that was killed may have left its server.
-    clean(stack.agent)
+    clean_host(stack.agent, anywhere=False)
     stack.agent.install()
     facts = read_facts(stack.agent)
     seen |= facts.model_dump(mode="json", include=_FACTS)
@@ -77,7 +77,8 @@ def check_token(stack: Stack, seen: dict[str, Any]) -> str:
     if (status := stack.api(None).ask("/v1/chat/completions", chat)[0]) != 401:
         raise Failed(f"A request with no key got HTTP {status}, and not 401.")
     reply = stack.post("/v1/chat/completions", **chat)
-    message, tokens = reply["choices"][0]["message"], reply["usage"]["completion_tokens"]
+    message = reply["choices"][0]["message"]
+    tokens = reply["usage"]["completion_tokens"]
     answer = message.get("content") or message.get("reasoning_content") or ""
     seen |= {"prompt": PROMPT, "answer": answer, "timings": reply.get("timings")}
     if not (tokens and answer.strip()):
@@ -93,7 +94,8 @@ def check_doctor(stack: Stack, seen: dict[str, Any]) -> str:
     """Follow the chain from the card to the engine, and then find the running server."""
     chosen = engine.chosen(stack.root)
     program = chosen["path"] if chosen.get("kind") == "program" else stack.options.engine
-    chain = seen["of_engine"] = _doctor("--engine", str(program)) if program else _doctor()
+    chain = _doctor("--engine", str(program)) if program else _doctor()
+    seen["of_engine"] = chain
     if broken := next((link for link in chain["checks"] if not link["ok"]), None):
         raise Failed(f"{broken['finding']} {broken['remedy']}")
     stack.served_plan()
@@ -144,7 +146,7 @@ def _refusal(stack: Stack, plan: Plan, steps: list[str], reason: str) -> str:
 def check_cleanup(stack: Stack, seen: dict[str, Any]) -> str:
     """Remove the stack as `down` does."""
     stack.agent.cancel.clear()
-    note = clean(stack.agent)
+    note = clean_host(stack.agent, anywhere=False).warning
     seen["used_mib"] = memory_in_use(stack)
     if not lifecycle.is_free(stack.port):
         raise Failed(f"Something still listens on port {stack.port}.")

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from llamalift.files import write_whole
 
-Outcome = Literal["passed", "failed", "skipped"]
+Result = Literal["passed", "failed", "skipped"]
 
 _SECRET_VARIABLE = re.compile(r"(?i)KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE|CREDENTIAL")
 _SHORTEST_SECRET = 8
@@ -22,6 +22,8 @@ _HIDDEN = "[hidden]"
 
 
 class Report:
+    """The results of the checks, on the terminal and in a file."""
+
     def __init__(self, path: Path, names: Iterable[str], secrets: Iterable[str]) -> None:
         """Begin with each of the checks in `names` not run."""
         self.path = path
@@ -36,15 +38,17 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether each check has passed."""
         return all(check["outcome"] == "passed" for check in self._checks.values())
 
-    def record(self, name: str, outcome: Outcome, summary: str, seen: dict[str, Any]) -> None:
+    def record(self, name: str, result: Result, summary: str, seen: dict[str, Any]) -> None:
         """Write a check down at once, so that a run that is cut short still leaves its findings."""
-        self._checks[name] = {"outcome": outcome, "summary": summary, **seen}
+        self._checks[name] = {"outcome": result, "summary": summary, **seen}
         self._write()
-        self.say(f"{outcome:<8} {name:<8} {summary}")
+        self.say(f"{result:<8} {name:<8} {summary}")
 
     def say(self, line: str) -> None:
+        """Print a line."""
         # A terminal that has closed must not keep the server from being stopped.
         with suppress(OSError):
             print(self._without_secrets(line), flush=True)

@@ -28,13 +28,15 @@ def check_sizing(stack: Stack, seen: dict[str, Any]) -> str:
     model = stack.served_plan().models[0]
     prompt = [_ANY_TOKEN] * min(_PROMPT_TOKENS, model.context // 2)
     stack.post("/completion", prompt=prompt, n_predict=8, ignore_eos=True)
-    sized, logged = memory(model), _buffers_on_gpus(read_log(stack.load_log())[0])
+    sized = memory(model)
+    logged = _buffers_on_gpus(read_log(stack.load_log())[0])
     planned = {
         "weights": round(sized.weights / MIB, 2),
         "cache": round((sized.kv + sized.state) / MIB, 2),
         "compute": sized.compute_mib,
     }
-    before, now = stack.memory_before_mib, memory_in_use(stack)
+    before = stack.memory_before_mib
+    now = memory_in_use(stack)
     used = None if before is None or now is None else now - before
     allowed = sized.total_mib + RESERVED_MIB
     seen |= {"planned_mib": planned, "logged_mib": logged}

@@ -10,6 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from llamalift.values.intent import Intent
 from llamalift.onhost.install import engine
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
@@ -17,7 +18,7 @@ from llamalift.onhost.system.shell import read_text
 from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
-from llamalift.provision import deploy
+from llamalift.provision.deploy import SetupRequest, set_up_server
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost, local_folder
 from llamalift.values.progress import ProgressLine
@@ -36,9 +37,12 @@ class Skipped(Exception):
 
 
 class Stack:
+    """A stack on this computer, with no Pulumi."""
+
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         """`folder` is an empty one, for the stack file and its lock."""
-        self.options, self.project = options, Project(folder)
+        self.options = options
+        self.project = Project(folder)
         self.root = local_folder(NAME)
         self.agent = Agent(LocalHost(), NAME)
         self.key = secrets.token_urlsafe(24)
@@ -52,7 +56,8 @@ class Stack:
 
     def make_plan(self) -> Plan:
         """Write the stack file, and plan it. A model that needs converting is fetched now."""
-        options, source = self.options, self.options.model
+        options = self.options
+        source = options.model
         if options.random_model:
             from gpu_check.random_model import write_random_model
 
@@ -71,14 +76,16 @@ class Stack:
         path = self.project.root / "stacks" / f"{NAME}.yaml"
         path.parent.mkdir()
         YAML().dump(stack, path)
-        self.plan = plan_stack(self.project, NAME, True, self._board().report("models"))
+        report = self._progress_line().report("models")
+        self.plan = plan_stack(self.project, NAME, intent=Intent(), commit=True, report=report)
         return self.plan
 
     def set_up(self, plan: Plan, only: Sequence[str] = ()) -> Proof | None:
         """Run all the steps, or `only` some."""
         self.agent.cancel.clear()
         lock_file = self.project.lock_file(NAME)
-        return deploy.set_up(self.agent, plan, self.key, lock_file, self._board(), only)[0]
+        request = SetupRequest(plan=plan, api_key=self.key, lock_file=lock_file, locked=False)
+        return set_up_server(self.agent, request, self._progress_line(), only).proof
 
     def plan_with_engine(self) -> Plan:
         """Return the plan, if its engine was installed."""
@@ -87,6 +94,7 @@ class Stack:
         return self.plan
 
     def is_serving(self) -> bool:
+        """Return whether the server runs and answers."""
         return bool(lifecycle.main_pid(self.root)) and self.api(None).answers()
 
     def served_plan(self) -> Plan:
@@ -96,23 +104,24 @@ class Stack:
         return self.plan
 
     def api(self, key: str | None) -> Api:
+        """Return a client of the server, which sends this key."""
         return Api(lifecycle.settings(self.root), key, _REQUEST_SECONDS)
 
     def post(self, path: str, **body: Any) -> dict[str, Any]:
         """Send a request with the key, and return its answer."""
         status, reply = self.api(self.key).ask(path, body)
         if status != 200:
-            raise Failed(f"A request to {path} got {f'HTTP {status}' if status else 'no answer'}.")
+            got = f"HTTP {status}" if status else "no answer"
+            raise Failed(f"A request to {path} got {got}.")
         return dict(reply)
 
     def load_log(self) -> str:
         """Return the last server's log, up to where it began to listen."""
         # Older builds listen before they load, and say so with other words.
-        return re.split("(?<!HTTP server) listening on", read_text(lifecycle.log_path(self.root)))[
-            0
-        ]
+        log = read_text(lifecycle.log_path(self.root))
+        return re.split("(?<!HTTP server) listening on", log)[0]
 
-    def _board(self) -> ProgressLine:
+    def _progress_line(self) -> ProgressLine:
         def indented(line: str) -> None:
             # Each step begins with this word, which tells nothing.
             if not line.endswith(": checking"):

@@ -1,4 +1,4 @@
-"""Running the checks in turn. One that fails does not stop those that can do without it."""
+"""Running the checks in order. One that fails does not stop those that can do without it."""
 
 import argparse
 import signal
@@ -10,7 +10,7 @@ from typing import Any
 
 from gpu_check import checks
 from gpu_check.activity import check_activity
-from gpu_check.report import Outcome, Report
+from gpu_check.report import Result, Report
 from gpu_check.sizing import check_sizing
 from gpu_check.stack import NAME, Failed, Skipped, Stack
 from llamalift.errors import LlamaliftError
@@ -32,10 +32,10 @@ CHECKS: dict[str, Check] = {
 
 def run_story(options: argparse.Namespace) -> bool:
     """Run the checks and write their report. Return whether all of them passed."""
-    turn = cache_folder() / f"{NAME}.lock"
-    if is_locked(turn):
+    lock = cache_folder() / f"{NAME}.lock"
+    if is_locked(lock):
         print("Waiting for another GPU check to end.", flush=True)
-    with locked(turn), TemporaryDirectory(prefix=f"{NAME}-") as folder:
+    with locked(lock), TemporaryDirectory(prefix=f"{NAME}-") as folder:
         stack = Stack(options, Path(folder))
         report = Report(options.report, [*CHECKS, "cleanup"], [stack.key])
         stack.say = report.say
@@ -55,14 +55,18 @@ def run_story(options: argparse.Namespace) -> bool:
 
 def _run(name: str, check: Check, stack: Stack, report: Report) -> None:
     seen: dict[str, Any] = {}
-    outcome: Outcome
+    result: Result
     try:
-        outcome, summary = "passed", check(stack, seen)
+        summary = check(stack, seen)
+        result = "passed"
     except Skipped as reason:
-        outcome, summary = "skipped", str(reason)
+        summary = str(reason)
+        result = "skipped"
     except (Failed, LlamaliftError) as error:
-        outcome, summary = "failed", str(error)
+        summary = str(error)
+        result = "failed"
     except Exception:
         # On a GPU that llamalift has never met, a crash is a finding like any other.
-        outcome, summary = "failed", traceback.format_exc()
-    report.record(name, outcome, summary, seen)
+        summary = traceback.format_exc()
+        result = "failed"
+    report.record(name, result, summary, seen)

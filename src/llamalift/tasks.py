@@ -1,10 +1,11 @@
-"""Fabric tasks: our steps, and the makings of your own.
+"""Fabric tasks: llamalift's steps, and the makings of your own.
 
 Each works on the stack's machine; or, with -H, on any host and with no Pulumi.
 """
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import wraps
@@ -15,19 +16,22 @@ import fabric
 from invoke.collection import Collection
 from invoke.exceptions import Exit
 
+from llamalift.debug import start_logging
+from llamalift.values.intent import Intent
+from llamalift.values.progress import ProgressLine
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project.project import Project, check_stack_name
-from llamalift.provision.cleanup import clean
+from llamalift.provision.cleanup import clean_host
 from llamalift.provision.steps import STEPS
 from llamalift.remote.agent import Agent
 from llamalift.remote.ssh import SshHost
-from llamalift.remote.ssh_config import find_route
+from llamalift.remote.ssh_config import find_hops
 from llamalift.spec.stack import Timeouts
 from llamalift.targets.access import host_keys
 from llamalift.values.machine import Address
 from llamalift.values.timeline import draw
-from llamalift.workflows.reach import Reach
-from llamalift.workflows.stack_host import StackHost
+from llamalift.workflows.stack import Stack
+from llamalift.workflows.stack_host import StackHost, TaskOutput
 
 __all__ = ["StackHost", "collection", "stack_task"]
 
@@ -36,27 +40,29 @@ _HELP = {"stack": "A name from stacks/. The default is $LLAMALIFT_STACK, or else
 
 def stack_task(work: Callable[..., object]) -> Any:
     """Make a task of a function that takes a `StackHost`. Its other parameters become flags."""
-    return _task(
-        Project.find(Path(inspect.getfile(work)).parent), work.__name__, work.__doc__, work
-    )
+    project = Project.find(Path(inspect.getfile(work)).parent)
+    return _make_task(project, work.__name__, work.__doc__, work)
 
 
 def collection(fabfile: str) -> Collection:
-    """Our tasks, for the project that `fabfile` lies in."""
-    tasks, project = Collection(), Project.find(Path(fabfile).parent)
+    """Return llamalift's tasks, for the project that `fabfile` lies in."""
+    tasks = Collection()
+    project = Project.find(Path(fabfile).parent)
     for name, work in {"setup": _set_up, "key": _print_key, "remove": _remove}.items():
-        tasks.add_task(_task(project, name, work.__doc__, work))
+        tasks.add_task(_make_task(project, name, work.__doc__, work))
     for step in STEPS:
-        tasks.add_task(_task(project, step.name, step.run.__doc__, _only(step.name)))
+        tasks.add_task(_make_task(project, step.name, step.run.__doc__, _step_runner(step.name)))
     return tasks
 
 
-def _task(project: Project, name: str, description: str | None, work: Callable[..., object]) -> Any:
+def _make_task(project: Project, name: str, description: str | None, work: Callable[..., object]) -> Any:
     @wraps(work)
     def body(context: Any, *arguments: Any, stack: str = "", **flags: Any) -> object:
+        start_logging()
         try:
-            stack = check_stack_name(stack or os.environ.get("LLAMALIFT_STACK") or "dev")
-            with _open(context, project, stack) as host:
+            chosen = check_stack_name(stack or os.environ.get("LLAMALIFT_STACK") or "dev")
+            intent = Intent.from_variables(os.environ)
+            with _open_host(context, Stack(project, chosen), intent) as host:
                 return work(host, *arguments, **flags)
         except LlamaliftError as error:
             raise Exit(f"error: {error}", error.exit_code) from None
@@ -64,7 +70,8 @@ def _task(project: Project, name: str, description: str | None, work: Callable[.
     # Invoke makes the flags from the signature.
     own = inspect.Parameter("stack", inspect.Parameter.KEYWORD_ONLY, default="")
     signature = inspect.Signature([*inspect.signature(work).parameters.values(), own])
-    body.__name__, body.__doc__ = name, description
+    body.__name__ = name
+    body.__doc__ = description
     body.__dict__["__signature__"] = signature
     return fabric.task(body, help=dict(_HELP))
 
@@ -74,7 +81,7 @@ def _set_up(host: StackHost) -> None:
     print(draw(host.steps()))
 
 
-def _only(step: str) -> Callable[[StackHost], object]:
+def _step_runner(step: str) -> Callable[[StackHost], object]:
     return lambda host: host.steps(step)
 
 
@@ -91,28 +98,48 @@ def _remove(host: StackHost) -> None:
     """Stop the server, and remove what we put there."""
     if host.of_stack:
         raise BadInput(f"That is the stack's own machine. Run `llamalift down -s {host.stack}`.")
-    print(clean(host.agent) or "Removed.")
+    print(clean_host(host.agent, anywhere=False).warning or "Removed.")
 
 
 @contextmanager
-def _open(context: Any, project: Project, stack: str) -> Iterator[StackHost]:
-    if not isinstance(context, fabric.Connection):
-        reach = Reach(project, stack)
-        if reach.state.machine is None:
-            raise BadInput(
-                f"The stack {stack} is not up. Run `llamalift up -s {stack}`, choose another with "
-                "--stack, or name the host: fab -r provision -H ubuntu@ADDRESS TASK"
-            )
-        with reach.agent() as agent:
-            yield StackHost(project, stack, agent, reach)
+def _open_host(context: Any, stack: Stack, intent: Intent) -> Iterator[StackHost]:
+    """Open the host that -H names, or else the stack's own machine."""
+    progress = ProgressLine(lambda line: _print(f"... {line}"), _print, interval=2)
+    output = TaskOutput(progress, _write)
+    if isinstance(context, fabric.Connection):
+        hops = find_hops(_address_of(context))
+        keys = host_keys(stack.project)
+        with closing(SshHost(hops, keys, Timeouts().connect)) as host:
+            agent = Agent(host, stack.project.label(stack.name))
+            yield StackHost(stack, agent, intent, output, of_stack=False)
         return
-    given = context.config.connect_kwargs.get("key_filename") or [None]
-    address = Address(
-        host=context.original_host,
+    if stack.first_server() is None:
+        raise BadInput(
+            f"The stack {stack.name} is not up.",
+            remedy=f"Run `llamalift up -s {stack.name}`, choose another with --stack, or name the "
+            "host: fab -r provision -H ubuntu@ADDRESS TASK",
+        )
+    with stack.open(intent) as agent:
+        yield StackHost(stack, agent, intent, output, of_stack=True)
+
+
+def _address_of(connection: fabric.Connection) -> Address:
+    defaults = connection.config
+    key_files = defaults.connect_kwargs.get("key_filename") or [None]
+    return Address(
+        host=connection.original_host,
         # Fabric fills in its defaults, which must not override ~/.ssh/config.
-        user=context.user if context.user != context.config.user else None,
-        port=context.port if context.port != context.config.port else None,
-        key_file=given if isinstance(given, str) else given[0],
+        user=connection.user if connection.user != defaults.user else None,
+        port=connection.port if connection.port != defaults.port else None,
+        key_file=key_files if isinstance(key_files, str) else key_files[0],
     )
-    with closing(SshHost(find_route(address), host_keys(project), Timeouts().connect)) as host:
-        yield StackHost(project, stack, Agent(host, project.label(stack)), None)
+
+
+def _write(stream: int, data: bytes) -> None:
+    target = sys.stdout if stream == 1 else sys.stderr
+    target.buffer.write(data)
+    target.buffer.flush()
+
+
+def _print(line: str) -> None:
+    print(line, flush=True)

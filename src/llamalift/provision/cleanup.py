@@ -6,6 +6,8 @@ from llamalift.remote.agent import Agent
 
 
 class Cleaned(NamedTuple):
+    """What came of cleaning a host."""
+
     found: bool
     """Whether the host had a server or a folder of the stack."""
     warning: str | None
@@ -23,8 +25,3 @@ def clean_host(agent: Agent, *, anywhere: bool) -> Cleaned:
         warnings.append(agent.call_from_memory("remove_packages", folder=folder, sudo=True))
         warnings.append(agent.call_from_memory("remove_folder", folder=folder))
     return Cleaned(left["found"], "\n".join(filter(None, warnings)) or None)
-
-
-def clean(agent: Agent) -> str | None:
-    """Clean the agent's own folder, and return only the warning."""
-    return clean_host(agent, anywhere=False).warning

@@ -17,53 +17,60 @@ from llamalift.values.facts import Facts
 
 @dataclass(frozen=True)
 class Examination:
+    """What `doctor` found on a host."""
+
     diagnosis: Diagnosis
     checks: list[Check] = field(default_factory=list)
+    """The links from the card to the engine, in order."""
     engine: str | None = None
     is_faultless: bool = False
     """The stack's server passed its proof, and neither its log nor the host shows a fault."""
 
 
 def examine_host(agent: Agent, program: str | None) -> Examination:
-    """Of several engines, the one that is worst off."""
+    """Examine a host that has no stack. Of several engines, return the one that is worst off."""
     found = agent.call("survey", ours=False, program=program)
     host = _survey(read_facts(agent), found)
-    engines = [Engine(**each) for each in found["engines"]]
-    results = [_examine(host, engine) for engine in engines] or [_examine(host, None)]
     for ended in found["ended"]:
-        if (diagnosis := diagnose_log(ended["log"])).verdict == "failed":
-            checks = walk(host, None)[:-1]
+        diagnosis = diagnose_log(ended["log"])
+        if diagnosis.verdict == "failed":
+            checks = _checks_without_engine(host)
             faults = [check for check in checks if mends_hardware(check.remedy)]
-            return Examination(_with_chain(diagnosis, faults), checks, ended["name"])
+            return Examination(_combine(diagnosis, faults), checks, ended["name"])
+    results = [_examine_engine(host, Engine(**each)) for each in found["engines"]]
+    if not results:
+        results = [_examine_engine(host, None)]
     worst = worst_of([result.diagnosis for result in results])
-    return next((r for r in results if r.diagnosis == worst), replace(results[0], diagnosis=worst))
+    for result in results:
+        if result.diagnosis == worst:
+            return result
+    return replace(results[0], diagnosis=worst)
 
 
 def examine_stack(agent: Agent, plan: Plan) -> Examination:
-    """The chain, and the last log held against the plan."""
+    """Check a stack's host from the card to the engine, and hold its last log against the plan."""
     found = agent.call("survey", ours=True)
     host = _survey(read_facts(agent), found)
     engine = next((Engine(**each) for each in found["engines"]), None)
-    backend = "rpc" if plan.engine.rpc else plan.engine.backend
-    if needs_gpu(plan):
-        checks = walk(host, engine) if engine else walk(host, None)[:-1]
-    else:
+    if not needs_gpu(plan):
         checks = [check for check in walk(host, engine) if check.name == "libraries"]
+    elif engine:
+        checks = walk(host, engine)
+    else:
+        checks = _checks_without_engine(host)
     if failure := found["failure"]:
-        sign = find_sign(f"{failure['error']}\n{failure['log']}", needs_gpu=needs_gpu(plan))
-        cause = f"Step {failure['step']} failed: {failure['error']} {sign.cause if sign else ''}"
-        remedy = sign.remedy if sign else f"Read `llamalift logs --step {failure['step']}`."
-        return Examination(Diagnosis("failed", cause.strip(), remedy), checks)
-    from_log = _against_plan(engine.log, plan, backend) if engine else None
-    if engine and _is_starting(engine.log):
-        from_log = failure_before_restart(found["previous_log"]) or from_log
-    # The log of a run that is over does not outweigh what is broken now.
-    if engine and from_log and from_log.verdict == "full" and not engine.running:
-        from_log = None if first_broken(checks) else from_log
-    diagnosis = _with_chain(from_log, checks)
-    has_fault = diagnosis.verdict == "failed" or first_broken(checks)
+        diagnosis = _diagnose_step(plan, failure["step"], failure["error"], failure["log"])
+        return Examination(diagnosis, checks)
+    from_log = None
+    if engine:
+        from_log = _diagnose_server(plan, engine, found["previous_log"])
+        # The log of a run that is over does not outweigh what is broken now.
+        if from_log and from_log.verdict == "full" and not engine.running and first_broken(checks):
+            from_log = None
+    diagnosis = _combine(from_log, checks)
+    has_fault = diagnosis.verdict == "failed" or first_broken(checks) is not None
     name = engine.name if engine else None
-    return Examination(diagnosis, checks, name, found["is_proven"] and not has_fault)
+    return Examination(diagnosis, checks, name, is_faultless=found["is_proven"] and not has_fault)
 
 
 def failure_before_restart(previous_log: str) -> Diagnosis | None:
@@ -71,6 +78,25 @@ def failure_before_restart(previous_log: str) -> Diagnosis | None:
     if (found := diagnose_log(previous_log)).verdict != "failed":
         return None
     return replace(found, cause=f"{found.cause} It was started again.")
+
+
+def _checks_without_engine(host: Survey) -> list[Check]:
+    """Return the host's checks, less the last one, which would only say that it has no engine."""
+    return walk(host, None)[:-1]
+
+
+def _diagnose_step(plan: Plan, step: str, error: str, log: str) -> Diagnosis:
+    cause = f"Step {step} failed: {error}"
+    known = find_sign(f"{error}\n{log}", needs_gpu=needs_gpu(plan))
+    if known is None:
+        return Diagnosis("failed", cause.strip(), f"Read `llamalift logs --step {step}`.")
+    return Diagnosis("failed", f"{cause} {known.cause}".strip(), known.remedy)
+
+
+def _diagnose_server(plan: Plan, engine: Engine, previous_log: str) -> Diagnosis | None:
+    if _is_starting(engine.log) and (earlier := failure_before_restart(previous_log)):
+        return earlier
+    return _hold_against_plan(engine.log, plan) if engine.log else None
 
 
 def _is_starting(log: str) -> bool:
@@ -83,15 +109,15 @@ def needs_gpu(plan: Plan) -> bool:
     return not plan.engine.rpc and plan.engine.backend not in ("cpu", "rpc")
 
 
-def _examine(host: Survey, engine: Engine | None) -> Examination:
+def _examine_engine(host: Survey, engine: Engine | None) -> Examination:
     remote = bool(engine and (engine.device or "").startswith("RPC"))
     checks = walk(host, engine, remote)
     from_log = diagnose_log(engine.log) if engine and engine.log else None
-    return Examination(_with_chain(from_log, checks), checks, engine.name if engine else None)
+    return Examination(_combine(from_log, checks), checks, engine.name if engine else None)
 
 
-def _with_chain(from_log: Diagnosis | None, checks: list[Check]) -> Diagnosis:
-    """The log says where the model is, and the chain says why."""
+def _combine(from_log: Diagnosis | None, checks: list[Check]) -> Diagnosis:
+    """Join the log, which says where the model is, with the checks, which say why."""
     if from_log and mends_hardware(from_log.remedy):
         return from_log
     broken = first_broken(checks)
@@ -113,16 +139,15 @@ def _with_chain(from_log: Diagnosis | None, checks: list[Check]) -> Diagnosis:
     return replace(found, cause=broken.finding, remedy=broken.remedy)
 
 
-def _against_plan(log: str, plan: Plan, backend: str) -> Diagnosis | None:
-    if not log:
-        return None
-    found, run = diagnose_log(log), read_log(log)[0]
+def _hold_against_plan(log: str, plan: Plan) -> Diagnosis:
+    found = diagnose_log(log)
     if found.verdict == "failed" or len(plan.models) > 1:
         return found
     # The plan knows the file's tensors, where the log alone has to guess at the embeddings.
-    judgement = judge(run, expected(plan.models[0], backend))
+    backend = "rpc" if plan.engine.rpc else plan.engine.backend
+    judgement = judge(read_log(log)[0], expected(plan.models[0], backend))
     if judgement.problem:
-        if found.verdict == judgement.verdict != "full":
+        if found.verdict == judgement.verdict and found.verdict != "full":
             return found
         cause, _, remedy = judgement.problem.partition(". ")
         verdict = "failed" if judgement.verdict == "full" else judgement.verdict
@@ -130,11 +155,12 @@ def _against_plan(log: str, plan: Plan, backend: str) -> Diagnosis | None:
     if judgement.verdict == "full":
         return replace(found, verdict="full", cause=None, remedy=None)
     keys = "engine.backend" if judgement.verdict == "none" else "gpu_layers and cpu_experts"
-    cause, remedy = (
-        "The model is where the stack asks for it.",
-        f"For a full offload, change {keys}.",
+    return replace(
+        found,
+        verdict=judgement.verdict,
+        cause="The model is where the stack asks for it.",
+        remedy=f"For a full offload, change {keys}.",
     )
-    return replace(found, verdict=judgement.verdict, cause=cause, remedy=remedy)
 
 
 def _survey(facts: Facts, found: dict[str, Any]) -> Survey:
@@ -143,9 +169,10 @@ def _survey(facts: Facts, found: dict[str, Any]) -> Survey:
         "nvidia": [f"{gpu.name} with driver {driver.version}" for gpu in driver.gpus],
         "amd": [gpu.name for gpu in facts.amd],
         "apple": [name for name in found["chipsets"] if name.startswith("Apple")],
-        # An integrated GPU does not excuse the card that has no driver.
-        "other": ["a GPU for Vulkan"] * (facts.render_nodes and "nvidia" not in facts.cards),
     }
+    # An integrated GPU does not excuse the card that has no driver.
+    if facts.render_nodes and "nvidia" not in facts.cards:
+        by_vendor["other"] = ["a GPU for Vulkan"]
     vendor = next((name for name, gpus in by_vendor.items() if gpus), None)
     # CUDA and Metal have no use for the device files that a group guards.
     denied = found["host"]["denied"] if vendor in ("amd", "other") else []

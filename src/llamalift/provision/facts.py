@@ -8,13 +8,14 @@ from llamalift.values.facts import Driver, Facts, Gpu
 
 
 def read_facts(agent: Agent) -> Facts:
+    """Ask a host about its system, its GPUs and what it has installed."""
     found = agent.call("facts")
     query, banner = found.pop("gpu_query"), found.pop("gpu_banner")
     return Facts(**found, driver=parse_driver(query[0], query[1], banner) if query else Driver())
 
 
 def parse_driver(exit_code: int, query: str, banner: str) -> Driver:
-    """From `nvidia-smi --query-gpu=... --format=csv`, and from plain `nvidia-smi`."""
+    """Read the output of `nvidia-smi --query-gpu=... --format=csv`, and of plain `nvidia-smi`."""
     table = [line for line in query.splitlines() if line.count(",") >= 2]
     rows = list(csv.DictReader(table, skipinitialspace=True))
     if exit_code or not rows:
@@ -34,4 +35,5 @@ def parse_driver(exit_code: int, query: str, banner: str) -> Driver:
         for row in rows
     )
     cuda = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", banner)
-    return Driver(gpus=gpus, version=number(rows[0].get("driver_version")), cuda=cuda and cuda[1])
+    version = number(rows[0].get("driver_version"))
+    return Driver(gpus=gpus, version=version, cuda=cuda[1] if cuda else None)

@@ -23,7 +23,9 @@ VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 
 
 class NotReady(LlamaliftError):
-    def __init__(self, reason: str, loading: bool = False) -> None:
+    """The server does not serve as it was proven to. The message is a clause that says why."""
+
+    def __init__(self, reason: str, *, loading: bool = False) -> None:
         super().__init__(reason)
         self.loading = loading
 
@@ -39,14 +41,15 @@ class GpuUnseen(HostError):
 def prove(
     agent: Agent, plan: Plan, key: str, earlier: Proof | None = None, *, patient: bool = True
 ) -> Proof:
-    """With an `earlier` proof, only that same server will do, though perhaps restarted.
+    """Return the proof that the host's server runs as planned, or raise.
 
+    With an `earlier` proof, only that same server will do, though perhaps restarted.
     Unless `patient`, a server that may hang is not ready, and is not watched to find out.
     """
     with_gateway = bool(earlier and plan.server.gateway)
     seen = agent.call("inspect", key=key, with_gateway=with_gateway, patient=patient)
     if seen["state"] != "up":
-        raise NotReady(seen["reason"], seen["state"] == "loading")
+        raise NotReady(seen["reason"], loading=seen["state"] == "loading")
     if earlier and earlier.stamp != seen["stamp"]:
         raise NotReady("the server runs with other settings than those that were proven")
     if earlier and earlier.pid == seen["pid"] and not seen["failed"]:
@@ -67,7 +70,7 @@ def prove(
 
 
 def _reported_build(report: dict[str, Any]) -> str | None:
-    """An existing server says b12651-f5e6915c2, or b0 or b1 if its build could not count."""
+    """Read the build from b12651-f5e6915c2. One that could not count commits says b0 or b1."""
     match = re.match(r"b\d{3,}", report.get("build_info") or "")
     return match[0] if match else None
 
@@ -83,7 +86,9 @@ def to_exercise(model: ModelPlan) -> dict[str, Any]:
 
 
 def expected(model: ModelPlan, backend: str) -> Expected:
-    weights, some_layers = gpu_bytes(model), first_gpu_layer(model) > 0
+    """Return where the log must show the model's weights and cache."""
+    weights = gpu_bytes(model)
+    some_layers = first_gpu_layer(model) > 0
     return Expected(
         on_gpu=backend != "cpu",
         gpu_bytes=weights,
@@ -99,7 +104,7 @@ def expected(model: ModelPlan, backend: str) -> Expected:
 
 
 def _expected_draft(model: ModelPlan, backend: str) -> Expected | None:
-    """A head may borrow the model's tables and its cache, so it is held only to its layers."""
+    """Hold a head only to its layers, since it may borrow the model's tables and its cache."""
     if not model.locked.draft:
         return None
     shape = model.locked.draft.shape
@@ -110,12 +115,12 @@ def _expected_draft(model: ModelPlan, backend: str) -> Expected | None:
 
 
 def _alone(model: ModelPlan) -> ModelPlan:
-    """The model less its other files, which the log tells of apart."""
+    """Return the model less its other files, which the log tells of apart."""
     return model.changed(locked=model.locked.model_copy(update={"draft": None, "vision": None}))
 
 
 def _least_cache_mib(model: ModelPlan) -> float:
-    """Half of the plan's figure, which is an upper bound on some builds. -nkvo leaves none."""
+    """Return half of the plan's figure, an upper bound on some builds. -nkvo leaves none."""
     planned = memory(_alone(model).changed(head=None))
     return (planned.kv + planned.state) / MIB / 2 if model.locked.shape.known else 0
 
@@ -176,7 +181,7 @@ def _asked(model: ModelPlan, backend: str) -> Asked:
 
 
 def _ngrams_must_show(model: ModelPlan) -> bool:
-    """Whether working n-grams are sure to outdo any other draft on the repeated text."""
+    """Return whether working n-grams are sure to outdo any other draft on the repeated text."""
     tuned = any(re.match("--spec.(ngram|type)", word) for word in model.extra_args)
     outdone = (model.draft_tokens or 0) >= _LONG_DRAFT
     return model.ngram and not (tuned or outdone) and model.context >= CELL_BLOCK
@@ -185,12 +190,12 @@ def _ngrams_must_show(model: ModelPlan) -> bool:
 def _require(plan: Plan, model: ModelPlan, problem: str | None, run: Run) -> None:
     if problem:
         telling = [line for line in run.lines if "buffer size =" in line or "offloaded" in line]
-        which = f"{model.alias}: " * (len(plan.models) > 1)
+        which = f"{model.alias}: " if len(plan.models) > 1 else ""
         raise Disproved(f"{which}{problem}", "\n".join(telling or run.lines))
 
 
 def _vulkan_vendor(run: Run) -> str | None:
-    """Whose count of memory to ask, when all of the devices in use are one vendor's."""
+    """Return whose count of memory to ask, when all of the devices in use are one vendor's."""
     used = {device for load in run.loads for device in load.weights if run.is_gpu(device)}
     for vendor, names in {"nvidia": ("NVIDIA",), "amd": ("AMD", "Radeon")}.items():
         if used and all(run.devices.get(device, "").startswith(names) for device in used):
