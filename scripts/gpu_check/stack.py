@@ -10,7 +10,6 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from llamalift.values.intent import Intent
 from llamalift.onhost.install import engine
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
@@ -21,6 +20,7 @@ from llamalift.project.project import Project
 from llamalift.provision.deploy import SetupRequest, set_up_server
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost, local_folder
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 from llamalift.values.proof import Proof
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpu_check import checks
 from gpu_check.activity import check_activity
-from gpu_check.report import Result, Report
+from gpu_check.report import Report, Result
 from gpu_check.sizing import check_sizing
 from gpu_check.stack import NAME, Failed, Skipped, Stack
 from llamalift.errors import LlamaliftError

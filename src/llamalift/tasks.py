@@ -17,8 +17,6 @@ from invoke.collection import Collection
 from invoke.exceptions import Exit
 
 from llamalift.debug import start_logging
-from llamalift.values.intent import Intent
-from llamalift.values.progress import ProgressLine
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project.project import Project, check_stack_name
 from llamalift.provision.cleanup import clean_host
@@ -28,7 +26,9 @@ from llamalift.remote.ssh import SshHost
 from llamalift.remote.ssh_config import find_hops
 from llamalift.spec.stack import Timeouts
 from llamalift.targets.access import host_keys
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Address
+from llamalift.values.progress import ProgressLine
 from llamalift.values.timeline import draw
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.stack_host import StackHost, TaskOutput
@@ -55,7 +55,9 @@ def collection(fabfile: str) -> Collection:
     return tasks
 
 
-def _make_task(project: Project, name: str, description: str | None, work: Callable[..., object]) -> Any:
+def _make_task(
+    project: Project, name: str, description: str | None, work: Callable[..., object]
+) -> Any:
     @wraps(work)
     def body(context: Any, *arguments: Any, stack: str = "", **flags: Any) -> object:
         start_logging()

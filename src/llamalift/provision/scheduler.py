@@ -56,7 +56,7 @@ def run_steps(
     waiting = list(steps)
     running: dict[Future[Span | None], Step] = {}
     spans = []
-    with context.agent.staying(), ThreadPoolExecutor(len(steps) or 1) as pool:
+    with context.agent.reusing_processes(), ThreadPoolExecutor(len(steps) or 1) as pool:
         try:
             while waiting or running:
                 unfinished = {step.name for step in [*waiting, *running.values()]}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.models.sources import url
+from llamalift.models.sources import web
 from llamalift.onhost.install.bindings import require_unchanged
 from llamalift.plan.routes.source import compilers
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
@@ -28,8 +28,8 @@ class BindingsVenv(NamedTuple):
 
 def wheel_releases(index: str) -> list[str]:
     """Return the releases of llama-cpp-python that one of its indexes lists."""
-    with url.get(f"{index}/llama-cpp-python/", {}) as response:
-        page = url.read_answer(response).decode(errors="replace")
+    with web.get(f"{index}/llama-cpp-python/", {}) as response:
+        page = web.read_answer(response).decode(errors="replace")
     return re.findall(r"llama_cpp_python-(\d+\.\d+\.\d+)-", page)
 
 

@@ -35,7 +35,7 @@ def install_conda_packages(
     # Before anything is installed, since --locked may refuse it.
     outcome = _held_against_lock(context, solution.builds, is_new=True)
     stall = context.plan.timeouts.stall
-    online = agent.online
+    online = agent.reach_online()
     if online is not agent:
         wanted = [solution.installer, *solution.packages]
         files = [{**file, "path": f"conda/{file['path']}"} for file in wanted]

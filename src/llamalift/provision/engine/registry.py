@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from llamalift.debug import hide
 from llamalift.errors import LlamaliftError
-from llamalift.models.sources import url
+from llamalift.models.sources import web
 
 if TYPE_CHECKING:
     import httpx
@@ -31,19 +31,19 @@ class _Tags(BaseModel):
 
 def lacks_image(repository: str, reference: str) -> bool:
     """Return whether the registry says that it has no such tag or digest."""
-    address = f"{_api(repository)}/manifests/{reference}"
+    url = f"{_api(repository)}/manifests/{reference}"
     # Any other refusal may be a private mirror's, which only the host can log in to.
-    return _get(address, {"Accept": ", ".join(_MANIFESTS)})[0].status_code == 404
+    return _get(url, {"Accept": ", ".join(_MANIFESTS)})[0].status_code == 404
 
 
 def list_tags(repository: str) -> list[str]:
     """Return all of the repository's tags."""
     tags: list[str] = []
-    address: str | None = f"{_api(repository)}/tags/list?n=1000"
+    url: str | None = f"{_api(repository)}/tags/list?n=1000"
     headers = {"Accept": "application/json"}
-    pages = url.Pages(repository, MAX_TAGS, _REMEDY)
-    while address:
-        response, body = _get(address, headers)
+    pages = web.Pages(repository, MAX_TAGS, _REMEDY)
+    while url:
+        response, body = _get(url, headers)
         try:
             page = _Tags.model_validate_json(body).tags
         except ValidationError:
@@ -51,8 +51,8 @@ def list_tags(repository: str) -> list[str]:
                 f"Cannot list the images of {repository} (HTTP {response.status_code}). {_REMEDY}"
             ) from None
         following = response.links.get("next", {}).get("url")
-        address = urljoin(address, following) if following else None
-        pages.note(page, address)
+        url = urljoin(url, following) if following else None
+        pages.note(page, url)
         tags += page
     return tags
 
@@ -62,15 +62,15 @@ def _api(repository: str) -> str:
     return f"{parts.scheme}://{parts.netloc}/v2{parts.path}"
 
 
-def _get(address: str, headers: dict[str, str]) -> tuple[httpx.Response, bytes]:
+def _get(url: str, headers: dict[str, str]) -> tuple[httpx.Response, bytes]:
     """Ask the registry. Even a public image takes a token, which is then kept in `headers`."""
-    with url.get(address, headers) as response:
-        body = url.read_answer(response)
+    with web.get(url, headers) as response:
+        body = web.read_answer(response)
     challenge = response.headers.get("WWW-Authenticate", "")
     if response.status_code == 401 and (token := _anonymous_token(challenge)):
         headers["Authorization"] = f"Bearer {hide(token)}"
-        with url.get(address, headers) as response:
-            body = url.read_answer(response)
+        with web.get(url, headers) as response:
+            body = web.read_answer(response)
     return response, body
 
 
@@ -79,6 +79,6 @@ def _anonymous_token(challenge: str) -> str | None:
     if not (challenge.startswith("Bearer") and asked.get("realm", "").startswith("http")):
         return None
     realm = asked.pop("realm")
-    with url.get(f"{realm}?{urlencode(asked)}", {}) as response:
-        match = re.search(rb'"(?:access_)?token": *"([!#-~]+)"', url.read_answer(response))
+    with web.get(f"{realm}?{urlencode(asked)}", {}) as response:
+        match = re.search(rb'"(?:access_)?token": *"([!#-~]+)"', web.read_answer(response))
     return match[1].decode() if match else None

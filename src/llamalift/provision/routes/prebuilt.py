@@ -5,7 +5,7 @@ import re
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.models.sources import url
+from llamalift.models.sources import web
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.prebuilt import bucket_url, program_path
 from llamalift.plan.routes.versions import PINNED_PROGRAM
@@ -33,10 +33,10 @@ class PrebuiltRoute(Route):
         """Ask the bucket, since it can lose even a pinned build."""
         assert version is not None, "the route has a default"
         path = program_path(version, facts)
-        address = f"{bucket_url(plan.mirrors)}/{path}"
+        url = f"{bucket_url(plan.mirrors)}/{path}"
         status = None
         # A mirror may be within the host's reach alone.
-        with suppress(LlamaliftError), url.get_range(address, 0, 1, {}) as response:
+        with suppress(LlamaliftError), web.get_range(url, 0, 1, {}) as response:
             status = response.status_code
         if status == 404:
             raise NotPublished(f"{path} is not published")
@@ -44,16 +44,16 @@ class PrebuiltRoute(Route):
 
     def find_latest(self, spec: Spec, backend: Backend) -> str | None:
         """Read the bucket's file `latest`."""
-        address = f"{bucket_url(spec.mirrors)}/latest"
+        url = f"{bucket_url(spec.mirrors)}/latest"
         with suppress(BadInput):  # the server answered, and has no such file
-            name = url.read_url(address, 0, 64).decode(errors="replace").strip()
+            name = web.read_url(url, 0, 64).decode(errors="replace").strip()
             if re.fullmatch(r"b\d+", name):
                 return name
         # With auto, a mirror that has no programs leaves the other routes.
         if spec.engine.install == "auto":
             return None
         raise LlamaliftError(
-            f"{address} names no build.",
+            f"{url} names no build.",
             remedy="Check mirrors.prebuilt, or name a build in engine.version.",
         )
 
@@ -70,7 +70,7 @@ class PrebuiltRoute(Route):
 
         is_new = agent.call("installed", folder=folder) is None
         if is_new:
-            agent.online.job(
+            agent.reach_online().job(
                 "engine",
                 "prebuilt",
                 report,
@@ -80,7 +80,7 @@ class PrebuiltRoute(Route):
                 sha256=locked.get(path),
                 stall=context.plan.timeouts.stall,
             )
-        sha256 = require_notes(agent.online, folder)[path]
+        sha256 = require_notes(agent.reach_online(), folder)[path]
         if locked.get(path, sha256) != sha256:
             raise LlamaliftError(
                 f"The host's copy of {path} has SHA-256 {sha256}, and the lock file has "

@@ -19,7 +19,7 @@ def needs_source(context: StepContext) -> bool:
 def bring_source(context: StepContext, report: Report) -> Outcome:
     """Fetch the pinned commit of llama.cpp."""
     wanted = pinned_source(context)
-    agent = context.agent.online
+    agent = context.agent.reach_online()
     if agent.call("source") == wanted.commit:
         return Outcome(changed=False, text=f"llama.cpp {wanted.version} is there")
     agent.job(

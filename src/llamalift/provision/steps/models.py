@@ -60,14 +60,14 @@ def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
         item = mirror.locate_copy(plan, part, file)
         if item and not mirror.find_copy(plan, part, file):
             single_file.to_bucket(
-                context.agent.online, "mirror", on_host, item, plan.timeouts.stall, report
+                context.agent.reach_online(), "mirror", on_host, item, plan.timeouts.stall, report
             )
             copied += file.size
     return copied
 
 
 def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
-    agent = context.agent.online
+    agent = context.agent.reach_online()
     files = part.host_files()
     survey = agent.call("files", files=files)
     # Each path, with the bytes that have arrived.
@@ -125,7 +125,7 @@ def _bring_from_origin(context: StepContext, part: Part, report: Report) -> str:
     pairs = list(zip(part.host_files(), part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
-            single_file.to_host(context.agent.online, file, Path(path), report)
+            single_file.to_host(context.agent.reach_online(), file, Path(path), report)
         return "uploaded"
     if part.origin == "s3":
         for file, url in pairs:
@@ -152,6 +152,6 @@ def _download_signed(context: StepContext, file: File, item: Item, report: Repor
 
 
 def _download(context: StepContext, files: list[File], report: Report) -> None:
-    context.agent.online.job(
+    context.agent.reach_online().job(
         "models", "download", report, files=files, stall=context.plan.timeouts.stall, last=True
     )
