@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from llamalift.onhost.server import hangs
-from llamalift.onhost.server.drain import drain
-from llamalift.onhost.system import vitals
+from llamalift.onhost.server.drain import drain_requests
+from llamalift.onhost.system import processes
 from tests.support.waiting import free_port, until
 
 LISTENS = "door = socket.create_server(('127.0.0.1', port))"
@@ -27,7 +27,7 @@ READS = "held = []\nwhile len(held) < 200: held.append(b'x' * (5 << 20)); time.s
 
 @pytest.fixture
 def watch(tmp_path, monkeypatch):
-    """Starts a program as the server, and returns its monitor, process and port."""
+    """Starts a program as the server, and returns its detector, process and port."""
     monkeypatch.setattr(hangs, "SILENCE_SECONDS", 1)
     started = []
 
@@ -43,7 +43,7 @@ def watch(tmp_path, monkeypatch):
         os.utime(log, (log.stat().st_mtime - log_age,) * 2)
         settings = {"port": port, "engine": {"kind": "program"}, "models": [{"alias": "a"}]}
         settings |= {"router": False, "bindings": None, "load_timeout": 900}
-        return hangs.Monitor(tmp_path, settings, process.pid, "key"), process, port
+        return hangs.HangDetector(tmp_path, settings, process.pid, "key"), process, port
 
     yield start
     for process in started:
@@ -70,16 +70,16 @@ def test_a_server_that_does_not_answer(watch, first, then, log_age, state, words
 
 
 def test_a_server_that_answers_and_has_lost_its_gpu_must_be_restarted(watch, tmp_path):
-    monitor, _, _ = watch(ANSWERS, "door.serve_forever()")
-    assert monitor.examine().state == "up"
+    detector, _, _ = watch(ANSWERS, "door.serve_forever()")
+    assert detector.examine().state == "up"
     (tmp_path / "server/log").write_text("ggml_vulkan: device lost on Vulkan0\n")
-    assert monitor.examine() == hangs.Condition("hung", hangs.LOST_GPU)
+    assert detector.examine() == hangs.Condition("hung", hangs.LOST_GPU)
 
 
 def test_a_silent_servers_client_is_not_waited_for(watch):
     client = "client = socket.create_connection(('127.0.0.1', port))"
-    monitor, _, port = watch(f"{LISTENS}; {client}", IDLES)
-    assert "cut 1 request that had stopped making progress" in drain(monitor, port, 86400)
+    detector, _, _ = watch(f"{LISTENS}; {client}", IDLES)
+    assert "cut 1 request that had stopped making progress" in drain_requests(detector, 86400).text
 
 
 def test_an_answer_that_a_client_has_yet_to_take_is_waited_for(watch):
@@ -88,13 +88,13 @@ def test_an_answer_that_a_client_has_yet_to_take_is_waited_for(watch):
         f"{LISTENS}; client = socket.create_connection(('127.0.0.1', port))\n"
         "link = door.accept()[0]; door.close(); link.setblocking(False); link.send(b'x' * 9999999)"
     )
-    monitor, _, port = watch(sends, IDLES)
-    assert "cut 1 request that had not finished after 0.5 s" in drain(monitor, port, 0.5)
+    detector, _, _ = watch(sends, IDLES)
+    assert "cut 1 request that had not finished after 0.5 s" in drain_requests(detector, 0.5).text
 
 
 def test_ps_tells_what_proc_does(watch):
     process = watch("", IDLES)[1]
     process.send_signal(signal.SIGSTOP)
-    until(lambda: vitals.is_suspended(process.pid), "it is suspended")
-    (listed,) = [each for each in vitals._from_ps() if each.pid == process.pid]
+    until(lambda: processes.is_suspended(process.pid), "it is suspended")
+    (listed,) = [each for each in processes._from_ps() if each.pid == process.pid]
     assert (listed.parent, listed.is_suspended, listed.paged_in > 0) == (os.getpid(), True, True)

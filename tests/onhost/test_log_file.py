@@ -4,10 +4,11 @@ import os
 
 import pytest
 
-from llamalift.onhost.server import health, log_file
-from llamalift.onhost.server.log_file import BoundedLog
-from llamalift.onhost.server.logs import Tail
-from llamalift.onhost.server.monitor import on_gpus
+from llamalift.onhost.server.checks import load_log
+from llamalift.onhost.server.logs import bounded
+from llamalift.onhost.server.logs.bounded import BoundedLog
+from llamalift.onhost.server.logs.follow import Tail
+from llamalift.onhost.server.monitor import measure_on_gpus
 from llamalift.proof.log import read_log
 
 NOISE = "srv  log_server_r: " + "x" * 4000 + "\n"
@@ -38,7 +39,7 @@ class Writer:
             self.largest = max(self.largest, self.path.stat().st_size)
 
     def overflow(self):
-        self.write(NOISE * (log_file.LIMIT // len(NOISE) + 1))
+        self.write(NOISE * (bounded.LIMIT // len(NOISE) + 1))
 
 
 @pytest.fixture(params=[os.O_APPEND, 0], ids=["as systemd opens it", "as Slurm opens it"])
@@ -56,7 +57,7 @@ def test_it_never_passes_the_bound_and_keeps_both_ends(writer):
     writer.overflow()
     writer.write("the last\n")
     text = writer.path.read_text()
-    assert writer.largest <= log_file.LIMIT
+    assert writer.largest <= bounded.LIMIT
     assert (text[: len(start)], text[-9:], "\0" in text) == (start, "the last\n", False)
 
 
@@ -64,9 +65,9 @@ def test_a_routers_last_load_of_each_model_is_kept(writer, tmp_path):
     writer.write(f"srv: listening on\n{child('a', 1, 40001)}{child('b', 2000, 40002)}")
     writer.write(child("a", 1000, 40003))
     writer.overflow()
-    found = on_gpus(read_log(writer.path.read_text()))
+    found = measure_on_gpus(read_log(writer.path.read_text()))
     assert (found["/m/a.gguf"], found["/m/b.gguf"]) == (1100, 2100)
-    assert "1000.00 MiB" in health._child_log(tmp_path, "a")
+    assert "1000.00 MiB" in load_log.cut_router_load(tmp_path, "a")
 
 
 def test_the_bindings_last_load_of_each_model_is_kept(writer, tmp_path):
@@ -74,12 +75,12 @@ def test_the_bindings_last_load_of_each_model_is_kept(writer, tmp_path):
     writer.write(f"{load('a', 1)}Uvicorn running\n{load('b', 2000)}{request}")
     writer.write(f"{load('a', 1000)}{request}")
     writer.overflow()
-    assert "1000.00 MiB" in health._last_load(tmp_path, "/m/a.gguf")
-    assert "2000.00 MiB" in health._last_load(tmp_path, "/m/b.gguf")
+    assert "1000.00 MiB" in load_log.cut_bindings_load(tmp_path, "/m/a.gguf")
+    assert "2000.00 MiB" in load_log.cut_bindings_load(tmp_path, "/m/b.gguf")
 
 
 def test_a_follower_is_not_shown_again_what_a_trim_kept(writer):
-    writer.write("srv: listening on\n" + NOISE * (log_file.LIMIT // len(NOISE) - 1))
+    writer.write("srv: listening on\n" + NOISE * (bounded.LIMIT // len(NOISE) - 1))
     tail = Tail(writer.path)
     tail.last(1)
     writer.write(f"{NOISE * 2}the last\n")

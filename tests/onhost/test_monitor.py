@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from llamalift.onhost.server.monitor import REFUSED, command, on_gpus, proven_path, shortfall
+from llamalift.onhost.server.monitor import REFUSED, build_command, find_shortfall, measure_on_gpus
+from llamalift.onhost.system.paths import Paths
 from llamalift.proof.diagnose import diagnose_log
 from llamalift.proof.log import read_log
 
@@ -18,29 +19,33 @@ def log(weights, cache):
 
 
 def load(weights, cache, projector="CUDA0"):
-    return on_gpus(read_log(f"{log(weights, cache)}clip_ctx: CLIP using {projector} backend\n"))
+    return measure_on_gpus(
+        read_log(f"{log(weights, cache)}clip_ctx: CLIP using {projector} backend\n")
+    )
 
 
 def test_a_start_is_held_to_what_was_proven():
     proven = load("CUDA0", "CUDA0")
-    assert shortfall(load("CUDA1", "CUDA1"), proven) is None
-    assert "100.0 MiB on the GPU, where 1,100.0" in shortfall(load("CPU_Mapped", "CUDA0"), proven)
-    assert "1,000.0 MiB" in shortfall(load("CUDA0", "CUDA_Host"), proven)
-    assert "projector of a.gguf" in shortfall(load("CUDA0", "CUDA0", "CPU"), proven)
+    assert find_shortfall(load("CUDA1", "CUDA1"), proven) is None
+    assert "100.0 MiB on the GPU, where 1,100.0" in find_shortfall(
+        load("CPU_Mapped", "CUDA0"), proven
+    )
+    assert "1,000.0 MiB" in find_shortfall(load("CUDA0", "CUDA_Host"), proven)
+    assert "projector of a.gguf" in find_shortfall(load("CUDA0", "CUDA0", "CPU"), proven)
 
 
 def test_a_server_that_was_proven_on_the_cpu_may_start_there():
-    assert shortfall(load("CPU", "CPU", "CPU"), load("CPU", "CPU", "CPU")) is None
+    assert find_shortfall(load("CPU", "CPU", "CPU"), load("CPU", "CPU", "CPU")) is None
 
 
 @pytest.mark.parametrize("words", ["clip_ctx: CLIP using", "mtmd_backends: using"])
 @pytest.mark.parametrize(("device", "refused"), [("CPU", True), ("CUDA0", False)])
-def test_the_sentry_refuses_a_projector_that_has_left_the_gpu(tmp_path, words, device, refused):
+def test_the_monitor_refuses_a_projector_that_has_left_the_gpu(tmp_path, words, device, refused):
     (tmp_path / "server").mkdir()
     argv = ["echo", f"{log('CUDA0', 'CUDA0')}{words} {device} backend"]
     (tmp_path / "server/settings.json").write_text(json.dumps({"argv": argv, "removal": None}))
-    proven_path(tmp_path).write_text(json.dumps({"gpu_mib": load("CUDA0", "CUDA0")}))
-    written = subprocess.run(command(tmp_path), capture_output=True, text=True).stdout
+    Paths(tmp_path).proven.write_text(json.dumps({"gpu_mib": load("CUDA0", "CUDA0")}))
+    written = subprocess.run(build_command(tmp_path), capture_output=True, text=True).stdout
     assert f"{words} {device}" in written
     assert (f"{REFUSED}the vision projector of a.gguf" in written) == refused
 
@@ -54,6 +59,8 @@ def test_the_log_tells_how_a_proven_server_ended(tmp_path, ending, words):
     (tmp_path / "server").mkdir()
     argv = ["sh", "-c", f"echo model loaded; ulimit -c 0; {ending}"]
     (tmp_path / "server/settings.json").write_text(json.dumps({"argv": argv, "removal": None}))
-    proven_path(tmp_path).write_text(json.dumps({"gpu_mib": {}}))
-    found = diagnose_log(subprocess.run(command(tmp_path), capture_output=True, text=True).stdout)
+    Paths(tmp_path).proven.write_text(json.dumps({"gpu_mib": {}}))
+    found = diagnose_log(
+        subprocess.run(build_command(tmp_path), capture_output=True, text=True).stdout
+    )
     assert (found.verdict, words in found.cause) == ("failed", True)

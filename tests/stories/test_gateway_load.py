@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from llamalift.onhost.server.nginx import MOST_OPEN
+from llamalift.onhost.server.gateway.nginx import MOST_OPEN
 from tests.support.lab import ENGINE, RPC
 from tests.support.streams import describe_error, hold_streams_on, open_streams
 from tests.support.user import User

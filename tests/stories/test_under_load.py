@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from llamalift.onhost.server import log_file
+from llamalift.onhost.server.logs import bounded
 from tests.support.clients import on_host
 from tests.support.held import add_slow_device, held_requests
 from tests.support.lab import ENGINE
@@ -58,10 +58,10 @@ class Served:
         return self.user.run("status", "-s", "dev").ok().stdout
 
     def server_pid(self):
-        return on_host(self.host, "lifecycle.engine_pid(root)")
+        return on_host(self.host, "lifecycle.find_engine_pid(root)")
 
     def sentry_pid(self):
-        return on_host(self.host, "lifecycle.main_pid(root)")
+        return on_host(self.host, "lifecycle.find_monitor_pid(root)")
 
     def flood_log(self, pid):
         """Have that process print more than a log may hold."""
@@ -161,11 +161,11 @@ def test_a_rollback_waits_for_the_requests_of_the_server_that_failed(unit):
 
 def test_a_server_that_does_no_work_on_its_request_hangs_and_is_not_waited_for(unit):
     with_less_patience = (
-        "[setattr(health, 'STALL_SECONDS', 1),"
+        "[setattr(sys.modules['llamalift.onhost.server.hangs'], 'STALL_SECONDS', 1),"
         " setattr(sys.modules['llamalift.onhost.server.drain'], 'send', dict),"
-        " monitor := lifecycle.watch(root),"
-        " lifecycle.find_fault(root, monitor),"
-        " lifecycle.finish_requests(root, monitor, 86400)][3:]"
+        " detector := lifecycle.watch_server(root),"
+        " lifecycle.find_fault(root, detector),"
+        " lifecycle.finish_requests(root, detector, 86400).text][3:]"
     )
     with held_requests(unit.host, "tiny"):
         unit.host.sh("systemctl kill -s STOP device0")
@@ -179,9 +179,9 @@ def test_a_server_that_does_no_work_on_its_request_hangs_and_is_not_waited_for(u
 
 def test_a_request_whose_batch_shows_no_work_gets_the_whole_drain(unit):
     with_less_patience = (
-        "[setattr(health, 'STALL_SECONDS', 0),"
+        "[setattr(sys.modules['llamalift.onhost.server.hangs'], 'STALL_SECONDS', 0),"
         " setattr(sys.modules['llamalift.onhost.server.drain'], 'send', dict),"
-        " lifecycle.finish_requests(root, lifecycle.watch(root, 300), 2)][2]"
+        " lifecycle.finish_requests(root, lifecycle.watch_server(root, 300), 2).text][2]"
     )
     with held_requests(unit.host, "tiny"):
         unit.host.sh("systemctl kill -s STOP device0")
@@ -224,7 +224,7 @@ def test_one_set_up_mends_the_unit(unit, fault):
 
 
 def test_a_units_log_is_trimmed_and_still_proves_the_server(unit):
-    assert unit.flood_log(unit.server_pid()) <= log_file.LIMIT
+    assert unit.flood_log(unit.server_pid()) <= bounded.LIMIT
     assert "on the GPU" in unit.user.fab(unit.host, "proof").ok().stdout
     assert unit.user.run("doctor", "-s", "dev", "--json").ok().json["verdict"] == "full"
     assert "the last" in unit.user.run("logs", "-s", "dev", "-n", "500").ok().stdout
@@ -256,5 +256,5 @@ def test_a_router_with_a_suspended_model_is_restarted(router):
 
 
 def test_a_routers_log_is_trimmed_and_still_proves_each_model(router):
-    assert router.flood_log(router.server_pid()) <= log_file.LIMIT
+    assert router.flood_log(router.server_pid()) <= bounded.LIMIT
     assert router.user.fab(router.host, "proof").ok().stdout.count("on the GPU") == 2

@@ -29,7 +29,7 @@ while client := door.accept()[0]:
     for way in ((client, device, 0), (device, client, 0.1)):
         threading.Thread(target=carry, args=way).start()
 """
-_RUNNING = "lifecycle.watch(root).count_requests().running"
+_RUNNING = "lifecycle.watch_server(root).count_requests().running"
 
 
 def add_slow_device(host, number=0):

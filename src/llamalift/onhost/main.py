@@ -1,5 +1,6 @@
 """The agent's entry point. A request is one JSON line on standard input, secrets included."""
 
+import fcntl
 import json
 import os
 import sys
@@ -7,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
-from llamalift.onhost import remove
+from llamalift.onhost import old_calls
 from llamalift.onhost.doctor import host as survey
 from llamalift.onhost.download import checked_file, downloader
-from llamalift.onhost.guard import install
 from llamalift.onhost.install import (
     apt,
     archive,
@@ -27,72 +28,35 @@ from llamalift.onhost.install import (
     wheels,
 )
 from llamalift.onhost.load import generator, host
-from llamalift.onhost.runtime.calls import Marks, Request, find_function
+from llamalift.onhost.runtime.calls import AgentRequest, Marks, find_function
 from llamalift.onhost.runtime.wire import encode_error, keep_beating, send, send_debug_lines
-from llamalift.onhost.server import (
-    bindings_trial,
-    evidence,
-    gateway,
-    health,
-    lifecycle,
-    logs,
-    metrics,
-    rollback,
-    smoke_test,
-)
 from llamalift.onhost.slurm import login_node
-from llamalift.onhost.system import facts, operations
+from llamalift.onhost.system import operations
+from llamalift.onhost.system.paths import GUARD, Paths
 from llamalift.onhost.work import calls
 
 # TRANSITION: both tables go.
 # Each takes our folder on the host, then the request's arguments.
 CALLS: dict[str, Callable[..., Any]] = {
-    "facts": facts.read,
-    "cloud_init": facts.await_cloud_init,
     "turn_off_upgrades": upgrades.turn_off,
     "settle_upgrades": upgrades.settle,
-    "missing_programs": facts.missing_programs,
-    "busy": operations.list_running,
-    "end_job": operations.end,
     "builds": archive.origins,
     "discard": archive.discard,
     "give": archive.give,
     "toolkits": cuda.toolkits,
-    "rocm": facts.rocm,
     "docker": docker.state,
     "image": docker.digest_of,
     "files": checked_file.survey,
     "receive": checked_file.receive,
     "link": checked_file.link,
-    "commit": rollback.commit,
-    "withdraw": rollback.withdraw,
-    "put_back": rollback.put_back,
-    "resume": rollback.resume,
-    "gateway": gateway.apply,
-    "amend_gateway": gateway.amend,
-    "gateway_has": gateway.has,
-    "close_gateway": gateway.remove,
-    "sample": metrics.sample,
     "source": build.source_commit,
     "installed": engine.notes,
     "choose_engine": engine.choose,
     "engine": engine.describe,
     "try_arguments": engine.try_arguments,
-    "key": lifecycle.saved_key,
-    "serve": lifecycle.ensure,
-    "await": health.await_loaded,
-    "inspect": health.inspect,
-    "load_log": health.load_log,
-    "try_model": bindings_trial.try_model,
     "survey": survey.read,
-    "exercise": smoke_test.run,
-    "log": logs.show,
-    "previous_log": evidence.previous_start,
-    "leave": remove.leave,
-    "vacate": remove.vacate,
     "remove_packages": apt.undo,
-    "remove_folder": remove.remove_folder,
-    **install.CALLS,
+    **old_calls.CALLS,
     **host.CALLS,
     **login_node.CALLS,
     **calls.CALLS,
@@ -102,7 +66,6 @@ CALLS: dict[str, Callable[..., Any]] = {
 JOBS: dict[str, Callable[..., Any]] = {
     "download": downloader.download_all,
     "apt": apt.install,
-    "nginx": gateway.install,
     "keyring": nvidia_repository.add_repository,
     "cuda": cuda.install,
     "fetch_source": build.fetch_source,
@@ -120,6 +83,7 @@ JOBS: dict[str, Callable[..., Any]] = {
     "put": archive.put,
     "load": generator.measure,
     **calls.JOBS,
+    **old_calls.JOBS,
 }
 
 
@@ -129,11 +93,11 @@ def main() -> None:
     line = json.loads(sys.stdin.buffer.readline())
     if old := line.get("call"):  # TRANSITION
         function = JOBS.get(old) or CALLS[old]
-        marks = Marks(detached=old in JOBS, counts_as_use=old in install.SETTING_UP)
+        marks = Marks(detached=old in JOBS, counts_as_use=old in old_calls.SETTING_UP)
     else:
         function = find_function(line["function"])
         marks = function.marks
-    request: Request = line
+    request: AgentRequest = line
     root = Path(request["root"])
     if request.get("debug"):
         send_debug_lines()
@@ -144,7 +108,7 @@ def main() -> None:
         else:
             keep_beating()
             if marks.counts_as_use:
-                install.count_as_use(root)
+                _count_as_use(root)
             result = function(root, **request["arguments"])
         send(result=result)
     except BrokenPipeError:
@@ -153,3 +117,12 @@ def main() -> None:
         send(**encode_error(error))
     # A normal exit would race the beating thread for standard output.
     os._exit(0)
+
+
+def _count_as_use(root: Path) -> None:
+    """Have a guard, if the host has one, take the machine to be in use until this process ends."""
+    if GUARD.home.exists():
+        with suppress(OSError):
+            mark = os.open(Paths(root).setting_up, os.O_CREAT | os.O_WRONLY, 0o644)
+            os.utime(mark)
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)

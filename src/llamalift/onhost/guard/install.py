@@ -1,156 +1,194 @@
-"""The agent's calls for the guard."""
+"""Arming the guard, and hearing from it."""
 
-import fcntl
 import json
 import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
-from llamalift.onhost.guard import files
+from llamalift.onhost.guard.self_stop import find_key_problem
+from llamalift.onhost.guard.settings import GuardOrders, GuardReport, GuardSettings, GuardState
+from llamalift.onhost.runtime import bootstrap
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.system import systemd
+from llamalift.onhost.system.paths import GUARD, UNITS, Paths
 from llamalift.onhost.system.shell import capture, read_text
+from llamalift.onhost.system.supervisor import systemd
+from llamalift.onhost.system.supervisor.choice import choose_root_supervisor, remove_service
+from llamalift.onhost.system.supervisor.service import Service, UnitExtras
 
-# The long calls of a set-up or a copy that are not jobs. Calls that only look are no activity.
-SETTING_UP = (  # TRANSITION
-    "cloud_init",
-    "receive",
-    "give",
-    "keep_now",
-    "serve",
-    "await",
-    "load_log",
-    "exercise",
-    "withdraw",
-    "put_back",
-    "try_model",
-)
 # The settings fill one block, so that on a full disk they can be rewritten where they lie.
 _BLOCK = 4096
 _SILENCE_SECONDS = 600
+_START_SECONDS = 120
 REVIVAL_SECONDS = 300
 """A guard that has been started again after a fault stops nothing for this long."""
 
-_START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); "
-    "from llamalift.onhost.guard.service import run; run()"
-)
-_UNIT = f"""\
-[Unit]
-Description=Stops this machine when llamalift's guard says so
-StartLimitIntervalSec=0
-[Service]
-ExecStart={{python}} -I -B -c "{_START}" {{code}}
-Restart=always
-RestartSec=2
-TimeoutStopSec=15
-OOMScoreAdjust=-1000
-[Install]
-WantedBy=multi-user.target
+_AT_LOGIN = f"case $- in *i*) cat {GUARD.warning} 2>/dev/null ;; esac\n"
+
+
+def render_backstop(seconds: int) -> str:
+    """Return a first-boot script that powers the machine off unless the guard is armed in time."""
+    return f"""\
+#!/bin/sh
+[ -e {GUARD.settings} ] && exit
+cd {UNITS}
+printf '%s\\n' '[Unit]' 'ConditionPathExists=!{GUARD.settings}' '[Service]' \\
+    'ExecStart=systemctl poweroff' >{GUARD.backstop_service.name}
+printf '%s\\n' '[Timer]' 'OnActiveSec={seconds}' 'AccuracySec=1' '[Install]' \\
+    'WantedBy=timers.target' >{GUARD.backstop_timer.name}
+systemctl enable --now {GUARD.backstop_timer.name}
 """
-_AT_LOGIN = f"case $- in *i*) cat {files.WARNING} 2>/dev/null ;; esac\n"
 
 
-def count_as_use(root: Path) -> None:
-    """Count as busy until this process ends."""
-    if files.UNIT.exists():
-        with suppress(OSError):
-            mark = os.open(root / "setting-up", os.O_CREAT | os.O_WRONLY, 0o644)
-            os.utime(mark)
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+@call(as_root=True)
+def arm_guard(root: Path, orders: GuardOrders | None, *, must_survive_reboot: bool = True) -> None:
+    """Have the guard follow these orders, and wait until it is seen to. With None, remove it.
 
-
-def arm(root: Path, settings: dict[str, Any] | None) -> None:
-    """As root. Returns once the guard is seen to follow these settings; with None, remove it."""
-    from llamalift.onhost.guard.self_stop import key_problem
-
-    if settings is None:
-        systemd.remove(files.UNIT)
-        files.LOGIN_SCRIPT.unlink(missing_ok=True)
-        for folder in (files.HOME, files.RUN):
-            shutil.rmtree(folder, ignore_errors=True)
+    Only systemd brings the guard back after a reboot. A host without it is refused unless
+    `must_survive_reboot` is off, which is right only if the machine then cannot bill unseen.
+    """
+    if orders is None:
+        _remove()
     else:
-        now = time.time()
-        if settings["requests"] and (problem := key_problem(settings["requests"], tries=6)):
-            raise HostError(f"{problem} Check the key, or set guard.enforce to reap.")
-        end = None if settings["left"] is None else now + settings["left"]
-        times = {"armed_at": now, "deadline": end, "held_until": now + settings["hold"]}
-        if files.SETTINGS.exists() and find_fault(root):
-            # The deadline may have passed meanwhile, and the disk must not go without a word.
-            times["not_before"] = now + REVIVAL_SECONDS
+        _require_able(orders, must_survive_reboot=must_survive_reboot)
+        settings = _settle(root, orders)
         with suppress(OSError):
-            (root / "stop-request").unlink()
-        _save({"format": 1, "root": str(root), **settings, **times})
+            Paths(root).stop_request.unlink()
+        _save(settings)
         _start()
-        _await_word(now)
-    if files.UNIT.with_name(files.BACKSTOP_TIMER).exists():
-        capture(["systemctl", "disable", "--now", files.BACKSTOP_TIMER])
+        _await_state(settings["armed_at"])
+    if GUARD.backstop_timer.exists():
+        capture(["systemctl", "disable", "--now", GUARD.backstop_timer.name])
 
 
+@call
 def find_fault(root: Path) -> str | None:
     """Return what keeps the guard from its work, such as "is not running"."""
-    if fault := systemd.find_fault(files.UNIT):
+    supervisor = choose_root_supervisor(GUARD.service)
+    if fault := supervisor.find_fault():
         return fault
-    if time.time() - read_json(files.STATE).get("at", 0) > _SILENCE_SECONDS:
+    if time.time() - read_json(GUARD.state).get("at", 0) > _SILENCE_SECONDS:
         return "hangs"
-    return None if systemd.is_enabled(files.UNIT) else "is disabled"
+    if systemd.has_systemd() and not supervisor.starts_at_boot():
+        return "is disabled"
+    return None
 
 
-def state(root: Path) -> dict[str, Any]:
-    found = read_json(files.STATE)
-    if not found:
-        return {}
-    problem = found["problem"]
+@call
+def report_state(root: Path) -> GuardReport | None:
+    """Return what the guard last said, or None if it has said nothing since the boot."""
+    if not (found := read_json(GUARD.state)):
+        return None
+    state = cast("GuardState", found)
+    problem = state["problem"]
     if fault := find_fault(root):
         problem = f"The guard {fault} on the host. `llamalift up` starts it again."
-    ends = {"left": found["due"], "deadline_left": found["deadline"]}
-    left = {name: None if end is None else end - time.time() for name, end in ends.items()}
-    return {**left, "why": found["why"], "warning": found["warning"], "problem": problem}
+    return {
+        "left": _seconds_until(state["due"]),
+        "deadline_left": _seconds_until(state["deadline"]),
+        "why": state["why"],
+        "warning": state["warning"],
+        "problem": problem,
+    }
 
 
-def _save(settings: dict[str, Any]) -> None:
+def _seconds_until(end: float | None) -> float | None:
+    return None if end is None else end - time.time()
+
+
+def _remove() -> None:
+    remove_service(GUARD.service)
+    GUARD.login_script.unlink(missing_ok=True)
+    for folder in (GUARD.home, GUARD.run):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _require_able(orders: GuardOrders, *, must_survive_reboot: bool) -> None:
+    powers_off = orders["acts"] and orders["requests"] is None
+    if (must_survive_reboot or powers_off) and not systemd.has_systemd():
+        need = "power the machine off" if powers_off else "come back after a reboot"
+        raise HostError(
+            f"The host does not run systemd, which the guard needs to {need}.",
+            remedy="Choose an image that runs it.",
+        )
+
+
+def _settle(root: Path, orders: GuardOrders) -> GuardSettings:
+    """Return the settings for orders that are given now, once their key is seen to work."""
+    now = time.time()
+    if orders["requests"] and (problem := find_key_problem(orders["requests"], tries=6)):
+        raise HostError(problem, remedy="Check the key, or set guard.enforce to reap.")
+    # A deadline may have passed while the guard was out, and the disk must not go without a word.
+    is_revived = GUARD.settings.exists() and find_fault(root)
+    return {
+        "format": 1,
+        "root": str(root),
+        **orders,
+        "armed_at": now,
+        "deadline": None if orders["left"] is None else now + orders["left"],
+        "held_until": now + orders["hold"],
+        "not_before": now + REVIVAL_SECONDS if is_revived else 0,
+    }
+
+
+def _save(settings: GuardSettings) -> None:
     content = json.dumps(settings).ljust(_BLOCK).encode()
-    try:
-        files.HOME.mkdir(0o700, exist_ok=True)
-        write_whole(files.SETTINGS, content, 0o600)
-    except OSError:
-        with files.SETTINGS.open("r+b") as file:
-            file.write(content)
+    with suppress(OSError):
+        GUARD.home.mkdir(0o700, exist_ok=True)
+        write_whole(GUARD.settings, content, 0o600)
+        return
+    with GUARD.settings.open("r+b") as file:
+        file.write(content)
 
 
 def _start() -> None:
-    agent = Path(__file__).parents[3]
-    code = files.HOME / agent.name
-    unit = _UNIT.format(python=sys.executable, code=code)
-    if read_text(files.UNIT) != unit or not code.exists():
-        shutil.copytree(agent, code, dirs_exist_ok=True)
-        write_whole(files.LOGIN_SCRIPT, _AT_LOGIN)
-        write_whole(files.UNIT, unit)
-    systemd.restart(files.UNIT, unit)
-    # A reboot that comes next must find all of it on the disk.
-    for path in (files.UNIT.parent / "multi-user.target.wants", *code.rglob("*.py")):
+    """Start the guard anew. If it is installed already, nothing is written to a full disk."""
+    code = _copy_agent()
+    if read_text(GUARD.login_script) != _AT_LOGIN:
+        with suppress(OSError):  # terminals are warned without it too
+            write_whole(GUARD.login_script, _AT_LOGIN)
+    script = bootstrap.render_start("llamalift.onhost.guard.service")
+    service = Service(
+        "Stops this machine when llamalift's guard says so",
+        [sys.executable, "-I", "-B", "-c", script, str(code)],
+        restart_seconds=2,
+        stop_seconds=15,
+        unit=UnitExtras(last=["OOMScoreAdjust=-1000"]),
+    )
+    supervisor = choose_root_supervisor(GUARD.service)
+    if not systemd.has_systemd():
+        supervisor.restart(service)
+        return
+    # A reboot that comes next must find all of it on the disk, which `write_whole` sees to.
+    if read_text(GUARD.service.unit) != (text := systemd.render_unit(service)):
+        write_whole(GUARD.service.unit, text)
+    supervisor.restart(service)
+    for path in (systemd.ENABLED_UNITS, GUARD.home, *code.rglob("*.py")):
         descriptor = os.open(path, os.O_RDONLY)
         os.fsync(descriptor)
         os.close(descriptor)
 
 
-def _await_word(armed_at: float) -> None:
-    limit = time.monotonic() + 120
-    while read_json(files.STATE).get("armed_at") != armed_at:
+def _copy_agent() -> Path:
+    """Return root's own copy of the agent, which outlasts the stack's folder."""
+    agent = bootstrap.find_agent_folder()
+    code = GUARD.home / agent.name
+    if not code.exists():
+        part = code.with_suffix(".part")
+        shutil.copytree(agent, part, dirs_exist_ok=True)
+        part.rename(code)
+    return code
+
+
+def _await_state(armed_at: float) -> None:
+    limit = time.monotonic() + _START_SECONDS
+    while read_json(GUARD.state).get("armed_at") != armed_at:
         if time.monotonic() > limit:
-            log = capture(["journalctl", "--no-pager", "-n", "20", "-u", files.UNIT.name])[1]
+            log = choose_root_supervisor(GUARD.service).read_output()
             raise HostError("The guard does not start on the host.", log)
         time.sleep(0.02)
-
-
-CALLS: dict[str, Callable[..., Any]] = {
-    "arm_guard": arm,
-    "guard_state": state,
-    "guard_fault": find_fault,
-}

@@ -6,20 +6,21 @@ import time
 import urllib.error
 import urllib.request
 from http.client import HTTPException
-from typing import Any
 
+from llamalift.debug import log_swallowed
+from llamalift.onhost.guard.settings import StopRequests
 from llamalift.onhost.system.shell import capture
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
-    """urllib would take the key along."""
+    """Follows no redirect, since urllib would take the key along."""
 
-    def redirect_request(self, *arguments: Any, **options: Any) -> None:
+    def redirect_request(self, *arguments: object, **options: object) -> None:
         return None
 
 
-def key_problem(requests: dict[str, Any], tries: int) -> str | None:
-    """Why this host could not stop itself, if it could not."""
+def find_key_problem(requests: StopRequests, tries: int) -> str | None:
+    """Return why this host could not stop itself, if it could not."""
     status = 0
     for attempt in range(tries):
         time.sleep(min(2**attempt - 1, 10))
@@ -32,18 +33,21 @@ def key_problem(requests: dict[str, Any], tries: int) -> str | None:
     return f"The host could not stop itself: the cloud's API {said} when it asks with its key."
 
 
-def ask_to_stop(requests: dict[str, Any] | None, why: str, attempt: int) -> str:
-    """Returns what came of it. Only the machine's end confirms it, so the caller asks again."""
+def ask_to_stop(requests: StopRequests | None, why: str, attempt: int) -> str:
+    """Try once to end the machine, and return what came of it.
+
+    Only the machine's end confirms it, so the caller asks again.
+    """
     if requests is None:
         # Never `halt`, which leaves the instance running. A shutdown may hang on a unit.
-        return capture(["systemctl", "poweroff", *["--force"] * (attempt > 5)])[1]
+        force = ["--force"] if attempt > 5 else []
+        return capture(["systemctl", "poweroff", *force])[1]
     if (tell := requests.get("tell")) and attempt < 3:
-        _send(
-            requests, tell["url"], "POST", {tell["field"]: (tell["prefix"] + why)[: tell["limit"]]}
-        )
+        reason = (tell["prefix"] + why)[: tell["limit"]]
+        _send(requests, tell["url"], "POST", {tell["field"]: reason})
         time.sleep(1.1)  # the API takes one request a second
     stop = requests["stop"]
-    # Whoever else uses the key shares its rate limit, so a turn may take some tries.
+    # Whoever else uses the key shares its rate limit, so this may take some tries.
     for _ in range(5):
         if (status := _send(requests, stop["url"], "POST", stop.get("body"))) != 429:
             break
@@ -51,15 +55,19 @@ def ask_to_stop(requests: dict[str, Any] | None, why: str, attempt: int) -> str:
     return f"the cloud's API gave HTTP {status}"
 
 
-def _send(requests: dict[str, Any], url: str, method: str, body: Any = None) -> int:
-    """The HTTP status, or 0 when nothing answers."""
-    headers = {**requests["headers"], **({"Content-Type": "application/json"} if body else {})}
-    content = json.dumps(body).encode() if body else None
+def _send(requests: StopRequests, url: str, method: str, body: object = None) -> int:
+    """Return the HTTP status, or 0 when nothing answers."""
+    headers = dict(requests["headers"])
+    content = None
+    if body:
+        headers["Content-Type"] = "application/json"
+        content = json.dumps(body).encode()
     request = urllib.request.Request(url, content, headers, method=method)
     try:
         with urllib.request.build_opener(_NoRedirect).open(request, timeout=20) as response:
             return int(response.status)
     except urllib.error.HTTPError as error:
         return error.code
-    except (OSError, HTTPException):
+    except (OSError, HTTPException) as error:
+        log_swallowed(error)
         return 0

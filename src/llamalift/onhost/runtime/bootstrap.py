@@ -1,8 +1,9 @@
-"""The short scripts that start the agent's code on a host, for `python3 -c`.
+"""The short scripts that a host gets as text, mostly for `python3 -c`.
 
-They are text because they run before that code can be imported.
+They run before the agent's code can be imported, or where it is not installed.
 """
 
+from pathlib import Path
 from typing import TypedDict
 
 
@@ -11,7 +12,7 @@ class InstallRequest(TypedDict):
 
     mark: str
     label: str
-    root: "str | None"
+    root: str | None
     """The stack's folder, where that is not the usual one."""
     create: bool
     name: str
@@ -81,3 +82,25 @@ from llamalift.onhost import main
 from llamalift.onhost.runtime import serve
 serve.start(main.main)
 """
+
+# For `sh -c`. Its arguments are `always` or `on-failure`, the seconds to pause, and the command.
+# `kill 0` ends what the command has left in the process group, such as workers that hold a port.
+RESTART_LOOP = """\
+when=$1 pause=$2
+shift 2
+while :; do
+    "$@" && [ "$when" = on-failure ] && exit
+    trap '' TERM; kill 0; trap - TERM
+    sleep "$pause"
+done
+"""
+
+
+def render_start(module: str) -> str:
+    """Return a script that runs the module's `main`. Its first argument is the agent's folder."""
+    return f"import sys; sys.path[:0] = sys.argv[1:2]; import {module} as s; s.main()"
+
+
+def find_agent_folder() -> Path:
+    """Return the folder that this code was imported from, which holds `llamalift`."""
+    return Path(__file__).parents[3]

@@ -28,7 +28,7 @@ class Marked(Protocol):
     marks: Marks
 
 
-class Request(TypedDict):
+class AgentRequest(TypedDict):
     """The first line of the agent's standard input. Secrets travel here, and never as arguments."""
 
     root: str
@@ -36,7 +36,7 @@ class Request(TypedDict):
     function: str
     """The module and the name, with a colon between them."""
     arguments: Mapping[str, object]
-    operation: "str | None"
+    operation: str | None
     """The name that an operation runs under."""
     debug: bool
 
@@ -94,14 +94,14 @@ def find_function(name: str) -> Any:
 
 def encode_request(
     function: Marked,
-    root: "Path | str",
-    arguments: "Mapping[str, object] | None" = None,
+    root: Path | str,
+    arguments: Mapping[str, object] | None = None,
     *,
-    operation: "str | None" = None,
+    operation: str | None = None,
     debug: bool = False,
 ) -> str:
     """Return the line that makes the agent run the function."""
-    request: Request = {
+    request: AgentRequest = {
         "root": str(root),
         "function": name_of(function),
         "arguments": arguments or {},

@@ -7,7 +7,7 @@ import select
 import sys
 from collections.abc import Callable
 
-from llamalift.onhost.runtime.calls import Request, find_function
+from llamalift.onhost.runtime.calls import AgentRequest, find_function
 from llamalift.onhost.runtime.wire import send
 
 ARGUMENT = "serve"
@@ -23,7 +23,7 @@ def start(answer: Callable[[], None]) -> None:
     if sys.argv[1:] != [ARGUMENT]:
         answer()
     while line := _read_request():
-        request: Request = json.loads(line)
+        request: AgentRequest = json.loads(line)
         # What is imported here, no later fork has to import again.
         if ":" in request.get("function", ""):  # TRANSITION
             find_function(request["function"])

@@ -38,7 +38,7 @@ class Failure(TypedDict, total=False):
     error: str
     log: str
     error_class: str
-    attributes: "dict[str, str | float | None]"
+    attributes: dict[str, str | float | None]
 
 
 def encode_error(error: Exception) -> Failure:
@@ -76,7 +76,7 @@ def decode_error(failure: Failure) -> HostError:
     return error
 
 
-def _subclasses(kind: "type[HostError]") -> "Iterator[type[HostError]]":
+def _subclasses(kind: type[HostError]) -> Iterator[type[HostError]]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
@@ -120,6 +120,7 @@ class _DebugPipe(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._owner = os.getpid()
+        self._last = ""
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._reader, False)
         os.set_blocking(self._writer, False)
@@ -127,6 +128,9 @@ class _DebugPipe(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = debug.redact(f"{record.name}: {record.getMessage()}")
         line = " ".join(text.split())[:_LONGEST_DEBUG_LINE]
+        if line == self._last:  # a loop that polls
+            return
+        self._last = line
         try:
             os.write(self._writer, f"{line}\n".encode(errors="replace"))
         except OSError:

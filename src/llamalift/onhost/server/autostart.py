@@ -1,43 +1,43 @@
-"""Starting the server after a reboot where we have no root: a line in the user's crontab."""
+"""Starting the server after a reboot where it has no unit: a line in the user's crontab."""
 
-import json
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 from llamalift.files import write_whole
+from llamalift.onhost.runtime import bootstrap
+from llamalift.onhost.runtime.calls import Marked, encode_request
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import capture, exists
 
 
-def add(root: Path) -> bool:
-    """Returns whether the host has a cron that takes it."""
+def add_to_crontab(root: Path, resume: Marked) -> bool:
+    """Have cron make this call after each reboot, and return whether the host's cron takes it."""
     others = _other_lines(root)
     if others is None:
         return False
-    request = json.dumps({"root": str(root), "call": "resume", "arguments": {}})
-    agent = shlex.join([sys.executable, "-I", str(Path(__file__).parents[3])])
-    write_whole(_script(root), f"printf '%s\\n' {shlex.quote(request)} | {agent} >/dev/null\n")
+    request = encode_request(resume, root).strip()
+    agent = shlex.join([sys.executable, "-I", str(bootstrap.find_agent_folder())])
+    script = f"printf '%s\\n' {shlex.quote(request)} | {agent} >/dev/null\n"
+    write_whole(Paths(root).resume_script, script)
     return _save([*others, _line(root)])
 
 
-def remove(root: Path) -> None:
-    if _script(root).exists() and (others := _other_lines(root)) is not None:
+def remove_from_crontab(root: Path) -> None:
+    """Take the stack's line out, and leave the user's own as they are."""
+    if Paths(root).resume_script.exists() and (others := _other_lines(root)) is not None:
         _save(others)
-        _script(root).unlink()
-
-
-def _script(root: Path) -> Path:
-    return root / "server" / "resume.sh"
+        Paths(root).resume_script.unlink()
 
 
 def _line(root: Path) -> str:
     # cron reads % as the end of the command.
-    return "@reboot sh " + shlex.quote(str(_script(root))).replace("%", "\\%")
+    return "@reboot sh " + shlex.quote(str(Paths(root).resume_script)).replace("%", "\\%")
 
 
 def _other_lines(root: Path) -> list[str] | None:
-    """None when the crontab cannot be read, and so must not be written."""
+    """Return the crontab less the stack's line, or None if it cannot be read, nor so written."""
     if not exists("crontab"):
         return None
     code, text = capture(["crontab", "-l"], errors=subprocess.DEVNULL)
@@ -45,7 +45,8 @@ def _other_lines(root: Path) -> list[str] | None:
         return [] if "no crontab" in capture(["crontab", "-l"])[1] else None
     if "\N{REPLACEMENT CHARACTER}" in text:
         return None
-    return [line for line in text.removesuffix("\n").split("\n") if text and line != _line(root)]
+    lines = text.removesuffix("\n").split("\n") if text else []
+    return [line for line in lines if line != _line(root)]
 
 
 def _save(lines: list[str]) -> bool:

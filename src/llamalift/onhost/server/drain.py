@@ -8,6 +8,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from llamalift.onhost.runtime.wire import send
 from llamalift.onhost.server import hangs
@@ -18,24 +19,36 @@ _ESTABLISHED = "01"
 _STEP_SECONDS = 5
 
 
-def drain(monitor: hangs.Monitor, port: int, limit: float) -> str:
-    """Wait until the server has no request, hangs, or has had `limit` seconds.
+class Drained(NamedTuple):
+    """What became of a server's requests."""
 
-    Returns what to tell the user, which is nothing if it had no request.
-    """
-    started, most = time.monotonic(), 0
+    text: str
+    """What to tell the user, which is nothing if it had no request."""
+    has_cut: bool = False
+
+
+NO_REQUESTS = Drained("")
+
+
+def drain_requests(detector: hangs.HangDetector, limit: float) -> Drained:
+    """Wait until the server has no request, hangs, or has had `limit` seconds."""
+    started = time.monotonic()
+    most = 0
     while True:
-        requests = _count(monitor, port)
-        stalled, spent = monitor.is_stalled(requests), time.monotonic() - started
+        requests = _count(detector)
+        stalled = detector.is_stalled(requests)
+        spent = time.monotonic() - started
         if not requests.running:
-            return f"waited for {_words(most)} to finish" if most else ""
-        most, which = max(most, requests.running), _words(requests.running)
-        if stalled or (requests.uncounted and monitor.is_unresponsive()):
-            return f"warning: cut {which} that had stopped making progress"
+            return Drained(f"waited for {_words(most)} to finish") if most else NO_REQUESTS
+        most = max(most, requests.running)
+        which = _words(requests.running)
+        if stalled or (requests.uncounted and detector.is_unresponsive()):
+            return Drained(f"warning: cut {which} that had stopped making progress", has_cut=True)
         if spent >= limit:
-            return (
+            return Drained(
                 f"warning: cut {which} that had not finished after {limit:g} s. To wait longer, "
-                "raise timeouts.drain"
+                "raise timeouts.drain",
+                has_cut=True,
             )
         left = min(limit, _STEP_SECONDS * math.ceil((limit - spent) / _STEP_SECONDS))
         waiting = f"waiting for {which} to finish, for at most {left:g} s (timeouts.drain)"
@@ -43,17 +56,17 @@ def drain(monitor: hangs.Monitor, port: int, limit: float) -> str:
         time.sleep(hangs.POLL_SECONDS)
 
 
-def _count(monitor: hangs.Monitor, port: int) -> hangs.Requests:
+def _count(detector: hangs.HangDetector) -> hangs.RequestCount:
     """Return the server's own count, or where that falls short, one of its connections."""
-    requests = monitor.count_requests()
+    requests = detector.count_requests()
     if requests.running:
         return requests
-    connections = _list_connections(port)
+    connections = _list_connections(detector.port)
     if requests.uncounted:
         return replace(requests, running=1 if connections is None else len(connections))
     # An answer that has been generated may still be on its way to a slow client.
     unsent = [size for size in connections or () if size]
-    return hangs.Requests(len(unsent), counters=[*unsent])
+    return hangs.RequestCount(len(unsent), counters=[*unsent])
 
 
 def _list_connections(port: int) -> list[int] | None:

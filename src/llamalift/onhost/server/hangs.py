@@ -8,12 +8,15 @@ import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from llamalift.debug import suppress
 from llamalift.onhost.install import docker
-from llamalift.onhost.server import monitor
-from llamalift.onhost.server.api import Api
-from llamalift.onhost.system import vitals
+from llamalift.onhost.server.api import TOKEN_COUNTERS, Api
+from llamalift.onhost.server.settings import ServerSettings
+from llamalift.onhost.system import processes
+from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.processes import Process
 from llamalift.onhost.system.shell import tail
 from llamalift.proof.log import read_log
 
@@ -29,18 +32,19 @@ _ASK_SECONDS = 2
 _LEAST_CPU_SECONDS = 0.05
 _LEAST_CPU_SHARE = 0.02
 _LEAST_READ_BYTES = 4 << 20
-_COUNTERS = ("prompt_tokens_total", "tokens_predicted_total", "n_decode_total")
 _GAUGES = ("requests_processing", "requests_deferred")
 
 
 @dataclass(frozen=True)
 class Condition:
+    """How a server is, and why if it is not up."""
+
     state: Literal["up", "loading", "busy", "hung"]
     reason: str = ""
 
 
 @dataclass
-class Requests:
+class RequestCount:
     """What a server says of its work."""
 
     running: int = 0
@@ -51,27 +55,32 @@ class Requests:
     """These change with each token."""
 
 
-class Monitor:
-    """Watches the server whose sentry has the process id `pid`."""
+class HangDetector:
+    """Watches the server whose monitor has the process id `pid`."""
 
     def __init__(
         self,
         root: Path,
-        settings: dict[str, Any],
+        settings: ServerSettings,
         pid: int,
         key: str | None,
         drain_timeout: float = 0,
     ) -> None:
-        self._root, self._settings, self._sentry = root, settings, pid
+        self.port = settings["port"]
+        self._paths = Paths(root)
+        self._settings = settings
+        self._monitor_pid = pid
+        self._load_timeout = float(settings.get("load_timeout", 900))
         # Over one batch, a slow GPU or RPC device shows no work. Before a cut, it gets more time.
-        self._stall_seconds = max(STALL_SECONDS, min(drain_timeout, self._patience()))
+        self._stall_seconds = max(STALL_SECONDS, min(drain_timeout, self._load_timeout))
         self._api = Api(settings, key, _ASK_SECONDS)
         self._leaders: list[int | None] = [pid]
         if settings["engine"]["kind"] == "image":
             self._leaders.append(docker.server_pid(root, settings["engine"]))
-        self._processes = vitals.processes_of(self._leaders)
-        self._worked_at, self._seen_working = time.monotonic(), False
-        self._requests: Requests | None = None
+        self._processes = processes.list_with_descendants(self._leaders)
+        self._worked_at = time.monotonic()
+        self._seen_working = False
+        self._requests: RequestCount | None = None
 
     def examine(self, *, patient: bool = True) -> Condition:
         """Return how the server is. That takes long only if it seems to hang.
@@ -89,28 +98,30 @@ class Monitor:
 
     def is_unresponsive(self) -> bool:
         """Return whether the server is suspended, or has long been both idle and silent."""
-        # It can serve while its sentry is suspended.
-        own = [each for each in vitals.processes_of(self._leaders) if each.pid != self._sentry]
-        if any(process.is_suspended for process in own):
+        # It can serve while its monitor is suspended.
+        now = processes.list_with_descendants(self._leaders)
+        if any(each.is_suspended and each.pid != self._monitor_pid for each in now):
             return True
         quiet = min(self._idle_seconds(), self._log_age())
         return quiet >= SILENCE_SECONDS and not self._api.answers()
 
-    def count_requests(self) -> Requests:
+    def count_requests(self) -> RequestCount:
         """Ask each model that is loaded what it has to do."""
-        found, api = Requests(), self._api
+        found = RequestCount()
+        api = self._api
         aliases = [model["alias"] for model in self._settings["models"]]
         if self._settings["router"]:
-            states = {name: entry["status"]["value"] for name, entry in api.entries().items()}
+            entries = api.list_entries()
+            states = {name: entry["status"]["value"] for name, entry in entries.items()}
             # A router in service holds a request back while it loads the model for it.
-            holding = "loading" in states.values() and monitor.proven_path(self._root).exists()
+            holding = "loading" in states.values() and self._paths.proven.exists()
             found.uncounted = api.timed_out or holding
             aliases = [alias for alias in aliases if states.get(alias) == "loaded"]
         # The bindings have one count for all of their models.
         for alias in aliases[:1] if self._settings["bindings"] else aliases:
-            metrics = api.metrics(alias)
+            metrics = api.read_metrics(alias)
             found.running += int(sum(metrics.get(name, 0) for name in _GAUGES))
-            found.counters += [metrics.get(name, 0) for name in _COUNTERS]
+            found.counters += [metrics.get(name, 0) for name in TOKEN_COUNTERS]
             if self._settings["bindings"] and not (metrics or api.timed_out):
                 # Those that an earlier release started have no count, and answer this only
                 # between requests.
@@ -118,16 +129,18 @@ class Monitor:
             found.uncounted = found.uncounted or api.timed_out
         return found
 
-    def is_stalled(self, requests: Requests) -> bool:
+    def is_stalled(self, requests: RequestCount) -> bool:
         """Take the latest count. Return whether the server has long done nothing about it."""
-        before, self._requests = self._requests, requests
+        before = self._requests
+        self._requests = requests
         if self._has_worked() or (before and before.counters != requests.counters):
-            self._worked_at, self._seen_working = time.monotonic(), True
+            self._worked_at = time.monotonic()
+            self._seen_working = True
         return self._idle_seconds() >= self._stall_seconds
 
     def _has_lost_gpu(self) -> bool:
-        """Vulkan's and Metal's errors do not end the server, nor fail its health check."""
-        runs = read_log(tail(self._root / "server" / "log"))
+        """Read the log: Vulkan's and Metal's errors neither end the server nor fail its check."""
+        runs = read_log(tail(self._paths.log))
         return any(run.ending.has_lost_gpu for run in runs)
 
     def _idle_seconds(self) -> float:
@@ -135,12 +148,13 @@ class Monitor:
         return time.monotonic() - self._worked_at
 
     def _has_worked(self) -> bool:
-        now = vitals.processes_of(self._leaders)
+        now = processes.list_with_descendants(self._leaders)
         spent = _cpu_seconds(now) - _cpu_seconds(self._processes)
         least = max(_LEAST_CPU_SECONDS, _LEAST_CPU_SHARE * self._idle_seconds())
         if abs(spent) < least and not _has_read(self._processes, now):
             return False
-        self._processes, self._worked_at = now, time.monotonic()
+        self._processes = now
+        self._worked_at = time.monotonic()
         return True
 
     def _examine_requests(self, *, patient: bool) -> Condition:
@@ -167,30 +181,26 @@ class Monitor:
     def _examine_load(self) -> Condition:
         if self._is_overdue():
             time.sleep(_ASK_SECONDS)
-            if not _has_read(self._processes, vitals.processes_of(self._leaders)):
+            if not _has_read(self._processes, processes.list_with_descendants(self._leaders)):
                 return Condition("hung", f"the server has not loaded, {self._overdue_words()}")
         return Condition("loading", "the server does not answer yet")
 
     def _is_overdue(self) -> bool:
-        return self._log_age() > self._patience()
+        return self._log_age() > self._load_timeout
 
     def _log_age(self) -> float:
-        try:
-            return time.time() - (self._root / "server" / "log").stat().st_mtime
-        except OSError:
-            return math.inf
+        with suppress(OSError):
+            return time.time() - self._paths.log.stat().st_mtime
+        return math.inf
 
     def _overdue_words(self) -> str:
-        return f"and has logged nothing for {self._patience():g} s (timeouts.load)"
-
-    def _patience(self) -> float:
-        return float(self._settings.get("load_timeout", 900))
+        return f"and has logged nothing for {self._load_timeout:g} s (timeouts.load)"
 
 
-def _cpu_seconds(processes: list[vitals.Process]) -> float:
-    return sum(process.cpu_seconds for process in processes)
+def _cpu_seconds(listed: list[Process]) -> float:
+    return sum(process.cpu_seconds for process in listed)
 
 
-def _has_read(before: list[vitals.Process], now: list[vitals.Process]) -> bool:
+def _has_read(before: list[Process], now: list[Process]) -> bool:
     read = sum(each.paged_in for each in now) - sum(each.paged_in for each in before)
     return read >= _LEAST_READ_BYTES

@@ -1,4 +1,4 @@
-"""Runs llama-cpp-python, in its own virtual environment. It imports nothing of ours.
+"""Runs llama-cpp-python, in its own virtual environment. It imports nothing of llamalift.
 
     launcher.py --list-devices             as llama-server prints them
     launcher.py serve SETTINGS             the bindings' server
@@ -24,12 +24,13 @@ def _ggml(name: str, result: Any, *arguments: Any) -> Any:
     from llama_cpp import llama_cpp
 
     function = llama_cpp._lib[f"ggml_backend_{name}"]
-    function.restype, function.argtypes = result, arguments
+    function.restype = result
+    function.argtypes = arguments
     return function
 
 
 def _devices(rpc: list[str]) -> dict[str, str]:
-    """Each device's line, by its name."""
+    """Return each device's line, by its name."""
     import llama_cpp
 
     llama_cpp.llama_backend_init()
@@ -43,7 +44,9 @@ def _devices(rpc: list[str]) -> dict[str, str]:
             _ggml("register", None, _POINTER)(server)
     found = {}
     for index in range(_ggml("dev_count", _SIZE)()):
-        device, free, total = _ggml("dev_get", _POINTER, _SIZE)(index), _SIZE(), _SIZE()
+        device = _ggml("dev_get", _POINTER, _SIZE)(index)
+        free = _SIZE()
+        total = _SIZE()
         name = _ggml("dev_name", _TEXT, _POINTER)(device).decode()
         words = _ggml("dev_description", _TEXT, _POINTER)(device).decode(errors="replace")
         _ggml("dev_memory", None, *[_POINTER] * 3)(device, ctypes.byref(free), ctypes.byref(total))
@@ -55,7 +58,9 @@ class _Counting:
     """Counts an ASGI application's requests, and tells their number at /metrics as llama-server."""
 
     def __init__(self, app: Any, key: str) -> None:
-        self._app, self._authorization, self._running = app, f"Bearer {key}".encode(), 0
+        self._app = app
+        self._authorization = f"Bearer {key}".encode()
+        self._running = 0
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
         if scope.get("path") == "/metrics" and self._has_key(scope):
@@ -109,6 +114,7 @@ def _try(model: dict[str, Any], prompt: str) -> None:
 
 
 def main(action: str, path: str = "", index: str = "0", prompt: str = "") -> None:
+    """Do one of the three actions, and exit if a device of the settings is missing."""
     if action == "--list-devices":
         print("Available devices:", *_devices([]).values(), sep="\n")
         return

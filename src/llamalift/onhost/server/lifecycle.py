@@ -1,230 +1,217 @@
-"""Starting and stopping the server. Its key, log and settings lie under server/."""
+"""Starting and stopping the server."""
 
 import json
 import os
-import re
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
-from llamalift.debug import suppress
-from llamalift.files import fingerprint, locked, read_json, write_whole
-from llamalift.onhost.install import docker, engine, ptx_cache
+from llamalift.debug import hide, suppress
+from llamalift.files import locked, read_json, write_whole
+from llamalift.onhost.install import docker, engine
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
-from llamalift.onhost.server import autostart, gateway, hangs, strays, units
-from llamalift.onhost.server import monitor as sentry
-from llamalift.onhost.server.api import address_in
-from llamalift.onhost.server.drain import drain
-from llamalift.onhost.system import detached, open_files, processes
-from llamalift.onhost.system.shell import capture, read_text
-
-Settings = dict[str, Any]
+from llamalift.onhost.server import autostart, service, strays
+from llamalift.onhost.server.drain import NO_REQUESTS, Drained, drain_requests
+from llamalift.onhost.server.gateway.control import remove_gateway
+from llamalift.onhost.server.hangs import HangDetector
+from llamalift.onhost.server.settings import (
+    KEY_VARIABLE,
+    ServerRequest,
+    ServerSettings,
+    address_in,
+    find_settings,
+    find_stamp,
+    make_stamp,
+    read_key,
+    save_settings,
+)
+from llamalift.onhost.system import open_files, processes
+from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.shell import capture
+from llamalift.onhost.system.supervisor.choice import find_supervisor
+from llamalift.onhost.system.supervisor.detached import Detached
+from llamalift.onhost.system.supervisor.service import STOPPING
+from llamalift.onhost.system.supervisor.systemd import Systemd
 
 
 class Started(TypedDict):
+    """What it took to have the server run."""
+
     started: bool
     notes: list[str]
-    """What became of the server before it, and of its requests."""
+    """What became of the server before it, and of its requests. A warning is sent as progress."""
 
 
-def log_path(root: Path) -> Path:
-    return root / "server" / "log"
-
-
-def bindings_path(root: Path) -> Path:
-    return root / "server" / "bindings.json"
-
-
-def last_good_path(root: Path) -> Path:
-    return root / "server" / "good.json"
-
-
-def main_pid(root: Path) -> int | None:
-    """The sentry's."""
-    return units.main_pid(root) or detached.main_pid(root)
-
-
-def engine_pid(root: Path) -> int | None:
-    """The server's own, or that of Docker's client."""
-    return min(processes.children(main_pid(root)), default=None)
-
-
-def settings(root: Path) -> Settings:
-    return read_json(root / "server" / "settings.json")
-
-
-def saved_key(root: Path) -> str | None:
-    return saved_environment(root).get("LLAMA_API_KEY")
-
-
-def saved_environment(root: Path) -> dict[str, str]:
-    pairs = re.findall(r'(?m)^(\w+)=(".*")$', read_text(root / "server" / "environment"))
-    return {name: json.loads(value) for name, value in pairs}
-
-
-def stamp(wanted: Settings, key: str) -> str:
-    """Changes with anything that takes a restart to apply."""
-    program = [] if wanted["engine"]["kind"] == "image" else [wanted["engine"]["path"]]
-    paths = [Path(path) for path in [*program, *wanted["files"]]]
-    changed = [path.exists() and path.stat().st_mtime_ns for path in paths]
-    # `ensure` raises that limit for a server that runs.
-    argv = [word for word in wanted["argv"] if word != docker.OPEN_FILES]
-    return fingerprint([argv, wanted["bindings"], wanted["port"], key, changed])
-
-
-def ensure(
-    root: Path,
-    arguments: list[str],
-    texts: dict[str, str],
-    reads: list[str],
-    key: str,
-    drain_timeout: float,
-    **wanted: Any,
-) -> Started:
-    """Have the server run, or with port 0 only save its settings.
-
-    `texts` are files that the arguments name, and `reads` what those name in turn. `wanted` has
-    `host`, `port`, `files`, `models`, `router`, `bindings`, `unit_user`, `load_timeout` and `plan`.
-    """
-    for path, text in texts.items():
+@call(counts_as_use=True)
+def ensure_server(root: Path, request: ServerRequest) -> Started:
+    """Have the server run as requested. One that does so already, and is well, is left alone."""
+    for path, text in request["texts"].items():
         if not Path(path).exists():
             write_whole(Path(path), text)
-    chosen, port = engine.chosen(root), wanted["port"]
-    words = ["serve", str(bindings_path(root))] if wanted["bindings"] else arguments
-    mounts = [*wanted["files"], *filter(os.path.exists, reads)]
-    wanted["argv"] = engine.command(root, chosen, words, mounts, port)
-    wanted["engine"], wanted["texts"] = chosen, list(texts)
-    # A client that is killed leaves its container running.
-    wanted["removal"] = chosen["kind"] == "image" and docker.removal(root, chosen)
-    wanted["stamp"] = stamp(wanted, key)
-    with taking_turns(root):
-        last, monitor, notes = settings(root), watch(root, drain_timeout), []
-        if last.get("stamp") == wanted["stamp"]:
-            if not (fault := find_fault(root, monitor)):
-                _save(root, wanted)
-                if pid := engine_pid(root):
+    wanted = _settle(root, request)
+    notes = []
+    with lock_changes(root):
+        last = find_settings(root)
+        detector = watch_server(root, request["drain_timeout"])
+        if last and last["stamp"] == wanted["stamp"]:
+            if not (fault := find_fault(root, detector)):
+                save_settings(root, wanted)
+                if pid := find_engine_pid(root):
                     open_files.raise_limit_of(pid)
                 return {"started": False, "notes": []}
-            if main_pid(root):
+            if find_monitor_pid(root):
                 notes.append(f"restarted it, since {fault}")
         if not last:
             # The stack's folder may have been deleted from under its server.
-            halt(root)
-            strays.end(root)
-        if port != last.get("port"):
-            _require_free(wanted)
-        outcome = finish_requests(root, monitor, drain_timeout)
-        if outcome.startswith("warning: "):
+            halt_server(root)
+            strays.end_processes(root)
+        if not last or last["port"] != wanted["port"]:
+            _require_free_port(wanted)
+        drained = finish_requests(root, detector, request["drain_timeout"])
+        if drained.has_cut:
             # At once, since the start that follows may fail or be interrupted.
-            send(progress={"text": outcome, "lasting": True})
-        elif outcome:
-            notes.append(outcome)
-        # The router would also offer whatever lies in the user's cache of Hub downloads.
-        env = {"LLAMA_API_KEY": key, "LLAMA_CACHE": str(root / "server" / "no-cache")}
-        launch(root, wanted, {**engine.environment(chosen), **env})
+            send(progress={"text": drained.text, "lasting": True})
+        elif drained.text:
+            notes.append(drained.text)
+        variables = {
+            **engine.environment(wanted["engine"]),
+            KEY_VARIABLE: request["key"],
+            # The router would also offer whatever lies in the user's cache of Hub downloads.
+            "LLAMA_CACHE": str(Paths(root).no_cache),
+        }
+        launch_server(root, wanted, variables)
     return {"started": True, "notes": notes}
 
 
+def _settle(root: Path, request: ServerRequest) -> ServerSettings:
+    """Return the settings that the request comes to with the engine that was chosen."""
+    chosen = engine.chosen(root)
+    words = ["serve", str(Paths(root).bindings)] if request["bindings"] else request["arguments"]
+    mounts = [*request["files"], *filter(os.path.exists, request["reads"])]
+    settings: ServerSettings = {
+        "host": request["host"],
+        "port": request["port"],
+        "files": request["files"],
+        "models": request["models"],
+        "router": request["router"],
+        "bindings": request["bindings"],
+        "unit_user": request["unit_user"],
+        "load_timeout": request["load_timeout"],
+        "plan": request["plan"],
+        "argv": engine.command(root, chosen, words, mounts, request["port"]),
+        "engine": chosen,
+        "texts": list(request["texts"]),
+        "removal": docker.removal(root, chosen) if chosen["kind"] == "image" else False,
+        "stamp": None,
+    }
+    settings["stamp"] = make_stamp(settings, hide(request["key"]))
+    return settings
+
+
+def find_monitor_pid(root: Path) -> int | None:
+    """Return the process id of the server's parent, if the service runs."""
+    return find_supervisor(Paths(root).server_service).find_pid()
+
+
+def find_engine_pid(root: Path) -> int | None:
+    """Return the server's own process id, or that of Docker's client."""
+    return min(processes.list_children(find_monitor_pid(root)), default=None)
+
+
+def is_stopping(root: Path) -> bool:
+    """Return whether the server has been told to end, which it may take long to do."""
+    return find_supervisor(Paths(root).server_service).find_fault() == STOPPING
+
+
 @contextmanager
-def taking_turns(root: Path) -> Iterator[None]:
+def lock_changes(root: Path) -> Iterator[None]:
     """Keep other changes out. A call whose connection broke may still be waiting for requests."""
-    if not (root / "server").exists():
+    paths = Paths(root)
+    if not paths.server.exists():
         yield
         return
-    with locked(root / "server" / "turn"):
+    with locked(paths.change_lock):
         yield
 
 
-def watch(root: Path, drain_timeout: float = 0) -> hangs.Monitor | None:
-    """Return a monitor of the server, if one runs."""
-    pid, last = main_pid(root), settings(root)
-    if not (pid and last.get("port")):
+def watch_server(root: Path, drain_timeout: float = 0) -> HangDetector | None:
+    """Begin to watch the server, if one runs."""
+    pid = find_monitor_pid(root)
+    last = find_settings(root)
+    if not (pid and last and last["port"]):
         return None
-    return hangs.Monitor(root, last, pid, saved_key(root), drain_timeout)
+    return HangDetector(root, last, pid, read_key(root), drain_timeout)
 
 
-def find_fault(root: Path, monitor: hangs.Monitor | None, *, patient: bool = True) -> str | None:
+def find_fault(root: Path, detector: HangDetector | None, *, patient: bool = True) -> str | None:
     """Return why the server must be started anew even if its settings stay, if it must."""
-    if not (monitor and engine_pid(root)):
+    paths = Paths(root)
+    if not (detector and find_engine_pid(root)):
         return "the server or its parent process had ended"
-    if units.is_stopping(root):
+    if is_stopping(root):
         return "the server was stopping"
-    if not log_path(root).exists():
+    if not paths.log.exists():
         return "the server's log was gone"
-    condition = monitor.examine(patient=patient)
+    condition = detector.examine(patient=patient)
     # A proven server that loads may be failing over and over, which a wait would not show.
-    reloading = condition.state == "loading" and sentry.proven_path(root).exists()
+    reloading = condition.state == "loading" and paths.proven.exists()
     return condition.reason if reloading or condition.state == "hung" else None
 
 
-def finish_requests(root: Path, monitor: hangs.Monitor | None, timeout: float) -> str:
-    """Wait for the requests of any server that runs. Returns what to tell the user."""
-    if not monitor:
-        return ""
-    before = settings(root)
-    outcome = drain(monitor, before["port"], timeout)
-    if settings(root).get("stamp") != before.get("stamp"):
+def finish_requests(root: Path, detector: HangDetector | None, timeout: float) -> Drained:
+    """Wait for the requests of any server that runs."""
+    if not detector:
+        return NO_REQUESTS
+    before = find_stamp(root)
+    drained = drain_requests(detector, timeout)
+    if find_stamp(root) != before:
         raise HostError("The server was taken down while its requests were finishing.")
-    return outcome
+    return drained
 
 
-def launch(root: Path, wanted: Settings, env: dict[str, str], proven: str | None = None) -> None:
-    """Put this server in the place of any that runs. `proven` is what its sentry holds it to."""
-    halt(root)
-    _require_free(wanted)
-    _save(root, wanted)
+def launch_server(
+    root: Path, wanted: ServerSettings, variables: dict[str, str], proven: str | None = None
+) -> None:
+    """Put this server in the place of any that runs. `proven` is what its monitor holds it to."""
+    halt_server(root)
+    _require_free_port(wanted)
+    save_settings(root, wanted)
     if proven:
-        write_whole(sentry.proven_path(root), proven)
-    if not wanted["port"]:
-        return
-    variables, log = root / "server" / "environment", log_path(root)
-    program, user, removal = wanted["argv"][0], wanted["unit_user"], wanted["removal"]
-    cache_settings = []
-    # A container has its cache as a mount.
-    if wanted["engine"]["backend"] == "cuda" and not removal:
-        if user:
-            cache, setting = units.writable_cache(root, user)
-            cache_settings.append(setting)
-        else:
-            cache = ptx_cache.make_folder(root, sentry.NOBODY["user"])
-        env = {**env, **ptx_cache.variables(cache)}
-    write_whole(variables, "".join(f"{n}={json.dumps(v)}\n" for n, v in env.items()), 0o600)
-    # A container drops its privileges itself.
-    if not user:
-        detached.start(root, None if removal else [program, *wanted["files"], str(root)], log, env)
-        return
-    programs = [program, sys.executable]
-    how = units.containerised(removal) if removal else units.unprivileged(user, programs)
-    units.start(root, sentry.command(root), log, variables, [*how, *cache_settings])
+        write_whole(Paths(root).proven, proven)
+    if wanted["port"]:
+        service.start_service(root, wanted, variables)
 
 
-def halt(root: Path) -> None:
+def halt_server(root: Path) -> None:
+    """End the server at once. Its gateway and the last good server's settings stay."""
+    paths = Paths(root)
     with suppress(OSError):
-        sentry.proven_path(root).unlink()
-    # First, so that a change that waits for requests does not take their end for its turn.
-    if last := settings(root):
+        paths.proven.unlink()
+    # First, so that a change that waits for requests does not go ahead when they are cut.
+    if last := find_settings(root):
         with suppress(OSError):  # a full disk must not keep it running
-            write_whole(root / "server" / "settings.json", json.dumps({**last, "stamp": None}))
-    units.remove(root)
-    if last.get("removal"):
+            write_whole(paths.settings, json.dumps({**last, "stamp": None}))
+    Systemd(paths.server_service).remove()
+    if last and last["removal"]:
         capture([*docker.sudo_for(last["engine"]), *last["removal"]])
-    detached.stop(root)
+    Detached(paths.server_service).remove()
 
 
-def stop(root: Path) -> None:
+def remove_server(root: Path) -> None:
     """End the server at once, with its gateway and what would start either again."""
     with suppress(OSError):
-        last_good_path(root).unlink()
-    gateway.remove(root)
-    autostart.remove(root)
-    halt(root)
-    units.remove_cache(root)
+        Paths(root).last_good.unlink()
+    remove_gateway(root)
+    autostart.remove_from_crontab(root)
+    halt_server(root)
+    service.remove_cache(root)
 
 
-def is_free(port: int, address: str = "127.0.0.1") -> bool:
+def is_port_free(port: int, address: str = "127.0.0.1") -> bool:
+    """Return whether a server could listen there."""
     with socket.socket() as probe, suppress(OSError):
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((address, port))
@@ -232,15 +219,22 @@ def is_free(port: int, address: str = "127.0.0.1") -> bool:
     return False
 
 
-def _require_free(wanted: Settings) -> None:
-    if (port := wanted["port"]) and not is_free(port, address_in(wanted)):
+def _require_free_port(wanted: ServerSettings) -> None:
+    if (port := wanted["port"]) and not is_port_free(port, address_in(wanted)):
         raise HostError(
-            f"Another program listens on port {port}. Stop it, or set server.port in the "
-            "stack file."
+            f"Another program listens on port {port}.",
+            remedy="Stop it, or set server.port in the stack file.",
         )
 
 
-def _save(root: Path, wanted: Settings) -> None:
-    write_whole(root / "server" / "settings.json", json.dumps({"format": 1, **wanted}))
-    if wanted["bindings"]:
-        write_whole(bindings_path(root), json.dumps(wanted["bindings"]))
+# TRANSITION: all below.
+main_pid, engine_pid, is_free, halt = find_monitor_pid, find_engine_pid, is_port_free, halt_server
+saved_key, stamp = read_key, make_stamp
+
+
+def settings(root: Path) -> Any:
+    return read_json(Paths(root).settings)
+
+
+def log_path(root: Path) -> Path:
+    return Paths(root).log

@@ -12,21 +12,22 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from llamalift.debug import suppress
-from llamalift.onhost.server.log_file import BoundedLog
+from llamalift.onhost.runtime import bootstrap
+from llamalift.onhost.server.logs.bounded import BoundedLog
 from llamalift.onhost.system import open_files
+from llamalift.onhost.system.paths import Paths
 
 if TYPE_CHECKING:
+    from llamalift.onhost.server.settings import ServerSettings
     from llamalift.proof.log import Run
 
 REFUSED = "llamalift: refused to serve: "
 NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
-_START = (
-    "import sys; sys.path[:0] = sys.argv[1:2]; "
-    "import llamalift.onhost.server.monitor as s; s.main()"
-)
+_RESTART = "again"
+_AS_NOBODY = "nobody"
 _PROJECTOR = "the vision projector of "
 _TOLERANCE = 0.02
 _LONGEST_PAUSE = 30
@@ -34,18 +35,30 @@ _LONGEST_LINE = 1 << 16
 _STOP_SECONDS = 5
 
 
-def command(root: Path, *modes: str) -> list[str]:
-    """`again` starts a proven server again when it ends; `nobody` runs it as that user."""
-    return [sys.executable, "-I", "-c", _START, str(Path(__file__).parents[3]), str(root), *modes]
+class ProvenPlacement(TypedDict):
+    """What each later start of a proven server is held to."""
+
+    format: int
+    gpu_mib: dict[str, float]
+    """What `measure_on_gpus` found."""
 
 
-def proven_path(root: Path) -> Path:
-    """It exists while the settings are those that passed the proof."""
-    return root / "server" / "proven.json"
+def build_command(root: Path, *, restart: bool = False, as_nobody: bool = False) -> list[str]:
+    """Return the command that runs the server of the saved settings under a monitor.
+
+    With `restart`, the monitor starts a proven server again when that ends.
+    """
+    script = bootstrap.render_start(__name__)
+    argv = [sys.executable, "-I", "-c", script, str(bootstrap.find_agent_folder()), str(root)]
+    if restart:
+        argv.append(_RESTART)
+    if as_nobody:
+        argv.append(_AS_NOBODY)
+    return argv
 
 
-def on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
-    """For each file that was loaded, the MiB of weights and cache on GPUs."""
+def measure_on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
+    """Return for each file that was loaded the MiB of weights and cache on GPUs."""
     found: dict[str, float] = {}
     for run in runs:
         for load in run.all_loads:
@@ -58,7 +71,8 @@ def on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
     return found
 
 
-def shortfall(found: dict[str, float], proven: dict[str, float]) -> str | None:
+def find_shortfall(found: dict[str, float], proven: dict[str, float]) -> str | None:
+    """Return what has less on the GPU than was proven, if anything has."""
     for name, mib in found.items():
         if mib < proven.get(name, 0) * (1 - _TOLERANCE):
             if name.startswith(_PROJECTOR):
@@ -70,10 +84,11 @@ def shortfall(found: dict[str, float], proven: dict[str, float]) -> str | None:
     return None
 
 
-class _Sentry:
+class _Monitor:
     def __init__(self, root: Path, modes: list[str]) -> None:
-        self.root, self.modes = root, modes
-        self.settings = json.loads((root / "server" / "settings.json").read_bytes())
+        self.paths = Paths(root)
+        self.modes = modes
+        self.settings: ServerSettings = json.loads(self.paths.settings.read_bytes())
         self.stopping = threading.Event()
         self.server: subprocess.Popen[bytes] | None = None
         self.log = BoundedLog(1)
@@ -92,9 +107,10 @@ class _Sentry:
         while True:
             started = time.monotonic()
             self._serve()
-            if "again" not in self.modes or not proven_path(self.root).exists():
+            if _RESTART not in self.modes or not self.paths.proven.exists():
                 return
-            pause = 1 if time.monotonic() - started > 2 * _LONGEST_PAUSE else pause
+            if time.monotonic() - started > 2 * _LONGEST_PAUSE:
+                pause = 1
             if self.stopping.wait(pause):
                 return
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -106,9 +122,9 @@ class _Sentry:
                 self.settings["argv"],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                # It shares our lock, so that a server whose sentry was killed can still be found.
+                # It shares the lock, so that it can still be found if its monitor is killed.
                 close_fds=False,
-                **(NOBODY if "nobody" in self.modes else {}),
+                **(NOBODY if _AS_NOBODY in self.modes else {}),
             )
         except OSError as error:
             self.log.write(f"llamalift: {error}\n".encode())
@@ -131,14 +147,15 @@ class _Sentry:
         number = -code if code < 0 else code - 128
         if 0 < number < signal.NSIG:
             return signal.strsignal(number)
-        return f"exit code {code}" if code and proven_path(self.root).exists() else None
+        return f"exit code {code}" if code and self.paths.proven.exists() else None
 
     def _copy(self, server: "subprocess.Popen[bytes]") -> None:
         # Imported while the server starts, and not before.
         from llamalift.proof.log import PROJECTOR_ON_CPU, Reader
 
         assert server.stdout is not None
-        reader, refused = Reader(), False
+        reader = Reader()
+        refused = False
         while line := server.stdout.readline(_LONGEST_LINE):
             self.log.write(line)
             text = line.decode(errors="replace")
@@ -146,20 +163,22 @@ class _Sentry:
             run.lines.clear()
             # These lines come before the first request is taken.
             telling = "compute buffer size" in text or PROJECTOR_ON_CPU.search(text)
-            if telling and not refused and (reason := shortfall(on_gpus([run]), self._proven())):
+            if refused or not telling:
+                continue
+            if reason := find_shortfall(measure_on_gpus([run]), self._read_proven()):
                 refused = True
                 self.log.write(f"{REFUSED}{reason}\n".encode())
                 server.kill()
 
-    def _proven(self) -> dict[str, float]:
+    def _read_proven(self) -> dict[str, float]:
         with suppress(OSError, ValueError):
-            return dict(json.loads(proven_path(self.root).read_bytes())["gpu_mib"])
+            return dict(json.loads(self.paths.proven.read_bytes())["gpu_mib"])
         return {}
 
     def _begin_log(self) -> None:
-        log = self.root / "server" / "log"
+        log = self.paths.log
         with suppress(OSError):
-            log.replace(f"{log}.previous")
+            log.replace(self.paths.previous_log)
         with suppress(OSError), log.open("w") as fresh:
             os.dup2(fresh.fileno(), 1)
             os.dup2(fresh.fileno(), 2)
@@ -167,8 +186,13 @@ class _Sentry:
 
 
 def main() -> None:
-    sentry = _Sentry(Path(sys.argv[2]), sys.argv[3:])
-    signal.signal(signal.SIGTERM, sentry.stop)
+    """Run the server as `build_command` asks. Exit with 0 only if told to stop."""
+    monitor = _Monitor(Path(sys.argv[2]), sys.argv[3:])
+    signal.signal(signal.SIGTERM, monitor.stop)
     open_files.raise_limit()
-    sentry.run()
-    os._exit(0 if sentry.stopping.is_set() else 1)
+    monitor.run()
+    os._exit(0 if monitor.stopping.is_set() else 1)
+
+
+def proven_path(root: Path) -> Path:  # TRANSITION
+    return Paths(root).proven

@@ -3,49 +3,74 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
-from llamalift.onhost import remove
-from llamalift.onhost.install import engine
+from llamalift.onhost.install import docker, engine
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.server import autostart, gateway, health, lifecycle, smoke_test
-from llamalift.onhost.server import monitor as sentry
+from llamalift.onhost.server import autostart, lifecycle, monitor
+from llamalift.onhost.server.checks import health, smoke_test
+from llamalift.onhost.server.drain import NO_REQUESTS
+from llamalift.onhost.server.gateway import control
+from llamalift.onhost.server.settings import (
+    KEY_VARIABLE,
+    ServerSettings,
+    find_stamp,
+    make_stamp,
+    read_environment,
+    read_settings,
+)
+from llamalift.onhost.system import shared_files
+from llamalift.onhost.system.paths import Paths
 from llamalift.proof.log import read_log
 
 
+class LastGood(TypedDict):
+    """All that it takes to start the last proven server again. It holds the key."""
+
+    settings: ServerSettings
+    env: dict[str, str]
+    proven: monitor.ProvenPlacement
+
+
 class Withdrawn(TypedDict):
+    """What came of withdrawing a server."""
+
     has_last_good: bool
     """Whether there is a server to go back to."""
     note: str
     """What became of the requests of the one that was ended."""
+    has_cut: bool
+    """Some were cut, so the note is a warning."""
 
 
-def commit(root: Path, keep_gateway: bool, cron: bool) -> bool:
-    """The running server is proven: hold restarts to it, and delete what it does not use.
+@call
+def commit_server(root: Path, *, keep_gateway: bool, cron: bool) -> bool:
+    """Make the proven server the last good one, and delete what it does not use.
 
-    With `cron`, returns whether cron will start it after a reboot.
+    Its restarts are held to its proof from now on. With `cron`, return whether cron will start it
+    after a reboot.
     """
-    settings, proven = lifecycle.settings(root), sentry.proven_path(root)
-    if not proven.exists():
-        write_whole(proven, json.dumps({"format": 1, "gpu_mib": _on_gpus(root)}))
-    good = {
+    paths = Paths(root)
+    settings = read_settings(root)
+    if not paths.proven.exists():
+        write_whole(paths.proven, json.dumps({"format": 1, "gpu_mib": _measure_log(root)}))
+    good: LastGood = {
         "settings": settings,
-        "env": lifecycle.saved_environment(root),
-        "proven": read_json(proven),
+        "env": read_environment(root),
+        "proven": cast("monitor.ProvenPlacement", read_json(paths.proven)),
     }
-    write_whole(lifecycle.last_good_path(root), json.dumps({"format": 1, **good}), 0o600)
+    write_whole(paths.last_good, json.dumps({"format": 1, **good}), 0o600)
     if not keep_gateway:
-        gateway.remove(root)
-    used = {Path(path).parent for path in settings["texts"]}
-    for folder in set(root.glob("server/texts/*")) - used:
-        shutil.rmtree(folder, ignore_errors=True)
-    remove.prune(root)
-    return cron and autostart.add(root)
+        control.remove_gateway(root)
+    _delete_unused(paths, settings)
+    return cron and autostart.add_to_crontab(root, resume_after_boot)
 
 
-def withdraw(
+@call(counts_as_use=True)
+def withdraw_server(
     root: Path, plan: str, key: str, *, proven: bool, disproved: bool, drain_timeout: float | None
 ) -> Withdrawn:
     """End the server after a failure with this `plan` and `key`, unless it is the last good one.
@@ -53,87 +78,123 @@ def withdraw(
     With `proven`, what failed came after the proof. With `disproved`, the proof found a fault.
     With no `drain_timeout`, the set-up was interrupted, and nothing is waited for.
     """
-    with lifecycle.taking_turns(root):
-        good, note = read_json(lifecycle.last_good_path(root)), ""
-        settings = good.get("settings", {})
-        old_key = good.get("env", {}).get("LLAMA_API_KEY", key)
-        failed = (plan, engine.chosen(root), key)
-        other = bool(good) and (settings["plan"], settings["engine"], old_key) != failed
+    paths = Paths(root)
+    drained = NO_REQUESTS
+    with lifecycle.lock_changes(root):
+        good = _find_last_good(root)
+        is_other = good is not None and not _is_same_server(root, good, plan, key)
         # The good server itself may fail a request. It starts afresh, unless it serves others.
-        again = bool(good) and not (proven or disproved) and sentry.proven_path(root).exists()
-        spared = other or (again and (drain_timeout is None or _is_in_use(root)))
-        if not (_runs(root, settings) if spared else proven):
+        may_retry = good is not None and not (proven or disproved) and paths.proven.exists()
+        is_spared = is_other or (may_retry and (drain_timeout is None or _is_in_use(root)))
+        stays = _runs(root, good["settings"]) if good and is_spared else proven
+        if not stays:
             if drain_timeout is not None:
-                monitor = lifecycle.watch(root, drain_timeout)
-                note = lifecycle.finish_requests(root, monitor, drain_timeout)
-            lifecycle.halt(root)
+                detector = lifecycle.watch_server(root, drain_timeout)
+                drained = lifecycle.finish_requests(root, detector, drain_timeout)
+            lifecycle.halt_server(root)
             with suppress(OSError):
-                shutil.copyfile(lifecycle.log_path(root), root / "jobs" / "failed.log")
-    return {"has_last_good": other or again, "note": note}
+                shutil.copyfile(paths.log, paths.failed_log)
+    return {
+        "has_last_good": is_other or may_retry,
+        "note": drained.text,
+        "has_cut": drained.has_cut,
+    }
 
 
-def put_back(root: Path, key: str, timeout: float) -> str:
-    """Returns a sentence on what serves now. `key` is that of the server which failed."""
-    good, failed = read_json(lifecycle.last_good_path(root)), engine.chosen(root)
-    settings, env = good["settings"], good["env"]
-    old_key = env.get("LLAMA_API_KEY", key)
-    keys = " Its key is still the old one." * (old_key != key)
+@call(counts_as_use=True)
+def put_back_last_good(root: Path, key: str, timeout: float) -> str:
+    """Have the last good server run, and return a sentence on what serves now.
+
+    `key` is that of the server which failed.
+    """
+    if not (good := _find_last_good(root)):
+        raise HostError("The last good server was taken down meanwhile.")
+    failed = engine.chosen(root)
+    settings = good["settings"]
+    old_key = good["env"].get(KEY_VARIABLE, key)
+    about_key = "" if old_key == key else " Its key is still the old one."
     if _runs(root, settings) and not lifecycle.find_fault(
-        root, lifecycle.watch(root), patient=False
+        root, lifecycle.watch_server(root), patient=False
     ):
         engine.adopt(root, settings["engine"])
-        return f"The last good server still serves.{keys}"
+        return f"The last good server still serves.{about_key}"
     try:
-        if settings["port"] and lifecycle.stamp(settings, old_key) != settings["stamp"]:
+        if settings["port"] and make_stamp(settings, old_key) != settings["stamp"]:
             raise HostError("Its engine or model has since been changed in place.")
         engine.adopt(root, settings["engine"])
-        lifecycle.launch(root, settings, env)
+        lifecycle.launch_server(root, settings, good["env"])
         if settings["port"]:
             _require_working(root, good, timeout)
     except HostError as error:
-        lifecycle.halt(root)
+        lifecycle.halt_server(root)
         # `doctor` should look at what the stack asks for.
         engine.adopt(root, failed)
         return f"The last good server could not be put back, so nothing serves. {error}"
-    write_whole(sentry.proven_path(root), json.dumps(good["proven"]))
+    write_whole(Paths(root).proven, json.dumps(good["proven"]))
     with suppress(HostError):
-        gateway.amend(root, upstream=settings["port"], key=old_key)
+        control.amend_settings(root, {"upstream": settings["port"], "key": old_key})
     aliases = ", ".join(model["alias"] for model in settings["models"])
     return (
-        f"The last good server was put back, and serves {aliases}.{keys} The log of the one that "
-        "failed: `llamalift logs --step failed`."
+        f"The last good server was put back, and serves {aliases}.{about_key} The log of the one "
+        "that failed: `llamalift logs --step failed`."
     )
 
 
-def resume(root: Path) -> None:
-    """After a reboot."""
-    good = read_json(lifecycle.last_good_path(root))
-    if sentry.proven_path(root).exists() and not lifecycle.main_pid(root):
-        lifecycle.launch(root, good["settings"], good["env"], json.dumps(good["proven"]))
+@call
+def resume_after_boot(root: Path) -> None:
+    """Start a proven server that no supervisor brings back, and its gateway. cron asks for this."""
+    good = _find_last_good(root)
+    if good and Paths(root).proven.exists() and not lifecycle.find_monitor_pid(root):
+        lifecycle.launch_server(root, good["settings"], good["env"], json.dumps(good["proven"]))
+        control.resume_gateway(root)
 
 
-def _runs(root: Path, settings: lifecycle.Settings) -> bool:
+def _find_last_good(root: Path) -> LastGood | None:
+    return cast("LastGood", read_json(Paths(root).last_good)) or None
+
+
+def _is_same_server(root: Path, good: LastGood, plan: str, key: str) -> bool:
+    """Return whether the last good server has this plan and key, and the chosen engine."""
     return (
-        bool(lifecycle.engine_pid(root))
-        and lifecycle.settings(root).get("stamp") == settings["stamp"]
+        good["settings"]["plan"] == plan
+        and good["settings"]["engine"] == engine.chosen(root)
+        and good["env"].get(KEY_VARIABLE, key) == key
     )
+
+
+def _runs(root: Path, settings: ServerSettings) -> bool:
+    return bool(lifecycle.find_engine_pid(root)) and find_stamp(root) == settings["stamp"]
 
 
 def _is_in_use(root: Path) -> bool:
-    if not (monitor := lifecycle.watch(root)):
+    if not (detector := lifecycle.watch_server(root)):
         return False
-    requests = monitor.count_requests()
+    requests = detector.count_requests()
     has_requests = bool(requests.running or requests.uncounted)
-    return has_requests and not lifecycle.find_fault(root, monitor, patient=False)
+    return has_requests and not lifecycle.find_fault(root, detector, patient=False)
 
 
-def _on_gpus(root: Path) -> dict[str, float]:
-    return sentry.on_gpus(read_log(lifecycle.log_path(root).read_text(errors="replace")))
+def _measure_log(root: Path) -> dict[str, float]:
+    return monitor.measure_on_gpus(read_log(Paths(root).log.read_text(errors="replace")))
 
 
-def _require_working(root: Path, good: dict[str, Any], timeout: float) -> None:
+def _require_working(root: Path, good: LastGood, timeout: float) -> None:
     health.await_loaded(root, timeout)
     for model in good["settings"]["models"]:
-        smoke_test.first_request(root, good["env"]["LLAMA_API_KEY"], model, "Hello.", timeout)
-    if reason := sentry.shortfall(_on_gpus(root), good["proven"]["gpu_mib"]):
+        smoke_test.send_first_request(root, good["env"][KEY_VARIABLE], model, "Hello.", timeout)
+    if reason := monitor.find_shortfall(_measure_log(root), good["proven"]["gpu_mib"]):
         raise HostError(f"{reason}.")
+
+
+def _delete_unused(paths: Paths, settings: ServerSettings) -> None:
+    """Delete the texts, images, models and engines that this server does not use."""
+    for folder in set(paths.texts.glob("*")) - {Path(path).parent for path in settings["texts"]}:
+        shutil.rmtree(folder, ignore_errors=True)
+    chosen = settings["engine"]
+    docker.remove_images(paths.root, keep=chosen.get("image"))
+    if shared_files.is_shared(paths.root):
+        return
+    files = [chosen["path"], *settings["files"]]
+    used = {folder for path in files for folder in Path(path).parents}
+    for folder in {*paths.models.glob("*"), *paths.engines.glob("*")} - used:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -9,34 +9,33 @@ from pathlib import Path
 from llamalift.debug import suppress
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import processes
-from llamalift.onhost.system.shell import answer, read_text
 
-MONITOR_MODULE = r"llamalift\.onhost\.(?:server\.monitor|sentry)"
+MONITOR_MODULE = r"llamalift\.onhost\.(?:server\.monitor|monitor)"
 """Matches the monitor in a command line. A server that 0480b24 started has the second name."""
 
 _SECONDS_TO_END = 15
 
 
-def find(label: str) -> dict[int, Path]:
+def find_processes(label: str) -> dict[int, Path]:
     """Return the processes of the stack's server, each with the folder that it was started from.
 
-    Anyone can read the sentry's command line. An engine that has lost its sentry is known by a
+    Anyone can read the monitor's command line. An engine that has lost its monitor is known by a
     variable, which its own children inherit.
     """
     folder = rf"(/[^\0]*?/{re.escape(label)})"
-    sentry = re.compile(rf"{MONITOR_MODULE} as s; s\.main\(\)[\0 ]{folder}/agent-")
+    monitor = re.compile(rf"{MONITOR_MODULE} as s; s\.main\(\)[\0 ]{folder}/agent-")
     engine = re.compile(rf"[\0 ]LLAMA_CACHE={folder}/server/no-cache")
     found: dict[int, Path] = {}
-    for pid, text in _processes().items():
-        if match := sentry.search(text):
-            found |= dict.fromkeys([pid, *processes.children(pid)], Path(match[1]))
+    for pid, text in processes.read_all_with_variables().items():
+        if match := monitor.search(text):
+            found |= dict.fromkeys([pid, *processes.list_children(pid)], Path(match[1]))
         elif match := engine.search(text):
             found[pid] = Path(match[1])
     return found
 
 
-def end(root: Path) -> None:
-    """End the server that was started from this folder. Raises HostError unless it has ended."""
+def end_processes(root: Path) -> None:
+    """End the server that was started from this folder. Raise `HostError` if it stays."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         for pid in _of_folder(root):
             with suppress(ProcessLookupError):
@@ -53,7 +52,7 @@ def end(root: Path) -> None:
 
 
 def _of_folder(root: Path) -> list[int]:
-    return [pid for pid, folder in find(root.name).items() if folder == root]
+    return [pid for pid, folder in find_processes(root.name).items() if folder == root]
 
 
 def _send(pid: int, number: signal.Signals) -> None:
@@ -61,17 +60,9 @@ def _send(pid: int, number: signal.Signals) -> None:
         os.kill(pid, number)
     except PermissionError:
         raise HostError(
-            f"The server still runs, since its process {pid} is another user's. Run "
-            "`llamalift down` with the login that ran `up`."
+            f"The server still runs, since its process {pid} is another user's.",
+            remedy="Run `llamalift down` with the login that ran `up`.",
         ) from None
 
 
-def _processes() -> dict[int, str]:
-    """Return each process's command line, followed by its environment where that can be read."""
-    if not Path("/proc/self").exists():
-        listing = answer(["ps", "-AEww", "-o", "pid=,command="])
-        return {int(pid): text for pid, text in re.findall(r"(?m)^\s*(\d+) (.*)", listing)}
-    return {
-        int(folder.name): read_text(folder / "cmdline") + read_text(folder / "environ")
-        for folder in Path("/proc").glob("[0-9]*")
-    }
+find = find_processes  # TRANSITION

@@ -9,17 +9,18 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.onhost.install import cuda
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.slurm import allocation
 from llamalift.onhost.system import gpus
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import (
     answer,
     capture,
@@ -28,6 +29,7 @@ from llamalift.onhost.system.shell import (
     read_text,
     search_path,
 )
+from llamalift.onhost.system.supervisor.systemd import has_systemd
 
 _PROGRAMS = ("c++", "cmake", "ninja", "git", "venv", "docker", "nvidia-ctk")
 # The kernel's other flags tell of the hypervisor and of microcode, and differ between like CPUs.
@@ -38,26 +40,69 @@ _INSTRUCTIONS = re.compile(
 _GPU_QUERY = ["--query-gpu=name,driver_version,memory.total,compute_cap", "--format=csv"]
 
 
-def read(root: Path) -> dict[str, Any]:
+class GpuQuery(TypedDict):
+    """How `nvidia-smi --query-gpu` ended."""
+
+    code: int
+    output: str
+
+
+class HostFacts(TypedDict):
+    """What `values.facts.Facts` is made from. It has nvidia-smi's own words for the driver."""
+
+    root: bool
+    docker: Literal["absent", "open", "closed"]
+    amd: list[gpus.AmdGpu]
+    gpu_query: GpuQuery | None
+    gpu_banner: str
+    cpu: str
+    system: str
+    system_version: str
+    distribution: str
+    arch: str
+    glibc: str | None
+    cores: int
+    ram_mib: int
+    ram_limit_mib: int | None
+    user: str
+    systemd: bool
+    apt: bool
+    python: str
+    disk_bytes: int
+    programs: list[str]
+    compiler: str
+    cards: list[str]
+    render_nodes: bool
+    toolkits: dict[str, list[str]]
+    rocm: str | None
+    variables: dict[str, str]
+    in_job: bool
+    cuda_modules: dict[str, str]
+
+
+@call
+def read_facts(root: Path) -> HostFacts:
+    """Return all that the choice of a route and of a backend depends on."""
     release = _os_release()
-    system, version = release.get("ID", platform.system().lower()), release.get("VERSION_ID", "")
+    system = release.get("ID", platform.system().lower())
+    version = release.get("VERSION_ID", "")
     library, glibc = platform.libc_ver()
-    # nvidia-smi alone can take seconds, each time.
-    slow: dict[str, Callable[[], Any]] = {
-        "root": lambda: os.geteuid() == 0 or capture(["sudo", "-n", "true"])[0] == 0,
-        "docker": _docker,
-        "amd": gpus.amd,
-        "gpu_query": lambda: capture(["nvidia-smi", *_GPU_QUERY]) if exists("nvidia-smi") else None,
-        "gpu_banner": lambda: answer(["nvidia-smi"]),
-    }
-    # A cluster's administrators get a mail for each try at sudo.
-    if in_job := allocation.is_inside():
-        slow |= {"root": lambda: False, "docker": lambda: "absent"}
+    in_job = allocation.is_inside()
     ram_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    with ThreadPoolExecutor(len(slow)) as pool:
-        asked = {name: pool.submit(ask) for name, ask in slow.items()}
+    # nvidia-smi alone can take seconds, each time.
+    with ThreadPoolExecutor(5) as pool:
+        has_root = pool.submit(_has_root)
+        docker = pool.submit(_try_docker)
+        amd = pool.submit(gpus.list_amd_gpus)
+        query = pool.submit(_query_gpus)
+        banner = pool.submit(answer, ["nvidia-smi"])
+    modules = cuda.modules()
     return {
-        **{name: future.result() for name, future in asked.items()},
+        "root": has_root.result(),
+        "docker": docker.result(),
+        "amd": amd.result(),
+        "gpu_query": query.result(),
+        "gpu_banner": banner.result(),
         "cpu": _cpu(),
         "system": system,
         "system_version": version or platform.mac_ver()[0],
@@ -68,19 +113,19 @@ def read(root: Path) -> dict[str, Any]:
         "ram_mib": allocation.memory_mib() or ram_mib,
         "ram_limit_mib": ram_limit_mib(Path("/sys/fs/cgroup")),
         "user": _user(),
-        "systemd": Path("/run/systemd/system").is_dir(),
+        "systemd": has_systemd(),
         "apt": exists("apt-get") and not in_job,
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
         "programs": [program for program in _PROGRAMS if _has(program)],
         "compiler": shutil.which("c++", path=search_path()) or "/usr/bin/c++",
-        "cards": gpus.cards(),
-        "render_nodes": bool(gpus.render_nodes()),
+        "cards": gpus.list_vendors(),
+        "render_nodes": bool(gpus.list_render_nodes()),
         "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},
-        "rocm": rocm(root),
-        "variables": gpus.variables(os.environ),
+        "rocm": find_rocm(root),
+        "variables": gpus.pick_variables(os.environ),
         "in_job": in_job,
-        "cuda_modules": {version: str(folder) for version, folder in cuda.modules().items()},
+        "cuda_modules": {name: str(folder) for name, folder in modules.items()},
     }
 
 
@@ -93,19 +138,23 @@ def ram_limit_mib(cgroups: Path) -> int | None:
     return None
 
 
-def missing_programs(root: Path, programs: list[str]) -> list[str]:
+@call
+def find_missing_programs(root: Path, programs: list[str]) -> list[str]:
+    """Return those of the programs that the host lacks. `venv` stands for Python's module."""
     return [program for program in programs if not _has(program)]
 
 
-def rocm(root: Path) -> str | None:
-    """The folder of a ROCm that has the compiler and hipBLAS's headers."""
-    folders = [Path("/opt/rocm"), *sorted(Path("/opt").glob("rocm-*"), reverse=True)]
+@call
+def find_rocm(root: Path) -> str | None:
+    """Return the folder of a ROCm that has the compiler and hipBLAS's headers."""
     parts = ("llvm/bin/clang", "include/hipblas", "include/rocblas")
-    return next(
-        (str(f.resolve()) for f in folders if all((f / part).exists() for part in parts)), None
-    )
+    for folder in [Path("/opt/rocm"), *sorted(Path("/opt").glob("rocm-*"), reverse=True)]:
+        if all((folder / part).exists() for part in parts):
+            return str(folder.resolve())
+    return None
 
 
+@call(counts_as_use=True)
 def await_cloud_init(root: Path, timeout: float) -> str | None:
     """Wait for the first boot to end, and return cloud-init's status if the host has one."""
     if not exists("cloud-init"):
@@ -126,7 +175,9 @@ def await_cloud_init(root: Path, timeout: float) -> str | None:
                     send(progress={"text": "waiting for cloud-init"})
         finally:
             process.kill()
-    raise HostError(f"cloud-init is still running after {timeout:g} s. Raise timeouts.cloud_init.")
+    raise HostError(
+        f"cloud-init is still running after {timeout:g} s.", remedy="Raise timeouts.cloud_init."
+    )
 
 
 def _has(program: str) -> bool:
@@ -134,15 +185,29 @@ def _has(program: str) -> bool:
     return bool(find_spec("ensurepip")) if program == "venv" else exists(program)
 
 
-def _docker() -> str:
-    if not exists("docker"):
+def _has_root() -> bool:
+    # A cluster's administrators get a mail for each try at sudo.
+    if allocation.is_inside():
+        return False
+    return os.geteuid() == 0 or capture(["sudo", "-n", "true"])[0] == 0
+
+
+def _query_gpus() -> GpuQuery | None:
+    if not exists("nvidia-smi"):
+        return None
+    code, output = capture(["nvidia-smi", *_GPU_QUERY])
+    return {"code": code, "output": output}
+
+
+def _try_docker() -> Literal["absent", "open", "closed"]:
+    if allocation.is_inside() or not exists("docker"):
         return "absent"
     return "closed" if capture(["docker", "ps", "--quiet"], timeout=20)[0] else "open"
 
 
 def _models_bytes(root: Path) -> int:
     total = 0
-    for path in root.glob("models/*/*"):
+    for path in Paths(root).models.glob("*/*"):
         # A download renames its files meanwhile.
         with suppress(OSError):
             total += (path.stat() if allocation.is_inside() else path.lstat()).st_size
@@ -150,13 +215,12 @@ def _models_bytes(root: Path) -> int:
 
 
 def _cpu() -> str:
-    """What decides the instructions that a compiler may use."""
+    """Return what decides the instructions that a compiler may use."""
     if sys.platform == "darwin":
         return answer(["sysctl", "-n", "machdep.cpu.brand_string"])
     match = re.search(r"(?m)^(?:flags|Features)\s*:(.*)", read_text(Path("/proc/cpuinfo")))
-    return " ".join(
-        sorted(f for f in (match[1] if match else "").split() if _INSTRUCTIONS.match(f))
-    )
+    flags = match[1].split() if match else []
+    return " ".join(sorted(filter(_INSTRUCTIONS.match, flags)))
 
 
 def _cores() -> int:
@@ -168,7 +232,8 @@ def _cores() -> int:
 def _user() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # a container run under a bare number
+    except KeyError as error:  # a container run under a bare number
+        log_swallowed(error)
         return str(os.geteuid())
 
 

@@ -26,4 +26,6 @@ def raise_limit_of(pid: int) -> None:
 def _raised(soft: int, hard: int) -> tuple[int, int]:
     if soft == resource.RLIM_INFINITY or soft >= ENOUGH:
         return soft, hard
-    return ENOUGH if hard == resource.RLIM_INFINITY else min(ENOUGH, hard), hard
+    if hard == resource.RLIM_INFINITY:
+        return ENOUGH, hard
+    return min(ENOUGH, hard), hard

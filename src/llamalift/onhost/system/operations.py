@@ -28,6 +28,7 @@ from llamalift.files import fingerprint, is_locked, read_json
 from llamalift.onhost.runtime.calls import Marked, Marks, call, mark
 from llamalift.onhost.runtime.wire import Failure, HostError, decode_error, encode_error, send
 from llamalift.onhost.system import shared_files
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import environment, tail
 
 _BEAT = 0.25
@@ -43,9 +44,10 @@ class Operation:
 
     def __init__(self, root: Path, name: str, digest: str = "") -> None:
         self.root = root
-        self.lock = root / "jobs" / f"{name}.lock"
-        self.log = root / "jobs" / f"{name}.log"
-        self.state = root / "jobs" / f"{name}.json"
+        folder = Paths(root).jobs
+        self.lock = folder / f"{name}.lock"
+        self.log = folder / f"{name}.log"
+        self.state = folder / f"{name}.json"
         self.stop = self.lock.with_suffix(".stop")
         """Asks an operation on another of a cluster's login nodes to end."""
         self._node = os.uname().nodename if shared_files.is_shared(root) else None
@@ -162,7 +164,7 @@ def operation(function: Any = None, /, *, as_root: bool = False) -> Any:
 @call
 def list_running(root: Path) -> list[str]:
     """Return the names of the operations, copies and users' jobs that are running."""
-    return [lock.stem for lock in (root / "jobs").glob("*.lock") if is_locked(lock)]
+    return [lock.stem for lock in Paths(root).jobs.glob("*.lock") if is_locked(lock)]
 
 
 @call

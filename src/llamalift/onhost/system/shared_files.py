@@ -1,4 +1,4 @@
-"""The models and engines on a cluster's scratch file system, which all of a user's jobs share."""
+"""The models and engines on a cluster's scratch file system, which a user's Slurm jobs share."""
 
 import fcntl
 import os
@@ -9,26 +9,29 @@ from pathlib import Path
 
 from llamalift.files import fingerprint
 from llamalift.onhost.runtime.wire import HostError, send
+from llamalift.onhost.system.paths import Paths
 
 FOLDERS = ("models", "engines", "conda")
-"""In a stack's folder and a job's, these are links."""
+"""In a stack's folder and a Slurm job's, these are links."""
 
 
 def is_shared(root: Path) -> bool:
-    return (root / "models").is_symlink()
+    """Return whether the folder is on a cluster, and so shares its models and engines."""
+    return Paths(root).models.is_symlink()
 
 
-def store(root: Path) -> Path:
-    return (root / "models").resolve().parent
+def find_store(root: Path) -> Path:
+    """Return the folder that holds the shared `FOLDERS`."""
+    return Paths(root).models.resolve().parent
 
 
 @contextmanager
-def turn(root: Path, path: Path, say: Callable[[str], None] | None = None) -> Iterator[None]:
+def lock_path(root: Path, path: Path, say: Callable[[str], None] | None = None) -> Iterator[None]:
     """Be the only one to write `path`. Whoever had to wait may find it finished."""
     if not is_shared(root):
         yield
         return
-    lock = store(root) / "locks" / fingerprint([os.path.realpath(path.parent), path.name])
+    lock = find_store(root) / "locks" / fingerprint([os.path.realpath(path.parent), path.name])
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as file:
         while not _take(file.fileno(), lock):
@@ -45,11 +48,14 @@ def _take(descriptor: int, lock: Path) -> bool:
         return False
     except OSError as error:
         raise HostError(
-            f"Cannot lock a file in {lock.parent} ({error.strerror}). Name a machine.slurm.scratch "
-            "on a file system with locks."
+            f"Cannot lock a file in {lock.parent} ({error.strerror}).",
+            remedy="Name a machine.slurm.scratch on a file system with locks.",
         ) from None
     return True
 
 
 def _say(text: str) -> None:
     send(progress={"text": text})
+
+
+turn, store = lock_path, find_store  # TRANSITION

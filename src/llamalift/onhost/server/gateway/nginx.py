@@ -7,8 +7,12 @@ import base64
 import json
 import math
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from string import Template
-from typing import Any
+from typing import TypedDict
+
+from llamalift.onhost.system.paths import Paths
 
 CHECK_PATH = "/.llamalift/settings"
 REVISION = 2
@@ -129,29 +133,54 @@ http {
 """)
 
 
-def render(settings: dict[str, Any], folders: dict[str, str], stamp: str, ipv6: bool) -> str:
-    """`folders` has the paths `run`, `log` and `pem`."""
-    members, rate, port = settings["members"], settings["rate_limit"], settings["port"]
+class GatewaySettings(TypedDict):
+    """Who may come in, and where their requests go."""
+
+    port: int
+    members: dict[str, str]
+    """Each member's key, by name."""
+    allow: Sequence[str]
+    """The addresses that may connect. With none, any may."""
+    rate_limit: int
+    """A member's requests in a minute, or 0 for no limit."""
+    pem: str
+    """The certificate and its private key."""
+    renew_by: float | None
+    upstream: int
+    """The server's port."""
+    key: str
+    """The server's key."""
+
+
+def render_configuration(
+    settings: GatewaySettings, paths: Paths, pem: Path, stamp: str, *, has_ipv6: bool
+) -> str:
+    """Return the text of nginx.conf. At `CHECK_PATH`, nginx answers with the `stamp`."""
+    members = settings["members"]
+    rate = settings["rate_limit"]
+    port = settings["port"]
     for word in [*members, *members.values(), settings["key"], *settings["allow"]]:
         if not re.fullmatch(r"[A-Za-z0-9._~+/=@:-]+", word):
             raise ValueError("a name, key or address holds a character that nginx would act on")
-    by_header, by_authorization = [], []
+    by_header = []
+    by_authorization = []
     for name, key in members.items():
         login = base64.b64encode(f"{name}:{key}".encode()).decode()
         by_header.append(rf'"~^\Q{key}\E$" "{name}";')
         by_authorization.append(rf'"~^((?i:bearer) +\Q{key}\E|(?i:basic) +\Q{login}\E)$" "{name}";')
-    addresses = [port, f"[::]:{port}"] if ipv6 else [port]
+    addresses = [port, f"[::]:{port}"] if has_ipv6 else [port]
     listen = [f"listen {address} ssl backlog=4096;" for address in addresses]
     burst = f" burst={rate - 1} nodelay" if rate > 1 else ""
     return _CONFIG.substitute(
-        {name: _quoted(folders[name]) for name in ("log", "pem")},
-        run=folders["run"],
+        log=_quoted(str(paths.gateway_log)),
+        pem=_quoted(str(pem)),
+        run=paths.nginx_run,
         closed=int(bool(settings["allow"])),
         allowed=_lines([f"{each} 0;" for each in settings["allow"]]),
         by_header=_lines(by_header),
         by_authorization=_lines(by_authorization),
-        rate_zone=f"limit_req_zone $counted zone=members:1m rate={rate}r/m;" * bool(rate),
-        rate=f"limit_req zone=members{burst}; limit_req_status 429;" * bool(rate),
+        rate_zone=f"limit_req_zone $counted zone=members:1m rate={rate}r/m;" if rate else "",
+        rate=f"limit_req zone=members{burst}; limit_req_status 429;" if rate else "",
         most_open=MOST_OPEN,
         errors=_lines(_error_pages(rate)),
         listen=_lines(listen),
@@ -192,5 +221,5 @@ def _quoted(path: str) -> str:
 
 
 def _error(code: int, kind: str, message: str) -> str:
-    """As OpenAI's clients expect one."""
+    """Return an error's body as OpenAI's clients expect it, quoted for nginx."""
     return f"'{json.dumps({'error': {'message': message, 'type': f'{kind}_error', 'code': code}})}'"

@@ -1,4 +1,4 @@
-"""Showing the server's log, or a job's."""
+"""Showing the server's log, or a step's."""
 
 import os
 import time
@@ -8,12 +8,11 @@ from typing import TextIO
 
 from llamalift.debug import suppress
 from llamalift.errors import suggest
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
-from llamalift.onhost.server.lifecycle import log_path
-from llamalift.onhost.server.log_file import TRIMMED
-
-JOB_OUTPUT = "job/output.log"
-"""In a stack's folder on a cluster."""
+from llamalift.onhost.server.logs.bounded import TRIMMED
+from llamalift.onhost.system.operations import ROOT_PREFIX
+from llamalift.onhost.system.paths import Paths
 
 
 class Tail:
@@ -24,14 +23,17 @@ class Tail:
         self._file: TextIO | None = None
 
     def last(self, lines: int) -> str:
+        """Return the last lines, and follow the log from its end."""
         self._file = self.path.open(errors="replace")
         return "".join(deque(self._file, lines))
 
     def read(self) -> str:
-        """What is new."""
+        """Return what is new since the last read."""
         text = ""
         with suppress(OSError):
-            status, file, same = self.path.stat(), self._file, False
+            status = self.path.stat()
+            file = self._file
+            same = False
             if file:
                 text = file.read()
                 same = status.st_ino == os.fstat(file.fileno()).st_ino
@@ -46,10 +48,14 @@ class Tail:
         return text
 
 
-def show(root: Path, name: str, lines: int, follow: bool) -> None:
-    found = sorted([*root.glob("jobs/*.log"), *root.glob("job/jobs/*.log")])
-    logs = {path.stem.removeprefix("apt-"): path for path in found}
-    if main := next(filter(Path.exists, (log_path(root), root / JOB_OUTPUT)), None):
+@call
+def show_log(root: Path, name: str, lines: int, *, follow: bool) -> None:
+    """Send the last lines of the server's log or a step's as progress, and perhaps what follows."""
+    paths = Paths(root)
+    in_slurm_job = Paths(paths.slurm_output.parent)
+    found = sorted([*paths.jobs.glob("*.log"), *in_slurm_job.jobs.glob("*.log")])
+    logs = {path.stem.removeprefix(ROOT_PREFIX): path for path in found}
+    if main := next(filter(Path.exists, (paths.log, paths.slurm_output)), None):
         logs["server"] = main
     if name not in logs:
         steps = f" Those of the steps are shown with --step. {suggest(name, logs)}" if logs else ""

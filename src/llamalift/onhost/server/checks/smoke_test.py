@@ -7,20 +7,18 @@ import struct
 import time
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+from llamalift.debug import suppress
 from llamalift.onhost.install import docker
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
+from llamalift.onhost.server.settings import ServedModel, read_settings
 from llamalift.onhost.system import gpus, processes
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import tail
-
-Model = dict[str, Any]
-"""Its `alias`, and which of `embedding`, `draft`, `tools`, `vision` and `max_tokens` it has.
-
-`rerank` and `ngram` are there only when they hold.
-"""
 
 _PLAIN = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
 _DRAFT_PROMPT = "A Python function that returns the prime numbers below n:\n\ndef primes(n):\n"
@@ -40,13 +38,50 @@ _TOOL = {
 _TOOL_TOKENS = 1024
 
 
-def run(
-    root: Path, key: str, model: Model, prompt: str, vendor: str | None, timeout: float
-) -> dict[str, Any]:
-    found = first_request(root, key, model, prompt, timeout)
-    api, alias = Api(lifecycle.settings(root), key, timeout), model["alias"]
-    pid = _pid(root, api, alias) if vendor else None
-    found["gpu_memory_mib"] = gpus.memory_in_use(vendor, pid)
+class Repetition(TypedDict):
+    """How much of a forced, repeated answer was drafted."""
+
+    drafted: int
+    passes: int
+    """Those of the model itself."""
+
+
+class _FirstAnswer(TypedDict):
+    answer: str
+    tokens: int
+    tokens_per_second: float
+    gpu_memory_mib: int | None
+
+
+class SmokeReport(_FirstAnswer, total=False):
+    """What the requests showed. Each of these keys is there only if the model was tried for it."""
+
+    dimensions: int
+    scores: list[float]
+    build_info: str | None
+    slots: int | None
+    context: int | None
+    senses: list[str]
+    web_ui: bool
+    max_tokens: int | None
+    drafted: int
+    accepted: int
+    repetition: Repetition
+    tool_call: str
+    no_tool_call: str
+    """Why the model called no tool."""
+
+
+@call(counts_as_use=True)
+def run_smoke_test(
+    root: Path, key: str, model: ServedModel, prompt: str, vendor: str | None, timeout: float
+) -> SmokeReport:
+    """Try all that the model is meant to do, and count the memory of this vendor's GPUs."""
+    found = send_first_request(root, key, model, prompt, timeout)
+    api = Api(read_settings(root), key, timeout)
+    alias = model["alias"]
+    pid = _find_model_pid(root, api, alias) if vendor else None
+    found["gpu_memory_mib"] = gpus.read_memory_in_use(vendor, pid)
     if api.settings["bindings"]:
         return found
     said = api.ask(api.about("/props", alias, load=True))[1]
@@ -70,41 +105,39 @@ def run(
         image = [{"type": "image_url", "image_url": {"url": _red_square()}}]
         _post(root, api, "/v1/chat/completions", alias, messages=_user(image), max_tokens=1)
     if model["tools"]:
-        found |= _call_a_tool(api, alias, said.get("chat_template_caps", {}))
+        _call_a_tool(api, alias, said.get("chat_template_caps", {}), found)
     return found
 
 
-def first_request(
-    root: Path, key: str, model: Model, prompt: str, timeout: float
-) -> dict[str, Any]:
-    api, alias, started = (
-        Api(lifecycle.settings(root), key, timeout),
-        model["alias"],
-        time.monotonic(),
-    )
+def send_first_request(
+    root: Path, key: str, model: ServedModel, prompt: str, timeout: float
+) -> SmokeReport:
+    """Have the model rank, embed or generate, whichever it is for, and raise if it cannot."""
+    api = Api(read_settings(root), key, timeout)
+    alias = model["alias"]
+    started = time.monotonic()
     if model.get("rerank"):
         reply = _post(root, api, "/v1/rerank", alias, query=prompt, documents=_DOCUMENTS)
-        return _reranked(reply, time.monotonic() - started)
+        return _report_ranking(reply, time.monotonic() - started)
     if model["embedding"]:
         reply = _post(root, api, "/v1/embeddings", alias, input=prompt)
-        return _embedded(reply, time.monotonic() - started)
+        return _report_embedding(reply, time.monotonic() - started)
     chat = {"model": alias, "messages": _user(prompt), "max_tokens": 32, **_PLAIN}
     status, reply = api.ask("/v1/chat/completions", chat)
     if not status:
-        raise HostError(
-            "The server generated no token (no answer).", tail(lifecycle.log_path(root))
-        )
+        raise HostError("The server generated no token (no answer).", tail(Paths(root).log))
     if status != 200:
         # A base model has no chat form, and its words may not parse as one.
         reply = _post(
             root, api, "/v1/completions", alias, prompt=prompt, max_tokens=32, temperature=0
         )
-    return generated(reply, time.monotonic() - started)
+    return report_generation(reply, time.monotonic() - started)
 
 
-def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """The bindings give no timings, so their speed is that of the whole request."""
-    choice, timings = reply["choices"][0], reply.get("timings", {})
+def report_generation(reply: dict[str, Any], seconds: float) -> SmokeReport:
+    """Return what a completion shows. The bindings give no timings, so `seconds` stands in."""
+    choice = reply["choices"][0]
+    timings = reply.get("timings", {})
     message = choice.get("message", {})
     tokens = timings.get("predicted_n") or reply["usage"]["completion_tokens"]
     if not tokens:
@@ -115,29 +148,35 @@ def generated(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
         or choice.get("text", ""),
         "tokens": tokens,
         "tokens_per_second": round(timings.get("predicted_per_second") or tokens / seconds, 1),
+        "gpu_memory_mib": None,
     }
 
 
-def _embedded(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
-    values, tokens = reply["data"][0]["embedding"], reply["usage"]["prompt_tokens"]
+def _report_embedding(reply: dict[str, Any], seconds: float) -> SmokeReport:
+    values = reply["data"][0]["embedding"]
+    tokens = reply["usage"]["prompt_tokens"]
     if not any(values) or not all(each is not None and math.isfinite(each) for each in values):
-        raise HostError("The embedding is all zeros, or not numbers. Check pooling, and the file.")
+        raise HostError(
+            "The embedding is all zeros, or not numbers.", remedy="Check pooling, and the file."
+        )
     return {
         "answer": f"an embedding of {len(values):,} values",
         "dimensions": len(values),
         "tokens": tokens,
         "tokens_per_second": round(tokens / seconds, 1),
+        "gpu_memory_mib": None,
     }
 
 
-def _reranked(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
+def _report_ranking(reply: dict[str, Any], seconds: float) -> SmokeReport:
     results = sorted(reply["results"], key=lambda result: result["index"])
     scores = [result["relevance_score"] for result in results]
     finite = all(score is not None and math.isfinite(score) for score in scores)
     if not finite or len(set(scores)) != len(_DOCUMENTS):
         raise HostError(
-            f"The reranker cannot tell two documents apart: their scores are {scores}. Choose a "
-            "file that was converted with its classifier, or a larger quantisation."
+            f"The reranker cannot tell two documents apart: their scores are {scores}.",
+            remedy="Choose a file that was converted with its classifier, or a larger "
+            "quantisation.",
         )
     tokens = reply["usage"]["prompt_tokens"]
     return {
@@ -145,10 +184,11 @@ def _reranked(reply: dict[str, Any], seconds: float) -> dict[str, Any]:
         "scores": scores,
         "tokens": tokens,
         "tokens_per_second": round(tokens / seconds, 1),
+        "gpu_memory_mib": None,
     }
 
 
-def _repeat_a_token(root: Path, api: Api, alias: str) -> dict[str, int]:
+def _repeat_a_token(root: Path, api: Api, alias: str) -> Repetition:
     """Force an answer that goes on as its prompt did, and count what was drafted of it."""
     token = _post(root, api, "/tokenize", alias, content="a")["tokens"][-1]
     forced = {"logit_bias": [[token, 1e6]], "samplers": ["top_k"], "top_k": 1}
@@ -158,9 +198,11 @@ def _repeat_a_token(root: Path, api: Api, alias: str) -> dict[str, int]:
     return {"drafted": timings.get("draft_n", 0), "passes": passes}
 
 
-def _call_a_tool(api: Api, alias: str, template: dict[str, bool]) -> dict[str, str]:
+def _call_a_tool(api: Api, alias: str, template: dict[str, bool], found: SmokeReport) -> None:
+    """Add to `found` the call that the model made, or why it made none."""
     if template.get("supports_tools") is False and template.get("supports_tool_calls") is False:
-        return {"no_tool_call": "its chat template has no place for tools"}
+        found["no_tool_call"] = "its chat template has no place for tools"
+        return
     asked = {
         "model": alias,
         "messages": _user("What is the weather in Paris? Use the tool."),
@@ -171,28 +213,28 @@ def _call_a_tool(api: Api, alias: str, template: dict[str, bool]) -> dict[str, s
     }
     status, reply = api.ask("/v1/chat/completions", {**asked, **_PLAIN})
     if status != 200:
-        return {"no_tool_call": f"the request got {_refusal(status, reply)}"}
+        found["no_tool_call"] = f"the request got {_refusal(status, reply)}"
+        return
     message = reply["choices"][0]["message"]
-    try:
-        call = message["tool_calls"][0]["function"]
-        arguments = json.loads(call["arguments"])
-        if call["name"] == _TOOL["name"] and isinstance(arguments["city"], str):
-            return {"tool_call": f"{call['name']}({json.dumps(arguments)[:100]})"}
-    except (LookupError, TypeError, ValueError):
-        pass
-    return {"no_tool_call": f"it answered {json.dumps(message)[:200]}"}
+    with suppress(LookupError, TypeError, ValueError):
+        called = message["tool_calls"][0]["function"]
+        arguments = json.loads(called["arguments"])
+        if called["name"] == _TOOL["name"] and isinstance(arguments["city"], str):
+            found["tool_call"] = f"{called['name']}({json.dumps(arguments)[:100]})"
+            return
+    found["no_tool_call"] = f"it answered {json.dumps(message)[:200]}"
 
 
-def _post(root: Path, api: Api, path: str, alias: str, **body: Any) -> dict[str, Any]:
+def _post(root: Path, api: Api, path: str, alias: str, **body: object) -> dict[str, Any]:
     status, reply = api.ask(path, {"model": alias, **body})
     if status != 200:
-        hint = " Set pooling: mean, cls or last." * ("Pooling type" in json.dumps(reply))
-        message = f"The server failed a request to {path} ({_refusal(status, reply)}).{hint}"
-        raise HostError(message, tail(lifecycle.log_path(root)))
+        remedy = "Set pooling: mean, cls or last." if "Pooling type" in json.dumps(reply) else ""
+        message = f"The server failed a request to {path} ({_refusal(status, reply)})."
+        raise HostError(message, tail(Paths(root).log), remedy=remedy)
     return dict(reply)
 
 
-def _refusal(status: int, reply: Any) -> str:
+def _refusal(status: int, reply: object) -> str:
     return f"HTTP {status}: {json.dumps(reply)[:300]}" if status else "no answer"
 
 
@@ -200,16 +242,19 @@ def _user(content: object) -> list[dict[str, object]]:
     return [{"role": "user", "content": content}]
 
 
-def _pid(root: Path, api: Api, alias: str) -> int | None:
-    """Of the process that holds the model, as the driver sees it."""
+def _find_model_pid(root: Path, api: Api, alias: str) -> int | None:
+    """Return the process that holds the model, as the driver sees it."""
     chosen = api.settings["engine"]
-    pid = (
-        docker.server_pid(root, chosen) if chosen["kind"] == "image" else lifecycle.engine_pid(root)
-    )
-    if not (entry := api.entries().get(alias)):
+    if chosen["kind"] == "image":
+        pid = docker.server_pid(root, chosen)
+    else:
+        pid = lifecycle.find_engine_pid(root)
+    if not (entry := api.list_entries().get(alias)):
         return pid
-    named = f" --alias {entry['id']} -"
-    return next((child for child, words in processes.children(pid).items() if named in words), None)
+    for child in processes.list_children(pid):
+        if f" --alias {entry['id']} -" in processes.read_command(child):
+            return child
+    return None
 
 
 def _red_square(side: int = 64) -> str:

@@ -1,0 +1,1 @@
+"""Asking a server that runs how it is, and trying it with real requests."""

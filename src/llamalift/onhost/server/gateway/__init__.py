@@ -1,0 +1,1 @@
+"""The nginx that lets a team reach the server."""

@@ -1,0 +1,97 @@
+"""Where llamalift's files lie on a host, and what its services are called.
+
+Hosts that an earlier release set up have these too, so none may change.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+UNITS = Path("/etc/systemd/system")
+
+
+class ServiceId(NamedTuple):
+    """Where either supervisor finds a service."""
+
+    name: str
+    """That of its unit, less `.service`."""
+    pid_file: Path
+    """Without systemd, this names its process group, and is locked while any of that lives."""
+    noun: str
+    """What messages call it."""
+    as_root: bool = False
+    """Without systemd, it is started and stopped through sudo."""
+
+    @property
+    def unit(self) -> Path:
+        """Its unit file."""
+        return UNITS / f"{self.name}.service"
+
+
+class Paths:
+    """Those of one stack, whose folder is `root`. The folder's name is the stack's label."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.models = root / "models"
+        self.engines = root / "engines"
+        self.jobs = root / "jobs"
+        """The locks, states and logs of operations and of users' jobs."""
+        self.slurm_output = root / "job" / "output.log"
+
+        self.server = root / "server"
+        self.server_service = ServiceId(f"llamalift-{root.name}", self.server / "pid", "server")
+        self.settings = self.server / "settings.json"
+        self.environment = self.server / "environment"
+        """The server's variables, with its key."""
+        self.bindings = self.server / "bindings.json"
+        self.texts = self.server / "texts"
+        self.no_cache = self.server / "no-cache"
+        self.log = self.server / "log"
+        self.previous_log = self.server / "log.previous"
+        self.failed_log = self.jobs / "failed.log"
+        self.proven = self.server / "proven.json"
+        """It exists while the settings are those that passed the proof."""
+        self.last_good = self.server / "good.json"
+        self.change_lock = self.server / "turn"
+        self.resume_script = self.server / "resume.sh"
+        self.dynamic_user_cache = Path("/var/cache", self.server_service.name)
+
+        gateway = f"llamalift-gateway-{root.name}"
+        self.gateway_service = ServiceId(
+            gateway, self.server / "gateway.pid", "gateway", as_root=True
+        )
+        self.gateway_settings = self.server / "gateway.json"
+        self.gateway_log = self.jobs / "gateway.log"
+        self.nginx_files = Path("/etc", gateway)
+        self.nginx_configuration = self.nginx_files / "nginx.conf"
+        self.nginx_run = Path("/run", gateway)
+
+        self.setting_up = root / "setting-up"
+        """It is locked during the calls that count as use of the machine."""
+        self.stop_request = root / "stop-request"
+        self.before_stop = root / "before-stop"
+        """The guard runs the programs in here before it stops the machine."""
+
+        self.keep = root / "keep"
+        self.keep_service = ServiceId(
+            f"keep-llamalift-{root.name}", self.keep / "pid", "timer for kept folders"
+        )
+
+
+class GuardPaths:
+    """Those of the guard. They are root's, and apart from any stack's folder."""
+
+    def __init__(self, top: Path = Path("/")) -> None:
+        self.home = top / "var/lib/llamalift-guard"
+        self.settings = self.home / "settings.json"
+        self.run = top / "run/llamalift-guard"
+        """In memory, so that a full disk stops nothing."""
+        self.state = self.run / "state.json"
+        self.warning = self.run / "warning"
+        self.login_script = top / "etc/profile.d/llamalift-guard.sh"
+        self.service = ServiceId("llamalift-guard", self.run / "pid", "guard")
+        self.backstop_service = UNITS / "llamalift-backstop.service"
+        self.backstop_timer = UNITS / "llamalift-backstop.timer"
+
+
+GUARD = GuardPaths()
