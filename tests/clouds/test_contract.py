@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from llamalift.clouds import NAMES, open_cloud
+from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, LaunchRequest
 from llamalift.errors import BadInput
 from llamalift.plan.offers import with_disk
@@ -18,28 +18,19 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.polling import ticks
 from llamalift.targets.rented.release import stop, tidy
 from llamalift.values.catalog.gpus import is_slice
+from llamalift.values.clouds import CLOUDS, likely_cloud
 from llamalift.values.machine import Machine
 from llamalift.values.progress import ignore
+from tests.standins.cloud import standin_for
 from tests.support import assets
 from tests.support.plans import plan
 
 pytestmark = pytest.mark.slow
 
-_UNKNOWN = {
-    "quantacloud": "00000000-0000-4000-8000-000000000000",
-    "lambda": "0" * 32,
-    "aws": "i-0123456789abcdef0",
-}
-_KEYS = {
-    "quantacloud": "QUANTACLOUD_API_KEY",
-    "lambda": "LAMBDA_API_KEY",
-    "aws": "AWS_ACCESS_KEY_ID",
-}
-
 
 def pytest_generate_tests(metafunc):
     real = metafunc.config.getoption("real_cloud")
-    metafunc.parametrize("name", [real] if real else NAMES)
+    metafunc.parametrize("name", [real] if real else CLOUDS)
 
 
 @pytest.fixture
@@ -51,7 +42,7 @@ def real(request):
 def client(name, real, clouds, monkeypatch):
     if real:
         for variable in [*os.environ, *assets.OUTER_ENVIRONMENT]:
-            if variable.startswith(("QUANTACLOUD_", "LAMBDA_", "AWS_", "HOME")):
+            if variable.startswith((*CLOUDS[name].variables, "HOME")):
                 monkeypatch.delenv(variable, raising=False)
                 if variable in assets.OUTER_ENVIRONMENT:
                     monkeypatch.setenv(variable, assets.OUTER_ENVIRONMENT[variable])
@@ -70,16 +61,19 @@ def eventually(read, what, limit):
 def test_the_key_stands_for_one_account_and_a_wrong_one_is_named(client, name, monkeypatch):
     assert client.has_key()
     assert client.account() == client.account() != ""
-    monkeypatch.setenv(_KEYS[name], "wrong-key")
+    variable = standin_for(name).KEY_VARIABLE
+    monkeypatch.setenv(variable, "wrong-key")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
-    with pytest.raises(BadInput, match=f"rejects .*{_KEYS[name]}") as caught:
+    with pytest.raises(BadInput, match=f"rejects .*{variable}") as caught:
         client.account()
     assert "wrong-key" not in str(caught.value)
 
 
 def test_an_unknown_machine_is_not_found_and_may_be_stopped(client, name):
-    assert client.status(_UNKNOWN[name]) is None
-    client.stop(_UNKNOWN[name])
+    unknown = standin_for(name).UNKNOWN_ID
+    assert likely_cloud(unknown).name == name
+    assert client.status(unknown) is None
+    client.stop(unknown)
     assert all(isinstance(cost, str) for cost in client.other_costs())
 
 
@@ -109,7 +103,7 @@ def test_a_machine_is_launched_listed_reached_and_stopped(client, name, real, us
             120,
         )[0]
         assert listed.id not in before
-        if client.has_tags:
+        if client.info.has_tags:
             assert tags.items() <= listed.tags.items()
             assert (listed.offer.id, listed.region) == (offer.id, offer.region)
         address = eventually(
@@ -123,7 +117,7 @@ def test_a_machine_is_launched_listed_reached_and_stopped(client, name, real, us
             stop(machine, ignore)
         tidy(machine, ignore)
     client.stop(machine.id)
-    client.tidy(label)
+    client.delete_prepared(label)
     assert machine.id not in [each.id for each in client.billing()]
     assert getattr(client.status(machine.id), "state", "gone") == "gone"
 

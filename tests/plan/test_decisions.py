@@ -103,4 +103,4 @@ def test_an_older_engine_gets_only_the_flags_it_knows():
 
 def test_the_drain_is_stored_only_when_a_stack_sets_it():
     assert "drain" not in plan().plain()["timeouts"]
-    assert plan(timeouts={"drain": 0}).plain()["timeouts"]["drain"] == 0
+    assert plan(timeouts={"drain": 0}).plain()["new_keys"]["timeouts"]["drain"] == 0

@@ -51,6 +51,8 @@ class Aws(CloudStandIn):
     BROKEN = Refusal(500, "InternalError", "An internal error has occurred.")
     SOLD_OUT = Refusal(500, "InsufficientInstanceCapacity", "No capacity in this zone.")
     OTHER_ACCOUNT: ClassVar = {"AWS_ACCESS_KEY_ID": "other"}
+    KEY_VARIABLE = "AWS_ACCESS_KEY_ID"
+    UNKNOWN_ID = "i-0123456789abcdef0"
     WRONG_KEY: ClassVar = {"AWS_ACCESS_KEY_ID": "wrong-key"}
 
     def __init__(self, address, make_host=None):

@@ -2,10 +2,18 @@
 
 import threading
 from dataclasses import dataclass, field
+from importlib import import_module
 
+from llamalift.values.clouds import CLOUDS
 from tests.standins.web import StandIn
 
 _PAGE = b"<html><body>Bad gateway</body></html>"
+
+
+def standin_for(name):
+    """Return the class of a cloud's stand-in. It and its file are named as the client's are."""
+    module, _, class_name = CLOUDS[name].client.removeprefix("llamalift.clouds.").partition(":")
+    return getattr(import_module(f"tests.standins.{module.partition('.')[0]}"), class_name)
 
 
 class Refusal(Exception):
@@ -39,6 +47,8 @@ class CloudStandIn(StandIn):
 
     ENDED = ("terminated",)
     LAUNCH = THROTTLED = BROKEN = None
+    KEY_VARIABLE = UNKNOWN_ID = None
+    """The variable that names the key, and an id of the right form that no machine has."""
 
     def __init__(self, address, make_host=None):
         """Without `make_host`, machines come up at an address where nothing listens."""

@@ -48,6 +48,8 @@ class LambdaCloud(CloudStandIn):
     BROKEN = Refusal(500, "global/internal-error", "internal error")
     SOLD_OUT = Refusal(400, "instance-operations/launch/insufficient-capacity", "no capacity")
     OTHER_ACCOUNT: ClassVar = {"LAMBDA_API_KEY": OTHER_KEY}
+    KEY_VARIABLE = "LAMBDA_API_KEY"
+    UNKNOWN_ID = "0" * 32
     WRONG_KEY: ClassVar = {"LAMBDA_API_KEY": "wrong-key"}
 
     def __init__(self, address, make_host=None):

@@ -40,6 +40,8 @@ class QuantaCloud(CloudStandIn):
     BROKEN = Refusal(500, "internal_error", "internal error")
     SOLD_OUT = Refusal(400, "offer_unavailable", "out of stock")
     OTHER_ACCOUNT: ClassVar = {"QUANTACLOUD_API_KEY": OTHER_KEY}
+    KEY_VARIABLE = "QUANTACLOUD_API_KEY"
+    UNKNOWN_ID = "00000000-0000-4000-8000-000000000000"
     WRONG_KEY: ClassVar = {"QUANTACLOUD_API_KEY": "wrong-key"}
 
     def __init__(self, address, make_host=None):

@@ -56,7 +56,7 @@ def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
         for role, each in found.items()
         if each
     ]
-    models = (plan_model(spec.models[0], parts, spec.engine.server != "llama-server"),)
+    models = (plan_model(spec.models[0], parts, bindings=spec.engine.bindings),)
     return Plan(**{**dict(spec), "models": models, "keep": None}, source=PINNED_SOURCE)
 
 

@@ -3,25 +3,26 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from llamalift.clouds import rest
-from llamalift.clouds.pacing import await_turn
+from llamalift.clouds.answers import Row, UnreadableAnswer, as_rows, read_offers, reading, text_of
+from llamalift.clouds.pacing import keep_to_rate
 from llamalift.clouds.protocol import (
     TIME_TAG,
     CannotPay,
     Cloud,
     LaunchRequest,
     ListedMachine,
+    MachineState,
     NoCloudAnswer,
     OverQuota,
     SoldOut,
     Status,
 )
 from llamalift.clouds.rest import ApiError
-from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
@@ -32,11 +33,13 @@ from llamalift.values.machine import Address, Offer
 _NAME = "Lambda"
 _KEYS_PAGE = "on the API keys page of Lambda's cloud console"
 # One request a second and one launch in twelve, with a little room for the network.
-REQUEST_SECONDS, LAUNCH_SECONDS = 1.05, 12.5
-_LAUNCH, _TERMINATE = "/instance-operations/launch", "/instance-operations/terminate"
+REQUEST_SECONDS = 1.05
+LAUNCH_SECONDS = 12.5
+_LAUNCH = "/instance-operations/launch"
+_TERMINATE = "/instance-operations/terminate"
 _MISSING = ("global/object-does-not-exist", "global/not-found")
 _STOPPED_BY = "llamalift guard: "
-_STATES: dict[str, Literal["running", "stopping", "gone"]] = {
+_STATES: dict[str, MachineState] = {
     "active": "running",
     "unhealthy": "running",
     "terminating": "stopping",
@@ -64,19 +67,25 @@ class LambdaCloud(Cloud):
         self._base = f"{base.removesuffix('/api/v1')}/api/v1"
 
     def has_key(self) -> bool:
+        """Return whether the key's variable is set."""
         return rest.has_key(self.info.key_name)
 
     def account(self) -> str:
-        """No call names the account, so it is known by this key and by our SSH keys' ids there."""
+        """Return digests of the key and of the ids of llamalift's SSH keys in its account.
+
+        No call names the account itself.
+        """
         ids = [key["id"] for key in self._ssh_keys() if key["name"].startswith("llamalift-")]
         return " ".join(map(fingerprint, [self._key(), *ids]))
 
     def offers(self, wanted: MachineSpec) -> list[Offer]:
+        """Return an offer for each GPU type, in each region that has one free."""
         with reading(_NAME, "list of offers"):
             entries = list(self._call("GET", "/instance-types")["data"].values())
         return read_offers(_NAME, entries, _offers)
 
     def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
+        """Warn that a public port has to be opened by hand."""
         if not ports:
             return []
         return [
@@ -85,6 +94,7 @@ class LambdaCloud(Cloud):
         ]
 
     def prepare(self, request: LaunchRequest) -> str:
+        """Register the SSH key unless the account has it, and return its name there."""
         ours = request.public_key.split()[:2]
 
         def register() -> str:
@@ -95,9 +105,10 @@ class LambdaCloud(Cloud):
             self._call("POST", "/ssh-keys", body, repeatable=False)
             return body["name"]
 
-        return rest.persist(register, repeatable=True)
+        return rest.send_with_retries(register, repeatable=True)
 
     def launch(self, request: LaunchRequest, prepared: str) -> str:
+        """Launch an instance, no sooner than the rate limit allows, and return its id."""
         offer = request.offer
         body = {
             "region_name": offer.region,
@@ -107,7 +118,7 @@ class LambdaCloud(Cloud):
             "image": _image(request),
             "tags": [{"key": key, "value": value} for key, value in request.tags.items()],
         }
-        await_turn(f"lambda-launch-{fingerprint(self._key())}", LAUNCH_SECONDS)
+        keep_to_rate(f"lambda-launch-{fingerprint(self._key())}", LAUNCH_SECONDS)
         try:
             answer = self._call("POST", _LAUNCH, body, repeatable=False)
         except ApiError as error:
@@ -124,6 +135,7 @@ class LambdaCloud(Cloud):
         raise NoCloudAnswer("Lambda's answer to the launch names no machine.")
 
     def status(self, machine_id: str) -> Status | None:
+        """Return an instance's status, or None if Lambda knows no such instance."""
         try:
             with reading(_NAME, "record of a machine"):
                 return _status(self._call("GET", _path(machine_id))["data"])
@@ -133,27 +145,33 @@ class LambdaCloud(Cloud):
             raise
 
     def billing(self) -> list[ListedMachine]:
+        """Return the instances that have not ended, in the order of their launch tags."""
         with reading(_NAME, "list of machines"):
             listed = {row["id"]: _listed(row) for row in self._instances()}.values()
         live = [each for each in listed if each.status.state != "gone"]
         return sorted(live, key=lambda each: each.launched_at or 0)
 
     def other_costs(self) -> list[str]:
+        """Describe the account's file systems."""
         try:
             rows = self._call("GET", "/filesystems")["data"]
-        except ApiError:  # the path has had two spellings
+        except ApiError as error:  # the path has had two spellings
+            log_swallowed(error)
             rows = self._call("GET", "/file-systems")["data"]
         with reading(_NAME, "list of file systems"):
             return [f"the file system {row.get('name')}" for row in as_rows(rows)]
 
     def stop(self, machine_id: str) -> None:
+        """Terminate an instance, unless it is gone already."""
         try:
             self._call("POST", _TERMINATE, {"instance_ids": [machine_id]})
         except ApiError as error:
             if error.code not in _MISSING:
                 raise
+            log_swallowed(error)
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        """Return the requests by which a host gives its reason and terminates itself."""
         url = f"{self._base}{_path(machine_id)}"
         return {
             "headers": {**self._headers(), "User-Agent": rest.user_agent()},
@@ -172,7 +190,8 @@ class LambdaCloud(Cloud):
 
     def _instances(self) -> Iterator[Row]:
         # Asked for no page, the API gives them all. A token is followed should it come anyway.
-        query, seen = "", set()
+        query = ""
+        seen: set[str] = set()
         while query not in seen:
             seen.add(query)
             answer = self._call("GET", f"/instances{query}")
@@ -180,30 +199,30 @@ class LambdaCloud(Cloud):
             if not (token := answer.get("page_token") or answer.get("next_page_token")):
                 return
             query = f"?{urlencode({'page_token': token})}"
-        raise UnknownShape(_NAME, "list of machines", "its pages do not end")
+        raise UnreadableAnswer(_NAME, "list of machines", "its pages do not end")
 
     def _key(self) -> str:
-        return rest.api_key(self.info.key_name, _KEYS_PAGE)
+        return rest.read_key(self.info.key_name, _KEYS_PAGE)
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key()}"}
 
-    def _call(self, method: str, path: str, body: Any = None, repeatable: bool = True) -> Any:
-        return rest.persist(lambda: self._send(method, path, body), repeatable)
+    def _call(self, method: str, path: str, body: Any = None, *, repeatable: bool = True) -> Any:
+        return rest.send_with_retries(lambda: self._send(method, path, body), repeatable=repeatable)
 
     def _send(self, method: str, path: str, body: Any) -> Any:
-        await_turn(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
-        status, answer = rest.exchange(_NAME, method, self._base + path, body, self._headers())
+        keep_to_rate(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
+        status, answer = rest.send_request(_NAME, method, self._base + path, body, self._headers())
         if status == 401:
             raise BadInput(f"Lambda rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
         answer = answer if isinstance(answer, dict) else {}
         if status == 200 and "data" in answer:
             return answer
         if status == 200 and answer and "error" not in answer:
-            raise UnknownShape(_NAME, f"answer to {method} {path}", "it lacks 'data'")
+            raise UnreadableAnswer(_NAME, f"answer to {method} {path}", "it lacks 'data'")
         said = answer.get("error")
         if not isinstance(said, dict) or status >= 500 or _is_their_fault(said):
-            raise rest.unusable(_NAME, status)
+            raise rest.unusable_answer(_NAME, status)
         if said.get("code") in ("global/account-inactive", "global/invalid-address"):
             raise CannotPay(
                 f"The Lambda account cannot rent ({said.get('message') or said['code']}). Check "
@@ -215,7 +234,7 @@ class LambdaCloud(Cloud):
 
 
 def _is_their_fault(error: dict[str, Any]) -> bool:
-    """The HTTP status of these is not known."""
+    """Return whether the code is of a failure within Lambda, whose HTTP status is not known."""
     return str(error.get("code")).startswith(("provider/", "global/internal-error"))
 
 
@@ -224,7 +243,7 @@ def _path(machine_id: str) -> str:
 
 
 def _image(request: LaunchRequest) -> dict[str, str]:
-    """Named, since the default is whatever is newest."""
+    """Return the image to launch. One is always named, since the default is whatever is newest."""
     if named := request.wanted.image_on("lambda"):
         return {"family" if re.search(r"-\d\d-\d\d$", named) else "id": named}
     if request.offer.gpu == "v100":  # Lambda keeps a family of its own for this card
@@ -233,8 +252,9 @@ def _image(request: LaunchRequest) -> dict[str, str]:
 
 
 def _status(row: dict[str, Any]) -> Status:
-    """Nothing else of the row is kept: it holds Jupyter's token."""
-    detail, name = text_of(row, "status"), str(row.get("name"))
+    """Read a machine's status. Nothing else of the row is kept: it holds Jupyter's token."""
+    detail = text_of(row, "status")
+    name = str(row.get("name"))
     state = _STATES.get(detail)
     if state is None or (state == "running" and not row.get("ip")):
         return Status("booting", detail)
@@ -252,33 +272,37 @@ def _listed(row: Row) -> ListedMachine:
     kind = row.get("instance_type") or {}
     # A lost launch is known by its tags alone, so one of llamalift's must show them.
     ours = str(row.get("name")).startswith("llamalift-")
-    pairs = as_rows(row["tags"]) if ours else row.get("tags") or ()
+    pairs = as_rows(row["tags"]) if ours else (row.get("tags") or ())
     tags = {text_of(tag, "key"): str(tag["value"]) for tag in pairs}
-    cents, launched = kind.get("price_cents_per_hour"), tags.get(TIME_TAG, "")
+    cents = kind.get("price_cents_per_hour")
+    launched = tags.get(TIME_TAG, "")
     offers: list[Offer] = []
     # A machine of an odd type bills all the same.
-    with suppress(UnknownShape), reading(_NAME, "type of a machine"):
+    with suppress(UnreadableAnswer), reading(_NAME, "type of a machine"):
         offers = _offers(
             {"instance_type": kind, "regions_with_capacity_available": [row["region"]]}
         )
     return ListedMachine(
-        text_of(row, "id"),
-        _status(row),
-        tags,
-        kind.get("name"),
-        (row.get("region") or {}).get("name"),
-        cents / 100 if cents else None,
-        int(launched) if launched.isdecimal() else None,
-        offers[0] if offers else None,
+        id=text_of(row, "id"),
+        status=_status(row),
+        tags=tags,
+        kind=kind.get("name"),
+        region=(row.get("region") or {}).get("name"),
+        price=cents / 100 if cents else None,
+        launched_at=int(launched) if launched.isdecimal() else None,
+        offer=offers[0] if offers else None,
     )
 
 
 def _offers(entry: Row) -> list[Offer]:
-    kind, regions = entry["instance_type"], as_rows(entry["regions_with_capacity_available"])
+    kind = entry["instance_type"]
+    regions = as_rows(entry["regions_with_capacity_available"])
     if not regions or kind["specs"]["gpus"] == 0:
         return []
-    card, specs = re.sub(r"^gpu_\d+x_", "", kind["name"]), kind["specs"]
-    slug, architecture = _slug(card, kind["gpu_description"]), kind.get("architecture")
+    card = re.sub(r"^gpu_\d+x_", "", kind["name"])
+    specs = kind["specs"]
+    slug = _slug(card, kind["gpu_description"])
+    architecture = kind.get("architecture")
     (nominal,) = re.findall(r"(\d+) ?GB", kind["gpu_description"])
     return [
         Offer(

@@ -9,21 +9,23 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
 from llamalift.clouds import rest
+from llamalift.clouds.answers import Row, UnreadableAnswer, as_rows, read_offers, reading, text_of
 from llamalift.clouds.protocol import (
     CannotPay,
     Cloud,
     LaunchRequest,
     ListedMachine,
+    MachineState,
     NoCloudAnswer,
     SoldOut,
     Status,
 )
 from llamalift.clouds.rest import ApiError
-from llamalift.clouds.shapes import Row, UnknownShape, as_rows, read_offers, reading, text_of
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
@@ -35,7 +37,7 @@ _NAME = "QuantaCloud"
 _KEYS_PAGE = "on the API Keys page of console.quantacloud.net"
 _SSH_KEYS = "/users/me/ssh-keys"
 _PAGE = 100
-_STATES: dict[str, Literal["running", "stopping", "gone"]] = {
+_STATES: dict[str, MachineState] = {
     "active": "running",
     "stopping": "stopping",
     "terminated": "gone",
@@ -53,9 +55,11 @@ class QuantaCloud(Cloud):
         self._base = base.rstrip("/")
 
     def has_key(self) -> bool:
+        """Return whether the key's variable is set."""
         return rest.has_key(self.info.key_name)
 
     def account(self) -> str:
+        """Return a digest of the account's id."""
         account = self._call("GET", "/account")
         with reading(_NAME, "account"):
             named = account.get("id") or account.get("email")
@@ -64,11 +68,13 @@ class QuantaCloud(Cloud):
         return fingerprint(named or self._headers())
 
     def offers(self, wanted: MachineSpec) -> list[Offer]:
+        """Return the available offers, which anyone may read without a key."""
         with reading(_NAME, "list of offers"):
             rows = list(self._pages("/offers", "offers", keyed=False))
         return read_offers(_NAME, rows, _offers)
 
     def prepare(self, request: LaunchRequest) -> str:
+        """Register the SSH key unless the account has it, and return its id there."""
         digest = hashlib.sha256(base64.b64decode(request.public_key.split()[1])).digest()
         ours = f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
@@ -83,9 +89,10 @@ class QuantaCloud(Cloud):
             return text_of(self._call("POST", _SSH_KEYS, body, repeatable=False), "id")
 
         with reading(_NAME, "list of SSH keys"):
-            return rest.persist(register, repeatable=True)
+            return rest.send_with_retries(register, repeatable=True)
 
     def launch(self, request: LaunchRequest, prepared: str) -> str:
+        """Make a deployment of the offer, and return its id."""
         offer = request.offer
         # With no key named, the machine would get every key on the account.
         body = {"provider": "quantacloud", "offer_id": offer.id, "ssh_key_ids": [prepared]}
@@ -107,6 +114,7 @@ class QuantaCloud(Cloud):
         return str(answer["id"])
 
     def status(self, machine_id: str) -> Status | None:
+        """Return a deployment's status, or None if QuantaCloud knows no such deployment."""
         try:
             with reading(_NAME, "record of a machine"):
                 return _status(self._call("GET", _path(machine_id)))
@@ -116,6 +124,7 @@ class QuantaCloud(Cloud):
             raise
 
     def billing(self) -> list[ListedMachine]:
+        """Return the deployments that have not ended. The API lists the newest first."""
         with reading(_NAME, "list of machines"):
             pages = self._pages("/deployments", "data", keyed=True)
             # A launch between two pages shows one row twice.
@@ -124,18 +133,21 @@ class QuantaCloud(Cloud):
         return [each for each in reversed(listed) if each.status.state != "gone"]
 
     def stop(self, machine_id: str) -> None:
+        """Ask for a deployment to stop, unless it is unknown or in no state to be stopped."""
         try:
             self._call("POST", f"{_path(machine_id)}/stop")
         except ApiError as error:
             if error.code not in ("not_found", "validation_error"):
                 raise
+            log_swallowed(error)
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        """Return the requests by which a host stops its own deployment."""
         url = f"{self._base}{_path(machine_id)}"
         headers = {**self._headers(), "User-Agent": rest.user_agent()}
         return {"headers": headers, "check": url, "stop": {"url": f"{url}/stop"}}
 
-    def _pages(self, path: str, key: str, keyed: bool) -> Iterator[Row]:
+    def _pages(self, path: str, key: str, *, keyed: bool) -> Iterator[Row]:
         previous: list[Row] = []
         for page in itertools.count():
             body = self._call("GET", f"{path}?page={page}&size={_PAGE}", keyed=keyed)
@@ -144,35 +156,44 @@ class QuantaCloud(Cloud):
             # that is longer than was asked for is the whole list.
             more = body.get("hasMore", len(rows) == _PAGE)
             if rows and rows == previous:
-                raise UnknownShape(_NAME, f"list at {path}", "each page is the same")
+                raise UnreadableAnswer(_NAME, f"list at {path}", "each page is the same")
             if not rows and (more or (page == 0 and body.get("totalElements"))):
-                raise UnknownShape(_NAME, f"list at {path}", "it counts rows that it does not hold")
+                raise UnreadableAnswer(
+                    _NAME, f"list at {path}", "it counts rows that it does not hold"
+                )
             yield from rows
             if not more:
                 return
             previous = rows
 
     def _headers(self) -> dict[str, str]:
-        return {"X-API-Key": rest.api_key(self.info.key_name, _KEYS_PAGE)}
+        return {"X-API-Key": rest.read_key(self.info.key_name, _KEYS_PAGE)}
 
     def _call(
-        self, method: str, path: str, body: Any = None, repeatable: bool = True, keyed: bool = True
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        repeatable: bool = True,
+        keyed: bool = True,
     ) -> Any:
         headers = self._headers() if keyed else {}
-        return rest.persist(lambda: self._send(method, path, body, headers), repeatable)
+        return rest.send_with_retries(
+            lambda: self._send(method, path, body, headers), repeatable=repeatable
+        )
 
     def _send(self, method: str, path: str, body: Any, headers: dict[str, str]) -> Any:
-        status, answer = rest.exchange(_NAME, method, self._base + path, body, headers)
+        status, answer = rest.send_request(_NAME, method, self._base + path, body, headers)
         if status == 401:
             raise BadInput(f"QuantaCloud rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
         if 200 <= status < 300 and (answer is not None or path.endswith("/stop")):
             return answer
         said = answer.get("error") if isinstance(answer, dict) else None
         if isinstance(said, dict) and (status < 500 or said.get("code") == "offer_cooling_down"):
-            raise ApiError(
-                _NAME, said.get("code") or ("not_found" if status == 404 else None), said
-            )
-        raise rest.unusable(_NAME, status)
+            implied = "not_found" if status == 404 else None
+            raise ApiError(_NAME, said.get("code") or implied, said)
+        raise rest.unusable_answer(_NAME, status)
 
 
 def _path(machine_id: str) -> str:
@@ -187,14 +208,16 @@ def _status(row: dict[str, Any]) -> Status:
         return Status("booting", detail)
     if state != "running":
         return Status(state, detail)
-    port, user = link.get("ssh_port") or 22, link.get("ssh_user") or "ubuntu"
+    port = link.get("ssh_port") or 22
+    user = link.get("ssh_user") or "ubuntu"
     return Status(state, detail, Address(host=link["public_ip"], port=port, user=user))
 
 
 def _offers(row: Row) -> list[Offer]:
     if not row.get("isAvailable", True) or (row.get("provider") or {}).get("maintenance"):
         return []
-    gpu, specs = row["gpu"], row.get("specs") or {}
+    gpu = row["gpu"]
+    specs = row.get("specs") or {}
     offer = Offer(
         cloud="quantacloud",
         id=row["id"],

@@ -25,13 +25,14 @@ _INTEGRATED = re.compile(r"(Intel(?!.*Arc\(tm\) [AB]\d)|Radeon).*Graphics")
 
 
 def choose_backend(plan: Plan, facts: Facts) -> Backend:
-    """The backend, once the host is seen to be able to serve it."""
+    """Return the backend for a host, and raise if the host cannot serve it."""
     backend = "rpc" if plan.engine.rpc else plan.engine.backend
     if backend == "auto":
         backend = _detect(plan, facts)
     if problem := _problem(backend, facts):
         raise LlamaliftError(problem)
-    gpus, wanted = _all_gpus(backend, facts), plan.machine.gpu_count
+    gpus = _all_gpus(backend, facts)
+    wanted = plan.machine.gpu_count
     if gpus and (count := len(gpus_of(backend, facts))) < wanted:
         raise LlamaliftError(
             f"The stack asks for {wanted} GPUs, and the host has {count}. Lower machine.gpus."
@@ -43,7 +44,7 @@ def choose_backend(plan: Plan, facts: Facts) -> Backend:
 
 
 def gpus_of(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
-    """Those that the engine may use. Empty where only it can tell."""
+    """Return the GPUs that the engine may use. There are none where only the engine can tell."""
     return tuple(visible(_all_gpus(backend, facts), facts.variables))
 
 
@@ -52,7 +53,7 @@ def _all_gpus(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
 
 
 def choose_devices(plan: Plan, backend: Backend, listing: str) -> list[str] | None:
-    """From the engine's --list-devices. None when it sees too few."""
+    """Return the devices to serve on, from the engine's --list-devices. None if it sees too few."""
     if backend in ("cpu", "rpc"):
         return [f"RPC{index}" for index in range(len(plan.engine.rpc))]
     found = [
@@ -77,19 +78,18 @@ def gpus_to_use(plan: Plan, sizes: Sequence[int | None]) -> int:
 
 
 def device_names(plan: Plan, backend: Backend) -> str:
-    """What the devices should be called, for a message."""
-    rpc = backend == "rpc"
-    name, count = (
-        ("RPC", len(plan.engine.rpc))
-        if rpc
-        else (_DEVICE_NAMES[backend][0], plan.machine.gpu_count)
-    )
+    """Return what the devices should be called, for a message."""
+    if backend == "rpc":
+        return ", ".join(f"RPC{index}" for index in range(len(plan.engine.rpc)))
+    name = _DEVICE_NAMES[backend][0]
+    count = plan.machine.gpu_count
     return ", ".join(f"{name}{index}" for index in range(count))
 
 
 def _detect(plan: Plan, facts: Facts) -> Backend:
-    nvidia = facts.driver.gpus or facts.driver.error or "nvidia" in facts.cards
-    kind, engine = plan.machine.kind, plan.engine
+    nvidia = bool(facts.driver.gpus or facts.driver.error or "nvidia" in facts.cards)
+    kind = plan.machine.kind
+    engine = plan.engine
     if kind.is_on_cluster and not (nvidia or facts.amd):
         raise LlamaliftError(
             "The job's node shows no GPU. Choose a partition that has them, or set "

@@ -64,8 +64,9 @@ class Unsuitable(LlamaliftError):
 def suitable_toolkits(
     driver: Driver, locked: str | None = None, named: str | None = None
 ) -> list[str]:
-    """The versions that the driver runs and the GPUs accept, best first."""
-    newest, cards = driver_cuda(driver), card_numbers(driver)
+    """Return the versions that the driver runs and the GPUs accept, best first."""
+    newest = driver_cuda(driver)
+    cards = card_numbers(driver)
     oldest = max(
         next((first for card, first in _FIRST_TOOLKIT.items() if each >= card), (0, 0))
         for each in cards
@@ -84,7 +85,7 @@ def suitable_toolkits(
 def narrowed(
     suitable: list[str], driver: Driver, what: str, locked: str | None, named: str | None
 ) -> list[str]:
-    """Only the version that the stack names; or else all, the locked one first."""
+    """Return only the version that the stack names; or else all, the locked one first."""
     card = f"{driver.gpus[0].name} with driver {driver.version}"
     if not suitable:
         raise Unsuitable(f"no {what} suits {card}; it needs a newer driver, or a newer card")
@@ -94,7 +95,7 @@ def narrowed(
 
 
 def driver_cuda(driver: Driver) -> tuple[int, ...]:
-    """The newest CUDA that the driver runs: as nvidia-smi says, or else from its series."""
+    """Return the newest CUDA that the driver runs: as nvidia-smi says, or else from its series."""
     if driver.cuda:
         return number(driver.cuda)[:2]
     series = int((driver.version or "0").partition(".")[0])
@@ -102,6 +103,7 @@ def driver_cuda(driver: Driver) -> tuple[int, ...]:
 
 
 def capabilities(driver: Driver) -> list[str]:
+    """Return the GPUs' distinct compute capabilities, such as 8.6, oldest first."""
     found = {gpu.capability for gpu in driver.gpus if gpu.capability}
     if not found:
         raise Unsuitable("nvidia-smi gives no compute capability; it needs driver 520 or newer")
@@ -109,6 +111,7 @@ def capabilities(driver: Driver) -> list[str]:
 
 
 def card_numbers(driver: Driver) -> list[tuple[int, ...]]:
+    """Return the same capabilities as numbers, such as (8, 6)."""
     return [number(capability) for capability in capabilities(driver)]
 
 
@@ -119,14 +122,17 @@ def packages(version: str, kind: str) -> list[str]:
 
 
 def repository(facts: Facts, mirrors: Mirrors) -> str:
+    """Return the address of NVIDIA's apt repository for a host."""
     return f"{mirrors.nvidia}/{_flavour(facts)}"
 
 
 def keyring_sha256(facts: Facts, mirrors: Mirrors) -> str | None:
+    """Return the checksum of that repository's keyring package, if it is known."""
     return mirrors.nvidia_keyring_sha256 or _KEYRING_SHA256.get(_flavour(facts))
 
 
 def number(version: str) -> tuple[int, ...]:
+    """Return (12, 8) for 12.8, so that versions can be ordered."""
     return tuple(int(part) for part in version.split(".") if part)
 
 

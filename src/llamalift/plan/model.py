@@ -59,23 +59,27 @@ class ModelPlan(PartLocation):
 
     @property
     def main(self) -> Part:
+        """The files of the model itself."""
         return Part(role="main", locked=self.locked, origin=self.origin, locations=self.locations)
 
     @property
     def draft(self) -> Part | None:
+        """The files of its draft, if that is a file of its own."""
         return _part("draft", self.locked.draft, self.draft_place)
 
     @property
     def vision(self) -> Part | None:
+        """The file of its vision projector, if it has one."""
         return _part("vision", self.locked.vision, self.vision_place)
 
     @property
     def parts(self) -> list[Part]:
+        """All of those that it has, the main one first."""
         return [part for part in (self.main, self.draft, self.vision) if part]
 
     @property
     def own_head(self) -> bool:
-        """It drafts with the prediction layers in its own file."""
+        """Whether it drafts with the prediction layers in its own file."""
         return bool(self.head) and not self.locked.draft
 
     @property
@@ -92,22 +96,24 @@ class ModelPlan(PartLocation):
 
     @property
     def rerank(self) -> bool:
-        """It serves /v1/rerank, which to llama.cpp is embedding with a pooling of its own."""
+        """Whether it serves /v1/rerank, which to llama.cpp is embedding with its own pooling."""
         return self.embedding and values_of("--pooling", self.extra_args)[-1:] == ["rank"]
 
     @property
     def purpose(self) -> Purpose:
+        """What it is served for."""
         if not self.embedding:
             return "text"
         return "rerank" if self.rerank else "embedding"
 
     @property
     def is_encoder(self) -> bool:
+        """Whether its architecture cannot generate text."""
         return only_embeds(self.locked.shape)
 
     @property
     def size(self) -> int:
-        """Of all its parts."""
+        """The bytes of all its parts."""
         return sum(part.size for part in self.parts)
 
     @property
@@ -122,44 +128,52 @@ class ModelPlan(PartLocation):
 
     @property
     def tuning(self) -> Tuning:
+        """What its flags do to memory."""
         return read_tuning(self.arguments)
 
     def gpus_among(self, count: int) -> list[int]:
-        """Those that get a share of it."""
+        """Return the indices of those of `count` GPUs that get a share of it."""
         shares = self.tuning.shares[:count]
         return [n for n, share in enumerate(shares) if share] or list(range(count))
 
     def summary(self) -> dict[str, Any]:
-        """As outputs and JSON show it."""
+        """Return the model as outputs and JSON show it."""
         settings = self.model_dump(include={"alias", "context", "parallel", "embedding"})
         if self.rerank:
             settings |= {"embedding": False, "rerank": True}
         return {**settings, "source": self.locked.source, "bytes": self.size}
 
     def host_files(self) -> list[dict[str, Any]]:
-        """Those of the main model."""
+        """Return the main model's files, as they lie on the host."""
         return self.main.host_files()
 
     def identity(self) -> dict[str, Any]:
-        """What is served and how, but not where it comes from or why it was chosen."""
+        """Return what is served and how, but not where it comes from or why it was chosen."""
         places = dict.fromkeys(("origin", "locations", "draft_place", "vision_place"), True)
         return self.model_dump(mode="json", exclude={**places, "locked": {"fitted"}})
 
     def changed(self, **settings: object) -> "ModelPlan":
+        """Return a copy with other settings, which are not checked."""
         return self.model_copy(update=settings)
 
     def with_fitted(self, fitted: Fitted) -> "ModelPlan":
+        """Return a copy that has the fitted context, and remembers what it was fitted to."""
         locked = self.locked.model_copy(update={"fitted": fitted})
         return self.changed(locked=locked, context=fitted.context)
 
 
 def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -> ModelPlan:
-    """The main part comes first. A context of max starts as the default, until it is fitted."""
-    main, shape = parts[0], parts[0].locked.shape
+    """Decide a model's settings from its entry and its files, and refuse what cannot work.
+
+    The main part comes first. A context of max starts as the default, until it is fitted.
+    """
+    main = parts[0]
+    shape = parts[0].locked.shape
     others = {part.role: part for part in parts[1:]}
     nested = {role: part.locked for role, part in others.items()}
     purpose = choose_purpose(spec, main.locked, bindings=bindings)
-    embedding, words = purpose != "text", spec.arguments
+    embedding = purpose != "text"
+    words = spec.arguments
     if purpose == "rerank" and not values_of("--pooling", words):
         words = (*words, "--pooling", "rank")
     longest = _DEFAULT_EMBEDDING_CONTEXT if embedding else LONGEST_DEFAULT_CONTEXT
@@ -167,7 +181,8 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -
     _require_possible(spec, main.locked)
     if isinstance(spec.context, int):
         require_context(spec.context, main.locked, words, bindings=bindings)
-    head = tokens = None
+    head = None
+    tokens = None
     if spec.draft and spec.draft.type != "ngram":
         head = choose_head(spec.draft, main.locked, nested.get("draft"))
         tokens = draft_tokens(spec.draft, head, spec.extra_args)
@@ -195,11 +210,13 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -
 
 
 def can_quantise_cache(locked: LockedModel) -> bool:
+    """Return whether the model's head size allows a quantised KV cache."""
     return locked.shape.head_size % _QUANTISED_BLOCK == 0
 
 
 def _require_possible(spec: ModelSpec, locked: LockedModel) -> None:
-    name, shape = locked.source, locked.shape
+    name = locked.source
+    shape = locked.shape
     if spec.cpu_experts and not shape.expert_bytes:
         raise BadKey(
             "models.cpu_experts",
@@ -219,7 +236,9 @@ def _or_all(count: Literal["all"] | int, whole: int) -> Literal["all"] | int:
 
 
 def _part(role: Role, locked: LockedModel | None, place: PartLocation | None) -> Part | None:
-    return Part(role=role, locked=locked, **dict(place)) if locked and place else None
+    if not (locked and place):
+        return None
+    return Part(role=role, locked=locked, origin=place.origin, locations=place.locations)
 
 
 def _place(part: Part | None) -> PartLocation | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
@@ -40,6 +41,8 @@ class NoStock(LlamaliftError):
 
 
 class _OnlySmallStock(NoStock, BadInput):
+    """All that is in stock is too small. The stack may be at fault, or larger stock may come."""
+
     exit_code = BadInput.exit_code
 
 
@@ -49,15 +52,16 @@ def rank_offers(
     preferred: str | None = None,
     obstacle: Obstacle | None = None,
 ) -> list[Offer]:
-    """The offers that will do: of the preferred GPU first, then cheapest first. Never empty."""
+    """Return the offers that will do: those of the preferred GPU first, then the cheapest.
+
+    If none will do it raises, with what would fit.
+    """
     try:
         return _ranked(plan, offers, preferred, obstacle)
     except (NoStock, BadInput) as error:
         # A card that the stack names has its count among the remedies already.
-        if plan.machine.gpu == "auto" and (
-            hint := cheaper_with_more_gpus(plan, offers, None, obstacle)
-        ):
-            error.note(hint)
+        if plan.machine.gpu == "auto":
+            error.note(cheaper_with_more_gpus(plan, offers, None, obstacle) or "")
         raise
 
 
@@ -70,7 +74,8 @@ def cheaper_with_more_gpus(
     any_count = plan.machine.model_copy(update={"gpus": "auto"})
     try:
         fitting = _ranked(plan.model_copy(update={"machine": any_count}), offers, None, obstacle)
-    except (NoStock, BadInput):
+    except (NoStock, BadInput) as error:
+        log_swallowed(error)
         return None
     best = fitting[0]
     if best.gpus == 1 or (chosen and best.price >= chosen.price):
@@ -100,17 +105,11 @@ def _ranked(
     if affordable := [offer for offer in usable if limit is None or offer.price <= limit]:
         return sorted(affordable, key=lambda offer: preference(plan.machine, offer) != preferred)
     if fitting and reasons[fitting[0]]:
-        raise BadInput(
-            f"{fitting[0].gpu_name} has room for the model, but cannot be used: "
-            f"{str(reasons[fitting[0]]).rstrip('.')}.\n{_in_stock(plan, servable)}"
-        )
+        reason = str(reasons[fitting[0]]).rstrip(".")
+        unusable = f"{fitting[0].gpu_name} has room for the model, but cannot be used: {reason}."
+        raise _noted(BadInput(unusable), _in_stock(plan, servable))
     if usable:
-        cheaper = [o for o in servable if is_wanted(plan.machine, o) and o.price <= (limit or 0)]
-        raise NoStock(
-            f"The cheapest machine that fits is {usable[0]}, above max_price (${limit:.2f}). "
-            "Raise max_price, or try again later."
-            + (f"\nWithin max_price, {_too_small(plan, cheaper, [])}" if cheaper else "")
-        )
+        raise _too_dear(plan, usable[0], servable)
     raise _nothing_fits(plan, offers, servable)
 
 
@@ -131,22 +130,24 @@ def with_disk(plan: Plan, offer: Offer) -> Offer:
     """
     if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
-    room = math.ceil(2 * disk_bytes(plan.models) / 1e9) + _SPARE_DISK_GB
-    return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + room})
+    models_gb = math.ceil(2 * disk_bytes(plan.models) / 1e9)
+    return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + models_gb + _SPARE_DISK_GB})
 
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
-    """Why the plan cannot run on the offer, its price aside."""
+    """Return why the plan cannot run on the offer, its price aside."""
     return _unwanted(plan.machine, offer) or shortage(
         plan.models, offer_capacity(offer, plan.engine)
     )
 
 
 def is_wanted(machine: MachineSpec, offer: Offer) -> bool:
+    """Return whether the offer has the cloud, region, GPU and count that the stack asks for."""
     return not _unwanted(machine, offer)
 
 
 def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
+    """Return what an offer has for the models, on the devices that the engine uses."""
     gpus: tuple[int | None, ...] = (offer.gpu_mib,) * offer.gpus
     if engine.backend == "cpu" or engine.rpc:
         # RPC devices are elsewhere, and their size is not known.
@@ -160,8 +161,9 @@ def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
 
 
 def expected_capacity(plan: Plan, offer: Offer | None) -> Capacity:
-    """Return the offer's room, or else that of the user's own host, as far as the stack says."""
-    machine, engine = plan.machine, plan.engine
+    """Return the offer's capacity, or else that of the user's host, as far as the stack says."""
+    machine = plan.machine
+    engine = plan.engine
     if offer:
         return offer_capacity(offer, engine)
     if engine.backend == "cpu":
@@ -171,8 +173,10 @@ def expected_capacity(plan: Plan, offer: Offer | None) -> Capacity:
         return unknown
     # How many the host has is not known, so `auto` is shown with the fewest that do.
     counts = range(1, MAX_GPUS + 1) if machine.gpus == "auto" else [machine.gpus]
-    rooms = [card_capacity(machine.gpu, count) or unknown for count in counts]
-    return next((room for room in rooms if not shortage(plan.models, room)), rooms[-1])
+    capacities = [card_capacity(machine.gpu, count) or unknown for count in counts]
+    return next(
+        (capacity for capacity in capacities if not shortage(plan.models, capacity)), capacities[-1]
+    )
 
 
 def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
@@ -211,43 +215,73 @@ def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:
     return None
 
 
+def _too_dear(plan: Plan, cheapest: Offer, servable: list[Offer]) -> NoStock:
+    """Return the error for when all that fits is above max_price."""
+    limit = plan.machine.max_price or 0
+    # `up --wait` shows the message alone, and raising the price is a remedy there too.
+    error = NoStock(
+        f"The cheapest machine that fits is {cheapest}, above max_price (${limit:.2f}). "
+        "Raise max_price, or try again later."
+    )
+    if cheaper := [o for o in servable if is_wanted(plan.machine, o) and o.price <= limit]:
+        problem, remedies = _too_small(plan, cheaper, [])
+        error.note(f"Within max_price, {problem}")
+        error.note(remedies)
+    return error
+
+
 def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> LlamaliftError:
+    """Return the error for when no offer fits. It is a `NoStock` only if waiting may help."""
     wanted = plan.machine
     require_gpu_name(wanted.gpu, offers)
     most = _MOST_RENTED if wanted.gpus == "auto" else wanted.gpus
     if asked := [offer for offer in offers if is_wanted(wanted, offer)]:
         largest = card_capacity(COMMON[-1] if wanted.gpu == "auto" else wanted.gpu, most)
         is_open = "auto" in (wanted.gpu, wanted.gpus)
-        may_come = is_open and largest and not shortage(plan.models, largest)
+        may_come = is_open and largest is not None and not shortage(plan.models, largest)
         kind = _OnlySmallStock if may_come else BadInput
-        return kind(_too_small(plan, [o for o in asked if o in servable] or asked, servable))
-    name = "GPU" if wanted.gpu == "auto" else wanted.gpu
-    asked_for = f"any {name}" if wanted.gpus == "auto" else f"{wanted.gpus} x {name}"
+        problem, remedies = _too_small(plan, [o for o in asked if o in servable] or asked, servable)
+        return _noted(kind(problem), remedies)
     card = card_capacity(wanted.gpu, most)
     if card and _uses_cards(plan.engine) and (reason := shortage(plan.models, card)):
-        # Waiting for stock would not help.
-        return BadInput(f"{reason}.\n{what_fits(plan.models, card, _options(plan, servable))}")
+        remedies = what_fits(plan.models, card, _options(plan, servable))
+        return _noted(BadInput(f"{reason}."), remedies)
+    name = "GPU" if wanted.gpu == "auto" else wanted.gpu
+    asked_for = f"any {name}" if wanted.gpus == "auto" else f"{wanted.gpus} x {name}"
     place = f" in {' or '.join(wanted.region)}" if wanted.region else ""
-    return NoStock(
-        f"{wanted.where} has no machine with {asked_for} in stock{place}. Try again "
-        f"later, or pass --wait.\n{_in_stock(plan, servable)}"
+    sold_out = NoStock(
+        f"{wanted.where} has no machine with {asked_for} in stock{place}.",
+        remedy="Try again later, or pass --wait.",
+    )
+    return _noted(sold_out, _in_stock(plan, servable))
+
+
+def _noted(error: LlamaliftError, note: str) -> LlamaliftError:
+    error.note(note)
+    return error
+
+
+def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> tuple[str, str]:
+    """Return what the largest of the `asked` offers lacks, and what would fit."""
+    largest = max(asked, key=lambda o: (o.gpus * o.gpu_mib, o.ram_gb or 0, o.disk_gb or 0))
+    capacity = offer_capacity(largest, plan.engine)
+    return f"{shortage(plan.models, capacity)}.", what_fits(
+        plan.models, capacity, _options(plan, others)
     )
 
 
-def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> str:
-    largest = max(asked, key=lambda o: (o.gpus * o.gpu_mib, o.ram_gb or 0, o.disk_gb or 0))
-    room = offer_capacity(largest, plan.engine)
-    return f"{shortage(plan.models, room)}.\n{what_fits(plan.models, room, _options(plan, others))}"
-
-
 def _in_stock(plan: Plan, offers: list[Offer]) -> str:
-    roomy = (words for words, room in _options(plan, offers) if not shortage(plan.models, room))
-    words = next(roomy, None)
+    large_enough = (
+        words for words, capacity in _options(plan, offers) if not shortage(plan.models, capacity)
+    )
+    words = next(large_enough, None)
     return f"What fits: {words}." if words else "Nothing else in stock fits."
 
 
 def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
-    wanted, options = plan.machine, []
+    """Return each offer as the keys that would ask for it, with its capacity."""
+    wanted = plan.machine
+    options = []
     for offer in (each for each in offers if not is_slice(each.gpu)):
         other_count = wanted.gpus not in ("auto", offer.gpus)
         keys = [] if other_count and _has_gpu(offer, wanted.gpu) else [f"gpu {offer.gpu}"]

@@ -81,19 +81,26 @@ class Plan(Value):
 
     @property
     def base_url(self) -> str | None:
+        """The API's address on the host, unless nothing is served."""
         return f"http://{self.listens_on}:{self.server.port}/v1" if self.engine.serve else None
 
     def engine_digest(self) -> str:
-        parts = [self.engine.model_dump(), self.source and self.source.commit]
+        """Return a digest that changes when the engine has to be installed again."""
+        parts = [self.engine.model_dump(), self.source.commit if self.source else None]
         if self.release and not self.engine.version:
             parts.append(self.release.version)
         return fingerprint(parts)
 
     def server_digest(self) -> str:
-        """Changes with what is on the disk, and not with where it comes from or what it costs."""
+        """Return a digest that changes when the server has to be set up again.
+
+        It follows what is on the disk, and not where that comes from or what it costs.
+        """
         models = [model.identity() for model in self.models]
         drawn = {"port": None} if self.job and self.job.random_port else {}
         listening = self.server.model_copy(update=drawn).identity()
-        server = [self.engine_digest(), models, listening, self.machine.gpus]
-        job = [self.job.exposed] if self.job else []
-        return fingerprint([*server, self.packages, self.keep and self.keep.identity(), *job])
+        kept = self.keep.identity() if self.keep else None
+        parts = [self.engine_digest(), models, listening, self.machine.gpus, self.packages, kept]
+        if self.job:
+            parts.append(self.job.exposed)
+        return fingerprint(parts)

@@ -22,6 +22,7 @@ _LEAST_SPARE_MIB = 512
 
 
 def require_suits_slurm(spec: Spec) -> None:
+    """Refuse the first key of the stack that cannot work in a Slurm job."""
     engine = spec.engine
     routes = "Use install: existing, prebuilt, conda or source."
     unsuited = {
@@ -39,7 +40,9 @@ def require_suits_slurm(spec: Spec) -> None:
 
 
 def allocation_of(spec: Spec) -> Allocation:
-    machine, engine = spec.machine, spec.engine
+    """Return what the stack's Slurm job is submitted with."""
+    machine = spec.machine
+    engine = spec.engine
     assert machine.slurm
     # The GPUs behind RPC are not the job's, so it gets its own only when the stack says so.
     unasked = engine.backend == "cpu" or (engine.rpc and "gpus" not in machine.model_fields_set)
@@ -49,7 +52,9 @@ def allocation_of(spec: Spec) -> Allocation:
 
 
 def plan_job(spec: Spec, models: Sequence[ModelPlan]) -> JobPlan | None:
-    machine, engine = spec.machine, spec.engine
+    """Return the Slurm job for these models, with its memory. None if the stack asks for none."""
+    machine = spec.machine
+    engine = spec.engine
     if (asked := machine.slurm) is None:
         return None
     devices = len(engine.rpc) or (0 if engine.backend == "cpu" else machine.gpu_count)
@@ -71,22 +76,26 @@ def plan_job(spec: Spec, models: Sequence[ModelPlan]) -> JobPlan | None:
 
 
 def why_job_unsuited(has: JobPlan, wants: JobPlan) -> str | None:
-    """Why a job that was submitted for one plan cannot serve another."""
-    before, after = has.allocation.plain(), wants.allocation.plain()
+    """Return why a Slurm job that was submitted for one plan cannot serve another."""
+    before = has.allocation.plain()
+    after = wants.allocation.plain()
     if key := next((key for key in before if before[key] != after[key]), None):
         value = " ".join(before[key]) if isinstance(before[key], list) else before[key]
-        return f"it was submitted with {f'{key} {value}' if value else f'no {key}'}"
+        if not value:
+            return f"it was submitted with no {key}"
+        return f"it was submitted with {key} {value}"
     if has.memory_mib < wants.memory_mib:
         return f"it has {round(has.memory_mib / 1024, 2):,g} GiB of RAM, which is now too little"
     return None
 
 
 def _memory(spec: Spec, models: Sequence[ModelPlan], needed: int) -> int:
-    """The plan's need, and room for the file while it loads and for prompts; in whole GiB."""
+    """Return the MiB to ask for: the need, and some for loading and prompts; in whole GiB."""
     assert spec.machine.slurm
     spare = min(_PROMPT_CACHE_MIB, max(_LEAST_SPARE_MIB, *(model.size >> 20 for model in models)))
-    compiles = possible_routes(spec.engine) == ["source"]
-    building = MIB_PER_COMPILER * (spec.machine.slurm.cpus or 1) * compiles
+    building = 0
+    if possible_routes(spec.engine) == ["source"]:
+        building = MIB_PER_COMPILER * (spec.machine.slurm.cpus or 1)
     return math.ceil(max(needed + spare, building) / 1024) * 1024
 
 

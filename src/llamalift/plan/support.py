@@ -43,7 +43,10 @@ def why_cannot_load(model: ModelPlan, build: int) -> str | None:
 
 
 def _lacks_mtp(model: ModelPlan, build: int, examined: int) -> str | None:
-    """A build may load an architecture's prediction layers, and have no graph that runs them."""
+    """Return why the build cannot draft with the model's prediction layers, if it cannot.
+
+    A build may load an architecture's prediction layers, and have no graph that runs them.
+    """
     name = (model.locked.draft or model.locked).shape.architecture
     first = FIRST_WITH_MTP.get(name)
     if model.head != "mtp" or name not in FIRST_WITH_ARCHITECTURE or (first and first <= examined):
@@ -56,7 +59,10 @@ def _lacks_mtp(model: ModelPlan, build: int, examined: int) -> str | None:
 
 
 def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
-    """On CUDA and ROCm, attention over these caches falls back to the CPU without a word."""
+    """Return why the build cannot compute the model's attention on the GPU, if it cannot.
+
+    On CUDA and ROCm, attention over these caches falls back to the CPU without a word.
+    """
     older = build is not None and build < _MORE_CACHE_KERNELS
     if model.kv_type == "iq4_nl" or (older and model.kv_type in ("q4_1", "q5_0", "q5_1")):
         which = f"b{build} is not known to have a" if older else "has no"
@@ -81,8 +87,9 @@ def unknown_feature_warnings(plan: Plan) -> list[str]:
 
 
 def _needs(part: Part) -> dict[str, int | None]:
-    """What the file needs of an engine, each with the first examined build that has it."""
-    shape, needs = part.locked.shape, {}
+    """Return what the file needs of an engine, each with the first examined build that has it."""
+    shape = part.locked.shape
+    needs = {}
     if part.role != "vision":
         needs[f"architecture {shape.architecture}"] = FIRST_WITH_ARCHITECTURE.get(
             shape.architecture

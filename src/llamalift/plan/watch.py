@@ -12,9 +12,11 @@ Sample = Mapping[str, Any]
 
 
 def summarise_readings(proof: Proof, before: Sample, now: Sample, seconds: float) -> dict[str, Any]:
+    """Return what `status --watch` shows, from two samples that lie `seconds` apart."""
     models = []
     for model in proof.models:
-        work, earlier = (each["models"].get(model.alias) for each in (now, before))
+        work = now["models"].get(model.alias)
+        earlier = before["models"].get(model.alias)
         entry = {"alias": model.alias, "loaded": bool(work), "slots": model.slots}
         if work:
             # A model that was loaded meanwhile counts from zero.
@@ -23,10 +25,15 @@ def summarise_readings(proof: Proof, before: Sample, now: Sample, seconds: float
             entry["tokens_per_second"] = round(max(made, 0) / seconds, 1)
         models.append(entry)
     state = {"up": "ready", "loading": "starting"}.get(now["state"], "broken")
-    return {"state": state, "gpus": now["gpus"], "models": models, "warnings": warnings(proof, now)}
+    return {
+        "state": state,
+        "gpus": now["gpus"],
+        "models": models,
+        "warnings": _find_warnings(proof, now),
+    }
 
 
-def warnings(proof: Proof, now: Sample) -> list[str]:
+def _find_warnings(proof: Proof, now: Sample) -> list[str]:
     found = [now.get("left") or now["reason"]]
     found += [
         f"{alias} has failed, and is loaded again at its next request" for alias in now["failed"]
@@ -34,12 +41,11 @@ def warnings(proof: Proof, now: Sample) -> list[str]:
     if now["driver_error"]:
         found.append(f"{LEFT_THE_GPU}, or soon will: nvidia-smi fails with: {now['driver_error']}")
     weights = {model.alias: Run().split(model.weights_mib)[0] for model in proof.models}
-    # The bindings do not say which of their models they hold.
-    needed = (
-        sum(weights.get(alias, 0) for alias in now["models"])
-        if proof.slots
-        else min(weights.values())
-    )
+    if proof.slots:
+        needed = sum(weights.get(alias, 0) for alias in now["models"])
+    else:
+        # The bindings do not say which of their models they hold.
+        needed = min(weights.values())
     used = [gpu["used_mib"] for gpu in now["gpus"]]
     counted = now["state"] == "up" and proof.pid and used and None not in used
     if counted and sum(used) + 1 < needed * RESIDENT_SHARE:

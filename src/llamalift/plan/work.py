@@ -8,6 +8,8 @@ from llamalift.values.base import Value
 
 
 class KeepPlan(Value):
+    """Which folders of the host are kept, where, and how often they are copied."""
+
     folders: tuple[str, ...]
     name: str
     """Of their place under kept/."""
@@ -18,13 +20,16 @@ class KeepPlan(Value):
 
     @property
     def place(self) -> str:
+        """Where the copies lie: in the bucket, or else on this computer."""
         return f"{self.bucket}/kept/{self.name}" if self.bucket else self.here
 
     def identity(self) -> object:
+        """Return the settings that the host has to be told of again when they change."""
         return [self.folders, self.bucket, self.seconds]
 
 
 def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: KeepPlan | None) -> str | None:
+    """Return a warning if a stop by the guard would lose the kept folders."""
     if not (keep and machine.kind.has_guard and guard.enforcer == "host") or keep.bucket:
         return None
     return (
@@ -36,7 +41,7 @@ def loss_warning(machine: MachineSpec, guard: GuardSpec, keep: KeepPlan | None) 
 def why_host_cannot_stop(
     machine: MachineSpec, guard: GuardSpec, keep: KeepPlan | None
 ) -> str | None:
-    """What would keep it from stopping after a job, with this computer away."""
+    """Return what would keep the machine from stopping after a job, with this computer away."""
     if not machine.kind.has_guard or guard.enforcer == "none":
         return "the stack has no guard that could stop the machine"
     if loss_warning(machine, guard, keep):
@@ -47,7 +52,7 @@ def why_host_cannot_stop(
 def job_variables(
     paths: dict[str, str], base_url: str | None, api_key: str, venvs: list[str]
 ) -> dict[str, str]:
-    """`paths` has each model's file, by its alias."""
+    """Return the variables that a job gets. `paths` has each model's file, by its alias."""
     alias, path = next(iter(paths.items()))
     variables = {
         "LLAMALIFT_MODEL": alias,
@@ -64,9 +69,18 @@ def job_variables(
     return variables
 
 
-def environments(root: str, packages: bool, bindings: bool) -> list[str]:
-    """The virtual environments of a job, the first being its own."""
-    return [f"{root}/python"] * packages + [f"{root}/venv"] * bindings
+def job_environments(root: str, *, packages: bool, bindings: bool) -> list[str]:
+    """Return the virtual environments of a job, the first being its own."""
+    folders = []
+    if packages:
+        folders.append(f"{root}/python")
+    if bindings:
+        folders.append(f"{root}/venv")
+    return folders
+
+
+def environments(root: str, packages: bool, bindings: bool) -> list[str]:  # TRANSITION
+    return job_environments(root, packages=packages, bindings=bindings)
 
 
 Keeping = KeepPlan  # TRANSITION

@@ -9,7 +9,8 @@ _STRAIGHT = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u201a", "\"\"\"'''")
 _HYPHENS = str.maketrans("\u2010\u2011\u2012\u2013\u2212", "-----")
 _DASH = "[\u2010-\u2015\u2212]"
 _QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
-_OPENING, _CLOSING = "\u201c\u201d\u201e\u2018\u201a", "\u201c\u201d\u2018\u2019"
+_OPENING = "\u201c\u201d\u201e\u2018\u201a"
+_CLOSING = "\u201c\u201d\u2018\u2019"
 # A word processor's closing quote ends the word, which an apostrophe does not.
 _CURLY = rf"(?<![^\s=])[{_OPENING}](?!\s)[^\n]*?(?:(?P<closed>[{_CLOSING}])(?!\S)|$)"
 # Their values are any text, which may start with # or a dash.

@@ -27,9 +27,11 @@ class Document:
     """A YAML text. `root` is its one document, or None if it is empty."""
 
     def __init__(self, text: str, name: str) -> None:
-        self._name, self._typed = name, re.sub(r"\r\n?", "\n", text)
+        self._name = name
+        self._typed = re.sub(r"\r\n?", "\n", text)
         self._cleaned, self._places = _clean(self._typed)
-        self._typed_lines, self._cleaned_lines = self._typed.split("\n"), self._cleaned.split("\n")
+        self._typed_lines = self._typed.split("\n")
+        self._cleaned_lines = self._cleaned.split("\n")
         self.root = self._compose()
 
     def text(self, node: ScalarNode) -> str:
@@ -66,7 +68,8 @@ class Document:
         return _read_again(node, "\n ".join([f"- {style}1", *lines]))
 
     def _source(self, node: ScalarNode) -> str:
-        start, end = node.start_mark.index, node.end_mark.index
+        start = node.start_mark.index
+        end = node.end_mark.index
         source = self._typed[self._places[start] : self._places[end - 1] + 1] if end > start else ""
         # A node begins with its anchor and its tag.
         return re.sub(r"^(?:[&!]\S*\s+(?:#.*\s+)*)+", "", source)

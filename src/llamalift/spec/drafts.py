@@ -75,7 +75,8 @@ def lift(words: Sequence[str], *, has_draft: bool) -> tuple[dict[str, Any], list
     if asked:
         keys["type"] = asked.pop()
     drafts = has_draft or bool(keys)
-    others, rest = [], iter(words)
+    others = []
+    rest = iter(words)
     for word in rest:
         flag = word.replace("_", "-")
         if flag == "--spec-type":

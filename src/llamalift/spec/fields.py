@@ -19,7 +19,8 @@ class BadKey(BadInput):
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(f"{key}: {reason}")
-        self.key, self.reason = key, reason
+        self.key = key
+        self.reason = reason
 
 
 class Section(Value):
@@ -64,24 +65,24 @@ def _one_line(value: str) -> str:
 
 
 def as_list(value: Any) -> Any:
-    """One item stands for a list of one."""
+    """Return a list as it is, and anything else as a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def separated(value: Any) -> Any:
-    """A list, or its items on one line with commas between them."""
+    """Return the items of a text with commas between them, and anything else as it is."""
     return [each for each in value.split(",") if each.strip()] if isinstance(value, str) else value
 
 
 def words(value: Any) -> Any:
-    """A list may be written without its brackets."""
+    """Return the items of a text with commas or spaces between them, and anything else as it is."""
     return (
         [word for word in re.split(r"[,\s]+", value) if word] if isinstance(value, str) else value
     )
 
 
 def time_in(unit: float) -> BeforeValidator:
-    """`90m` and `2 hours` work under a key of either unit, which is given in seconds."""
+    """Return a validator that takes `90m` or `2 hours` for a key whose unit is so many seconds."""
 
     def read(value: Any) -> Any:
         if isinstance(value, str) and "," in value:
@@ -93,6 +94,7 @@ def time_in(unit: float) -> BeforeValidator:
 
 
 def is_off(value: Any) -> bool:
+    """Return whether a value is one of the words for off."""
     return value is not None and str(value).strip().lower() in ("false", "no", "off", "none")
 
 

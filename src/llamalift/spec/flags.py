@@ -104,11 +104,12 @@ class Tuning:
     shares: tuple[float, ...]
 
     def plain(self) -> dict[str, Any]:
+        """Return it as JSON data."""
         return asdict(self)
 
 
 def separate(words: Sequence[str]) -> list[str]:
-    """`--temp=0.7`, and `--temp 0.7` as one item, are two arguments to the server."""
+    """Return the words with `--temp=0.7`, or `--temp 0.7` as one item, made two arguments."""
     several = re.compile(r"--?[a-zA-Z][\w-]* (.* )?--[a-zA-Z]")
     words = [
         each for word in words for each in (shlex.split(word) if several.match(word) else [word])
@@ -118,7 +119,7 @@ def separate(words: Sequence[str]) -> list[str]:
 
 
 def count(key: str, value: object) -> Count:
-    """The value of gpu_layers or cpu_experts."""
+    """Read the value of gpu_layers or cpu_experts."""
     text = str(value).strip().lower()
     everything = ("all", "-1") if key == "gpu_layers" else ("all", "true")
     if text in everything:
@@ -133,9 +134,10 @@ def count(key: str, value: object) -> Count:
 
 
 def lift(words: Sequence[str]) -> tuple[dict[str, Count], list[str]]:
-    """The keys that the flags for placement and reranking stand for, and the other words."""
+    """Return the keys that the flags for placement and reranking stand for, and the other words."""
     keys: dict[str, Count] = {}
-    others, rest = [], iter(separate(words))
+    others = []
+    rest = iter(separate(words))
     for word in rest:
         if _flag(word) in ("--rerank", "--reranking"):
             keys["rerank"] = True
@@ -153,6 +155,7 @@ def lift(words: Sequence[str]) -> tuple[dict[str, Count], list[str]]:
 
 
 def refusals(words: Sequence[str]) -> list[str]:
+    """Return a sentence for each flag that a stack may not set, with what to do instead."""
     found = []
     for word, value in zip(words, [*words[1:], ""], strict=False):
         flag = _flag(word)
@@ -169,12 +172,12 @@ def refusals(words: Sequence[str]) -> list[str]:
 
 
 def doubled(words: Sequence[str]) -> dict[str, str]:
-    """The flags that a key can stand for, each with that key."""
+    """Return the flags that a key can stand for, each with that key."""
     return {word: _KEYS[_flag(word)] for word in words if _flag(word) in _KEYS}
 
 
 def flash_attention(words: Sequence[str]) -> bool | None:
-    """None where the server decides."""
+    """Return whether the flags turn flash attention on, or None where the server decides."""
     pairs = pairwise(words)
     said = [value.lower() for word, value in pairs if _KEYS.get(_flag(word)) == "flash_attention"]
     return None if said[-1:] in ([], ["auto"], ["-1"]) else said[-1] not in _OFF
@@ -182,6 +185,7 @@ def flash_attention(words: Sequence[str]) -> bool | None:
 
 @lru_cache(maxsize=64)
 def read_tuning(words: tuple[str, ...]) -> Tuning:
+    """Return what the flags do to memory. It raises ValueError for a value that is no size."""
     # As in llama.cpp, the last of a repeated flag counts.
     pairs = [(_flag(word), value) for word, value in zip(words, [*words[1:], ""], strict=False)]
 

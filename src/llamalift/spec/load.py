@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -13,15 +13,16 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from llamalift.errors import BadInput, suggest
 from llamalift.spec.arguments import without_comments
 from llamalift.spec.document import Document, has_curly_quotes, without_noise
-from llamalift.spec.fields import BadKey
+from llamalift.spec.fields import BadKey, Section, section_in
 from llamalift.spec.stack import Spec
 from llamalift.text import decode_typed
-from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, suggest_gpu
+from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, nearest_gpu, nearest_word
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000
 MAX_DEPTH = 20
 MAX_CHARACTERS = 2_000_000
+_LIST_DASH = re.compile(r"[\u2010-\u2015\u2022] ")
 _SCRIPTS = (("hooks", "local"), ("hooks", "remote"))
 
 Key = tuple[str | int, ...]
@@ -29,6 +30,7 @@ T = TypeVar("T", bound=BaseModel)
 
 
 def load_spec(path: Path) -> Spec:
+    """Read a stack file, and raise all of its mistakes at once."""
     return parse_spec(read_text(path), str(path))
 
 
@@ -43,12 +45,14 @@ def at_lines(path: Path) -> Iterator[None]:
         keys = [key for key in reader.lines if _unlisted(key) == wanted]
         # Among several models, the section's own line is better than a wrong one.
         reader.complain(keys[0] if len(keys) == 1 else wanted, error.reason)
-        # What was added to the message on its way here stays.
-        added = str(error).partition(error.reason)[2]
-        raise BadInput(reader.problems[-1][1] + added) from None
+        located = BadInput(reader.problems[-1][1], remedy=error.remedy)
+        for note in error.notes:
+            located.note(note)
+        raise located from None
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a file that is no larger than a stack file may be."""
     try:
         with path.open("rb") as file:
             return as_text(file.read(MAX_BYTES + 1), str(path))
@@ -57,17 +61,19 @@ def read_text(path: Path) -> str:
 
 
 def as_text(content: bytes, name: str) -> str:
+    """Decode the content of the file `name`, unless it is larger than a stack file may be."""
     if len(content) > MAX_BYTES:
         raise BadInput(f"{name} is larger than a stack file may be ({MAX_BYTES // 1024} KiB).")
     return decode_typed(content)
 
 
 def parse_spec(text: str, name: str) -> Spec:
+    """Read the text of a stack file. Messages call it `name`."""
     return parse_as(Spec, text, name)
 
 
 def parse_as(kind: type[T], text: str, name: str) -> T:
-    """A stack file, or a file that holds some of its sections."""
+    """Read the text of a stack file, or of a file that holds some of its sections."""
     reader = _Reader(text, name)
     data = reader.data
     try:
@@ -89,16 +95,16 @@ def _check_gpu(reader: "_Reader", data: Any) -> None:
     """Only the cloud can rule a name out, so a near miss is mentioned only beside other errors."""
     machine = data.get("machine") if isinstance(data, dict) else None
     name = str(machine.get("gpu") or "auto").lower() if isinstance(machine, dict) else "auto"
-    hint = suggest_gpu(name, sorted(MEMORY_MIB))
-    if name != "auto" and not find_gpu(name) and hint.startswith("Did you mean"):
-        reader.complain(("machine", "gpu"), f"{name} is not a known GPU. {hint}")
+    if name != "auto" and not find_gpu(name) and (near := nearest_gpu(name, sorted(MEMORY_MIB))):
+        reader.complain(("machine", "gpu"), f"{name} is not a known GPU. Did you mean {near}?")
 
 
 class _Reader:
     """Turns YAML into plain data, keeping each scalar as typed: 12.10 must not become 12.1."""
 
     def __init__(self, text: str, name: str) -> None:
-        self.name, self.document = name, Document(text, name)
+        self.name = name
+        self.document = Document(text, name)
         self.lines: dict[Key, int] = {}
         self.problems: list[tuple[int, str]] = []
         self._values = self._characters = 0
@@ -201,25 +207,33 @@ def _unlisted(key: Key) -> tuple[str, ...]:
 def _meant(details: list[ErrorDetails]) -> set[Key]:
     """Return the keys that the unknown ones are taken to be misspellings of."""
     unknown = (each for each in details if each["type"] == "extra_forbidden")
-    guesses = ((each, re.search(r"Did you mean (\w+)\?$", explain_error(each))) for each in unknown)
-    return {(*each["loc"][:-1], guess[1]) for each, guess in guesses if guess}
+    guesses = ((each["loc"][:-1], _nearest_key(each["loc"])) for each in unknown)
+    return {(*section, guess) for section, guess in guesses if guess}
+
+
+def _nearest_key(unknown: Key) -> str | None:
+    if _LIST_DASH.match(str(unknown[-1])):
+        return None
+    return nearest_word(str(unknown[-1]), _keys_at(unknown[:-1]))
 
 
 def _keys_at(key: Key) -> list[str]:
-    section: type[BaseModel] = Spec
+    """Return the keys that the section at this place takes; none if no section is there."""
+    section: type[Section] = Spec
     for name in _unlisted(key):
         field = section.model_fields.get(name)
-        types = (field.annotation, *get_args(field.annotation)) if field else ()
-        inner = [t for t in types if hasattr(t, "model_fields")]
-        if not inner:
+        inner = section_in(field.annotation) if field else None
+        if inner is None:
             return []
-        section = inner[0]  # type: ignore[assignment]
+        section = inner
     return list(section.model_fields)
 
 
 def explain_error(detail: ErrorDetails) -> str:
-    kind, typed = detail["type"], detail["input"]
-    if kind == "extra_forbidden" and re.match(r"[\u2010-\u2015\u2022] ", str(detail["loc"][-1])):
+    """Return one of pydantic's errors in the words of a stack file."""
+    kind = detail["type"]
+    typed = detail["input"]
+    if kind == "extra_forbidden" and _LIST_DASH.match(str(detail["loc"][-1])):
         return "start each item of a list with a plain hyphen, not a dash or a bullet."
     if kind == "extra_forbidden":
         return f"unknown key. {suggest(str(detail['loc'][-1]), _keys_at(detail['loc'][:-1]))}"

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from llamalift.spec.fields import Section
+from llamalift.spec.fields import Section, section_in
 from llamalift.spec.stack import Spec
 
 _OPENING = """\
@@ -37,16 +37,19 @@ _PAGES = {
 
 
 def stack_reference() -> str:
+    """Return the page as Markdown."""
     return "\n".join([_OPENING, *_tables(Spec, "", {})])
 
 
 def _tables(section: type[Section], path: str, seen: dict[type[Section], str]) -> Iterator[str]:
-    """The section's keys, then the sections within it. One that recurs is shown once."""
-    rows, within = [], []
+    """Yield the section's keys, then the sections within it. One that recurs is shown once."""
+    rows = []
+    within = []
     for key, field in section.model_fields.items():
-        place, meaning = f"{path}.{key}".lstrip("."), field.description
+        place = f"{path}.{key}".lstrip(".")
+        meaning = field.description
         kinds = list(_parts(field.annotation))
-        inner = next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
+        inner = section_in(field.annotation)
         if inner and inner not in seen:
             seen[inner] = place
             within.append((inner, place, meaning))
@@ -63,7 +66,7 @@ def _tables(section: type[Section], path: str, seen: dict[type[Section], str]) -
 
 
 def _parts(annotation: Any) -> Iterator[Any]:
-    """A type, and all that it is made of."""
+    """Yield a type, and all that it is made of."""
     yield annotation
     if get_origin(annotation) is not Literal:
         for part in get_args(annotation):

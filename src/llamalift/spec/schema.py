@@ -24,6 +24,7 @@ _NOTES = ("description", "default")
 
 
 def stack_schema() -> Schema:
+    """Return the JSON Schema of a stack file, in draft 7."""
     strict = Spec.model_json_schema()
     sections = {name: _section(each) for name, each in strict.pop("$defs").items()}
     return {
@@ -37,12 +38,7 @@ def stack_schema() -> Schema:
 def _section(strict: Schema) -> Schema:
     required = strict.get("required", [])
     keys = {
-        key: {
-            **{note: value[note] for note in _NOTES if isinstance(value.get(note), str | int)},
-            # An empty key or section means its default.
-            **_any_of([*_forms(value), *[{"type": "null"}] * (key not in required)]),
-        }
-        for key, value in strict["properties"].items()
+        key: _key(value, required=key in required) for key, value in strict["properties"].items()
     }
     for key in set(keys) & set(_OTHER_FORMS):
         keys[key]["anyOf"] += _OTHER_FORMS[key]
@@ -53,15 +49,26 @@ def _section(strict: Schema) -> Schema:
     return {**section, "properties": keys}
 
 
+def _key(strict: Schema, *, required: bool) -> Schema:
+    notes = {note: strict[note] for note in _NOTES if isinstance(strict.get(note), str | int)}
+    forms = _forms(strict)
+    if not required:
+        # An empty key or section means its default.
+        forms.append({"type": "null"})
+    return {**notes, **_any_of(forms)}
+
+
 def _forms(strict: Schema) -> list[Schema]:
-    """The ways in which people write a value."""
+    """Return the ways in which people write a value."""
     if "anyOf" in strict:
         return [form for each in strict["anyOf"] for form in _forms(each)]
     if "$ref" in strict:
         return [{"$ref": strict["$ref"].replace("$defs", "definitions")}]
-    if words := strict.get("enum") or ("const" in strict and [strict["const"]]):
-        switch = [{"type": "boolean"}, _in_any_case(_SWITCH_AS_TEXT)] * ("off" in words)
-        return [{"enum": words}, _in_any_case(words), *switch]
+    if words := [strict["const"]] if "const" in strict else strict.get("enum"):
+        forms = [{"enum": words}, _in_any_case(words)]
+        if "off" in words:
+            forms += [{"type": "boolean"}, _in_any_case(_SWITCH_AS_TEXT)]
+        return forms
     match strict["type"]:
         case "array":
             item = _forms(strict["items"])
@@ -78,7 +85,7 @@ def _forms(strict: Schema) -> list[Schema]:
 
 
 def _in_any_case(words: list[str] | tuple[str, ...]) -> Schema:
-    """JSON Schema's patterns have no flags."""
+    """Return a pattern for the words in any case, since JSON Schema's patterns have no flags."""
     either = re.sub("[a-z]", lambda m: f"[{m[0]}{m[0].upper()}]", "|".join(words))
     return {"type": "string", "pattern": f"^({either.replace('_', '[_-]')})$"}
 

@@ -20,6 +20,8 @@ _REPOSITORY = re.compile(
 
 @dataclass(frozen=True)
 class HubSource:
+    """A repository on the Hugging Face Hub, perhaps with a quantisation or a path in it."""
+
     repo: str
     revision: str = "main"
     tag: str | None = None
@@ -28,21 +30,28 @@ class HubSource:
 
     @property
     def automatic(self) -> bool:
+        """Whether the quantisation is `auto`, which is chosen to fit the machine."""
         return (self.tag or "").lower() == "auto"
 
 
 @dataclass(frozen=True)
 class UrlSource:
+    """A file at an http or https address."""
+
     url: str
 
 
 @dataclass(frozen=True)
 class PathSource:
+    """A file or folder on this computer."""
+
     path: str
 
 
 @dataclass(frozen=True)
 class S3Source:
+    """A file in an S3 bucket."""
+
     url: str
 
 
@@ -64,6 +73,7 @@ Source = HubSource | UrlSource | PathSource | S3Source | ClusterSource | ListedS
 
 
 def parse_source(text: str) -> Source:
+    """Return what a model's `source` names, or raise ValueError with what to write instead."""
     if match := re.fullmatch(r"(?i)(cluster|list): *(.+)", text):
         return ListedSource(match[2]) if match[1].lower() == "list" else ClusterSource(match[2])
     text = re.sub(r"(?i)^hf://", "hf.co/", text)
@@ -86,22 +96,26 @@ def parse_source(text: str) -> Source:
     return _parse_repository(text)
 
 
-def tidy(text: str) -> str:
-    """One spelling for each Hub source, so that another spelling changes no plan and no lock."""
+def canonical_source(text: str) -> str:
+    """Return the one spelling of a source, so that another changes no plan and no lock."""
     source = parse_source(text)
     if isinstance(source, ClusterSource):
         return f"cluster:{source.path}"
     if not isinstance(source, HubSource):
         return source.url if isinstance(source, S3Source) else text
-    tag = source.tag and ("auto" if source.automatic else source.tag.upper())
     short = source.repo if source.revision == "main" else f"{source.repo}@{source.revision}"
-    short += f":{tag}" if tag else f"/{source.path}" if source.path else ""
+    if source.automatic:
+        short += ":auto"
+    elif source.tag:
+        short += f":{source.tag.upper()}"
+    elif source.path:
+        short += f"/{source.path}"
     # A revision such as refs/pr/1 has no short form.
     return short if "/" not in source.revision and _REPOSITORY.fullmatch(short) else text
 
 
 def without_secrets(text: str) -> str:
-    """A source that is safe to show and to store: signed addresses lose their signature."""
+    """Return a source that is safe to show and to store: an address loses its login and query."""
     if "://" not in text or text.lower().startswith("s3://"):
         return text
     try:
@@ -148,7 +162,7 @@ def why_no_file(url: str, mirror: str = "") -> str | None:
     if (page["revision"] and parts.hostname != "github.com") or (is_mirror and names_no_file):
         return (
             f"this is a page, not a model's file. If {parts.hostname} is a mirror of the Hub, "
-            f"export HF_ENDPOINT={origin} and write {tidy(f'hf.co{parts.path}')}."
+            f"export HF_ENDPOINT={origin} and write {canonical_source(f'hf.co{parts.path}')}."
         )
     return None
 
@@ -169,7 +183,7 @@ def _parse_url(text: str) -> Source:
     return _parse_repository(parts.path.strip("/"), quoted=True)
 
 
-def _parse_repository(text: str, quoted: bool = False) -> HubSource:
+def _parse_repository(text: str, *, quoted: bool = False) -> HubSource:
     match = _REPOSITORY.fullmatch(text)
     if not match and re.fullmatch(r"[\w.-]+:[\w.-]+", text):
         raise ValueError(f"{text} is not a model source: it lacks an owner. {_NOT_OLLAMA}")

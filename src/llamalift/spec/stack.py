@@ -35,6 +35,8 @@ def _with_scheme(value: Any) -> Any:
 
 
 class Mirrors(Section):
+    """Other addresses to fetch from, for closed networks."""
+
     omitted_at_default = ("prebuilt",)
 
     llama_cpp: Url = Field(
@@ -74,6 +76,8 @@ class Mirrors(Section):
 
 
 class CacheSpec(Section):
+    """What is kept off the machine."""
+
     bucket: Text | None = Field(
         default=None, description="s3://BUCKET/PREFIX. Without it, builds go to your cache folder."
     )
@@ -108,6 +112,8 @@ class CacheSpec(Section):
 
 
 class Timeouts(Section):
+    """How long each wait may last."""
+
     omitted_at_default = ("drain",)
 
     boot: Seconds = Field(
@@ -144,6 +150,8 @@ class Timeouts(Section):
 
 
 class Spec(Section):
+    """One server: its machine, its engine and its models."""
+
     machine: MachineSpec = Field(description="What is rented, or which host is used.")
     engine: EngineSpec = Field(
         default=EngineSpec(), description="What serves the models, and how it is installed."

@@ -1,4 +1,4 @@
-"""What a host says about itself."""
+"""What a host says about itself, and what it has room for."""
 
 from typing import Literal
 
@@ -8,6 +8,8 @@ from llamalift.values.base import Value
 
 
 class Gpu(Value):
+    """One of a host's GPUs."""
+
     name: str
     memory_mib: int | None
     capability: str | None
@@ -26,6 +28,8 @@ class Driver(Value):
 
 
 class Facts(Value):
+    """A host's system, hardware and installed tools, which decide its backend and route."""
+
     system: str
     system_version: str
     distribution: str
@@ -38,7 +42,7 @@ class Facts(Value):
     """What a container may use. It can be above `ram_mib`."""
     user: str
     root: bool
-    """We are root, or sudo asks for no password."""
+    """The login is root, or sudo asks for no password."""
     systemd: bool
     apt: bool
     cpu: str = ""
@@ -58,7 +62,7 @@ class Facts(Value):
     """`nvidia` and `amd`, when the PCI bus holds a GPU of theirs, with a driver or without."""
     render_nodes: bool = False
     toolkits: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """The CUDA versions under /usr/local, by how much they hold: the keys of onhost.cuda.KINDS."""
+    """The CUDA versions under /usr/local, by how much they hold: runtime, minimal and so on."""
     rocm: str | None = None
     """The folder of a ROCm that can compile llama.cpp."""
     variables: dict[str, str] = Field(default_factory=dict)
@@ -70,15 +74,17 @@ class Facts(Value):
 
     @property
     def mac(self) -> bool:
+        """Whether the host runs macOS."""
         return self.system == "darwin"
 
     @property
     def can_install(self) -> bool:
+        """Whether llamalift can install the system's packages there."""
         return self.apt and self.root
 
 
 class Capacity(Value):
-    """What is None is unknown, and is not checked."""
+    """The memory and disk that a machine has for models. What is None is not checked."""
 
     name: str
     gpu_mib: tuple[int | None, ...]

@@ -10,6 +10,8 @@ from llamalift.values.shape import Shape
 
 
 class ModelFile(Value):
+    """One file of a model."""
+
     path: str
     """Within the repository for the Hub, otherwise the file's name."""
     size: int
@@ -47,6 +49,8 @@ class LockedModel(Value):
 
 
 class LockedEngine(Value):
+    """The commit of llama.cpp that a version meant."""
+
     version: str
     commit: str
     named: bool = False
@@ -64,6 +68,8 @@ class LockedRelease(Value):
 
 
 class Resolved(Value):
+    """What the stack file's names meant. A change in it changes the server."""
+
     models: tuple[LockedModel, ...] = ()
     engine: LockedEngine | None = None
     """The commit to compile."""
@@ -94,6 +100,8 @@ class Observed(Value):
 
 
 class Lock(Value):
+    """The content of a stack's lock file."""
+
     format: Literal[1] = 1
     resolved: Resolved = Resolved()
     observed: Observed = Observed()

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 SEPARATOR = " | "
 # A step's first words are shown at once, since it may then be silent for long.
@@ -14,6 +15,8 @@ _PROMPT_REPORTS = 2
 
 @dataclass(frozen=True)
 class Progress:
+    """One report of a step: its words, and how far a transfer has come."""
+
     text: str
     done: int | None = None
     total: int | None = None
@@ -26,7 +29,13 @@ Report = Callable[[Progress], None]
 
 
 def ignore(progress: Progress) -> None:
-    """The report for callers that show nothing."""
+    """Take a report and show nothing."""
+
+
+class _FirstSight(NamedTuple):
+    time: float
+    done: int
+    total: int
 
 
 class ProgressMeter:
@@ -34,16 +43,19 @@ class ProgressMeter:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._start: tuple[float, int, int] | None = None
+        self._start: _FirstSight | None = None
 
     def describe(self, progress: Progress) -> str:
-        done, total = progress.done, progress.total
+        """Return the report's text, with a transfer's size, rate and time left."""
+        done = progress.done
+        total = progress.total
         if done is None or not total:
             return progress.text
         # A resumed transfer starts above zero, so the rate counts from the first sight of it.
-        if self._start is None or self._start[2] != total or done < self._start[1]:
-            self._start = (self._clock(), done, total)
-        elapsed, moved = self._clock() - self._start[0], done - self._start[1]
+        if self._start is None or self._start.total != total or done < self._start.done:
+            self._start = _FirstSight(self._clock(), done, total)
+        elapsed = self._clock() - self._start.time
+        moved = done - self._start.done
         words = f"{progress.text} {size(done)} of {size(total)}"
         if moved <= 0 or elapsed <= 0 or done >= total:
             return words
@@ -58,14 +70,18 @@ class ProgressLine:
         self, on_status: Callable[[str], None], on_finished: Callable[[str], None], interval: float
     ) -> None:
         """`interval` is the seconds between statuses while steps report without pause."""
-        self._on_status, self._on_finished, self._interval = on_status, on_finished, interval
+        self._on_status = on_status
+        self._on_finished = on_finished
+        self._interval = interval
         self._meters: dict[str, ProgressMeter] = defaultdict(ProgressMeter)
         self._running: dict[str, str] = {}
         self._reports: Counter[str] = Counter()
-        self._shown, self._shown_at = "", 0.0
+        self._shown = ""
+        self._shown_at = 0.0
         self._lock = threading.Lock()
 
     def progress(self, step: str, progress: Progress) -> None:
+        """Take a step's report, and show the line if that is due."""
         with self._lock:
             if progress.lasting:
                 self._on_finished(f"{step}: {progress.text}")
@@ -77,28 +93,33 @@ class ProgressLine:
                 self._show()
 
     def finished(self, step: str, outcome: str) -> None:
+        """Show how a step ended, and take it off the line."""
         with self._lock:
             self._running.pop(step, None)
             self._on_finished(f"{step}: {outcome}")
             self._show()
 
     def report(self, step: str) -> Report:
+        """Return the callback through which one step reports."""
         return lambda progress: self.progress(step, progress)
 
     def _show(self) -> None:
         line = SEPARATOR.join(f"{name}: {text}" for name, text in self._running.items())
         if line and line != self._shown:
-            self._shown, self._shown_at = line, time.monotonic()
+            self._shown = line
+            self._shown_at = time.monotonic()
             self._on_status(line)
 
 
 def size(count: float) -> str:
+    """Return a number of bytes as kB, MB or GB."""
     if count >= 1e9:
         return f"{count / 1e9:.2f} GB"
     return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
 
 
 def duration(seconds: float) -> str:
+    """Return a length of time in words, such as `2 min 5 s`."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
@@ -106,7 +127,7 @@ def duration(seconds: float) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in `2h`, `1.5 hours` or `1h 30m`."""
+    """Return the seconds in `2h`, `1.5 hours` or `1h 30m`."""
     names = "d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?"
     part = rf"\s*(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*({names})"
     if not re.fullmatch(f"(?:{part}(?![a-z]))+", words := text.strip().lower()):

@@ -1,5 +1,7 @@
 """What showed that a server works."""
 
+from collections.abc import Iterator
+
 from llamalift.values.base import Value
 
 
@@ -47,25 +49,37 @@ class ModelProof(Value):
             "none": "on the CPU, as planned",
             "partial": "split between GPU and CPU, as planned",
         }.get(self.verdict, "on the GPU, but for the token embeddings")
-        parts = [
-            f"weights {describe_sizes(self.weights_mib)}",
-            self.kv_mib and f"KV cache {describe_sizes(self.kv_mib)}",
-            self.context and f"{self.context:,} tokens of context",
-            self.gpu_memory_mib and f"{self.gpu_memory_mib:,} MiB of GPU memory in use",
-            (self.slots or 1) > 1 and f"{self.slots} slots",
-            f"{self.tokens_per_second:,.{int(self.tokens_per_second < 10)}f} tokens a second",
-            self.drafted
-            and f"{self.accepted} of {self.drafted} drafted tokens accepted "
-            f"({self.draft_acceptance:.0%})",
-            self.draft_type and f"drafts with its {self.draft_type} head",
-            self.ngram_drafted and f"n-grams drafted {self.ngram_drafted} tokens of repeated text",
-            self.scores
-            and f"scores {self.scores[0]:.3g} for a match and {self.scores[1]:.3g} for another",
-            self.dimensions and f"embeddings of {self.dimensions:,} values",
-            self.senses and f"takes {' and '.join(self.senses)} input",
-            self.tool_call and f"called {self.tool_call}",
-        ]
-        return f"{where}: {'; '.join(part for part in parts if isinstance(part, str) and part)}"
+        return f"{where}: {'; '.join([*self._describe_memory(), *self._describe_work()])}"
+
+    def _describe_memory(self) -> Iterator[str]:
+        yield f"weights {describe_sizes(self.weights_mib)}"
+        if self.kv_mib:
+            yield f"KV cache {describe_sizes(self.kv_mib)}"
+        if self.context:
+            yield f"{self.context:,} tokens of context"
+        if self.gpu_memory_mib:
+            yield f"{self.gpu_memory_mib:,} MiB of GPU memory in use"
+        if (self.slots or 1) > 1:
+            yield f"{self.slots} slots"
+
+    def _describe_work(self) -> Iterator[str]:
+        decimals = 1 if self.tokens_per_second < 10 else 0
+        yield f"{self.tokens_per_second:,.{decimals}f} tokens a second"
+        if self.drafted:
+            share = f"{self.draft_acceptance:.0%}"
+            yield f"{self.accepted} of {self.drafted} drafted tokens accepted ({share})"
+        if self.draft_type:
+            yield f"drafts with its {self.draft_type} head"
+        if self.ngram_drafted:
+            yield f"n-grams drafted {self.ngram_drafted} tokens of repeated text"
+        if self.scores:
+            yield f"scores {self.scores[0]:.3g} for a match and {self.scores[1]:.3g} for another"
+        if self.dimensions:
+            yield f"embeddings of {self.dimensions:,} values"
+        if self.senses:
+            yield f"takes {' and '.join(self.senses)} input"
+        if self.tool_call:
+            yield f"called {self.tool_call}"
 
 
 class Proof(ModelProof):
@@ -91,6 +105,7 @@ class Proof(ModelProof):
 
 
 def describe_sizes(sizes: dict[str, float]) -> str:
+    """Return each device's MiB in words, the largest first."""
     largest_first = sorted(sizes, key=lambda device: -sizes[device])
     return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)
 

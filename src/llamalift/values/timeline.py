@@ -8,6 +8,8 @@ _WIDTH = 30
 
 
 class Span(Value):
+    """When one step ran."""
+
     step: str
     start: float
     end: float
@@ -17,8 +19,13 @@ class Span(Value):
 
 
 def mark_critical(spans: Sequence[Span], after: Mapping[str, Sequence[str]]) -> list[Span]:
-    """Back from the last step to end, each time to the one that it waited for longest."""
-    ends, path = {span.step: span.end for span in spans}, set()
+    """Return the spans in order, with the critical path marked.
+
+    That path leads back from the last step to end, each time to the one that it waited for longest.
+    `after` has the steps that each one waits for.
+    """
+    ends = {span.step: span.end for span in spans}
+    path = set()
     waited = list(ends)
     while waited:
         last = max(waited, key=ends.__getitem__)
@@ -29,13 +36,16 @@ def mark_critical(spans: Sequence[Span], after: Mapping[str, Sequence[str]]) -> 
 
 
 def draw(spans: Sequence[Span]) -> str:
+    """Return the spans as lines of bars."""
     first = min(span.start for span in spans)
-    whole = max(span.end for span in spans) - first or 1
+    whole = (max(span.end for span in spans) - first) or 1
     lines = [f"Timeline, {whole:.1f} s; * is the critical path:"]
     for span in spans:
-        start, end = span.start - first, span.end - first
+        start = span.start - first
+        end = span.end - first
         left = min(int(start / whole * _WIDTH), _WIDTH - 1)
-        bar = " " * left + "#="[not span.critical] * max(1, round(end / whole * _WIDTH) - left)
+        fill = "#" if span.critical else "="
+        bar = " " * left + fill * max(1, round(end / whole * _WIDTH) - left)
         mark = "*" if span.critical else " "
         lines.append(f"  {mark} {span.step:<8} {bar:<{_WIDTH}} {end - start:6.1f} s")
     return "\n".join(lines)
@@ -44,7 +54,7 @@ def draw(spans: Sequence[Span]) -> str:
 def _ran(
     names: Sequence[str], after: Mapping[str, Sequence[str]], ends: Mapping[str, float]
 ) -> list[str]:
-    """A step that was skipped stands for those that it waited for."""
+    """Return those of the steps that ran. One that was skipped stands for those it waited for."""
     return [
         ran
         for name in names

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from llamalift.clouds.aws import api
 from llamalift.clouds.protocol import STACK_TAG, LaunchRequest
 from llamalift.clouds.rest import ApiError
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 
@@ -20,25 +21,30 @@ _WAITS = (1, 2, 4, 8, 15, 30, 60)
 
 
 def subnets(region: str, own: str | None) -> list[dict[str, Any]]:
-    """The user's own, or else the default one of each zone."""
+    """Return the user's own subnet, or else the default one of each zone."""
     wanted = {"subnet-id": [own]} if own else {"default-for-az": ["true"]}
     found = list(api.rows(region, "describe_subnets", "Subnets", Filters=api.filters(wanted)))
     if not found:
+        if own:
+            raise BadInput(
+                f"There is no subnet {own} in {region}.",
+                remedy="Check machine.subnet and machine.region.",
+            )
         raise BadInput(
-            f"There is no subnet {own} in {region}. Check machine.subnet and machine.region."
-            if own
-            else f"The AWS account has no default VPC in {region}. Set machine.subnet, or run "
-            f"`aws ec2 create-default-vpc --region {region}`."
+            f"The AWS account has no default VPC in {region}.",
+            remedy=f"Set machine.subnet, or run `aws ec2 create-default-vpc --region {region}`.",
         )
     return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
 
 
 def key_name(request: LaunchRequest) -> str:
+    """Return the name of the stack's key pair, which changes with the key."""
     return f"{_name(request.label)}-{fingerprint(request.public_key, 8)}"
 
 
 def import_key(request: LaunchRequest) -> None:
-    _unless(
+    """Give AWS the request's public key, unless it has it already."""
+    _change_once(
         "InvalidKeyPair.Duplicate",
         request.offer.region,
         "import_key_pair",
@@ -49,9 +55,9 @@ def import_key(request: LaunchRequest) -> None:
 
 
 def ready_group(request: LaunchRequest, vpc: str) -> str:
-    """The stack's security group, with exactly the rules that the request asks for."""
+    """Give the stack's security group exactly the request's rules, and return its id."""
     region = request.offer.region
-    _unless(
+    _change_once(
         "InvalidGroup.Duplicate",
         region,
         "create_security_group",
@@ -71,28 +77,33 @@ def ready_group(request: LaunchRequest, vpc: str) -> str:
     wanted: set[Rule] = {("tcp", port, port, ANYWHERE) for port in request.ports}
     wanted |= {("tcp", 22, 22, block) for block in request.wanted.allow_ssh_from or [ANYWHERE]}
     for rule in sorted(wanted - _rules(group), key=str):
-        _change(region, group["GroupId"], "authorize", rule)
+        _change_rule(region, group["GroupId"], "authorize", rule)
     for rule in sorted(_rules(group) - wanted, key=str):
-        _change(region, group["GroupId"], "revoke", rule)
+        _change_rule(region, group["GroupId"], "revoke", rule)
     return str(group["GroupId"])
 
 
 def remove(region: str, label: str) -> None:
+    """Delete the stack's key pairs and security groups in a region."""
     ours = api.filters({"key-name": [f"{_name(label)}-*"]})
     for pair in api.call(region, "describe_key_pairs", Filters=ours)["KeyPairs"]:
         api.call(region, "delete_key_pair", KeyName=pair["KeyName"])
     for group in _groups(region, label):
-        _unless(_NOT_YET[0], region, "delete_security_group", GroupId=group["GroupId"])
+        _change_once(_NOT_YET[0], region, "delete_security_group", GroupId=group["GroupId"])
 
 
 def once_visible(work: Callable[[], T]) -> T:
-    """A call may not see what the one before it made. It is then refused, and has done nothing."""
+    """Return what `work` does, trying again while AWS does not yet see a group or key pair.
+
+    A call may not see what the one before it made. It is then refused, and has done nothing.
+    """
     for wait in _WAITS:
         try:
             return work()
         except ApiError as error:
             if error.code not in _NOT_YET:
                 raise
+            log_swallowed(error)
         time.sleep(wait)
     return work()
 
@@ -114,19 +125,22 @@ def _rules(group: dict[str, Any]) -> set[Rule]:
     }
 
 
-def _change(region: str, group: str, how: str, rule: Rule) -> None:
+def _change_rule(region: str, group: str, how: str, rule: Rule) -> None:
     protocol, first, last, block = rule
     ports = {} if first is None else {"FromPort": first, "ToPort": last}
     permissions = [{"IpProtocol": protocol, **ports, "IpRanges": [{"CidrIp": block}]}]
     done = "InvalidPermission.Duplicate" if how == "authorize" else "InvalidPermission.NotFound"
     action = f"{how}_security_group_ingress"
-    once_visible(lambda: _unless(done, region, action, GroupId=group, IpPermissions=permissions))
+    once_visible(
+        lambda: _change_once(done, region, action, GroupId=group, IpPermissions=permissions)
+    )
 
 
-def _unless(done: str, region: str, action: str, **arguments: Any) -> None:
+def _change_once(done: str, region: str, action: str, **arguments: Any) -> None:
     """Make a change. The error `done` says that it has been made already."""
     try:
         api.call(region, action, **arguments)
     except ApiError as error:
         if error.code != done:
             raise
+        log_swallowed(error)

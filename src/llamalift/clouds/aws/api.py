@@ -1,5 +1,6 @@
 """Calling AWS: time-outs, retries, and what its errors mean."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -7,13 +8,13 @@ from functools import cache
 from typing import Any
 
 from llamalift.clouds import rest
+from llamalift.clouds.answers import UnreadableAnswer
 from llamalift.clouds.protocol import NoCloudAnswer
 from llamalift.clouds.rest import ApiError, Throttled
-from llamalift.clouds.shapes import UnknownShape
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.storage import aws_session
 
-KEY_NAME = aws_session.KEY_NAME
 _SERVICES = {"get_caller_identity": "sts", "get_products": "pricing"}
 _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "429")
 _BAD_KEY = (
@@ -27,6 +28,7 @@ _NOT_ALLOWED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException"
 # These come as an HTTP 500, and are still a definite no.
 NO_CAPACITY = ("InsufficientInstanceCapacity", "InsufficientCapacity")
 _opening = threading.Lock()
+_log = logging.getLogger(__name__)
 
 
 class NotAllowed(BadInput):
@@ -34,21 +36,25 @@ class NotAllowed(BadInput):
 
 
 def has_credentials() -> bool:
+    """Return whether boto3 finds any credentials, without trying them."""
     from botocore.exceptions import BotoCoreError
 
     try:
         with _opening:
             return _session(_settings()).get_credentials() is not None
-    except (BadInput, BotoCoreError, RuntimeError):
+    except (BadInput, BotoCoreError, RuntimeError) as error:
+        log_swallowed(error)
         return True  # some are named, and using them will say what is wrong
 
 
 def home_region() -> str:
+    """Return the user's default region."""
     return str(_session(_settings()).region_name)
 
 
 @cache
 def is_region(name: str) -> bool:
+    """Return whether boto3 knows an EC2 region of this name."""
     import botocore.session
 
     session = botocore.session.get_session()
@@ -56,34 +62,40 @@ def is_region(name: str) -> bool:
     return any(name in session.get_available_regions("ec2", part) for part in parts)
 
 
-def call(region: str, action: str, repeatable: bool = True, **arguments: Any) -> Any:
-    return rest.persist(lambda: _send(region, action, arguments), repeatable)
+def call(region: str, action: str, *, repeatable: bool = True, **arguments: Any) -> Any:
+    """Call an action by its name in boto3, and return the answer.
+
+    A call that got no answer is sent again only if it is `repeatable`.
+    """
+    return rest.send_with_retries(lambda: _send(region, action, arguments), repeatable=repeatable)
 
 
 def rows(
-    region: str, action: str, key: str, repeatable: bool = True, **arguments: Any
+    region: str, action: str, key: str, *, repeatable: bool = True, **arguments: Any
 ) -> Iterator[Any]:
     """Yield the rows of every page."""
     page: dict[str, Any] = {}
     seen = set()
     while True:
-        answer = call(region, action, repeatable, **arguments, **page)
+        answer = call(region, action, repeatable=repeatable, **arguments, **page)
         if key not in answer:
-            raise UnknownShape("AWS", f"answer to {action}", f"it lacks {key!r}")
+            raise UnreadableAnswer("AWS", f"answer to {action}", f"it lacks {key!r}")
         yield from answer[key]
         if not (token := answer.get("NextToken")):
             return
         if token in seen:
-            raise UnknownShape("AWS", f"answer to {action}", "its pages do not end")
+            raise UnreadableAnswer("AWS", f"answer to {action}", "its pages do not end")
         seen.add(token)
         page = {"NextToken": token}
 
 
 def filters(wanted: dict[str, list[str]]) -> list[dict[str, Any]]:
+    """Return EC2's `Filters` for these names and values."""
     return [{"Name": name, "Values": values} for name, values in wanted.items()]
 
 
 def tagged(tags: dict[str, str], *kinds: str) -> list[dict[str, Any]]:
+    """Return the `TagSpecifications` that put the tags on each kind of resource."""
     pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
     return [{"ResourceType": kind, "Tags": pairs} for kind in kinds]
 
@@ -92,34 +104,37 @@ def _send(region: str, action: str, arguments: dict[str, Any]) -> Any:
     from botocore import exceptions, parsers
 
     service = _SERVICES.get(action, "ec2")
+    _log.debug("AWS: %s %s in %s", service, action, region)
     try:
         with _opening:
             aws_session.require_credentials(_session(_settings()))
             client = _client(service, region, _settings())
         answer = getattr(client, action)(**arguments)
     except exceptions.ClientError as error:
-        raise _meaning(error.response, f"{service}:{error.operation_name}", region) from None
+        raise _error_for(error.response, f"{service}:{error.operation_name}", region) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         advice = aws_session.connection_advice(error)
         raise NoCloudAnswer(f"AWS does not answer ({error}). {advice}") from None
     except (parsers.ResponseParserError, exceptions.IncompleteReadError):
         raise NoCloudAnswer("AWS gave no usable answer.") from None
     except (AttributeError, KeyError, TypeError, ValueError):  # as botocore's parser fails
-        raise UnknownShape("AWS", f"answer to {action}", "it cannot be parsed") from None
+        raise UnreadableAnswer("AWS", f"answer to {action}", "it cannot be parsed") from None
     except exceptions.NoCredentialsError:
         raise BadInput(
-            f"There are no AWS credentials. Run `aws login`, or set {KEY_NAME}."
+            f"There are no AWS credentials. Run `aws login`, or set {aws_session.KEY_NAME}."
         ) from None
     except exceptions.BotoCoreError as error:
         raise BadInput(f"The AWS credentials or settings cannot be used: {error}") from None
     # botocore reads a proxy's well-formed page as an answer with nothing in it.
     if action.startswith(("describe_", "get_", "run_")) and set(answer) == {"ResponseMetadata"}:
-        raise UnknownShape("AWS", f"answer to {action}", "it has no known field")
+        raise UnreadableAnswer("AWS", f"answer to {action}", "it has no known field")
     return answer
 
 
-def _meaning(response: dict[str, Any], permission: str, region: str) -> Exception:
-    said, status = response.get("Error", {}), response["ResponseMetadata"]["HTTPStatusCode"]
+def _error_for(response: dict[str, Any], permission: str, region: str) -> Exception:
+    """Return the error that stands for one of AWS's."""
+    said = response.get("Error", {})
+    status = response["ResponseMetadata"]["HTTPStatusCode"]
     code = str(said.get("Code") or status)
     if code in _THROTTLED:
         return Throttled("AWS")
@@ -129,11 +144,12 @@ def _meaning(response: dict[str, Any], permission: str, region: str) -> Exceptio
     if code in _NOT_ALLOWED:
         return NotAllowed(f"The AWS credentials may not call {permission}. Add it to their policy.")
     if code.isdigit() or (status >= 500 and code not in NO_CAPACITY):
-        return rest.unusable("AWS", status)
+        return rest.unusable_answer("AWS", status)
     return ApiError("AWS", code, {"message": f"{said.get('Message')} ({code})"})
 
 
 def _settings() -> tuple[tuple[str, str], ...]:
+    """Return AWS's variables, by which sessions and clients are cached."""
     return tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
 
 
@@ -146,7 +162,7 @@ def _session(settings: object) -> Any:
 def _client(service: str, region: str, settings: object) -> Any:
     from botocore.config import Config
 
-    # The SDK's own retries are off, so that we alone decide what is sent twice.
+    # The SDK's own retries are off, so that `call` alone decides what is sent twice.
     config = Config(
         connect_timeout=10, read_timeout=rest.TIMEOUT, retries={"total_max_attempts": 1}
     )

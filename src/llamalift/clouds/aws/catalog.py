@@ -96,6 +96,7 @@ TYPES: dict[str, tuple[int, int, int, float | None]] = {
 
 
 def list_price(kind: str) -> float | None:
+    """Return a type's USD an hour in the table, if it has a price there."""
     return TYPES[kind][3] if kind in TYPES else None
 
 
@@ -110,14 +111,17 @@ def card(kind: str) -> tuple[str, str, int]:
 
 def offer(kind: str, region: str, live: Prices, *, spot: bool) -> Offer | None:
     """Describe a type at its live price, or else the table's. None if it has neither."""
-    price, basis = live.usd.get(kind), live.basis
+    price = live.usd.get(kind)
+    basis = live.basis
     if not price:
-        price, basis = list_price(kind), f"us-east-1's price of {PRICES_OF}"
+        price = list_price(kind)
+        basis = f"us-east-1's price of {PRICES_OF}"
         if live.failure:
             basis += f" ({live.failure})"
     if not price or kind not in TYPES:
         return None
-    (gpus, cpus, ram, _), (slug, name, mib) = TYPES[kind], card(kind)
+    (gpus, cpus, ram, _) = TYPES[kind]
+    (slug, name, mib) = card(kind)
     return Offer(
         cloud="aws",
         id=kind,

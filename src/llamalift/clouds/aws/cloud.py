@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
+from llamalift.clouds.answers import UnreadableAnswer, reading
 from llamalift.clouds.aws import access, api, catalog, images, launch, prices
 from llamalift.clouds.protocol import (
     STACK_TAG,
@@ -13,11 +14,12 @@ from llamalift.clouds.protocol import (
     CloudRefusal,
     LaunchRequest,
     ListedMachine,
+    MachineState,
     OverQuota,
     Status,
 )
 from llamalift.clouds.rest import ApiError
-from llamalift.clouds.shapes import UnknownShape, reading
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.sections.machine import MachineSpec
@@ -27,7 +29,7 @@ from llamalift.values.machine import Address, Machine, Offer
 
 T = TypeVar("T")
 
-_STATES: dict[str, Literal["booting", "running", "paused", "stopping", "gone"]] = {
+_STATES: dict[str, MachineState] = {
     "pending": "booting",
     "running": "running",
     "stopping": "paused",
@@ -40,33 +42,39 @@ _NEEDS_GRID = (
     "needs NVIDIA's GRID driver, and the default image lacks it. Set machine.image to an Ubuntu "
     "AMI that has it"
 )
+_GPU_TYPE = re.compile(r"(g|gr|p)\d")
 _MISSING = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 
 
 class Aws(Cloud):
     """EC2's client. A machine's calls go to the region that it was opened with."""
 
-    @property
-    def _region(self) -> str:
+    def _choose_region(self) -> str:
         return self.region or api.home_region()
 
     def has_key(self) -> bool:
+        """Return whether boto3 finds credentials of any kind."""
         return api.has_credentials()
 
     @reading("AWS", "account")
     def account(self) -> str:
-        return fingerprint(api.call(self._region, "get_caller_identity")["Account"])
+        """Return a digest of the account's number."""
+        return fingerprint(api.call(self._choose_region(), "get_caller_identity")["Account"])
 
     @reading("AWS", "list of offers")
     def offers(self, wanted: MachineSpec) -> list[Offer]:
-        """AWS tells of its stock only at the launch. With no credentials, this is the table."""
+        """Return the GPU types of the stack's regions, or of the user's default one.
+
+        AWS tells of its stock only at the launch. With no credentials, this is the table.
+        """
         regions = [name for name in wanted.region if api.is_region(name)]
-        if wanted.region and not regions and wanted.clouds == ("aws",):
+        if wanted.region and not regions and wanted.clouds == (self.info.name,):
             raise BadInput(
                 f"machine.region: AWS has no {wanted.region[0]}. Name one like us-east-1."
             )
-        offers, lacks = [], {}
-        for region in regions if wanted.region else [self._region]:
+        offers: list[Offer] = []
+        lacks: dict[str, str] = {}
+        for region in regions if wanted.region else [self._choose_region()]:
             kinds = _offered(region) if self.has_key() else list(catalog.TYPES)
             live = self._prices(region, kinds, spot=wanted.spot)
             for kind in kinds:
@@ -81,19 +89,23 @@ class Aws(Cloud):
 
     @reading("AWS", "list of images")
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
+        """Return the newest Deep Learning image in the offer's region."""
         return images.newest(offer.region)
 
     @reading("AWS", "list of subnets, images or security groups")
     def prepare(self, request: LaunchRequest) -> str:
+        """Make the key pair and the security group, and find the subnets and the disk."""
         return json.dumps(launch.prepare(request))
 
     def launch(self, request: LaunchRequest, prepared: str) -> str:
+        """Launch an instance in the first zone that has one, and return its id."""
         return launch.launch(request, json.loads(prepared))
 
     @reading("AWS", "record of a machine")
     def status(self, machine_id: str) -> Status | None:
+        """Return an instance's status, or None if the region has no such instance."""
         try:
-            found = _instances(self._region, InstanceIds=[machine_id])
+            found = _instances(self._choose_region(), InstanceIds=[machine_id])
         except ApiError as error:
             if error.code in _MISSING:
                 return None
@@ -102,14 +114,24 @@ class Aws(Cloud):
 
     @reading("AWS", "list of machines")
     def billing(self) -> list[ListedMachine]:
-        """Those with a GPU, and ours. The account's other servers are no business of ours."""
-        live = api.filters({"instance-state-name": [n for n, s in _STATES.items() if s != "gone"]})
-        listed = self._in_regions(lambda r: [_listed(i, r) for i in _instances(r, Filters=live)])
-        found = [e for e in listed if STACK_TAG in e.tags or re.match(r"(g|gr|p)\d", str(e.kind))]
+        """Return the instances with a GPU, and llamalift's own, but not the account's others."""
+        states = [name for name, state in _STATES.items() if state != "gone"]
+        not_ended = api.filters({"instance-state-name": states})
+
+        def list_region(region: str) -> list[ListedMachine]:
+            return [_listed(each, region) for each in _instances(region, Filters=not_ended)]
+
+        found = [
+            each
+            for each in self._in_regions(list_region)
+            if STACK_TAG in each.tags or _GPU_TYPE.match(str(each.kind))
+        ]
         return sorted(found, key=lambda each: each.launched_at or 0)
 
     @reading("AWS", "list of disks")
     def other_costs(self) -> list[str]:
+        """Describe the disks that are attached to nothing."""
+
         def unattached(region: str) -> list[str]:
             idle = api.filters({"status": ["available"]})
             return [
@@ -120,39 +142,48 @@ class Aws(Cloud):
         return self._in_regions(unattached)
 
     def start(self, machine_id: str) -> None:
+        """Start an instance that is switched off."""
         try:
-            api.call(self._region, "start_instances", InstanceIds=[machine_id])
+            api.call(self._choose_region(), "start_instances", InstanceIds=[machine_id])
         except ApiError as error:
             if str(error.code).endswith("LimitExceeded"):
                 raise OverQuota(f"{error} Raise that quota in Service Quotas.") from None
             if error.code != "IncorrectInstanceState":  # it has not finished stopping
                 raise
+            log_swallowed(error)
 
     def stop(self, machine_id: str) -> None:
+        """Terminate an instance, which deletes its disk."""
         try:
-            api.call(self._region, "terminate_instances", InstanceIds=[machine_id])
+            api.call(self._choose_region(), "terminate_instances", InstanceIds=[machine_id])
         except ApiError as error:
             if error.code not in _MISSING:
                 raise
+            log_swallowed(error)
 
     @reading("AWS", "list of key pairs or security groups")
     def delete_prepared(self, label: str) -> None:
-        access.remove(self._region, label)
+        """Delete the stack's key pairs and security group."""
+        access.remove(self._choose_region(), label)
 
     def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+        """Return None, since a guarded instance is terminated when it powers off."""
         return None
 
     def why_unsuited(self, machine: Machine, wanted: MachineSpec) -> str | None:
+        """Return the machine's subnet or image, if the stack now asks for another."""
         if machine.subnet != wanted.subnet:
             return f"it is in {machine.subnet or 'a default subnet'}"
         return super().why_unsuited(machine, wanted)
 
     def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
+        """Warn if SSH will be open to every address."""
         if wanted.address == "public" and not wanted.allow_ssh_from:
             return ["On aws, SSH is open to every address. machine.allow_ssh_from narrows it."]
         return []
 
     def require_unattended_credentials(self) -> None:
+        """Refuse a profile that asks for an MFA code."""
         aws_session.refuse_mfa_profile(aws_session.open_session())
 
     def _prices(self, region: str, kinds: list[str], *, spot: bool) -> prices.Prices:
@@ -165,20 +196,21 @@ class Aws(Cloud):
     def _in_regions(self, read: Callable[[str], list[T]]) -> list[T]:
         if self.region:
             return read(self.region)
-        home = self._region
+        home = self._choose_region()
 
         def where_allowed(region: str) -> list[T]:
             try:
                 return read(region)
-            except api.NotAllowed:
+            except api.NotAllowed as error:
                 # Organisations close the regions that they do not use.
                 if region == home:
                     raise
+                log_swallowed(error)
                 return []
 
         names = [each["RegionName"] for each in api.rows(home, "describe_regions", "Regions")]
         if not names:
-            raise UnknownShape("AWS", "list of regions", "it is empty")
+            raise UnreadableAnswer("AWS", "list of regions", "it is empty")
         with ThreadPoolExecutor(8) as pool:
             return [each for found in pool.map(where_allowed, names) for each in found]
 
@@ -190,7 +222,8 @@ def _instances(region: str, **wanted: Any) -> list[dict[str, Any]]:
 
 def _offered(region: str) -> list[str]:
     ours = api.filters({"instance-type": list(catalog.TYPES)})
-    action, key = "describe_instance_type_offerings", "InstanceTypeOfferings"
+    action = "describe_instance_type_offerings"
+    key = "InstanceTypeOfferings"
     offered = {row["InstanceType"] for row in api.rows(region, action, key, Filters=ours)}
     return [kind for kind in catalog.TYPES if kind in offered]
 
@@ -211,7 +244,8 @@ def _require_named_gpu(wanted: MachineSpec, offers: list[Offer], lacks: dict[str
 
 
 def _status(instance: dict[str, Any]) -> Status:
-    name, why = instance["State"]["Name"], (instance.get("StateReason") or {}).get("Code")
+    name = instance["State"]["Name"]
+    why = (instance.get("StateReason") or {}).get("Code")
     state = _STATES.get(name, "booting")
     if state in ("stopping", "gone"):
         return Status(state, f"{name}, {why}" if why else name, ended_by=_ENDED_BY.get(why or ""))
@@ -225,15 +259,16 @@ def _status(instance: dict[str, Any]) -> Status:
 
 
 def _listed(instance: dict[str, Any], region: str) -> ListedMachine:
-    kind, status = instance["InstanceType"], _status(instance)
+    kind = instance["InstanceType"]
+    status = _status(instance)
     spot = instance.get("InstanceLifecycle") == "spot"
     return ListedMachine(
-        instance["InstanceId"],
-        status,
-        {tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())},
-        kind,
-        region,
-        None if status.state == "paused" else catalog.list_price(kind),
-        instance["LaunchTime"].timestamp(),
-        catalog.offer(kind, region, prices.Prices({}), spot=spot),
+        id=instance["InstanceId"],
+        status=status,
+        tags={tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())},
+        kind=kind,
+        region=region,
+        price=None if status.state == "paused" else catalog.list_price(kind),
+        launched_at=instance["LaunchTime"].timestamp(),
+        offer=catalog.offer(kind, region, prices.Prices({}), spot=spot),
     )

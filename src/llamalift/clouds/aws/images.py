@@ -15,6 +15,7 @@ _DISK_MB_A_SECOND = 500
 
 
 def newest(region: str) -> str:
+    """Return the id of the region's newest Deep Learning image."""
     wanted = api.filters({"name": [_NAME], "architecture": ["x86_64"], "state": ["available"]})
     found = list(api.rows(region, "describe_images", "Images", Owners=_OWNERS, Filters=wanted))
     if not found:
@@ -26,7 +27,7 @@ def newest(region: str) -> str:
 
 
 def disk(region: str, image_id: str, extra_gb: float) -> dict[str, Any]:
-    """The root disk: the image's own size, which may be nearly full, and so much more."""
+    """Return the root disk: the image's own size, which may be nearly full, and `extra_gb` more."""
     try:
         found = api.call(region, "describe_images", ImageIds=[image_id])["Images"]
     except ApiError as error:

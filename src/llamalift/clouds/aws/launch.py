@@ -2,20 +2,27 @@
 
 from typing import Any
 
+from llamalift.clouds.answers import reading
 from llamalift.clouds.aws import access, api, images
 from llamalift.clouds.aws.refusals import account_refusal
 from llamalift.clouds.protocol import LaunchRequest, SoldOut
 from llamalift.clouds.rest import ApiError
-from llamalift.clouds.shapes import reading
+from llamalift.debug import log_swallowed
 from llamalift.files import fingerprint
 
 _NOT_IN_ZONE = (*api.NO_CAPACITY, "Unsupported", "InsufficientFreeAddressesInSubnet")
 
 
 def prepare(request: LaunchRequest) -> dict[str, Any]:
+    """Make what a launch needs, and return its disk, security group and subnets.
+
+    A running machine gets its firewall's rules, and what a power-off does, brought up to date.
+    """
     region = request.offer.region
     subnets = access.subnets(region, request.wanted.subnet)
-    disk = request.image and images.disk(region, request.image, request.offer.disk_gb or 0)
+    disk = None
+    if request.image:
+        disk = images.disk(region, request.image, request.offer.disk_gb or 0)
     access.import_key(request)
     if request.machine_id and not request.offer.spot:
         api.call(
@@ -32,6 +39,7 @@ def prepare(request: LaunchRequest) -> dict[str, Any]:
 
 
 def launch(request: LaunchRequest, prepared: dict[str, Any]) -> str:
+    """Try each prepared subnet in turn, and return the id of the instance that one of them took."""
     offer = request.offer
     for subnet in prepared["subnets"]:
         try:
@@ -39,6 +47,7 @@ def launch(request: LaunchRequest, prepared: dict[str, Any]) -> str:
         except ApiError as error:
             # Only a definite no leads on: a client token holds for just one zone.
             if error.code in _NOT_IN_ZONE:
+                log_swallowed(error)
                 continue
             raise (account_refusal(offer, error) or error) from None
     zones = "its subnet's zone" if request.wanted.subnet else "every zone"
@@ -83,5 +92,8 @@ def _launch_arguments(
 
 
 def _on_power_off(request: LaunchRequest) -> str:
-    """The disk is kept, unless the guard needs it otherwise. One-time spot cannot be stopped."""
+    """Return what a power-off does to the instance.
+
+    The disk is kept, unless the guard needs it otherwise. One-time spot cannot be stopped.
+    """
     return "terminate" if request.first_boot or request.offer.spot else "stop"

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
+from llamalift.clouds.answers import reading
 from llamalift.clouds.aws import api
-from llamalift.clouds.shapes import reading
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 
 # One of the few regions that serve the price list. It holds every region's prices.
@@ -21,6 +22,8 @@ _PLAIN_LINUX = {
 
 @dataclass(frozen=True)
 class Prices:
+    """What AWS says that its types cost in one region."""
+
     usd: dict[str, float]
     """An hour, by type."""
     basis: str = ""
@@ -32,9 +35,11 @@ def on_demand(region: str, kinds: list[str]) -> Prices:
     """Ask AWS's price list. A failure is no error, since most types have a price in the table."""
     try:
         return Prices(_read_price_list(region, kinds), f"AWS's price list for {region}")
-    except api.NotAllowed:
+    except api.NotAllowed as error:
+        log_swallowed(error)
         return Prices({}, failure="the credentials may not call pricing:GetProducts")
-    except LlamaliftError:
+    except LlamaliftError as error:
+        log_swallowed(error)
         return Prices({}, failure="pricing:GetProducts gave no usable answer")
 
 

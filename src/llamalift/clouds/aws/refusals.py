@@ -26,7 +26,7 @@ def account_refusal(offer: Offer, error: ApiError) -> AccountRefusal | None:
             "raise it in Service Quotas, under Amazon EBS.",
             covers=offer.shares_region,
         )
-    if error.code == "InvalidParameterCombination" and "free tier" in str(error).lower():
+    if error.code == "InvalidParameterCombination" and "free tier" in error.said.lower():
         return CannotPay(
             "The AWS account is on the Free plan, which allows no GPU. Upgrade it in the Billing "
             "console, or with `aws freetier upgrade-account-plan --account-plan-type PAID --region "
@@ -44,9 +44,14 @@ def account_refusal(offer: Offer, error: ApiError) -> AccountRefusal | None:
 
 
 def _over_vcpu_quota(offer: Offer, error: ApiError) -> OverQuota:
-    """Such a quota counts the vCPUs that run in one region and family, spot apart."""
-    (name, code), needed, region = _quota_of(offer), offer.cpus or 0, offer.region
-    stated = re.search(r"vCPU limit of (\d+)", str(error))
+    """Explain a vCPU quota, and how to raise it.
+
+    Such a quota counts the vCPUs that run in one region and family, spot apart.
+    """
+    (name, code) = _quota_of(offer)
+    needed = offer.cpus or 0
+    region = offer.region
+    stated = re.search(r"vCPU limit of (\d+)", error.said)
     if stated:
         limit = int(stated[1])
         used = ", and other instances are using it" if limit >= needed else ""

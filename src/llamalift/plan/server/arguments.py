@@ -11,23 +11,28 @@ from llamalift.plan.server.rope import stretch_arguments
 from llamalift.plan.sizing.memory import cells
 
 Bind = tuple[str, int] | None
+"""The address and port to listen on within a container, or None for the plan's own."""
 
 
 def server_arguments(
     plan: Plan, root: str, devices: Sequence[str], usage: str, bind: Bind = None
 ) -> list[str]:
-    """For one model. `root` is our folder on the host, and `bind` the address in a container."""
+    """Return the arguments for a server of one model.
+
+    `root` is llamalift's folder on the host, and `usage` the engine's --help.
+    """
     model = plan.models[0]
     own = model_arguments(plan, model, root, devices, usage)
     return ["--alias", model.alias, *shared_arguments(plan, usage, bind), *own]
 
 
 def known_flags(usage: str) -> set[str]:
+    """Return the long flags that a --help mentions."""
     return set(re.findall(r"(?<![\w-])--[\w-]+", usage))
 
 
 def shared_arguments(plan: Plan, usage: str, bind: Bind) -> list[str]:
-    """Those that a router takes for itself and all its models."""
+    """Return the arguments that a router takes for itself and all its models."""
     host, port = bind or (plan.listens_on, plan.server.port)
     words = ["--host", host, "--port", str(port), "--metrics"]
     # Since May 2026 placement is printed only at level 4; before, that level logged the prompts.
@@ -40,13 +45,15 @@ def shared_arguments(plan: Plan, usage: str, bind: Bind) -> list[str]:
 def model_arguments(
     plan: Plan, model: ModelPlan, root: str, devices: Sequence[str], usage: str
 ) -> list[str]:
+    """Return the arguments that load and place one model, and raise if the engine is too old."""
     flags = known_flags(usage)
     if "--device" not in flags or "--kv-unified" not in flags:
         raise LlamaliftError(
             "The engine is not a llama-server, or is older than July 2025: its --help lacks "
             "--device or --kv-unified. Use a newer one."
         )
-    words, used = ["--model", host_path(root, model.main)], model.gpus_among(len(devices))
+    words = ["--model", host_path(root, model.main)]
+    used = model.gpus_among(len(devices))
     names = ",".join(devices[n] for n in used) or "none"
     if plan.engine.rpc:
         if "--rpc" not in flags:
@@ -54,7 +61,7 @@ def model_arguments(
         words += ["--rpc", ",".join(plan.engine.rpc[n] for n in used)]
         names = ",".join(devices[: len(used)])
     # With its devices named, a server that lacks one exits and does not fall back to the CPU.
-    words += ["--device", names, *_placement(model, bool(devices))]
+    words += ["--device", names, *_placement(model, on_gpu=bool(devices))]
     if "--fit" in flags:
         words += ["--fit", "off"]
     words += ["--ctx-size", str(cells(model)), "--parallel", str(model.parallel)]
@@ -67,10 +74,14 @@ def model_arguments(
     own = {word.replace("_", "-") for word in model.extra_args} & {"-cram", "--cache-ram"}
     if plan.job and "--cache-ram" in flags and not own:
         words += ["--cache-ram", str(plan.job.prompt_cache_mib)]
-    words += ["--embeddings"] * model.embedding + ["--jinja"] * model.tools
+    if model.embedding:
+        words += ["--embeddings"]
+    if model.tools:
+        words += ["--jinja"]
     if model.vision:
         words += ["--mmproj", host_path(root, model.vision)]
-        words += ["--no-mmproj-offload"] * (not devices)
+        if not devices:
+            words += ["--no-mmproj-offload"]
         if used and "--mmproj-device" in flags:
             words += ["--mmproj-device", names.partition(",")[0]]
     # That flag came a week after the server began to lift its cap by itself.
@@ -99,11 +110,11 @@ def _draft_arguments(model: ModelPlan, root: str, devices: str, usage: str) -> l
 
 
 def host_path(root: str, part: Part) -> str:
-    """Of a split model, llama.cpp is given the first file."""
+    """Return the path that llama.cpp is given for a part. Of a split model it is the first file."""
     return f"{root}/{part.host_files()[0]['path']}"
 
 
-def _placement(model: ModelPlan, on_gpu: bool) -> list[str]:
+def _placement(model: ModelPlan, *, on_gpu: bool) -> list[str]:
     if not on_gpu:
         return ["--n-gpu-layers", "0"]
     words = ["--n-gpu-layers", "999" if model.gpu_layers == "all" else str(model.gpu_layers)]
@@ -113,8 +124,12 @@ def _placement(model: ModelPlan, on_gpu: bool) -> list[str]:
 
 
 def _without_idle_gpus(model: ModelPlan) -> list[str]:
-    """A GPU with no share is not among the devices, so the shares close up."""
-    words, shares = list(model.arguments), model.tuning.shares
+    """Return the model's own flags, with the shares of --tensor-split closed up.
+
+    A GPU with no share is not among the devices.
+    """
+    words = list(model.arguments)
+    shares = model.tuning.shares
     for n, word in enumerate(words[:-1]):
         if word.replace("_", "-") in ("-ts", "--tensor-split") and any(shares):
             words[n + 1] = ",".join(f"{share:g}" for share in shares if share)

@@ -76,7 +76,8 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
     """Return those that the stack and its lock leave open. The bindings take no arguments."""
     if plan.engine.bindings:
         return []
-    backends, backend = ROUTES[plan.engine.server], likely_backend(plan)
+    backends = ROUTES[plan.engine.server]
+    backend = likely_backend(plan)
     routes = possible_routes(plan.engine)
     if plan.machine.kind.has_nvidia_gpu or plan.engine.backend != "auto":
         routes = [route for route in routes if backend in backends[route]]
@@ -90,7 +91,8 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
 
 def _nearest_builds(route: Route, version: str | None) -> list[int]:
     """Return the builds whose tables speak for this one, the newest first."""
-    known, build = sorted(flag_tables(), reverse=True), build_in(version)
+    known = sorted(flag_tables(), reverse=True)
+    build = build_in(version)
     if build is None:
         # conda-forge's newest may be far behind llama.cpp's.
         return known if route == "conda" else known[:1]
@@ -106,7 +108,8 @@ def _mistakes(plan: Plan, model: ModelPlan, build: int) -> list[Mistake]:
 
 def _is_certain(version: str | None, mistake: Mistake) -> bool:
     """Return whether this build makes the mistake, given that its nearest tables all do."""
-    build, known = build_in(version), flag_tables()
+    build = build_in(version)
+    known = flag_tables()
     if build is None or not min(known) <= build <= max(known):
         return False
     # A flag may have come and gone between two tables. Whoever needs one has chosen that build.

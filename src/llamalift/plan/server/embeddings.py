@@ -21,7 +21,8 @@ def only_embeds(shape: Shape) -> bool:
 
 def choose_purpose(spec: ModelSpec, locked: LockedModel, *, bindings: bool) -> Purpose:
     """Return what the stack asks for, or else what the file is for. Refuse what cannot work."""
-    shape, pooling = locked.shape, "".join(values_of("--pooling", spec.arguments)[-1:])
+    shape = locked.shape
+    pooling = "".join(values_of("--pooling", spec.arguments)[-1:])
     is_reranker = shape.pooling == "rank" or (
         shape.is_encoder and shape.classifier and not shape.pooling
     )

@@ -59,7 +59,8 @@ class Mistake:
 
 def find_mistakes(words: Sequence[str], table: FlagTable) -> list[Mistake]:
     """Return what a build with this table would exit on, were it to read on after each."""
-    mistakes, rest = [], list(words)
+    mistakes = []
+    rest = list(words)
     while rest:
         word = rest.pop(0)
         if kind := table.get(_name(word)):

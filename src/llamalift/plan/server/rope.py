@@ -16,7 +16,8 @@ def require_context(
     context: int, locked: LockedModel, words: Sequence[str], *, bindings: bool
 ) -> None:
     """Refuse a context that the server would cut short. `words` are the model's extra_args."""
-    shape, trained = locked.shape, locked.shape.trained_context
+    shape = locked.shape
+    trained = locked.shape.trained_context
     if context <= trained or _overrides_context(words):
         return
     can_stretch = not bindings and shape.architecture not in _LEARNED_POSITIONS
@@ -56,16 +57,18 @@ def stretch_arguments(context: int, shape: Shape, words: Sequence[str]) -> list[
 
 
 def _stretched_context(shape: Shape, words: Sequence[str]) -> int | None:
-    """The longest context that the YaRN flags come to, or None if they ask for no stretch."""
+    """Return the longest context that the YaRN flags come to, or None if they ask for none."""
     if values_of("--rope-scaling", words)[-1:] != ["yarn"]:
         return None
     frequency = _last_number("--rope-freq-scale", words)
-    scale = _last_number("--rope-scale", words) or (frequency and 1 / frequency)
+    scale = _last_number("--rope-scale", words)
+    if frequency and not scale:
+        scale = 1 / frequency
     return round(_original_context(shape, words) * scale) if scale else None
 
 
 def _original_context(shape: Shape, words: Sequence[str]) -> int:
-    """What YaRN multiplies. In a file that is stretched already, less than its trained context."""
+    """Return what YaRN multiplies. In a file that is stretched already, it is the old context."""
     given = int(_last_number("--yarn-orig-ctx", words))
     return given or shape.original_context or shape.trained_context
 
@@ -75,7 +78,7 @@ def _overrides_context(words: Sequence[str]) -> bool:
 
 
 def _last_number(flag: str, words: Sequence[str]) -> float:
-    """The value that counts, or 0 if there is none that could."""
+    """Return the flag's value that counts, or 0 if there is none that could."""
     try:
         number = float(values_of(flag, words)[-1])
     except (IndexError, ValueError):

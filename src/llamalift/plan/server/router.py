@@ -23,10 +23,12 @@ _APART = "or give the model a stack of its own"
 
 
 def is_routed(plan: Plan) -> bool:
+    """Return whether the plan's models are served behind llama-server's router."""
     return len(plan.models) > 1 and not plan.engine.bindings
 
 
 def router_arguments(plan: Plan, preset: str, usage: str, bind: Bind) -> list[str]:
+    """Return the router's arguments. `preset` is the path of its file of models."""
     if "--models-preset" not in known_flags(usage):
         raise LlamaliftError(
             "The engine cannot serve several models: its --help lacks --models-preset. Use a "
@@ -39,20 +41,23 @@ def router_arguments(plan: Plan, preset: str, usage: str, bind: Bind) -> list[st
 
 
 def preset(plan: Plan, root: str, devices: Sequence[str], usage: str) -> str:
+    """Return the router's file of models: a section of flags for each."""
     if _COMMENT.search(root):
         raise LlamaliftError(f"llama.cpp's router cannot read a path with ; or #, as {root} has.")
     lines = []
     for index, model in enumerate(plan.models):
         words = model_arguments(plan, model, root, devices, usage)
         lines += [f"[{model.alias}]", *(f"{key} = {value}" for key, value in _entries(words))]
-        # The router writes what follows a colon in capitals.
-        lines += [f"alias = {model.alias}"] * (":" in model.alias)
-        lines += ["load-on-startup = true"] * (index < (model.at_once or len(plan.models)))
+        if ":" in model.alias:
+            # The router writes what follows a colon in capitals.
+            lines.append(f"alias = {model.alias}")
+        if index < (model.at_once or len(plan.models)):
+            lines.append("load-on-startup = true")
     return "\n".join(lines) + "\n"
 
 
 def require_routable(model: ModelPlan) -> None:
-    """What the file cannot say is refused, since llama.cpp would cut it short without a word."""
+    """Refuse what the router's file cannot say, which llama.cpp would cut short without a word."""
     if re.search(r"[];#]|^\*$", model.alias):
         raise BadKey(
             "models.alias", f"among several models, {model.alias} cannot hold ] ; # or be *."
@@ -84,7 +89,7 @@ def _entries(words: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """A value that follows no flag comes with an empty key."""
+    """Yield each flag as a key and a value. A value that follows no flag has an empty key."""
     key = ""
     for word in words:
         if _FLAG.fullmatch(word):

@@ -25,16 +25,17 @@ def describe_context(model: ModelPlan) -> str:
     return f"{model.context:,} tokens"
 
 
-def per_slot_mib(model: ModelPlan, room: Capacity) -> int:
+def per_slot_mib(model: ModelPlan, capacity: Capacity) -> int:
     """Return how much more memory a context for each request would take."""
     if sharers(model) == 1:
         return 0
-    now, then = (usage_in(each, room) for each in (model, model.changed(kv="per_slot")))
+    now = usage_in(model, capacity)
+    then = usage_in(model.changed(kv="per_slot"), capacity)
     return (then.on_gpus + then.host).total_mib - (now.on_gpus + now.host).total_mib
 
 
 def explain_context(
-    model: ModelPlan, models: Sequence[ModelPlan], room: Capacity, larger: Sequence[Option] = ()
+    model: ModelPlan, models: Sequence[ModelPlan], capacity: Capacity, larger: Sequence[Option] = ()
 ) -> list[str]:
     """Return lines on the context of one of the `models`. `larger` are other machines."""
     if sharers(model) == 1:
@@ -44,14 +45,14 @@ def explain_context(
         own = model.changed(kv="per_slot", parallel=slots)
         return not shortage([own if each is model else each for each in models], where)
 
-    cost = f"`kv: per_slot` gives each its own, for {per_slot_mib(model, room):,} MiB more"
-    is_known = all(room.gpu_mib) if room.gpu_mib else bool(room.ram_mib)
-    if is_known and fits(model.parallel, room):
-        cost += f", which fits {room.name}"
+    cost = f"`kv: per_slot` gives each its own, for {per_slot_mib(model, capacity):,} MiB more"
+    is_known = all(capacity.gpu_mib) if capacity.gpu_mib else bool(capacity.ram_mib)
+    if is_known and fits(model.parallel, capacity):
+        cost += f", which fits {capacity.name}"
     elif is_known:
-        ways = [f"parallel {n}" for n in range(model.parallel - 1, 0, -1) if fits(n, room)][:1]
+        ways = [f"parallel {n}" for n in range(model.parallel - 1, 0, -1) if fits(n, capacity)][:1]
         ways += [words for words, other in larger if fits(model.parallel, other)][:1]
-        cost += f", which does not fit {room.name}"
+        cost += f", which does not fit {capacity.name}"
         if ways:
             cost += f". It fits with {', or '.join(ways)}"
     return [

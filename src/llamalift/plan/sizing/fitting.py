@@ -17,41 +17,45 @@ _SHORT_CONTEXT = 4096
 
 Models = Sequence[ModelPlan]
 Option = tuple[str, Capacity]
-"""The keys that ask for another machine (`gpus 2`, `gpu l4`), and its room."""
+"""The keys that ask for another machine (`gpus 2`, `gpu l4`), and its capacity."""
 
 
-def longest_context(models: Models, room: Capacity) -> int:
-    """The longest that fits, for all the models alike, each within its training; 0 for none."""
+def longest_context(models: Models, capacity: Capacity) -> int:
+    """Return the longest context that fits all models alike, each within its training, or 0."""
     trained = max(model.locked.shape.trained_context for model in models)
 
-    def too_long(blocks: int) -> bool:
-        return shortage(_capped(models, blocks * CELL_BLOCK), room) is not None
+    def overflow(blocks: int) -> int:
+        return 1 if shortage(_capped(models, blocks * CELL_BLOCK), capacity) else 0
 
     lengths = range(1, math.ceil(trained / CELL_BLOCK) + 1)
-    return min(trained, bisect_left(lengths, True, key=too_long) * CELL_BLOCK)
+    return min(trained, bisect_left(lengths, 1, key=overflow) * CELL_BLOCK)
 
 
-def fit_to(candidates: Iterable[ModelPlan], room: Capacity, longest: bool) -> ModelPlan:
-    """The first candidate that fits at its context. With `longest`, at the longest that does."""
+def fit_to(candidates: Iterable[ModelPlan], capacity: Capacity, *, longest: bool) -> ModelPlan:
+    """Return the first candidate that fits; with `longest`, at the longest context that does."""
     for model in candidates:
-        if not (reason := shortage([model], room)):
+        if not (reason := shortage([model], capacity)):
             break
-    if longest and (context := longest_context([model], room)):
+    if longest and (context := longest_context([model], capacity)):
         return model.changed(context=context)
     if reason:
         if longest:
             model = model.changed(context=CELL_BLOCK)
-        raise BadInput(f"{shortage([model], room)}.\n{what_fits([model], room)}")
+        raise BadInput(f"{shortage([model], capacity)}.\n{what_fits([model], capacity)}")
     return model
 
 
-def what_fits(models: Models, room: Capacity, options: Sequence[Option] = ()) -> str:
-    """A sentence of single changes that each make the models fit. Options come best first."""
-    remedies = _settings(models, room)
+def what_fits(models: Models, capacity: Capacity, options: Sequence[Option] = ()) -> str:
+    """Return a sentence of single changes that each make the models fit.
+
+    The `options` come best first.
+    """
+    remedies = _settings_that_fit(models, capacity)
     more = [option for option in options if option[0].startswith("gpus")]
     others = [option for option in options if option not in more]
-    other, smaller = _first(models, others), _first(_smaller_cache(models), others)
-    remedies += filter(None, (_first(models, more), other))
+    other = _first_that_fits(models, others)
+    smaller = _first_that_fits(_smaller_cache(models), others)
+    remedies += filter(None, (_first_that_fits(models, more), other))
     if smaller and smaller != other and "kv_type q8_0" not in remedies:
         remedies.append(f"kv_type q8_0 on {smaller}")
     if not remedies:
@@ -76,22 +80,26 @@ def require_capacity(
         # The cache is only an upper bound, and by now trying costs no more than refusing.
         models = _capped(models, CELL_BLOCK)
     disk = None if free_bytes is None else free_bytes + held_bytes
-    room = Capacity(name="the host", gpu_mib=tuple(gpu_mib), ram_mib=ram_mib, disk_bytes=disk)
-    if reason := shortage(models, room):
-        full = not shortage(models, room.model_copy(update={"disk_bytes": None}))
-        remedy = "Make room, or choose a smaller quantisation." if full else what_fits(models, room)
+    capacity = Capacity(name="the host", gpu_mib=tuple(gpu_mib), ram_mib=ram_mib, disk_bytes=disk)
+    if reason := shortage(models, capacity):
+        full = not shortage(models, capacity.model_copy(update={"disk_bytes": None}))
+        remedy = (
+            "Make room, or choose a smaller quantisation." if full else what_fits(models, capacity)
+        )
         raise LlamaliftError(f"{reason}.\n{remedy}")
 
 
-def _first(models: Models, options: Sequence[Option]) -> str | None:
-    return next((words for words, room in options if not shortage(models, room)), None)
+def _first_that_fits(models: Models, options: Sequence[Option]) -> str | None:
+    return next((words for words, capacity in options if not shortage(models, capacity)), None)
 
 
-def _settings(models: Models, room: Capacity) -> list[str]:
+def _settings_that_fit(models: Models, capacity: Capacity) -> list[str]:
+    """Return the changes of one key each that make the models fit this machine."""
+
     def fits(**settings: object) -> bool:
-        return not shortage([model.changed(**settings) for model in models], room)
+        return not shortage([model.changed(**settings) for model in models], capacity)
 
-    context = longest_context(models, room)
+    context = longest_context(models, capacity)
     found = [f"context {context}"] if context else []
     fewer = range((models[0].at_once or 1) - 1, 0, -1)
     found += [f"server.max_loaded {n}" for n in fewer if fits(at_once=n)][:1]
@@ -100,7 +108,7 @@ def _settings(models: Models, room: Capacity) -> list[str]:
         found += islice((f"parallel {n}" for n in slots if fits(parallel=n)), 1)
     if fits(kv="shared"):
         found.append("kv shared, where requests can fail each other")
-    if not shortage(_smaller_cache(models), room):
+    if not shortage(_smaller_cache(models), capacity):
         found.append("kv_type q8_0")
     # Experts go first, since only a few of them work on each token.
     layers = max(model.locked.shape.layers for model in models)
@@ -114,14 +122,15 @@ def _settings(models: Models, room: Capacity) -> list[str]:
 
 
 def _smaller_cache(models: Models) -> Models:
-    return [
-        model.changed(kv_type="q8_0")
-        if "q" not in model.kv_type
-        and can_quantise_cache(model.locked)
-        and model.tuning.flash_attention
-        else model
-        for model in models
-    ]
+    """Return the models with a q8_0 cache, where theirs is larger and can be quantised."""
+
+    def can_shrink(model: ModelPlan) -> bool:
+        is_quantised = "q" in model.kv_type
+        return (
+            not is_quantised and can_quantise_cache(model.locked) and model.tuning.flash_attention
+        )
+
+    return [model.changed(kv_type="q8_0") if can_shrink(model) else model for model in models]
 
 
 def _capped(models: Models, context: int) -> Models:

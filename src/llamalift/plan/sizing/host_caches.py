@@ -48,29 +48,31 @@ class HostCaches:
 
     @property
     def checkpoints_mib(self) -> int:
+        """The checkpoints of all slots together."""
         return math.ceil(self.checkpoints * self.slots * self.checkpoint_mib)
 
     @property
     def total_mib(self) -> int:
+        """Both caches together. A prompt cache with no limit counts as none."""
         return (self.prompt_mib or 0) + self.checkpoints_mib
 
 
 def host_caches(
     models: Sequence[ModelPlan],
-    room: Capacity,
+    capacity: Capacity,
     prompt_mib: int | None = None,
     *,
     older_build: bool = False,
 ) -> list[HostCaches]:
-    """Return each model's caches, capped to the room's RAM where that is known.
+    """Return each model's caches, capped to the machine's RAM where that is known.
 
     A limit in `extra_args` stands. So does `prompt_mib`, which a Slurm job has settled already.
     """
     wanted = [_uncapped(model, prompt_mib, older_build=older_build) for model in models]
-    if not room.ram_mib:
+    if not capacity.ram_mib:
         return wanted
     loaded = loaded_at_once(models)
-    spare = (room.ram_mib - need(models, room).ram) * _USABLE_SHARE - loaded * _PROCESS_MIB
+    spare = (capacity.ram_mib - need(models, capacity).ram) * _USABLE_SHARE - loaded * _PROCESS_MIB
     sizes = sorted((each.total_mib for each in wanted), reverse=True)[:loaded]
     if sum(sizes) <= spare or not any(sizes):
         return wanted
@@ -81,11 +83,11 @@ def host_caches(
     ]
 
 
-def plan_caches(plan: Plan, room: Capacity, *, older_build: bool = False) -> list[HostCaches]:
+def plan_caches(plan: Plan, capacity: Capacity, *, older_build: bool = False) -> list[HostCaches]:
     """Return the caches of each of a plan's models."""
     if not plan.job:
-        return host_caches(plan.models, room, older_build=older_build)
-    allotted = room.model_copy(update={"ram_mib": room.ram_mib or plan.job.memory_mib})
+        return host_caches(plan.models, capacity, older_build=older_build)
+    allotted = capacity.model_copy(update={"ram_mib": capacity.ram_mib or plan.job.memory_mib})
     return host_caches(plan.models, allotted, plan.job.prompt_cache_mib, older_build=older_build)
 
 
@@ -99,8 +101,8 @@ def with_capped_caches(plan: Plan, facts: Facts, gpus: int, usage: str) -> Plan:
     if any(not gpu.memory_mib for gpu in facts.driver.gpus):
         gpus = 0
     ram_mib = min(facts.ram_mib, facts.ram_limit_mib or facts.ram_mib)
-    room = Capacity(name="the host", gpu_mib=(None,) * gpus, ram_mib=ram_mib)
-    limits = plan_caches(plan, room, older_build=_NEWER_FLAG not in usage)
+    capacity = Capacity(name="the host", gpu_mib=(None,) * gpus, ram_mib=ram_mib)
+    limits = plan_caches(plan, capacity, older_build=_NEWER_FLAG not in usage)
     models = tuple(
         model.changed(extra_args=(*model.extra_args, *_flags(caches, usage)))
         for model, caches in zip(plan.models, limits, strict=True)
@@ -121,7 +123,8 @@ def _flags(caches: HostCaches, usage: str) -> list[str]:
 def _uncapped(model: ModelPlan, settled_prompt_mib: int | None, *, older_build: bool) -> HostCaches:
     if model.bindings or model.locked.shape.is_encoder:
         return HostCaches(prompt_mib=0, checkpoints=0, checkpoint_mib=0, slots=model.parallel)
-    prompt, count = _given(model, _PROMPT_FLAGS), _given(model, _CHECKPOINT_FLAGS)
+    prompt = _given(model, _PROMPT_FLAGS)
+    count = _given(model, _CHECKPOINT_FLAGS)
     if prompt is None:
         prompt = PROMPT_CACHE_MIB if settled_prompt_mib is None else settled_prompt_mib
     if count is None:

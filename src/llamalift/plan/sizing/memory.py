@@ -32,7 +32,7 @@ _BYTES_PER_VALUE = {name.lower(): size / block for name, block, size in TENSOR_T
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes."""
+    """What is allocated on one device, in bytes."""
 
     weights: float = 0
     kv: float = 0
@@ -49,31 +49,39 @@ class Memory:
 
     @property
     def weights_mib(self) -> int:
+        """The weights, in whole MiB."""
         return math.ceil(self.weights / MIB)
 
     @property
     def kv_mib(self) -> int:
+        """The KV cache, in whole MiB."""
         return math.ceil(self.kv / MIB)
 
     @property
     def state_mib(self) -> int:
+        """The recurrent state, in whole MiB."""
         return math.ceil(self.state / MIB)
 
     @property
     def compute_mib(self) -> int:
+        """The compute buffers, in whole MiB."""
         return math.ceil(self.compute / MIB)
 
     @property
     def total_mib(self) -> int:
+        """The sum of the four, each rounded up first."""
         return self.weights_mib + self.kv_mib + self.state_mib + self.compute_mib
 
     def summary(self) -> dict[str, int]:
+        """Return the figures as JSON shows them."""
         names = ("weights_mib", "kv_mib", "state_mib", "compute_mib", "total_mib")
         return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
 class Usage:
+    """What is allocated on each GPU, and in system memory."""
+
     gpus: tuple[Memory, ...]
     host: Memory
 
@@ -83,6 +91,7 @@ class Usage:
 
     @property
     def on_gpus(self) -> Memory:
+        """What all the GPUs hold together."""
         return _sum(self.gpus)
 
 
@@ -92,12 +101,15 @@ def cells(model: ModelPlan) -> int:
 
 
 def memory(model: ModelPlan, gpus: int = 1) -> Memory:
-    """What goes on so many equal GPUs together, before the margin."""
+    """Return what goes on so many equal GPUs together, before the margin."""
     return usage(model, [1] * gpus).on_gpus
 
 
 def usage(model: ModelPlan, shares: Sequence[float]) -> Usage:
-    """`shares` holds the size of each GPU, in any unit. With none, all is in system memory."""
+    """Return what a model takes with its draft and its projector, on each device.
+
+    `shares` holds the size of each GPU, in any unit. With none, all is in system memory.
+    """
     asked = [*model.tuning.shares, *[0.0] * len(shares)][: len(shares)]
     shares = asked if any(asked) else shares
     total = _language_model(model, model.locked.shape, shares)
@@ -137,7 +149,7 @@ def checkpoint_bytes(model: ModelPlan, *, older_build: bool = False) -> float:
 
 
 def _draft(model: ModelPlan, draft: LockedModel, shares: Sequence[float]) -> Usage:
-    """A draft lies whole on the GPUs, with a 16-bit cache of the model's context."""
+    """Return what a draft takes: whole on the GPUs, with a 16-bit cache of the model's context."""
     whole = model.changed(locked=draft, gpu_layers="all", cpu_experts=0, kv_type="f16", head=None)
     shape = draft.shape
     if model.head == "mtp":
@@ -208,7 +220,7 @@ def _compressed_values(model: ModelPlan, shape: Shape, places: Sequence[int | No
 
 
 def _head_context(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> Usage:
-    """The second context, in which the prediction layers of `shape` draft for the model."""
+    """Return what the second context takes, in which the prediction layers of `shape` draft."""
     whole = model.changed(kv_type="f16")
     if shape.draft_values:
         rows = [(_at(shape.windows, n), values) for n, values in enumerate(shape.draft_values)]
@@ -239,8 +251,9 @@ def _logits(model: ModelPlan, shape: Shape) -> int:
 
 
 def _scratch(model: ModelPlan, shape: Shape, gpus: int) -> float:
-    """What one device needs to run a micro-batch through a layer."""
-    tuning, copies = model.tuning, _PIPELINE_DEPTH if gpus > 1 else 1
+    """Return what one device needs to run a micro-batch through a layer."""
+    tuning = model.tuning
+    copies = _PIPELINE_DEPTH if gpus > 1 else 1
     size = tuning.micro_batch * shape.activations * _FLOAT
     size += 4 * model.parallel * max(shape.state_values, default=0) * _FLOAT
     if _is_single_pass(shape):
@@ -276,7 +289,10 @@ def _projector(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> Usage
 
 
 def _is_single_pass(shape: Shape) -> bool:
-    """An encoder in an older lock keeps the upper bound that its machine or job was chosen by."""
+    """Return whether the model is sized as an encoder, with no cache and no logits.
+
+    An encoder in an older lock keeps the upper bound that its machine or job was chosen by.
+    """
     return shape.is_encoder and shape.known
 
 

@@ -9,18 +9,24 @@ from llamalift.values.shape import Shape
 
 
 def first_gpu_layer(model: ModelPlan) -> int:
-    """llama.cpp offloads from the end, and counts the output as a layer."""
+    """Return the index of the first layer that lies on a GPU.
+
+    llama.cpp offloads from the end, and counts the output as a layer.
+    """
     layers = model.locked.shape.layers
     return 0 if model.gpu_layers == "all" else max(0, layers + 1 - model.gpu_layers)
 
 
 def cpu_expert_layers(model: ModelPlan) -> int:
-    """The experts of so many layers, from the first on, stay in system memory."""
+    """Return how many layers, from the first on, keep their experts in system memory."""
     return model.locked.shape.layers if model.cpu_experts == "all" else model.cpu_experts
 
 
 def gpu_bytes(model: ModelPlan) -> int:
-    shape, first, last = model.locked.shape, first_gpu_layer(model), cpu_expert_layers(model)
+    """Return the weights that the stack puts on GPUs."""
+    shape = model.locked.shape
+    first = first_gpu_layer(model)
+    last = cpu_expert_layers(model)
     return shape.gpu_bytes - sum(shape.layer_bytes[:first]) - sum(shape.expert_bytes[first:last])
 
 
@@ -34,7 +40,7 @@ def unsure_bytes(shape: Shape) -> int:
 
 
 def split(layers: int, first: int, shares: Sequence[float]) -> list[int | None]:
-    """The GPU of each layer and then of the output; None for the CPU.
+    """Return the GPU of each layer and then of the output; None stands for the CPU.
 
     llama.cpp deals out runs of layers by their number, whatever each one weighs.
     """

@@ -15,7 +15,7 @@ _COUNTED = re.compile(r"(\d{1,9}) ?[x*\N{MULTIPLICATION SIGN}] ?(\S.*)")
 
 
 def split_gpu_count(gpu: str) -> tuple[int | None, str]:
-    """`2 x l40s` is two of that card in one machine."""
+    """Return the count, if any, and the card. `2 x l40s` is two of that card in one machine."""
     match = _COUNTED.fullmatch(gpu)
     return (int(match[1]), match[2]) if match else (None, gpu)
 
@@ -27,10 +27,14 @@ def _possible_count(gpu: str) -> str:
 
 
 def _milliseconds(value: Any) -> Any:
-    if isinstance(value, str) and "," in value:
+    if not isinstance(value, str):
+        return value
+    if "," in value:
         raise ValueError(f"{value} is ambiguous. Write milliseconds without a comma, as in 1500.")
-    match = isinstance(value, str) and re.fullmatch(r"(?i)([\d.]+) ?(m?)s", value.strip())
-    return float(match[1]) * (1 if match[2] else 1000) if match else value
+    match = re.fullmatch(r"(?i)([\d.]+) ?(m?)s", value.strip())
+    if not match:
+        return value
+    return float(match[1]) if match[2] else float(match[1]) * 1000
 
 
 def _hours(value: Any) -> Any:
@@ -113,6 +117,7 @@ class BenchSpec(Section):
     )
 
     def require_suits(self, machine: MachineSpec, engine: EngineSpec) -> None:
+        """Raise ValueError for a key that cannot work with this machine or engine."""
         if self.price and machine.kind.has_offers:
             raise ValueError("price is for a host of your own; a cloud names its own. Remove it.")
         if len(set(self.gpus)) > 1 and not machine.kind.has_offers:
@@ -127,6 +132,7 @@ class BenchSpec(Section):
 
 
 def with_version(engine: EngineSpec, version: str | None) -> EngineSpec:
+    """Return the engine with another version, checked as in a stack file."""
     return EngineSpec(**{**engine.model_dump(exclude_defaults=True), "version": version})
 
 

@@ -125,6 +125,7 @@ class GatewaySpec(Section):
 
 
 def is_address(text: str) -> bool:
+    """Return whether the text is an IPv4 or IPv6 address."""
     try:
         ipaddress.ip_address(text)
     except ValueError:

@@ -9,6 +9,8 @@ from llamalift.spec.sections.machine import MachineSpec
 
 
 class GuardSpec(Section):
+    """When a rented machine is stopped, and by whom."""
+
     max_hours: Annotated[float, Field(gt=0, le=24 * 366), time_in(3600)] | None = Field(
         default=None, description="Hours from the launch until the machine is stopped."
     )
@@ -26,10 +28,12 @@ class GuardSpec(Section):
 
     @property
     def limited(self) -> bool:
+        """Whether it has any limit."""
         return bool(self.max_hours or self.idle_minutes)
 
     @property
     def enforcer(self) -> Literal["host", "reap", "none"]:
+        """Who stops the machine: `enforce` with its default, or nobody if there is no limit."""
         return (self.enforce or "host") if self.limited else "none"
 
     @model_validator(mode="after")
@@ -39,6 +43,7 @@ class GuardSpec(Section):
         return self
 
     def require_suits(self, machine: MachineSpec) -> None:
+        """Raise ValueError if the guard contradicts the machine, or leaves open who stops it."""
         if not machine.kind.has_guard:
             return
         if machine.protect and self.on_failure == "destroy":

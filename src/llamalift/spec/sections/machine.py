@@ -77,6 +77,8 @@ def _block(value: str) -> str:
 
 
 class MachineSpec(Section):
+    """Where the server runs: a cloud's machine, a host of your own, or a Slurm job."""
+
     cloud: Annotated[
         str | tuple[str, ...],
         BeforeValidator(_clouds),
@@ -136,6 +138,7 @@ class MachineSpec(Section):
 
     @property
     def clouds(self) -> tuple[str, ...]:
+        """The value of `cloud`, always as a list."""
         return (self.cloud,) if isinstance(self.cloud, str) else self.cloud
 
     @property
@@ -145,6 +148,7 @@ class MachineSpec(Section):
 
     @property
     def where(self) -> str:
+        """The clouds in a message's words, such as `lambda or aws`."""
         return " or ".join(self.clouds)
 
     @property
@@ -163,7 +167,7 @@ class MachineSpec(Section):
 
     @property
     def login(self) -> Address | None:
-        """Of a host that the stack names."""
+        """The address of a host that the stack names."""
         if self.host is None:
             return None
         return Address(host=self.host, port=self.port, user=self.user, key_file=self.key_file)

@@ -20,8 +20,8 @@ from llamalift.spec.fields import Arguments, Lower, Section, Sha256, Text, Token
 from llamalift.spec.source import (
     HubSource,
     UrlSource,
+    canonical_source,
     parse_source,
-    tidy,
     why_no_file,
     without_secrets,
 )
@@ -41,7 +41,9 @@ def _underscored(value: Any) -> Any:
 
 def _switch(value: Any) -> Any:
     word = str(value).strip().lower()
-    return "off" if is_off(word) else "on" if word in ("true", "yes") else word
+    if is_off(word):
+        return "off"
+    return "on" if word in ("true", "yes") else word
 
 
 def _shares(value: Any) -> Any:
@@ -81,7 +83,7 @@ class _Sourced(Section):
         source = parse_source(value)
         if cls is not ModelSpec and isinstance(source, HubSource) and source.automatic:
             raise ValueError(":auto is for the main model. Name a quantisation, such as Q8_0.")
-        return tidy(value)
+        return canonical_source(value)
 
     @model_validator(mode="after")
     def _checksum_suits_the_source(self, info: ValidationInfo) -> "_Sourced":
@@ -126,6 +128,7 @@ class DraftSpec(_Sourced):
 
     @property
     def uses_ngrams(self) -> bool:
+        """Whether n-grams draft, alone or ahead of another draft."""
         return self.ngram or self.type == "ngram"
 
     @property
@@ -244,7 +247,7 @@ class ModelSpec(_Sourced):
         """The flags that need no decision of ours: those of some keys, and extra_args."""
         shares = (1,) if self.split == "none" else self.proportions
         chosen = {
-            "--flash-attn": self.flash_attention != "auto" and self.flash_attention,
+            "--flash-attn": None if self.flash_attention == "auto" else self.flash_attention,
             "--tensor-split": ",".join(f"{share:f}".rstrip("0").rstrip(".") for share in shares),
             "--pooling": self.pooling,
         }
@@ -253,6 +256,7 @@ class ModelSpec(_Sourced):
 
     @property
     def tuning(self) -> flags.Tuning:
+        """What those flags do to memory."""
         return flags.read_tuning(self.arguments)
 
     @model_validator(mode="before")
@@ -331,7 +335,9 @@ class ModelSpec(_Sourced):
     @field_validator("draft", "vision", mode="before")
     @classmethod
     def _switched_off(cls, value: Any) -> Any:
-        return None if is_off(value) else "auto" if value is True else value
+        if is_off(value):
+            return None
+        return "auto" if value is True else value
 
     @field_validator("extra_args")
     @classmethod
@@ -342,8 +348,9 @@ class ModelSpec(_Sourced):
         has_draft = "draft" not in info.data or bool(draft and draft.type != "ngram")
         of_draft, words = drafts.lift(words, has_draft=has_draft)
         settled = {key: (asked, info.data.get(key, asked)) for key, asked in keys.items()}
-        for key, asked in of_draft.items() if "draft" in info.data else ():
-            settled[f"draft.{key}"] = asked, getattr(draft, key, "off")
+        if "draft" in info.data:
+            for key, asked in of_draft.items():
+                settled[f"draft.{key}"] = asked, getattr(draft, key, "off")
         problems = flags.refusals(words) + [
             f"they ask for {key} {asked}, and {key} is {given}. Keep one."
             for key, (asked, given) in settled.items()

@@ -20,10 +20,13 @@ _NOT_IN_BINDINGS = (
 
 
 def is_key(text: str) -> bool:
+    """Return whether the text may be an API key."""
     return bool(re.fullmatch(r"[A-Za-z0-9._~+/=-]{8,256}", text))
 
 
 class ServerSpec(Section):
+    """The server's port, its key, and what stands in front of it."""
+
     port: Port = Field(
         default=8080,
         description="On the host's 127.0.0.1; 1024 or above. On Slurm, drawn from 49152 to 65535 "
@@ -60,7 +63,7 @@ class ServerSpec(Section):
         return (gateway.PORT,) if self.gateway else ()
 
     def identity(self) -> object:
-        """What of it takes a set-up to apply, but for the keys."""
+        """Return the settings that take a set-up to apply, but for the keys."""
         return self.model_dump(mode="json", include={"port", "web_ui", "gateway"})
 
     @field_validator("api_key")
@@ -73,8 +76,9 @@ class ServerSpec(Section):
     @field_validator("web_ui", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        on = str(value).strip().lower() in ("true", "yes", "on")
-        return "off" if is_off(value) else "auto" if on else value
+        if is_off(value):
+            return "off"
+        return "auto" if str(value).strip().lower() in ("true", "yes", "on") else value
 
     @field_validator("gateway", mode="before")
     @classmethod
@@ -96,6 +100,7 @@ class ServerSpec(Section):
 
 
 def servable(models: tuple[ModelSpec, ...], engine: EngineSpec | None) -> tuple[ModelSpec, ...]:
+    """Return the models as the engine will serve them, or raise ValueError if it cannot."""
     if not models:
         raise ValueError("the list is empty. Add a model's source.")
     if len(models) > MAX_MODELS:
@@ -107,8 +112,10 @@ def servable(models: tuple[ModelSpec, ...], engine: EngineSpec | None) -> tuple[
 
 def _for_bindings(model: ModelSpec) -> ModelSpec:
     changed = [key for key in _NOT_IN_BINDINGS.split() if getattr(model, key)]
-    changed += ["flash_attention: off"] * (model.flash_attention == "off")
-    changed += ["split: none"] * (model.split == "none")
+    if model.flash_attention == "off":
+        changed.append("flash_attention: off")
+    if model.split == "none":
+        changed.append("split: none")
     if changed:
         raise ValueError(f"{BINDINGS} has no {changed[0]}. Remove it, or use server: llama-server.")
     return model.model_copy(update={"parallel": 1})

@@ -28,7 +28,7 @@ _GB_IN = {"m": 1 / 1024, "g": 1, "t": 1024}
 
 
 def _clock(value: Any) -> Any:
-    """Slurm's own forms, as far as they cannot be mistaken."""
+    """Read Slurm's own forms of a time as hours, as far as they cannot be mistaken."""
     text = value.strip() if isinstance(value, str) else ""
     if re.fullmatch(r"\d+:\d+", text):
         raise ValueError(f"to Slurm {text} is minutes and seconds. Write {text}:00, or a number.")
@@ -39,7 +39,9 @@ def _clock(value: Any) -> Any:
 
 
 def _gigabytes(value: Any) -> Any:
-    match = isinstance(value, str) and re.fullmatch(r"(?i)\s*([\d.]+) ?([mgt])i?b?\s*", value)
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(?i)\s*([\d.]+) ?([mgt])i?b?\s*", value)
     return float(match[1]) * _GB_IN[match[2].lower()] if match else value
 
 
@@ -54,7 +56,7 @@ def _names(value: Any) -> Any:
 
 
 def _module_line(value: Any) -> Any:
-    """As pasted from a site's guide."""
+    """Read a list of modules, also as it is pasted from a site's guide."""
     return words(re.sub(r"^\s*module (load|add) ", "", value) if isinstance(value, str) else value)
 
 
@@ -62,6 +64,8 @@ _Name = Annotated[Text, AfterValidator(_name)]
 
 
 class SlurmSpec(Section):
+    """What Slurm is asked for."""
+
     scratch: Text = Field(
         description="Your folder on a file system that the login and compute nodes share. "
         "Variables such as $USER are those of your login there."
@@ -115,7 +119,7 @@ class SlurmSpec(Section):
 
 
 def has_option(arguments: tuple[str, ...], flag: str, short: str | None = None) -> bool:
-    """sbatch also takes a long option that is cut short."""
+    """Return whether sbatch would find the option. It also takes a long one that is cut short."""
     names = [re.split(r"[=\s]", word)[0] for word in arguments]
     cut = (name for name in names if len(name) > 4 and name not in ("--mem", "--gpus"))
     return (

@@ -23,7 +23,7 @@ _REQUIREMENT = rf"({_NAME})\s*(?:\[[\w\s,.-]+\]\s*)?(?:{_VERSION}(?:,\s*{_VERSIO
 
 
 def _requirements(value: Any) -> Any:
-    """As a list, or as the lines of a requirements.txt, or as the words after `pip install`."""
+    """Read a list, the lines of a requirements.txt, or the words after `pip install`."""
     if isinstance(value, str):
         lines = [line.partition("#")[0].strip() for line in value.splitlines()]
         value = []
@@ -102,6 +102,8 @@ _Script = Annotated[
 
 
 class HookSpec(Section):
+    """One thing that is copied or run once a new server is ready."""
+
     push: Text | None = Field(default=None, description="A file or folder of the project, to copy.")
     to: Text | None = Field(default=None, description="For push: the folder on the host.")
     remote: _Script | None = Field(default=None, description="A command for bash on the host.")
@@ -120,7 +122,7 @@ class HookSpec(Section):
     @classmethod
     def _from_home(cls, value: str | None) -> str | None:
         """SFTP knows no ~."""
-        return value and re.sub(r"^~(/+|$)", "./", value)
+        return re.sub(r"^~(/+|$)", "./", value) if value else value
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> "HookSpec":

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Card(NamedTuple):
+    """One model of GPU."""
+
     mib: int
     capability: str | None
     """CUDA's compute capability. AMD's cards have none."""

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from functools import cache
 
-from llamalift.errors import suggest
 from llamalift.values.catalog.cards import CARDS, ECC_SHARE, OTHER_WORDS, USUAL
 
 MEMORY_MIB = {slug: card.mib for slug, card in CARDS.items()}
@@ -80,15 +80,29 @@ def capability(slug: str) -> str | None:
 def is_amd(slug: str) -> bool:
     """Return whether a cloud's card is AMD's."""
     known = find_card(slug)
-    return not CARDS[known].capability if known else bool(_words(slug) & {"amd", "radeon"})
+    if known:
+        return not CARDS[known].capability
+    return bool(_words(slug) & {"amd", "radeon"})
 
 
 def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
     """Return a sentence that offers the nearest name, or else some usual ones."""
+    if near := nearest_gpu(name, slugs):
+        return f"Did you mean {near}?"
+    return f"Usual ones are {', '.join(COMMON)}."
+
+
+def nearest_word(typed: str, valid: Sequence[str]) -> str | None:  # TRANSITION
+    choices = {word.lower(): word for word in valid}
+    near = get_close_matches(typed.lower(), choices, n=1, cutoff=0.7)
+    return choices[near[0]] if near else None
+
+
+def nearest_gpu(name: str, slugs: Sequence[str]) -> str | None:
+    """Return the name that this one may be a misspelling of."""
     # People leave the `rtx-` out, and so must the comparison.
     short = ["auto", *(slug.removeprefix("rtx-") for slug in slugs)]
-    hint = suggest(name.replace(" ", "-"), slugs if name.startswith("rtx") else short)
-    return hint if hint.startswith("Did") else f"Usual ones are {', '.join(COMMON)}."
+    return nearest_word(name.replace(" ", "-"), slugs if name.startswith("rtx") else short)
 
 
 def is_slice(slug: str) -> bool:
@@ -98,7 +112,8 @@ def is_slice(slug: str) -> bool:
 
 def is_named(slug: str, name: str) -> bool:
     """Return whether a name (`RTX A6000`, `a6000`, `h100-pcie`) may mean a cloud's card."""
-    slug, name = _ALIASES.get(slug, slug), _ALIASES.get(name, name)
+    slug = _ALIASES.get(slug, slug)
+    name = _ALIASES.get(name, name)
     wanted = _words(name)
     # A MIG slice carries the name of the whole card.
     if not wanted or is_slice(name) != is_slice(slug):

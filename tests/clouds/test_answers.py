@@ -82,7 +82,7 @@ ANSWERS = [
     ("aws", "offers", "DescribeInstanceTypeOfferings", odd_row("instanceTypeOfferingSet")),
     ("aws", "prepare", "DescribeSubnets", odd_row("subnetSet")),
     ("aws", "prepare", "DescribeSecurityGroups", odd_row("securityGroupInfo")),
-    ("aws", "tidy", "DescribeKeyPairs", odd_row("keySet")),
+    ("aws", "delete_prepared", "DescribeKeyPairs", odd_row("keySet")),
 ]
 
 
@@ -106,7 +106,7 @@ def project(user):
 @pytest.mark.parametrize(("name", "method", "call", "answer"), ANSWERS)
 def test_an_answer_of_another_shape_is_an_error(start, project, name, method, call, answer):
     cloud, client, wanted = start(name), open_cloud(name), MachineSpec(cloud=name)
-    arguments = {"offers": [wanted], "tidy": ["dev"]}.get(method, [])
+    arguments = {"offers": [wanted], "delete_prepared": ["dev"]}.get(method, [])
     if method == "prepare":
         key = public_key(project_ssh_key(project))
         arguments = [LaunchRequest(client.offers(wanted)[0], wanted, "dev", key)]

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from llamalift.clouds.protocol import NoCloudAnswer
+from llamalift.debug import log_swallowed
 from llamalift.values.machine import Offer
 
 Row = dict[str, Any]
 
 
-class UnknownShape(NoCloudAnswer):
+class UnreadableAnswer(NoCloudAnswer):
     """The cloud answered in a form that cannot be read, so nothing follows from the answer."""
 
     def __init__(self, cloud: str, what: str, flaw: str) -> None:
@@ -25,13 +26,13 @@ class UnknownShape(NoCloudAnswer):
 
 @contextmanager
 def reading(cloud: str, what: str) -> Iterator[None]:
-    """Turn a missing field, or one of another type, into `UnknownShape`."""
+    """Turn a missing field, or one of another type, into `UnreadableAnswer`."""
     try:
         yield
     except KeyError as error:
-        raise UnknownShape(cloud, what, f"it lacks {error}") from None
+        raise UnreadableAnswer(cloud, what, f"it lacks {error}") from None
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise UnknownShape(cloud, what, "a field is of another type") from None
+        raise UnreadableAnswer(cloud, what, "a field is of another type") from None
 
 
 def as_rows(value: Any) -> list[Row]:
@@ -54,12 +55,14 @@ def read_offers(cloud: str, rows: Iterable[Row], read: Callable[[Row], list[Offe
 
     One odd row must not hide the others, and odd rows alone must not pass for no stock.
     """
-    offers, failure = [], None
+    offers: list[Offer] = []
+    failure = None
     for row in rows:
         try:
             with reading(cloud, "list of offers"):
                 offers += read(row)
-        except UnknownShape as error:
+        except UnreadableAnswer as error:
+            log_swallowed(error)
             failure = failure or error
     if failure and not offers:
         raise failure
