@@ -12,8 +12,8 @@ from llamalift.clouds import rest
 from llamalift.clouds.aws import api
 from llamalift.errors import LlamaliftError
 from llamalift.http_client import open_client
-from llamalift.infra.driver import download
-from llamalift.models.sources import url as web
+from llamalift.infra.driver.install import download
+from llamalift.models.sources import web
 from llamalift.onhost.download import http as host_web
 from llamalift.onhost.download import pages
 from llamalift.onhost.download.proxies import proxy_for
@@ -48,7 +48,7 @@ def proxy():
 
 
 def ask_cloud(url):
-    rest.exchange("The cloud", "GET", f"{url}/files/file", None, {})
+    rest.send_request("The cloud", "GET", f"{url}/files/file", None, {})
 
 
 def ask_hub(url):
@@ -59,11 +59,11 @@ def fetch_pulumi(url):
     try:
         download._download(f"{url}/files", "file", io.BytesIO())
     except download._Unavailable as error:
-        raise LlamaliftError(error) from None
+        raise LlamaliftError(str(error)) from None
 
 
 def ask_from_host(url):
-    pages.read_page(f"{url}/files/file", "file", 30)
+    pages.read_page(host_web.WebFile(f"{url}/files/file", "file", 30))
 
 
 WITH_SOCKS = [ask_cloud, ask_hub, fetch_pulumi]
@@ -118,9 +118,9 @@ def test_a_proxy_that_cannot_be_used_is_named(ask, value, server, monkeypatch):
 def test_the_solver_names_a_proxy_that_it_cannot_use(server, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", f"socks5://{DEAD}")
     script = (
-        "from llamalift.plan.routes.forecast import ordinary_facts\n"
-        "from llamalift.provision.conda import find_build\n"
-        f"find_build(None, 'cpu', ordinary_facts(), '{server.url}/files')"
+        "from llamalift.values.clouds import ubuntu_image_facts\n"
+        "from llamalift.provision.engine.solver import find_build\n"
+        f"find_build(None, 'cpu', ubuntu_image_facts(), '{server.url}/files')"
     )
     # It reads the variables once in a process.
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.onhost.load.figures import figures
-from llamalift.onhost.load.request import Answer, ask
+from llamalift.onhost.load.figures import compute_figures
+from llamalift.onhost.load.generator import measure_load
+from llamalift.onhost.load.request import Answer, time_request
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server.api import Api
 from llamalift.values.progress import ignore
@@ -24,7 +25,9 @@ def test_the_figures_are_medians_over_the_good_requests_and_the_rounds():
         return Answer(first, [0.01, 0.01, 0.04], TIMINGS)
 
     slow = (4, [answer(0.9), Answer(error="HTTP 500")])
-    found = figures([(1, [answer(0.1), answer(0.2)]), (2, [answer(0.3), answer(0.4)]), slow])
+    found = compute_figures(
+        [(1, [answer(0.1), answer(0.2)]), (2, [answer(0.3), answer(0.4)]), slow]
+    )
     assert found["tokens_per_second"] == 4
     assert found["spread"]["tokens_per_second"] == {"min": 1, "max": 8, "stdev": 3.5119}
     assert (found["ttft_ms"], found["ttft_p95_ms"]) == (300, 900)
@@ -61,7 +64,7 @@ def test_only_a_whole_uncached_answer_counts(status, events, error):
     with Streaming("127.0.0.1") as server:
         server.status, server.events = status, events
         api = Api({"port": int(server.url.rpartition(":")[2])}, "key", 600)
-        answer = ask(api, [1, 2, 3], 4)
+        answer = time_request(api, [1, 2, 3], 4)
     assert answer.error == error
     assert error or len(answer.gaps) == 3
 
@@ -78,14 +81,15 @@ def test_the_servers_own_counters_bear_the_load_out(user):
     load |= {"vendor": None, "timeout": 600}
     # The very same prompt each time, which the server would otherwise take from its cache.
     same = [[{"role": "user", "content": "again " * 50}]]
+    measure = agent.start(measure_load, name="load", report=ignore)
     argv = [assets.conda_server(), "-m", user.model, *flags]
     with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as server:
         try:
             until(api.answers, "the server is up")
-            found = [agent.job("load", "load", ignore, prompts=p, **load) for p in ([], same)]
+            found = [measure({**load, "prompts": each}) for each in ([], same)]
             counted = api.metrics("")
             with pytest.raises(HostError, match="Every request of a round failed: HTTP 400"):
-                agent.job("load", "load", ignore, prompts=[], **load | {"prompt_tokens": 600})
+                measure({**load, "prompts": [], "prompt_tokens": 600})
         finally:
             server.kill()
     assert [(each["requests"], each["errors"]) for each in found] == [(8, 0), (8, 0)]

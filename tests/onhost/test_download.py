@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from llamalift.onhost.download.checked_file import CheckedFile
-from llamalift.onhost.download.downloader import download
-from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.download.checked_file import CheckedFile, ChecksumMismatch
+from llamalift.onhost.download.downloader import download_file
+from llamalift.onhost.download.http import HttpRefused, WebFile
 from tests.standins.files import Files
 from tests.standins.hub import TOKEN
 
@@ -26,7 +26,9 @@ def file(tmp_path):
 
 
 def fetch(web, file, stall=30):
-    download(f"{web.url}/m/served.gguf", file, None, stall, lambda done: None)
+    download_file(
+        WebFile(f"{web.url}/m/served.gguf", "m.gguf", stall, None), file, lambda done: None
+    )
     assert file.path.read_bytes() == CONTENT
     return [seen.headers.get("Range") for seen in web.seen]
 
@@ -61,7 +63,7 @@ def test_a_page_in_place_of_the_rest_does_not_cost_the_part(web, file, page):
 def test_an_answer_of_another_size_does_not_cost_the_part(web, file):
     file.part.write_bytes(CONTENT[:5000])
     web.faults = [b"Blocked by policy"]
-    with pytest.raises(HostError, match="What had arrived is kept"):
+    with pytest.raises(ChecksumMismatch, match="What had arrived is kept"):
         fetch(web, file)
     assert file.received() == 5000
 
@@ -87,14 +89,14 @@ def test_a_whole_file_is_not_fetched_again_but_a_changed_one_is(web, file):
 )
 def test_the_wrong_bytes_never_get_the_name(web, file, tmp_path, served):
     (tmp_path / "served.gguf").write_bytes(served)
-    with pytest.raises(HostError, match="not the expected file"):
+    with pytest.raises(ChecksumMismatch, match="not the expected file"):
         fetch(web, file)
     assert not list(tmp_path.glob("m.gguf*"))
 
 
 def test_an_error_does_not_show_the_signature(web, file):
-    with pytest.raises(HostError, match="HTTP 404") as caught:
-        download(f"{web.url}/m/none?signature=hush", file, None, 5, print)
+    with pytest.raises(HttpRefused, match="HTTP 404") as caught:
+        download_file(WebFile(f"{web.url}/m/none?signature=hush", "m.gguf", 5, None), file, print)
     assert "hush" not in str(caught.value)
 
 
@@ -103,7 +105,11 @@ def test_the_token_goes_to_the_hub_alone_and_each_try_is_signed_anew(hub, web, f
     hub.renamed["a/old"] = "a/new"
     hub.cdn.uses = 1
     hub.cdn.faults = [{"cut_after": 70000}]
-    download(f"{hub.url}/a/old/resolve/{commit}/m.gguf", file, TOKEN, 30, lambda done: None)
+    download_file(
+        WebFile(f"{hub.url}/a/old/resolve/{commit}/m.gguf", "m.gguf", 30, TOKEN),
+        file,
+        lambda done: None,
+    )
     assert file.path.read_bytes() == CONTENT
     assert hub.cdn.downloads() == ["bytes=0-", "bytes=70000-"]
     assert not [seen for seen in hub.cdn.seen if "Authorization" in seen.headers]

@@ -32,16 +32,16 @@ def url(tmp_path, monkeypatch):
 
 def test_the_systems_certificates_are_used(url, tmp_path, monkeypatch):
     monkeypatch.setattr(http, "_SYSTEM_BUNDLES", ("/missing", str(tmp_path / "cert.pem")))
-    with http.request(url, "model", 60) as response:
+    with http.request(http.WebFile(url, "model", 60)) as response:
         assert response.read() == b"weights"
 
 
 def test_a_certificate_that_the_system_does_not_know_is_still_refused(url):
     with pytest.raises(HostError, match="is not trusted"):
-        http.request(url, "model", 60)
+        http.request(http.WebFile(url, "model", 60))
 
 
 def test_with_no_certificates_at_all_the_advice_is_not_the_clock(url, monkeypatch):
     monkeypatch.setattr(http, "_SYSTEM_BUNDLES", ())
     with pytest.raises(HostError, match="has no CA certificates"):
-        http.request(url, "model", 60)
+        http.request(http.WebFile(url, "model", 60))

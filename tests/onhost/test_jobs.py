@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from llamalift.files import read_json
+from llamalift.onhost.system.operations import list_running
+from llamalift.onhost.work.jobs import start_job, stop_job
 from llamalift.provision import jobs
 from llamalift.remote.host import Unreachable
 from tests.support.waiting import until
@@ -16,7 +18,7 @@ GATE = "until [ -e gate ]; do sleep 0.02; done"
 
 def start(agent, *argv, token=None, then=None):
     asked = {"argv": argv, "env": {"WORD": "a $b"}, "path": [], "then": then}
-    return agent.call("start_run", token=token or repr(argv), ask_guard=bool(then), **asked)
+    return agent.call(start_job, {"token": token or repr(argv), "ask_guard": bool(then), **asked})
 
 
 def follow(agent, number):
@@ -55,26 +57,24 @@ def test_the_exit_codes_are_a_shells(agent, argv, code, words):
 def test_each_byte_comes_once_across_breaks_and_the_job_is_activity(agent):
     number = start(agent, "sh", "-c", f"seq 100000; {GATE}; echo end", token="same")
     assert start(agent, "true", token="same") == number
-    assert agent.call("busy") == ["run-1"]
-    seen, send, breaks = [], agent.send, iter(range(3))
-
-    def breaking(call, arguments, on_data):
-        def cut(data):
-            on_data(data[:-1])
-            raise Unreachable
-
-        return send(call, arguments, on_data=cut if next(breaks, None) is not None else on_data)
-
+    assert agent.call(list_running) == ["run-1"]
+    seen = []
     follower = jobs.Follower(agent, number, lambda _, data: seen.append(data))
-    agent.send = breaking
+    take = follower._take
+
+    def cut(data):
+        take(data[:-1])
+        raise Unreachable("The connection broke.")
+
+    follower._take = cut
     for _ in range(3):
         with pytest.raises(Unreachable):
             follower.follow()
+    follower._take = take
     (Path.home() / "gate").touch()
     assert follower.follow().exit_code == 0
-    agent.send = send
     assert b"".join(seen).split() == [*(b"%d" % n for n in range(1, 100001)), b"end"]
-    assert agent.call("busy") == []
+    assert agent.call(list_running) == []
 
 
 def test_a_job_ends_with_its_command_and_what_it_left_behind_may_still_print(agent):
@@ -87,10 +87,10 @@ def test_the_guard_is_asked_once_no_job_runs_and_never_after_a_stop_by_hand(agen
     request = Path(agent.root, "stop-request")
     stopped = start(agent, "sleep", "600", then="down")
     other = start(agent, "sh", "-c", GATE)
-    assert agent.call("stop_run", number=stopped)["exit_code"] == 143
+    assert agent.call(stop_job, number=stopped)["exit_code"] == 143
     last = start(agent, "true", then="down")
-    until(lambda: not jobs.listing(agent)[-1].running, "it has ended")
-    assert jobs.choose(jobs.listing(agent), None).job == other
+    until(lambda: not jobs.list_jobs(agent)[-1].running, "it has ended")
+    assert jobs.choose_job(jobs.list_jobs(agent), None).job == other
     assert not request.exists()
     (Path.home() / "gate").touch()
     assert f"job {last} ended" in until(lambda: request.exists() and request.read_text(), "asked")

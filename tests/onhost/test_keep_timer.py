@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 from llamalift.files import is_locked
+from llamalift.onhost.system.operations import list_running
+from llamalift.onhost.work import keep_timer
 from llamalift.plan.work import Keeping
 from llamalift.storage import kept
 from tests.standins.s3 import names
@@ -16,18 +18,20 @@ def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(
     root, results = Path(agent.root), Path.home() / "results"
     keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=0.1)
     results.mkdir()
-    agent.call("keep_arm", settings=kept.host_settings(keeping, 30), unit_user=None)
+    agent.call(
+        keep_timer.start_timer, settings=kept.sign_host_settings(keeping, 30), unit_user=None
+    )
     (results / "one").touch()
     until(lambda: "kept/dev/files/results/one" in names(s3), "it has copied")
-    assert agent.call("busy") == []
+    assert agent.call(list_running) == []
     assert (root / "keep/settings.json").stat().st_mode & 0o777 == 0o600
 
-    agent.call("keep_disarm")
+    agent.call(keep_timer.stop_timer)
     until(lambda: not is_locked(root / "keep/pid"), "the copier has ended")
     assert list(root.glob("before-stop/*")) == []
 
     rarely = keeping.model_copy(update={"seconds": 86400})
-    agent.call("keep_arm", settings=kept.host_settings(rarely, 30), unit_user=None)
+    agent.call(keep_timer.start_timer, settings=kept.sign_host_settings(rarely, 30), unit_user=None)
     (results / "two").touch()
     subprocess.run([root / "before-stop/keep"], check=True)
     assert "kept/dev/files/results/two" in names(s3)
@@ -35,12 +39,12 @@ def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(
 
 def test_arming_again_mends_a_copier_that_is_suspended_or_was_killed(agent, s3):
     keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=86400)
-    asked = {"settings": kept.host_settings(keeping, 30), "unit_user": None}
-    agent.call("keep_arm", **asked)
+    asked = {"settings": kept.sign_host_settings(keeping, 30), "unit_user": None}
+    agent.call(keep_timer.start_timer, **asked)
     for number, fault in {signal.SIGSTOP: "is suspended", signal.SIGKILL: "is not running"}.items():
-        until(lambda: agent.call("keep_fault") is None, "it runs")
+        until(lambda: agent.call(keep_timer.find_fault) is None, "it runs")
         os.kill(int(Path(agent.root, "keep/pid").read_text()), number)
-        until(lambda fault=fault: agent.call("keep_fault") == fault, "the fault is seen")
-        agent.call("keep_arm", **asked)
-    until(lambda: agent.call("keep_fault") is None, "it runs again")
-    agent.call("keep_disarm")
+        until(lambda fault=fault: agent.call(keep_timer.find_fault) == fault, "the fault is seen")
+        agent.call(keep_timer.start_timer, **asked)
+    until(lambda: agent.call(keep_timer.find_fault) is None, "it runs again")
+    agent.call(keep_timer.stop_timer)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from llamalift.onhost.install.engine import read_notes
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.work import packages
 from llamalift.values.progress import ignore
 
 pytestmark = pytest.mark.slow
@@ -40,9 +42,9 @@ def test_the_lock_holds_and_the_bindings_are_never_replaced(agent, tmp_path, mon
 
     def install(folder, locked):
         asked = {"folder": f"packages/{folder}", "wanted": ["scorer"], "pypi": index.as_uri()}
-        agent.job("packages", "packages", ignore, **asked, locked=locked)
-        agent.call("choose_packages", folder=asked["folder"])
-        return agent.call("installed", folder=asked["folder"])
+        agent.start(packages.install, name="packages", report=ignore)(**asked, locked=locked)
+        agent.call(packages.choose_packages, folder=asked["folder"])
+        return agent.call(read_notes, folder=asked["folder"])
 
     locked = install("first", {})
     assert list(locked) == ["scorer-1.0-py3-none-any.whl"]

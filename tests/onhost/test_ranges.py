@@ -7,9 +7,10 @@ import threading
 
 import pytest
 
-from llamalift.onhost.download.bandwidth import Share
+from llamalift.onhost.download.bandwidth import BandwidthShare
 from llamalift.onhost.download.checked_file import CheckedFile
-from llamalift.onhost.download.downloader import download
+from llamalift.onhost.download.downloader import download_file
+from llamalift.onhost.download.http import WebFile
 from llamalift.onhost.runtime.operations import Job
 from llamalift.onhost.runtime.wire import HostError
 from tests.standins.files import Files
@@ -27,7 +28,8 @@ def web(tmp_path):
 
 def fetch(web, tmp_path, stall=60, url=None, token=None, **options):
     file = CheckedFile(tmp_path / "m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
-    download(url or f"{web.url}/m/served.gguf", file, token, stall, lambda done: None, **options)
+    source = WebFile(url or f"{web.url}/m/served.gguf", file.path.name, stall, token)
+    download_file(source, file, lambda done: None, **options)
     assert file.path.read_bytes() == CONTENT
     assert {path.name for path in tmp_path.glob("m.gguf*")} == {"m.gguf", "m.gguf.verified"}
     return [seen.headers.get("Range") for seen in web.seen]
@@ -81,13 +83,13 @@ def test_all_ranges_share_one_signature_that_is_bound_to_none(hub, web, tmp_path
 
 def test_a_signature_that_has_expired_is_replaced(hub, web, tmp_path):
     hub.cdn.uses = 14
-    asked = fetch_from_hub(hub, web, tmp_path, width=lambda: 1)
+    asked = fetch_from_hub(hub, web, tmp_path, allow_connections=lambda: 1)
     assert [each is None for each in asked] == [False, True, False, True]
 
 
 def test_signatures_that_cannot_be_shared_are_tried_only_once(hub, web, tmp_path):
     hub.cdn.uses = 1
-    assert fetch_from_hub(hub, web, tmp_path, width=lambda: 1).count(None) == 1
+    assert fetch_from_hub(hub, web, tmp_path, allow_connections=lambda: 1).count(None) == 1
     assert len(hub.cdn.seen) == len(hub.seen) + 1
 
 
@@ -108,7 +110,7 @@ def test_a_full_disk_is_named_and_costs_nothing_that_is_whole(web, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(os, "pwrite", until_full)
         with pytest.raises(HostError, match=r"No space left.*resumes"):
-            fetch(web, tmp_path, width=lambda: 1)
+            fetch(web, tmp_path, allow_connections=lambda: 1)
     kept = (tmp_path / "m.gguf.part").read_bytes()
     assert len(kept) >= 6 << 20
     assert CONTENT.startswith(kept)
@@ -137,9 +139,9 @@ def test_a_job_can_ask_the_others_for_the_link(tmp_path):
 def test_the_model_gives_up_only_the_link_that_others_use(others, fewest, most):
     """On a link of 100, where each of the model's connections gets at most 25."""
     now, total, widths = [0.0], [0], [8]
-    share = Share(lambda: True, lambda: total[0], lambda: now[0])
+    share = BandwidthShare(lambda: True, lambda: total[0], lambda: now[0])
     for _ in range(40):
         now[0] += 1
         total[0] += min(100, others + 25 * widths[-1])
-        widths.append(share.width())
+        widths.append(share.allow_connections())
     assert (min(widths[-20:]), max(widths[-20:])) == (fewest, most)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from llamalift.onhost.install import zstd
+from llamalift.onhost.install.prebuilt import unpack_zstd
 from llamalift.onhost.runtime.wire import HostError
 
 pytestmark = pytest.mark.skipif(not shutil.which("zstd"), reason="it needs the program zstd")
@@ -20,7 +20,7 @@ def pack(content):
 @pytest.mark.parametrize("frames", [1, 2])
 def test_it_unpacks_what_zstd_packed(tmp_path, frames):
     (tmp_path / "a.zst").write_bytes(pack(CONTENT) * frames)
-    zstd.unpack(tmp_path / "a.zst", tmp_path / "a")
+    unpack_zstd(tmp_path / "a.zst", tmp_path / "a")
     assert (tmp_path / "a").read_bytes() == CONTENT * frames
 
 
@@ -30,4 +30,4 @@ def test_it_unpacks_what_zstd_packed(tmp_path, frames):
 def test_a_bad_archive_is_an_error(tmp_path, size, words):
     (tmp_path / "a.zst").write_bytes(b"<html>" if size is None else pack(CONTENT)[:size])
     with pytest.raises(HostError, match=words):
-        zstd.unpack(tmp_path / "a.zst", tmp_path / "a")
+        unpack_zstd(tmp_path / "a.zst", tmp_path / "a")

@@ -9,7 +9,7 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.work import keep_bucket
-from llamalift.onhost.work.file_writer import Spoiled
+from llamalift.onhost.work.file_writer import UnreadableFile
 from llamalift.plan.work import Keeping
 from llamalift.storage import kept
 from llamalift.transfer import kept_folders
@@ -26,8 +26,8 @@ def wanted(s3, tmp_path, monkeypatch):
 
 
 def save(wanted):
-    return keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
-        wanted.folders, lambda *_: 0
+    return keep_bucket.save_folders(
+        kept.sign_host_settings(wanted, 30)["shelf"], wanted.folders, lambda *_: 0
     )
 
 
@@ -64,7 +64,7 @@ def test_a_cut_copy_of_a_file_in_pieces_leaves_the_whole_one(wanted, s3, monkeyp
         return read(file, entry, start, count)
 
     monkeypatch.setattr(keep_bucket, "read_file", shrinking)
-    with pytest.raises(Spoiled, match="results/big"):
+    with pytest.raises(UnreadableFile, match="results/big"):
         save(wanted)
     assert "p/kept/dev/pieces/results/big/b-0" in names(s3)
     kept_folders.fetch(wanted, ignore)
@@ -113,14 +113,14 @@ def test_a_slow_copy_does_not_undo_what_another_machine_kept_meanwhile(wanted):
         write_at(there / "a", b"the newer", 2000)
         save(wanted)
 
-    keep_bucket.Shelf(**kept.host_settings(wanted, 30)["shelf"]).save(
-        wanted.folders, the_other_machine
+    keep_bucket.save_folders(
+        kept.sign_host_settings(wanted, 30)["shelf"], wanted.folders, the_other_machine
     )
-    assert kept.manifest(wanted)["results"]["a"]["size"] == len(b"the newer")
+    assert kept.read_manifest(wanted)["results"]["a"]["size"] == len(b"the newer")
 
 
 def test_the_host_gets_no_credentials_and_only_its_own_prefix(wanted):
-    settings = kept.host_settings(wanted, 30)
+    settings = kept.sign_host_settings(wanted, 30)
     assert SECRET not in json.dumps(settings)
     policy = json.loads(base64.b64decode(settings["shelf"]["fields"]["policy"]))
     assert ["starts-with", "$key", "p/kept/dev/"] in policy["conditions"]

@@ -9,7 +9,7 @@ import pytest
 
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.work import file_list, file_stream
-from llamalift.onhost.work.file_writer import Target
+from llamalift.onhost.work.file_writer import FileWriter
 from llamalift.transfer.copying import Copier
 from llamalift.values.progress import ignore
 
@@ -109,14 +109,16 @@ def packed(*entries):
 @pytest.mark.parametrize("name", ["../out", "{top}/out", "a/../../out", "a//b", ".", "a\0"])
 def test_a_name_that_leads_out_is_refused(tmp_path, name):
     with pytest.raises(LlamaliftError, match="leads out"):
-        file_stream.unpack(packed({"path": name.format(top=tmp_path)}), Target(f"{tmp_path}/here"))
+        file_stream.unpack(
+            packed({"path": name.format(top=tmp_path)}), FileWriter(f"{tmp_path}/here")
+        )
     assert not (tmp_path / "out").exists()
 
 
 def test_a_stream_cannot_write_through_its_own_link_or_set_a_user_id(tmp_path):
     links = [{"path": name, "kind": "link", "to": to} for name, to in [("a", ".."), ("b", "a")]]
     file_stream.unpack(
-        packed(*links, {"path": "a/out"}, {"path": "b/out"}), Target(f"{tmp_path}/here")
+        packed(*links, {"path": "a/out"}, {"path": "b/out"}), FileWriter(f"{tmp_path}/here")
     )
     assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("out")) == [
         "here/a/out",
@@ -138,9 +140,9 @@ def test_a_log_may_grow_but_a_file_that_is_rewritten_replaces_nothing(tmp_path):
         with (source / name).open("ab" if name == "log" else "r+b") as file:
             file.write(b"2")
 
-    wanted = file_list.lacking(str(target), file_list.scan(str(source)))
+    wanted = file_list.select_lacking(str(target), file_list.scan(str(source)))
     sent = io.BytesIO(b"".join(file_stream.pack(str(source), wanted, meanwhile)))
-    assert list(file_stream.unpack(sent, Target(str(target)))) == ["weights"]
+    assert list(file_stream.unpack(sent, FileWriter(str(target)))) == ["weights"]
     assert (target / "log").read_bytes() == b"1" * (1 << 20)
     assert (target / "weights").read_text() == "whole"
     assert len(os.listdir(target)) == 2
@@ -157,9 +159,11 @@ def test_a_checkpoint_that_is_being_written_anew_replaces_nothing(tmp_path, monk
 
     monkeypatch.setattr("time.sleep", meanwhile)
     packed = b"".join(
-        file_stream.pack(str(source), file_list.lacking(str(copy), file_list.scan(str(source))))
+        file_stream.pack(
+            str(source), file_list.select_lacking(str(copy), file_list.scan(str(source)))
+        )
     )
-    assert file_stream.unpack(io.BytesIO(packed), Target(str(copy))) == {
+    assert file_stream.unpack(io.BytesIO(packed), FileWriter(str(copy))) == {
         "": "it changed while it was read"
     }
     assert copy.read_text() == "whole"
@@ -174,9 +178,11 @@ def test_a_kept_copy_sets_a_newer_file_aside_and_goes_past_a_closed_folder(tmp_p
     (copy / "scores").write_text("newer")
     monkeypatch.setattr("os.access", lambda path, mode: False)
     packed = b"".join(
-        file_stream.pack(str(source), file_list.lacking(str(copy), file_list.scan(str(source))))
+        file_stream.pack(
+            str(source), file_list.select_lacking(str(copy), file_list.scan(str(source)))
+        )
     )
-    problems = file_stream.unpack(io.BytesIO(packed), Target(str(copy), durable=True))
+    problems = file_stream.unpack(io.BytesIO(packed), FileWriter(str(copy), durable=True))
     assert problems == {"closed": "Permission denied"}
     assert [path.read_text() for path in sorted(copy.iterdir())] == ["older", "newer"]
 

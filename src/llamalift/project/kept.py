@@ -8,13 +8,18 @@ from llamalift.spec.stack import Spec
 def keeping_of(
     project: Project, stack: str, name: str, folders: tuple[str, ...], bucket: str | None
 ) -> Keeping:
+    """Return where the server of this name keeps those folders."""
     place = stack if name == DEFAULT_NAME else f"{stack}.{name.replace('/', '-')}"
     here = str(project.root / "kept" / place)
     return Keeping(folders=folders, name=place, here=here, bucket=bucket)
 
 
-def planned(project: Project, stack: str, name: str, spec: Spec) -> Keeping | None:
+def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> Keeping | None:
+    """Return what the stack file asks to keep, where and how often, if it keeps anything."""
     if not spec.keep:
         return None
     keeping = keeping_of(project, stack, name, spec.keep, spec.cache.bucket)
     return keeping.model_copy(update={"seconds": spec.cache.keep_minutes * 60})
+
+
+planned = plan_keeping  # TRANSITION

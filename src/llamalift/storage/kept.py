@@ -1,14 +1,13 @@
 """Kept folders in the team's bucket, as this computer sees them. It does all the signing."""
 
-from typing import Any
-
 from llamalift.onhost.work import keep_bucket
-from llamalift.onhost.work.file_list import Entry
+from llamalift.onhost.work.file_list import FileEntry
+from llamalift.onhost.work.keep_timer import KeepSettings
 from llamalift.plan.work import Keeping
 from llamalift.storage.bucket import LONGEST_SIGNATURE, Item
 
 
-def sign_host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
+def sign_host_settings(keeping: Keeping, stall: float) -> KeepSettings:
     """Return the settings with which a host copies its kept folders to the bucket.
 
     They let it write under its stack's prefix, read the manifest, and no more.
@@ -16,9 +15,15 @@ def sign_host_settings(keeping: Keeping, stall: float) -> dict[str, Any]:
     form = Item(f"{keeping.place}/").sign_form()
     manifest_url = Item(f"{keeping.place}/{keep_bucket.MANIFEST}").sign_download(LONGEST_SIGNATURE)
     return {
-        "folders": keeping.folders,
+        "folders": list(keeping.folders),
         "seconds": keeping.seconds,
-        "shelf": {**form, "manifest_url": manifest_url, "stall": stall},
+        "shelf": {
+            "url": form["url"],
+            "fields": form["fields"],
+            "prefix": form["prefix"],
+            "manifest_url": manifest_url,
+            "stall": stall,
+        },
     }
 
 
@@ -29,7 +34,7 @@ def read_manifest(keeping: Keeping) -> keep_bucket.Folders:
     return keep_bucket.read_manifest(item.read(0, stored.size)) if stored else {}
 
 
-def list_entries(folders: keep_bucket.Folders, folder: str) -> list[Entry]:
+def list_entries(folders: keep_bucket.Folders, folder: str) -> list[FileEntry]:
     """List a kept folder's entries, parents first.
 
     What lay in a folder that has since become a file or a link is left out.
@@ -44,16 +49,16 @@ def list_entries(folders: keep_bucket.Folders, folder: str) -> list[Entry]:
     return entries
 
 
-def sign_entries(keeping: Keeping, folder: str, entries: list[Entry]) -> list[Entry]:
+def sign_entries(keeping: Keeping, folder: str, entries: list[FileEntry]) -> list[FileEntry]:
     """Return the entries, each file with the addresses from which it is downloaded."""
 
-    def urls(entry: Entry) -> list[str]:
+    def urls(entry: FileEntry) -> list[str]:
         return [
             Item(f"{keeping.place}/{key}").sign_download()
             for key in keep_bucket.keys_of(folder, entry)
         ]
 
-    return [{**e, "urls": urls(e)} if e["kind"] == "file" else e for e in entries]
+    return [{**each, "urls": urls(each)} if each["kind"] == "file" else each for each in entries]
 
 
 host_settings = sign_host_settings  # TRANSITION

@@ -5,22 +5,25 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.work import file_list, file_stream
-from llamalift.onhost.work.file_list import Entry
-from llamalift.onhost.work.file_writer import Target
+from llamalift.onhost.work.file_list import FileEntry
+from llamalift.onhost.work.file_writer import FileWriter
 from llamalift.remote.agent import Agent
 from llamalift.remote.bulk import Pipe
 from llamalift.values.progress import Progress, Report, size
 
 # A file that was being rewritten is usually at rest a moment later.
 _PASSES = 3
+_NAMES_SHOWN = 5
 
 
 @dataclass
 class Copied:
+    """What a copy moved. Those of several copies add up."""
+
     found: bool = False
     """Whether there was anything at the source."""
     files: int = 0
@@ -35,80 +38,93 @@ class Copied:
         return Copied(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     def __str__(self) -> str:
-        parts = [f"{self.files} file{'s' * (self.files != 1)} copied ({size(self.bytes)})"]
-        parts += [f"{self.unchanged} unchanged"] if self.unchanged else []
+        noun = "file" if self.files == 1 else "files"
+        parts = [f"{self.files} {noun} copied ({size(self.bytes)})"]
+        if self.unchanged:
+            parts.append(f"{self.unchanged} unchanged")
         if self.skipped:
-            parts.append(f"links that lead out of the folder left out: {few(self.skipped)}")
+            parts.append(f"links that lead out of the folder left out: {_name_few(self.skipped)}")
         if self.older:
-            parts.append(f"newer in the bucket, so set aside under older/: {few(self.older)}")
+            parts.append(f"newer in the bucket, so set aside under older/: {_name_few(self.older)}")
         return ", ".join(parts)
-
-
-def few(names: Sequence[str], shown: int = 5) -> str:
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return f"{', '.join(names[:shown])}{more}"
 
 
 @dataclass
 class Copier:
+    """Copies files and folders to and from one host, but for names that match `exclude`."""
+
     agent: Agent
     report: Report
     exclude: Sequence[str] = ()
 
-    def push(self, source: Path, target: str, overwrite: bool = True) -> Copied:
-        """`target` is the copy itself, and starts from the login user's home."""
+    def push(self, source: Path, target: str, *, overwrite: bool = True) -> Copied:
+        """Copy to the host. `target` is the copy itself, and starts from the login user's home."""
 
-        def lacking(entries: list[Entry]) -> Any:
-            asked = {"top": target, "entries": entries, "overwrite": overwrite}
-            return self.agent.send("lacking", asked)
+        def scan() -> list[FileEntry]:
+            if overwrite:
+                return file_list.scan_to_push(str(source), self.exclude)
+            # A kept folder is put back without overwriting, and whatever it has grown to.
+            return file_list.scan(str(source), self.exclude)
 
-        def move(entries: list[Entry], on_bytes: file_stream.OnBytes) -> Any:
+        def lacking(entries: list[FileEntry]) -> list[FileEntry]:
+            ask = self.agent.call_once(file_stream.find_lacking)
+            return ask(target, entries, overwrite=overwrite)
+
+        def move(entries: list[FileEntry], on_bytes: file_stream.OnBytes) -> dict[str, str]:
             payload = file_stream.pack(str(source), entries, on_bytes)
             piped = self._piped(lambda output: output.read())
-            return piped.send("take_files", {"top": target}, payload=payload)
+            return piped.call_once(file_stream.receive_files, payload=payload)(target)
 
-        # A kept folder is put back without overwriting, and whatever it has grown to.
-        scan = file_list.scan_to_push if overwrite else file_list.scan
-        return self._copy(str(source), lambda: scan(str(source), self.exclude), lacking, move)
+        return self._copy(str(source), scan, lacking, move)
 
-    def pull(self, source: str, target: Path, durable: bool = False) -> Copied:
+    def pull(self, source: str, target: Path, *, durable: bool = False) -> Copied:
+        """Copy from the host. `durable` waits for the disk, and sets a newer file aside."""
         top = os.path.realpath(target)
 
-        def scan() -> Any:
-            return self.agent.send("scan", {"top": source, "exclude": list(self.exclude)})
+        def scan() -> list[FileEntry]:
+            return self.agent.call_once(file_stream.scan_files)(source, list(self.exclude))
 
-        def move(entries: list[Entry], on_bytes: file_stream.OnBytes) -> Any:
-            results: list[dict[str, str]] = []
+        def lacking(entries: list[FileEntry]) -> list[FileEntry]:
+            return file_list.select_lacking(top, entries)
 
-            def take(output: IO[bytes]) -> None:
-                results.append(file_stream.unpack(output, Target(top, durable), on_bytes))
+        def move(entries: list[FileEntry], on_bytes: file_stream.OnBytes) -> dict[str, str]:
+            problems: dict[str, str] | None = None
 
-            self._piped(take).send("give_files", {"top": source, "entries": entries})
-            if not results:
+            def unpack(output: IO[bytes]) -> None:
+                nonlocal problems
+                problems = file_stream.unpack(output, FileWriter(top, durable=durable), on_bytes)
+
+            self._piped(unpack).call_once(file_stream.send_files)(source, entries)
+            if problems is None:
                 raise file_stream.CutShort
-            return results[0]
+            return problems
 
-        return self._copy(source, scan, lambda entries: file_list.lacking(top, entries), move)
+        return self._copy(source, scan, lacking, move)
 
     def _copy(
         self,
         name: str,
-        scan: Callable[[], list[Entry]],
-        lacking: Callable[[list[Entry]], list[Entry]],
-        move: Callable[[list[Entry], file_stream.OnBytes], dict[str, str]],
+        scan: Callable[[], list[FileEntry]],
+        lacking: Callable[[list[FileEntry]], list[FileEntry]],
+        move: Callable[[list[FileEntry], file_stream.OnBytes], dict[str, str]],
     ) -> Copied:
-        copied, moved, label = Copied(), set(), os.path.basename(name)
+        """Move what `lacking` picks of what `scan` lists, until `move` reports no problem."""
+        copied = Copied()
+        moved: set[str] = set()
+        label = os.path.basename(name)
 
         def one_pass() -> dict[str, str]:
             self.report(Progress(f"comparing {label}"))
             entries = scan()
-            out = {e["path"] for e in entries if e["kind"] == "link" and file_list.leads_out(e)}
+            out = {entry["path"] for entry in entries if file_list.leads_out(entry)}
             wanted = lacking([entry for entry in entries if entry["path"] not in out])
             files = {entry["path"] for entry in entries if entry["kind"] == "file"}
             moved.update(files.intersection(entry["path"] for entry in wanted))
-            copied.found, copied.skipped = bool(entries), sorted(out)
-            copied.files, copied.unchanged = len(moved), len(files - moved)
-            total = copied.bytes + file_list.bytes_in(wanted)
+            copied.found = bool(entries)
+            copied.skipped = sorted(out)
+            copied.files = len(moved)
+            copied.unchanged = len(files - moved)
+            total = copied.bytes + file_list.count_bytes(wanted)
 
             def on_bytes(path: str, count: int) -> None:
                 copied.bytes += count
@@ -121,12 +137,20 @@ class Copier:
                 raise Cancelled
             if not (problems := self.agent.persist(one_pass, self.report)):
                 return copied
-        listed = few([f"{file_list.under(name, path)} ({why})" for path, why in problems.items()])
+        unread = [f"{file_list.under(name, path)} ({why})" for path, why in problems.items()]
         raise LlamaliftError(
-            f"Cannot read {listed}. All else was copied. Put that right, and retry."
+            f"Cannot read {_name_few(unread)}. All else was copied.",
+            remedy="Put that right, and retry.",
         )
 
     def _piped(self, on_output: Callable[[IO[bytes]], object]) -> Agent:
+        """Return the agent over OpenSSH, with its standard output given to `on_output`."""
         piped = copy.copy(self.agent)
         piped.host = Pipe(self.agent.host, on_output)
         return piped
+
+
+def _name_few(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    more = len(names) - _NAMES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown

@@ -1,10 +1,10 @@
-"""Copying a machine's kept folders off it, before its disk is erased."""
+"""Copying a machine's kept folders off it before its disk is erased, and out of the bucket."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from llamalift.onhost.work import file_list, keep_bucket
+from llamalift.onhost.work import file_list, keep_bucket, keep_timer
 from llamalift.plan.work import Keeping
 from llamalift.remote.agent import Agent
 from llamalift.spec.stack import Timeouts
@@ -15,46 +15,80 @@ from llamalift.values.progress import Progress, Report
 
 @dataclass(frozen=True)
 class Kept:
+    """What a copy of the kept folders did. As text, it is the sentences that tell the user."""
+
     folders: tuple[str, ...]
     place: str
     copied: Copied
     missing: list[str]
+    """The folders that the source does not have."""
 
     def __str__(self) -> str:
-        found = [folder for folder in self.folders if folder not in self.missing]
-        words = [f"Kept {', '.join(found)} in {self.place}: {self.copied}."] if found else []
-        words += [f"There is no {' and no '.join(self.missing)} to keep."] if self.missing else []
-        return " ".join(words)
+        sentences = []
+        if found := [folder for folder in self.folders if folder not in self.missing]:
+            sentences.append(f"Kept {', '.join(found)} in {self.place}: {self.copied}.")
+        if self.missing:
+            sentences.append(f"There is no {' and no '.join(self.missing)} to keep.")
+        return " ".join(sentences)
 
 
 def copy_off(agent: Agent, keeping: Keeping, report: Report) -> Kept:
+    """Copy the kept folders from the host to the bucket, or with none to this computer."""
     if keeping.bucket:
-        settings = kept.host_settings(keeping, Timeouts().stall)
-        saved = agent.call("keep_now", report, settings=settings)
-        missing = saved.pop("missing")
-        return Kept(keeping.folders, keeping.place, Copied(**saved), missing)
-    copier, whole, missing = Copier(agent, report), Copied(), []
+        return _copy_to_bucket(agent, keeping, report)
+    copier = Copier(agent, report)
+    total = Copied()
+    missing = []
     for folder in keeping.folders:
-        copied = copier.pull(folder, Path(keeping.here, folder.lstrip("/")), durable=True)
-        whole += copied
-        missing += [] if copied.found else [folder]
-    return Kept(keeping.folders, keeping.here, whole, missing)
+        copied = copier.pull(folder, _path_here(keeping, folder), durable=True)
+        total += copied
+        if not copied.found:
+            missing.append(folder)
+    return Kept(keeping.folders, keeping.here, total, missing)
 
 
 def fetch(keeping: Keeping, report: Report) -> Kept:
-    """From the bucket to this computer. Needs no machine."""
-    stored, whole = kept.manifest(keeping), Copied()
-    for folder in (folder for folder in keeping.folders if folder in stored):
-        top = os.path.realpath(Path(keeping.here, folder.lstrip("/")))
-        entries = kept.listed(stored, folder)
-        lacking = file_list.lacking(top, entries)
+    """Copy the kept folders from the bucket to this computer. This needs no machine."""
+    manifest = kept.read_manifest(keeping)
+    total = Copied()
+    missing = []
+    for folder in keeping.folders:
+        if folder in manifest:
+            total += _fetch_folder(keeping, manifest, folder, report)
+        else:
+            missing.append(folder)
+    return Kept(keeping.folders, keeping.here, total, missing)
 
-        def on_progress(path: str, done: int, total: int, folder: str = folder) -> None:
-            report(Progress(file_list.under(folder, path), done, total))
 
-        signed = kept.signed(keeping, folder, lacking)
-        keep_bucket.fetch(top, signed, Timeouts().stall, on_progress, durable=True)
-        new, every = (sum(e["kind"] == "file" for e in each) for each in (lacking, entries))
-        whole += Copied(files=new, bytes=file_list.bytes_in(lacking), unchanged=every - new)
-    missing = [folder for folder in keeping.folders if folder not in stored]
-    return Kept(keeping.folders, keeping.here, whole, missing)
+def _copy_to_bucket(agent: Agent, keeping: Keeping, report: Report) -> Kept:
+    settings = kept.sign_host_settings(keeping, Timeouts().stall)
+    saved = agent.call_with_progress(keep_timer.copy_now, report)(settings)
+    copied = Copied(
+        files=saved["files"],
+        bytes=saved["bytes"],
+        unchanged=saved["unchanged"],
+        skipped=saved["skipped"],
+        older=saved.get("older", []),
+    )
+    return Kept(keeping.folders, keeping.place, copied, saved["missing"])
+
+
+def _fetch_folder(
+    keeping: Keeping, manifest: keep_bucket.Folders, folder: str, report: Report
+) -> Copied:
+    top = os.path.realpath(_path_here(keeping, folder))
+    entries = kept.list_entries(manifest, folder)
+    lacking = file_list.select_lacking(top, entries)
+
+    def on_progress(path: str, done: int, total: int) -> None:
+        report(Progress(file_list.under(folder, path), done, total))
+
+    signed = kept.sign_entries(keeping, folder, lacking)
+    keep_bucket.fetch_entries(top, signed, Timeouts().stall, on_progress, durable=True)
+    new = file_list.count_files(lacking)
+    unchanged = file_list.count_files(entries) - new
+    return Copied(files=new, bytes=file_list.count_bytes(lacking), unchanged=unchanged)
+
+
+def _path_here(keeping: Keeping, folder: str) -> Path:
+    return Path(keeping.here, folder.lstrip("/"))

@@ -1,4 +1,4 @@
-"""Finding the llama.cpp engines on a host, ours or not, and looking each one over."""
+"""Finding the llama.cpp engines on a host, llamalift's or not, and looking each one over."""
 
 import json
 import os
@@ -6,10 +6,10 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from llamalift.debug import suppress
-from llamalift.onhost.install import engine
+from llamalift.onhost.install.engine import EngineSettings, ask_engine, build_environment
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import evidence
 from llamalift.onhost.server.evidence import LOG_BYTES, log_of
@@ -26,60 +26,93 @@ _BACKENDS = {
     "Metal": r"libggml-metal",
     "SYCL": r"libggml-sycl",
 }
-_WHERE = "import importlib.util as u; print(u.find_spec('llama_cpp').origin)"
+_FIND_BINDINGS = "import importlib.util as u; print(u.find_spec('llama_cpp').origin)"
+_LONGEST_LISTING = 8000
 
 
-def find(root: Path, program: str | None) -> list[dict[str, Any]]:
-    """The one that is named; or those that run; or else those on PATH."""
+class _Findings(TypedDict, total=False):
+    bindings: bool
+    listing: str
+    backends: list[str]
+    missing: list[str]
+    running: bool
+    layers: str | None
+    device: str | None
+    variables: dict[str, str] | None
+    container_gpus: bool | None
+    log: str
+
+
+class FoundEngine(_Findings):
+    """An engine on the host. `proof.host_checks.Engine` has the same keys, and explains them."""
+
+    name: str
+
+
+class EndedServer(TypedDict):
+    """A container or a unit in which a llama-server has ended."""
+
+    name: str
+    log: str
+
+
+def find_engines(root: Path, program: str | None) -> list[FoundEngine]:
+    """Return the engine that is named; or those that run; or else those on PATH."""
     if program:
         path = shutil.which(os.path.expanduser(program), path=search_path())
         if path is None:
-            raise HostError(f"The host has no program {program}. Check --engine.")
-        named = examine(root, _engine(os.path.abspath(path)))
-        return [each for each in _processes(root) if each["name"] == named["name"]] or [named]
-    if running := [*_processes(root), *_containers()]:
+            raise HostError(f"The host has no program {program}.", remedy="Check --engine.")
+        named = examine_engine(root, _engine_at(os.path.abspath(path)))
+        return [each for each in _find_processes(root) if each["name"] == named["name"]] or [named]
+    if running := [*_find_processes(root), *_find_containers()]:
         return running
     paths = [
         shutil.which(name, path=search_path()) for name in ("llama-server", "llama", "python3")
     ]
-    idle = [_engine(path) for path in paths if path]
-    return [examine(root, each) for each in idle if _library_folders(each)]
+    idle = [_engine_at(path) for path in paths if path]
+    return [examine_engine(root, each) for each in idle if _find_library_folders(each)]
 
 
-def find_ended() -> list[dict[str, str]]:
+def find_ended() -> list[EndedServer]:
     """Return the name and log of the last container, and the last unit, that ran a llama-server."""
-    docker, containers = _llama_containers("--filter=status=exited", "--filter=status=restarting")
-    found = []
+    docker, containers = _inspect_containers("--filter=status=exited", "--filter=status=restarting")
+    found: list[EndedServer] = []
     if last := max(containers, key=lambda each: each["State"]["FinishedAt"], default=None):
         log = capture([*docker, "logs", "--tail=5000", last["Id"]])[1]
         ending = evidence.container_ending(last["State"])
         found.append({"name": last["Name"].lstrip("/"), "log": log + ending})
     if unit := evidence.last_unit():
-        found.append(unit)
+        found.append({"name": unit["name"], "log": unit["log"]})
     return found
 
 
-def examine(root: Path, found: engine.Engine) -> dict[str, Any]:
-    described = {
-        "name": found.get("image") or found["path"],
-        "bindings": found["kind"] == "bindings",
+def examine_engine(root: Path, engine: EngineSettings) -> FoundEngine:
+    """Return the devices that an engine sees, and its backends and missing libraries."""
+    found: FoundEngine = {
+        "name": engine.get("image") or engine["path"],
+        "bindings": engine["kind"] == "bindings",
+        "listing": ask_engine(root, engine, "--list-devices")[1][-_LONGEST_LISTING:],
     }
-    described["listing"] = engine.ask(root, found, "--list-devices")[1][-8000:]
-    if found["kind"] == "image":
-        return {**described, "container_gpus": bool(found["access"]) or None}
+    if engine["kind"] == "image":
+        return {**found, "container_gpus": True if engine["access"] else None}
     # A backend whose own libraries are missing is left out without a word.
-    files = [each for folder in _library_folders(found) for each in folder.glob("libggml-*")]
-    programs = [found["path"], *sorted({str(file.resolve()) for file in files})]
-    links = capture(["ldd", *programs], env=engine.environment(found))[1] + " ".join(programs)
+    files = [each for folder in _find_library_folders(engine) for each in folder.glob("libggml-*")]
+    programs = [engine["path"], *sorted({str(file.resolve()) for file in files})]
+    links = capture(["ldd", *programs], env=build_environment(engine))[1] + " ".join(programs)
     return {
-        **described,
-        "backends": [name for name, sign in _BACKENDS.items() if re.search(sign, links)],
+        **found,
+        "backends": [name for name, pattern in _BACKENDS.items() if re.search(pattern, links)],
         "missing": sorted(set(re.findall(r"(?m)^\s*(?!libggml)(\S+) => not found", links))),
     }
 
 
-def layer_setting(argv: Sequence[str], variables: Mapping[str, str]) -> dict[str, Any]:
-    """Only these leave the host, since a command line may hold a key."""
+def add_layer_settings(
+    found: FoundEngine, argv: Sequence[str], variables: Mapping[str, str]
+) -> None:
+    """Add the layers and the device that a server was started with.
+
+    Only these leave the host, since a command line may hold a key.
+    """
     words = [part.replace("_", "-") for word in argv for part in word.split("=", 1)]
 
     def last(flags: Sequence[str]) -> str | None:
@@ -90,13 +123,11 @@ def layer_setting(argv: Sequence[str], variables: Mapping[str, str]) -> dict[str
     # The bindings' launcher takes `serve` too, and with it a file of settings.
     has_file = "--config-file" in words or ("serve" in words and not _is_server(argv))
     in_file = "its settings file's" if has_file else None
-    return {
-        "layers": last(_LAYER_FLAGS) or by_variable or in_file,
-        "device": last(("-dev", "--device")) or variables.get("LLAMA_ARG_DEVICE"),
-    }
+    found["layers"] = last(_LAYER_FLAGS) or by_variable or in_file
+    found["device"] = last(("-dev", "--device")) or variables.get("LLAMA_ARG_DEVICE")
 
 
-def _engine(path: str) -> engine.Engine:
+def _engine_at(path: str) -> EngineSettings:
     name = Path(path).name
     if name == "llama":
         return {"kind": "program", "path": path, "subcommand": ["serve"]}
@@ -108,97 +139,111 @@ def _is_server(argv: Sequence[str]) -> bool:
     return name == "llama-server" or (name == "llama" and list(argv[1:2]) == ["serve"])
 
 
-def _library_folders(found: engine.Engine) -> list[Path]:
-    if found["kind"] == "bindings":
-        origin = answer([found["path"], "-c", _WHERE])
+def _is_bindings_server(argv: Sequence[str]) -> bool:
+    if not Path(argv[0]).name.startswith("python"):
+        return False
+    has_launcher = any(re.search(r"llamalift/.*/launcher\.py$", word) for word in argv)
+    return has_launcher or "llama_cpp.server" in argv
+
+
+def _is_in_container(process: Path) -> bool:
+    """Return whether the process has more ids than the agent, one for each namespace."""
+
+    def count_ids(folder: Path) -> int:
+        return len("".join(re.findall(r"NSpid:(.*)", read_text(folder / "status"))).split())
+
+    return count_ids(process) > count_ids(Path("/proc/self"))
+
+
+def _find_library_folders(engine: EngineSettings) -> list[Path]:
+    if engine["kind"] == "bindings":
+        origin = answer([engine["path"], "-c", _FIND_BINDINGS])
         return [Path(origin).parent / "lib"] if origin else []
-    folder = Path(found["path"]).resolve().parent
+    folder = Path(engine["path"]).resolve().parent
     return [folder, folder.parent / "lib"]
 
 
-def _processes(root: Path) -> Iterator[dict[str, Any]]:
+def _find_processes(root: Path) -> Iterator[FoundEngine]:
     for process in Path("/proc").glob("[0-9]*"):
         argv = read_text(process / "cmdline").split("\0")
-        python = Path(argv[0]).name.startswith("python")
-        launcher = any(re.search(r"llamalift/.*/launcher\.py$", word) for word in argv)
-        bindings = python and ("llama_cpp.server" in argv or launcher)
-        if not (bindings or _is_server(argv)):
+        bindings = _is_bindings_server(argv)
+        # One in a container is looked at through Docker.
+        if not (bindings or _is_server(argv)) or _is_in_container(process):
             continue
-        # A container's process has a second id, and is looked at through Docker.
-        ids = [
-            re.findall(r"NSpid:(.*)", read_text(p / "status"))
-            for p in (process, Path("/proc/self"))
-        ]
-        if len("".join(ids[0]).split()) > len("".join(ids[1]).split()):
-            continue
-        variables = _variables(read_text(process / "environ").split("\0"))
-        found: dict[str, Any] = {"name": argv[0], "bindings": bindings}
+        variables = _parse_variables(read_text(process / "environ").split("\0"))
+        found: FoundEngine = {"name": argv[0], "bindings": bindings}
         with suppress(OSError):
             # Only the path that it was started by leads to its virtual environment.
-            started = shutil.which(argv[0], path=variables.get("PATH")) or ""
-            path = os.path.join(os.readlink(process / "cwd"), started or argv[0])
+            started = shutil.which(argv[0], path=variables.get("PATH")) or argv[0]
+            path = os.path.join(os.readlink(process / "cwd"), started)
             path = os.path.normpath(path) if bindings else os.readlink(process / "exe")
-            # Another user's program is not ours to run.
+            # The agent must not run another user's program.
             if os.geteuid() == process.stat().st_uid:
-                found = examine(root, _engine(path))
+                found = examine_engine(root, _engine_at(path))
+        add_layer_settings(found, argv, variables)
+        log = log_of(process / "fd/2") or _read_parents_log(process) or _read_journal(process.name)
         yield {
             **found,
-            **layer_setting(argv, variables),
             "running": True,
             "variables": gpus.variables(variables) if variables else None,
-            "log": log_of(process / "fd/2") or _parents_log(process) or _journal(process.name),
+            "log": log,
         }
 
 
-def _parents_log(process: Path) -> str:
-    """Our sentry writes the log for its server, and a router for its models."""
+def _read_parents_log(process: Path) -> str:
+    """Return the log that the monitor writes for its server, or a router for its models."""
     parent = Path("/proc", "".join(re.findall(r"PPid:\s*(\d+)", read_text(process / "status"))))
     command = read_text(parent / "cmdline")
     if not re.search(MONITOR_MODULE, command) and not _is_server(command.split("\0")):
         return ""
-    return log_of(parent / "fd/2") or _parents_log(parent)
+    return log_of(parent / "fd/2") or _read_parents_log(parent)
 
 
-def _llama_containers(*filters: str) -> tuple[list[str], list[dict[str, Any]]]:
+def _inspect_containers(*filters: str) -> tuple[list[str], list[dict[str, Any]]]:
     """Return the command that reaches Docker, and what it knows of its llama-servers."""
     if not exists("docker"):
         return [], []
-    docker = [*(sudo() if capture(["docker", "ps", "--quiet"])[0] else []), "docker"]
+    refused, _ = capture(["docker", "ps", "--quiet"])
+    docker = [*sudo(), "docker"] if refused else ["docker"]
     ids = answer([*docker, "ps", "--quiet", *filters]).split()
     containers = json.loads(answer([*docker, "inspect", *ids]) or "[]")
     return docker, [each for each in containers if Path(each["Path"]).name == "llama-server"]
 
 
-def _containers() -> Iterator[dict[str, Any]]:
-    docker, containers = _llama_containers("--filter=status=running")
+def _find_containers() -> Iterator[FoundEngine]:
+    docker, containers = _inspect_containers("--filter=status=running")
     for container in containers:
-        variables, host = _variables(container["Config"]["Env"] or []), container["HostConfig"]
-        given = host["DeviceRequests"] or host["Devices"] or host["Privileged"]
+        variables = _parse_variables(container["Config"]["Env"] or [])
+        host = container["HostConfig"]
+        has_devices = any(host[key] for key in ("DeviceRequests", "Devices", "Privileged"))
         ask = [*docker, "exec", container["Id"], container["Path"], "--list-devices"]
-        # One of ours logs to a file in its stack's folder, and not through Docker.
-        label = container["Name"].removeprefix("/llamalift-")
-        logs = [
-            home / label / "server/log"
-            for home in (Path.home() / ".llamalift", Path("/var/lib/llamalift"))
-        ]
-        own = "".join(log_of(path) for path in logs if "/" not in label)
-        yield {
+        found: FoundEngine = {
             "name": container["Name"].lstrip("/"),
-            "listing": capture(ask)[1][-8000:],
-            **layer_setting(container["Args"], variables),
+            "listing": capture(ask)[1][-_LONGEST_LISTING:],
             "running": True,
             "variables": gpus.variables(variables),
-            "container_gpus": bool(given or host["Runtime"] == "nvidia"),
-            "log": own or _since_start(docker, container),
+            "container_gpus": has_devices or host["Runtime"] == "nvidia",
+            "log": _read_stack_log(container["Name"]) or _read_docker_log(docker, container),
         }
+        add_layer_settings(found, container["Args"], variables)
+        yield found
 
 
-def _since_start(docker: list[str], container: dict[str, Any]) -> str:
+def _read_stack_log(container: str) -> str:
+    """Return the log of a container of llamalift's, which is a file in its stack's folder."""
+    label = container.removeprefix("/llamalift-")
+    if "/" in label:
+        return ""
+    homes = (Path.home() / ".llamalift", Path("/var/lib/llamalift"))
+    return "".join(log_of(home / label / "server/log") for home in homes)
+
+
+def _read_docker_log(docker: list[str], container: dict[str, Any]) -> str:
     since = ["--since", container["State"]["StartedAt"]]
     return _ends_of(capture([*docker, "logs", *since, container["Id"]])[1])
 
 
-def _journal(pid: str) -> str:
+def _read_journal(pid: str) -> str:
     return _ends_of(answer(["journalctl", "--boot", "--quiet", "--output=cat", f"_PID={pid}"]))
 
 
@@ -206,5 +251,5 @@ def _ends_of(log: str) -> str:
     return log[:LOG_BYTES] + log[LOG_BYTES:][-LOG_BYTES:]
 
 
-def _variables(assignments: Sequence[str]) -> dict[str, str]:
+def _parse_variables(assignments: Sequence[str]) -> dict[str, str]:
     return {name: value for name, _, value in (each.partition("=") for each in assignments) if name}

@@ -1,1 +1,1 @@
-"""Checked downloads that resume."""
+"""Files over HTTP: checked downloads that resume, and uploads to signed addresses."""

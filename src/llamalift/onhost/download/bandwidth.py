@@ -1,4 +1,4 @@
-"""How much of the link the model may take while another job is waiting for its own download."""
+"""How much bandwidth a model may take while another operation waits for its own download."""
 
 import re
 import time
@@ -8,39 +8,48 @@ from pathlib import Path
 from llamalift.onhost.download.ranges import CONNECTIONS
 from llamalift.onhost.system.shell import read_text
 
-_WINDOW = 0.2
+_WINDOW_SECONDS = 0.2
+# Of the best rate so far.
 _FULL = 0.9
 
 
-def received() -> int:
-    """Bytes so far, on the busiest interface. 0 where the system does not tell."""
+def count_received() -> int:
+    """Return the bytes so far on the busiest interface, or 0 where the system does not tell."""
     counts = re.findall(r"(?m)^\s*(?!lo:)\S+: *(\d+)", read_text(Path("/proc/net/dev")))
     return max(map(int, counts), default=0)
 
 
-class Share:
-    """The fewest connections that keep the link full, since the other job may not fill it."""
+class BandwidthShare:
+    """Finds the fewest connections that keep the network busy, as the other download may not."""
 
     def __init__(
         self,
         is_wanted: Callable[[], bool],
-        count: Callable[[], int] = received,
+        count: Callable[[], int] = count_received,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._is_wanted, self._count, self._clock = is_wanted, count, clock
-        self._last = (clock(), count())
-        self._best, self._width = 0.0, CONNECTIONS
+        self._is_wanted = is_wanted
+        self._count = count
+        self._clock = clock
+        self._measured_at = clock()
+        self._received = count()
+        self._best_rate = 0.0
+        self._connections = CONNECTIONS
 
-    def width(self) -> int:
-        (then, before), now = self._last, self._clock()
-        if now - then >= _WINDOW:
-            self._last = (now, self._count())
-            rate = (self._last[1] - before) / (now - then)
-            self._best = max(self._best, rate)
-            if not self._is_wanted():
-                self._width = CONNECTIONS
-            elif rate < _FULL * self._best:
-                self._width = min(CONNECTIONS, 2 * self._width + 1)
-            else:
-                self._width = max(1, self._width - 1)
-        return self._width
+    def allow_connections(self) -> int:
+        """Return how many connections may be read from just now."""
+        now = self._clock()
+        if now - self._measured_at < _WINDOW_SECONDS:
+            return self._connections
+        received = self._count()
+        rate = (received - self._received) / (now - self._measured_at)
+        self._measured_at = now
+        self._received = received
+        self._best_rate = max(self._best_rate, rate)
+        if not self._is_wanted():
+            self._connections = CONNECTIONS
+        elif rate < _FULL * self._best_rate:
+            self._connections = min(CONNECTIONS, 2 * self._connections + 1)
+        else:
+            self._connections = max(1, self._connections - 1)
+        return self._connections

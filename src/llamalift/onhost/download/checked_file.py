@@ -9,40 +9,68 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from llamalift.files import CHUNK, read_json, write_whole
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.shared_files import turn
 
 
-class Corrupt(HostError):
-    """The bytes are not the ones expected."""
+class HostFile(TypedDict):
+    """A file that belongs on the host."""
+
+    path: str
+    """From the stack's folder."""
+    size: int
+    sha256: str
+
+
+class FileSurvey(TypedDict):
+    """What the host lacks of some files, and the room that it has for them."""
+
+    missing: dict[str, int]
+    """The paths of those that are not whole, each with the bytes that it has so far."""
+    free: int
+
+
+class ChecksumMismatch(HostError):
+    """The source does not hold the expected file, by its size or its SHA-256."""
+
+
+class CorruptFile(ChecksumMismatch):
+    """A mismatch that a second download, without what an earlier run left, may not have."""
 
 
 class CheckedFile:
+    """A file on its way to `path`. With no `sha256` any content will do, and its own is noted."""
+
     def __init__(self, path: Path, size: int | None, sha256: str | None) -> None:
-        """With no `sha256`, any content will do, and its checksum is noted."""
-        self.path, self.size, self.sha256 = path, size, sha256
+        self.path = path
+        self.size = size
+        self.sha256 = sha256
         self.part = path.with_name(f"{path.name}.part")
-        self._mark = path.with_name(f"{path.name}.verified")
+        self._mark = _mark_of(path)
         self._whole = path.with_name(f"{path.name}.whole")
         self._hash = hashlib.sha256()
         self._hashed = 0
 
     @classmethod
-    def under(cls, root: Path, entry: dict[str, Any]) -> "CheckedFile":
-        return cls(root / entry["path"], entry["size"], entry["sha256"])
+    def under(cls, root: Path, file: HostFile) -> "CheckedFile":
+        """Return that file in the stack's folder."""
+        return cls(root / file["path"], file["size"], file["sha256"])
 
     def is_whole(self) -> bool:
         return self.path.is_file() and read_json(self._mark) == self._identity()
 
     def received(self) -> int:
         size = self.part.stat().st_size if self.part.exists() else 0
-        return min(size, read_json(self._whole).get("bytes", 0)) if self._whole.exists() else size
+        if self._whole.exists():
+            return min(size, int(read_json(self._whole).get("bytes", 0)))
+        return size
 
     @contextmanager
     def open_with_gaps(self) -> Iterator[int]:
@@ -82,47 +110,61 @@ class CheckedFile:
 
     def discard(self) -> None:
         self.part.unlink(missing_ok=True)
-        self._hash, self._hashed = hashlib.sha256(), 0
+        self._hash = hashlib.sha256()
+        self._hashed = 0
 
     def finish(self) -> None:
         self.append(())
-        size, found = self._hashed, self._hash.hexdigest()
+        size = self._hashed
+        found = self._hash.hexdigest()
         self.sha256 = self.sha256 or found
         if self.size not in (None, size) or found != self.sha256:
             self.discard()
             expected = f"{self.size:,} bytes with " if self.size else ""
-            raise Corrupt(
+            raise CorruptFile(
                 f"{self.path.name} is not the expected file: got {size:,} bytes with SHA-256 "
-                f"{found}, expected {expected}{self.sha256}. It was discarded. Check the source "
-                "and its checksum."
+                f"{found}, expected {expected}{self.sha256}. It was discarded.",
+                remedy="Check the source and its checksum.",
             )
         with self.part.open("rb") as file:
             os.fsync(file.fileno())
         os.replace(self.part, self.path)
-        self.mark()
+        self.mark_verified()
 
-    def mark(self) -> None:
+    def mark_verified(self) -> None:
         write_whole(self._mark, json.dumps(self._identity()))
 
     def _add(self, chunk: bytes) -> None:
         self._hash.update(chunk)
         self._hashed += len(chunk)
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, object]:
         status = self.path.stat()
         return {"sha256": self.sha256, "size": status.st_size, "changed": status.st_mtime_ns}
 
 
-def survey(root: Path, files: list[dict[str, Any]]) -> dict[str, Any]:
-    """The files that are not whole, each with the bytes it has so far, and the free space."""
-    checked = {entry["path"]: CheckedFile.under(root, entry) for entry in files}
+def was_verified(path: Path) -> bool:
+    """Return whether a file came as a checked one."""
+    return _mark_of(path).exists()
+
+
+def read_verified_sha256(path: Path) -> str:
+    """Return the SHA-256 that a checked file was found to have."""
+    return str(read_json(_mark_of(path))["sha256"])
+
+
+@call
+def survey_files(root: Path, files: Sequence[HostFile]) -> FileSurvey:
+    """Return which of the files are not whole, and the free space."""
+    checked = {file["path"]: CheckedFile.under(root, file) for file in files}
     return {
         "missing": {name: file.received() for name, file in checked.items() if not file.is_whole()},
         "free": shutil.disk_usage(root).free,
     }
 
 
-def receive(root: Path, file: dict[str, Any], offset: int) -> None:
+@call(counts_as_use=True)
+def receive_file(root: Path, file: HostFile, offset: int) -> None:
     """Take a file's bytes from standard input, starting at `offset`."""
     checked = CheckedFile.under(root, file)
     chunks = iter(lambda: sys.stdin.buffer.read(CHUNK), b"")
@@ -132,11 +174,14 @@ def receive(root: Path, file: dict[str, Any], offset: int) -> None:
         checked.close_gaps(offset)
         checked.append(chunks)
         if checked.received() < file["size"]:
-            raise HostError(f"The upload of {checked.path.name} was cut. The next run resumes it.")
+            raise HostError(
+                f"The upload of {checked.path.name} was cut.", remedy="The next run resumes it."
+            )
         checked.finish()
 
 
-def link(root: Path, file: dict[str, Any], target: str) -> None:
+@call
+def link_file(root: Path, file: HostFile, target: str) -> None:
     """Use a file of the host's own, which the caller has hashed, where it lies."""
     checked = CheckedFile.under(root, file)
     checked.path.parent.mkdir(parents=True, exist_ok=True)
@@ -145,4 +190,8 @@ def link(root: Path, file: dict[str, Any], target: str) -> None:
             return
         checked.path.unlink(missing_ok=True)
         checked.path.symlink_to(target)
-        checked.mark()
+        checked.mark_verified()
+
+
+def _mark_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.verified")

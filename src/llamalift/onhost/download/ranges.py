@@ -10,18 +10,27 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llamalift.debug import suppress
-from llamalift.onhost.download import http as web
-from llamalift.onhost.download.checked_file import CheckedFile, Corrupt
+from llamalift.onhost.download.checked_file import CheckedFile, CorruptFile
+from llamalift.onhost.download.http import (
+    Cut,
+    HttpRefused,
+    WebFile,
+    breaks_as_cuts,
+    request,
+    retry,
+    same_origin,
+)
 
 CONNECTIONS = 8
 WORTH_SPLITTING = 8 << 20
 # Ranges shrink towards the end, so that all connections finish together.
-_LONGEST, _SHORTEST = 32 << 20, 1 << 20
+_LONGEST = 32 << 20
+_SHORTEST = 1 << 20
 _BLOCK = 512 << 10
-_TICK = 0.05
+_POLL_SECONDS = 0.05
 
 
 class NoRanges(Exception):
@@ -35,15 +44,15 @@ class _Span:
     taken: bool = True
 
 
-class _Source:
+class _SharedAddress:
     """A file's address, and the signed one that it redirects to.
 
     The Hub limits requests, so the ranges share one signed address. It binds a signature to the
     Range of the request that it answers, so the shared one is asked for with none.
     """
 
-    def __init__(self, url: str, name: str, token: str | None, stall: float) -> None:
-        self._url, self._name, self._token, self._stall = url, name, token, stall
+    def __init__(self, source: WebFile) -> None:
+        self._source = source
         self._signed: str | None = None
         self._has_served = False
         self._signing = threading.Lock()
@@ -52,12 +61,12 @@ class _Source:
     def open(self, span: str) -> http.client.HTTPResponse:
         """Request the bytes in `span`, from the signed address while it is good."""
         if signed := self._signed:
-            with suppress(web.Refused):
-                response = web.request(signed, self._name, self._stall, None, span)
+            with suppress(HttpRefused):
+                response = request(replace(self._source, url=signed, token=None), span=span)
                 self._has_served = True
                 return response
-        response = web.request(self._url, self._name, self._stall, self._token, span)
-        if not web.same_origin(response.url, self._url):
+        response = request(self._source, span=span)
+        if not same_origin(response.url, self._source.url):
             self._replace_signed(signed)
         return response
 
@@ -71,38 +80,43 @@ class _Source:
                 self._worth_signing = False
                 return
             # If this fails, the next range asks again.
-            with (
-                suppress(web.Cut, web.Refused),
-                web.request(self._url, self._name, self._stall, self._token) as unread,
-            ):
-                self._signed, self._has_served = unread.url, False
+            with suppress(Cut, HttpRefused), request(self._source) as unread:
+                self._signed = unread.url
+                self._has_served = False
 
 
-class Ranges:
-    def __init__(self, url: str, file: CheckedFile, token: str | None, stall: float) -> None:
-        self.url, self.file = url, file
-        self._source = _Source(url, file.path.name, token, stall)
+class RangeDownload:
+    """The download of what a file of known size still lacks."""
+
+    def __init__(self, source: WebFile, file: CheckedFile) -> None:
+        self.source = source
+        self.file = file
+        self._address = _SharedAddress(source)
         self._size = file.size or 0
-        self._next = self._done = file.received()
+        self._done = file.received()
+        self._next = self._done
+        """Where the first range that has not been handed out begins."""
         self._open: list[_Span] = []
         self._ranges_work = False
         # One connection finds out whether ranges work, and where the redirect leads.
-        self._tolerated = self._allowed = 1
+        self._tolerated = 1
+        """The connections that the server puts up with."""
+        self._allowed = 1
+        """The connections that the host's other downloads leave room for."""
         self._not_before = 0.0
         self._failure: BaseException | None = None
         self._over = False
         self._changed = threading.Condition()
 
-    def run(self, report: Callable[[int], None], width: Callable[[], int]) -> None:
-        """`width` says how many connections may be read from just now."""
+    def run(self, report: Callable[[int], None], allow_connections: Callable[[], int]) -> None:
+        """Fill the part. `allow_connections` says how many may be read from just now."""
         with self.file.open_with_gaps() as self._descriptor:
-            workers = [(self._work, number) for number in range(CONNECTIONS)]
-            for work, number in workers:
-                threading.Thread(target=self._guarded, args=(work, number), daemon=True).start()
+            for number in range(CONNECTIONS):
+                threading.Thread(target=self._run_connection, args=[number], daemon=True).start()
             saver = threading.Thread(target=self._save, daemon=True)
             saver.start()
             try:
-                self._follow(report, width)
+                self._follow(report, allow_connections)
             finally:
                 with self._changed:
                     self._over = True
@@ -110,27 +124,28 @@ class Ranges:
                 saver.join()
                 self.file.close_gaps(self._whole())
 
-    def _follow(self, report: Callable[[int], None], width: Callable[[], int]) -> None:
+    def _follow(self, report: Callable[[int], None], allow_connections: Callable[[], int]) -> None:
         hashed = 0
         while hashed < self._size:
-            allowed = width()
+            allowed = allow_connections()
             with self._changed:
                 if allowed != self._allowed:
                     self._allowed = allowed
                     self._changed.notify_all()
                 if self._whole() == hashed and not self._failure:
-                    self._changed.wait(_TICK)
+                    self._changed.wait(_POLL_SECONDS)
                 whole = min(self._whole(), hashed + _LONGEST)
             if self._failure:
                 raise self._failure
-            self.file.hash_up_to(hashed := whole)
+            self.file.hash_up_to(whole)
+            hashed = whole
             report(self._done)
 
     def _whole(self) -> int:
         return min([self._next, *(span.position for span in self._open)])
 
     def _save(self) -> None:
-        """Writing to the disk all along also leaves little to wait for at the end."""
+        """Note where a later run would resume. Syncing all along also shortens the last wait."""
         while True:
             with self._changed:
                 if self._changed.wait_for(lambda: self._over, 0.5):
@@ -140,24 +155,29 @@ class Ranges:
                 os.fsync(self._descriptor)
                 self.file.note_whole(whole)
 
-    def _guarded(self, work: Callable[[int], None], number: int) -> None:
+    def _run_connection(self, number: int) -> None:
         try:
-            work(number)
+            self._fetch_spans(number)
         except BaseException as error:
             with self._changed:
                 self._failure = self._failure or error
                 self._changed.notify_all()
 
-    def _work(self, number: int) -> None:
-        failures, seen = 0, self._done
-        while span := self._take(number):
-            try:
+    def _fetch_spans(self, number: int) -> None:
+        span: _Span | None = None
+
+        def fetch_until_over() -> None:
+            nonlocal span
+            while span := self._take(number):
                 self._fetch(number, span)
-            except web.Cut as cut:
-                failures, seen = 0 if self._done > seen else failures + 1, self._done
-                if failures >= web.TRIES_WITHOUT_PROGRESS:
-                    raise cut.final(self.url, self.file.path.name) from None
-                self._give_back(span, cut, failures)
+
+        def give_back(cut: Cut, seconds: float) -> None:
+            # All connections pause, and the first to go on takes the span up.
+            assert span
+            self._give_back(span, cut, seconds)
+
+        explain = self.source.explain_cut
+        retry(fetch_until_over, explain, progress=lambda: self._done, pause=give_back)
 
     def _take(self, number: int) -> _Span | None:
         with self._changed:
@@ -175,10 +195,10 @@ class Ranges:
                 self._changed.wait(wait if wait > 0 else None)
         return None
 
-    def _give_back(self, span: _Span, cut: web.Cut, failures: int) -> None:
+    def _give_back(self, span: _Span, cut: Cut, seconds: float) -> None:
         with self._changed:
             span.taken = False
-            self._not_before = max(self._not_before, time.monotonic() + cut.pause(failures))
+            self._not_before = max(self._not_before, time.monotonic() + seconds)
             if cut.status in (403, 429, 503):
                 self._tolerated = max(1, self._tolerated - 1)
             self._changed.notify_all()
@@ -187,49 +207,53 @@ class Ranges:
         view = memoryview(bytearray(_BLOCK))
         with self._request(span) as response:
             while span.position < span.end:
-                try:
+                with breaks_as_cuts():
                     count = response.readinto(view[: min(_BLOCK, span.end - span.position)])
-                except web.BROKEN as error:
-                    raise web.Cut(error) from None
                 if not count:
-                    raise web.Cut("the connection was cut")
+                    raise Cut("the connection was cut")
                 if not self._write(number, span, view[:count]):
                     return
 
     def _write(self, number: int, span: _Span, data: memoryview) -> bool:
+        """Write the span's next bytes, and return whether to read on."""
         # Under the lock, so that nothing is written once the file is closed.
         with self._changed:
             while data and not self._over:
                 written = os.pwrite(self._descriptor, data, span.position)
-                span.position, self._done = span.position + written, self._done + written
+                span.position += written
+                self._done += written
                 data = data[written:]
             if span.position == span.end:
                 self._open.remove(span)
                 self._tolerated = min(CONNECTIONS, self._tolerated + 1)
                 self._changed.notify_all()
                 return True
-            # Left unread, a connection soon stops taking its share of the link.
+            # Left unread, a connection soon stops taking its share of the bandwidth.
             self._changed.wait_for(lambda: number < self._allowed or self._over)
             return not self._over
 
     def _request(self, span: _Span) -> http.client.HTTPResponse:
         name = self.file.path.name
         try:
-            response = self._source.open(f"{span.position}-{span.end - 1}")
-        except web.Refused as refusal:
-            raise NoRanges if refusal.status == 416 else refusal from None
+            response = self._address.open(f"{span.position}-{span.end - 1}")
+        except HttpRefused as refusal:
+            if refusal.status == 416:
+                raise NoRanges from None
+            raise
         sent = re.match(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range") or "")
         if response.status != 206 or not sent or int(sent[1]) != span.position:
             response.close()
             raise NoRanges
         if sent[2] not in ("*", str(self._size)):
             response.close()
-            raise Corrupt(
+            raise CorruptFile(
                 f"{name} is not the expected file: the server's has {int(sent[2]):,} bytes, not "
-                f"{self._size:,}. Check the source."
+                f"{self._size:,}.",
+                remedy="Check the source.",
             )
         with self._changed:
             if not self._ranges_work:
-                self._ranges_work, self._tolerated = True, CONNECTIONS
+                self._ranges_work = True
+                self._tolerated = CONNECTIONS
                 self._changed.notify_all()
         return response

@@ -2,61 +2,85 @@
 
 import json
 import os
+import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from llamalift.files import read_json, write_whole
-from llamalift.onhost.install.archive import bundle_openmp
-from llamalift.onhost.install.engine import complete, notes
-from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.install.engine import is_complete, mark_complete
+from llamalift.onhost.runtime.calls import call
+from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.shell import answer
+
+_COMMIT_MARK = ".git/llamalift-commit"
 
 
-def source_commit(root: Path) -> str | None:
-    mark = root / "source" / ".git" / "llamalift-commit"
+@call
+def read_source_commit(root: Path) -> str | None:
+    """Return the commit of llama.cpp that the host has whole, if it has one."""
+    mark = root / "source" / _COMMIT_MARK
     return mark.read_text() if mark.exists() else None
 
 
-def fetch_source(job: Job, repository: str, commit: str, stall: float) -> None:
-    folder = job.root / "source"
+@operation
+def fetch_source(operation: Operation, repository: str, commit: str, stall: float) -> None:
+    """Check out one commit of llama.cpp, in place of any other."""
+    folder = operation.root / "source"
     shutil.rmtree(folder, ignore_errors=True)
-    job.run(["git", "init", "--quiet", str(folder)])
+    operation.run(["git", "init", "--quiet", str(folder)])
     git = ["git", "-C", str(folder)]
-    patience = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={int(stall) + 1}"]
+    stall_limit = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={int(stall) + 1}"]
     # Asked for by commit, which git verifies, so a moved tag changes nothing.
-    fetch = [*git, *patience, "fetch", "--progress", "--depth=1", "--", repository, commit]
+    fetch = [*git, *stall_limit, "fetch", "--progress", "--depth=1", "--", repository, commit]
     silent = {"GIT_TERMINAL_PROMPT": "0"}
-    with job.fetching():
-        if job.attempt(fetch, silent)[0]:
-            job.run(fetch, silent)
-    job.run([*git, "checkout", "--quiet", "--detach", commit])
-    write_whole(folder / ".git" / "llamalift-commit", commit)
+    with operation.fetching():
+        code, _ = operation.attempt(fetch, silent)
+        if code:
+            operation.run(fetch, silent)
+    operation.run([*git, "checkout", "--quiet", "--detach", commit])
+    write_whole(folder / _COMMIT_MARK, commit)
 
 
-def build(job: Job, folder: str, options: list[str], parallel: int) -> None:
-    with turn(job.root, job.root / folder, job.say):
-        if notes(job.root, folder) is None:
-            _compile(job, folder, options, parallel)
+@operation
+def compile_server(
+    operation: Operation, folder: str, options: Sequence[str], parallel: int
+) -> None:
+    """Compile llama-server into `folder` with these options for CMake, unless it is there."""
+    engine = operation.root / folder
+    with turn(operation.root, engine, operation.say):
+        if is_complete(engine):
+            return
+        build = prepare_build_folder(operation.root, folder)
+        operation.run(["cmake", "-S", str(operation.root / "source"), "-B", str(build), *options])
+        target = ["--parallel", str(parallel), "--target", "llama-server"]
+        operation.run(["cmake", "--build", str(build), *target])
+        shutil.rmtree(engine, ignore_errors=True)
+        engine.mkdir(parents=True)
+        os.replace(build / "bin", engine / "bin")
+        bundle_openmp(engine / "bin", list(engine.glob("bin/libggml-cpu.so")))
+        mark_complete(engine)
+        shutil.rmtree(build)
 
 
-def _compile(job: Job, folder: str, options: list[str], parallel: int) -> None:
-    tree, engine = build_tree(job.root, folder), job.root / folder
-    job.run(["cmake", "-S", str(job.root / "source"), "-B", str(tree), *options])
-    job.run(
-        ["cmake", "--build", str(tree), "--parallel", str(parallel), "--target", "llama-server"]
-    )
-    shutil.rmtree(engine, ignore_errors=True)
-    engine.mkdir(parents=True)
-    os.replace(tree / "bin", engine / "bin")
-    bundle_openmp(engine / "bin", list(engine.glob("bin/libggml-cpu.so")))
-    complete(engine)
-    shutil.rmtree(tree)
+def prepare_build_folder(root: Path, folder: str) -> Path:
+    """Return where to compile the engine of `folder`, emptied unless a cut build of it can resume.
+
+    CMake remembers options that are no longer given, so another engine's build is of no use.
+    """
+    build = root / "build"
+    if read_json(build / "llamalift.json").get("for") != folder:
+        shutil.rmtree(build, ignore_errors=True)
+        write_whole(build / "llamalift.json", json.dumps({"for": folder}))
+    return build
 
 
-def build_tree(root: Path, folder: str) -> Path:
-    """CMake remembers options that are no longer given. With the same ones, a cut build resumes."""
-    tree = root / "build"
-    if read_json(tree / "llamalift.json").get("for") != folder:
-        shutil.rmtree(tree, ignore_errors=True)
-        write_whole(tree / "llamalift.json", json.dumps({"for": folder}))
-    return tree
+def bundle_openmp(folder: Path, libraries: Sequence[Path]) -> None:
+    """Copy the OpenMP library that these libraries use into the folder.
+
+    It comes with the compiler, which a host that restores the build does not have.
+    """
+    links = answer(["ldd", *map(str, libraries)])
+    if match := re.search(r"(libgomp\.so\.\d+) => (/.+) \(", links):
+        shutil.copyfile(match[2], folder / match[1])

@@ -6,13 +6,15 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from llamalift.files import read_json, write_whole
-from llamalift.onhost.install import apt, changes, ptx_cache
-from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.install import ptx_cache
+from llamalift.onhost.install.debian import apt, changes
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import gpus, open_files
+from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shell import answer, exists, read_text, sudo
 
 OPEN_FILES = f"--ulimit=nofile={open_files.ENOUGH}"
@@ -49,55 +51,95 @@ _ACCESS = {
 }
 
 
-def sudo_for(engine: dict[str, Any]) -> list[str]:
+class _ImageKeys(TypedDict, total=False):
+    image: str
+    as_root: bool
+    access: str | None
+    """How the container reaches the GPUs: nvidia, nvidia-graphics or render."""
+    older_driver: bool
+    inner_port: int | None
+    """The port that is published. With none, the container shares the host's network."""
+
+
+class ImageSettings(_ImageKeys):
+    """What Docker needs to know of an engine. One that is no image has only its `path`."""
+
+    path: str
+    """The program to run, which for an image is Docker's client."""
+
+
+class DockerState(TypedDict):
+    """How ready Docker is to run a server."""
+
+    running: bool
+    toolkit: bool
+    """NVIDIA's Container Toolkit is installed."""
+    knows_nvidia: bool
+    busy: bool
+    """Some container runs."""
+
+
+def sudo_for(engine: ImageSettings) -> list[str]:
+    """Return the words to put before a command of the engine."""
     return sudo() if engine.get("as_root") else []
 
 
-def state(root: Path, as_root: bool) -> dict[str, bool]:
-    runtimes = _docker(as_root, "info", "--format", "{{json .Runtimes}}")
+@call
+def read_state(root: Path, *, as_root: bool) -> DockerState:
+    """Return how ready Docker is to run a server."""
+    runtimes = _ask("info", "--format", "{{json .Runtimes}}", as_root=as_root)
     # Older clients exit 0 without a daemon, and print null.
     running = "runc" in runtimes
     return {
         "running": running,
         "toolkit": exists("nvidia-ctk"),
         "knows_nvidia": running and "nvidia" in runtimes,
-        "busy": running and bool(_docker(as_root, "ps", "--quiet")),
+        "busy": running and bool(_ask("ps", "--quiet", as_root=as_root)),
     }
 
 
-def make_ready(job: Job, nvidia: bool, lock_timeout: float) -> None:
-    """As root. Docker finds the Container Toolkit only when it starts."""
+@operation(as_root=True)
+def make_ready(operation: Operation, *, nvidia: bool, lock_timeout: float) -> None:
+    """Have Docker run and, with `nvidia`, be able to hand out GPUs."""
     fresh = nvidia and not exists("nvidia-ctk")
     if fresh:
-        apt.install(job, ["nvidia-container-toolkit"], lock_timeout)
-    found = state(job.root, True)
+        apt.install(operation, ["nvidia-container-toolkit"], lock_timeout)
+    found = read_state(operation.root, as_root=True)
+    # Docker finds the Container Toolkit only when it starts.
     restart = nvidia and (fresh or not found["knows_nvidia"])
     if restart and found["busy"]:
         raise HostError(
             "Docker has to restart before it can hand out GPUs, which would stop the containers "
-            "that run there. When that suits you, run `sudo systemctl restart docker`."
+            "that run there.",
+            remedy="When that suits you, run `sudo systemctl restart docker`.",
         )
     if restart:
-        _add_runtime(job)
+        _add_runtime(operation)
     if restart or not found["running"]:
         # Docker's unit refuses to start once it has reached its start limit.
-        job.attempt(["systemctl", "reset-failed", "docker.service", "docker.socket"])
-        job.run(["systemctl", "restart", "docker"])
+        operation.attempt(["systemctl", "reset-failed", "docker.service", "docker.socket"])
+        operation.run(["systemctl", "restart", "docker"])
 
 
-def digest_of(root: Path, as_root: bool, image: str) -> str | None:
-    """None unless the host has the image."""
-    digests = _docker(as_root, "image", "inspect", "--format", "{{.RepoDigests}}", image)
-    match = re.search(r"sha256:[0-9a-f]{64}", image) or re.search(r"sha256:[0-9a-f]{64}", digests)
-    return match[0] if match and digests else None
+@call
+def find_digest(root: Path, *, as_root: bool, image: str) -> str | None:
+    """Return the image's digest, if the host has the image."""
+    digests = _ask("image", "inspect", "--format", "{{.RepoDigests}}", image, as_root=as_root)
+    if not digests:
+        return None
+    # An image may have several digests, and then the one in its name counts.
+    match = re.search(r"sha256:[0-9a-f]{64}", f"{image} {digests}")
+    return match[0] if match else None
 
 
-def pull(job: Job, as_root: bool, image: str) -> None:
-    pulled = job.root / "images.json"
+@operation
+def pull_image(operation: Operation, *, as_root: bool, image: str) -> None:
+    """Pull the image, and note it so that it can be removed again."""
+    pulled = operation.root / "images.json"
     write_whole(pulled, json.dumps({**read_json(pulled), image: as_root}))
-    argv = [*sudo_for({"as_root": as_root}), "docker", "pull", image]
+    argv = _command("pull", image, as_root=as_root)
     layers = set()
-    with job.fetching() as fetched:
+    with operation.fetching() as fetched:
 
         def watch(line: str) -> None:
             layer, _, status = line.partition(": ")
@@ -107,84 +149,107 @@ def pull(job: Job, as_root: bool, image: str) -> None:
                 layers.remove(layer)
                 if not layers:
                     fetched()
-            job.progress(line)
+            operation.progress(line)
 
-        code, output = job.attempt(argv, on_line=watch)
+        code, output = operation.attempt(argv, on_line=watch)
     if code and re.search(r"manifest unknown|not found|no matching manifest", output):
         raise HostError(
-            f"The registry has no {image} for this host. Not every build has an image: check "
-            "engine.version, or run `llamalift lock` if the lock file names it."
+            f"The registry has no {image} for this host.",
+            remedy="Not every build has an image: check engine.version, or run `llamalift lock` if "
+            "the lock file names it.",
         )
     if code:
-        job.run(argv)
+        operation.run(argv)
 
 
 def remove_images(root: Path, keep: str | None = None) -> None:
-    """Those that we pulled. Docker refuses while any container uses one."""
-    pulled = read_json(root / "images.json")
+    """Remove the images that the stack pulled. Docker refuses while any container uses one."""
+    record = root / "images.json"
+    pulled = read_json(record)
     for image, as_root in list(pulled.items()):
-        if not (keep and digest_of(root, as_root, image) == keep.partition("@")[2]):
-            _docker(as_root, "image", "rm", image)
-            del pulled[image]
-            write_whole(root / "images.json", json.dumps(pulled))
+        if keep and find_digest(root, as_root=as_root, image=image) == keep.partition("@")[2]:
+            continue
+        _ask("image", "rm", image, as_root=as_root)
+        del pulled[image]
+        write_whole(record, json.dumps(pulled))
 
 
-def command(
-    root: Path, engine: dict[str, Any], words: list[str], files: list[str], port: int
+def build_command(
+    root: Path, engine: ImageSettings, words: list[str], files: list[str], port: int
 ) -> list[str]:
-    user = f"{os.geteuid()}:{os.getegid()}"
-    if os.geteuid() == 0 and all(Path(file).stat().st_mode & 0o004 for file in files):
-        user = f"{_NOBODY}:{_NOBODY}"
-    options = ["--rm", "--pull=never", "--log-driver=none", "--user", user, "--cap-drop=ALL"]
-    options += ["--security-opt=no-new-privileges", "--read-only", "--tmpfs=/tmp"]
-    options += ["--env", "HOME=/tmp", "--env", "LC_ALL=C", *_ACCESS.get(engine["access"], [])]
+    """Return the command that runs the image, with no privileges, on these arguments.
+
+    Only a server has `files`, its models, and a `port`.
+    """
+    user, group = _choose_user(files)
+    access = engine["access"] or "none"
+    options = ["--rm", "--pull=never", "--log-driver=none", "--user", f"{user}:{group}"]
+    options += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--tmpfs=/tmp"]
+    options += ["--env", "HOME=/tmp", "--env", "LC_ALL=C", *_ACCESS.get(access, [])]
     variables = gpus.variables(os.environ)
     if engine.get("older_driver"):
         # The image asks for a driver of its own CUDA. Its machine code does with less.
         variables["NVIDIA_DISABLE_REQUIRE"] = "1"
-    if port and engine["access"] == "nvidia":
-        cache = ptx_cache.make_folder(root, int(user.partition(":")[0]))
+    if port and access == "nvidia":
+        cache = ptx_cache.make_folder(root, user)
         options += ["--mount", _fields("type=bind", f"src={cache}", f"dst={cache}")]
         variables |= ptx_cache.variables(cache)
     for name, value in variables.items():
         options += ["--env", f"{name}={value}"]
+    options += _mount_options(words, files)
+    options += _network_options(engine, port)
+    if port:
+        # With no value, the key passes from the client's environment and is in no command line.
+        options += ["--name", _name(root), "--env", "LLAMA_API_KEY", OPEN_FILES]
+    return ["/bin/sh", "-c", _RUN, "sh", engine["path"], access, *options, engine["image"], *words]
+
+
+def build_removal(root: Path, engine: ImageSettings) -> list[str]:
+    """Return the command that ends and removes the server's container."""
+    return [engine["path"], "rm", "--force", _name(root)]
+
+
+def find_server_pid(root: Path, engine: ImageSettings) -> int | None:
+    """Return the container's main process as the host, and so the driver, sees it."""
+    pid = _ask("inspect", "--format", "{{.State.Pid}}", _name(root), as_root=engine["as_root"])
+    return int(pid) if pid.isdigit() else None
+
+
+def _choose_user(files: list[str]) -> tuple[int, int]:
+    """Return the container's user and group. Root gives way to nobody, if that can read all."""
+    if os.geteuid() == 0 and all(Path(file).stat().st_mode & 0o004 for file in files):
+        return _NOBODY, _NOBODY
+    return os.geteuid(), os.getegid()
+
+
+def _mount_options(words: list[str], files: list[str]) -> list[str]:
     # extra_args may name a template to read, or a folder to write in.
     named = [
         word for word in words if word.startswith("/") and word != "/" and os.path.exists(word)
     ]
+    options = []
     for path in dict.fromkeys([*files, *named]):
-        access = [] if os.path.isdir(path) else ["ro"]
-        source = f"src={os.path.realpath(path)}"
-        options += ["--mount", _fields("type=bind", source, f"dst={path}", *access)]
+        fields = ["type=bind", f"src={os.path.realpath(path)}", f"dst={path}"]
+        if not os.path.isdir(path):
+            fields.append("ro")
+        options += ["--mount", _fields(*fields)]
+    return options
+
+
+def _network_options(engine: ImageSettings, port: int) -> list[str]:
     if not port:
-        options += ["--network=none"]
-    elif engine["inner_port"]:
-        options += ["--publish", f"127.0.0.1:{port}:{engine['inner_port']}"]
-    else:
-        options += ["--network=host", "--no-healthcheck"]
-    if port:
-        # With no value, the key passes from the client's environment and is in no command line.
-        options += ["--name", _name(root), "--env", "LLAMA_API_KEY", OPEN_FILES]
-    script = ["/bin/sh", "-c", _RUN, "sh", engine["path"], engine["access"] or "none"]
-    return [*script, *options, engine["image"], *words]
+        return ["--network=none"]
+    if engine["inner_port"]:
+        return ["--publish", f"127.0.0.1:{port}:{engine['inner_port']}"]
+    return ["--network=host", "--no-healthcheck"]
 
 
-def removal(root: Path, engine: dict[str, Any]) -> list[str]:
-    return [engine["path"], "rm", "--force", _name(root)]
-
-
-def server_pid(root: Path, engine: dict[str, Any]) -> int | None:
-    """As the host, and so the driver, sees it."""
-    pid = _docker(engine["as_root"], "inspect", "--format", "{{.State.Pid}}", _name(root))
-    return int(pid) if pid.isdigit() else None
-
-
-def _add_runtime(job: Job) -> None:
-    """nvidia-ctk edits a copy, so that the ledger can put the original back."""
-    copy = job.root / "jobs" / "daemon.json.new"
+def _add_runtime(operation: Operation) -> None:
+    # nvidia-ctk edits a copy, so that the original can be put back.
+    copy = operation.root / "jobs" / "daemon.json.new"
     write_whole(copy, read_text(_SETTINGS) or "{}", 0o600)
-    job.run(["nvidia-ctk", "runtime", "configure", "--runtime=docker", f"--config={copy}"])
-    changes.write(job.root, _SETTINGS, copy.read_text())
+    operation.run(["nvidia-ctk", "runtime", "configure", "--runtime=docker", f"--config={copy}"])
+    changes.write_file(operation.root, _SETTINGS, copy.read_text())
     copy.unlink()
 
 
@@ -193,11 +258,19 @@ def _name(root: Path) -> str:
 
 
 def _fields(*fields: str) -> str:
-    """Docker reads --mount as CSV, and a file's name may hold a comma."""
+    """Join the fields of a --mount. Docker reads them as CSV, and a path may hold a comma."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(fields)
     return line.getvalue()
 
 
-def _docker(as_root: bool, *words: str) -> str:
-    return answer([*(sudo() if as_root else []), "docker", *words])
+def _command(*words: str, as_root: bool) -> list[str]:
+    return [*sudo(), "docker", *words] if as_root else ["docker", *words]
+
+
+def _ask(*words: str, as_root: bool) -> str:
+    return answer(_command(*words, as_root=as_root))
+
+
+removal: Any = build_removal  # TRANSITION
+server_pid = find_server_pid  # TRANSITION

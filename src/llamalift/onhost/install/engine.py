@@ -1,6 +1,6 @@
 """The engine that the next server runs: a program, an image, or the bindings' Python.
 
-Each one that we install lies in a folder of its own under engines/.
+Each one that llamalift installs lies in a folder of its own under engines/.
 """
 
 import json
@@ -8,55 +8,96 @@ import mmap
 import os
 import pkgutil
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.install import docker
-from llamalift.onhost.slurm import allocation
-from llamalift.onhost.system import gpus
+from llamalift.onhost.runtime.calls import call
+from llamalift.onhost.system import allocation, gpus
 from llamalift.onhost.system.shell import capture, search_path
 
-Engine = dict[str, Any]
-"""`kind` (program, image or bindings), `path`, `install`, `backend` and `version`.
-
-A program that holds all of llama.cpp's tools has a `subcommand`. An image has more keys.
-"""
-
-_UI_SIGNS = (b"gzip is not supported by this browser", b"<!doctype html")
+_UI_TEXTS = (b"gzip is not supported by this browser", b"<!doctype html")
 _COMPLETE = ".complete"
 # Beside these and the GPUs' variables all stays out: on `local` it holds the user's cloud keys.
 _INHERITED = ("LD_LIBRARY_PATH", "VK_ICD_FILENAMES", "VK_DRIVER_FILES")
 _FOR_DOCKER = ("HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
 
 
-def complete(folder: Path, notes: dict[str, str] | None = None) -> None:
+class _PlannedKeys(TypedDict, total=False):
+    install: str
+    """The route that it came by."""
+    backend: str
+    version: str | None
+    plan: str
+    """The digest of the plan that it was chosen for."""
+    subcommand: list[str]
+    """For a program that holds all of llama.cpp's tools."""
+
+
+class EngineSettings(docker.ImageSettings, _PlannedKeys):
+    """What engine.json holds. An engine that `doctor` comes across has only a kind and a path."""
+
+    kind: Literal["program", "image", "bindings"]
+
+
+class DescribedEngine(EngineSettings):
+    """An engine, and what it says of itself."""
+
+    runs: bool
+    help: str
+    listing: str
+    """What it prints when asked for its devices."""
+    has_ui: bool
+
+
+class ArgumentsTried(TypedDict):
+    """How an engine took some arguments."""
+
+    code: int
+    complaint: str
+    """What it printed, if its exit code was not 0."""
+
+
+def mark_complete(folder: Path, notes: Mapping[str, str] | None = None) -> None:
     """Mark an install as whole. The notes are what it consists of, for the lock."""
     write_whole(folder / _COMPLETE, json.dumps(notes or {}))
 
 
-def notes(root: Path, folder: str) -> dict[str, str] | None:
-    """None unless the install is whole."""
-    mark = root / folder / _COMPLETE
-    return read_json(mark) if mark.exists() else None
+def is_complete(folder: Path) -> bool:
+    """Return whether an install is whole."""
+    return (folder / _COMPLETE).exists()
 
 
-def choose(root: Path, path: str, plan: str, **engine: Any) -> bool:
-    """Make this the engine, if it is there."""
-    program = root / os.path.expanduser(path)
+@call
+def read_notes(root: Path, folder: str) -> dict[str, str] | None:
+    """Return what an install consists of, or None unless it is whole."""
+    return read_json(root / folder / _COMPLETE) if is_complete(root / folder) else None
+
+
+@call
+def choose_engine(root: Path, engine: EngineSettings) -> bool:
+    """Make this the engine of the next server, and return whether its program is there.
+
+    Its path may start from the stack's folder or the user's home, or be a name on PATH.
+    """
+    path = os.path.expanduser(engine["path"])
+    program = root / path
     if root / "engines" not in program.parents and not program.is_file():
-        found = shutil.which(path, path=search_path())
-        program = Path(found or os.path.join(Path.home(), os.path.expanduser(path)))
+        on_path = shutil.which(engine["path"], path=search_path())
+        program = Path(on_path) if on_path else Path.home() / path
     if program.is_dir():
         program /= "llama-server"
     if not os.access(program, os.X_OK):
         return False
-    adopt(root, {**engine, "path": str(program), "plan": plan})
+    adopt_engine(root, {**engine, "path": str(program)})
     return True
 
 
-def adopt(root: Path, engine: Engine) -> None:
+def adopt_engine(root: Path, engine: EngineSettings) -> None:
+    """Save an engine whose path is absolute as that of the next server."""
     # One path for the user's own programs, whichever folder the bindings lie in.
     (root / "venv").unlink(missing_ok=True)
     if engine["kind"] == "bindings":
@@ -64,52 +105,67 @@ def adopt(root: Path, engine: Engine) -> None:
     write_whole(root / "engine.json", json.dumps(engine))
 
 
-def chosen(root: Path) -> Engine:
-    return read_json(root / "engine.json")
+def read_chosen(root: Path) -> EngineSettings | None:
+    """Return the engine of the next server, if one was chosen."""
+    saved = read_json(root / "engine.json")
+    return cast(EngineSettings, saved) if saved else None
 
 
-def describe(root: Path, plan: str) -> dict[str, Any] | None:
-    """The engine with its --help and devices, or None when it was chosen for another plan."""
-    engine = chosen(root)
-    if engine.get("plan") != plan:
+@call
+def describe_engine(root: Path, plan: str) -> DescribedEngine | None:
+    """Return the engine with its --help and devices, unless it was chosen for another plan."""
+    engine = read_chosen(root)
+    if engine is None or engine.get("plan") != plan:
         return None
-    code, usage = (0, "") if engine["kind"] == "bindings" else ask(root, engine, "--help")
-    # With RPC or the CPU no device is chosen, but the bindings have yet to show that they load.
-    asks = engine["kind"] == "bindings" or engine["backend"] not in ("cpu", "rpc")
+    is_bindings = engine["kind"] == "bindings"
+    code = 0
+    usage = ""
     listing = ""
-    if asks and not code:
-        code, listing = ask(root, engine, "--list-devices")
-    found = {"runs": code == 0, "help": usage, "listing": listing}
-    return {**engine, **found, "has_ui": engine["kind"] != "program" or _has_ui(engine["path"])}
+    if not is_bindings:
+        code, usage = ask_engine(root, engine, "--help")
+    # With RPC or the CPU no device is chosen, but the bindings have yet to show that they load.
+    if not code and (is_bindings or engine["backend"] not in ("cpu", "rpc")):
+        code, listing = ask_engine(root, engine, "--list-devices")
+    has_ui = engine["kind"] != "program" or _has_ui(engine["path"])
+    return {**engine, "runs": code == 0, "help": usage, "listing": listing, "has_ui": has_ui}
 
 
-def try_arguments(root: Path, words: list[str]) -> tuple[int, str]:
-    """Have the engine read these arguments and exit. Returns its exit code and its complaint."""
+@call
+def try_arguments(root: Path, words: Sequence[str]) -> ArgumentsTried:
+    """Have the chosen engine read these arguments and exit."""
+    engine = read_chosen(root)
+    assert engine
     # It reads them all before it acts on --help, which comes first so as to be no flag's value.
-    code, said = ask(root, chosen(root), "--help", *words)
-    return code, said if code else ""
+    code, said = ask_engine(root, engine, "--help", *words)
+    return {"code": code, "complaint": said if code else ""}
 
 
-def ask(root: Path, engine: Engine, *words: str) -> tuple[int, str]:
-    """Run the engine for a moment."""
-    argv = command(root, engine, list(words))
-    return capture([*docker.sudo_for(engine), *argv], env=environment(engine))
+def ask_engine(root: Path, engine: EngineSettings, *words: str) -> tuple[int, str]:
+    """Run the engine for a moment, and return its exit code and output."""
+    argv = build_command(root, engine, list(words))
+    return capture([*docker.sudo_for(engine), *argv], env=build_environment(engine))
 
 
-def command(
-    root: Path, engine: Engine, words: list[str], files: list[str] | None = None, port: int = 0
+def build_command(
+    root: Path,
+    engine: EngineSettings,
+    words: list[str],
+    files: list[str] | None = None,
+    port: int = 0,
 ) -> list[str]:
-    """Only a server has `files`, its models, and a `port`."""
+    """Return the command that runs the engine. Only a server has `files` and a `port`."""
     if engine["kind"] == "image":
-        return docker.command(root, engine, words, files or [], port)
+        return docker.build_command(root, engine, words, files or [], port)
     if engine["kind"] == "bindings":
-        return [engine["path"], "-I", str(_launcher(root)), *words]
+        return [engine["path"], "-I", str(_write_launcher(root)), *words]
     return [engine["path"], *engine.get("subcommand", ()), *words]
 
 
-def environment(engine: Engine) -> dict[str, str]:
-    own_docker = engine["kind"] == "image" and not engine["as_root"]
-    names = [*_INHERITED, *(_FOR_DOCKER if own_docker else ())]
+def build_environment(engine: EngineSettings) -> dict[str, str]:
+    """Return all the variables that the engine gets, which are few of the agent's own."""
+    names = list(_INHERITED)
+    if engine["kind"] == "image" and not engine["as_root"]:
+        names += _FOR_DOCKER
     return {
         "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
         **allocation.environment(),
@@ -120,22 +176,31 @@ def environment(engine: Engine) -> dict[str, str]:
 
 
 def _has_ui(program: str) -> bool:
-    """A build without the web UI has the same flags, and only answers 404."""
+    """Return whether the web UI is built in. Without it the flags are the same, and / is a 404."""
     real = Path(program).resolve()
-    folders = (real.parent, real.parents[0].parent / "lib")
+    folders = (real.parent, real.parent.parent / "lib")
     for path in [real, *(each for folder in folders for each in folder.glob("libllama-server*"))]:
         with suppress(OSError, ValueError), path.open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if any(content.find(sign) >= 0 for sign in _UI_SIGNS):
+            if any(content.find(text) >= 0 for text in _UI_TEXTS):
                 return True
     return False
 
 
-def _launcher(root: Path) -> Path:
-    path, code = (
-        root / "launcher.py",
-        pkgutil.get_data("llamalift.onhost", "server/launcher.py") or b"",
-    )
+def _write_launcher(root: Path) -> Path:
+    path = root / "launcher.py"
+    code = pkgutil.get_data("llamalift.onhost", "server/launcher.py") or b""
     if not path.exists() or path.read_bytes() != code:
         write_whole(path, code)
     return path
+
+
+def chosen(root: Path) -> dict[str, Any]:  # TRANSITION
+    """Call `read_chosen`."""
+    return dict(read_chosen(root) or {})
+
+
+Engine = Any  # TRANSITION
+adopt: Any = adopt_engine  # TRANSITION
+command: Any = build_command  # TRANSITION
+environment: Any = build_environment  # TRANSITION

@@ -7,41 +7,66 @@ import html
 import platform
 import re
 import sys
+from typing import TypedDict
 from urllib.parse import unquote, urljoin, urlsplit
 
-from llamalift.files import read_json
-from llamalift.onhost.download import http
-from llamalift.onhost.download.downloader import download_all
-from llamalift.onhost.download.pages import file_size, read_page
-from llamalift.onhost.runtime.operations import Job
+from llamalift.debug import log_swallowed
+from llamalift.onhost.download.checked_file import read_verified_sha256, was_verified
+from llamalift.onhost.download.downloader import Download, download_all
+from llamalift.onhost.download.http import HttpRefused, WebFile
+from llamalift.onhost.download.pages import ask_size, read_page
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.system.operations import Operation, operation
 
 
-def fetch(job: Job, folder: str, index: str, version: str, stall: float) -> dict[str, str]:
-    """Returns the file's name and its SHA-256. Never the source, which pip would compile."""
-    for mark in (job.root / folder).glob("*.whl.verified"):
-        if mark.with_suffix("").exists():
-            return {"name": mark.stem, "sha256": read_json(mark)["sha256"]}
-    page = f"{index}/llama-cpp-python/"
+class FetchedWheel(TypedDict):
+    """A wheel that is on the host."""
+
+    name: str
+    sha256: str
+
+
+class NoWheel(HostError):
+    """The index lists no wheel of that version for this host."""
+
+
+@operation
+def fetch_wheel(
+    operation: Operation, folder: str, index: str, version: str, stall: float
+) -> FetchedWheel:
+    """Download the wheel into `folder`, unless it is there. Never take the source package."""
+    for wheel in (operation.root / folder).glob("*.whl"):
+        if was_verified(wheel):
+            return {"name": wheel.name, "sha256": read_verified_sha256(wheel)}
+    links = _list_links(f"{index}/llama-cpp-python/", stall)
+    link = next((link for link in links if _suits(_name(link), version)), None)
+    if link is None:
+        raise NoWheel(
+            f"{index} has no wheel of llama-cpp-python {version} for this host.",
+            remedy="Check engine.version, or use install: source.",
+        )
+    url, _, fragment = link.partition("#")
+    name = _name(url)
+    listed = re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
+    file: Download = {
+        "path": f"{folder}/{name}",
+        "url": url,
+        "size": ask_size(WebFile(url, name, stall)),
+        "sha256": listed[1] if listed else None,
+    }
+    download_all(operation, [file], stall)
+    return {"name": name, "sha256": read_verified_sha256(operation.root / file["path"])}
+
+
+def _list_links(page: str, stall: float) -> list[str]:
     try:
-        listing = read_page(page, "the list of wheels", stall)
-    except http.Refused as refusal:
+        listing = read_page(WebFile(page, "the list of wheels", stall))
+    except HttpRefused as refusal:
         if refusal.status != 404:
             raise
-        listing = ""
-    links = [urljoin(page, html.unescape(link)) for link in re.findall(r'href="([^"]+)"', listing)]
-    url = next((link for link in links if _suits(_name(link), version)), None)
-    if url is None:
-        raise HostError(
-            f"{index} has no wheel of llama-cpp-python {version} for this host. Check "
-            "engine.version, or use install: source."
-        )
-    url, _, fragment = url.partition("#")
-    name, listed = _name(url), re.fullmatch(r"sha256=([0-9a-f]{64})", fragment)
-    size = file_size(url, name, stall)
-    file = {"path": f"{folder}/{name}", "url": url, "size": size, "sha256": listed and listed[1]}
-    download_all(job, [file], stall)
-    return {"name": name, "sha256": read_json(job.root / f"{file['path']}.verified")["sha256"]}
+        log_swallowed(refusal)
+        return []
+    return [urljoin(page, html.unescape(link)) for link in re.findall(r'href="([^"]+)"', listing)]
 
 
 def _name(url: str) -> str:

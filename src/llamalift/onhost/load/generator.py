@@ -1,72 +1,95 @@
-"""The load generator. As a job it outlives the connection, and counts as work for the guard."""
+"""The load generator. As an operation it outlives the connection, and counts as use."""
 
 import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from llamalift.onhost.install import docker
-from llamalift.onhost.load import prompts as load_prompts
-from llamalift.onhost.load.figures import Round, figures
-from llamalift.onhost.load.request import Answer, ask
-from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.load import prompts
+from llamalift.onhost.load.figures import Figures, Round, compute_figures
+from llamalift.onhost.load.request import Answer, time_request
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
 from llamalift.onhost.system import gpus
+from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shell import tail
 
-_MEMORY_INTERVAL = 1
+_MEMORY_SECONDS = 1
 
 
-def measure(
-    job: Job,
-    clients: int,
-    requests: int,
-    repeats: int,
-    prompt_tokens: int,
-    output_tokens: int,
-    prompts: list[load_prompts.Messages],
-    vendor: str | None,
-    timeout: float,
-) -> dict[str, Any]:
-    """One round to warm up, then `repeats` in which each client sends `requests` in a row."""
-    root = job.root
-    api = Api(lifecycle.settings(root), lifecycle.saved_key(root), timeout)
-    job.say("tokenising the prompts")
-    own = [load_prompts.in_chat_form(api, messages) for messages in prompts]
-    supply = itertools.cycle([load_prompts.cut(tokens, prompt_tokens) for tokens in own])
-    made_up = (load_prompts.made_up(api, number, prompt_tokens) for number in itertools.count())
-    rounds = []
-    with _memory_watched(root, api, vendor) as readings:
-        for number in range(repeats + 1):
-            job.say(f"round {number} of {repeats}" if number else "warming up")
-            queues = [
-                list(itertools.islice(supply if own else made_up, requests if number else 1))
-                for _ in range(clients)
-            ]
-            rounds.append(_round(api, queues, output_tokens))
-            if all(answer.error for answer in rounds[-1][1]):
-                print(tail(lifecycle.log_path(root)), flush=True)
-                raise HostError(f"Every request of a round failed: {rounds[-1][1][0].error}")
+class LoadRequest(TypedDict):
+    """A load: `repeats` rounds, in which each of the `clients` sends `requests` in a row."""
+
+    clients: int
+    requests: int
+    repeats: int
+    prompt_tokens: int
+    """Exact for made-up prompts, and the most for the user's own."""
+    output_tokens: int
+    prompts: "Sequence[prompts.Messages]"
+    """The user's own, if they bring some."""
+    vendor: str | None
+    """Of the GPUs whose memory is watched."""
+    timeout: float
+
+
+class LoadFigures(Figures):
+    """All that a load has measured."""
+
+    peak_gpu_memory_mib: int | None
+    prompts_cut: int
+
+
+@operation
+def measure_load(operation: Operation, load: LoadRequest) -> LoadFigures:
+    """Put the load on the running server, after one round to warm it up."""
+    root = operation.root
+    api = Api(lifecycle.settings(root), lifecycle.saved_key(root), load["timeout"])
+    length = load["prompt_tokens"]
+    operation.say("tokenising the prompts")
+    own = [prompts.tokenise_chat(api, messages) for messages in load["prompts"]]
+    supply: Iterator[list[int]]
+    if own:
+        supply = itertools.cycle([prompts.cut_tokens(tokens, length) for tokens in own])
+    else:
+        supply = (prompts.make_up_prompt(api, number, length) for number in itertools.count())
+
+    def run_round(title: str, requests: int) -> Round:
+        operation.say(title)
+        queues = [list(itertools.islice(supply, requests)) for _ in range(load["clients"])]
+        seconds, answers = _send_together(api, queues, load["output_tokens"])
+        if all(answer.error for answer in answers):
+            print(tail(lifecycle.log_path(root)), flush=True)
+            raise HostError(f"Every request of a round failed: {answers[0].error}")
+        return seconds, answers
+
+    with _memory_watched(root, api, load["vendor"]) as readings:
+        run_round("warming up", 1)
+        rounds = [
+            run_round(f"round {number} of {load['repeats']}", load["requests"])
+            for number in range(1, load["repeats"] + 1)
+        ]
     return {
-        **figures(rounds[1:]),
+        **compute_figures(rounds),
         "peak_gpu_memory_mib": max(readings, default=None),
-        "prompts_cut": sum(len(tokens) > prompt_tokens for tokens in own),
+        "prompts_cut": sum(len(tokens) > length for tokens in own),
     }
 
 
-def _round(api: Api, queues: list[list[list[int]]], length: int) -> Round:
+def _send_together(api: Api, queues: list[list[list[int]]], length: int) -> Round:
+    """Have one client for each queue of prompts, all starting at the same moment."""
     start: list[float] = []
     together = threading.Barrier(len(queues), lambda: start.append(time.perf_counter()))
 
     def client(queue: list[list[int]]) -> list[Answer]:
         together.wait()
-        return [ask(api, prompt, length) for prompt in queue]
+        return [time_request(api, prompt, length) for prompt in queue]
 
     with ThreadPoolExecutor(len(queues)) as pool:
         answers = [answer for each in pool.map(client, queues) for answer in each]
@@ -75,16 +98,19 @@ def _round(api: Api, queues: list[list[list[int]]], length: int) -> Round:
 
 @contextmanager
 def _memory_watched(root: Path, api: Api, vendor: str | None) -> Iterator[list[int]]:
-    chosen, done = api.settings["engine"], threading.Event()
-    pid = (
-        docker.server_pid(root, chosen) if chosen["kind"] == "image" else lifecycle.engine_pid(root)
-    )
+    """Give a list that fills with the server's MiB on the GPU until the block ends."""
+    engine = api.settings["engine"]
+    if engine["kind"] == "image":
+        pid = docker.find_server_pid(root, engine)
+    else:
+        pid = lifecycle.engine_pid(root)
+    done = threading.Event()
     readings: list[int] = []
 
     def watch() -> None:
         ended = False
         while not ended:
-            ended = done.wait(_MEMORY_INTERVAL)
+            ended = done.wait(_MEMORY_SECONDS)
             if (mib := gpus.memory_in_use(vendor, pid)) is not None:
                 readings.append(mib)
 

@@ -3,23 +3,35 @@
 import platform
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from llamalift.files import file_sha256
-from llamalift.onhost.runtime import operations
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
+from llamalift.onhost.system import operations
 from llamalift.onhost.system.shell import read_text
 
 # Below the range that the kernel hands out, so that no outgoing connection takes one.
 _PORTS = range(18080, 19080)
 
 
-def spare_port(root: Path, avoid: int) -> int:
-    """Each folder starts its search elsewhere, since two benchmarks may ask at the same time."""
+class ServerIdentity(TypedDict):
+    """What was measured, so that a result can be told from another engine's or processor's."""
+
+    build: str | None
+    sha256: str | None
+    """Of the program, for an engine that is one."""
+    cpu: str
+
+
+@call
+def find_spare_port(root: Path, avoid: int) -> int:
+    """Return a port that is free, and is not `avoid`."""
+    # Each folder starts its search elsewhere, since two benchmarks may ask at the same time.
     start = int.from_bytes(root.name.encode(), "big") % len(_PORTS)
     for step in range(len(_PORTS)):
         port = _PORTS[(start + step) % len(_PORTS)]
@@ -28,17 +40,19 @@ def spare_port(root: Path, avoid: int) -> int:
     raise HostError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on the host.")
 
 
-def clear_for_next(root: Path, files: list[str]) -> None:
+@call
+def clear_for_next_cell(root: Path, files: Sequence[str]) -> None:
     """End the last cell's server and work, and delete the models that are none of `files`."""
     lifecycle.halt(root)
-    for name in operations.busy(root):
+    for name in operations.list_running(root):
         operations.end(root, name)
     for folder in set(root.glob("models/*")) - {(root / path).parent for path in files}:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def identify(root: Path) -> dict[str, Any]:
-    """What the running server is, and the processor under it."""
+@call
+def identify_server(root: Path) -> ServerIdentity:
+    """Return what the running server is, and the processor under it."""
     api = Api(lifecycle.settings(root), lifecycle.saved_key(root))
     engine = api.settings["engine"]
     named = re.search(r"(?m)^model name\s*: (.+)", read_text(Path("/proc/cpuinfo")))
@@ -47,10 +61,3 @@ def identify(root: Path) -> dict[str, Any]:
         "sha256": file_sha256(Path(engine["path"])) if engine["kind"] == "program" else None,
         "cpu": named[1] if named else platform.machine(),
     }
-
-
-CALLS: dict[str, Callable[..., Any]] = {
-    "spare_port": spare_port,
-    "clear_for_next": clear_for_next,
-    "identify": identify,
-}

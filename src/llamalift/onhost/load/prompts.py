@@ -29,30 +29,31 @@ _TIMES = ("that morning", "before the market opened", "on the following day", "l
 _SENTENCE_TOKENS = 12
 
 
-def made_up(api: Api, number: int, length: int) -> list[int]:
-    """The same text for the same number, on every machine."""
+def make_up_prompt(api: Api, number: int, length: int) -> list[int]:
+    """Return `length` tokens of prose, the same text for the same number on every machine."""
     pick = random.Random(number).choice
     sentences = range(length // _SENTENCE_TOKENS + 1)
     text = " ".join(f"{pick(_SUBJECTS)} {pick(_DEEDS)} {pick(_TIMES)}." for _ in sentences)
-    return _tokens(api, f"Chapter {number + 1}. {text}")[:length]
+    return _tokenise(api, f"Chapter {number + 1}. {text}")[:length]
 
 
-def in_chat_form(api: Api, messages: Messages) -> list[int]:
-    return _tokens(api, _ask(api, "/apply-template", messages=messages)["prompt"])
+def tokenise_chat(api: Api, messages: Messages) -> list[int]:
+    """Return the tokens of the messages in the model's chat template."""
+    return _tokenise(api, _ask(api, "/apply-template", messages=messages)["prompt"])
 
 
-def cut(tokens: list[int], length: int) -> list[int]:
-    """From the middle, so that the chat form stays whole."""
+def cut_tokens(tokens: list[int], length: int) -> list[int]:
+    """Return at most `length` of the tokens. The middle goes, so the chat form stays whole."""
     if len(tokens) <= length:
         return tokens
     return tokens[: length - length // 2] + tokens[-(length // 2) :]
 
 
-def _tokens(api: Api, text: str) -> list[int]:
+def _tokenise(api: Api, text: str) -> list[int]:
     return list(_ask(api, "/tokenize", content=text, add_special=True)["tokens"])
 
 
-def _ask(api: Api, path: str, **body: Any) -> Any:
+def _ask(api: Api, path: str, **body: object) -> Any:
     status, reply = api.ask(path, body)
     if status != 200:
         said = f"HTTP {status}: {str(reply)[:300]}" if status else "no answer"

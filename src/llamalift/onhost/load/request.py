@@ -14,6 +14,8 @@ _GREEDY_AND_UNCACHED = {"temperature": 0, "ignore_eos": True, "cache_prompt": Fa
 
 @dataclass
 class Answer:
+    """How one request went."""
+
     first: float = 0
     """Seconds from the request to the first token."""
     gaps: list[float] = field(default_factory=list)
@@ -23,27 +25,31 @@ class Answer:
     error: str | None = None
 
 
-def ask(api: Api, prompt: list[int], length: int) -> Answer:
+def time_request(api: Api, prompt: list[int], length: int) -> Answer:
+    """Ask for `length` tokens, and time each. A failure is the answer's `error`."""
     body = json.dumps({"prompt": prompt, "n_predict": length, **_GREEDY_AND_UNCACHED})
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {api.key}"}
-    link = http.client.HTTPConnection("127.0.0.1", api.settings["port"], timeout=api.timeout)
+    connection = http.client.HTTPConnection("127.0.0.1", api.settings["port"], timeout=api.timeout)
     try:
-        with closing(link):
+        with closing(connection):
             sent = time.perf_counter()
-            link.request("POST", "/completion", body, headers)
-            response = link.getresponse()
+            connection.request("POST", "/completion", body, headers)
+            response = connection.getresponse()
             if response.status != 200:
                 said = response.read(300).decode(errors="replace")
                 return Answer(error=f"HTTP {response.status}: {said}")
-            answer = _follow(response, sent)
+            answer = _read_events(response, sent)
     except (OSError, ValueError, http.client.HTTPException) as error:
         return Answer(error=f"the request broke off ({error})")
-    answer.error = answer.error or _unlike_the_others(answer.timings, len(prompt), length)
+    if not answer.error:
+        answer.error = _why_not_comparable(answer.timings, len(prompt), length)
     return answer
 
 
-def _follow(response: http.client.HTTPResponse, sent: float) -> Answer:
-    answer, count, last = Answer(), 0, sent
+def _read_events(response: http.client.HTTPResponse, sent: float) -> Answer:
+    answer = Answer()
+    count = 0
+    last = sent
     for line in response:
         now = time.perf_counter()
         kind, _, text = line.decode(errors="replace").partition(":")
@@ -58,14 +64,15 @@ def _follow(response: http.client.HTTPResponse, sent: float) -> Answer:
                 answer.gaps += [(now - last) / new] * new
             else:
                 answer.first = now - sent
-            count, last = count + new, now
+            count += new
+            last = now
         if event.get("stop"):
             answer.timings = event["timings"]
             return answer
     return Answer(error="the stream ended before the answer did")
 
 
-def _unlike_the_others(timings: dict[str, float], prompt: int, length: int) -> str | None:
+def _why_not_comparable(timings: dict[str, float], prompt: int, length: int) -> str | None:
     if timings["prompt_n"] < prompt:
         return f"{prompt - timings['prompt_n']} tokens of the prompt came from the cache"
     if timings["predicted_n"] != length:

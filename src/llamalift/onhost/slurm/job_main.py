@@ -1,4 +1,4 @@
-"""What a Slurm job runs. It starts our commands in the job, and copies the server's log out.
+"""What a Slurm job runs. It starts the agent's calls in the job, and copies the server's log out.
 
 A command comes through `srun`, which needs no SSH to the node. Slurm would kill what a step leaves
 behind, and a step has no modules loaded, so the step only hands its streams to this process.
@@ -21,54 +21,63 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.files import write_whole
-from llamalift.onhost.runtime import operations
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.log_file import BoundedLog
 from llamalift.onhost.server.logs import Tail
-from llamalift.onhost.slurm import allocation
+from llamalift.onhost.system import allocation, operations
 
+_ADDRESS_FILE = "door"
+"""In the job's folder. It holds the path of the socket."""
 NOT_LISTENING = 75
+"""The exit code of a step that finds no main process to talk to."""
 RELAY = f"""\
 import json, socket, sys
-link = socket.socket(socket.AF_UNIX)
-try: link.connect(open(sys.argv[1] + "/door").read())
+connection = socket.socket(socket.AF_UNIX)
+try: connection.connect(open(sys.argv[1] + "/{_ADDRESS_FILE}").read())
 except OSError: sys.exit({NOT_LISTENING})
-socket.send_fds(link, [b"."], [0, 1, 2])
-link.sendall(json.dumps(sys.argv[2:]).encode() + b"\\n")
-sys.exit((link.recv(1) or [{NOT_LISTENING}])[0])
+socket.send_fds(connection, [b"."], [0, 1, 2])
+connection.sendall(json.dumps(sys.argv[2:]).encode() + b"\\n")
+sys.exit((connection.recv(1) or [{NOT_LISTENING}])[0])
 """
 """What the step runs, with the job's folder and then the command."""
 
 _START = (
     "import sys; sys.path[:0] = sys.argv[1:2]; "
-    "import llamalift.onhost.slurm.job_main as r; r.main()"
+    "import llamalift.onhost.slurm.job_main as m; m.main()"
 )
 _SET_CHILD_SUBREAPER = 36
-_BEAT = 0.25
+_POLL_SECONDS = 0.25
 
 
-def command(python: str, agent: str, root: str, patience: float) -> list[str]:
-    """With no server and no work for `patience` seconds, the job ends."""
-    return [python, "-I", "-c", _START, agent, root, f"{patience:g}"]
+def build_command(python: str, agent: str, root: str, idle_seconds: float) -> list[str]:
+    """Return the job's command. With no server and no work for `idle_seconds`, the job ends."""
+    return [python, "-I", "-c", _START, agent, root, f"{idle_seconds:g}"]
+
+
+command = build_command  # TRANSITION
 
 
 def main() -> None:
-    root, patience, ending = Path(sys.argv[2]), float(sys.argv[3]), threading.Event()
+    """Run steps' commands until the job is told to end or is idle, and then stop the server."""
+    root = Path(sys.argv[2])
+    idle_seconds = float(sys.argv[3])
+    # This is an entry point. It reads the mark itself, and each call and server inherits it.
     os.environ[allocation.MARK] = "1"
-    # Some sites find a job's processes only by their parents, so orphans must stay ours.
+    # Some sites find a job's processes only by their parents, so orphans must stay under this one.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    ending = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: ending.set())
     log = Tail(lifecycle.log_path(root))
     # Only this user can enter it. The scratch file system may not hold sockets.
     private = tempfile.mkdtemp(dir="/tmp", prefix="llamalift-")
     try:
-        with socket.socket(socket.AF_UNIX) as door:
-            door.bind(f"{private}/door")
-            door.listen(64)
-            write_whole(root / "door", door.getsockname())
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"{private}/{_ADDRESS_FILE}")
+            listener.listen(64)
+            write_whole(root / _ADDRESS_FILE, listener.getsockname())
             _say(f"llamalift: job {os.environ['SLURM_JOB_ID']} is on {socket.gethostname()}\n")
-            _attend(root, door, log, patience, ending)
+            _serve_steps(root, listener, log, idle_seconds, ending)
     finally:
         shutil.rmtree(private, ignore_errors=True)
         lifecycle.halt(root)
@@ -78,46 +87,49 @@ def main() -> None:
             (root / "server" / name).unlink(missing_ok=True)
 
 
-def _attend(
-    root: Path, door: socket.socket, log: Tail, patience: float, ending: threading.Event
+def _serve_steps(
+    root: Path, listener: socket.socket, log: Tail, idle_seconds: float, ending: threading.Event
 ) -> None:
-    heard, fetched = time.monotonic(), None
+    used_at = time.monotonic()
+    download_seen = None
     while not ending.is_set():
-        if select.select([door], [], [], _BEAT)[0]:
-            with door.accept()[0] as link:
+        if select.select([listener], [], [], _POLL_SECONDS)[0]:
+            with listener.accept()[0] as connection:
                 if not os.fork():
-                    door.close()
-                    _serve(root, link)
-            heard = time.monotonic()
+                    listener.close()
+                    _run_command(root, connection)
+            used_at = time.monotonic()
         _say(log.read())
-        if time.monotonic() - heard > patience / 2:
-            # A download on the login node rewrites its state there.
-            before = fetched
-            with suppress(OSError):
-                fetched = (root.parent / "jobs").stat().st_mtime_ns
-            if lifecycle.main_pid(root) or operations.busy(root) or before not in (None, fetched):
-                heard = time.monotonic()
-            elif time.monotonic() - heard > patience:
-                _say(f"llamalift: no server and no `up` for {patience:g} s, so the job ends\n")
-                return
+        if time.monotonic() - used_at <= idle_seconds / 2:
+            continue
+        # A download on the login node rewrites its state there.
+        before = download_seen
+        with suppress(OSError):
+            download_seen = (root.parent / "jobs").stat().st_mtime_ns
+        is_downloading = before not in (None, download_seen)
+        if lifecycle.main_pid(root) or operations.list_running(root) or is_downloading:
+            used_at = time.monotonic()
+        elif time.monotonic() - used_at > idle_seconds:
+            _say(f"llamalift: no server and no `up` for {idle_seconds:g} s, so the job ends\n")
+            return
 
 
-def _serve(root: Path, link: socket.socket) -> None:
+def _run_command(root: Path, connection: socket.socket) -> None:
+    """In a fork, run a step's command on the step's streams, and answer with its exit code."""
     try:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        streams = socket.recv_fds(link, 1, 3)[1]
-        argv = json.loads(link.makefile("rb").readline())
-        _look_again(root)
-        stdin, stdout, stderr = streams
+        stdin, stdout, stderr = socket.recv_fds(connection, 1, 3)[1]
+        argv = json.loads(connection.makefile("rb").readline())
+        _refresh_folders(root)
         code = subprocess.call(argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=Path.home())
-        link.sendall(bytes([code if code >= 0 else 128 - code]))
+        connection.sendall(bytes([code if code >= 0 else 128 - code]))
     finally:
         os._exit(0)
 
 
-def _look_again(root: Path) -> None:
-    """NFS remembers that a file is missing until its folder is opened anew."""
+def _refresh_folders(root: Path) -> None:
+    """List the shared folders. NFS remembers that a file is missing until that is done."""
     for pattern in ("*", "source/.git/*", "models/*/*", "conda/*/*", "engines/*/*"):
         with suppress(OSError):
             list(root.glob(pattern))

@@ -1,6 +1,6 @@
-"""The agent's calls for a cluster. Our folder is SCRATCH/llamalift/stacks/LABEL.
+"""The agent's calls for a cluster. The stack's folder is SCRATCH/llamalift/stacks/LABEL.
 
-Each job has a folder in it, which holds what a rented machine's disk would.
+Each Slurm job has a folder in it, which holds what a rented machine's disk would.
 """
 
 import json
@@ -8,27 +8,27 @@ import os
 import secrets
 import shutil
 import socket
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from llamalift.debug import suppress
 from llamalift.files import file_sha256, fingerprint, read_json, write_whole
 from llamalift.onhost import remove
 from llamalift.onhost.download import checked_file
-from llamalift.onhost.runtime import operations
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.logs import JOB_OUTPUT
-from llamalift.onhost.system import shared_files
+from llamalift.onhost.system import operations, shared_files
 from llamalift.onhost.system.shell import tail
 
 _PORTS = range(49152, 65536)
 
 
-def prepare(root: Path, token: str) -> None:
-    """Make the folder of the next job."""
-    home, folder = root.parents[1], root / token
+@call
+def prepare_job_folder(root: Path, token: str) -> None:
+    """Make the folder of the next Slurm job, with links to what all jobs share."""
+    home = root.parents[1]
+    folder = root / token
     home.chmod(0o700)
     folder.mkdir(0o700, exist_ok=True)
     links = {root / "job": folder, folder / "source": root / "source"}
@@ -40,11 +40,13 @@ def prepare(root: Path, token: str) -> None:
         link.symlink_to(target)
 
 
-def clear(root: Path) -> str:
-    """Delete the stack's folder but for its last job's output, whose end is returned."""
-    for name in operations.busy(root):
+@call
+def clear_stack_folder(root: Path) -> str:
+    """Delete the stack's folder but for its last Slurm job's output, and return its end."""
+    for name in operations.list_running(root):
         operations.end(root, name)
-    last, kept = tail(root / JOB_OUTPUT), root.parents[1] / "logs" / f"{root.name}.log"
+    last = tail(root / JOB_OUTPUT)
+    kept = root.parents[1] / "logs" / f"{root.name}.log"
     kept.parent.mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
         shutil.move(root / JOB_OUTPUT, kept)
@@ -52,46 +54,50 @@ def clear(root: Path) -> str:
     return last
 
 
-def checksum(root: Path, path: str) -> str:
-    """Of a file on the cluster. It is read again only when it has changed."""
-    file = Path(os.path.expanduser(os.path.expandvars(path))).absolute()
-    mark, status = root.parents[1] / "checksums" / fingerprint(str(file)), file.stat()
+@call
+def read_checksum(root: Path, path: str) -> str:
+    """Return the SHA-256 of a file on the cluster. It is read again only when it has changed."""
+    file = Path(_expand(path)).absolute()
+    status = file.stat()
     identity = {"format": 1, "size": status.st_size, "changed": status.st_mtime_ns}
-    if {**(known := read_json(mark)), **identity} != known:
-        send(progress={"text": f"hashing {file.name} on the cluster"})
-        write_whole(mark, json.dumps(known := {**identity, "sha256": file_sha256(file)}))
-    return str(known["sha256"])
+    mark = root.parents[1] / "checksums" / fingerprint(str(file))
+    known = read_json(mark)
+    if all(known.get(key) == value for key, value in identity.items()):
+        return str(known["sha256"])
+    send(progress={"text": f"hashing {file.name} on the cluster"})
+    sha256 = file_sha256(file)
+    write_whole(mark, json.dumps({**identity, "sha256": sha256}))
+    return sha256
 
 
-def use_in_place(root: Path, file: dict[str, Any], path: str) -> None:
-    if checksum(root, path) != file["sha256"]:
+@call
+def use_in_place(root: Path, file: checked_file.HostFile, path: str) -> None:
+    """Link to a file on the cluster, or raise if it is not the expected one."""
+    if read_checksum(root, path) != file["sha256"]:
         raise HostError(
-            f"{path} on the cluster is not the file that was locked, or that sha256 names. Put "
-            "that back, or run `llamalift lock`."
+            f"{path} on the cluster is not the file that was locked, or that sha256 names.",
+            remedy="Put that back, or run `llamalift lock`.",
         )
-    checked_file.link(root, file, os.path.abspath(os.path.expanduser(os.path.expandvars(path))))
+    checked_file.link_file(root, file, os.path.abspath(_expand(path)))
 
 
-def address_of(root: Path, name: str) -> str:
+@call
+def look_up_address(root: Path, name: str) -> str:
+    """Return a node's IP address, as the login node knows it."""
     try:
         return socket.gethostbyname(name)
     except OSError:
         raise HostError(f"The login node knows no address of the node {name}.") from None
 
 
+@call
 def draw_port(root: Path) -> int:
-    """On the job's node: one that is free on all of its addresses."""
+    """Return a random port that is free on all of this node's addresses."""
     for port in secrets.SystemRandom().sample(_PORTS, 100):
         if lifecycle.is_free(port, "0.0.0.0"):
             return port
-    raise HostError("The node has no free port. Set server.port.")
+    raise HostError("The node has no free port.", remedy="Set server.port.")
 
 
-CALLS: dict[str, Callable[..., Any]] = {
-    "prepare_job": prepare,
-    "clear_job": clear,
-    "checksum": checksum,
-    "use_in_place": use_in_place,
-    "address_of": address_of,
-    "draw_port": draw_port,
-}
+def _expand(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))

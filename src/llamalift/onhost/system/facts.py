@@ -15,11 +15,9 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from llamalift.debug import log_swallowed, suppress
-from llamalift.onhost.install import cuda
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
-from llamalift.onhost.slurm import allocation
-from llamalift.onhost.system import gpus
+from llamalift.onhost.system import allocation, gpus, toolkits
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import (
     answer,
@@ -96,7 +94,7 @@ def read_facts(root: Path) -> HostFacts:
         amd = pool.submit(gpus.list_amd_gpus)
         query = pool.submit(_query_gpus)
         banner = pool.submit(answer, ["nvidia-smi"])
-    modules = cuda.modules()
+    modules = toolkits.find_modules()
     return {
         "root": has_root.result(),
         "docker": docker.result(),
@@ -121,7 +119,7 @@ def read_facts(root: Path) -> HostFacts:
         "compiler": shutil.which("c++", path=search_path()) or "/usr/bin/c++",
         "cards": gpus.list_vendors(),
         "render_nodes": bool(gpus.list_render_nodes()),
-        "toolkits": {kind: list(cuda.toolkits(root, kind)) for kind in cuda.KINDS},
+        "toolkits": {kind: toolkits.find_versions(kind) for kind in toolkits.KINDS},
         "rocm": find_rocm(root),
         "variables": gpus.pick_variables(os.environ),
         "in_job": in_job,

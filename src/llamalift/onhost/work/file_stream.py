@@ -8,56 +8,70 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.work import file_list
-from llamalift.onhost.work.file_list import Entry
-from llamalift.onhost.work.file_writer import Spoiled, Target
+from llamalift.onhost.work.file_list import FileEntry
+from llamalift.onhost.work.file_writer import FileWriter, UnreadableFile
 
 OnBytes = Callable[[str, int], None]
 """Takes a file's name, and the count of bytes that have just moved."""
 
 _OPENING = b"llamalift files 1\n"
-_WHOLE, _SPOILED = b"+", b"-"
+_WHOLE = b"+"
+_NOT_WHOLE = b"-"
 _CHUNK = 256 << 10
 _REST_SECONDS = 3
 
 
 class CutShort(LlamaliftError):
+    """The stream ended before its empty line."""
+
     def __init__(self) -> None:
         super().__init__("The copy was cut short.")
 
 
-def read_file(file: IO[bytes], entry: Entry, start: int, count: int) -> Iterator[bytes]:
-    """Raises Spoiled if the file is rewritten meanwhile. One that only grows is a log, and fine."""
+def read_file(file: IO[bytes], entry: FileEntry, start: int, count: int) -> Iterator[bytes]:
+    """Yield `count` bytes from `start` on, or raise if the file is rewritten meanwhile.
+
+    One that only grows is a log, and fine.
+    """
     file.seek(start)
     while count and (chunk := file.read(min(count, _CHUNK))):
         count -= len(chunk)
         if not count:
-            now = file_list.describe("", os.fstat(file.fileno()))
+            now = file_list.describe_entry("", os.fstat(file.fileno()))
             if now["size"] <= entry["size"] and now["time"] != entry["time"]:
                 count = len(chunk)
                 break
         yield chunk
     if count:
-        raise Spoiled("it changed while it was read")
+        raise UnreadableFile("it changed while it was read")
 
 
-def require_at_rest(file: IO[bytes], entry: Entry, replaces: int) -> None:
-    """A checkpoint that is being written anew also only grows, but from below its old size."""
+def require_at_rest(file: IO[bytes], entry: FileEntry, replaces: int) -> None:
+    """Raise if a file that is smaller than the version that it `replaces` is still changing.
+
+    A checkpoint that is being written anew also only grows, but from below its old size.
+    """
     if entry["size"] < replaces:
-        time.sleep(min(_REST_SECONDS, max(0, entry["time"] / 1e6 + _REST_SECONDS - time.time())))
-        if file_list.describe("", os.fstat(file.fileno()))["time"] != entry["time"]:
-            raise Spoiled("it changed while it was read")
+        age = time.time() - entry["time"] / 1e6
+        time.sleep(min(_REST_SECONDS, max(0, _REST_SECONDS - age)))
+        if file_list.describe_entry("", os.fstat(file.fileno()))["time"] != entry["time"]:
+            raise UnreadableFile("it changed while it was read")
 
 
-def pack(top: str, entries: list[Entry], on_bytes: OnBytes | None = None) -> Iterator[bytes]:
+def pack(
+    top: str, entries: Sequence[FileEntry], on_bytes: OnBytes | None = None
+) -> Iterator[bytes]:
+    """Yield the stream of these entries. A file that is gone by now is left out."""
     yield b"\n" + _OPENING
     for entry in entries:
         if entry["kind"] != "file":
@@ -65,19 +79,21 @@ def pack(top: str, entries: list[Entry], on_bytes: OnBytes | None = None) -> Ite
             continue
         try:
             descriptor = os.open(file_list.under(top, entry["path"]), os.O_RDONLY)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            log_swallowed(error)
             continue
         except OSError as error:
-            yield _line({**entry, "problem": error.strerror})
+            yield _line({**entry, "problem": str(error.strerror)})
             continue
         with open(descriptor, "rb", buffering=0) as file:
             yield from _pack_file(file, entry, on_bytes)
     yield b"\n"
 
 
-def _pack_file(file: IO[bytes], listed: Entry, on_bytes: OnBytes | None) -> Iterator[bytes]:
-    entry = file_list.describe(listed["path"], os.fstat(file.fileno()))
-    entry["offset"] = listed["offset"] if entry.items() <= listed.items() else 0
+def _pack_file(file: IO[bytes], listed: FileEntry, on_bytes: OnBytes | None) -> Iterator[bytes]:
+    entry = file_list.describe_entry(listed["path"], os.fstat(file.fileno()))
+    is_as_listed = entry.items() <= listed.items()
+    entry["offset"] = listed["offset"] if is_as_listed else 0
     left = entry["size"] - entry["offset"]
     yield _line(entry)
     try:
@@ -88,18 +104,22 @@ def _pack_file(file: IO[bytes], listed: Entry, on_bytes: OnBytes | None) -> Iter
             if on_bytes:
                 on_bytes(entry["path"], len(chunk))
         yield _WHOLE
-    except (Spoiled, OSError):
+    except (UnreadableFile, OSError) as error:
+        log_swallowed(error)
+        # The other end counts on as many bytes as the entry said.
         for start in range(0, left, _CHUNK):
             yield bytes(min(_CHUNK, left - start))
-        yield _SPOILED
+        yield _NOT_WHOLE
 
 
-def _line(entry: Entry) -> bytes:
+def _line(entry: FileEntry) -> bytes:
     return json.dumps(entry).encode() + b"\n"
 
 
-def unpack(source: IO[bytes], target: Target, on_bytes: OnBytes | None = None) -> dict[str, str]:
-    """Returns the files that did not come whole, and why."""
+def unpack(
+    source: IO[bytes], writer: FileWriter, on_bytes: OnBytes | None = None
+) -> dict[str, str]:
+    """Write what a stream holds, and return the files that did not come whole, and why."""
     # A login shell may have had its say first.
     if _OPENING not in iter(source.readline, b""):
         raise CutShort
@@ -107,20 +127,20 @@ def unpack(source: IO[bytes], target: Target, on_bytes: OnBytes | None = None) -
     while (line := source.readline()) != b"\n":
         if not line.endswith(b"\n"):
             raise CutShort
-        entry = json.loads(line)
+        entry: FileEntry = json.loads(line)
         try:
             if "problem" in entry:
-                raise Spoiled(entry["problem"])
+                raise UnreadableFile(entry["problem"])
             if entry["kind"] == "file":
-                target.place(entry, _body(source, entry, on_bytes))
-            elif not (entry["kind"] == "link" and file_list.leads_out(entry)):
-                target.place(entry)
-        except Spoiled as error:
+                writer.write_entry(entry, _read_body(source, entry, on_bytes))
+            elif not file_list.leads_out(entry):
+                writer.write_entry(entry)
+        except UnreadableFile as error:
             problems[entry["path"]] = str(error)
     return problems
 
 
-def _body(source: IO[bytes], entry: Entry, on_bytes: OnBytes | None) -> Iterator[bytes]:
+def _read_body(source: IO[bytes], entry: FileEntry, on_bytes: OnBytes | None) -> Iterator[bytes]:
     left = entry["size"] - entry["offset"]
     while left > 0 and (chunk := source.read(min(left, _CHUNK))):
         left -= len(chunk)
@@ -130,31 +150,42 @@ def _body(source: IO[bytes], entry: Entry, on_bytes: OnBytes | None) -> Iterator
     if not (ending := source.read(1)):
         raise CutShort
     if ending != _WHOLE:
-        raise Spoiled("it changed while it was read")
+        raise UnreadableFile("it changed while it was read")
 
 
-def scan(root: Path, top: str, exclude: list[str]) -> list[Entry]:
-    return file_list.scan(file_list.at_home(top), exclude)
+@call
+def scan_files(root: Path, top: str, exclude: Sequence[str]) -> list[FileEntry]:
+    """Return what lies at a path of the user's."""
+    return file_list.scan(file_list.expand_path(top), exclude)
 
 
-def lacking(root: Path, top: str, entries: list[Entry], overwrite: bool) -> list[Entry]:
-    return file_list.lacking(os.path.realpath(file_list.at_home(top)), entries, overwrite)
+@call
+def find_lacking(
+    root: Path, top: str, entries: Sequence[FileEntry], *, overwrite: bool
+) -> list[FileEntry]:
+    """Return the entries that a path of the user's has not got as they are."""
+    real = os.path.realpath(file_list.expand_path(top))
+    return file_list.select_lacking(real, entries, overwrite=overwrite)
 
 
-def give(root: Path, top: str, entries: list[Entry]) -> None:
+@call
+def send_files(root: Path, top: str, entries: Sequence[FileEntry]) -> None:
+    """Write the stream of these entries to standard output."""
     with _as_activity(root), _take_output() as output:
-        output.writelines(pack(file_list.at_home(top), entries))
+        output.writelines(pack(file_list.expand_path(top), entries))
 
 
-def take(root: Path, top: str) -> dict[str, str]:
+@call
+def receive_files(root: Path, top: str) -> dict[str, str]:
+    """Unpack the stream on standard input, and return the files that did not come whole."""
     _take_output().close()
     with _as_activity(root):
-        return unpack(sys.stdin.buffer, Target(file_list.at_home(top)))
+        return unpack(sys.stdin.buffer, FileWriter(file_list.expand_path(top)))
 
 
 @contextmanager
 def _as_activity(root: Path) -> Iterator[None]:
-    """The guard must not find the machine idle in the middle of a long copy."""
+    """Hold a lock, so that the guard does not find the machine idle during a long copy."""
     with ExitStack() as held:
         # A full disk is a good reason to pull.
         with suppress(OSError):
@@ -165,7 +196,7 @@ def _as_activity(root: Path) -> Iterator[None]:
 
 
 def _take_output() -> IO[bytes]:
-    """Standard output, for the files alone. The agent's answers move to standard error."""
+    """Return standard output for the files alone. The agent's answers move to standard error."""
     output = os.dup(1)
     os.dup2(2, 1)
     return open(output, "wb", buffering=_CHUNK)

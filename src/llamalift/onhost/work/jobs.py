@@ -13,148 +13,194 @@ import struct
 import subprocess
 import time
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Literal, TypedDict, cast
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked, locked, read_json, write_whole
-from llamalift.onhost.runtime.operations import Job, detach
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import send
+from llamalift.onhost.system.operations import Operation, detach
 from llamalift.onhost.system.shell import search_path
 from llamalift.onhost.work import keep_timer
 
 HEAD = struct.Struct("!BI")
+"""What stands before each piece of a job's output: the stream's number, and the length."""
+
 _STOP_REQUEST = "stop-request"
-_PIECE = 48 << 10
-# Whoever watches the job end stops the machine from there, and gets this long to do it.
-_WATCHER_FIRST = 60
+_PIECE_BYTES = 48 << 10
+# Whoever follows the job to its end stops the machine from there, and gets this long to do it.
+_FOLLOWER_SECONDS = 60
+_COPY_RETRY_SECONDS = 60
 
 
-class _Run:
+class JobRequest(TypedDict):
+    """A job to start."""
+
+    token: str
+    """Names this request, so that asking again after a lost answer starts nothing more."""
+    argv: list[str]
+    env: dict[str, str]
+    path: list[str]
+    """Folders to put first on PATH."""
+    then: "Literal['down'] | None"
+    ask_guard: bool
+    """Whether the host asks for its own stop afterwards."""
+
+
+class _JobEnd(TypedDict, total=False):
+    ended: float
+
+
+class JobState(_JobEnd):
+    """What is known of a job."""
+
+    job: int
+    token: str
+    command: list[str]
+    started: float
+    running: bool
+    exit_code: int | None
+    """None while it runs, and when a reboot or a kill took its watcher."""
+    then: "Literal['down'] | None"
+
+
+class _JobFiles:
     def __init__(self, root: Path, number: int) -> None:
-        self.number, self.folder = number, root / "runs" / str(number)
-        self.lock = root / "jobs" / f"run-{number}.lock"
-        self.output, self.followed = self.folder / "output", self.folder / "followed"
-        self.stopped = self.folder / "stopped"
+        self.root = root
+        self.number = number
+        self.operation = Operation(root, f"run-{number}")
+        self.lock = self.operation.lock
+        folder = root / "runs" / str(number)
+        self._state = folder / "state"
+        self.output = folder / "output"
+        self.followed = folder / "followed"
+        self.stopped = folder / "stopped"
 
-    def read(self) -> dict[str, Any]:
+    def read_state(self) -> JobState:
         # In this order, since the watcher saves the exit code before it lets go of the lock.
         running = is_locked(self.lock)
-        state = {"exit_code": None, **read_json(self.folder / "state")}
+        saved = {"exit_code": None, **read_json(self._state)}
         if self.stopped.exists():
-            state["then"] = None
-        return {**state, "job": self.number, "running": running}
+            saved["then"] = None
+        return cast(JobState, {**saved, "job": self.number, "running": running})
 
-    def save(self, **state: Any) -> None:
-        path = self.folder / "state"
-        write_whole(path, json.dumps({"format": 1, **read_json(path), **state}))
+    def save(self, **state: object) -> None:
+        write_whole(self._state, json.dumps({"format": 1, **read_json(self._state), **state}))
 
 
-def listing(root: Path) -> list[dict[str, Any]]:
+@call
+def list_jobs(root: Path) -> list[JobState]:
+    """Return every job that the machine has had, oldest first."""
     numbers = sorted(int(path.parent.name) for path in root.glob("runs/*/state"))
-    return [_Run(root, number).read() for number in numbers]
+    return [_JobFiles(root, number).read_state() for number in numbers]
 
 
-def start(
-    root: Path,
-    token: str,
-    argv: list[str],
-    env: dict[str, str],
-    path: list[str],
-    then: str | None,
-    ask_guard: bool,
-) -> int:
-    """`token` names this request, so that asking again after a lost answer starts nothing more."""
-    with locked(root / "runs" / "lock"):
-        earlier = listing(root)
+@call
+def start_job(root: Path, request: JobRequest) -> int:
+    """Start the job unless this request has done so already, and return its number."""
+    with locked(_list_lock(root)):
+        earlier = list_jobs(root)
         for state in earlier:
-            if state.get("token") == token:
-                return int(state["job"])
+            if state.get("token") == request["token"]:
+                return state["job"]
         # Whoever starts a job wants the machine, whatever an earlier job asked for.
         (root / _STOP_REQUEST).unlink(missing_ok=True)
-        run = _Run(root, earlier[-1]["job"] + 1 if earlier else 1)
-        lock = run.lock.open("a")
+        job = _JobFiles(root, earlier[-1]["job"] + 1 if earlier else 1)
+        lock = job.lock.open("a")
         fcntl.flock(lock, fcntl.LOCK_EX)
-        run.save(token=token, command=argv, started=time.time(), then=then)
-        output = run.output.open("wb", buffering=0)
-    variables = {**os.environ, "PATH": ":".join([*path, search_path()]), **env}
+        job.save(
+            token=request["token"],
+            command=request["argv"],
+            started=time.time(),
+            then=request["then"],
+        )
+        output = job.output.open("wb", buffering=0)
     with lock, output:
-        detach(lambda: _watch(root, run, lock, output, argv, variables, ask_guard))
-    return run.number
+        detach(lambda: _watch(job, request, lock, output))
+    return job.number
 
 
-def follow(root: Path, number: int, offset: int) -> dict[str, Any]:
-    """Send the output from `offset` on, until the job has ended."""
-    run = _Run(root, number)
-    with run.output.open("rb") as output, run.followed.open("a") as mark:
+@call
+def follow_job(root: Path, number: int, offset: int) -> JobState:
+    """Send the output from `offset` on as this call's data, until the job has ended."""
+    job = _JobFiles(root, number)
+    with job.output.open("rb") as output, job.followed.open("a") as mark:
         with suppress(BlockingIOError):
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         output.seek(offset)
         while True:
-            running = is_locked(run.lock)
-            while piece := output.read(_PIECE):
+            running = is_locked(job.lock)
+            while piece := output.read(_PIECE_BYTES):
                 send(data=base64.b64encode(piece).decode())
             if not running:
-                return run.read()
+                return job.read_state()
             time.sleep(0.02)
 
 
-def stop(root: Path, number: int) -> dict[str, Any]:
-    run = _Run(root, number)
-    with locked(root / "runs" / "lock"):
-        if run.read()["then"]:
+@call
+def stop_job(root: Path, number: int) -> JobState:
+    """End the job, and call off any stop of the machine that was to follow it."""
+    job = _JobFiles(root, number)
+    with locked(_list_lock(root)):
+        if job.read_state()["then"]:
             (root / _STOP_REQUEST).unlink(missing_ok=True)
-        run.stopped.touch()
-    Job(root, run.lock.stem).end()
-    return run.read()
+        job.stopped.touch()
+    job.operation.end()
+    return job.read_state()
 
 
-def _watch(
-    root: Path,
-    run: _Run,
-    lock: IO[str],
-    output: IO[bytes],
-    argv: list[str],
-    env: dict[str, str],
-    ask_guard: bool,
-) -> None:
-    process, pipe = None, subprocess.PIPE
+def _list_lock(root: Path) -> Path:
+    return root / "runs" / "lock"
+
+
+def _watch(job: _JobFiles, request: JobRequest, lock: IO[str], output: IO[bytes]) -> None:
+    """Run the command to its end, in the fork that holds the job's lock."""
+    path = ":".join([*request["path"], search_path()])
+    process = None
     try:
         process = subprocess.Popen(
-            argv, stdout=pipe, stderr=pipe, cwd=Path.home(), env=env, start_new_session=True
+            request["argv"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=Path.home(),
+            env={**os.environ, "PATH": path, **request["env"]},
+            start_new_session=True,
         )
     except OSError as error:
-        missing = isinstance(error, FileNotFoundError)
-        _record(output, 2, f"{argv[0]}: {error.strerror}.{_hint(argv, missing)}\n".encode())
-        code = 127 if missing else 126
+        _record(output, 2, _explain_failed_start(request["argv"][0], error).encode())
+        code = 127 if isinstance(error, FileNotFoundError) else 126
     else:
         with suppress(OSError):
-            Job(root, run.lock.stem).save(pid=process.pid)
+            job.operation.save(pid=process.pid)
         _drain(process, output, to_the_end=False)
         code = process.wait()
     with suppress(OSError):
-        run.save(exit_code=code if code >= 0 else 128 - code, ended=time.time())
-    watched = is_locked(run.followed)
+        job.save(exit_code=code if code >= 0 else 128 - code, ended=time.time())
+    is_followed = is_locked(job.followed)
     fcntl.flock(lock, fcntl.LOCK_UN)
     if process:
         # What the job left in the background would be killed by a closed pipe.
         detach(lambda: _drain(process, output, to_the_end=True))
-    if ask_guard:
-        time.sleep(_WATCHER_FIRST * watched)
-        _ask_for_stop(root, run)
+    if request["ask_guard"]:
+        if is_followed:
+            time.sleep(_FOLLOWER_SECONDS)
+        _ask_for_stop(job)
 
 
-def _hint(argv: list[str], missing: bool) -> str:
-    if missing and len(argv[0].split()) > 1:
-        return " No shell reads the command. For one, write: run -- sh -c 'LINE'"
-    if argv[0] == "python" and missing:
-        return " This stack has no virtual environment, so write python3."
-    return " A script needs a #! line and chmod +x, or its interpreter's name before it." * (
-        not missing
-    )
+def _explain_failed_start(program: str, error: OSError) -> str:
+    hint = ""
+    if not isinstance(error, FileNotFoundError):
+        hint = " A script needs a #! line and chmod +x, or its interpreter's name before it."
+    elif len(program.split()) > 1:
+        hint = " No shell reads the command. For one, write: run -- sh -c 'LINE'"
+    elif program == "python":
+        hint = " This stack has no virtual environment, so write python3."
+    return f"{program}: {error.strerror}.{hint}\n"
 
 
-def _drain(process: "subprocess.Popen[bytes]", output: IO[bytes], to_the_end: bool) -> None:
+def _drain(process: "subprocess.Popen[bytes]", output: IO[bytes], *, to_the_end: bool) -> None:
+    """Record the output until the command has ended or, `to_the_end`, until its pipes close."""
     with selectors.DefaultSelector() as selector:
         for number, stream in enumerate((process.stdout, process.stderr), 1):
             assert stream
@@ -171,26 +217,29 @@ def _drain(process: "subprocess.Popen[bytes]", output: IO[bytes], to_the_end: bo
 
 
 def _record(output: IO[bytes], stream: int, piece: bytes) -> None:
-    """On a full disk the piece is lost, and the job goes on."""
-    start, framed = output.tell(), HEAD.pack(stream, len(piece)) + piece
+    """Append a piece of output. On a full disk it is lost, and the job goes on."""
+    start = output.tell()
+    framed = HEAD.pack(stream, len(piece)) + piece
     with suppress(OSError):
         if output.write(framed) < len(framed):
             output.truncate(output.seek(start))
 
 
-def _ask_for_stop(root: Path, run: _Run) -> None:
-    """Only once no other job runs, and the bucket has the results."""
-    while run.read()["then"]:
-        before = listing(root)
+def _ask_for_stop(job: _JobFiles) -> None:
+    """Ask the guard to stop the machine, once no other job runs and the bucket has the results."""
+    root = job.root
+    while job.read_state()["then"]:
+        before = list_jobs(root)
         if any(state["running"] for state in before):
             time.sleep(1)
             continue
         try:
-            keep_timer.copy(root)
-            with locked(root / "runs" / "lock"):
+            keep_timer.copy_folders(root)
+            with locked(_list_lock(root)):
                 # During the copy, a job may have begun or the stop been called off.
-                if listing(root) == before:
-                    (root / _STOP_REQUEST).write_text(f"job {run.number} ended, with --then down")
+                if list_jobs(root) == before:
+                    (root / _STOP_REQUEST).write_text(f"job {job.number} ended, with --then down")
                     return
-        except (LlamaliftError, OSError):
-            time.sleep(_WATCHER_FIRST)
+        except (LlamaliftError, OSError) as error:
+            log_swallowed(error)
+            time.sleep(_COPY_RETRY_SECONDS)

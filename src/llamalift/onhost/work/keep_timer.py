@@ -1,6 +1,6 @@
 """The host's own part in keeping folders: copies to the bucket, at intervals and before a stop.
 
-All of it lies under keep/. The interval's copy is no job, or the guard would count it as activity.
+All of it lies under keep/. The timer's copy is no operation, or the guard would count it as use.
 """
 
 import fcntl
@@ -10,20 +10,31 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import await_unlocked, is_locked, locked, read_json, write_whole
-from llamalift.onhost.runtime.operations import Job, detach
+from llamalift.onhost.runtime.calls import Marked, call, encode_request
 from llamalift.onhost.runtime.wire import send
 from llamalift.onhost.system import systemd, vitals
+from llamalift.onhost.system.operations import Operation, detach, operation
 from llamalift.onhost.system.shell import as_root, read_text
 from llamalift.onhost.work import file_list, keep_bucket
-from llamalift.onhost.work.file_list import Entry
+from llamalift.onhost.work.file_list import FileEntry
 
 _STOP_SECONDS = 5
+
+
+class KeepSettings(TypedDict):
+    """What the host copies, how often and where to."""
+
+    folders: list[str]
+    seconds: float
+    shelf: keep_bucket.BucketAccess
+    """Its signatures expire."""
 
 
 def _settings(root: Path) -> Path:
@@ -34,37 +45,52 @@ def _unit(root: Path) -> Path:
     return Path("/etc/systemd/system") / f"keep-llamalift-{root.name}.service"
 
 
-def restored(root: Path, add: list[str]) -> list[str]:
-    """The folders that were put back on this machine. Once is enough: a job may delete files."""
+@call
+def note_restored(root: Path, add: Sequence[str]) -> list[str]:
+    """Add to the folders that were put back on this machine, and return them all.
+
+    A folder is put back only once, since a job may delete files.
+    """
     path = root / "keep" / "restored.json"
     folders = sorted({*read_json(path).get("folders", ()), *add})
     write_whole(path, json.dumps({"format": 1, "folders": folders}))
     return folders
 
 
-def make_place(root: Path, folder: str) -> None:
-    """A folder such as /data/results takes root to make, and is then the user's."""
+@call
+def make_folder(root: Path, folder: str) -> None:
+    """Make a folder for the user, as root if it is one such as /data/results."""
     try:
         os.makedirs(folder, exist_ok=True)
     except PermissionError:
         as_root(["install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", folder])
 
 
-def restore(job: Job, top: str, entries: list[Entry], stall: float) -> None:
-    with job.fetching():
-        keep_bucket.fetch(file_list.at_home(top), entries, stall, job.progress)
+@operation
+def restore_folder(
+    operation: Operation, top: str, entries: Sequence[FileEntry], stall: float
+) -> None:
+    """Download these entries of a kept folder from the bucket."""
+    with operation.fetching():
+        keep_bucket.fetch_entries(file_list.expand_path(top), entries, stall, operation.progress)
 
 
-def renew(root: Path, settings: dict[str, Any]) -> None:
-    """`folders`, `seconds` and the `shelf`, whose signatures expire."""
+@call
+def renew_settings(root: Path, settings: KeepSettings) -> None:
+    """Save the settings for all later copies."""
     write_whole(_settings(root), json.dumps({"format": 1, **settings}), 0o600)
 
 
-def arm(root: Path, settings: dict[str, Any], unit_user: str | None) -> None:
-    renew(root, settings)
+@call
+def start_timer(root: Path, settings: KeepSettings, unit_user: str | None) -> None:
+    """Have the folders copied at intervals and before a stop; with `unit_user`, by systemd."""
+    renew_settings(root, settings)
     (root / "keep" / "lock").touch()
-    write_whole(root / "before-stop" / "keep", _script(root, "keep_copy"), 0o755)
-    write_whole(loop := root / "keep" / "loop", _script(root, "keep_loop"), 0o755)
+    write_whole(
+        root / "before-stop" / "keep", _write_script(root, copy_folders, "keep_copy"), 0o755
+    )
+    loop = root / "keep" / "loop"
+    write_whole(loop, _write_script(root, run_timer, "keep_loop"), 0o755)
     if not unit_user:
         if _loop_pid(root):
             _signal_loop(root, signal.SIGCONT)
@@ -85,6 +111,7 @@ def arm(root: Path, settings: dict[str, Any], unit_user: str | None) -> None:
     systemd.keep_running(_unit(root), "\n".join(lines) + "\n")
 
 
+@call
 def find_fault(root: Path) -> str | None:
     """Return why the copies at intervals are not being made, if any should be."""
     if not (root / "before-stop" / "keep").exists():
@@ -96,7 +123,9 @@ def find_fault(root: Path) -> str | None:
     return "is suspended" if vitals.is_suspended(pid) else None
 
 
-def disarm(root: Path) -> None:
+@call
+def stop_timer(root: Path) -> None:
+    """End the copies, and forget their settings."""
     for path in (_settings(root), root / "before-stop" / "keep"):
         path.unlink(missing_ok=True)
     systemd.remove(_unit(root))
@@ -116,36 +145,42 @@ def _signal_loop(root: Path, number: int) -> None:
             os.kill(pid, number)
 
 
-def copy(root: Path) -> None:
-    """As the host was last told. It writes nothing that a full disk could refuse."""
-    if settings := read_json(_settings(root)):
+@call
+def copy_folders(root: Path) -> None:
+    """Copy as the host was last told. This writes nothing that a full disk could refuse."""
+    if settings := _read_settings(root):
         _save(root, settings, lambda name, done, total: None)
 
 
-def copy_now(root: Path, settings: dict[str, Any]) -> dict[str, Any]:
+@call(counts_as_use=True)
+def copy_now(root: Path, settings: KeepSettings) -> keep_bucket.SavedFolders:
+    """Copy with these settings, and report the progress to the caller."""
+
     def report(name: str, done: int, total: int) -> None:
         send(progress={"text": name, "done": done, "total": total})
 
     return _save(root, settings, report)
 
 
-def loop(root: Path) -> None:
+@call
+def run_timer(root: Path) -> None:
+    """Copy at intervals, for as long as there are settings."""
     with (root / "keep" / "pid").open("a") as mark:
         # It waits, since whoever asks whether it runs holds the lock for a moment.
         fcntl.flock(mark, fcntl.LOCK_EX)
         mark.truncate(0)
         print(os.getpid(), file=mark, flush=True)
         last = time.monotonic()
-        while settings := read_json(_settings(root)):
+        while settings := _read_settings(root):
             time.sleep(min(5, settings["seconds"]))
             if time.monotonic() - last >= settings["seconds"]:
-                _logged(root)
+                _copy_and_log(root)
                 last = time.monotonic()
 
 
-def _logged(root: Path) -> None:
+def _copy_and_log(root: Path) -> None:
     try:
-        copy(root)
+        copy_folders(root)
         outcome = "copied"
     except (LlamaliftError, OSError) as error:
         outcome = str(error)
@@ -153,15 +188,24 @@ def _logged(root: Path) -> None:
         print(time.strftime("%F %T %Z"), outcome, file=log)
 
 
-def _save(root: Path, settings: dict[str, Any], report: keep_bucket.OnProgress) -> dict[str, Any]:
+def _read_settings(root: Path) -> KeepSettings | None:
+    saved = read_json(_settings(root))
+    return cast(KeepSettings, saved) if saved else None
+
+
+def _save(
+    root: Path, settings: KeepSettings, report: keep_bucket.OnProgress
+) -> keep_bucket.SavedFolders:
     # Two copies at once would each leave the other's files out of the manifest.
     with locked(root / "keep" / "lock"):
-        return keep_bucket.Shelf(**settings["shelf"]).save(settings["folders"], report)
+        return keep_bucket.save_folders(settings["shelf"], settings["folders"], report)
 
 
-def _script(root: Path, call: str) -> str:
-    request = json.dumps({"root": str(root), "call": call, "arguments": {}})
-    path = root / "keep" / f"{call}.json"
-    write_whole(path, request)
+def _write_script(root: Path, function: Marked, name: str) -> str:
+    path = root / "keep" / f"{name}.json"
+    write_whole(path, encode_request(function, root))
     agent = shlex.join([sys.executable, "-I", sys.argv[0]])
     return f"#!/bin/sh\nexec {agent} <{shlex.quote(str(path))} >/dev/null\n"
+
+
+disarm = stop_timer  # TRANSITION

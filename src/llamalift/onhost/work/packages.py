@@ -5,34 +5,45 @@ build of the bindings with it.
 """
 
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from llamalift.files import write_whole
-from llamalift.onhost.install.bindings import Pip, checked
-from llamalift.onhost.install.engine import complete
-from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.install.engine import mark_complete
+from llamalift.onhost.install.pip import Pip, check_against_lock
+from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.system.operations import Operation, operation
 
 
+@operation
 def install(
-    job: Job, folder: str, wanted: list[str], pypi: str | None, locked: dict[str, str]
+    operation: Operation,
+    folder: str,
+    wanted: Sequence[str],
+    pypi: str | None,
+    locked: Mapping[str, str],
 ) -> None:
-    venv = job.root / folder
-    pip = Pip(job, venv, pypi, "package-downloads")
-    if pip.download_locked(locked, *wanted):
-        raise HostError("pip cannot get the stack's packages. Check their names and versions.")
-    files = [path for path in pip.files.iterdir() if _is_package(path)]
-    fetched = checked(files, locked)
-    if files and pip.run("install", "--no-deps", *map(str, files)):
+    """Install the `wanted` packages and all that they need, but for the bindings."""
+    venv = operation.root / folder
+    pip = Pip(operation, venv, pypi, "package-downloads")
+    if not pip.download_locked(locked, *wanted):
+        raise HostError(
+            "pip cannot get the stack's packages.", remedy="Check their names and versions."
+        )
+    files = [path for path in pip.downloads.iterdir() if _is_package(path)]
+    fetched = check_against_lock(files, locked)
+    if files and not pip.run("install", "--no-deps", *map(str, files)):
         raise HostError("pip failed to install the stack's packages.")
     (site,) = venv.glob("lib/*/site-packages")
-    write_whole(site / "bindings.pth", f"{job.root / 'venv' / site.relative_to(venv)}\n")
-    complete(venv, fetched)
-    shutil.rmtree(pip.files)
+    write_whole(site / "bindings.pth", f"{operation.root / 'venv' / site.relative_to(venv)}\n")
+    mark_complete(venv, fetched)
+    shutil.rmtree(pip.downloads)
 
 
-def choose(root: Path, folder: str) -> None:
-    """Give it the one path that jobs use, and delete those of earlier lists."""
+@call
+def choose_packages(root: Path, folder: str) -> None:
+    """Give that environment the one path that jobs use, and delete those of earlier lists."""
     (root / "python").unlink(missing_ok=True)
     (root / "python").symlink_to(root / folder)
     for other in set(root.glob("packages/*")) - {root / folder}:

@@ -3,13 +3,13 @@
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from llamalift.files import write_whole
-from llamalift.onhost.download.downloader import download_all
-from llamalift.onhost.install import apt, changes
-from llamalift.onhost.runtime.operations import Job
+from llamalift.onhost.download.downloader import Download, download_all
+from llamalift.onhost.install.debian import apt, changes
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shell import capture
 
 _SOURCES = Path("/etc/apt/sources.list.d")
@@ -27,43 +27,46 @@ Pin-Priority: -1
 _REPOSITORY = "/compute/cuda/repos/"
 
 
+@operation(as_root=True)
 def add_repository(
-    job: Job, keyring: dict[str, Any], repository: str, lock_timeout: float, stall: float
-) -> str:
-    """Returns what it found: `listed`, `absent`, or an entry with a `retired` key."""
-    found = "absent"
+    operation: Operation, keyring: Download, repository: str, lock_timeout: float, stall: float
+) -> Literal["listed", "absent", "retired"]:
+    """Have apt list the repository, and pin its driver packages away.
+
+    Return what there was before: an entry that works, none, or one whose key is retired.
+    """
     # A second entry with another key setting would break apt.
-    if entries := _entries(repository):
-        complaints = apt.update(job, lock_timeout).splitlines()
+    if entries := _find_entries(repository):
+        complaints = apt.update_lists(operation, lock_timeout).splitlines()
         if not any("NO_PUBKEY" in line and _is_nvidias(line, repository) for line in complaints):
-            changes.write(job.root, _PIN, _PIN_TEXT)
+            changes.write_file(operation.root, _PIN, _PIN_TEXT)
             return "listed"
-        found = "retired"
     if not keyring["sha256"]:
         raise HostError(
-            "We know NVIDIA's keyring for Ubuntu 22.04, Ubuntu 24.04 and Debian 12 only. Add "
-            "NVIDIA's repository yourself, or use install: conda."
+            "We know NVIDIA's keyring for Ubuntu 22.04, Ubuntu 24.04 and Debian 12 only.",
+            remedy="Add NVIDIA's repository yourself, or use install: conda.",
         )
     # apt, as root, must not install a file that lies where the login user could swap it.
     with tempfile.TemporaryDirectory() as folder:
         package = f"{folder}/{keyring['path']}"
-        download_all(job, [{**keyring, "path": package}], stall)
+        download_all(operation, [{**keyring, "path": package}], stall)
         for path, text in entries.items():
-            changes.write(job.root, path, text)
+            changes.write_file(operation.root, path, text)
         # The keyring ranks NVIDIA's packages above the system's, so that without this pin the next
         # `apt upgrade` would replace the running driver.
-        changes.write(job.root, _PIN, _PIN_TEXT)
-        apt.add(job, ["--reinstall", "-oDpkg::Options::=--force-confnew", package], lock_timeout)
+        changes.write_file(operation.root, _PIN, _PIN_TEXT)
+        reinstall = ["--reinstall", "-oDpkg::Options::=--force-confnew", package]
+        apt.add_packages(operation, reinstall, lock_timeout)
     # The package names NVIDIA's own address, whichever mirror it came from.
     for name in capture(["dpkg-query", "-L", "cuda-keyring"])[1].split():
         if name.endswith(".list") and Path(name).exists():
             text = re.sub(r"(?m)^# (?=deb)", "", Path(name).read_text())
             write_whole(Path(name), re.sub(r"https?://\S+", lambda _: f"{repository}/", text))
-    return found
+    return "retired" if entries else "absent"
 
 
-def _entries(repository: str) -> dict[Path, str]:
-    """Each of apt's files that lists the repository, with its text once that is turned off."""
+def _find_entries(repository: str) -> dict[Path, str]:
+    """Return each of apt's files that lists the repository, with that entry turned off."""
     found = {}
     for path in [_SOURCES.with_suffix(""), *_SOURCES.glob("*.list"), *_SOURCES.glob("*.sources")]:
         text = path.read_text(errors="replace") if path.is_file() else ""

@@ -1,0 +1,1 @@
+"""What llamalift changes as root on Debian and Ubuntu: packages, and their settings."""
