@@ -33,6 +33,6 @@ def hurry(change=setattr):
     """Shorten the client's pauses. Lambda's stand-in must then be without its rate limits."""
     sleep = time.sleep
     change(time, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
-    change(polling.ticks, "__defaults__", (0.02, None, 0.001))
+    change(polling.poll, "__defaults__", (0.02, None, 0.001))
     for name in ("REQUEST_SECONDS", "LAUNCH_SECONDS"):
         change(lambda_cloud, name, 0)

@@ -3,9 +3,11 @@
 import os
 import re
 import secrets
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from llamalift.debug import hide, suppress
 from llamalift.errors import BadInput, suggest
 from llamalift.files import locked, write_whole
 from llamalift.project.project import Project
@@ -13,10 +15,12 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.gateway import SERVER_KEY
 from llamalift.spec.sections.server import KEY_RULE, VARIABLE, ServerSpec, is_key
 from llamalift.text import decode_typed
+from llamalift.values.machine import Machine
 
-ROTATE_VARIABLE = "LLAMALIFT_ROTATE"
+ROTATE_VARIABLE = "LLAMALIFT_ROTATE"  # TRANSITION
 _LARGEST_FILE = 1 << 20
 
+# Both are Pulumi's properties, and may have been written by another version.
 Wanted = dict[str, Any]
 """A fixed `api_key`, the `members`, the user's `tls`, and the names to `rotate`."""
 Keys = dict[str, Any]
@@ -24,24 +28,31 @@ Keys = dict[str, Any]
 
 
 def new_api_key() -> str:
-    return secrets.token_hex(32)
+    """Return a random key for a server or a member."""
+    return hide(secrets.token_hex(32))
 
 
-def wanted(project: Project, server: ServerSpec) -> Wanted:
-    """Reads the files and variables that the stack names."""
-    gateway, fixed, tls = server.gateway, fixed_key(project, server), None
-    members = list(gateway.members) if gateway else []
-    if gateway and (own := gateway.tls):
-        from llamalift.project.certificates import checked
+def wanted(project: Project, server: ServerSpec, *, rotate: Sequence[str] | None = None) -> Wanted:
+    """Return which secrets the stack asks for, reading the files and variables that it names.
 
-        certificate = _read(project, own.certificate, "server.gateway.tls.certificate")
-        key = _read(project, own.key, "server.gateway.tls.key")
-        tls = checked(certificate, key, gateway.hostname)
-    return {"api_key": fixed, "members": members, "tls": tls, "rotate": _to_rotate(members, fixed)}
+    `rotate` names the keys to renew: `server`, members, or `all`.
+    """
+    if rotate is None:  # TRANSITION
+        rotate = re.findall(r"[^\s,]+", os.environ.get(ROTATE_VARIABLE, ""))
+    fixed = fixed_key(project, server)
+    members = list(server.gateway.members) if server.gateway else []
+    return {
+        "api_key": fixed,
+        "members": members,
+        "tls": _read_own_tls(project, server),
+        "rotate": _names_to_rotate(rotate, members, fixed),
+    }
 
 
 def fixed_key(project: Project, server: ServerSpec) -> str | None:
-    where, key = "server.api_key", server.api_key
+    """Return the API key that the stack sets, from its text, a variable or a file."""
+    where = "server.api_key"
+    key = server.api_key
     if server.api_key_file:
         where = "server.api_key_file"
         key = decode_typed(_read(project, server.api_key_file, where)).strip()
@@ -49,12 +60,15 @@ def fixed_key(project: Project, server: ServerSpec) -> str | None:
         name = match[1] or match[2]
         if not (key := os.environ.get(name, "").strip()):
             raise BadKey(where, f"the variable {name} is not set. Export the key.")
-    if key is not None and not is_key(key):
+    if key is None:
+        return None
+    if not is_key(hide(key)):
         raise BadKey(where, f"{KEY_RULE}, and what this names holds something else.")
     return key
 
 
 def are_current(keys: Keys, asked: Wanted) -> bool:
+    """Return whether the stored secrets are those asked for, with none to rotate."""
     team = keys.get("team") or {}
     fixed = keys.get("api_key") if keys.get("fixed") else None
     have = (fixed, sorted(team.get("members") or ()), team.get("tls"))
@@ -63,34 +77,49 @@ def are_current(keys: Keys, asked: Wanted) -> bool:
 
 
 def renewed(project: Project, stack: str, keys: Keys, asked: Wanted) -> Keys:
-    """Each key stays until it is rotated, or its member leaves."""
-    team, rotate, fixed = keys.get("team") or {}, asked.get("rotate") or (), asked.get("api_key")
-    old = {**(team.get("members") or {}), SERVER_KEY: not keys.get("fixed") and keys.get("api_key")}
+    """Return the secrets asked for. Each key stays until it is rotated, or its member leaves."""
+    team = keys.get("team") or {}
+    fixed = asked.get("api_key")
+    lasting = dict(team.get("members") or {})
+    # A key that the stack had fixed may be known to others, so it does not outlive that setting.
+    lasting[SERVER_KEY] = None if keys.get("fixed") else keys.get("api_key")
+    for name in asked.get("rotate") or ():
+        lasting.pop(name, None)
 
-    def key_of(name: str) -> str:
-        return (name not in rotate and old.get(name)) or new_api_key()
-
-    members, authority = {n: key_of(n) for n in asked.get("members") or ()}, team.get("authority")
+    members = {name: lasting.get(name) or new_api_key() for name in asked.get("members") or ()}
+    authority = team.get("authority")
     if members and not (authority or asked.get("tls")):
-        from llamalift.project.certificates import new_authority
+        from llamalift.project.certificates import new_authority  # it imports cryptography
 
         authority = new_authority(stack)
     return {
-        "api_key": fixed or key_of(SERVER_KEY),
+        "api_key": fixed or lasting.get(SERVER_KEY) or new_api_key(),
         "fixed": bool(fixed),
         "ssh_key": keys.get("ssh_key") or project_ssh_key(project),
         "team": {"format": 1, "members": members, "authority": authority, "tls": asked.get("tls")},
     }
 
 
-def _to_rotate(members: list[str], fixed: str | None) -> list[str]:
-    names = re.findall(r"[^\s,]+", os.environ.get(ROTATE_VARIABLE, ""))
+def _read_own_tls(project: Project, server: ServerSpec) -> Mapping[str, object] | None:
+    gateway = server.gateway
+    if not (gateway and gateway.tls):
+        return None
+    from llamalift.project.certificates import check_own_pair  # it imports cryptography
+
+    certificate = _read(project, gateway.tls.certificate, "server.gateway.tls.certificate")
+    key = _read(project, gateway.tls.key, "server.gateway.tls.key")
+    return check_own_pair(certificate, key, gateway.hostname)
+
+
+def _names_to_rotate(names: Sequence[str], members: list[str], fixed: str | None) -> list[str]:
     if unknown := [name for name in names if name not in (SERVER_KEY, "all", *members)]:
         hint = suggest(unknown[0], [SERVER_KEY, *members, "all"])
-        raise BadInput(f"There is no key of {unknown[0]} to rotate. {hint}")
+        raise BadInput(f"There is no key of {unknown[0]} to rotate.", remedy=hint)
     if fixed and (SERVER_KEY in names or (names and not members)):
-        raise BadInput("The stack file fixes the server's key. To rotate it, change it there.")
-    return [SERVER_KEY, *members] if "all" in names else names
+        raise BadInput(
+            "The stack file fixes the server's key.", remedy="To rotate it, change it there."
+        )
+    return [SERVER_KEY, *members] if "all" in names else list(names)
 
 
 def _read(project: Project, path: str, where: str) -> bytes:
@@ -102,12 +131,34 @@ def _read(project: Project, path: str, where: str) -> bytes:
         raise BadKey(where, f"cannot read {file}: {error.strerror}. Correct the path.") from None
 
 
+def project_key_file(project: Project) -> Path:
+    """Return where the project's private SSH key lies, once it has one."""
+    return project.ensure_state() / "ssh" / "id_ed25519"
+
+
+def find_ssh_key(project: Project, machine: Machine) -> str | None:
+    """Return the private key that opens a rented machine, if it is on this computer.
+
+    That is the project's own, or the one that `ssh` or `connect` saved for a colleague's machine.
+    """
+    own = project_key_file(project)
+    for path in (own, own.with_name(f"{machine.label}.key")):
+        with suppress(OSError, ValueError):
+            key = path.read_text()
+            if public_key(key) == machine.public_key:
+                return key
+    return None
+
+
 def project_ssh_key(project: Project) -> str:
-    """One for all of a user's stacks in a project, since a cloud may never delete a key."""
+    """Return the project's private SSH key, making it at the first call.
+
+    All of a user's stacks in a project share it, since a cloud may never delete a key.
+    """
     from cryptography.hazmat.primitives import serialization as form
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    path = project.state / "ssh" / "id_ed25519"
+    path = project_key_file(project)
     with locked(path.with_suffix(".lock")):
         if not path.exists():
             key = Ed25519PrivateKey.generate().private_bytes(
@@ -118,6 +169,7 @@ def project_ssh_key(project: Project) -> str:
 
 
 def public_key(private_key: str) -> str:
+    """Return the public half of an SSH key, as a line of authorized_keys."""
     from cryptography.hazmat.primitives import serialization as form
 
     key = form.load_ssh_private_key(private_key.encode(), None).public_key()

@@ -1,7 +1,10 @@
-"""Launch records: what we may be paying for, known without Pulumi.
+"""Launch records: what the user may be paying for, known without Pulumi.
 
 Each is kept in the state folder and in the checkout, so that either can be lost. With a team's
-backend, those of rented machines are kept there too, and that copy counts.
+backend, those of rented machines are kept there too, and that copy counts. Beside each
+record lies its machine's `History`.
+
+Wherever a function takes `strict`, it makes a team's backend that cannot be reached an error.
 """
 
 import os
@@ -9,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
 from llamalift.project.project import Abandoned, Project, all_projects
@@ -37,6 +40,7 @@ class Damaged:
 
     @property
     def stack(self) -> str:
+        """The stack that the file's name tells, or nothing."""
         return self.file.rpartition("-")[0]
 
     def is_of(self, stack: str, name: str) -> bool:
@@ -54,9 +58,9 @@ class Damaged:
         )
 
 
-def save(project: Project, machine: Machine, strict: bool = False) -> Machine:
-    """With `strict`, a team's backend that cannot be reached is an error. So too below."""
-    _write(project, machine, machine, strict)
+def save(project: Project, machine: Machine, *, strict: bool = False) -> Machine:
+    """Write each copy of the machine's record, and return the machine."""
+    _write(project, machine, machine, strict=strict)
     return machine
 
 
@@ -70,13 +74,14 @@ def try_to(write: Callable[[], object]) -> str | None:
     try:
         write()
     except OSError as error:
+        log_swallowed(error)
         return f"warning: the launch records could not be updated ({error.strerror or error})."
     return None
 
 
 def forget(project: Project, machine: Machine) -> None:
     """Delete each copy of the machine's record."""
-    _delete(project, _name(machine), shared_too=bool(machine.offer))
+    _delete(project, _name(machine), shared_too=_is_shared(machine))
 
 
 def forget_damaged(project: Project, record: Damaged) -> None:
@@ -106,74 +111,84 @@ def damaged(project: Project, stack: str | None = None) -> list[Damaged]:
     ]
 
 
-def load(project: Project, stack: str | None = None, strict: bool = False) -> list[Machine]:
+def load(project: Project, stack: str | None = None, *, strict: bool = False) -> list[Machine]:
+    """Return the records of one stack, or of all. Those that cannot be read are in `damaged`."""
     if project.known_id() is None:
         return []
     found = _read_own(project, Machine)
-    if (theirs := _read_shared(project, Machine, strict)) is not None:
-        found = _merged(found, theirs, _read_shared(project, History, strict) or {})
+    if (theirs := _read_shared(project, Machine, strict=strict)) is not None:
+        found = _merged(found, theirs, _read_shared(project, History, strict=strict) or {})
     return [machine for machine in found.values() if stack in (None, machine.stack)]
 
 
-def find(project: Project, stack: str, name: str, strict: bool = False) -> Machine | None:
+def find(project: Project, stack: str, name: str, *, strict: bool = False) -> Machine | None:
     """Return one server's record. With `strict`, a damaged one is an error too."""
-    found = next((each for each in load(project, stack, strict) if each.name == name), None)
-    for record in damaged(project, stack) if strict and not found else ():
-        if record.is_of(stack, name):
-            raise LlamaliftError(f"{record} Run `llamalift down -s {stack}`, which looks for it.")
-    return found
+    for machine in load(project, stack, strict=strict):
+        if machine.name == name:
+            return machine
+    if strict:
+        for record in damaged(project, stack):
+            if record.is_of(stack, name):
+                remedy = f"Run `llamalift down -s {stack}`, which looks for it."
+                raise LlamaliftError(str(record), remedy=remedy)
+    return None
 
 
 def orphans() -> list[Machine]:
     """Return what may still run for projects whose checkout is gone."""
     projects = [project for project in all_projects() if isinstance(project, Abandoned)]
     machines = [each for project in projects for each in _read_own(project, Machine).values()]
-    return [each for each in machines if (each.id or each.unanswered) and not each.abandoned]
+    return [each for each in machines if each.is_launched and not each.abandoned]
 
 
-def tenures(project: Project, stack: str, strict: bool = False) -> list[History]:
+def histories(project: Project, stack: str, *, strict: bool = False) -> list[History]:
+    """Return the history of the latest machine of each of the stack's servers."""
     if project.known_id() is None:
         return []
-    found = _read_own(project, History) | (_read_shared(project, History, strict) or {})
+    found = _read_own(project, History) | (_read_shared(project, History, strict=strict) or {})
     return [history for history in found.values() if history.machine.stack == stack]
 
 
-def history_of(project: Project, machine: Machine, strict: bool = False) -> History:
-    known = tenures(project, machine.stack, strict)
-    return next(
-        (each for each in known if is_same(each.machine, machine)), History(machine=machine)
-    )
+def history_of(project: Project, machine: Machine, *, strict: bool = False) -> History:
+    """Return this very launch's history, which is blank if nothing has happened to it."""
+    for history in histories(project, machine.stack, strict=strict):
+        if is_same(history.machine, machine):
+            return history
+    return History(machine=machine)
 
 
 def update_history(
-    project: Project, machine: Machine, strict: bool = False, **changes: Any
+    project: Project, machine: Machine, *, strict: bool = False, **changes: object
 ) -> None:
-    history = history_of(project, machine, strict)
-    _write(project, machine, history.model_copy(update={"machine": machine, **changes}), strict)
+    """Change these fields of the machine's history."""
+    history = history_of(project, machine, strict=strict)
+    changed = history.model_copy(update={"machine": machine, **changes})
+    _write(project, machine, changed, strict=strict)
 
 
 def is_same(first: Machine, second: Machine) -> bool:
-    """Whether both are of one launch."""
+    """Return whether both are of one launch."""
     if first.token or second.token:
         return first.token == second.token
     return (first.name, first.id) == (second.name, second.id)
 
 
-def turn_file(project: Project, stack: str, name: str) -> Path:
-    """Its lock is held while a stack is being given its machine."""
-    return project.state / "turns" / f"{stack}-{fingerprint(name, 8)}"
+def acquire_lock(project: Project, stack: str, name: str) -> Path:
+    """Return the file whose lock is held while a server is being given its machine."""
+    return project.ensure_state() / "turns" / f"{stack}-{fingerprint(name, 8)}"
 
 
 def _merged(
     own: dict[str, Machine], theirs: dict[str, Machine], ends: dict[str, History]
 ) -> dict[str, Machine]:
+    """Prefer the backend's records, and drop this computer's of machines that a colleague ended."""
     found = dict(theirs)
     for name, machine in own.items():
         if name in theirs:
             # The backend may have been out of reach when the launch was answered.
             if is_same(machine, theirs[name]) and not theirs[name].id:
                 found[name] = machine
-        elif not (machine.offer and name in ends and _ended_since(ends[name], machine)):
+        elif not (_is_shared(machine) and name in ends and _ended_since(ends[name], machine)):
             found[name] = machine
     return found
 
@@ -183,20 +198,27 @@ def _ended_since(history: History, machine: Machine) -> bool:
     return later and history.ended_at is not None
 
 
-def _write(project: Project, machine: Machine, value: Machine | History, strict: bool) -> None:
-    folder, name, text = _FOLDERS[type(value)], _name(machine), value.model_dump_json(indent=1)
-    shared = _shared(project) if machine.offer else None
+def _write(project: Project, machine: Machine, value: Machine | History, *, strict: bool) -> None:
+    """Write the state folder's copy, which must succeed, and then the others as far as they can be.
+
+    With `strict` the team's copy comes first, and must succeed too.
+    """
+    folder = _FOLDERS[type(value)]
+    name = _name(machine)
+    text = value.model_dump_json(indent=1)
+    shared = _shared(project) if _is_shared(machine) else None
+    shared_path = f"{_SHARED}/{folder}/{name}"
     if shared and strict:
-        shared.write(f"{_SHARED}/{folder}/{name}", text)
+        shared.write(shared_path, text)
     first, second = _own(project, folder)
     try:
         write_whole(first / name, text)
     except OSError:
         if strict:
             raise  # what it was to announce does not happen
-        _write_copies(second / name, shared, f"{_SHARED}/{folder}/{name}", text)
+        _write_copies(second / name, shared, shared_path, text)
         raise
-    _write_copies(second / name, None if strict else shared, f"{_SHARED}/{folder}/{name}", text)
+    _write_copies(second / name, None if strict else shared, shared_path, text)
 
 
 def _write_copies(path: Path, shared: Store | None, shared_path: str, text: str) -> None:
@@ -233,7 +255,8 @@ def _files_in(folder: Path) -> list[Path] | None:
         return sorted(folder / name for name in os.listdir(folder) if name.endswith(".json"))
     except FileNotFoundError:
         return []
-    except OSError:
+    except OSError as error:
+        log_swallowed(error)
         return None
 
 
@@ -243,17 +266,20 @@ def _content(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
-    except OSError:
+    except OSError as error:
+        log_swallowed(error)
         return b""
 
 
-def _read_shared(project: Project, kind: type[T], strict: bool) -> dict[str, T] | None:
+def _read_shared(project: Project, kind: type[T], *, strict: bool) -> dict[str, T] | None:
     try:
-        shared = _shared(project)
-        return _parsed(shared.read(f"{_SHARED}/{_FOLDERS[kind]}", strict), kind) if shared else None
-    except (LlamaliftError, OSError):
+        if (shared := _shared(project)) is None:
+            return None
+        return _parsed(shared.read(f"{_SHARED}/{_FOLDERS[kind]}", fresh=strict), kind)
+    except (LlamaliftError, OSError) as error:
         if strict:
             raise
+        log_swallowed(error)
         return None
 
 
@@ -266,11 +292,18 @@ def _parsed(files: dict[str, bytes], kind: type[T]) -> dict[str, T]:
 
 
 def _own(project: Project, folder: str) -> list[Path]:
-    return [project.state / folder, project.private / folder / project.id]
+    """Return the folder in the state, which counts, and then the one in the checkout."""
+    return [project.ensure_state() / folder, project.private / folder / project.ensure_id()]
 
 
 def _shared(project: Project) -> Store | None:
-    return store_at(project.backend) if project.backend else None
+    backend = project.read_backend()
+    return store_at(backend) if backend else None
+
+
+def _is_shared(machine: Machine) -> bool:
+    """Return whether a team's backend gets the record, so that anyone can stop what bills."""
+    return machine.offer is not None
 
 
 def _name(machine: Machine) -> str:
@@ -279,3 +312,7 @@ def _name(machine: Machine) -> str:
 
 def _file_name(stack: str, name: str) -> str:
     return f"{stack}-{fingerprint(name, 8)}.json"
+
+
+tenures = histories  # TRANSITION
+turn_file = acquire_lock  # TRANSITION

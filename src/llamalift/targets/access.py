@@ -1,8 +1,7 @@
-"""Reaching a machine: through Fabric for the steps, through OpenSSH for the user."""
+"""Reaching a machine by SSH: through Fabric for the steps, and through OpenSSH for the user."""
 
-import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,117 +9,159 @@ from typing import TYPE_CHECKING
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
+from llamalift.project.keys import find_ssh_key
 from llamalift.project.project import Project
 from llamalift.remote.agent import Agent
-from llamalift.remote.host import Host, LocalHost
 from llamalift.remote.host_keys import HostKeys
-from llamalift.remote.ssh_config import Hop, find_route, openssh, render_config, render_entry
-from llamalift.targets.slurm.session import Session, login_host, tunnel_host
-from llamalift.values.machine import Machine
+from llamalift.remote.ssh_config import Hop, find_hops, find_openssh, render_config, render_entry
+from llamalift.targets.protocol import Target
+from llamalift.values.intent import Intent
+from llamalift.values.machine import Address, Machine
 
 if TYPE_CHECKING:
     from llamalift.remote.ssh import SshHost
 
-
-def host_keys(project: Project) -> HostKeys:
-    return HostKeys(project.state / "ssh" / "known_hosts")
-
-
-def pin_name(machine: Machine) -> str:
-    """By id, since a cloud hands an old address to a new machine."""
-    return f"{machine.cloud}-{machine.id}".lower()
+SSH_ALIAS = "llamalift"
+"""What the configurations that are written here call the machine."""
 
 
-def ssh_host(project: Project, machine: Machine, private_key: str | None) -> "SshHost":
-    from llamalift.remote.ssh import SshHost
+def project_host_keys(project: Project, intent: Intent) -> HostKeys:
+    """Return the host keys that are pinned for the project's machines."""
+    path = project.ensure_state() / "ssh" / "known_hosts"
+    return HostKeys(path, accept_changed=intent.accept_host_key)
 
-    if machine.job:
-        return tunnel_host(machine)
-    address, keys = machine.address, host_keys(project)
-    if address is None:
-        raise LlamaliftError(f"{machine} has no address yet. Run `llamalift up` to finish it.")
-    if machine.offer:
-        route: tuple[Hop, ...] = (
-            Hop(address.host, address.port or 22, address.user or "ubuntu", pin_name(machine)),
+
+def require_address(machine: Machine) -> Address:
+    """Return the machine's address, or say that it has none yet."""
+    if machine.address is None:
+        raise LlamaliftError(
+            f"{machine} has no address yet.", remedy="Run `llamalift up` to finish it."
         )
-    else:
-        route, private_key = find_route(address), None
-    # With shared state, the key that a colleague saw counts.
-    if machine.host_key and not keys.pinned(route[-1].pin):
-        keys.pin(route[-1].pin, machine.host_key)
-    return SshHost(route, keys, machine.connect_timeout, private_key)
+    return machine.address
 
 
-@contextmanager
-def agent_on(
-    project: Project, machine: Machine, private_key: str | None, reconnect_seconds: float = 0
-) -> Iterator[Agent]:
-    if machine.job:
-        with closing(Session(machine, reconnect_seconds)) as session:
-            yield session.inside(machine)
-        return
-    host: Host = (
-        LocalHost() if machine.cloud == "local" else ssh_host(project, machine, private_key)
-    )
-    # With shared state, the recorded folder may be on another computer.
-    folder = machine.folder if machine.folder and os.path.isdir(machine.folder) else None
-    with closing(host):
-        yield Agent(host, machine.label, reconnect_seconds, folder)
+class RemoteTarget(Target):
+    """A kind of machine that is reached by SSH. By default, as the user's own `ssh` would."""
 
+    def hops(self, machine: Machine) -> tuple[Hop, ...]:
+        """Return the hops that ~/.ssh/config gives for the machine's address."""
+        return find_hops(require_address(machine))
 
-@contextmanager
-def agent_with_logs(project: Project, machine: Machine, private_key: str | None) -> Iterator[Agent]:
-    """A job's logs outlive it, so they are read from the login node."""
-    if machine.job:
-        with closing(Session(machine)) as session:
-            yield session.agent
-    else:
-        with agent_on(project, machine, private_key) as agent:
-            yield agent
+    def host_keys(self) -> HostKeys:
+        """Return the pins to which the machine's hops are held."""
+        return project_host_keys(self.project, self.intent)
 
+    def private_key(self, machine: Machine) -> str | None:
+        """Return llamalift's own key to the machine, if it has one and it can be found."""
+        if not self.traits.uses_project_key:
+            return None
+        if self.ssh_key and isinstance(self.ssh_key, str):
+            return self.ssh_key
+        key = find_ssh_key(self.project, machine)
+        if key is None and callable(self.ssh_key):
+            return self.ssh_key(machine)
+        return key
 
-def ssh_command(project: Project, machine: Machine, private_key: str | None) -> list[str]:
-    """OpenSSH with a configuration in which the machine is called `llamalift`."""
-    program = openssh()
-    with closing(ssh_host(project, machine, private_key)) as host:
-        host.connection()  # pins each hop's key, and words any refusal our way
-    return [program, "-F", str(_write_configs(project, machine, host, private_key))]
+    def ssh_host(self, machine: Machine) -> "SshHost":
+        """Return the machine as a host, which connects at its first use."""
+        from llamalift.remote.ssh import SshHost  # paramiko is slow to import
 
+        keys = self.host_keys()
+        hops = self.hops(machine)
+        # With shared state, the key that a colleague saw counts.
+        if machine.host_key and not keys.pinned(hops[-1].pin):
+            keys.pin(hops[-1].pin, machine.host_key)
+        return SshHost(hops, keys, machine.connect_timeout, self.private_key(machine))
 
-def login_command(project: Project, machine: Machine) -> list[str]:
-    """The same for a job's login node."""
-    with closing(login_host(machine.address, machine.connect_timeout)) as host:
-        host.connection()
-    config = project.state / "ssh" / f"{machine.label}.login"
-    write_whole(config, render_config(host.route, host.keys.path, machine.connect_timeout, config))
-    return [openssh(), "-F", str(config)]
-
-
-def ssh_entry_path(project: Project, machine: Machine) -> Path:
-    """For the user's own ~/.ssh/config to include. Its name outlives the machine."""
-    return project.state / "ssh" / f"{machine.label}.entry"
-
-
-def refresh_ssh_entry(project: Project, machine: Machine, private_key: str | None) -> None:
-    """Rewrite the entry that the user's ~/.ssh/config includes, if there is one."""
-    if not (machine.address and ssh_entry_path(project, machine).exists()):
-        return
-    host = ssh_host(project, machine, private_key)
-    if not machine.offer:
-        # A login shows which of the user's keys opens the host. The entry can do without that.
-        with closing(host), suppress(LlamaliftError):
+    def log_in(self, machine: Machine) -> Machine:
+        """Connect once, and return the machine with the host key that it showed."""
+        with closing(self.ssh_host(machine)) as host:
             host.connection()
-    _write_configs(project, machine, host, private_key)
+        return machine.model_copy(update={"host_key": host.keys.pinned(host.hops[-1].pin)})
+
+    @contextmanager
+    def open(self, machine: Machine, reconnect_seconds: float = 0) -> Iterator[Agent]:
+        """Open the agent over one SSH connection."""
+        with closing(self.ssh_host(machine)) as host:
+            yield Agent(host, machine.label, reconnect_seconds)
+
+    def forward(self, machine: Machine, local: int, remote: int) -> list[str]:
+        """Return OpenSSH's command for the tunnel."""
+        options = ["-N", "-o", "BatchMode=yes", "-o", "ExitOnForwardFailure=yes"]
+        ports = f"127.0.0.1:{local}:{machine.listens_on}:{remote}"
+        return [*self._ssh_command(machine), *options, "-L", ports, SSH_ALIAS]
+
+    def shell(self, machine: Machine, command: Sequence[str], *, is_terminal: bool) -> list[str]:
+        """Return OpenSSH's command, which sees for itself whether there is a terminal."""
+        return [*self._ssh_command(machine), "--", SSH_ALIAS, *command]
+
+    def write_ssh_entry(self, machine: Machine) -> Path:
+        """Log in and write the entry. Its name is the stack's, so it outlives the machine."""
+        self._ssh_command(machine)
+        return self._ssh_file(machine, "entry")
+
+    def refresh_ssh_entry(self, machine: Machine) -> None:
+        """Rewrite the entry if there is one, even if the host cannot be reached."""
+        if not (machine.address and self._ssh_file(machine, "entry").exists()):
+            return
+        host = self.ssh_host(machine)
+        if not self.traits.uses_project_key:
+            # A login shows which of the user's keys opens the host. The entry can do without that.
+            with closing(host), suppress(LlamaliftError):
+                host.connection()
+        self._write_configs(machine, host)
+
+    def _ssh_command(self, machine: Machine) -> list[str]:
+        """Return OpenSSH with a configuration that has the machine under `SSH_ALIAS`."""
+        program = find_openssh()
+        with closing(self.ssh_host(machine)) as host:
+            host.connection()  # pins each hop's key, and words any refusal as llamalift does
+        return [program, "-F", str(self._write_configs(machine, host))]
+
+    def _write_configs(self, machine: Machine, host: "SshHost") -> Path:
+        hops = host.hops
+        config = self._ssh_file(machine, "config")
+        if private_key := self.private_key(machine):
+            key_file = self._ssh_file(machine, "key")
+            write_whole(key_file, private_key, 0o600)
+            hops = (replace(hops[0], key_files=(str(key_file),)),)
+        settings = (hops, host.keys.path, machine.connect_timeout, config)
+        write_whole(config, render_config(*settings))
+        write_whole(self._ssh_file(machine, "entry"), render_entry(*settings))
+        return config
+
+    def _ssh_file(self, machine: Machine, ending: str) -> Path:
+        return self.project.ensure_state() / "ssh" / f"{machine.label}.{ending}"
 
 
-def _write_configs(
-    project: Project, machine: Machine, host: "SshHost", private_key: str | None
-) -> Path:
-    route, config = host.route, project.state / "ssh" / f"{machine.label}.config"
-    if machine.offer and private_key:
-        write_whole(config.with_suffix(".key"), private_key, 0o600)
-        route = (replace(route[0], key_files=(str(config.with_suffix(".key")),)),)
-    pins, timeout = host.keys.path, machine.connect_timeout
-    write_whole(config, render_config(route, pins, timeout, config))
-    write_whole(ssh_entry_path(project, machine), render_entry(route, pins, timeout, config))
-    return config
+# TRANSITION from here on
+MYPY = False
+if MYPY:
+    from llamalift.targets.legacy import agent_with_logs as agent_with_logs
+    from llamalift.targets.legacy import host_keys as host_keys
+    from llamalift.targets.legacy import login_command as login_command
+    from llamalift.targets.legacy import refresh_ssh_entry as refresh_ssh_entry
+    from llamalift.targets.legacy import ssh_command as ssh_command
+    from llamalift.targets.legacy import ssh_entry_path as ssh_entry_path
+else:
+
+    def __getattr__(name):
+        if name not in (
+            "host_keys",
+            "agent_on",
+            "agent_with_logs",
+            "ssh_command",
+            "login_command",
+            "ssh_entry_path",
+            "refresh_ssh_entry",
+        ):
+            raise AttributeError(name)
+        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)
+
+
+def agent_on(  # TRANSITION
+    project: Project, machine: Machine, key: str | None, seconds: float = 0
+) -> AbstractContextManager[Agent]:
+    from llamalift.targets import legacy
+
+    return legacy.agent_on(project, machine, key, seconds)

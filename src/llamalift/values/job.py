@@ -23,6 +23,8 @@ class Allocation(Value):
 
 
 class JobPlan(Value):
+    """The Slurm job that a stack needs, sized for its models."""
+
     allocation: Allocation
     memory_mib: int
     prompt_cache_mib: int
@@ -33,15 +35,18 @@ class JobPlan(Value):
 
     def __str__(self) -> str:
         asked = self.allocation
-        parts = [
-            asked.gpus and f"{asked.gpus} x {asked.gpu or 'GPU'}",
-            asked.cpus and f"{asked.cpus} CPU{'s' * (asked.cpus > 1)}",
-            f"{round(self.memory_mib / 1024, 2):,g} GiB of RAM",
-            duration(asked.hours * 3600),
-            asked.partition and f"partition {asked.partition}",
-            asked.account and f"account {asked.account}",
-        ]
-        return ", ".join(part for part in parts if isinstance(part, str) and part)
+        parts = []
+        if asked.gpus:
+            parts.append(f"{asked.gpus} x {asked.gpu or 'GPU'}")
+        if asked.cpus:
+            parts.append("1 CPU" if asked.cpus == 1 else f"{asked.cpus} CPUs")
+        parts.append(f"{round(self.memory_mib / 1024, 2):,g} GiB of RAM")
+        parts.append(duration(asked.hours * 3600))
+        if asked.partition:
+            parts.append(f"partition {asked.partition}")
+        if asked.account:
+            parts.append(f"account {asked.account}")
+        return ", ".join(parts)
 
 
 class Site(Value):
@@ -49,7 +54,7 @@ class Site(Value):
 
     uid: int
     home: str
-    """Our folder on the scratch file system."""
+    """llamalift's folder on the scratch file system."""
     python: str
     srun: tuple[str, ...]
     """It works without the login shell, which can take seconds."""
@@ -57,7 +62,9 @@ class Site(Value):
     """Slurm's option for a cluster other than the login node's."""
 
 
-class Job(Value):
+class SlurmJob(Value):
+    """A job that was submitted, or is about to be, and what the cluster has given it."""
+
     plan: JobPlan
     site: Site
     login_key: str | None = None

@@ -4,12 +4,16 @@ from typing import Any, Literal
 
 from llamalift.files import fingerprint
 from llamalift.values.base import Value
-from llamalift.values.job import Job
+from llamalift.values.job import SlurmJob
 
 LOOPBACK = "127.0.0.1"
 
+Phase = Literal["preparing", "unanswered", "booting", "ready", "abandoned"]
+
 
 class Offer(Value):
+    """A type of machine that a cloud has in stock in one region."""
+
     cloud: str
     id: str
     gpu: str
@@ -32,11 +36,13 @@ class Offer(Value):
 
     @property
     def arm(self) -> bool:
+        """Whether its CPU is an ARM. Where the cloud does not tell, the GPU does."""
         if self.architecture:
             return self.architecture == "arm64"
         return self.gpu.startswith(("gh200", "gb"))
 
     def shares_region(self, other: "Offer") -> bool:
+        """Return whether both are in one region of one cloud."""
         return (self.cloud, self.region) == (other.cloud, other.region)
 
     def __str__(self) -> str:
@@ -75,7 +81,7 @@ class Machine(Value):
     name: str
     """The Pulumi resource's name, since a program may hold several servers."""
     label: str
-    """Names our folder and systemd unit on the host."""
+    """Names llamalift's folder and systemd unit on the host."""
     cloud: str
     folder: str | None = None
     """On `local`, the stack's folder, which another shell's variables would place elsewhere."""
@@ -86,7 +92,7 @@ class Machine(Value):
     account: str | None = None
     offer: Offer | None = None
     """Set exactly when the machine is rented."""
-    job: Job | None = None
+    job: SlurmJob | None = None
     """Set exactly when it is a Slurm job. `address` is then the login node's."""
     public_key: str | None = None
     """The SSH key that it was launched with."""
@@ -112,12 +118,13 @@ class Machine(Value):
     host_key: str | None = None
     ready: bool = False
     abandoned: bool = False
-    """An `ssh` host that `down` could not reach, so our files are still there."""
+    """An `ssh` host that `down` could not reach, so llamalift's files are still there."""
     connect_timeout: float = 15.0
     stop_timeout: float = 300.0
     boot_timeout: float = 1500.0
-    """From the launch until SSH lets us in."""
+    """From the launch until SSH lets llamalift in."""
     lag: float = 120.0
+    """How long after a launch the cloud may still not list the machine."""
 
     @property
     def owner(self) -> str:
@@ -125,40 +132,78 @@ class Machine(Value):
         return fingerprint([self.label, self.public_key], 32)
 
     @property
-    def metered(self) -> bool:
-        """Whether it costs money or a cluster's hours, and may end without us."""
+    def phase(self) -> Phase:
+        """How far it has come, by this record alone.
+
+        While `preparing`, no launch has been sent. While `unanswered`, one has, and may have left a
+        machine whose id is not known. A machine is `booting` again after a set-up that failed.
+        """
+        if self.abandoned:
+            return "abandoned"
+        if not self.id:
+            return "unanswered" if self.launched_at else "preparing"
+        return "ready" if self.ready else "booting"
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether there is a machine, or may be one."""
+        return self.phase != "preparing"
+
+    @property
+    def price(self) -> float:
+        """USD an hour, which is zero unless it is rented."""
+        return self.offer.price if self.offer else 0
+
+    @property
+    def region(self) -> str | None:
+        """The cloud's region, if it is rented."""
+        return self.offer.region if self.offer else None
+
+    @property
+    def metered(self) -> bool:  # TRANSITION
         return bool(self.offer or self.job)
 
     @property
-    def noun(self) -> str:
+    def noun(self) -> str:  # TRANSITION
         return "job" if self.job else "machine"
 
     @property
-    def unanswered(self) -> bool:
-        return bool(self.metered and self.launched_at and not self.id)
+    def unanswered(self) -> bool:  # TRANSITION
+        return self.phase == "unanswered"
 
     @property
     def listens_on(self) -> str:
-        job = self.job
-        return job.node_address if job and job.plan.exposed and job.node_address else LOOPBACK
+        """The address on the machine at which its server listens."""
+        if self.job and self.job.plan.exposed and self.job.node_address:
+            return self.job.node_address
+        return LOOPBACK
+
+    def deadline(self, history: "History") -> float | None:
+        """Return when its `max_hours` are up, with the extensions that `history` holds."""
+        if not (self.limits and self.limits.max_hours):
+            return None
+        return self.launched_at + self.limits.max_hours * 3600 + history.extended
 
     def spend(self, until: float) -> float:
-        """USD, estimated from the hourly price."""
-        hours = max(0, until - self.launched_at) / 3600 if self.launched_at else 0
-        return hours * self.offer.price if self.offer else 0
+        """Return the USD that it has cost by then, estimated from the hourly price."""
+        if not self.launched_at:
+            return 0
+        return max(0, until - self.launched_at) / 3600 * self.price
 
     def summary(self) -> dict[str, Any]:
-        """As outputs and JSON show it."""
-        job = {"job": {"node", "node_address", "ends_at"}} if self.job else {}
-        shown: Any = dict.fromkeys(("cloud", "id", "offer", "address"), True) | job
+        """Return the machine as outputs and JSON show it."""
+        shown: dict[str, Any] = dict.fromkeys(("cloud", "id", "offer", "address"), True)
+        if self.job:
+            shown["job"] = {"node", "node_address", "ends_at"}
         return self.model_dump(mode="json", include=shown)
 
     def __str__(self) -> str:
         if self.offer:
             return f"{self.id or 'an unconfirmed launch'} ({self.offer})"
         if self.job:
-            node = f" on {self.job.node}" * bool(self.job.node)
-            return f"{f'job {self.id}' if self.id else 'a job'}{node} ({self.address})"
+            name = f"job {self.id}" if self.id else "a job"
+            node = f" on {self.job.node}" if self.job.node else ""
+            return f"{name}{node} ({self.address})"
         return str(self.address) if self.address else "this computer"
 
 
@@ -172,7 +217,8 @@ class History(Value):
     held_until: float = 0.0
     """Until then it does not count as idle."""
     stopping: bool = False
+    """A stop has begun, so an `up` that waits for the machine gives it up."""
     ended_at: float | None = None
     exact: bool = True
-    """Whether we saw it end. Otherwise `ended_at` is the latest that it can have been."""
+    """Whether llamalift saw it end. Otherwise `ended_at` is the latest that it can have been."""
     reason: str | None = None

@@ -1,1 +1,1 @@
-"""Machines that are rented from a cloud."""
+"""Machines that are rented from a cloud. `target.RentedTarget` joins the files here."""

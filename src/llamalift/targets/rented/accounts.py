@@ -1,25 +1,48 @@
-"""The cloud and the account that a machine belongs to."""
+"""The cloud and the account that a machine belongs to, and what they say of it."""
+
+import time
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import Cloud
-from llamalift.errors import BadInput
+from llamalift.clouds.protocol import Cloud, Status
+from llamalift.targets.errors import OtherAccount as OtherAccount  # TRANSITION
 from llamalift.values.machine import Machine
 
 
-class OtherAccount(BadInput):
-    """The key is good, but not of the account that launched the machine."""
-
-
 def cloud_of(machine: Machine) -> Cloud:
-    return open_cloud(machine.cloud, machine.offer.region if machine.offer else None)
+    """Return the client of the machine's cloud, for its region."""
+    return open_cloud(machine.cloud, machine.region)
+
+
+def pin_name(machine: Machine) -> str:
+    """Name the pin of its host key by id, since a cloud hands an old address to a new machine."""
+    return f"{machine.cloud}-{machine.id}".lower()
 
 
 def require_same_account(machine: Machine) -> None:
-    if machine.account and set(machine.account.split()).isdisjoint(
-        cloud_of(machine).account().split()
-    ):
+    """Refuse a key that is not of the machine's account, under which it would seem to be gone."""
+    if not machine.account:
+        return
+    if set(machine.account.split()).isdisjoint(cloud_of(machine).account().split()):
         raise OtherAccount(
             f"{machine} was launched by another {machine.cloud} account than this key's, and may "
-            "still be billing. Use that account's key. If you know that it has ended, run "
-            f"`llamalift down -s {machine.stack} --forget`."
+            "still be billing.",
+            remedy="Use that account's key. If you know that it has ended, run "
+            f"`llamalift down -s {machine.stack} --forget`.",
         )
+
+
+def ask_status(machine: Machine, cloud: Cloud | None = None) -> Status:
+    """Ask the cloud. A machine is `gone` only on a definite answer, from its own account."""
+    if machine.id is None:
+        return Status("booting", "launch not confirmed")
+    cloud = cloud or cloud_of(machine)
+    if status := cloud.status(machine.id):
+        return status
+    # A new machine may not be readable yet, so "not found" takes a second opinion.
+    require_same_account(machine)
+    for listed in cloud.billing():
+        if listed.id == machine.id:
+            return listed.status
+    if time.time() - machine.launched_at < machine.lag:
+        return Status("booting", "not readable yet")
+    return Status("gone", "unknown to the cloud")

@@ -3,161 +3,177 @@
 import time
 from typing import Any
 
-from llamalift.clouds.protocol import Status
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.guard.files import BACKSTOP
+from llamalift.onhost.guard.install import REVIVAL_SECONDS
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
-from llamalift.targets.access import agent_on
+from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import cloud_of
+from llamalift.targets.values import GuardReport
 from llamalift.values.machine import History, Limits, Machine
 from llamalift.values.progress import duration
 
 
 def limits_of(guard: GuardSpec) -> Limits | None:
+    """Return the limits that a stack's guard sets, or None if nothing enforces any."""
     if (enforce := guard.enforcer) == "none":
         return None
     return Limits(max_hours=guard.max_hours, idle_minutes=guard.idle_minutes, enforce=enforce)
 
 
-def deadline(machine: Machine, history: History) -> float | None:
-    hours = machine.limits and machine.limits.max_hours
-    return machine.launched_at + hours * 3600 + history.extended if hours else None
-
-
 def require_time_left(project: Project, machine: Machine, guard: GuardSpec) -> None:
-    """A limit that is new or shorter must not erase the disk in the course of an `up`."""
+    """Refuse a new `max_hours` that has passed already, for a machine that has been used."""
     wanted = machine.model_copy(update={"limits": limits_of(guard)})
     if not (machine.offer and machine.host_key) or wanted.limits == machine.limits:
         return
-    if (end := deadline(wanted, records.history_of(project, machine))) and end < time.time():
+    end = wanted.deadline(records.history_of(project, machine))
+    if end and end < time.time():
         age = duration(time.time() - machine.launched_at)
         raise BadInput(
             f"guard.max_hours counts from the launch, {age} ago, so {guard.max_hours:g} would stop "
-            "the machine at once. Raise it."
+            "the machine at once.",
+            remedy="Raise it.",
         )
 
 
-def orders(machine: Machine) -> str | None:
-    """A digest of what the host should have been told. A new cloud key changes it."""
-    return fingerprint([machine.limits.plain(), _requests(machine)]) if machine.limits else None
+def guard_digest(machine: Machine) -> str | None:
+    """Return a digest of what the host should have been told. A new cloud key changes it."""
+    if not machine.limits:
+        return None
+    return fingerprint([machine.limits.plain(), _stop_requests(machine)])
 
 
-def arm(project: Project, machine: Machine, key: str, history: History | None = None) -> Machine:
-    """Have the host follow the machine's limits, or with none, follow none."""
-    limits, settings = machine.limits, None
-    if limits:
-        history, now = history or records.history_of(project, machine, strict=True), time.time()
-        end = deadline(machine, history)
-        # As lengths of time, since the host's clock may differ from ours.
-        settings = {
-            "stack": machine.stack,
-            "left": None if end is None else end - now,
-            "idle": limits.idle_minutes and limits.idle_minutes * 60,
-            "hold": max(0, history.held_until - now),
-            "span": limits.max_hours and limits.max_hours * 3600,
-            "acts": limits.enforce == "host",
-            "requests": _requests(machine),
-        }
-    with agent_on(project, machine, key, 4 * machine.connect_timeout) as agent:
+def arm_guard(target: Target, machine: Machine, history: History | None = None) -> Machine:
+    """Have the host follow the machine's limits, or with none, remove its guard."""
+    settings = None
+    if machine.limits:
+        history = history or records.history_of(target.project, machine, strict=True)
+        settings = _host_settings(machine, machine.limits, history)
+    with target.open(machine, 4 * machine.connect_timeout) as agent:
         agent.install()
         agent.persist(
             lambda: agent.send("arm_guard", {"settings": settings}, sudo=True), lambda _: None
         )
-    return machine.model_copy(update={"armed": orders(machine)})
+    return machine.model_copy(update={"armed": guard_digest(machine)})
 
 
-def backstop(machine: Machine) -> str | None:
-    """A first-boot script that powers off a machine that we never reach to arm."""
-    limits = machine.limits
-    if not limits or limits.enforce != "host" or _requests(machine):
+def rearm_if_faulty(target: Target, machine: Machine, agent: Agent) -> str | None:
+    """Arm the guard anew if it has stopped, failed or hangs. Return what to tell the user."""
+    if not (machine.limits and machine.armed and (fault := agent.call("guard_fault"))):
         return None
-    spans = [limits.max_hours * 3600] if limits.max_hours else []
-    spans += [machine.boot_timeout + limits.idle_minutes * 60] if limits.idle_minutes else []
-    return BACKSTOP.format(seconds=round(min(spans)))
-
-
-def extend(project: Project, machine: Machine, key: str, seconds: float) -> str | None:
-    """Returns a warning, if any."""
-    if machine.job:
-        raise BadInput(
-            f"Only the cluster's staff can give {machine} more time. Raise machine.slurm.hours, "
-            "and run `llamalift up --replace`."
+    arm_guard(target, machine)
+    outcome = f"the guard {fault}, and was started again"
+    end = target.ends_at(machine)
+    if end and end < time.time() + REVIVAL_SECONDS:
+        outcome += (
+            f"\nwarning: guard.max_hours is up within {duration(REVIVAL_SECONDS)}. To keep the "
+            f"machine, run `llamalift extend 1h -s {machine.stack}`"
         )
-    if not machine.limits:
-        raise BadInput(f"The stack {machine.stack} has no guard, so there is nothing to extend.")
-    history, now = records.history_of(project, machine, strict=True), time.time()
-    if end := deadline(machine, history):
+    return outcome
+
+
+def first_boot_script(machine: Machine) -> str | None:
+    """Return a script that powers off a machine whose guard is never armed, where that ends it."""
+    limits = machine.limits
+    if not limits or limits.enforce != "host" or _stop_requests(machine):
+        return None
+    seconds = []
+    if limits.max_hours:
+        seconds.append(limits.max_hours * 3600)
+    if limits.idle_minutes:
+        seconds.append(machine.boot_timeout + limits.idle_minutes * 60)
+    return BACKSTOP.format(seconds=round(min(seconds)))
+
+
+def extend_limits(target: Target, machine: Machine, seconds: float) -> str | None:
+    """Tell the host of the extension, and then record it. Return a warning, if there is one."""
+    assert machine.limits is not None
+    history = records.history_of(target.project, machine, strict=True)
+    now = time.time()
+    if end := machine.deadline(history):
         changes = {"extended": history.extended + max(0, now - end) + seconds}
     else:
         changes = {"held_until": max(now, history.held_until) + seconds}
     warning = None
     try:
-        arm(project, machine, key, history.model_copy(update=changes))
+        arm_guard(target, machine, history.model_copy(update=changes))
     except LlamaliftError as error:
         if machine.limits.enforce == "host":
             raise LlamaliftError(f"{error}\nThe host was not told, so nothing has moved.") from None
+        log_swallowed(error)
         warning = f"The host was not told, so its warnings name the old time. {error}"
-    records.update_history(project, machine, strict=True, **changes)
+    records.update_history(target.project, machine, strict=True, **changes)
     return warning
 
 
 def restart_clock(project: Project, machine: Machine) -> None:
-    records.update_history(
-        project, machine, strict=True, extended=time.time() - machine.launched_at
+    """Have `max_hours` count from now."""
+    age = time.time() - machine.launched_at
+    records.update_history(project, machine, strict=True, extended=age)
+
+
+def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
+    """Return what the guard on the host says, or None if it is not armed."""
+    with target.open(machine) as agent:
+        if not (agent.install(create=False) and (state := agent.call("guard_state"))):
+            return None
+    return GuardReport(
+        left=state["left"],
+        why=state["why"] or "",
+        deadline_left=state["deadline_left"],
+        warning=state["warning"],
+        problem=state["problem"],
     )
 
 
-def host_report(project: Project, machine: Machine, key: str | None) -> dict[str, Any]:
-    """`left` in seconds, `why` it would then stop, `deadline_left`, a `warning`, a `problem`.
-
-    Empty if it is not armed.
-    """
-    with agent_on(project, machine, key) as agent:
-        return dict(agent.call("guard_state")) if agent.install(create=False) else {}
-
-
-def warnings(project: Project, machine: Machine, private_key: str | None) -> list[str]:
-    """What someone who uses the machine now should hear."""
-    with suppress(LlamaliftError):
-        if machine.limits:
-            said = host_report(project, machine, private_key)
-            return [said[name] for name in ("warning", "problem") if said.get(name)]
-    return []
+def _host_settings(machine: Machine, limits: Limits, history: History) -> dict[str, Any]:
+    """Give times as lengths, since the host's clock may differ from this computer's."""
+    now = time.time()
+    end = machine.deadline(history)
+    return {
+        "stack": machine.stack,
+        "left": None if end is None else end - now,
+        "idle": limits.idle_minutes * 60 if limits.idle_minutes else None,
+        "hold": max(0, history.held_until - now),
+        "span": limits.max_hours * 3600 if limits.max_hours else None,
+        "acts": limits.enforce == "host",
+        "requests": _stop_requests(machine),
+    }
 
 
-def note_ending(project: Project, machine: Machine, status: Status, history: History) -> None:
-    """For a machine that was found to have ended."""
-    if history.ended_at is None:
-        end, now = deadline(machine, history), time.time()
-        by_host = machine.limits and machine.limits.enforce == "host"
-        overdue = bool(by_host and end and now >= end)
-        reason = history.reason if history.stopping else _why(machine, status, overdue)
-        ended_at = end if overdue and status.ended_by else now
-        records.update_history(project, machine, ended_at=ended_at, exact=False, reason=reason)
+def _stop_requests(machine: Machine) -> dict[str, Any] | None:
+    """Return the requests by which the host ends itself, if it is to and needs any."""
+    if machine.limits and machine.limits.enforce == "host":
+        return cloud_of(machine).self_stop(str(machine.id))
+    return None
 
 
-def _why(machine: Machine, status: Status, overdue: bool) -> str:
-    """The guard's own account of it went with the disk, unless the cloud kept it."""
-    if status.ended_by not in (None, "host", "quota"):
-        return f"the guard stopped it: {status.ended_by}"
-    limits, causes = machine.limits, []
-    if limits and limits.enforce == "host":
-        causes += [f"it reached max_hours ({limits.max_hours:g})"] if overdue else []
-        idle = limits.idle_minutes
-        causes += [f"it was idle for {duration(idle * 60)}"] if idle else []
-    said = f"{machine.cloud} says it is {status.detail}"
-    if status.ended_by == "host":
-        return f"the guard stopped it: {', or '.join(causes)}" if causes else "it was powered off"
-    # Where the cloud names a cause, or would name the host, it was not the guard.
-    if causes and status.detail in ("terminated", "stopping", "unknown to the cloud"):
-        return f"{said}; probably the guard stopped it: {', or '.join(causes)}"
-    return f"it was stopped from outside; {said}"
+# TRANSITION from here on
+MYPY = False
+if MYPY:
+    from llamalift.targets.legacy import arm as arm
+    from llamalift.targets.legacy import deadline as deadline
+    from llamalift.targets.legacy import extend as extend
+    from llamalift.targets.legacy import host_report as host_report
+    from llamalift.targets.legacy import note_ending as note_ending
+    from llamalift.targets.legacy import orders as orders
+    from llamalift.targets.legacy import warnings as warnings
+else:
 
-
-def _requests(machine: Machine) -> dict[str, Any] | None:
-    acts = machine.limits and machine.limits.enforce == "host"
-    return cloud_of(machine).self_stop(str(machine.id)) if acts else None
+    def __getattr__(name):
+        if name not in (
+            "deadline",
+            "arm",
+            "extend",
+            "host_report",
+            "warnings",
+            "note_ending",
+            "orders",
+        ):
+            raise AttributeError(name)
+        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

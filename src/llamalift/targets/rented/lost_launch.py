@@ -1,4 +1,8 @@
-"""Finding the machine of a launch whose answer we never got."""
+"""Finding the machine of a launch whose answer never came.
+
+On a cloud with tags, its tag tells. Elsewhere it is a machine that the account has gained since,
+that the project's SSH key opens, and that no other stack has claimed.
+"""
 
 import threading
 import time
@@ -6,13 +10,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from llamalift.clouds.protocol import OWNER_TAG, Listed, NoAnswer, Refused
-from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.debug import log_swallowed
+from llamalift.errors import Cancelled
 from llamalift.project import records
-from llamalift.project.project import Project
 from llamalift.remote.host import Unreachable
-from llamalift.targets.access import host_keys, pin_name, ssh_host
-from llamalift.targets.polling import ticks
-from llamalift.targets.rented.accounts import cloud_of, require_same_account
+from llamalift.targets.access import RemoteTarget
+from llamalift.targets.errors import NO_ANSWER, LaunchInDoubt
+from llamalift.targets.polling import poll
+from llamalift.targets.rented.accounts import cloud_of, pin_name, require_same_account
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
 
@@ -25,104 +30,135 @@ fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_EX)
 if {each.name for each in os.scandir(home) if each.is_dir()} - {sys.argv[1]}: sys.exit(3)
 os.makedirs(os.path.join(home, sys.argv[1]), 0o700 if os.geteuid() else 0o755, exist_ok=True)
 """
-_MARKED = 3
+_CLAIMED_BY_ANOTHER = 3
 
 
 def is_tagged_as(listed: Listed, machine: Machine) -> bool:
+    """Return whether a listed machine bears the tag of the same stack and SSH key."""
     return listed.tags.get(OWNER_TAG) == machine.owner
 
 
 @dataclass
-class Search:
-    project: Project
+class LostLaunchSearch:
+    """One search, which remembers the machines that it has ruled out."""
+
+    target: RemoteTarget
     launch: Machine
-    private_key: str | None = field(repr=False)
     report: Report
     cancel: threading.Event | None = None
     _strangers: set[str] = field(default_factory=set)
     _refusing_since: dict[str, float] = field(default_factory=dict)
 
-    def adopt(self) -> Machine | None:
-        """Return the machine, or None once it is certain that the launch rented nothing."""
-        launch, doubt = self.launch, ""
-        settled_at = launch.launched_at + launch.lag
+    def find(self) -> Machine | None:
+        """Record and return the machine, or None once it is certain that nothing was rented."""
+        stack = self.launch.stack
         try:
-            require_same_account(launch)
-            for waited in ticks(launch.boot_timeout + launch.lag, 5, self.cancel):
-                self.report(Progress(f"looking for a launch with no answer, {duration(waited)}"))
-                # The `up` that sent it may be alive, and have had its answer by now.
-                now = records.find(self.project, launch.stack, launch.name)
-                if now and now.id and records.is_same(now, launch):
-                    return now
-                settled = time.time() >= settled_at or waited >= launch.lag
-                candidates, first = self._candidates()
-                for listed in first or candidates:
-                    if self._is_ours(listed):
-                        found = launch.model_copy(update={"id": listed.id, "others": ()})
-                        # Otherwise the launch stays unanswered, and is looked for again.
-                        records.try_to_save(self.project, found)
-                        return found
-                doubt = ", ".join(each.id for each in candidates if each.id not in self._strangers)
-                if settled and not doubt:
-                    return None
-                if doubt and not (self.private_key or cloud_of(launch).has_tags):
-                    break
+            require_same_account(self.launch)
+            return self._search()
         except (NoAnswer, Refused, Cancelled) as error:
-            raise LlamaliftError(
-                f"{error}\nA launch got no answer, so {launch} may be billing. Run "
-                f"`llamalift up -s {launch.stack}` or `llamalift down -s {launch.stack}`: "
-                "both look again."
+            raise LaunchInDoubt(
+                f"{error}\nA launch {NO_ANSWER}, so {self.launch} may be billing.",
+                remedy=f"Run `llamalift up -s {stack}` or `llamalift down -s {stack}`: "
+                "both look again.",
             ) from None
-        raise LlamaliftError(
-            f"A launch of {launch.offer} got no answer, and the account has since gained {doubt}, "
-            "which is billing and which our SSH key does not open. If it is that launch, stop it "
-            f"with `llamalift down --machine {doubt.partition(',')[0]}`. If it is someone else's, "
-            f"run `llamalift down -s {launch.stack} --forget`."
+
+    def _search(self) -> Machine | None:
+        launch = self.launch
+        project = self.target.project
+        doubtful: list[str] = []
+        for waited in poll(launch.boot_timeout + launch.lag, 5, self.cancel):
+            self.report(Progress(f"looking for a launch with no answer, {duration(waited)}"))
+            # The `up` that sent it may be alive, and have had its answer by now.
+            recorded = records.find(project, launch.stack, launch.name)
+            if recorded and recorded.id and records.is_same(recorded, launch):
+                return recorded
+            # Judged before the list is fetched, so that the list is known to be complete.
+            is_past_lag = time.time() >= launch.launched_at + launch.lag or waited >= launch.lag
+            candidates, first = self._list_candidates()
+            for listed in first or candidates:
+                if self._is_ours(listed):
+                    found = launch.model_copy(update={"id": listed.id, "others": ()})
+                    # If this fails, the launch stays unanswered and is looked for again.
+                    records.try_to_save(project, found)
+                    return found
+            doubtful = [each.id for each in candidates if each.id not in self._strangers]
+            if is_past_lag and not doubtful:
+                return None
+            if doubtful and not (cloud_of(launch).info.has_tags or self._has_key()):
+                break
+        suspect = doubtful[0] if doubtful else ""
+        raise LaunchInDoubt(
+            f"A launch of {launch.offer} {NO_ANSWER}, and the account has since gained "
+            f"{', '.join(doubtful)}, which is billing and which our SSH key does not open.",
+            remedy=f"If it is that launch, stop it with `llamalift down --machine {suspect}`. If "
+            f"it is someone else's, run `llamalift down -s {launch.stack} --forget`.",
         )
 
-    def _candidates(self) -> tuple[list[Listed], list[Listed]]:
-        """All of them, and those to rule out before any other is claimed."""
-        cloud = cloud_of(self.launch)
+    def _list_candidates(self) -> tuple[list[Listed], list[Listed]]:
+        """Return all the candidates, and those to rule out before any other is claimed."""
+        launch = self.launch
+        cloud = cloud_of(launch)
         listed = [each for each in cloud.billing() if each.status.alive]
-        if cloud.has_tags:
-            return [each for each in listed if is_tagged_as(each, self.launch)], []
+        if cloud.info.has_tags:
+            return [each for each in listed if is_tagged_as(each, launch)], []
         # The project's other stacks have the same SSH key, and may not have left a mark yet.
-        siblings = [m for m in records.load(self.project) if not records.is_same(m, self.launch)]
-        known = {*self.launch.others, *(each.id for each in siblings)}
-        found = [each for each in listed if each.id not in known | self._strangers]
+        recorded = records.load(self.target.project)
+        siblings = [each for each in recorded if not records.is_same(each, launch)]
+        known = {*launch.others, *(each.id for each in siblings), *self._strangers}
+        found = [each for each in listed if each.id not in known]
         # A sibling whose answer is lost too has ruled out what was there before its own launch.
-        older = {each for sibling in siblings if sibling.unanswered for each in sibling.others}
+        unanswered = [each for each in siblings if each.phase == "unanswered"]
+        older = {machine_id for sibling in unanswered for machine_id in sibling.others}
         return found, [each for each in found if each.id in older]
+
+    def _has_key(self) -> bool:
+        return bool(self.target.private_key(self.launch))
 
     def _is_ours(self, listed: Listed) -> bool:
         cloud = cloud_of(self.launch)
-        if cloud.has_tags:
+        if cloud.info.has_tags:
             return True
         # The list may leave the address out.
         status = listed.status if listed.status.address else cloud.status(listed.id)
-        if not (status and status.address and self.private_key):
+        if not (status and status.address and self._has_key()):
             return False
         return self._claim(
             self.launch.model_copy(update={"id": listed.id, "address": status.address})
         )
 
     def _claim(self, machine: Machine) -> bool:
-        from llamalift.remote.ssh import LoginRefused
+        """Log in and mark the machine as this stack's. Return whether that worked."""
+        from llamalift.remote.ssh import LoginRefused  # paramiko is slow to import
 
         assert machine.id is not None
+        is_stranger = False
         try:
-            with closing(ssh_host(self.project, machine, self.private_key)) as host:
-                code = host.run(
-                    [host.python, "-I", "-c", _CLAIM, machine.label], [], lambda _: None
-                )
-        except LoginRefused:
-            # Our own machine refuses too, until cloud-init has installed the key.
+            with closing(self.target.ssh_host(machine)) as host:
+                argv = [host.python, "-I", "-c", _CLAIM, machine.label]
+                code = host.run(argv, [], lambda _: None)
+            if code == 0:
+                return True
+            is_stranger = code == _CLAIMED_BY_ANOTHER
+        except LoginRefused as error:
+            log_swallowed(error)
+            # The launch's own machine refuses too, until cloud-init has installed the key.
             since = self._refusing_since.setdefault(machine.id, time.monotonic())
-            code = _MARKED if time.monotonic() - since >= machine.lag else 1
-        except Unreachable:
-            code = 1
-        if code:
-            host_keys(self.project).pin(pin_name(machine), None)
-        if code == _MARKED:
+            is_stranger = time.monotonic() - since >= machine.lag
+        except Unreachable as error:
+            log_swallowed(error)
+        self.target.host_keys().pin(pin_name(machine), None)
+        if is_stranger:
             self._strangers.add(machine.id)
-        return code == 0
+        return False
+
+
+# TRANSITION from here on
+MYPY = False
+if MYPY:
+    from llamalift.targets.legacy import Search as Search
+else:
+
+    def __getattr__(name):
+        if name not in ("Search",):
+            raise AttributeError(name)
+        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

@@ -1,20 +1,19 @@
 """Finding the machine of a launch record that cannot be read, without Pulumi's state."""
 
-from llamalift.clouds import NAMES, open_cloud
+from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, Listed
 from llamalift.debug import suppress
-from llamalift.errors import BadInput, LlamaliftError
-from llamalift.project.keys import public_key
+from llamalift.errors import LlamaliftError
+from llamalift.project.keys import project_key_file, public_key
 from llamalift.project.project import DEFAULT_NAME, Project
-from llamalift.project.records import Damaged
-from llamalift.spec.load import load_spec
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
 
 
 def list_billing() -> list[tuple[str, Listed]]:
     """Return what bills, each with its cloud's name, on the clouds that have a key and answer."""
     found = []
-    for name in NAMES:
+    for name in CLOUDS:
         with suppress(LlamaliftError):
             if (cloud := open_cloud(name)).has_key():
                 found += [(name, listed) for listed in cloud.billing()]
@@ -27,7 +26,7 @@ def find_tagged(project: Project, stack: str, cloud: str, listed: Listed) -> Mac
     if label.rpartition("-")[0] != stack:
         return None
     with suppress(OSError, ValueError):
-        key = public_key((project.state / "ssh" / "id_ed25519").read_text())
+        key = public_key(project_key_file(project).read_text())
         name = DEFAULT_NAME if label == project.label(stack) else ""
         machine = Machine(
             stack=stack, name=name, label=label, cloud=cloud, id=listed.id, public_key=key
@@ -37,19 +36,13 @@ def find_tagged(project: Project, stack: str, cloud: str, listed: Listed) -> Mac
     return None
 
 
-def guess_own_host(project: Project, record: Damaged) -> Machine | None:
-    """Return the `local` or `ssh` host that the stack file names, where the server may be."""
-    stack = record.stack
-    with suppress(BadInput):
-        wanted = load_spec(project.stack_file(stack)).machine
-        if wanted.cloud in ("local", "ssh") and record.is_of(stack, DEFAULT_NAME):
-            label = project.label(stack)
-            return Machine(
-                stack=stack,
-                name=DEFAULT_NAME,
-                label=label,
-                cloud=wanted.clouds[0],
-                id=label,
-                address=wanted.login,
-            )
-    return None
+# TRANSITION from here on
+MYPY = False
+if MYPY:
+    from llamalift.targets.legacy import guess_own_host as guess_own_host
+else:
+
+    def __getattr__(name):
+        if name not in ("guess_own_host",):
+            raise AttributeError(name)
+        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

@@ -1,86 +1,142 @@
-"""What the stack's clouds have in stock, and waiting until they have it."""
+"""What the stack's clouds have in stock, which of it may be rented, and waiting for more."""
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import Cloud, NoAnswer, Refused
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
-from llamalift.plan.offers import NoStock
+from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank
+from llamalift.plan.plan import Plan
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.targets.polling import ticks
+from llamalift.targets.polling import poll
+from llamalift.targets.protocol import require_models_reachable
+from llamalift.targets.values import Warn
 from llamalift.values.machine import Offer
 from llamalift.values.progress import Progress, Report, duration
 
 T = TypeVar("T")
 
-WAIT_VARIABLE = "LLAMALIFT_WAIT"
 _LONGEST_PAUSE = 60
+# With no max_price, how many times the first choice's price a later one may cost.
+_DEAREST_FALLBACK = 3
 
 
-def usable(wanted: MachineSpec) -> dict[str, Cloud]:
-    """Of a list, the clouds that have credentials. One alone may show its offers without."""
-    clouds = {name: open_cloud(name) for name in wanted.clouds}
-    keyed = {name: c for name, c in clouds.items() if len(clouds) == 1 or c.has_key()}
-    if not keyed:
-        names = "; ".join(f"{cloud.key_name} for {name}" for name, cloud in clouds.items())
-        raise BadInput(f"None of the stack's clouds has credentials. Set one of: {names}.")
-    return keyed
+def list_stock(wanted: MachineSpec, warn: Warn | None = None, *, check_keys: bool) -> list[Offer]:
+    """Return the offers of all the stack's clouds, which are asked side by side.
 
-
-def in_stock(
-    wanted: MachineSpec, check_keys: bool = False, warn: Callable[[str], None] | None = None
-) -> list[Offer]:
-    """A cloud that is down or cannot rent is passed over while another answers."""
+    A cloud that is down or cannot rent is passed over while another answers.
+    """
 
     def ask(cloud: Cloud) -> list[Offer]:
         if check_keys:
             cloud.account()
         return cloud.offers(wanted)
 
-    clouds = usable(wanted)
+    clouds = _open_usable(wanted)
     with ThreadPoolExecutor(len(clouds)) as pool:
-        asked = {name: pool.submit(ask, cloud) for name, cloud in clouds.items()}
-    offers, failures = [], []
-    notes = [f"{n} is left out: it has no credentials." for n in wanted.clouds if n not in clouds]
-    for name, answer in asked.items():
+        answers = {name: pool.submit(ask, cloud) for name, cloud in clouds.items()}
+    offers: list[Offer] = []
+    failures: list[NoAnswer | Refused] = []
+    keyless = [name for name in wanted.clouds if name not in clouds]
+    notes = [f"{name} is left out: it has no credentials." for name in keyless]
+    for name, answer in answers.items():
         try:
             offers += answer.result()
         except (NoAnswer, Refused) as error:
+            log_swallowed(error)
             failures.append(error)
             notes.append(f"{name} is left out. {error}")
     if len(failures) == len(clouds):
-        failures[0].args = ("\n".join(map(str, failures)),)
-        raise failures[0]
+        first, *others = failures
+        for other in others:
+            first.note(str(other))
+        raise first
     if warn and notes:
         warn(" ".join(notes))
     return offers
 
 
-def is_waiting() -> bool:
-    """`--wait`. As a variable it also reaches Pulumi's plugin."""
-    return os.environ.get(WAIT_VARIABLE) == "1"
+def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer]:
+    """Return the offers that fit the plan, the best first. With none, raise `NoStock`."""
+    # An `up` with nothing to do does not need it.
+    from llamalift.provision.routes.forecast import driver_risk, route_obstacle
+
+    stock = list_stock(plan.machine, warn, check_keys=check_keys)
+    require_models_reachable(plan)
+    obstacle = partial(route_obstacle, plan)
+    offers = rank(plan, stock, plan.preferred_gpu, obstacle)
+    if warn and (hint := cheaper_with_more_gpus(plan, stock, offers[0], obstacle)):
+        warn(hint)
+    if warn and (risk := driver_risk(plan, offers[0])):
+        warn(risk)
+    return offers
 
 
-def when_in_stock(
-    attempt: Callable[[], T], limit: float, report: Report, cancel: threading.Event | None = None
+def keep_affordable(offers: list[Offer], agreed: float, max_price: float | None) -> list[Offer]:
+    """Return the ranked offers that may be tried at the agreed price, or raise `NoStock`."""
+    cheapest = min(offers, key=lambda offer: offer.price)
+    if cheapest.price > agreed:
+        raise NoStock(
+            f"The cheapest machine that fits is now {cheapest}, which you have not agreed to. "
+            "Run `llamalift up` again."
+        )
+    offers = [offer for offer in offers if offer.price <= agreed]
+    limit = max_price or _DEAREST_FALLBACK * offers[0].price
+    return [offer for offer in offers if offer.price <= limit]
+
+
+def await_stock(
+    attempt: Callable[[], T],
+    limit: float,
+    report: Report,
+    cancel: threading.Event | None = None,
+    *,
+    wait: bool,
 ) -> T:
-    """With --wait, try again for as long as only the stock is lacking."""
+    """Return what `attempt` does. With `wait`, repeat it for `limit` seconds while stock lacks."""
     failure: NoStock | NoAnswer | None = None
-    for waited in ticks(limit if is_waiting() else 0, _LONGEST_PAUSE, cancel, first=2):
+    for waited in poll(limit if wait else 0, _LONGEST_PAUSE, cancel, first=2):
         try:
             return attempt()
-        except NoStock as error:
-            failure = error
-        except NoAnswer as error:
-            # An outage in the course of a long wait does not end it.
-            if failure is None:
+        except (NoStock, NoAnswer) as error:
+            # An outage ends the first attempt, but not a long wait.
+            if failure is None and isinstance(error, NoAnswer):
                 raise
+            log_swallowed(error)
             failure = error
-        if is_waiting():
+        if wait:
             report(Progress(f"waiting for stock, {duration(waited)}"))
     assert failure is not None
     raise failure
+
+
+def _open_usable(wanted: MachineSpec) -> dict[str, Cloud]:
+    """Return the clouds that have credentials. A stack's only cloud may show offers without."""
+    clouds = {name: open_cloud(name) for name in wanted.clouds}
+    if len(clouds) == 1:
+        return clouds
+    usable = {name: cloud for name, cloud in clouds.items() if cloud.has_key()}
+    if not usable:
+        keys = "; ".join(f"{cloud.info.key_name} for {name}" for name, cloud in clouds.items())
+        raise BadInput("None of the stack's clouds has credentials.", remedy=f"Set one of: {keys}.")
+    return usable
+
+
+# TRANSITION from here on
+MYPY = False
+if MYPY:
+    from llamalift.targets.legacy import WAIT_VARIABLE as WAIT_VARIABLE
+    from llamalift.targets.legacy import in_stock as in_stock
+    from llamalift.targets.legacy import is_waiting as is_waiting
+    from llamalift.targets.legacy import when_in_stock as when_in_stock
+else:
+
+    def __getattr__(name):
+        if name not in ("WAIT_VARIABLE", "in_stock", "is_waiting", "when_in_stock"):
+            raise AttributeError(name)
+        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

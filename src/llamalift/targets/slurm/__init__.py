@@ -1,1 +1,1 @@
-"""Slurm jobs on a cluster."""
+"""Slurm jobs on a cluster. `target.SlurmTarget` joins the files here."""

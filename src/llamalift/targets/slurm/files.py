@@ -1,12 +1,12 @@
 """Reading files on a cluster while a stack is planned."""
 
 import base64
-from functools import cached_property
 
 from llamalift.errors import BadInput
 from llamalift.remote.agent import Agent
+from llamalift.remote.host_keys import HostKeys
 from llamalift.targets.slurm.commands import Slurm
-from llamalift.targets.slurm.session import login_host, stack_folder, survey
+from llamalift.targets.slurm.session import login_host, stack_folder, survey_cluster
 from llamalift.values.job import Allocation, Site
 from llamalift.values.machine import Address
 from llamalift.values.progress import Report
@@ -22,33 +22,52 @@ for start in range(0, len(data), 6144): print(base64.b64encode(data[start:start 
 
 
 class FilesOnCluster:
-    """It logs in only when one is asked for."""
+    """The files that a login on the cluster can read. It connects when one is asked for."""
 
-    def __init__(self, address: Address | None, asked: Allocation, timeout: float) -> None:
-        self._address, self._asked, self._timeout = address, asked, timeout
+    def __init__(
+        self,
+        address: Address | None,
+        asked: Allocation,
+        timeout: float,
+        keys: HostKeys | None = None,
+    ) -> None:
+        self._address = address
+        self._timeout = timeout
+        self._keys = keys or HostKeys.of_user()  # TRANSITION
+        self._asked = asked
+        self._cluster: tuple[Slurm, Site] | None = None
 
     def size(self, path: str) -> int:
-        return int(self._lines(path, 0, 0)[0])
+        """Return the file's size in bytes."""
+        return int(self._read_lines(path, 0, 0)[0])
 
     def read(self, path: str, offset: int, length: int) -> bytes:
-        return b"".join(map(base64.b64decode, self._lines(path, offset, length)[1:]))
+        """Return a range of the file."""
+        return b"".join(map(base64.b64decode, self._read_lines(path, offset, length)[1:]))
 
     def sha256(self, path: str, report: Report) -> str:
-        slurm, site = self._opened
+        """Return the file's checksum, which the login node computes once and remembers."""
+        slurm, site = self._log_in()
         agent = Agent(slurm.login, "", folder=stack_folder(site, "checksums"))
         agent.install()
         return str(agent.call("checksum", report, path=path))
 
     def close(self) -> None:
-        if "_opened" in vars(self):
-            self._opened[0].login.close()
+        """Close the connection, if there is one."""
+        if self._cluster:
+            slurm, _ = self._cluster
+            slurm.login.close()
 
-    @cached_property
-    def _opened(self) -> tuple[Slurm, Site]:
-        return survey(login_host(self._address, self._timeout), self._asked)
+    def _log_in(self) -> tuple[Slurm, Site]:
+        if self._cluster is None:
+            host = login_host(self._address, self._keys, self._timeout)
+            self._cluster = survey_cluster(host, self._asked)
+        return self._cluster
 
-    def _lines(self, path: str, offset: int, length: int) -> list[str]:
-        login, lines = self._opened[0].login, list[str]()
+    def _read_lines(self, path: str, offset: int, length: int) -> list[str]:
+        """Return the file's size, and then the range in base64."""
+        login = self._log_in()[0].login
+        lines: list[str] = []
         argv = [login.python, "-I", "-c", _READ, path, str(offset), str(length)]
         if login.run(argv, [], lines.append):
             raise BadInput(f"Cannot read {path} on the cluster: {' '.join(lines[-1:])}.")

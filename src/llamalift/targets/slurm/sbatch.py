@@ -21,24 +21,24 @@ module load {modules} || {{ echo "llamalift: the modules did not load"; exit 1; 
 
 
 def job_name(label: str) -> str:
+    """Return the name that all of a stack's jobs have in the queue."""
     return f"llamalift-{label}"
 
 
 def options(job: JobPlan, label: str, folder: str, gres: str) -> list[str]:
-    """`gres` is what `sinfo` lists of the partition's generic resources."""
+    """Return sbatch's options. `gres` is what `sinfo` lists of the partition's resources."""
     asked = job.allocation
     own, resources = _without_gres(asked.sbatch_args)
-    own_gpus = has_option(own, "--gpus", "-G") or any(has_option(own, o) for o in _GPU_OPTIONS)
-    own_gpus |= any(re.match(r"(gres[:/])?(gpu|mps|shard)\b", each) for each in resources)
-    if asked.gpus and not own_gpus:
+    if asked.gpus and not _asks_for_gpus(own, resources):
         # This form works with every select plugin, and --gpus does not.
         resources = [f"gpu{_gpu_type(asked, gres)}:{asked.gpus}", *resources]
+    asks_for_memory = any(has_option(own, each) for each in _MEMORY_OPTIONS)
     chosen = {
         "account": asked.account,
         "partition": asked.partition,
         "time": math.ceil(round(asked.hours * 60, 6)),
         "cpus-per-task": asked.cpus,
-        "mem": not any(has_option(own, each) for each in _MEMORY_OPTIONS) and f"{job.memory_mib}M",
+        "mem": None if asks_for_memory else f"{job.memory_mib}M",
         "gres": ",".join(resources),
     }
     return [
@@ -56,25 +56,37 @@ def options(job: JobPlan, label: str, folder: str, gres: str) -> list[str]:
 
 
 def script(modules: Sequence[str], command: Sequence[str]) -> str:
-    """A login shell, since that is where sites define `module`."""
+    """Return the job's script, for a login shell: that is where sites define `module`."""
     loading = _LOAD.format(modules=shlex.join(modules)) if modules else ""
     return f"#!/bin/bash -l\n{loading}exec {shlex.join(command)}\n"
 
 
+def _asks_for_gpus(arguments: tuple[str, ...], resources: list[str]) -> bool:
+    """Return whether the stack's own sbatch_args ask for GPUs."""
+    return (
+        has_option(arguments, "--gpus", "-G")
+        or any(has_option(arguments, option) for option in _GPU_OPTIONS)
+        or any(re.match(r"(gres[:/])?(gpu|mps|shard)\b", each) for each in resources)
+    )
+
+
 def _without_gres(arguments: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """The other arguments, and what --gres names. A second --gres would replace ours."""
-    others, resources, words = list[str](), list[str](), iter(arguments)
+    """Return the other arguments, and what --gres names. A second --gres replaces the first."""
+    others: list[str] = []
+    resources: list[str] = []
+    words = iter(arguments)
     for word in words:
         name, equals, value = word.partition("=")
         if name == "--gres":
-            resources += filter(None, (value if equals else next(words, "")).split(","))
+            names = value if equals else next(words, "")
+            resources += filter(None, names.split(","))
         else:
             others.append(word)
     return tuple(others), resources
 
 
 def _gpu_type(asked: Allocation, gres: str) -> str:
-    """The site's word for the stack's GPU. A site whose GPUs have no types has only one kind."""
+    """Return the site's word for the stack's GPU. A site with no such words has only one kind."""
     types = sorted(set(re.findall(r"\bgpu:([^:,(\s]+):\d", gres)))
     if not (asked.gpu and types):
         return ""

@@ -1,0 +1,149 @@
+"""Renting a machine: trying one offer after another until one comes up."""
+
+from dataclasses import dataclass, field
+
+from llamalift.clouds.protocol import AccountRefusal, SoldOut
+from llamalift.debug import log_swallowed
+from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.plan.offers import NoStock
+from llamalift.project import records
+from llamalift.storage import mirror
+from llamalift.targets.errors import NO_ANSWER, StillBilling, TakenDown
+from llamalift.targets.protocol import FindKept, Target
+from llamalift.targets.rented.boot import FailedToBoot
+from llamalift.targets.rented.launch import launch, record_tagged
+from llamalift.targets.rented.stock import await_stock
+from llamalift.targets.rented.stop import stop_twins
+from llamalift.targets.values import AcquireRequest
+from llamalift.values.machine import Machine, Offer
+from llamalift.values.progress import Progress
+
+# Each may cost minutes of a machine's price, so a cloud's bad day must not go on for ever.
+_MOST_FAILURES = 3
+
+
+@dataclass
+class Renting:
+    """One `up`'s attempts to rent a machine, and what went wrong in them."""
+
+    target: Target
+    request: AcquireRequest
+    find_kept: FindKept
+    _failures: list[str] = field(default_factory=list)
+    """Of launches that were not refused."""
+    _refusals: list[tuple[str, AccountRefusal]] = field(default_factory=list)
+    """Each with its cloud. They outlast a round of --wait, which goes on for the other offers."""
+    _has_booted: bool = False
+
+    def rent(self) -> Machine:
+        """Return a ready machine. An error says whether anything is left billing."""
+        request = self.request
+        if (kept := self.find_kept()) and (ready := self._boot(kept)):
+            return ready
+        limit = request.plan.timeouts.stock
+        try:
+            return await_stock(
+                self._try_offers, limit, request.report, request.cancel, wait=request.intent.wait
+            )
+        except (StillBilling, TakenDown):
+            raise
+        except LlamaliftError as error:
+            self._drop_preparation(following=None)
+            if not self._find_record():
+                error.note("No machine is billing." if self._has_booted else "Nothing was rented.")
+            raise
+
+    def _try_offers(self) -> Machine:
+        offers = self._upload_and_list_offers()
+        if adopted := self._adopt_tagged(offers):
+            return adopted
+        sold_out: dict[Offer, str] = {}
+        while offers and len(self._failures) < _MOST_FAILURES:
+            offer = offers.pop(0)
+            if self._is_ruled_out(offer):
+                continue
+            self._drop_preparation(following=offer)
+            try:
+                machine = launch(self.target, self.request, offer)
+                if machine is None:
+                    self._failures.append(f"A launch of {offer} {NO_ANSWER}, and rented nothing.")
+                    offers.insert(0, offer)
+                elif ready := self._boot(machine):
+                    return ready
+            except SoldOut as error:
+                log_swallowed(error)
+                sold_out[offer] = str(error)
+                self.request.report(Progress(str(error)))
+            except AccountRefusal as error:
+                log_swallowed(error)
+                self._refusals.append((offer.cloud, error))
+                if not all(map(self._is_ruled_out, offers)):
+                    self.request.warn(str(error))
+        self._drop_preparation(following=None)
+        awaited = [said for offer, said in sold_out.items() if not self._is_ruled_out(offer)]
+        raise self._explain_failure(awaited)
+
+    def _upload_and_list_offers(self) -> list[Offer]:
+        """Put the user's own model files in the bucket now, before the meter runs."""
+        plan = self.request.plan
+        offers = self._list_agreed_offers()
+        parts = [part for model in plan.models for part in model.parts]
+        uploaded = [mirror.upload_own(plan, part, self._report_unless_cancelled) for part in parts]
+        # An upload may take long enough for the stock to change.
+        return self._list_agreed_offers() if any(uploaded) else offers
+
+    def _list_agreed_offers(self) -> list[Offer]:
+        return self.target.options(self.request.plan, agreed=self.request.require_agreed())
+
+    def _adopt_tagged(self, offers: list[Offer]) -> Machine | None:
+        """Use a machine that bears this stack's tag although every record of it is lost."""
+        tagged = record_tagged(self.target, self.request, offers)
+        if tagged and (kept := self.find_kept()):
+            self.request.warn(f"{tagged} bears this stack's tag, so it is adopted.")
+            return self._boot(kept)
+        return None
+
+    def _is_ruled_out(self, offer: Offer) -> bool:
+        return any(cloud == offer.cloud and each.covers(offer) for cloud, each in self._refusals)
+
+    def _boot(self, machine: Machine) -> Machine | None:
+        """Return the machine once it is ready, or None if it failed to boot and was stopped."""
+        self._has_booted = True
+        try:
+            ready = self.target.make_ready(self.request, machine)
+        except FailedToBoot as error:
+            log_swallowed(error)
+            self._failures.append(str(error))
+            self.request.warn(str(error))
+            return None
+        try:
+            stop_twins(ready, self.request.report, spared=ready.id)
+        except LlamaliftError as error:
+            log_swallowed(error)
+            self.request.warn(f"warning: cannot rule out a second machine of this stack. {error}")
+        return ready
+
+    def _drop_preparation(self, following: Offer | None) -> None:
+        """Delete what was prepared for a refused launch, unless the following one can use it."""
+        left = self._find_record()
+        if not (left and left.offer) or left.launched_at:
+            return
+        if not (following and following.shares_region(left.offer)):
+            self.target.release(left, self.request.report)
+
+    def _find_record(self) -> Machine | None:
+        return records.find(self.request.project, self.request.stack, self.request.name)
+
+    def _explain_failure(self, sold_out: list[str]) -> LlamaliftError:
+        """Return `NoStock` if waiting may help, and otherwise a plain error."""
+        lines = [*(str(error) for _, error in self._refusals), *self._failures, *sold_out[:1]]
+        if len(sold_out) > 1:
+            lines.append(f"So are {len(sold_out) - 1} more offers that fit.")
+        if sold_out and len(self._failures) < _MOST_FAILURES:
+            return NoStock("\n".join([*lines, "Raise max_price, try later, or pass --wait."]))
+        return LlamaliftError("\n".join(lines))
+
+    def _report_unless_cancelled(self, progress: Progress) -> None:
+        if self.request.cancel.is_set():
+            raise Cancelled
+        self.request.report(progress)
