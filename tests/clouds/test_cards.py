@@ -7,7 +7,7 @@ from llamalift.clouds import open_cloud
 from llamalift.clouds.aws import catalog
 from llamalift.clouds.protocol import CloudRefusal, LaunchRequest
 from llamalift.plan.offers import rank_offers
-from llamalift.plan.routes.forecast import route_obstacle
+from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.catalog.gpus import capability, is_named
 from llamalift.values.machine import Offer

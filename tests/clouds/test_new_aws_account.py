@@ -152,7 +152,7 @@ def test_a_login_is_renewed_and_gets_a_machine(project, aws, home):
 
 USES = {
     "ec2": lambda: open_cloud("aws").account(),
-    "bucket": lambda: Item("s3://unopened/model").stored(),
+    "bucket": lambda: Item("s3://unopened/model").stat(),
     "backend": lambda: store_at.__wrapped__("s3://unopened/team").read("machines"),
 }
 

@@ -1,7 +1,7 @@
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.plan.offers import misfit, rank_offers
+from llamalift.plan.offers import NoStock, misfit, rank_offers
 from llamalift.values.catalog.gpus import capability, find_gpu
 from llamalift.values.machine import Offer
 from tests.support.plans import hollow, plan
@@ -143,3 +143,13 @@ def test_an_amd_card_is_not_rented_for_a_cuda_build():
     amd = offer("mi300x", 195428, 0.01)
     assert amd not in rank_offers(plan(), [*OFFERS, amd])
     assert "use cloud: ssh" in refusal(plan(machine={"gpu": "MI300X"}), [amd])
+
+
+def test_no_stock_keeps_its_remedy_and_its_notes_apart_from_its_message():
+    with pytest.raises(NoStock) as caught:
+        rank_offers(plan(), [])
+    problem = "quantacloud has no machine with 1 x GPU in stock."
+    assert caught.value.message == problem
+    assert caught.value.describe_without_wait() == (
+        f"{problem} Try again later.\nNothing else in stock fits."
+    )

@@ -25,6 +25,7 @@ from llamalift.clouds.rest import ApiError
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.catalog.gpus import find_card, memory_mib
 from llamalift.values.clouds import CloudInfo
@@ -170,7 +171,7 @@ class LambdaCloud(Cloud):
                 raise
             log_swallowed(error)
 
-    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+    def self_stop(self, machine_id: str) -> StopRequests | None:
         """Return the requests by which a host gives its reason and terminates itself."""
         url = f"{self._base}{_path(machine_id)}"
         return {

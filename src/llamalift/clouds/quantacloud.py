@@ -28,6 +28,7 @@ from llamalift.clouds.rest import ApiError
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.catalog.gpus import memory_mib
 from llamalift.values.clouds import CloudInfo
@@ -141,7 +142,7 @@ class QuantaCloud(Cloud):
                 raise
             log_swallowed(error)
 
-    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+    def self_stop(self, machine_id: str) -> StopRequests | None:
         """Return the requests by which a host stops its own deployment."""
         url = f"{self._base}{_path(machine_id)}"
         headers = {**self._headers(), "User-Agent": rest.user_agent()}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.system.gpus import visible
+from llamalift.onhost.system.gpus import filter_visible
 from llamalift.plan.plan import Plan
 from llamalift.proof.devices import listed_devices
 from llamalift.proof.host_checks import hidden_by
@@ -45,7 +45,7 @@ def choose_backend(plan: Plan, facts: Facts) -> Backend:
 
 def gpus_of(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
     """Return the GPUs that the engine may use. There are none where only the engine can tell."""
-    return tuple(visible(_all_gpus(backend, facts), facts.variables))
+    return tuple(filter_visible(_all_gpus(backend, facts), facts.variables))
 
 
 def _all_gpus(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:

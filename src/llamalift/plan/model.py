@@ -162,7 +162,7 @@ class ModelPlan(PartLocation):
         return self.changed(locked=locked, context=fitted.context)
 
 
-def plan_model(spec: ModelSpec, parts: Sequence[Part], bindings: bool = False) -> ModelPlan:
+def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False) -> ModelPlan:
     """Decide a model's settings from its entry and its files, and refuse what cannot work.
 
     The main part comes first. A context of max starts as the default, until it is fitted.

@@ -31,6 +31,7 @@ _OTHER_DISK_GB = 20
 _SPARE_DISK_GB = 30
 # The most GPUs that the clouds put in one machine.
 _MOST_RENTED = 8
+_TRY_LATER_OR_WAIT = "Try again later, or pass --wait."
 
 Obstacle = Callable[[Offer], str | None]
 """Why the install route cannot serve an offer's card."""
@@ -38,6 +39,12 @@ Obstacle = Callable[[Offer], str | None]
 
 class NoStock(LlamaliftError):
     """Nothing that will do can be rented now. Waiting may help."""
+
+    def describe_without_wait(self) -> str:
+        """Return the whole text, for a command that has no --wait."""
+        if self.remedy != _TRY_LATER_OR_WAIT:
+            return str(self)
+        return "\n".join([f"{self.message} Try again later.", *self.notes])
 
 
 class _OnlySmallStock(NoStock, BadInput):
@@ -251,7 +258,7 @@ def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> Lla
     place = f" in {' or '.join(wanted.region)}" if wanted.region else ""
     sold_out = NoStock(
         f"{wanted.where} has no machine with {asked_for} in stock{place}.",
-        remedy="Try again later, or pass --wait.",
+        remedy=_TRY_LATER_OR_WAIT,
     )
     return _noted(sold_out, _in_stock(plan, servable))
 

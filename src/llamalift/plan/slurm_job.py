@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.choice import always_compiles, why_not_in_job
 from llamalift.plan.routes.source import MIB_PER_COMPILER
 from llamalift.plan.sizing.capacity import need
 from llamalift.spec.fields import BadKey
@@ -25,8 +25,9 @@ def require_suits_slurm(spec: Spec) -> None:
     """Refuse the first key of the stack that cannot work in a Slurm job."""
     engine = spec.engine
     routes = "Use install: existing, prebuilt, conda or source."
+    obstacle = why_not_in_job(engine)
     unsuited = {
-        "engine.install": (engine.install == "docker", f"a job has no Docker. {routes}"),
+        "engine.install": (obstacle, f"{obstacle}. {routes}"),
         "engine.server": (engine.bindings, f"on Slurm it is llama-server. {routes}"),
         "engine.toolkit": (engine.toolkit == "full", "in a job CUDA is a module. Remove the key."),
         "server.gateway": (spec.server.gateway, "it needs root, which a job lacks. Remove it."),
@@ -94,7 +95,7 @@ def _memory(spec: Spec, models: Sequence[ModelPlan], needed: int) -> int:
     assert spec.machine.slurm
     spare = min(_PROMPT_CACHE_MIB, max(_LEAST_SPARE_MIB, *(model.size >> 20 for model in models)))
     building = 0
-    if possible_routes(spec.engine) == ["source"]:
+    if always_compiles(spec.engine):
         building = MIB_PER_COMPILER * (spec.machine.slurm.cpus or 1)
     return math.ceil(max(needed + spare, building) / 1024) * 1024
 

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from llamalift.errors import BadInput, suggest
+from llamalift.errors import BadInput, nearest_word, suggest
 from llamalift.spec.arguments import without_comments
 from llamalift.spec.document import Document, has_curly_quotes, without_noise
 from llamalift.spec.fields import BadKey, Section, section_in
 from llamalift.spec.stack import Spec
 from llamalift.text import decode_typed
-from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, nearest_gpu, nearest_word
+from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, nearest_gpu
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000

@@ -22,6 +22,7 @@ from llamalift.clouds.rest import ApiError
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.storage import aws_session
 from llamalift.values.catalog.gpus import is_named
@@ -166,7 +167,7 @@ class Aws(Cloud):
         """Delete the stack's key pairs and security group."""
         access.remove(self._choose_region(), label)
 
-    def self_stop(self, machine_id: str) -> dict[str, Any] | None:
+    def self_stop(self, machine_id: str) -> StopRequests | None:
         """Return None, since a guarded instance is terminated when it powers off."""
         return None
 

@@ -13,10 +13,10 @@ from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM, build_i
 from llamalift.plan.server.flags import Mistake, as_router_passes, find_mistakes
 from llamalift.plan.server.router import is_routed
 from llamalift.spec.fields import BadKey
-from llamalift.spec.sections.engine import ROUTES, Route
+from llamalift.spec.routes import RouteName, route_info
 from llamalift.values.catalog.flags import FlagTable, flag_tables
 
-_Engine = tuple[Route, str | None]
+_Engine = tuple[RouteName, str | None]
 """A route, and the version that it would install if that can be told."""
 
 
@@ -25,7 +25,7 @@ def require_known_flags(plan: Plan) -> None:
     _require(plan, _possible_engines(plan))
 
 
-def require_flags_of(plan: Plan, route: Route, version: str | None) -> None:
+def require_flags_of(plan: Plan, route: RouteName, version: str | None) -> None:
     """Refuse an argument on which this very build would exit."""
     _require(plan, [(route, version)])
 
@@ -76,11 +76,11 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
     """Return those that the stack and its lock leave open. The bindings take no arguments."""
     if plan.engine.bindings:
         return []
-    backends = ROUTES[plan.engine.server]
+
     backend = likely_backend(plan)
     routes = possible_routes(plan.engine)
     if plan.machine.kind.has_nvidia_gpu or plan.engine.backend != "auto":
-        routes = [route for route in routes if backend in backends[route]]
+        routes = [route for route in routes if backend in route_info(route).backends]
     if plan.preferred_install in routes:
         routes = [route for route in routes if route == plan.preferred_install]
     elif plan.machine.kind.has_nvidia_gpu and backend == "cuda":
@@ -89,13 +89,12 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
     return [(route, route_version(plan, route)) for route in routes]
 
 
-def _nearest_builds(route: Route, version: str | None) -> list[int]:
+def _nearest_builds(route: RouteName, version: str | None) -> list[int]:
     """Return the builds whose tables speak for this one, the newest first."""
     known = sorted(flag_tables(), reverse=True)
     build = build_in(version)
     if build is None:
-        # conda-forge's newest may be far behind llama.cpp's.
-        return known if route == "conda" else known[:1]
+        return known if route_info(route).may_lag else known[:1]
     later = [each for each in known if each >= build]
     earlier = [each for each in known if each <= build]
     return list(dict.fromkeys(later[-1:] + earlier[:1]))
@@ -121,11 +120,9 @@ def _key(plan: Plan, model: ModelPlan) -> str:
     return f"extra_args of {model.alias}" if len(plan.models) > 1 else "extra_args"
 
 
-def _why_not_refused(route: Route, version: str | None) -> str:
-    if route == "existing":
-        return "llamalift does not know the flags of the host's own program"
-    if version is None:
-        return "llamalift does not know which build conda-forge will give"
+def _why_not_refused(route: RouteName, version: str | None) -> str:
+    if version is None and (reason := route_info(route).why_flags_unknown):
+        return reason
     if build_in(version) in flag_tables():
         return f"The host may take another route than {route}"
     return f"llamalift does not know the flags of {version} itself"

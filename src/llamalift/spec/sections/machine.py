@@ -162,7 +162,8 @@ class MachineSpec(Section):
         return [CLOUDS[name] for name in self.clouds if name in CLOUDS]
 
     @property
-    def rented(self) -> bool:  # TRANSITION
+    def rented(self) -> bool:
+        """Whether the machine is rented from a cloud. It is for users' programs; see `kind`."""
         return self.kind.has_offers
 
     @property

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from functools import cache
 
+from llamalift.errors import nearest_word
 from llamalift.values.catalog.cards import CARDS, ECC_SHARE, OTHER_WORDS, USUAL
 
 MEMORY_MIB = {slug: card.mib for slug, card in CARDS.items()}
@@ -90,12 +90,6 @@ def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
     if near := nearest_gpu(name, slugs):
         return f"Did you mean {near}?"
     return f"Usual ones are {', '.join(COMMON)}."
-
-
-def nearest_word(typed: str, valid: Sequence[str]) -> str | None:  # TRANSITION
-    choices = {word.lower(): word for word in valid}
-    near = get_close_matches(typed.lower(), choices, n=1, cutoff=0.7)
-    return choices[near[0]] if near else None
 
 
 def nearest_gpu(name: str, slugs: Sequence[str]) -> str | None:
