@@ -21,6 +21,7 @@ from benchmarks.rebuild.payloads import noise
 from benchmarks.rebuild.servers import hasten
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_chunks, read_json
+from llamalift.onhost.download.downloader import download_all
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
 from tests.standins.files import Files
@@ -63,7 +64,8 @@ def _ours(file, folder, log):
     with _peaks(root / "jobs/models.json") as peaks:
         log.start()
         try:
-            agent.job("models", "download", lambda at: log.say(str(at)), files=[file], stall=60)
+            start = agent.start(download_all, name="models", report=lambda at: log.say(str(at)))
+            start(files=[file], stall=60)
         except LlamaliftError as error:
             raise Failed(error) from error
         seconds = log.seconds

@@ -1,13 +1,16 @@
 import os
 import tempfile
 from contextlib import ExitStack
-from importlib import import_module
 
 import pytest
 
+from llamalift.onhost import remove
+from llamalift.onhost.work import keep_timer
 from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.storage import bucket
+from llamalift.values.clouds import CLOUDS
 from tests.standins import machine
+from tests.standins.cloud import standin_for
 from tests.standins.hub import Hub
 from tests.support import assets, hosts
 from tests.support.agents import new_agent
@@ -17,17 +20,11 @@ from tests.support.lab import Lab
 from tests.support.tiers import Tiers
 from tests.support.user import User, isolated_environment
 
-_STANDINS = {
-    "quantacloud": ("quantacloud", "QuantaCloud"),
-    "lambda": ("lambda_cloud", "LambdaCloud"),
-    "aws": ("aws", "Aws"),
-}
-
 
 def pytest_addoption(parser):
     parser.addoption("--hosts", action="store_true", help="add the stories on real hosts")
     parser.addoption("--exhaustive", action="store_true", help="run all three tiers")
-    parser.addoption("--real-cloud", choices=_STANDINS, help="RENT from it for the contract tests")
+    parser.addoption("--real-cloud", choices=CLOUDS, help="RENT from it for the contract tests")
     parser.addoption("--price-cap", type=float, help="the most that --real-cloud pays, USD an hour")
 
 
@@ -77,8 +74,8 @@ def user(tmp_path, request):
 def agent():
     agent = new_agent()
     yield agent
-    agent.call("keep_disarm")
-    agent.call("leave")
+    agent.call(keep_timer.stop_timer)
+    agent.call(remove.end_everything)
 
 
 @pytest.fixture
@@ -116,8 +113,7 @@ def clouds(address, user, monkeypatch, request):
         make_host = request.getfixturevalue("doorways")
 
     def start(name):
-        module, kind = _STANDINS[name]
-        standin = getattr(import_module(f"tests.standins.{module}"), kind)(address, make_host)
+        standin = standin_for(name)(address, make_host)
         for variable, value in standin.variables.items():
             monkeypatch.setenv(variable, value)
         user.env |= standin.variables

@@ -82,7 +82,7 @@ def test_other_json_is_not_taken_for_the_hubs(body, server):
     [
         ("HF_TOKEN", hub.token),
         ("HF_ENDPOINT", hub.endpoint),
-        ("LAMBDA_API_KEY", lambda: rest.api_key("LAMBDA_API_KEY", "")),
+        ("LAMBDA_API_KEY", lambda: rest.read_key("LAMBDA_API_KEY", "")),
         ("AWS_ACCESS_KEY_ID", open_session),
         ("AWS_SECRET_ACCESS_KEY", open_session),
     ],

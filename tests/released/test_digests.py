@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from llamalift.infra.provider.server import _digest
-from llamalift.onhost.server.lifecycle import stamp
+from llamalift.onhost.server.settings import make_stamp
 from llamalift.plan.plan import Plan
 from llamalift.targets.rented.guard import orders
 from llamalift.targets.rented.launch import preparation
@@ -70,4 +70,4 @@ def test_the_host_does_not_restart_its_server():
         "bindings": None,
         "port": 8080,
     }
-    assert stamp(settings, "api-key") == "7025af1fed17723a"
+    assert make_stamp(settings, "api-key") == "7025af1fed17723a"

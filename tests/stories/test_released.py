@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
+from tests.standins import machine
 from tests.support import assets
 from tests.support.lab import ENGINE, RPC
 from tests.support.models import write_tiny_model
 
 RELEASES = ["0480b24"]
+UNITS = "$(cd /etc/systemd/system; echo *llamalift*.service)"
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +36,19 @@ def observe(user, cloud):
     }
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_an_upgrade_changes_nothing_that_runs(pythons, lab, user, hub, cloud, tmp_path, release):
-    today, user.program = user.program, [pythons[release], "-m", "llamalift"]
-    model = user.model.rename(tmp_path / "tiny.gguf")
+def start_project_with(python, user):
+    """Have a release write the user's project anew, and run the user's commands from now on."""
+    user.program = [python, "-m", "llamalift"]
     shutil.rmtree(user.project)
     user.project.mkdir()
     user.run("init").ok()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_upgrade_changes_nothing_that_runs(pythons, lab, user, hub, cloud, tmp_path, release):
+    today = user.program
+    model = user.model.rename(tmp_path / "tiny.gguf")
+    start_project_with(pythons[release], user)
     hub.publish("team/tiny-GGUF", {"tiny-F16.gguf": model})
     write_tiny_model(user.project / "draft.gguf", seed=1)
     served = {"source": "team/tiny-GGUF:F16", "draft": "./draft.gguf", "extra_args": "--temp 0.5"}
@@ -59,5 +67,50 @@ def test_an_upgrade_changes_nothing_that_runs(pythons, lab, user, hub, cloud, tm
     assert observe(user, cloud) == before
     user.run("up", "-s", "dev", "--locked").ok()
     assert observe(user, cloud) == before
+    user.run("down", "--yes").ok()
+    assert cloud.billing == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_releases_services_are_taken_over(pythons, lab, user, cloud, s3, release):
+    files = {**machine.nvidia_smi(), **lab.more_packages()}
+    cloud.make_host = lambda keys: lab.host(keys, files=files)
+    today = user.program
+    start_project_with(pythons[release], user)
+    write_tiny_model(user.model)
+    stack = {
+        "machine": {"cloud": "quantacloud"},
+        "engine": {"path": ENGINE, "backend": "rpc", "rpc": [RPC]},
+        "models": [{"source": "./tiny.gguf", "context": 512}],
+        "server": {"gateway": {"members": ["ana"]}},
+        "guard": {"max_hours": 8, "enforce": "host"},
+        "keep": ["results"],
+        "cache": "s3://team/p",
+    }
+    user.write_stack("dev", stack)
+    user.run("up", "-s", "dev", "--yes").ok()
+    (rented,) = cloud.billing
+
+    def observe_services():
+        member = user.run("connect", "-s", "dev", "--member", "ana", "--json").ok().json
+        return rented.host.sh(f"systemctl show -p Id,MainPID,ActiveState {UNITS}"), member[
+            "api_key"
+        ]
+
+    before = observe_services()
+    assert before[0].count("ActiveState=active") == 4
+
+    user.program = today
+    pid = user.run("up", "-s", "dev", "--json").ok().json["proof"]["pid"]
+    assert observe_services() == before
+
+    # The first change replaces the release's server with today's, on the same machine.
+    user.write_stack("dev", {**stack, "models": [{"source": "./tiny.gguf", "context": 1024}]})
+    assert user.run("up", "-s", "dev", "--json").ok().json["proof"]["pid"] != pid
+    assert cloud.billing == [rented]
+    assert observe_services()[1] == before[1]
+
+    # A colleague who has not upgraded can still stop it.
+    user.program = [pythons[release], "-m", "llamalift"]
     user.run("down", "--yes").ok()
     assert cloud.billing == []
