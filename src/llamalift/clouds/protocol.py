@@ -36,7 +36,7 @@ class AccountRefusal(CloudRefusal):
         *,
         remedy: str = "",
     ) -> None:
-        """`covers` tells which of the same cloud's offers would be refused as well."""
+        """Make a refusal. `covers` tells which of the cloud's offers would be refused as well."""
         super().__init__(message, remedy=remedy)
         self.covers = covers
 
@@ -110,7 +110,7 @@ class Cloud(ABC):
     """A cloud's API. Each cloud writes the abstract methods; the others suit most as they are."""
 
     def __init__(self, info: CloudInfo, region: str | None = None) -> None:
-        """With no `region`, lists cover every region that the account has."""
+        """Make a client. With no `region`, lists cover every region that the account has."""
         self.info = info
         self.region = region
         self.has_tags, self.key_name = info.has_tags, info.key_name  # TRANSITION

@@ -85,9 +85,11 @@ def time_in(unit: float) -> BeforeValidator:
     """Return a validator that takes `90m` or `2 hours` for a key whose unit is so many seconds."""
 
     def read(value: Any) -> Any:
-        if isinstance(value, str) and "," in value:
+        if not isinstance(value, str):
+            return value
+        if "," in value:
             raise ValueError(f"{value} is ambiguous. Write a decimal point, as in 1.5.")
-        has_unit = isinstance(value, str) and re.search(r"(?i)\d\s*(?!e[+-]?\d)[a-z]", value)
+        has_unit = re.search(r"(?i)\d\s*(?!e[+-]?\d)[a-z]", value)
         return parse_duration(value) / unit if has_unit else value
 
     return BeforeValidator(read)

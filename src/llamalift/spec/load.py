@@ -92,7 +92,10 @@ def parse_as(kind: type[T], text: str, name: str) -> T:
 
 
 def _check_gpu(reader: "_Reader", data: Any) -> None:
-    """Only the cloud can rule a name out, so a near miss is mentioned only beside other errors."""
+    """Complain of a GPU's name that looks misspelt.
+
+    Only the cloud can rule a name out, so this is done only beside other errors.
+    """
     machine = data.get("machine") if isinstance(data, dict) else None
     name = str(machine.get("gpu") or "auto").lower() if isinstance(machine, dict) else "auto"
     if name != "auto" and not find_gpu(name) and (near := nearest_gpu(name, sorted(MEMORY_MIB))):

@@ -30,7 +30,7 @@ from llamalift.spec.sections.work import HookSpec, KeptFolders, Packages
 
 
 def _with_scheme(value: Any) -> Any:
-    """Docker names a repository without one."""
+    """Add https:// to a repository's name, which Docker writes without it."""
     return f"https://{value.strip()}" if isinstance(value, str) and "://" not in value else value
 
 

@@ -1,4 +1,4 @@
-"""What a host says about itself, and what it has room for."""
+"""What a host says about itself, and its capacity for models."""
 
 from typing import Literal
 
@@ -49,7 +49,7 @@ class Facts(Value):
     """Its instruction sets."""
     python: str = "3.10"
     disk_bytes: int | None = None
-    """Free where our folder lies, with what that holds already counted as free."""
+    """Free where llamalift's folder lies, with what that holds already counted as free."""
     programs: tuple[str, ...] = ()
     """Those that some route needs and the host has. `venv` stands for Python's module."""
     compiler: str = "/usr/bin/c++"
@@ -68,7 +68,7 @@ class Facts(Value):
     variables: dict[str, str] = Field(default_factory=dict)
     """Those of the login that choose or hide GPUs."""
     in_job: bool = False
-    """It is a node of a cluster. The cores and the RAM are those of our job."""
+    """It is a node of a cluster. The cores and the RAM are those of the Slurm job."""
     cuda_modules: dict[str, str] = Field(default_factory=dict)
     """The version and folder of a toolkit that the job has loaded."""
 

@@ -25,6 +25,7 @@ class Fitted(Value):
     machine: str
     """The GPUs that the stack asked for."""
     room: Capacity
+    """What those GPUs were taken to have. Lock files know the field by this name."""
     settings: str
     """A fingerprint of the keys that bear on memory. When it changes, the choice is made again."""
     context: int
@@ -103,7 +104,7 @@ class Lock(Value):
     """The content of a stack's lock file."""
 
     format: Literal[1] = 1
-    resolved: Resolved = Resolved()
-    observed: Observed = Observed()
+    resolved: Resolved = Field(default_factory=Resolved)
+    observed: Observed = Field(default_factory=Observed)
     machine_images: dict[str, str] = Field(default_factory=dict)
     """For each `cloud/region` that was rented in, the image that its machines start from."""

@@ -69,7 +69,7 @@ class ProgressLine:
     def __init__(
         self, on_status: Callable[[str], None], on_finished: Callable[[str], None], interval: float
     ) -> None:
-        """`interval` is the seconds between statuses while steps report without pause."""
+        """Make an empty line. While steps report without pause, it shows every `interval` s."""
         self._on_status = on_status
         self._on_finished = on_finished
         self._interval = interval

@@ -74,7 +74,7 @@ class Shape(Value):
     tokenizer: dict[str, str] = Field(default_factory=dict)
     """Marks of the vocabulary. Two models share one when they agree on all that both have."""
     tensor_types: str = ""
-    """Their names, or their numbers where we know no name."""
+    """Their names, or their numbers where no name is known."""
     tensor_bytes: NonNegativeInt
     gpu_bytes: NonNegativeInt
     """The weights that a full offload puts on GPUs."""

@@ -186,7 +186,7 @@ class MachineSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _split_login(cls, data: Any) -> Any:
-        """`host: ubuntu@box:2222` says the same as three keys."""
+        """Read `host: ubuntu@box:2222` as three keys."""
         if not (isinstance(data, dict) and isinstance(data.get("host"), str)):
             return data
         match = re.fullmatch(r"(?:(.+)@)?(?:([^:]+):(\d+)|(.+))", data["host"].strip())

@@ -47,7 +47,7 @@ def _switch(value: Any) -> Any:
 
 
 def _shares(value: Any) -> Any:
-    """3,1 or 3:1 or 75% 25%."""
+    """Read 3,1 or 3:1 or 75% 25% as a list."""
     words = (
         re.split(r"\s*[,/:]\s*|\s+", value.strip()) if isinstance(value, str) else as_list(value)
     )
@@ -244,7 +244,7 @@ class ModelSpec(_Sourced):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """The flags that need no decision of ours: those of some keys, and extra_args."""
+        """The flags that need no decision: those that some keys stand for, and extra_args."""
         shares = (1,) if self.split == "none" else self.proportions
         chosen = {
             "--flash-attn": None if self.flash_attention == "auto" else self.flash_attention,
@@ -262,7 +262,7 @@ class ModelSpec(_Sourced):
     @model_validator(mode="before")
     @classmethod
     def _split_as_proportions(cls, data: Any) -> Any:
-        """`split: 3,1` says the same as proportions."""
+        """Read `split: 3,1` as proportions."""
         split = data.get("split") if isinstance(data, dict) else None
         if re.match(r"[\[(']*\d", str(split)) and "proportions" not in data:
             return {**data, "split": "layer", "proportions": split}
@@ -282,7 +282,7 @@ class ModelSpec(_Sourced):
     @model_validator(mode="before")
     @classmethod
     def _pooling_as_rerank(cls, data: Any) -> Any:
-        """llama.cpp calls reranking a kind of pooling."""
+        """Read `pooling: rank` as rerank, since llama.cpp calls reranking a kind of pooling."""
         if isinstance(data, dict) and str(data.get("pooling")).strip().lower() == "rank":
             return {"rerank": True, **data, "pooling": None}
         return data

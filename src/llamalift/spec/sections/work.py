@@ -121,7 +121,7 @@ class HookSpec(Section):
     @field_validator("to")
     @classmethod
     def _from_home(cls, value: str | None) -> str | None:
-        """SFTP knows no ~."""
+        """Write ~ as a relative path, since SFTP knows no ~."""
         return re.sub(r"^~(/+|$)", "./", value) if value else value
 
     @model_validator(mode="after")
