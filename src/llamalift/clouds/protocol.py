@@ -154,7 +154,7 @@ class Cloud(ABC):
         """Ask for the machine to end. It is safe to repeat, and `status` confirms it."""
 
     @abstractmethod
-    def self_stop(self, machine_id: str) -> Any:  # TRANSITION: StopRequests | None
+    def self_stop(self, machine_id: str) -> Any | None:  # TRANSITION: StopRequests
         """Return the requests by which a host ends itself, key included.
 
         It is None where a power-off does that.
