@@ -1,32 +1,30 @@
 """From a stack file and its lock to a plan."""
 
 import os
-from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from llamalift.errors import BadInput
-from llamalift.models.fit_to import target_of
+from llamalift.models.fit_to import fit_target_of
 from llamalift.models.resolve import Resolver
 from llamalift.models.several import plan_models
 from llamalift.models.sources import hub
 from llamalift.models.sources.model_list import with_listed
-from llamalift.plan.job import allocation_of, plan_job, require_suits_slurm
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import prebuilt
 from llamalift.plan.routes.choice import needs_commit, require_new_enough
 from llamalift.plan.server.build_flags import require_known_flags
+from llamalift.plan.slurm_job import plan_job, require_suits_slurm
 from llamalift.planner.releases import resolve_commit, resolve_release
-from llamalift.project.kept import planned
+from llamalift.project.kept import plan_keeping
 from llamalift.project.lockfile import is_strict, list_changes, read_lock, update_lock
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
-from llamalift.targets.rented.stock import in_stock
-from llamalift.targets.slurm.files import FilesOnCluster
+from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
 from llamalift.values.lock import Resolved
 from llamalift.values.progress import Report, ignore
@@ -70,7 +68,7 @@ class StackPlanner:
             "preferred_gpu": observed.gpu if spec.machine.gpu == "auto" else None,
             "preferred_install": observed.install,
             "preferred_version": observed.default_version,
-            "keep": planned(self.project, stack, name, spec),
+            "keep": plan_keeping(self.project, stack, name, spec),
         }
         plan = plan.model_copy(update=additions)
         # The lock may hold the route to an older build than the default.
@@ -83,15 +81,15 @@ class StackPlanner:
 
         No lock file is read or written.
         """
-        machine = _with_key_found(self.project, spec.machine)
-        spec, models = self._plan_models(spec, machine, known)
+        spec = spec.model_copy(update={"machine": _with_key_found(self.project, spec.machine)})
+        spec, models = self._plan_models(spec, known)
         spec = _with_hub_mirror(spec)
         release = resolve_release(spec, known)
         if release and spec.engine.version:
             engine = spec.engine.model_copy(update={"version": release.version})
             spec = spec.model_copy(update={"engine": engine})
         plan = Plan(
-            machine=machine,
+            machine=spec.machine,
             engine=spec.engine,
             release=release,
             source=resolve_commit(spec, known.engine) if needs_commit(spec.engine) else None,
@@ -108,21 +106,24 @@ class StackPlanner:
         require_new_enough(plan)
         return plan
 
-    def _plan_models(
-        self, spec: Spec, machine: MachineSpec, known: Resolved
-    ) -> tuple[Spec, tuple[ModelPlan, ...]]:
+    def _plan_models(self, spec: Spec, known: Resolved) -> tuple[Spec, tuple[ModelPlan, ...]]:
         """Return the spec with the models that a cluster lists, and the plan of each model."""
         root = self.project.root
-        with ExitStack() as connections:
-            cluster = None
-            if machine.slurm:
-                require_suits_slurm(spec)
-                files = FilesOnCluster(machine.login, allocation_of(spec), spec.timeouts.connect)
-                cluster = connections.enter_context(closing(files))
+        if spec.machine.kind.is_on_cluster:
+            require_suits_slurm(spec)
+        target = target_for(self.project, spec, self.intent)
+        with target.open_model_files(spec) as cluster:
+            if cluster:
                 spec = with_listed(spec, root, cluster)
-            resolver = Resolver(root, self.commit, spec.timeouts.stall, self.report, cluster)
-            target = target_of(spec, lambda: in_stock(machine), known.models)
-            return spec, plan_models(resolver, spec, known.models, target)
+            resolver = Resolver(
+                root,
+                convert=self.commit,
+                stall=spec.timeouts.stall,
+                report=self.report,
+                cluster=cluster,
+            )
+            fit_to = fit_target_of(spec, lambda: target.stock(spec.machine), known.models)
+            return spec, plan_models(resolver, spec, known.models, fit_to)
 
 
 def plan_stack(

@@ -1,18 +1,16 @@
 """Whether a server is ready now. The cloud is asked first, and then the host."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.provider.server import recheck
-from llamalift.project import records
-from llamalift.provision.deploy import NoAnswer
 from llamalift.provision.prove import NotReady
-from llamalift.targets.rented.guard import note_ending
-from llamalift.targets.rented.release import status_of
+from llamalift.provision.recheck import NoAnswer
+from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
+from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 from llamalift.workflows.stack import Server
 
@@ -34,45 +32,38 @@ class Health:
 
 def check_health(server: Server, intent: Intent) -> Health:
     """Return how a server is now. A machine that is found to have ended is noted in its history."""
+    target = server.stack.target(server.machine, intent)
     doubt = ""
     try:
-        if health := _check_machine(server):
+        if health := _check_machine(target, server.machine):
             return health
     except LlamaliftError as error:
         log_swallowed(error)
-        doubt = f" {'Slurm' if server.machine.job else 'The cloud'} could not be asked: {error}"
+        doubt = f" {target.traits.authority} could not be asked: {error}"
     return _check_host(server, intent, doubt)
 
 
 def is_still_proven(server: Server, intent: Intent) -> bool:
     """Return whether the very process that was proven still serves, with nothing to repair."""
-    deployment = server.require_deployment()
+    project, deployment = server.stack.project, server.require_deployment()
     try:
-        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs, exactly=True)
+        proof = recheck(project, deployment.outputs, deployment.inputs, intent, exactly=True)
     except NotReady as error:
         log_swallowed(error)
         return False
     return proof == deployment.proof
 
 
-def _check_machine(server: Server) -> Health | None:
+def _check_machine(target: Target, machine: Machine) -> Health | None:
     """Return the server's health if its machine's status settles it."""
-    project, machine = server.stack.project, server.machine
-    if not machine.metered:
-        return None
-    status = status_of(machine)
-    if machine.job and not status.alive:
-        return Health("gone", status.detail)
+    status = target.status(machine)
     if not status.alive:
-        before = records.history_of(project, machine)
-        records.try_to(partial(note_ending, project, machine, status, before))
-        reason = records.history_of(project, machine).reason
-        return Health("gone", reason or f"{machine.cloud} says it is {status.detail}")
+        return Health("gone", target.explain_end(machine, status))
     if status.state == "paused":
         why = f"the machine is {status.detail}: its disk is kept, and still bills"
         return Health("broken", why, paused=True)
     if status.state == "booting":
-        return Health("starting", f"the {machine.noun} is {status.detail}")
+        return Health("starting", f"the {target.traits.noun} is {status.detail}")
     return None
 
 
@@ -84,7 +75,7 @@ def _check_host(server: Server, intent: Intent, doubt: str) -> Health:
         has_failed = server.machine.ready and not (state.busy or state.unreadable)
         return Health(unready, reason, is_servers_fault=has_failed)
     try:
-        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs)
+        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs, intent)
     except NoAnswer as error:
         return Health(unready, f"{error}{doubt}")
     except NotReady as error:

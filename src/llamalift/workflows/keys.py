@@ -5,7 +5,8 @@ from pathlib import Path
 
 from llamalift.errors import BadInput, suggest
 from llamalift.files import write_whole
-from llamalift.project.gateway import gateway_url
+from llamalift.project.gateway import public_url
+from llamalift.values.intent import Intent
 from llamalift.workflows.stack import Server, Stack
 
 
@@ -67,11 +68,15 @@ def find_gateway(server: Server) -> Gateway | None:
         return None
     team, authority = deployment.team, None
     if not team.get("tls"):
-        authority = server.stack.project.state / "certificates" / f"{server.stack.name}.pem"
+        authority = (
+            server.stack.project.ensure_state() / "certificates" / f"{server.stack.name}.pem"
+        )
         write_whole(authority, team["authority"]["certificate"])
     # Members change at the start of an `up`, however it ends.
     members = server.keys["team"]["members"] or team["members"]
-    return Gateway(gateway_url(server.machine, spec, team), members, authority)
+    # The stack may name the host as ~/.ssh/config does. Looking that up connects to nothing.
+    host = server.stack.target(server.machine, Intent()).hops(server.machine)[-1].host
+    return Gateway(public_url(host, spec, team), members, authority)
 
 
 def require_gateway(server: Server) -> Gateway:

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from llamalift.debug import hide
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import shared_backend
 from llamalift.infra.driver.workspace import Export, Workspace
 from llamalift.infra.state import Deployment, PulumiState, read_state
+from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.keys import Keys
-from llamalift.project.logins import known_key
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import Unreachable
 from llamalift.remote.host_keys import HostKeyRefused
-from llamalift.targets.access import agent_on
-from llamalift.targets.rented.release import has_ended
+from llamalift.targets.kinds import target_for, traits_of
+from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.workflows.stack_state import Health as Health  # TRANSITION
@@ -48,7 +49,8 @@ class Server:
     @property
     def api_key(self) -> str | None:
         """The key that it is meant to have. `deployment.api_key` is the one that it has."""
-        return self.keys.get("api_key")
+        key = self.keys.get("api_key")
+        return hide(key) if key else None
 
     def require_deployment(self) -> Deployment:
         """Return the last set-up that succeeded, or raise an error that says why there is none."""
@@ -81,6 +83,10 @@ class Stack:
         self._state = read_state(self.project, self.name, workspace, export)
         return self._state
 
+    def forget_state(self) -> None:
+        """Have the state read anew at the next need, since Pulumi has changed it."""
+        self._state = None
+
     def servers(self) -> dict[str, Server]:
         """Return each server that has a machine, by name.
 
@@ -107,7 +113,7 @@ class Stack:
         if server is None:
             not_up = f"The stack {self.name} is not up. Run `llamalift up -s {self.name}`."
             raise LlamaliftError(self.describe_lost_record() or self.state().unreadable or not_up)
-        if server.machine.offer and not server.keys:
+        if traits_of(server.machine).uses_project_key and not server.keys:
             raise _unfinished(self)
         return server
 
@@ -120,14 +126,16 @@ class Stack:
             self._machine = self._only_ready_record() or self.require_server().machine
         return self._machine
 
+    def target(self, subject: Machine | Plan, intent: Intent) -> Target:
+        """Return the target of a machine or a plan. It asks Pulumi for a key only if it must."""
+        return target_for(self.project, subject, intent, ssh_key=self.ssh_key_of)
+
     @contextmanager
     def open(self, intent: Intent) -> Iterator[Agent]:
         """Yield an installed agent on the first server's machine, for the user's own work."""
-        machine, key = self.require_machine(), None
-        if machine.offer:
-            key = known_key(self.project, machine) or self.ssh_key_of(machine)
+        machine = self.require_machine()
         try:
-            with agent_on(self.project, machine, key, 4 * machine.connect_timeout) as agent:
+            with self.target(machine, intent).open(machine, 4 * machine.connect_timeout) as agent:
                 agent.install()
                 yield agent
         except (Unreachable, HostKeyRefused):
@@ -137,7 +145,7 @@ class Stack:
     def require_alive(self) -> None:
         """Raise `MachineEnded` if the first server's machine is known to have ended."""
         machine = self.require_machine()
-        if has_ended(machine):
+        if self.target(machine, Intent()).has_ended(machine):
             raise MachineEnded(f"{machine} has ended, and no longer bills.") from None
 
     def ssh_key_of(self, machine: Machine) -> str | None:
@@ -162,12 +170,12 @@ class Stack:
     def _launches(self) -> list[Machine]:
         """Return the recorded machines that may be running."""
         recorded = records.load(self.project, self.name)
-        return [each for each in recorded if (each.id or each.unanswered) and not each.abandoned]
+        return [each for each in recorded if each.is_launched and not each.abandoned]
 
     def _only_ready_record(self) -> Machine | None:
         # A colleague who shares only Pulumi's state may have replaced the recorded machine.
         recorded = [] if shared_backend() else records.load(self.project, self.name)
-        if len(recorded) == 1 and recorded[0].ready and not recorded[0].abandoned:
+        if len(recorded) == 1 and recorded[0].phase == "ready":
             return recorded[0]
         return None
 
