@@ -2,7 +2,7 @@
 
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.project.kept import keeping_of
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.remote.host import Unreachable
@@ -42,7 +42,7 @@ def copy_kept_folders(target: Target, machine: Machine, report: Report, state: s
         raise NotKept(machine, f"Cannot copy {names} to {keeping.place}. {error}", state) from None
 
 
-def _find_keeping(project: Project, machine: Machine) -> Keeping | None:
+def _find_keeping(project: Project, machine: Machine) -> KeepPlan | None:
     """Join what the last `up` was told and what the stack file has gained, if it can be read."""
     folders = machine.keep
     bucket = machine.bucket

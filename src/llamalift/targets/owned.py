@@ -104,7 +104,7 @@ class LocalTarget(_OwnedTarget):
 
     def may_still_run(self, machine: Machine) -> bool:
         """Return whether the stack's server still has a process."""
-        return bool(strays.find(machine.label))
+        return bool(strays.find_processes(machine.label))
 
     @contextmanager
     def open(self, machine: Machine, reconnect_seconds: float = 0) -> Iterator[Agent]:

@@ -15,7 +15,7 @@ from typing import IO, Any
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import await_unlocked, is_locked, read_json, write_whole
-from llamalift.onhost.server.lifecycle import is_free
+from llamalift.onhost.server.lifecycle import is_port_free
 from llamalift.onhost.system import open_files
 from llamalift.project import records
 from llamalift.project.project import Project
@@ -120,7 +120,7 @@ class Tunnel:
         """Give a local port that leads to the server: the open tunnel's, or one for this block."""
         if not target.traits.needs_tunnel:
             yield remote
-        elif (ports := self.ports()) and ports[1] == remote and not is_free(ports[0]):
+        elif (ports := self.ports()) and ports[1] == remote and not is_port_free(ports[0]):
             yield ports[0]
         else:
             with socket.create_server((LOOPBACK, 0)) as unused:
@@ -137,7 +137,7 @@ class Tunnel:
         The choice is remembered, since clients' settings name it. `remote` is the stack file's.
         """
         if asked:
-            if not is_free(asked):
+            if not is_port_free(asked):
                 raise BadInput(
                     f"Port {asked} on this computer is in use.",
                     remedy="Stop what listens there, or choose another with --port.",
@@ -148,7 +148,7 @@ class Tunnel:
         usual = saved.get("local") if saved.get("asked") or saved.get("for") == remote else None
         others = (read_json(path) for path in self.file.parent.glob("*.port"))
         taken = {each.get("local") for each in others if each != saved}
-        port = usual if usual and is_free(usual) else _find_free_port(remote, taken)
+        port = usual if usual and is_port_free(usual) else _find_free_port(remote, taken)
         if usual:
             self._remember({"remote": remote})
             if port == usual:
@@ -202,7 +202,7 @@ def _publish(file: IO[str], local: int, remote: int) -> None:
 
 def _find_free_port(first: int, taken: set[int | None]) -> int:
     for port in range(first, min(first + _PORTS_TO_TRY, 65536)):
-        if port not in taken and is_free(port):
+        if port not in taken and is_port_free(port):
             return port
     raise LlamaliftError(f"No port from {first} up is free.", remedy="Choose one with --port.")
 
@@ -211,7 +211,7 @@ def _start_forwarding(
     target: Target, machine: Machine, local: int, remote: int
 ) -> "subprocess.Popen[bytes]":
     """Start the target's command for a tunnel, and return once the local port takes connections."""
-    if not is_free(local):
+    if not is_port_free(local):
         raise LlamaliftError(f"Another program has taken port {local} on this computer.")
     argv = target.forward(machine, local, remote)
     open_files.raise_limit()

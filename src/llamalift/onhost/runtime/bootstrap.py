@@ -104,3 +104,48 @@ def render_start(module: str) -> str:
 def find_agent_folder() -> Path:
     """Return the folder that this code was imported from, which holds `llamalift`."""
     return Path(__file__).parents[3]
+
+
+# Marks a machine as a stack's by making its folder, or exits with CLAIMED_BY_ANOTHER. The lock
+# keeps two stacks from claiming one machine. It takes the stack's label.
+CLAIM_MACHINE = """\
+import fcntl, os, sys
+home = os.path.expanduser("~/.llamalift") if os.geteuid() else "/var/lib/llamalift"
+os.makedirs(home, 0o755, exist_ok=True)
+fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_EX)
+if {each.name for each in os.scandir(home) if each.is_dir()} - {sys.argv[1]}: sys.exit(3)
+os.makedirs(os.path.join(home, sys.argv[1]), 0o700 if os.geteuid() else 0o755, exist_ok=True)
+"""
+CLAIMED_BY_ANOTHER = 3
+
+# For bash: runs a script, with two arguments, under the first of the Pythons that is new enough.
+WITH_FIRST_PYTHON = (
+    'code=$1 asked=$2 mark=$3; shift 3; for python; do "$python" -I -c "import sys; '
+    'sys.exit(sys.version_info < (3, 9))" 2>/dev/null && '
+    'exec "$python" -I -c "$code" "$asked" "$mark"; done'
+)
+
+# Tells what a login on a Slurm cluster has. It takes the scratch folder, and the answer's mark.
+SURVEY_LOGIN = """\
+import json, os, shutil, sys
+scratch = os.path.abspath(os.path.expanduser(os.path.expandvars(sys.argv[1])))
+near = home = os.path.join(scratch, "llamalift")
+while not os.path.exists(near): near = os.path.dirname(near)
+needed = "SLURM_CONF", "LD_LIBRARY_PATH"
+own = near != home or os.stat(home).st_uid == os.getuid()
+print("\\n" + sys.argv[2] + json.dumps(dict(
+    uid=os.getuid(), home=home, python=sys.executable, srun=shutil.which("srun"),
+    open=own and os.path.isdir(near) and os.access(near, os.W_OK),
+    variables=["%s=%s" % each for each in os.environ.items() if each[0].startswith(needed)],
+)))
+"""
+
+# Prints a file's size, and then a range of it in base64. It takes the path, offset and length.
+READ_RANGE = """\
+import base64, os, sys
+try: file = open(os.path.expanduser(os.path.expandvars(sys.argv[1])), "rb")
+except OSError as error: sys.exit(error.strerror)
+print(os.fstat(file.fileno()).st_size)
+data = os.pread(file.fileno(), int(sys.argv[3]), int(sys.argv[2]))
+for start in range(0, len(data), 6144): print(base64.b64encode(data[start:start + 6144]).decode())
+"""

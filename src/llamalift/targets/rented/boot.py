@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from llamalift.clouds.protocol import NoAnswer, OverQuota, Refused, Status
+from llamalift.clouds.protocol import CloudRefusal, NoCloudAnswer, OverQuota, Status
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.project import records
@@ -105,7 +105,7 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
     for waited in poll(limit, cancel=request.cancel):
         try:
             status = ask_status(machine)
-        except (NoAnswer, Refused) as error:
+        except (NoCloudAnswer, CloudRefusal) as error:
             log_swallowed(error)
             detail = str(error)
             request.report(Progress(f"cannot tell whether {machine.id} is up: {detail}"))
@@ -124,7 +124,7 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
             restart_clock(request.project, machine)
             if machine.armed:
                 machine = machine.model_copy(update={"armed": "outdated"})
-            with suppress(NoAnswer):
+            with suppress(NoCloudAnswer):
                 cloud_of(machine).start(str(machine.id))
         detail = status.detail
         request.report(Progress(f"{machine.id} is {detail}, {duration(waited)}"))
@@ -158,7 +158,7 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
             target.host_keys().pin(pin_name(machine), None)
         if records.history_of(request.project, machine).stopping:
             break
-    with suppress(NoAnswer, Refused):
+    with suppress(NoCloudAnswer, CloudRefusal):
         if not (status := ask_status(machine)).alive:
             raise _EndedEarly(machine, status)
     remedy = ""

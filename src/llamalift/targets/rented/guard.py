@@ -1,15 +1,15 @@
 """The guard, from this computer: arming it, moving its deadline, and hearing from it."""
 
 import time
-from typing import Any
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.onhost.guard.files import BACKSTOP
-from llamalift.onhost.guard.install import REVIVAL_SECONDS
+from llamalift.onhost.guard import install
+from llamalift.onhost.guard.settings import GuardOrders, StopRequests
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.provision.recheck import guard_fault
 from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.protocol import Target
@@ -50,28 +50,30 @@ def guard_digest(machine: Machine) -> str | None:
 
 def arm_guard(target: Target, machine: Machine, history: History | None = None) -> Machine:
     """Have the host follow the machine's limits, or with none, remove its guard."""
-    settings = None
-    if machine.limits:
+    orders = None
+    must_survive_reboot = False
+    if limits := machine.limits:
         history = history or records.history_of(target.project, machine, strict=True)
-        settings = _host_settings(machine, machine.limits, history)
+        orders = _make_orders(machine, limits, history)
+        # `reap` knows the deadline by itself, but only the host can tell that it is idle.
+        must_survive_reboot = limits.enforce == "host" or bool(limits.idle_minutes)
     with target.open(machine, 4 * machine.connect_timeout) as agent:
         agent.install()
-        agent.persist(
-            lambda: agent.send("arm_guard", {"settings": settings}, sudo=True), lambda _: None
-        )
+        agent.call(install.arm_guard, orders, must_survive_reboot=must_survive_reboot)
     return machine.model_copy(update={"armed": guard_digest(machine)})
 
 
 def rearm_if_faulty(target: Target, machine: Machine, agent: Agent) -> str | None:
     """Arm the guard anew if it has stopped, failed or hangs. Return what to tell the user."""
-    if not (machine.limits and machine.armed and (fault := agent.call("guard_fault"))):
+    if not (fault := guard_fault(agent, machine)):
         return None
     arm_guard(target, machine)
     outcome = f"the guard {fault}, and was started again"
     end = target.ends_at(machine)
-    if end and end < time.time() + REVIVAL_SECONDS:
+    grace = install.REVIVAL_SECONDS
+    if end and end < time.time() + grace:
         outcome += (
-            f"\nwarning: guard.max_hours is up within {duration(REVIVAL_SECONDS)}. To keep the "
+            f"\nwarning: guard.max_hours is up within {duration(grace)}. To keep the "
             f"machine, run `llamalift extend 1h -s {machine.stack}`"
         )
     return outcome
@@ -87,7 +89,7 @@ def first_boot_script(machine: Machine) -> str | None:
         seconds.append(limits.max_hours * 3600)
     if limits.idle_minutes:
         seconds.append(machine.boot_timeout + limits.idle_minutes * 60)
-    return BACKSTOP.format(seconds=round(min(seconds)))
+    return install.render_backstop(round(min(seconds)))
 
 
 def extend_limits(target: Target, machine: Machine, seconds: float) -> str | None:
@@ -120,7 +122,7 @@ def restart_clock(project: Project, machine: Machine) -> None:
 def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
     """Return what the guard on the host says, or None if it is not armed."""
     with target.open(machine) as agent:
-        if not (agent.install(create=False) and (state := agent.call("guard_state"))):
+        if not (agent.install(create=False) and (state := agent.call(install.report_state))):
             return None
     return GuardReport(
         left=state["left"],
@@ -131,7 +133,7 @@ def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
     )
 
 
-def _host_settings(machine: Machine, limits: Limits, history: History) -> dict[str, Any]:
+def _make_orders(machine: Machine, limits: Limits, history: History) -> GuardOrders:
     """Give times as lengths, since the host's clock may differ from this computer's."""
     now = time.time()
     end = machine.deadline(history)
@@ -146,10 +148,11 @@ def _host_settings(machine: Machine, limits: Limits, history: History) -> dict[s
     }
 
 
-def _stop_requests(machine: Machine) -> dict[str, Any] | None:
+def _stop_requests(machine: Machine) -> StopRequests | None:
     """Return the requests by which the host ends itself, if it is to and needs any."""
     if machine.limits and machine.limits.enforce == "host":
-        return cloud_of(machine).self_stop(str(machine.id))
+        requests: StopRequests | None = cloud_of(machine).self_stop(str(machine.id))
+        return requests
     return None
 
 

@@ -12,10 +12,10 @@ from llamalift.clouds.protocol import (
     OWNER_TAG,
     STACK_TAG,
     TIME_TAG,
+    CloudRefusal,
     LaunchRequest,
-    Listed,
-    NoAnswer,
-    Refused,
+    ListedMachine,
+    NoCloudAnswer,
 )
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, Cancelled
@@ -63,10 +63,10 @@ def launch(target: Target, request: AcquireRequest, offer: Offer) -> Machine | N
     records.save(project, sent, strict=True)
     try:
         machine_id = cloud.launch(order, prepared)
-    except (Refused, BadInput):
+    except (CloudRefusal, BadInput):
         records.save(project, sent.model_copy(update={"launched_at": 0}))
         raise
-    except NoAnswer as error:
+    except NoCloudAnswer as error:
         log_swallowed(error)
         request.warn(f"{error} The launch may have taken effect, so we look for its machine.")
         return _look_for_launch(target, request, sent)
@@ -142,7 +142,7 @@ def _look_for_launch(target: Target, request: AcquireRequest, sent: Machine) -> 
     return None
 
 
-def _find_offer(cloud: str, listed: Listed, offers: list[Offer]) -> Offer | None:
+def _find_offer(cloud: str, listed: ListedMachine, offers: list[Offer]) -> Offer | None:
     if listed.offer:
         return listed.offer
     # A type whose price is known only live is listed with no offer.

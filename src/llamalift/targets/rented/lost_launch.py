@@ -9,9 +9,10 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from llamalift.clouds.protocol import OWNER_TAG, Listed, NoAnswer, Refused
+from llamalift.clouds.protocol import OWNER_TAG, CloudRefusal, ListedMachine, NoCloudAnswer
 from llamalift.debug import log_swallowed
 from llamalift.errors import Cancelled
+from llamalift.onhost.runtime import bootstrap
 from llamalift.project import records
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
@@ -21,19 +22,8 @@ from llamalift.targets.rented.accounts import cloud_of, pin_name, require_same_a
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, Report, duration
 
-# A stack's folder on the host is its mark. The lock keeps two stacks from claiming one machine.
-_CLAIM = """\
-import fcntl, os, sys
-home = os.path.expanduser("~/.llamalift") if os.geteuid() else "/var/lib/llamalift"
-os.makedirs(home, 0o755, exist_ok=True)
-fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_EX)
-if {each.name for each in os.scandir(home) if each.is_dir()} - {sys.argv[1]}: sys.exit(3)
-os.makedirs(os.path.join(home, sys.argv[1]), 0o700 if os.geteuid() else 0o755, exist_ok=True)
-"""
-_CLAIMED_BY_ANOTHER = 3
 
-
-def is_tagged_as(listed: Listed, machine: Machine) -> bool:
+def is_tagged_as(listed: ListedMachine, machine: Machine) -> bool:
     """Return whether a listed machine bears the tag of the same stack and SSH key."""
     return listed.tags.get(OWNER_TAG) == machine.owner
 
@@ -55,7 +45,7 @@ class LostLaunchSearch:
         try:
             require_same_account(self.launch)
             return self._search()
-        except (NoAnswer, Refused, Cancelled) as error:
+        except (NoCloudAnswer, CloudRefusal, Cancelled) as error:
             raise LaunchInDoubt(
                 f"{error}\nA launch {NO_ANSWER}, so {self.launch} may be billing.",
                 remedy=f"Run `llamalift up -s {stack}` or `llamalift down -s {stack}`: "
@@ -94,7 +84,7 @@ class LostLaunchSearch:
             f"it is someone else's, run `llamalift down -s {launch.stack} --forget`.",
         )
 
-    def _list_candidates(self) -> tuple[list[Listed], list[Listed]]:
+    def _list_candidates(self) -> tuple[list[ListedMachine], list[ListedMachine]]:
         """Return all the candidates, and those to rule out before any other is claimed."""
         launch = self.launch
         cloud = cloud_of(launch)
@@ -114,7 +104,7 @@ class LostLaunchSearch:
     def _has_key(self) -> bool:
         return bool(self.target.private_key(self.launch))
 
-    def _is_ours(self, listed: Listed) -> bool:
+    def _is_ours(self, listed: ListedMachine) -> bool:
         cloud = cloud_of(self.launch)
         if cloud.info.has_tags:
             return True
@@ -134,11 +124,11 @@ class LostLaunchSearch:
         is_stranger = False
         try:
             with closing(self.target.ssh_host(machine)) as host:
-                argv = [host.python, "-I", "-c", _CLAIM, machine.label]
+                argv = [host.python, "-I", "-c", bootstrap.CLAIM_MACHINE, machine.label]
                 code = host.run(argv, [], lambda _: None)
             if code == 0:
                 return True
-            is_stranger = code == _CLAIMED_BY_ANOTHER
+            is_stranger = code == bootstrap.CLAIMED_BY_ANOTHER
         except LoginRefused as error:
             log_swallowed(error)
             # The launch's own machine refuses too, until cloud-init has installed the key.

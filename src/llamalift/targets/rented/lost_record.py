@@ -1,7 +1,7 @@
 """Finding the machine of a launch record that cannot be read, without Pulumi's state."""
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, Listed
+from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, ListedMachine
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.project.keys import project_key_file, public_key
@@ -10,7 +10,7 @@ from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
 
 
-def list_billing() -> list[tuple[str, Listed]]:
+def list_billing() -> list[tuple[str, ListedMachine]]:
     """Return what bills, each with its cloud's name, on the clouds that have a key and answer."""
     found = []
     for name in CLOUDS:
@@ -20,7 +20,7 @@ def list_billing() -> list[tuple[str, Listed]]:
     return found
 
 
-def find_tagged(project: Project, stack: str, cloud: str, listed: Listed) -> Machine | None:
+def find_tagged(project: Project, stack: str, cloud: str, listed: ListedMachine) -> Machine | None:
     """Return a listed machine if its tags prove it the stack's. It has no offer."""
     label = listed.tags.get(STACK_TAG, "")
     if label.rpartition("-")[0] != stack:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TypeVar
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import Cloud, NoAnswer, Refused
+from llamalift.clouds.protocol import Cloud, CloudRefusal, NoCloudAnswer
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
-from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank
+from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank_offers
 from llamalift.plan.plan import Plan
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.polling import poll
@@ -41,13 +41,13 @@ def list_stock(wanted: MachineSpec, warn: Warn | None = None, *, check_keys: boo
     with ThreadPoolExecutor(len(clouds)) as pool:
         answers = {name: pool.submit(ask, cloud) for name, cloud in clouds.items()}
     offers: list[Offer] = []
-    failures: list[NoAnswer | Refused] = []
+    failures: list[NoCloudAnswer | CloudRefusal] = []
     keyless = [name for name in wanted.clouds if name not in clouds]
     notes = [f"{name} is left out: it has no credentials." for name in keyless]
     for name, answer in answers.items():
         try:
             offers += answer.result()
-        except (NoAnswer, Refused) as error:
+        except (NoCloudAnswer, CloudRefusal) as error:
             log_swallowed(error)
             failures.append(error)
             notes.append(f"{name} is left out. {error}")
@@ -69,7 +69,7 @@ def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer
     stock = list_stock(plan.machine, warn, check_keys=check_keys)
     require_models_reachable(plan)
     obstacle = partial(route_obstacle, plan)
-    offers = rank(plan, stock, plan.preferred_gpu, obstacle)
+    offers = rank_offers(plan, stock, plan.preferred_gpu, obstacle)
     if warn and (hint := cheaper_with_more_gpus(plan, stock, offers[0], obstacle)):
         warn(hint)
     if warn and (risk := driver_risk(plan, offers[0])):
@@ -99,13 +99,13 @@ def await_stock(
     wait: bool,
 ) -> T:
     """Return what `attempt` does. With `wait`, repeat it for `limit` seconds while stock lacks."""
-    failure: NoStock | NoAnswer | None = None
+    failure: NoStock | NoCloudAnswer | None = None
     for waited in poll(limit if wait else 0, _LONGEST_PAUSE, cancel, first=2):
         try:
             return attempt()
-        except (NoStock, NoAnswer) as error:
+        except (NoStock, NoCloudAnswer) as error:
             # An outage ends the first attempt, but not a long wait.
-            if failure is None and isinstance(error, NoAnswer):
+            if failure is None and isinstance(error, NoCloudAnswer):
                 raise
             log_swallowed(error)
             failure = error

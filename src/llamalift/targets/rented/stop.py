@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from llamalift.clouds.protocol import Cloud, NoAnswer, Refused, Status
+from llamalift.clouds.protocol import Cloud, CloudRefusal, NoCloudAnswer, Status
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
@@ -68,7 +68,7 @@ def stop_machine(machine: Machine, report: Report, cloud: Cloud | None = None) -
             if status.state == "gone":
                 return None if has_asked else status
             last = f"it is {status.detail}"
-        except (NoAnswer, Refused) as error:
+        except (NoCloudAnswer, CloudRefusal) as error:
             log_swallowed(error)
             status = None
             last = str(error)
@@ -83,7 +83,7 @@ def stop_machine(machine: Machine, report: Report, cloud: Cloud | None = None) -
             has_asked = True
             try:
                 cloud.stop(str(machine.id))
-            except (NoAnswer, Refused) as error:
+            except (NoCloudAnswer, CloudRefusal) as error:
                 log_swallowed(error)
                 last = str(error)
         if waited >= limit:
@@ -115,7 +115,7 @@ def delete_leftovers(machine: Machine, report: Report, cloud: Cloud | None = Non
     for _ in poll(machine.stop_timeout):
         try:
             return cloud.delete_prepared(machine.label)
-        except (NoAnswer, Refused) as error:
+        except (NoCloudAnswer, CloudRefusal) as error:
             log_swallowed(error)
             last = error
             report(Progress("deleting its security group and key pair"))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.slurm import login_node
 from llamalift.remote.host_keys import HostKeys
 from llamalift.targets.errors import OtherAccount
 from llamalift.targets.polling import poll
@@ -61,7 +62,7 @@ def _delete_folder(session: Session) -> CancelledJob:
     try:
         if not session.agent.install(create=False):
             return CancelledJob()
-        return CancelledJob(session.agent.call("clear_job"))
+        return CancelledJob(session.agent.call(login_node.clear_stack_folder))
     except LlamaliftError as error:
         # The job has ended, which a full or failing file system must not hide.
         log_swallowed(error)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.runtime.wire import MARK
 from llamalift.remote.host import Host, Unreachable
 from llamalift.spec.fields import BadKey
@@ -16,24 +17,6 @@ from llamalift.values.job import Allocation, Site
 _log = logging.getLogger(__name__)
 
 _PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(14, 8, -1))]
-_WITH_PYTHON = (
-    'code=$1 asked=$2; shift 2; for python; do "$python" -I -c "import sys; '
-    'sys.exit(sys.version_info < (3, 9))" 2>/dev/null && '
-    'exec "$python" -I -c "$code" "$asked"; done'
-)
-_LOOK = f"""\
-import json, os, shutil, sys
-scratch = os.path.abspath(os.path.expanduser(os.path.expandvars(sys.argv[1])))
-near = home = os.path.join(scratch, "llamalift")
-while not os.path.exists(near): near = os.path.dirname(near)
-needed = "SLURM_CONF", "LD_LIBRARY_PATH"
-own = near != home or os.stat(home).st_uid == os.getuid()
-print("\\n{MARK}" + json.dumps(dict(
-    uid=os.getuid(), home=home, python=sys.executable, srun=shutil.which("srun"),
-    open=own and os.path.isdir(near) and os.access(near, os.W_OK),
-    variables=["%s=%s" % each for each in os.environ.items() if each[0].startswith(needed)],
-)))
-"""
 _FIELDS = "%i|%T|%r|%B|%L|%S|%P|%Z"
 _SILENT = re.compile(r"Unable to contact|Socket timed out|Zero Bytes|temporarily unavailable")
 # The job can wait for these, though the test cannot say when it would start.
@@ -82,7 +65,8 @@ class Slurm:
     def survey(self, asked: Allocation) -> Site:
         """Find the login's Python, srun and scratch folder, and refuse what cannot work."""
         pythons = [asked.python] if asked.python else _PYTHONS
-        said = self._run(["bash", "-c", _WITH_PYTHON, "bash", _LOOK, asked.scratch, *pythons])[1]
+        script = [bootstrap.SURVEY_LOGIN, asked.scratch, MARK]
+        _, said = self._run(["bash", "-c", bootstrap.WITH_FIRST_PYTHON, "bash", *script, *pythons])
         if MARK not in said:
             raise BadKey(
                 "machine.slurm.python",

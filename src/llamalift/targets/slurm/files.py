@@ -3,6 +3,8 @@
 import base64
 
 from llamalift.errors import BadInput
+from llamalift.onhost.runtime import bootstrap
+from llamalift.onhost.slurm import login_node
 from llamalift.remote.agent import Agent
 from llamalift.remote.host_keys import HostKeys
 from llamalift.targets.slurm.commands import Slurm
@@ -10,15 +12,6 @@ from llamalift.targets.slurm.session import login_host, stack_folder, survey_clu
 from llamalift.values.job import Allocation, Site
 from llamalift.values.machine import Address
 from llamalift.values.progress import Report
-
-_READ = """\
-import base64, os, sys
-try: file = open(os.path.expanduser(os.path.expandvars(sys.argv[1])), "rb")
-except OSError as error: sys.exit(error.strerror)
-print(os.fstat(file.fileno()).st_size)
-data = os.pread(file.fileno(), int(sys.argv[3]), int(sys.argv[2]))
-for start in range(0, len(data), 6144): print(base64.b64encode(data[start:start + 6144]).decode())
-"""
 
 
 class FilesOnCluster:
@@ -50,7 +43,7 @@ class FilesOnCluster:
         slurm, site = self._log_in()
         agent = Agent(slurm.login, "", folder=stack_folder(site, "checksums"))
         agent.install()
-        return str(agent.call("checksum", report, path=path))
+        return agent.call_with_progress(login_node.read_checksum, report)(path=path)
 
     def close(self) -> None:
         """Close the connection, if there is one."""
@@ -68,7 +61,7 @@ class FilesOnCluster:
         """Return the file's size, and then the range in base64."""
         login = self._log_in()[0].login
         lines: list[str] = []
-        argv = [login.python, "-I", "-c", _READ, path, str(offset), str(length)]
+        argv = [login.python, "-I", "-c", bootstrap.READ_RANGE, path, str(offset), str(length)]
         if login.run(argv, [], lines.append):
             raise BadInput(f"Cannot read {path} on the cluster: {' '.join(lines[-1:])}.")
         return lines

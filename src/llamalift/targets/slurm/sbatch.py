@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from llamalift.errors import suggest
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.slurm import has_option
-from llamalift.values.gpus import find
+from llamalift.values.catalog.gpus import find_gpu
 from llamalift.values.job import Allocation, JobPlan
 
 OUTPUT = "output.log"
@@ -91,8 +91,8 @@ def _gpu_type(asked: Allocation, gres: str) -> str:
     if not (asked.gpu and types):
         return ""
     same = [each for each in types if each.lower() == asked.gpu]
-    card = find(asked.gpu)
-    alike = [each for each in types if card and find(each.replace("_", " ")) == card]
+    card = find_gpu(asked.gpu)
+    alike = [each for each in types if card and find_gpu(each.replace("_", " ")) == card]
     if found := same or alike:
         return f":{found[0]}"
     # A bare size is only there to fit the model to.

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.slurm import login_node
 from llamalift.project import records
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
@@ -78,7 +79,8 @@ def _await_node(request: AcquireRequest, session: Session, machine: Machine) -> 
             continue
         if job:
             session.agent.install()
-            address = session.agent.call("address_of", name=session.slurm.node_address(job.node))
+            name = session.slurm.node_address(job.node)
+            address = session.agent.call(login_node.look_up_address, name=name)
             ends_at = time.time() + job.seconds_left if job.seconds_left else job.seconds_left
             return with_job(machine, node=job.node, node_address=address, ends_at=ends_at)
     raise LlamaliftError(
@@ -94,7 +96,8 @@ def _await_agent(request: AcquireRequest, session: Session, machine: Machine) ->
     for waited in poll(limit, 3, request.cancel, first=0.3):
         try:
             agent.install()
-            return with_job(machine, port=job_of(machine).port or agent.call("draw_port"))
+            port = job_of(machine).port or agent.call(login_node.draw_port)
+            return with_job(machine, port=port)
         except LlamaliftError as error:
             log_swallowed(error)
             failure = error

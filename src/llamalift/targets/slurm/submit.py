@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from llamalift.errors import Cancelled
-from llamalift.onhost.slurm import job_main
+from llamalift.onhost.slurm import job_main, login_node
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.provision import deploy
@@ -65,12 +65,12 @@ def submit_job(target: RemoteTarget, request: AcquireRequest) -> Machine:
         cancel_live_jobs(session, machine, request.report, token=None)
         agent.install()
         machine = with_job(machine, login_key=session.login_key())
-        agent.call("prepare_job", token=machine.token)
+        agent.call(login_node.prepare_job_folder, token=machine.token)
         request.warn(f"models: {deploy.fetch_models(agent, plan, request.report)}")
         if request.cancel.is_set():
             raise Cancelled
         folder = job_folder(machine)
-        command = job_main.command(site.python, agent.program, folder, plan.timeouts.boot)
+        command = job_main.build_command(site.python, agent.program, folder, plan.timeouts.boot)
         options = sbatch.options(plan.job, machine.label, folder, gres)
         script = sbatch.script(plan.job.allocation.modules, command)
         request.report(Progress("submitting the job"))

@@ -11,9 +11,9 @@ from dataclasses import replace
 from llamalift.clouds.protocol import Status
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
-from llamalift.plan.job import EXPOSED, allocation_of, why_another
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import always_compiles
+from llamalift.plan.slurm_job import SERVER_OPEN_TO_CLUSTER, allocation_of, why_job_unsuited
 from llamalift.project import records
 from llamalift.remote.agent import Agent
 from llamalift.remote.host_keys import HostKeys
@@ -74,7 +74,7 @@ class SlurmTarget(RemoteTarget):
         if plan.guard.limited:
             found.append(_GUARD_IGNORED)
         if plan.job.exposed:
-            found.append(EXPOSED)
+            found.append(SERVER_OPEN_TO_CLUSTER)
         if always_compiles(plan.engine) and not plan.job.allocation.cpus:
             found.append(_TOO_FEW_CPUS)
         return found
@@ -84,7 +84,7 @@ class SlurmTarget(RemoteTarget):
         if reason := super().why_unsuited(machine, plan):
             return reason
         assert plan.job is not None
-        return why_another(job_of(machine).plan, plan.job)
+        return why_job_unsuited(job_of(machine).plan, plan.job)
 
     def identify(
         self, machine: Machine, report: Report, cancel: threading.Event | None = None
