@@ -1,4 +1,3 @@
-import socket
 from datetime import timedelta
 
 import pytest
@@ -8,9 +7,6 @@ from llamalift.errors import BadInput
 from llamalift.project import certificates, keys
 from llamalift.project.project import Project
 from llamalift.spec.sections.server import ServerSpec
-from llamalift.targets import tunnel
-from llamalift.targets.tunnel import Tunnel
-from tests.support.waiting import free_port
 
 
 @pytest.fixture
@@ -18,12 +14,12 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-def renew(project, old, **server):
-    asked = keys.wanted(project, ServerSpec(**server))
+def renew(project, old, rotate=(), **server):
+    asked = keys.wanted(project, ServerSpec(**server), rotate=rotate)
     return old if old and keys.are_current(old, asked) else keys.renewed(project, "s", old, asked)
 
 
-def test_a_key_stays_until_its_member_leaves_or_it_is_rotated(project, monkeypatch):
+def test_a_key_stays_until_its_member_leaves_or_it_is_rotated(project):
     first = renew(project, {}, gateway={"members": "ana, ben"})
     assert renew(project, first, gateway={"members": "ben, ana"}) is first
     back = renew(
@@ -33,8 +29,7 @@ def test_a_key_stays_until_its_member_leaves_or_it_is_rotated(project, monkeypat
     assert (after["ana"] == before["ana"], after["ben"] == before["ben"]) == (True, False)
     assert back["api_key"] == first["api_key"]
 
-    monkeypatch.setenv(keys.ROTATE_VARIABLE, "all")
-    fresh = renew(project, back, gateway={"members": "ana, ben"})
+    fresh = renew(project, back, rotate=["all"], gateway={"members": "ana, ben"})
     assert not {fresh["api_key"], *fresh["team"]["members"].values()} & {
         back["api_key"],
         *after.values(),
@@ -62,7 +57,9 @@ def test_a_certificate_that_cannot_work_is_refused(monkeypatch):
     )
 
     def check(pair, hostname=None):
-        return certificates.checked(pair["certificate"].encode(), pair["key"].encode(), hostname)
+        return certificates.check_own_pair(
+            pair["certificate"].encode(), pair["key"].encode(), hostname
+        )
 
     assert (
         check({name: text.replace("\n", "\r\n") for name, text in good.items()}, "llm.example.org")
@@ -77,27 +74,3 @@ def test_a_certificate_that_cannot_work_is_refused(monkeypatch):
     ]:
         with pytest.raises(BadInput, match=message):
             check(pair, hostname)
-
-
-def test_each_stack_keeps_its_local_port(project):
-    remote, one, two = free_port(), Tunnel(project, "one"), Tunnel(project, "two")
-    assert one.choose_port(None, remote) == (remote, None)
-    second, remark = two.choose_port(None, remote)
-    assert second > remote
-    assert "another stack" in remark
-    assert two.choose_port(None, remote) == (second, None)
-    with socket.create_server(("127.0.0.1", remote)):
-        port, remark = one.choose_port(None, remote)
-        assert port > second
-        assert f"still point to {remote}" in remark
-        with pytest.raises(BadInput, match="in use"):
-            one.choose_port(remote, remote)
-    assert one.choose_port(None, remote) == (remote, None)
-
-
-@pytest.mark.parametrize(("passed", "slept"), [(0.2, False), (5, False), (3600, True)])
-def test_a_jump_of_the_clock_means_that_the_computer_slept(monkeypatch, passed, slept):
-    with monkeypatch.context() as patch:
-        patch.setattr(tunnel.time, "time", iter([0, passed]).__next__)
-        found = tunnel._pause(0)
-    assert found == slept

@@ -1,5 +1,6 @@
 """Renting and stopping below Pulumi, as its plugin does."""
 
+import os
 import threading
 import time
 
@@ -7,9 +8,10 @@ from llamalift.clouds import lambda_cloud
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
 from llamalift.targets import polling
-from llamalift.targets.rented.acquire import acquire
-from llamalift.targets.rented.launch import Request
-from llamalift.targets.rented.release import release
+from llamalift.targets.acquire import acquire
+from llamalift.targets.kinds import target_for
+from llamalift.targets.values import AcquireRequest
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
 from tests.support.plans import plan
 
@@ -17,16 +19,42 @@ TIMEOUTS = {"lag": 0.2, "boot": 30, "ssh": 30, "stop": 30}
 
 
 def up(project, stack="dev", report=ignore, warn=ignore, timeouts=None, guard=None, **machine):
-    wanted = plan(machine=machine, timeouts=TIMEOUTS | (timeouts or {}), guard=guard or {})
-    key, lock = project_ssh_key(project), project.lock_file(stack)
-    return acquire(
-        Request(project, stack, "llama", wanted, key, report, threading.Event(), lock, warn)
+    """Other keywords are the stack's `machine`, but for `intent`."""
+    intent = machine.pop("intent", None) or Intent.from_variables(os.environ)
+    request = AcquireRequest(
+        project=project,
+        stack=stack,
+        name="llama",
+        plan=plan(machine=machine, timeouts=TIMEOUTS | (timeouts or {}), guard=guard or {}),
+        intent=intent,
+        private_key=project_ssh_key(project),
+        report=report,
+        cancel=threading.Event(),
+        lock_file=project.lock_file(stack),
+        warn=warn,
     )
+    return acquire(request)
 
 
 def down(project, stack="dev"):
     for machine in records.load(project, stack):
-        release(project, machine, ignore)
+        release(project, machine)
+
+
+def target(project, subject, **flags):
+    return target_for(project, subject, Intent(**flags))
+
+
+def status_of(project, machine):
+    return target(project, machine).status(machine)
+
+
+def has_ended(project, machine):
+    return target(project, machine).has_ended(machine)
+
+
+def release(project, machine, regardless=False, **flags):
+    return target(project, machine, **flags).release(machine, ignore, regardless=regardless)
 
 
 def hurry(change=setattr):

@@ -1,20 +1,22 @@
 """`up` and `down` below Pulumi, broken in every way at each call to the cloud and each write."""
 
 import os
+import random
 import signal
 from contextlib import suppress
 
 import pytest
 
-from llamalift.clouds import NAMES
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.values.clouds import CLOUDS
 from tests.standins.cloud import Cut
 from tests.support.faults import WRITE_FAULTS, faults_at
 from tests.support.operator import Operator
 
-# No call has a multiple of this many faults, so each call in turn gets other ones.
-SAMPLE_STEP = 7
+SEED = int(os.environ.get("FAULT_SEED", "1"))
+SAMPLE_SIZE = 10
+"""For each cloud and command."""
 
 
 class Trial:
@@ -91,29 +93,39 @@ def cases_at(calls):
                 yield number, fault, ["down"]
 
 
-@pytest.mark.parametrize("command", ["up", "down"])
-@pytest.mark.parametrize("name", NAMES)
-def test_whatever_breaks_up_converges_and_down_leaves_nothing(
-    doorways, clouds, user, name, command, record_property, pytestconfig
-):
-    cloud = clouds(name)
+def break_calls(cloud, name, root, command, choose):
+    """Try those of the command's cases that `choose` picks."""
     cloud.intervals = {"any": 0, "launch": 0}
     with Operator(name) as operator:
-        trial = Trial(cloud, operator, user.project)
+        trial = Trial(cloud, operator, root)
         calls = trial.calls_of(command)
-        cases = list(cases_at(calls))
-        if not pytestconfig.getoption("exhaustive"):
-            cases = cases[::SAMPLE_STEP]
+        cases = choose(list(cases_at(calls)))
         for number, fault, then in cases:
             try:
                 trial.run(command, number, fault, then)
             except AssertionError as error:
                 raise AssertionError(
-                    f"{fault} at call {number}, {calls[number]}, then {then}: {cloud.calls}"
+                    f"FAULT_SEED={SEED}: {fault} at call {number}, {calls[number]}, then {then}: "
+                    f"{cloud.calls}"
                 ) from error
-    record_property("cases", len(cases))
     print(f"{name} {command}: {len(cases)} cases at {len(calls)} calls")
     assert cloud.LAUNCH in calls or command == "down"
+
+
+@pytest.mark.parametrize("command", ["up", "down"])
+@pytest.mark.parametrize("name", CLOUDS)
+def test_after_a_sample_of_faults_the_stack_converges(doorways, clouds, user, name, command):
+    def draw(cases):
+        return random.Random(f"{SEED} {name} {command}").sample(cases, SAMPLE_SIZE)
+
+    break_calls(clouds(name), name, user.project, command, draw)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("command", ["up", "down"])
+@pytest.mark.parametrize("name", CLOUDS)
+def test_after_every_fault_the_stack_converges(doorways, clouds, user, name, command):
+    break_calls(clouds(name), name, user.project, command, list)
 
 
 @pytest.mark.parametrize("command", ["up", "down"])

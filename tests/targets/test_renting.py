@@ -8,16 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.clouds import NAMES
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
-from llamalift.targets.rented.release import status_of
+from llamalift.values.clouds import CLOUDS
+from llamalift.values.intent import Intent
 from tests.standins import lambda_cloud
 from tests.standins.cloud import Cut, Refusal
-from tests.support.renting import down, hurry, up
+from tests.support.renting import down, hurry, status_of, up
 from tests.support.waiting import until
+
+NAMES = tuple(CLOUDS)
 
 
 @pytest.fixture
@@ -119,16 +121,15 @@ def test_an_empty_balance_leads_on_to_another_cloud_and_is_still_named(project, 
     assert "balance is $0.00" in said[0]
 
 
-def test_waiting_ends_when_stock_comes(project, start, monkeypatch):
+def test_waiting_ends_when_stock_comes(project, start):
     cloud = start("quantacloud")
     stock, cloud.offers = cloud.offers, []
-    monkeypatch.setenv("LLAMALIFT_WAIT", "1")
 
     def restock(progress):
         if "waiting for stock" in progress.text:
             cloud.offers = stock
 
-    assert up(project, report=restock).offer.price == 0.48
+    assert up(project, report=restock, intent=Intent(wait=True)).offer.price == 0.48
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -204,7 +205,7 @@ def test_a_second_lambda_key_is_known_as_the_same_account_and_no_token_is_kept(
     assert lambda_cloud.JUPYTER_TOKEN not in machine.model_dump_json()
     cloud.end(cloud.deployments.pop())
     monkeypatch.setenv("LAMBDA_API_KEY", lambda_cloud.SECOND_KEY)
-    assert status_of(machine).state == "gone"
+    assert status_of(project, machine).state == "gone"
 
 
 def test_a_down_while_up_waits_for_the_boot_is_not_followed_by_another_launch(project, start):
@@ -230,7 +231,7 @@ def test_a_down_during_the_launch_call_stops_that_machine_and_ends_the_up(
         starting = pool.submit(up, project)
         until(lambda: cloud.deployments, "it is launched")
         stopping = pool.submit(down, project)
-        until(lambda: records.tenures(project, "dev"), "the stop has begun")
+        until(lambda: records.histories(project, "dev"), "the stop has begun")
         cloud.held.clear()
         if down_ends_first:
             stopping.result()
