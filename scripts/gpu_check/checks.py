@@ -92,8 +92,8 @@ def check_token(stack: Stack, seen: dict[str, Any]) -> str:
 
 def check_doctor(stack: Stack, seen: dict[str, Any]) -> str:
     """Follow the chain from the card to the engine, and then find the running server."""
-    chosen = engine.chosen(stack.root)
-    program = chosen["path"] if chosen.get("kind") == "program" else stack.options.engine
+    chosen = engine.read_chosen(stack.root)
+    program = chosen["path"] if chosen and chosen["kind"] == "program" else stack.options.engine
     chain = _doctor("--engine", str(program)) if program else _doctor()
     seen["of_engine"] = chain
     if broken := next((link for link in chain["checks"] if not link["ok"]), None):
@@ -148,7 +148,7 @@ def check_cleanup(stack: Stack, seen: dict[str, Any]) -> str:
     stack.agent.cancel.clear()
     note = clean_host(stack.agent, anywhere=False).warning
     seen["used_mib"] = memory_in_use(stack)
-    if not lifecycle.is_free(stack.port):
+    if not lifecycle.is_port_free(stack.port):
         raise Failed(f"Something still listens on port {stack.port}.")
     if stack.root.exists():
         raise Failed(f"{stack.root} is still there.")

@@ -20,7 +20,7 @@ _PADDING = 0.02
 
 def memory_in_use(stack: Stack) -> int | None:
     """Return the MiB that all programs hold on the GPU, where the driver tells."""
-    return gpus.memory_in_use(VENDORS.get(stack.backend or ""), None)
+    return gpus.read_memory_in_use(VENDORS.get(stack.backend or ""), None)
 
 
 def check_sizing(stack: Stack, seen: dict[str, Any]) -> str:

@@ -13,6 +13,8 @@ from ruamel.yaml import YAML
 from llamalift.onhost.install import engine
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
+from llamalift.onhost.server.settings import read_settings
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import read_text
 from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_stack
@@ -89,13 +91,13 @@ class Stack:
 
     def plan_with_engine(self) -> Plan:
         """Return the plan, if its engine was installed."""
-        if self.plan is None or not engine.chosen(self.root):
+        if self.plan is None or not engine.read_chosen(self.root):
             raise Skipped("no engine was set up")
         return self.plan
 
     def is_serving(self) -> bool:
         """Return whether the server runs and answers."""
-        return bool(lifecycle.main_pid(self.root)) and self.api(None).answers()
+        return bool(lifecycle.find_monitor_pid(self.root)) and self.api(None).answers()
 
     def served_plan(self) -> Plan:
         """Return the plan, if its server answers."""
@@ -105,7 +107,7 @@ class Stack:
 
     def api(self, key: str | None) -> Api:
         """Return a client of the server, which sends this key."""
-        return Api(lifecycle.settings(self.root), key, _REQUEST_SECONDS)
+        return Api(read_settings(self.root), key, _REQUEST_SECONDS)
 
     def post(self, path: str, **body: Any) -> dict[str, Any]:
         """Send a request with the key, and return its answer."""
@@ -118,7 +120,7 @@ class Stack:
     def load_log(self) -> str:
         """Return the last server's log, up to where it began to listen."""
         # Older builds listen before they load, and say so with other words.
-        log = read_text(lifecycle.log_path(self.root))
+        log = read_text(Paths(self.root).log)
         return re.split("(?<!HTTP server) listening on", log)[0]
 
     def _progress_line(self) -> ProgressLine:

@@ -25,7 +25,7 @@ from llamalift.remote.agent import Agent
 from llamalift.remote.ssh import SshHost
 from llamalift.remote.ssh_config import find_hops
 from llamalift.spec.stack import Timeouts
-from llamalift.targets.access import host_keys
+from llamalift.targets.access import project_host_keys
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Address
 from llamalift.values.progress import ProgressLine
@@ -110,7 +110,7 @@ def _open_host(context: Any, stack: Stack, intent: Intent) -> Iterator[StackHost
     output = TaskOutput(progress, _write)
     if isinstance(context, fabric.Connection):
         hops = find_hops(_address_of(context))
-        keys = host_keys(stack.project)
+        keys = project_host_keys(stack.project, intent)
         with closing(SshHost(hops, keys, Timeouts().connect)) as host:
             agent = Agent(host, stack.project.label(stack.name))
             yield StackHost(stack, agent, intent, output, of_stack=False)

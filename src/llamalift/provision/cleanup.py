@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from llamalift.onhost import remove
+from llamalift.onhost.install.debian import apt
 from llamalift.remote.agent import Agent
 
 
@@ -19,9 +21,9 @@ def clean_host(agent: Agent, *, anywhere: bool) -> Cleaned:
 
     With `anywhere`, that holds also for a server that was started from another folder.
     """
-    left = agent.call_from_memory("vacate", label=agent.label, anywhere=anywhere)
-    warnings = list(left["warnings"])
+    left = agent.call_from_memory(remove.vacate)(label=agent.label, anywhere=anywhere)
+    warnings: list[str | None] = [*left["warnings"]]
     for folder in left["with_packages"]:
-        warnings.append(agent.call_from_memory("remove_packages", folder=folder, sudo=True))
-        warnings.append(agent.call_from_memory("remove_folder", folder=folder))
+        warnings.append(agent.call_from_memory(apt.undo_changes, folder=folder)())
+        warnings.append(agent.call_from_memory(remove.remove_folder, folder=folder)())
     return Cleaned(left["found"], "\n".join(filter(None, warnings)) or None)

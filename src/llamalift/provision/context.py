@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypedDict
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.engine import DescribedEngine
 from llamalift.plan.backend import choose_backend
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import Choice, runs_as_unit
@@ -22,6 +23,8 @@ from llamalift.values.lock import Observed
 from llamalift.values.progress import Progress, Report
 from llamalift.values.proof import Proof
 
+CHECKING = Progress("checking")
+"""What each step reports first."""
 OTHER_PACKAGES = "other packages than the locked ones"
 
 
@@ -74,7 +77,7 @@ class FinishedBuild:
 class Findings:
     """What one step has asked of the host or the cache, so that the next need not."""
 
-    engine: dict[str, Any] | None = None
+    engine: DescribedEngine | None = None
     has_looked_for_build: bool = False
     finished_build: FinishedBuild | None = None
     has_tried_restore: bool = False

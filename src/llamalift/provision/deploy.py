@@ -15,6 +15,8 @@ from llamalift.debug import hide, log_swallowed, suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.guard.install import REVIVAL_SECONDS
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.server.gateway import control
+from llamalift.onhost.system import operations
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.gateway import Team
@@ -154,15 +156,14 @@ def _shut_out_former_members(agent: Agent, request: SetupRequest) -> None:
     """Take away lost access now, so that it is gone even if the rest of the set-up fails."""
     gateway = request.plan.server.gateway
     if not gateway:
-        agent.call("close_gateway")
+        agent.call(control.remove_gateway)
     elif request.team:
+        access = control.GatewayChanges(members=request.team.members, allow=gateway.allow or ())
         try:
-            agent.call(
-                "amend_gateway", members=request.team.members, allow=list(gateway.allow or ())
-            )
+            agent.call(control.amend_settings, access)
         except HostError as error:
             log_swallowed(error)
-            agent.call("close_gateway")  # its own step opens it anew
+            agent.call(control.remove_gateway)  # its own step opens it anew
 
 
 def _wind_down(context: StepContext, failed_step: str | None, progress: ProgressLine) -> str:
@@ -173,7 +174,7 @@ def _wind_down(context: StepContext, failed_step: str | None, progress: Progress
     with suppress(LlamaliftError):
         # The download did not wait to hear that this host will not do.
         if failed_step == "facts":
-            context.agent.send("end_job", {"name": "models"})
+            context.agent.call_once(operations.end)(name="models")
         if context.unsettled:
             return abandon_server(context, progress.report("server"))
     return ""

@@ -1,8 +1,8 @@
 """Finding out why a host's GPU is idle."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from llamalift.onhost.doctor.host import HostSurvey, survey_host
 from llamalift.plan.plan import Plan
 from llamalift.proof.diagnose import Diagnosis, diagnose_log, worst_of
 from llamalift.proof.host_checks import Check, Engine, Survey, first_broken, walk
@@ -29,7 +29,7 @@ class Examination:
 
 def examine_host(agent: Agent, program: str | None) -> Examination:
     """Examine a host that has no stack. Of several engines, return the one that is worst off."""
-    found = agent.call("survey", ours=False, program=program)
+    found = agent.call(survey_host, ours=False, program=program)
     host = _survey(read_facts(agent), found)
     for ended in found["ended"]:
         diagnosis = diagnose_log(ended["log"])
@@ -49,7 +49,7 @@ def examine_host(agent: Agent, program: str | None) -> Examination:
 
 def examine_stack(agent: Agent, plan: Plan) -> Examination:
     """Check a stack's host from the card to the engine, and hold its last log against the plan."""
-    found = agent.call("survey", ours=True)
+    found = agent.call(survey_host, ours=True)
     host = _survey(read_facts(agent), found)
     engine = next((Engine(**each) for each in found["engines"]), None)
     if not needs_gpu(plan):
@@ -163,7 +163,7 @@ def _hold_against_plan(log: str, plan: Plan) -> Diagnosis:
     )
 
 
-def _survey(facts: Facts, found: dict[str, Any]) -> Survey:
+def _survey(facts: Facts, found: HostSurvey) -> Survey:
     driver = facts.driver
     by_vendor = {
         "nvidia": [f"{gpu.name} with driver {driver.version}" for gpu in driver.gpus],
@@ -177,7 +177,10 @@ def _survey(facts: Facts, found: dict[str, Any]) -> Survey:
     # CUDA and Metal have no use for the device files that a group guards.
     denied = found["host"]["denied"] if vendor in ("amd", "other") else []
     return Survey(
-        **{**found["host"], "denied": denied},
+        denied=denied,
+        container=found["host"]["container"],
+        wsl=found["host"]["wsl"],
+        wsl_driver=found["host"]["wsl_driver"],
         gpus=by_vendor.get(vendor or "", []),
         vendor=vendor,
         driver_error=driver.error,

@@ -3,15 +3,18 @@
 import csv
 import re
 
+from llamalift.onhost.system import facts
 from llamalift.remote.agent import Agent
 from llamalift.values.facts import Driver, Facts, Gpu
 
 
 def read_facts(agent: Agent) -> Facts:
     """Ask a host about its system, its GPUs and what it has installed."""
-    found = agent.call("facts")
-    query, banner = found.pop("gpu_query"), found.pop("gpu_banner")
-    return Facts(**found, driver=parse_driver(query[0], query[1], banner) if query else Driver())
+    found = agent.call(facts.read_facts)
+    driver = Driver()
+    if query := found["gpu_query"]:
+        driver = parse_driver(query["code"], query["output"], found["gpu_banner"])
+    return Facts.model_validate({**found, "driver": driver})
 
 
 def parse_driver(exit_code: int, query: str, banner: str) -> Driver:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from llamalift.errors import LlamaliftError
-from llamalift.plan.support import unknown_to_tables
+from llamalift.onhost.system import operations
+from llamalift.plan.support import unknown_feature_warnings
 from llamalift.provision.context import Outcome, Step, StepContext, StepWatcher
 from llamalift.provision.prove import GpuUnseen
 from llamalift.provision.routes import load_route
@@ -113,7 +114,7 @@ def _is_the_routes_fault(context: StepContext, failure: StepFailed) -> bool:
             return bool(log_of(error))
         return bool(_CRASHED.search(log_of(error)))
     if known.blames == "build's age":
-        return not unknown_to_tables(context.plan)
+        return not unknown_feature_warnings(context.plan)
     return known.blames == "engine"
 
 
@@ -132,6 +133,6 @@ def _describe_failure(context: StepContext, failure: StepFailed) -> str:
 
 def _end_operations(context: StepContext) -> None:
     """End the route's other work, which would only take the link and the cores from the next."""
-    for name in context.agent.call("busy"):
+    for name in context.agent.call(operations.list_running):
         if name in _INSTALLING:
-            context.agent.call("end_job", name=name)
+            context.agent.call(operations.end, name=name)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from llamalift.errors import BadInput
-from llamalift.onhost.work.jobs import HEAD
+from llamalift.onhost.work import jobs
 from llamalift.plan.plan import Plan
-from llamalift.plan.work import environments, job_variables
+from llamalift.plan.work import job_environments, job_variables
 from llamalift.remote.agent import Agent
 from llamalift.values.base import Value
 from llamalift.values.progress import duration
@@ -47,17 +47,19 @@ class JobCommand:
 
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
-    then: str | None = None
+    then: Literal["down"] | None = None
     ask_guard: bool = False
     """The host asks for its own stop afterwards."""
 
 
 def start_job(agent: Agent, plan: Plan, proof: Proof, api_key: str, command: JobCommand) -> int:
     """Start a job with the server's address, key and models in its variables. Return its number."""
-    venvs = environments(agent.root, bool(plan.packages), plan.engine.bindings)
+    venvs = job_environments(
+        agent.root, packages=bool(plan.packages), bindings=plan.engine.bindings
+    )
     paths = {model.alias: model.path for model in proof.models}
     variables = job_variables(paths, plan.base_url, api_key, venvs)
-    request = {
+    request: jobs.JobRequest = {
         "token": secrets.token_hex(8),
         "argv": list(command.argv),
         "env": {**variables, **(command.env or {})},
@@ -65,26 +67,26 @@ def start_job(agent: Agent, plan: Plan, proof: Proof, api_key: str, command: Job
         "then": command.then,
         "ask_guard": command.ask_guard,
     }
-    return int(agent.call("start_run", **request))
+    return agent.call(jobs.start_job, request)
 
 
 def list_jobs(agent: Agent) -> list[Job]:
     """Return the jobs that the host has had, the oldest first."""
-    return [Job(**state) for state in agent.call("runs")]
+    return [Job.model_validate(state) for state in agent.call(jobs.list_jobs)]
 
 
-def choose_job(jobs: list[Job], number: int | None) -> Job:
+def choose_job(known: list[Job], number: int | None) -> Job:
     """Return the job of that number; or else the last one that still runs, or the last of all."""
-    if not jobs:
+    if not known:
         raise BadInput(
             "This machine has had no job.", remedy="Start one with `llamalift run -- COMMAND`."
         )
     if number is None:
-        return max(jobs, key=lambda each: (each.running, each.job))
-    for each in jobs:
+        return max(known, key=lambda each: (each.running, each.job))
+    for each in known:
         if each.job == number:
             return each
-    raise BadInput(f"There is no job {number}. The last one is {jobs[-1].job}.")
+    raise BadInput(f"There is no job {number}. The last one is {known[-1].job}.")
 
 
 def start(agent: Agent, plan: Plan, proof: Proof, key: str, *a: Any, **k: Any) -> int:  # TRANSITION
@@ -109,16 +111,16 @@ class Follower:
     def follow(self) -> Job:
         """Pass the output on until the job has ended. After a break, call it again."""
         self._pending = b""
-        asked = {"number": self._number, "offset": self._offset}
-        return Job(**self._agent.send("follow_run", asked, on_data=self._take))
+        follow = self._agent.call_once(jobs.follow_job, on_data=self._take)
+        return Job.model_validate(follow(self._number, self._offset))
 
     def _take(self, data: bytes) -> None:
         """Pass on each whole record, and keep the rest for the next call."""
         data = self._pending + data
         start = 0
-        while len(data) - start >= HEAD.size:
-            stream, length = HEAD.unpack_from(data, start)
-            end = start + HEAD.size + length
+        while len(data) - start >= jobs.HEAD.size:
+            stream, length = jobs.HEAD.unpack_from(data, start)
+            end = start + jobs.HEAD.size + length
             if end > len(data):
                 break
             self._write(stream, data[end - length : end])

@@ -1,10 +1,14 @@
 """Proving a server, and checking later that the proof still holds."""
 
 import re
-from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.server.checks.bindings_trial import try_model
+from llamalift.onhost.server.checks.health import inspect_server
+from llamalift.onhost.server.checks.load_log import read_load_log
+from llamalift.onhost.server.checks.smoke_test import SmokeReport, run_smoke_test
+from llamalift.onhost.server.settings import ServedModel
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.arguments import host_path
@@ -15,7 +19,7 @@ from llamalift.proof.settings import Asked, settings_problem
 from llamalift.proof.verdict import Expected, judge, memory_problem
 from llamalift.remote.agent import Agent
 from llamalift.spec.flags import flash_attention
-from llamalift.values.proof import ModelProof, Proof
+from llamalift.values.proof import Proof
 
 PROMPT = "What is the capital of France? Answer in one sentence."
 _LONG_DRAFT = 24
@@ -47,7 +51,7 @@ def prove(
     Unless `patient`, a server that may hang is not ready, and is not watched to find out.
     """
     with_gateway = bool(earlier and plan.server.gateway)
-    seen = agent.call("inspect", key=key, with_gateway=with_gateway, patient=patient)
+    seen = agent.call(inspect_server, key=key, with_gateway=with_gateway, patient=patient)
     if seen["state"] != "up":
         raise NotReady(seen["reason"], loading=seen["state"] == "loading")
     if earlier and earlier.stamp != seen["stamp"]:
@@ -55,34 +59,44 @@ def prove(
     if earlier and earlier.pid == seen["pid"] and not seen["failed"]:
         return earlier
     engine = seen["engine"]
-    found = [_prove_model(agent, plan, key, engine["backend"], n) for n in range(len(plan.models))]
-    models = tuple(ModelProof(**each) for each in found)
-    return Proof(
-        **found[0],
-        models=models,
-        backend=engine["backend"],
-        install=engine["install"],
-        build=engine.get("version") or _reported_build(found[0]),
-        python=f"{agent.root}/venv/bin/python" if plan.engine.bindings else None,
-        pid=seen["pid"],
-        stamp=seen["stamp"],
+    backend = engine["backend"]
+    found = [_prove_model(agent, plan, key, backend, index) for index in range(len(plan.models))]
+    # The fields of the proof itself describe the first model.
+    return Proof.model_validate(
+        {
+            **found[0],
+            "models": found,
+            "backend": backend,
+            "install": engine["install"],
+            "build": engine.get("version") or _reported_build(found[0].get("build_info")),
+            "python": f"{agent.root}/venv/bin/python" if plan.engine.bindings else None,
+            "pid": seen["pid"],
+            "stamp": seen["stamp"],
+        }
     )
 
 
-def _reported_build(report: dict[str, Any]) -> str | None:
+def _reported_build(build_info: object) -> str | None:
     """Read the build from b12651-f5e6915c2. One that could not count commits says b0 or b1."""
-    match = re.match(r"b\d{3,}", report.get("build_info") or "")
+    match = re.match(r"b\d{3,}", str(build_info or ""))
     return match[0] if match else None
 
 
-def to_exercise(model: ModelPlan) -> dict[str, Any]:
+def describe_for_host(model: ModelPlan) -> ServedModel:
     """Return what the host has to know of a model to try it with real requests."""
-    parts = {"draft": bool(model.draft_type), "vision": bool(model.vision)}
+    served = ServedModel(
+        alias=model.alias,
+        embedding=model.embedding,
+        tools=model.tools,
+        max_tokens=model.max_tokens,
+        draft=bool(model.draft_type),
+        vision=bool(model.vision),
+    )
     if model.rerank:
-        parts["rerank"] = True
+        served["rerank"] = True
     if model.ngram_types:
-        parts["ngram"] = True
-    return {**model.model_dump(include={"alias", "embedding", "tools", "max_tokens"}), **parts}
+        served["ngram"] = True
+    return served
 
 
 def expected(model: ModelPlan, backend: str) -> Expected:
@@ -125,31 +139,32 @@ def _least_cache_mib(model: ModelPlan) -> float:
     return (planned.kv + planned.state) / MIB / 2 if model.locked.shape.known else 0
 
 
-def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> dict[str, Any]:
-    model, vendor = plan.models[index], VENDORS.get(backend)
-    ask: dict[str, Any] = {"prompt": PROMPT, "timeout": plan.timeouts.load}
-    tried = (
-        None if plan.engine.serve else agent.call("try_model", index=index, vendor=vendor, **ask)
-    )
-    log = tried.pop("log") if tried else agent.call("load_log", key=key, index=index, **ask)
+def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> dict[str, object]:
+    """Hold one model's log and its answers against the plan, and return the fields of its proof."""
+    model = plan.models[index]
+    vendor = VENDORS.get(backend)
+    timeout = plan.timeouts.load
+    report = None
+    if plan.engine.serve:
+        log = agent.call(read_load_log, key, index, PROMPT, timeout)
+    else:
+        tried = agent.call(try_model, index, PROMPT, vendor, timeout)
+        log = tried["log"]
+        report = tried["report"]
     run = read_log(log)[0]
     judgement = judge(run, expected(model, backend))
     _require(plan, model, judgement.problem, run)
-    # Code that the driver cannot run fails only now, at the first token.
-    vendor = vendor or _vulkan_vendor(run)
-    report = tried or agent.call(
-        "exercise", key=key, model=to_exercise(model), vendor=vendor, **ask
-    )
-    if repetition := report.pop("repetition", None):
-        # Each pass of the model checks one draft, so a head or a draft model explains only so many.
-        others = repetition["passes"] * (model.draft_tokens or 0)
-        report["ngram_drafted"] = repetition["drafted"] if repetition["drafted"] > others else 0
+    if report is None:
+        # Code that the driver cannot run fails only now, at the first token.
+        vendor = vendor or _vulkan_vendor(run)
+        report = agent.call(run_smoke_test, key, describe_for_host(model), PROMPT, vendor, timeout)
+    fields = _report_fields(model, report)
     _require(plan, model, memory_problem(run, report["gpu_memory_mib"]), run)
-    _require(plan, model, settings_problem(_asked(model, backend), run, report), run)
+    _require(plan, model, settings_problem(_asked(model, backend), run, fields), run)
     load = next(load for load in run.loads if load.weights)
     drafted = report.get("drafted")
     return {
-        **report,
+        **fields,
         "alias": model.alias,
         "path": host_path(agent.root, model.main),
         "verdict": judgement.verdict,
@@ -162,6 +177,16 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
         "draft_type": model.head,
         "prompt": PROMPT,
     }
+
+
+def _report_fields(model: ModelPlan, report: SmokeReport) -> dict[str, object]:
+    """Return the smoke test's findings, with its repeated text read as a count of n-gram drafts."""
+    fields = {name: value for name, value in report.items() if name != "repetition"}
+    if repetition := report.get("repetition"):
+        # Each pass of the model checks one draft, so a head or a draft model explains only so many.
+        others = repetition["passes"] * (model.draft_tokens or 0)
+        fields["ngram_drafted"] = repetition["drafted"] if repetition["drafted"] > others else 0
+    return fields
 
 
 def _asked(model: ModelPlan, backend: str) -> Asked:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_json, write_whole
+from llamalift.onhost.guard.install import find_fault
+from llamalift.onhost.server.gateway import control
+from llamalift.onhost.work import keep_timer
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
 from llamalift.provision.prove import NotReady, prove
@@ -57,8 +60,8 @@ def recheck_server(
         raise NotReady("our folder on the host is gone")
     gateway = server.plan.server.gateway
     if server.members and gateway:
-        allow = list(gateway.allow or ())
-        if not agent.call("gateway_has", members=server.members, allow=allow):
+        access = control.GatewayChanges(members=server.members, allow=gateway.allow or ())
+        if not agent.call(control.has_settings, access):
             raise NotReady("the gateway has other members or settings than the stack")
     if exactly:
         _require_services(agent, server)
@@ -69,14 +72,14 @@ def guard_fault(agent: Agent, machine: Machine) -> str | None:
     """Return what is wrong with the machine's guard, if it should have one at work."""
     if not (machine.limits and machine.armed):
         return None
-    return agent.call("guard_fault")  # type: ignore[no-any-return]
+    return agent.call(find_fault)
 
 
 def _require_services(agent: Agent, server: ProvenServer) -> None:
     if fault := guard_fault(agent, server.machine):
         raise NotReady(f"the guard {fault}")
     keep = server.plan.keep
-    if keep and keep.bucket and (fault := agent.call("keep_fault")):
+    if keep and keep.bucket and (fault := agent.call(keep_timer.find_fault)):
         raise NotReady(f"the timer that copies the kept folders {fault}")
 
 

@@ -11,7 +11,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import Sign, find_crash, find_sign
-from llamalift.provision.context import Outcome, Step, StepContext, StepWatcher
+from llamalift.provision.context import CHECKING, Outcome, Step, StepContext, StepWatcher
 from llamalift.provision.doctor import examine_stack, needs_gpu
 from llamalift.values.progress import Progress, duration
 from llamalift.values.timeline import Span, mark_critical
@@ -95,7 +95,7 @@ def _run_step(
                 route = f"install: {context.route.name} with backend {context.backend}"
                 watcher.finished(step.name, Outcome(changed=False, text=f"not needed for {route}"))
             return None
-        watcher.progress(step.name, Progress("checking"))
+        watcher.progress(step.name, CHECKING)
         outcome = step.run(context, lambda progress: watcher.progress(step.name, progress))
     except Cancelled:
         raise

@@ -8,7 +8,9 @@ from typing import Any
 
 from invoke.context import Context
 
+from llamalift.debug import hide
 from llamalift.errors import BadInput, LlamaliftError, suggest
+from llamalift.onhost.server.settings import read_key
 from llamalift.plan.plan import Plan
 from llamalift.planner.planning import plan_stack
 from llamalift.project.keys import fixed_key, new_api_key
@@ -78,7 +80,10 @@ class StackHost:
         if self.of_stack:
             server = self._stack.first_server()
             return server.api_key if server else None
-        return self.agent.call("key") if self.agent.install(create=False) else None
+        if not self.agent.install(create=False):
+            return None
+        key = self.agent.call(read_key)
+        return hide(key) if key else None
 
     def steps(self, *names: str) -> list[Span]:
         """Run those steps, side by side where they can; with no names, all of them."""

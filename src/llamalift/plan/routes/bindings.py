@@ -1,8 +1,8 @@
 """llama-cpp-python: which wheel suits a host, and the settings of its models."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from llamalift.onhost.server.settings import BindingsSettings
 from llamalift.plan import cuda
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
@@ -82,7 +82,7 @@ def index_name(backend: Backend, cuda_version: str | None) -> str:
 
 def settings(
     plan: Plan, paths: Sequence[str], devices: Sequence[str], listing: str
-) -> dict[str, Any]:
+) -> BindingsSettings:
     """Return the settings that onhost/server/launcher.py reads."""
     # The bindings take no list of devices, so the others get a share of nothing.
     seen = [device.name for device in listed_devices(listing)]
@@ -101,7 +101,7 @@ def settings(
     }
 
 
-def _model(model: ModelPlan, *, on_gpu: bool) -> dict[str, Any]:
+def _model(model: ModelPlan, *, on_gpu: bool) -> dict[str, object]:
     layers = -1 if model.gpu_layers == "all" else model.gpu_layers
     return {
         "n_gpu_layers": layers if on_gpu else 0,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.versions import build_in, route_version
-from llamalift.plan.support import cannot_serve
+from llamalift.plan.support import why_cannot_serve
 from llamalift.spec.routes import Backend, RouteName, route_info, routes_of
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.values.facts import Facts
@@ -75,7 +75,7 @@ def require_new_enough(plan: Plan) -> None:
 
 def why_too_old(plan: Plan, route: RouteName, backend: Backend) -> str | None:
     """Return why the build that a route would install cannot serve the plan's models."""
-    return cannot_serve(plan, build_in(route_version(plan, route)), backend)
+    return why_cannot_serve(plan, build_in(route_version(plan, route)), backend)
 
 
 def runs_as_unit(plan: Plan, facts: Facts) -> bool:

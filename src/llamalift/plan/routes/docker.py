@@ -3,7 +3,7 @@
 from llamalift.plan import cuda
 from llamalift.spec.routes import Backend
 from llamalift.spec.sections.engine import EngineSpec
-from llamalift.values.builds import IMAGE_SUFFIXES, build_number, cuda13_image_version
+from llamalift.values.catalog.builds import IMAGE_SUFFIXES, build_number, cuda13_image_version
 from llamalift.values.facts import Facts
 
 INNER_PORT = 8080

@@ -6,9 +6,9 @@ from typing import cast
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import Choice, likely_backend
 from llamalift.spec.routes import ROUTE_TABLE
+from llamalift.values.catalog.gpus import capability
 from llamalift.values.clouds import CLOUDS, ubuntu_image_facts
 from llamalift.values.facts import Facts, Gpu
-from llamalift.values.gpus import capability
 from llamalift.values.machine import Offer
 
 # Taken for an unknown card, since every route serves it.

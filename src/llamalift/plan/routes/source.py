@@ -7,7 +7,7 @@ from llamalift.files import fingerprint
 from llamalift.plan.cuda import capabilities
 from llamalift.plan.plan import Plan
 from llamalift.spec.routes import Backend
-from llamalift.values.builds import BUILDS
+from llamalift.values.catalog.builds import BUILDS
 from llamalift.values.facts import Facts
 from llamalift.values.lock import LockedEngine
 

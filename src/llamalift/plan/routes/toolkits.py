@@ -5,7 +5,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.routes import bindings
 from llamalift.plan.routes.versions import build_in, route_version
 from llamalift.spec.routes import RouteName, route_info
-from llamalift.values.builds import may_need_nvml
+from llamalift.values.catalog.builds import may_need_nvml
 from llamalift.values.facts import Facts
 
 # A model with IQ tensors loads and answers, in nonsense, so the proof would pass.

@@ -3,7 +3,7 @@
 from llamalift.plan.plan import Plan
 from llamalift.spec.routes import RouteName, route_info
 from llamalift.spec.sections.engine import EngineSpec
-from llamalift.values.builds import (
+from llamalift.values.catalog.builds import (
     BUILDS,
     BUILDS_INSIDE,
     COMMITS,

@@ -6,14 +6,18 @@ from typing import NamedTuple
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.models.sources import web
-from llamalift.onhost.install.bindings import require_unchanged
+from llamalift.onhost.install import bindings
+from llamalift.onhost.install.engine import read_notes
+from llamalift.onhost.install.pip import require_unchanged
+from llamalift.onhost.install.wheels import fetch_wheel
+from llamalift.onhost.system.facts import find_missing_programs
 from llamalift.plan.routes.source import compilers
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
 from llamalift.provision.engine.chosen import engine_settings, require_engine, require_notes
 from llamalift.provision.engine.toolkits import current_build
 from llamalift.spec.routes import Backend
 from llamalift.spec.stack import Mirrors
-from llamalift.values.builds import release_numbers
+from llamalift.values.catalog.builds import release_numbers
 from llamalift.values.progress import Report
 
 
@@ -66,16 +70,13 @@ def fill_venv(context: StepContext, index: str | None, report: Report) -> Bindin
     """Put the bindings and what they need into a virtual environment, unless they are there."""
     agent = context.agent
     folder = wheel_folder(context, index) if index else current_build(context).folder
-    if (files := agent.call("installed", folder=f"{folder}/venv")) is not None:
+    if (files := agent.call(read_notes, folder=f"{folder}/venv")) is not None:
         return BindingsVenv(folder, files, is_new=False)
-    if agent.call("missing_programs", programs=["venv"]):
+    if agent.call(find_missing_programs, programs=["venv"]):
         raise LlamaliftError("The host's Python has no venv.", remedy="Run the step tools first.")
     origin = download_wheel(context, index, report) if index else _compile(context, report)
     require_unchanged(origin, context.locked.python)
-    agent.job(
-        "engine",
-        "bindings",
-        report,
+    agent.start(bindings.install, name="engine", report=report)(
         folder=folder,
         origin=origin,
         pypi=context.plan.mirrors.pypi,
@@ -91,10 +92,7 @@ def wheel_folder(context: StepContext, index: str) -> str:
 
 def download_wheel(context: StepContext, index: str, report: Report) -> dict[str, str]:
     """Have the host download the wheel of an index. Return its name with its SHA-256."""
-    wheel = context.agent.job(
-        "wheel",
-        "fetch_wheel",
-        report,
+    wheel = context.agent.start(fetch_wheel, name="wheel", report=report)(
         folder=wheel_folder(context, index),
         index=f"{context.plan.mirrors.wheels}/{index}",
         version=context.pin_version(),
@@ -107,11 +105,8 @@ def download_wheel(context: StepContext, index: str, report: Report) -> dict[str
 def _compile(context: StepContext, report: Report) -> dict[str, str]:
     agent = context.agent
     build = current_build(context)
-    if agent.call("installed", folder=build.folder) is None:
-        agent.job(
-            "engine",
-            "compile_wheel",
-            report,
+    if agent.call(read_notes, folder=build.folder) is None:
+        agent.start(bindings.compile_wheel, name="engine", report=report)(
             folder=build.folder,
             version=context.pin_version(),
             options=build.options,

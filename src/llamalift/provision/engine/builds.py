@@ -1,5 +1,7 @@
 """What a source build is known by, and whether one can be had without compiling."""
 
+from llamalift.onhost.install.archive import find_origins
+from llamalift.onhost.system.facts import find_rocm
 from llamalift.plan.routes.source import Build, common_options, host_options, server_options
 from llamalift.plan.routes.toolkits import cuda_versions
 from llamalift.provision.context import FinishedBuild, StepContext
@@ -56,7 +58,7 @@ def finished_build(context: StepContext) -> FinishedBuild | None:
 
 def _find_build(context: StepContext) -> FinishedBuild | None:
     builds = [build_with(context, version) for version in _cuda_versions(context)]
-    on_host = context.agent.call("builds", folders=[build.folder for build in builds])
+    on_host = context.agent.call(find_origins, folders=[build.folder for build in builds])
     for build in builds:
         if build.folder in on_host:
             return FinishedBuild(build, None)
@@ -70,7 +72,7 @@ def _find_build(context: StepContext) -> FinishedBuild | None:
 def _find_sdk(context: StepContext, cuda_version: str | None) -> str | None:
     """Return the folder of the backend's compiler and libraries."""
     if context.backend == "rocm":
-        return context.agent.call("rocm")  # type: ignore[no-any-return]
+        return context.agent.call(find_rocm)
     if context.backend == "vulkan":
         return f"{context.agent.root}/{VULKAN_FOLDER}"
     if cuda_version is None:

@@ -1,8 +1,15 @@
 """The engine that the host's next server runs."""
 
-from typing import Any
+from typing import Literal
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.engine import (
+    DescribedEngine,
+    EngineSettings,
+    choose_engine,
+    describe_engine,
+    read_notes,
+)
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.backend import choose_devices, device_names
 from llamalift.provision.context import StepContext
@@ -10,7 +17,9 @@ from llamalift.provision.prove import GpuUnseen
 from llamalift.remote.agent import Agent
 
 
-def engine_settings(context: StepContext, kind: str, path: str) -> dict[str, Any]:
+def engine_settings(
+    context: StepContext, kind: Literal["program", "image", "bindings"], path: str
+) -> EngineSettings:
     """Return what the host keeps about an engine of any route."""
     return {
         "kind": kind,
@@ -22,13 +31,13 @@ def engine_settings(context: StepContext, kind: str, path: str) -> dict[str, Any
     }
 
 
-def use_engine(context: StepContext, engine: dict[str, Any]) -> bool:
+def use_engine(context: StepContext, engine: EngineSettings) -> bool:
     """Make it the engine that the next server runs, and return whether the host has it."""
     context.found.engine = None
-    return bool(context.agent.call("choose_engine", **engine))
+    return context.agent.call(choose_engine, engine)
 
 
-def require_engine(context: StepContext, engine: dict[str, Any]) -> None:
+def require_engine(context: StepContext, engine: EngineSettings) -> None:
     """Use an engine that has just been installed, and raise if it is not there."""
     if not use_engine(context, engine):
         raise LlamaliftError(
@@ -36,11 +45,11 @@ def require_engine(context: StepContext, engine: dict[str, Any]) -> None:
         )
 
 
-def chosen_engine(context: StepContext) -> dict[str, Any]:
+def chosen_engine(context: StepContext) -> DescribedEngine:
     """Return the chosen engine, with whether it runs, its --help and its list of devices."""
     found = context.found.engine
     if found is None:
-        found = context.agent.call("engine", plan=context.plan.engine_digest())
+        found = context.agent.call(describe_engine, plan=context.plan.engine_digest())
     if found is None:
         raise LlamaliftError(
             "The host has no engine for this stack.", remedy="Run the step engine first."
@@ -51,7 +60,7 @@ def chosen_engine(context: StepContext) -> dict[str, Any]:
 
 def require_notes(agent: Agent, folder: str) -> dict[str, str]:
     """Return what a folder that has just been installed was made from: names and checksums."""
-    notes: dict[str, str] | None = agent.call("installed", folder=folder)
+    notes = agent.call(read_notes, folder=folder)
     if notes is None:
         raise LlamaliftError(f"The install made no {folder}.", remedy="Run the step again.")
     return notes

@@ -4,6 +4,9 @@ The solver is imported late, since rattler is slow to load.
 """
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.download.downloader import Download, download_all
+from llamalift.onhost.install import conda
+from llamalift.onhost.install.engine import read_notes
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
 from llamalift.remote.host import local_conda_cache
 from llamalift.spec.routes import Backend
@@ -25,7 +28,7 @@ def install_conda_packages(
 ) -> Outcome:
     """Install the locked packages for `specs`, or else the newest. The text is only a verb."""
     agent = context.agent
-    if (builds := agent.call("installed", folder=folder)) is not None:
+    if (builds := agent.call(read_notes, folder=folder)) is not None:
         return _held_against_lock(context, builds, is_new=False)
     from llamalift.provision.engine.solver import solve
 
@@ -38,12 +41,11 @@ def install_conda_packages(
     online = agent.reach_online()
     if online is not agent:
         wanted = [solution.installer, *solution.packages]
-        files = [{**file, "path": f"conda/{file['path']}"} for file in wanted]
-        online.job(f"{operation}-download", "download", report, files=files, stall=stall)
-    agent.job(
-        operation,
-        "conda",
-        report,
+        files: list[Download] = [{**file, "path": f"conda/{file['path']}"} for file in wanted]
+        online.start(download_all, name=f"{operation}-download", report=report)(
+            files=files, stall=stall
+        )
+    agent.start(conda.install, name=operation, report=report)(
         folder=folder,
         cache=str(local_conda_cache()) if agent.host.is_local else "conda",
         installer=solution.installer,

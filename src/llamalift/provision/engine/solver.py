@@ -7,6 +7,7 @@ import rattler
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.download.downloader import Download
 from llamalift.onhost.download.proxies import suspect_variables
 from llamalift.plan import cuda
 from llamalift.plan.routes.source import conda_spec
@@ -26,8 +27,8 @@ _PLATFORMS = {
 class Solution(NamedTuple):
     """What a host has to download and link."""
 
-    installer: dict[str, Any]
-    packages: list[dict[str, Any]]
+    installer: Download
+    packages: list[Download]
     """In the order in which they are linked."""
     builds: dict[str, str]
     """Each package's `version build sha256`."""
@@ -71,7 +72,7 @@ def _cuda_limits(facts: Facts) -> list[str]:
     return [f"cuda-version <={major}.{minor}"] if major >= 13 else []
 
 
-def _file(record: Any) -> dict[str, Any]:
+def _file(record: Any) -> Download:
     return {
         "url": record.url,
         "path": f"{record.subdir}/{record.file_name}",

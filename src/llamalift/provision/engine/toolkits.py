@@ -1,6 +1,9 @@
 """Which CUDA or other SDK a build or a wheel gets on a host."""
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.debian.cuda import list_toolkits
+from llamalift.onhost.install.engine import read_notes
+from llamalift.onhost.system.facts import find_rocm
 from llamalift.plan.routes.bindings import first_runnable
 from llamalift.plan.routes.source import Build
 from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
@@ -32,7 +35,7 @@ def cuda_on_host(context: StepContext) -> str | None:
     """Return the best of those versions for which the host has what the route needs."""
     choices = cuda_choices(context)
     kind = cuda_kind(context)
-    present = list(context.agent.call("toolkits", kind=kind))
+    present = list(context.agent.call(list_toolkits, kind=kind))
     if not context.route.compiles:
         return first_runnable(choices, present)
     if kind == "runtime":
@@ -61,5 +64,5 @@ def current_build(context: StepContext) -> Build:
 
 def _lacks_sdk(context: StepContext) -> bool:
     if context.backend == "vulkan":
-        return context.agent.call("installed", folder=VULKAN_FOLDER) is None
-    return context.backend == "rocm" and not context.agent.call("rocm")
+        return context.agent.call(read_notes, folder=VULKAN_FOLDER) is None
+    return context.backend == "rocm" and not context.agent.call(find_rocm)

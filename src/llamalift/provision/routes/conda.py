@@ -9,7 +9,7 @@ from llamalift.plan.cuda import Unsuitable, driver_cuda
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.source import conda_spec
 from llamalift.plan.routes.versions import build_in
-from llamalift.plan.support import cannot_serve
+from llamalift.plan.support import why_cannot_serve
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import engine_settings, require_engine
 from llamalift.provision.engine.conda_packages import find_conda_build, install_conda_packages
@@ -44,7 +44,7 @@ class CondaRoute(Route):
             found = find_conda_build(version, backend, facts, plan.mirrors.conda)
         except LlamaliftError as error:
             raise NotPublished(f"conda-forge has no such build ({error})") from None
-        if reason := cannot_serve(plan, build_in(found), backend):
+        if reason := why_cannot_serve(plan, build_in(found), backend):
             raise NotPublished(f"conda-forge's newest build is too old: {reason.rstrip('.')}")
         return found
 
@@ -67,7 +67,7 @@ class CondaRoute(Route):
 def _find_newest(context: StepContext, report: Report) -> str:
     report(Progress("looking for conda-forge's newest build"))
     version = find_conda_build(None, context.backend, context.facts, context.plan.mirrors.conda)
-    if reason := cannot_serve(context.plan, build_in(version), context.backend):
+    if reason := why_cannot_serve(context.plan, build_in(version), context.backend):
         raise LlamaliftError(f"conda-forge's newest build for this host is too old. {reason}")
     return version
 

@@ -3,6 +3,7 @@
 import re
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.docker import find_digest, pull_image, read_state
 from llamalift.plan.backend import choose_backend
 from llamalift.plan.cuda import Unsuitable
 from llamalift.plan.plan import Plan
@@ -15,7 +16,7 @@ from llamalift.provision.engine.chosen import engine_settings, require_engine
 from llamalift.provision.routes.protocol import NotPublished, Route
 from llamalift.spec.routes import Backend, route_info
 from llamalift.spec.stack import Spec
-from llamalift.values.builds import PUBLISHED, build_number
+from llamalift.values.catalog.builds import PUBLISHED, build_number
 from llamalift.values.facts import Facts
 from llamalift.values.progress import Report
 
@@ -82,7 +83,7 @@ class DockerRoute(Route):
         """Pull the image that suits the host, by its locked digest if there is one."""
         agent = context.agent
         as_root = context.as_unit
-        if not agent.call("docker", as_root=as_root)["running"]:
+        if not agent.call(read_state, as_root=as_root)["running"]:
             raise LlamaliftError(
                 "Docker does not run.", remedy="Run the steps tools and docker first."
             )
@@ -96,11 +97,15 @@ class DockerRoute(Route):
 
         # A tag can move, and a digest cannot.
         image = f"{repository}@{locked[tag]}" if tag in locked else f"{repository}:{tag}"
-        digest = agent.call("image", as_root=as_root, image=image)
+        digest = agent.call(find_digest, as_root=as_root, image=image)
         is_new = not digest
         if is_new:
-            agent.job("engine", "pull", report, as_root=as_root, image=image)
-            digest = agent.call("image", as_root=as_root, image=image)
+            agent.start(pull_image, name="engine", report=report)(as_root=as_root, image=image)
+            digest = agent.call(find_digest, as_root=as_root, image=image)
+        if not digest:
+            raise LlamaliftError(
+                f"Docker pulled {image}, yet does not list it.", remedy="Run the step again."
+            )
         _use_image(context, f"{repository}@{digest}")
         return Outcome(
             changed=is_new or departs,

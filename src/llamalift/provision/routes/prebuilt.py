@@ -6,6 +6,8 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.models.sources import web
+from llamalift.onhost.install import prebuilt
+from llamalift.onhost.install.engine import read_notes
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.prebuilt import bucket_url, program_path
 from llamalift.plan.routes.versions import PINNED_PROGRAM
@@ -68,12 +70,9 @@ class PrebuiltRoute(Route):
         if locked and path not in locked:
             what = context.allow_departure(f"{path} in place of the locked {min(locked)}")
 
-        is_new = agent.call("installed", folder=folder) is None
+        is_new = agent.call(read_notes, folder=folder) is None
         if is_new:
-            agent.reach_online().job(
-                "engine",
-                "prebuilt",
-                report,
+            agent.reach_online().start(prebuilt.install, name="engine", report=report)(
                 folder=folder,
                 bucket=bucket_url(context.plan.mirrors),
                 path=path,

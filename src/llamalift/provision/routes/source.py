@@ -1,6 +1,8 @@
 """llama-server or the bindings, compiled on the host."""
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.build import compile_server, read_source_commit
+from llamalift.onhost.install.engine import read_notes
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.source import BUILD_TOOLS, compilers
 from llamalift.plan.routes.toolkits import cuda_versions, require_nvidia_repository, toolkit_kind
@@ -53,16 +55,13 @@ class SourceRoute(Route):
         agent = context.agent
         source = pinned_source(context)
         build = current_build(context)
-        is_new = agent.call("installed", folder=build.folder) is None
+        is_new = agent.call(read_notes, folder=build.folder) is None
         if is_new:
-            if agent.call("source") != source.commit:
+            if agent.call(read_source_commit) != source.commit:
                 raise LlamaliftError(
                     "The host has no source to compile.", remedy="Run the step source first."
                 )
-            agent.job(
-                "engine",
-                "build",
-                report,
+            agent.start(compile_server, name="engine", report=report)(
                 folder=build.folder,
                 options=build.options,
                 parallel=compilers(context.facts),

@@ -4,13 +4,17 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.download.checked_file import HostFile
+from llamalift.onhost.download.downloader import download_all
+from llamalift.onhost.install.archive import discard_folder, find_origins, pack_build, unpack_build
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.routes.source import Build
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.builds import build_cache, finished_build
 from llamalift.provision.engine.toolkits import current_build
+from llamalift.provision.steps.models import as_download
 from llamalift.storage.builds import Manifest
-from llamalift.transfer import single_file
+from llamalift.transfer.single_file import FileCopier
 from llamalift.values.progress import Report, size
 
 _ARCHIVES = "archives"
@@ -37,21 +41,20 @@ def restore_build(context: StepContext, report: Report) -> Outcome:
         if isinstance(source, Path):
             if not source.is_file():
                 raise HostError("Its archive is gone.")
-            single_file.to_host(agent, file, source, report)
+            FileCopier(agent, report).copy_to_host(file, source)
         else:
-            agent.job(
-                "restore",
-                "download",
-                report,
-                files=[{**file, "url": source.sign_download()}],
+            agent.start(download_all, name="restore", report=report)(
+                files=[as_download(file, source.sign_download())],
                 stall=context.plan.timeouts.stall,
             )
-        agent.job("restore", "unpack", report, path=file["path"], folder=found.build.folder)
+        agent.start(unpack_build, name="restore", report=report)(
+            path=file["path"], folder=found.build.folder
+        )
     except HostError as error:
         warning = f"warning: the cached build cannot be used, so it is compiled. {error}"
         return Outcome(changed=True, text=warning)
     finally:
-        agent.call("discard", folder=_ARCHIVES)
+        agent.call(discard_folder, folder=_ARCHIVES)
     text = f"restored the build from {store.name}, {size(found.manifest.size)}"
     return Outcome(changed=True, text=text)
 
@@ -67,22 +70,25 @@ def save_build(context: StepContext, report: Report) -> Outcome:
     build = current_build(context)
     store = build_cache(context)
     assert store
-    origin = agent.call("builds", folders=[build.folder]).get(build.folder)
+    origin = agent.call(find_origins, folders=[build.folder]).get(build.folder)
     if origin is None:
         raise LlamaliftError("The host has no build to save.", remedy="Run the step engine first.")
     try:
         if origin == "restored" or store.find(build.key):
             return Outcome(changed=False, text=f"{store.name} has the build")
-        packed = agent.job("save", "pack", report, folder=build.folder, path=_archive_path(build))
+        packed = agent.start(pack_build, name="save", report=report)(
+            folder=build.folder, path=_archive_path(build)
+        )
         manifest = Manifest(**packed, built_for=build.built_for)
         file = _archive_file(build, manifest)
         target = store.archive(build.key, manifest)
+        copier = FileCopier(agent, report)
         if isinstance(target, Path):
-            single_file.from_host(agent, file, target, report)
+            copier.copy_from_host(file, target)
         else:
-            single_file.to_bucket(agent, "save", file, target, context.plan.timeouts.stall, report)
+            copier.copy_to_bucket(file, target, operation="save", stall=context.plan.timeouts.stall)
         store.add(build.key, manifest)
-        agent.call("discard", folder=_ARCHIVES)
+        agent.call(discard_folder, folder=_ARCHIVES)
     except Cancelled:
         raise
     except (LlamaliftError, OSError) as error:
@@ -93,7 +99,7 @@ def save_build(context: StepContext, report: Report) -> Outcome:
 
 def drop_build(context: StepContext, build: Build) -> None:
     """Forget a cached build that is of no use, so that a good one takes its place."""
-    context.agent.call("discard", folder=build.folder)
+    context.agent.call(discard_folder, folder=build.folder)
     context.found.finished_build = None
     with suppress(LlamaliftError, OSError):
         if store := build_cache(context):
@@ -104,5 +110,5 @@ def _archive_path(build: Build) -> str:
     return f"{_ARCHIVES}/{build.key}.tar.gz"
 
 
-def _archive_file(build: Build, manifest: Manifest) -> single_file.File:
+def _archive_file(build: Build, manifest: Manifest) -> HostFile:
     return {"path": _archive_path(build), "size": manifest.size, "sha256": manifest.sha256}

@@ -1,6 +1,11 @@
 """Steps that use NVIDIA's apt repository: its keyring, and CUDA."""
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.debian.cuda import install as install_toolkit
+from llamalift.onhost.install.debian.cuda import list_toolkits
+from llamalift.onhost.install.debian.nvidia_repository import add_repository
+from llamalift.onhost.system import operations
+from llamalift.onhost.system.facts import find_missing_programs
 from llamalift.plan import cuda
 from llamalift.plan.routes.docker import uses_nvidia
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
@@ -34,15 +39,12 @@ def add_keyring(context: StepContext, report: Report) -> Outcome:
     agent = context.agent
     plan = context.plan
     if _runs_in_container(context):
-        if not agent.call("missing_programs", programs=["nvidia-ctk"]):
+        if not agent.call(find_missing_programs, programs=["nvidia-ctk"]):
             return Outcome(changed=False, text="not needed, NVIDIA's Container Toolkit is there")
     elif not _worth_installing(context):
         return Outcome(changed=False, text=f"not needed, CUDA {cuda_on_host(context)} is there")
     repository = cuda.repository(context.facts, plan.mirrors)
-    found = agent.job(
-        "apt-keyring",
-        "keyring",
-        report,
+    found = agent.start(add_repository, name="apt-keyring", report=report)(
         keyring={
             "url": f"{repository}/{cuda.KEYRING}",
             "path": cuda.KEYRING,
@@ -73,7 +75,7 @@ def install_cuda(context: StepContext, report: Report) -> Outcome:
     if locked.cuda not in (None, version):
         context.allow_departure(f"CUDA {version} in place of the locked {locked.cuda}")
         departures.append(f"in place of the locked {locked.cuda}, which does not suit this host")
-    packages = context.agent.call("toolkits", kind=kind, versions=True).get(version, {})
+    packages = context.agent.call(list_toolkits, kind=kind, versions=True).get(version, {})
     if any(locked.packages.get(name, release) != release for name, release in packages.items()):
         departures.append(f"with {context.allow_departure(OTHER_PACKAGES)}")
     if kind == "runtime" and context.route.compiles and version == locked.cuda:
@@ -89,17 +91,14 @@ def install_cuda(context: StepContext, report: Report) -> Outcome:
 def _install_best(context: StepContext, kind: str, report: Report) -> bool:
     """Ask apt for a version that is worth it, and return whether the host has a new one then."""
     # Packages that an operation is still unpacking do not count.
-    busy = "apt-cuda" in context.agent.call("busy")
+    busy = "apt-cuda" in context.agent.call(operations.list_running)
     wanted = _worth_installing(context)
     if busy and not wanted:
         wanted = cuda_choices(context)
     if not wanted:
         return False
     before = None if busy else cuda_on_host(context)
-    installed = context.agent.job(
-        "apt-cuda",
-        "cuda",
-        report,
+    installed = context.agent.start(install_toolkit, name="apt-cuda", report=report)(
         kind=kind,
         choices={version: cuda.packages(version, kind) for version in wanted},
         locked=context.locked.packages,

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from llamalift.onhost.install.archive import find_origins
+from llamalift.onhost.install.build import fetch_source, read_source_commit
 from llamalift.provision.context import FinishedBuild, Outcome, StepContext
 from llamalift.provision.engine.builds import finished_build, pinned_source
 from llamalift.provision.engine.chosen import chosen_engine, usable_devices
@@ -20,12 +22,9 @@ def bring_source(context: StepContext, report: Report) -> Outcome:
     """Fetch the pinned commit of llama.cpp."""
     wanted = pinned_source(context)
     agent = context.agent.reach_online()
-    if agent.call("source") == wanted.commit:
+    if agent.call(read_source_commit) == wanted.commit:
         return Outcome(changed=False, text=f"llama.cpp {wanted.version} is there")
-    agent.job(
-        "source",
-        "fetch_source",
-        report,
+    agent.start(fetch_source, name="source", report=report)(
         repository=context.plan.mirrors.llama_cpp,
         commit=wanted.commit,
         stall=context.plan.timeouts.stall,
@@ -58,7 +57,7 @@ def _use_build(context: StepContext, found: FinishedBuild, report: Report) -> Ou
     if found.manifest and not context.found.has_tried_restore:
         cache.restore_build(context, report)
     folder = found.build.folder
-    origin = context.agent.call("builds", folders=[folder]).get(folder)
+    origin = context.agent.call(find_origins, folders=[folder]).get(folder)
     if origin is None:
         return None
     outcome = _install(context, report)

@@ -2,13 +2,14 @@
 
 import re
 
+from llamalift.onhost.install.engine import try_arguments
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.server.build_flags import describe_mistake, server_words
 from llamalift.plan.server.flags import Mistake, find_mistakes
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import chosen_engine
-from llamalift.values.flags import flag_tables, read_usage
+from llamalift.values.catalog.flags import flag_tables, read_usage
 from llamalift.values.progress import Report
 
 # Not a complaint about a file, which another step may yet put there.
@@ -49,11 +50,11 @@ def _require_taken(context: StepContext, model: ModelPlan, usage: str) -> None:
     """Ask the engine's own parser, since it may take more than its --help lists."""
     table = _flag_table(usage)
     words = server_words(context.plan, model, table)
-    code, said = context.agent.call("try_arguments", words=words)
-    if code and (complaint := _BAD_ARGUMENT.search(said)):
+    tried = context.agent.call(try_arguments, words=words)
+    if tried["code"] and (complaint := _BAD_ARGUMENT.search(tried["complaint"])):
         raise _refusal(model, find_mistakes(words, table), complaint[0])
     listed = read_usage(usage)
-    if code or (listed.get("--help"), listed.get("--port")) != ("switch", "text"):
+    if tried["code"] or (listed.get("--help"), listed.get("--port")) != ("switch", "text"):
         return
     mistakes = find_mistakes(words, listed)
     if mistakes and _stops_at_help(context):
@@ -62,8 +63,7 @@ def _require_taken(context: StepContext, model: ModelPlan, usage: str) -> None:
 
 def _stops_at_help(context: StepContext) -> bool:
     """Return whether it ignores what follows --help, as a script around llama-server may."""
-    code, _ = context.agent.call("try_arguments", words=["--no-such-flag"])
-    return not code
+    return context.agent.call(try_arguments, words=["--no-such-flag"])["code"] == 0
 
 
 def _refusal(model: ModelPlan, mistakes: list[Mistake], log: str) -> HostError:

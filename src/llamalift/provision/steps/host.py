@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+from llamalift.onhost.install.debian.upgrades import settle_upgrades, turn_off_upgrades
+from llamalift.onhost.system.facts import await_cloud_init
 from llamalift.plan.backend import gpus_of, gpus_to_use
-from llamalift.plan.sizing.fitting import require_room
+from llamalift.plan.sizing.fitting import require_capacity
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.builds import finished_build
 from llamalift.values.facts import Facts
@@ -22,10 +24,10 @@ def await_boot(context: StepContext, report: Report) -> Outcome:
     # A host of one's own keeps its settings.
     turned_off = False
     if kind.is_disposable:
-        turned_off = agent.call("turn_off_upgrades")
-    status = agent.call("cloud_init", report, timeout=timeouts.cloud_init)
+        turned_off = agent.call(turn_off_upgrades)
+    status = agent.call_with_progress(await_cloud_init, report)(timeout=timeouts.cloud_init)
     if kind.is_disposable:
-        agent.call("settle_upgrades", report, timeout=timeouts.apt_lock)
+        agent.call_with_progress(settle_upgrades, report)(timeout=timeouts.apt_lock)
     text = "the host has no cloud-init" if status is None else f"cloud-init says {status}"
     if turned_off:
         text += "; turned automatic upgrades off"
@@ -88,7 +90,9 @@ def _require_room(context: StepContext) -> None:
     if context.agent.host.is_local:
         parts = (part for model in context.plan.models for part in model.parts)
         in_place = sum(part.size for part in parts if part.origin == "file")
-    require_room(context.plan, _device_sizes(context), facts.ram_mib, facts.disk_bytes, in_place)
+    require_capacity(
+        context.plan, _device_sizes(context), facts.ram_mib, facts.disk_bytes, in_place
+    )
 
 
 def _device_sizes(context: StepContext) -> list[int | None]:

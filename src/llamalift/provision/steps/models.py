@@ -1,17 +1,25 @@
 """Steps that bring the models' files to the host, and copy them to the team's bucket."""
 
-import re
 from pathlib import Path
+from typing import Any
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.download.checked_file import (
+    ChecksumMismatch,
+    HostFile,
+    link_file,
+    survey_files,
+)
+from llamalift.onhost.download.downloader import Download, download_all
+from llamalift.onhost.download.http import HttpRefused
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.slurm.login_node import use_in_place
 from llamalift.plan.part import Part
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
-from llamalift.transfer import single_file
-from llamalift.transfer.single_file import File
+from llamalift.transfer.single_file import FileCopier
 from llamalift.values.progress import Report, size
 
 _SIGNATURES = 4
@@ -52,35 +60,39 @@ def mirror_models(context: StepContext, report: Report) -> Outcome:
     return Outcome(changed=True, text=f"copied {size(copied)} to {plan.cache.bucket}")
 
 
+def as_download(file: HostFile, url: str) -> Download:
+    """Return the order to download a file from a URL."""
+    return Download(path=file["path"], size=file["size"], sha256=file["sha256"], url=url)
+
+
 def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
     """Copy the files that the bucket lacks, and return their bytes."""
     plan = context.plan
     copied = 0
-    for file, on_host in zip(part.locked.files, part.host_files(), strict=True):
+    for file, on_host in zip(part.locked.files, _host_files(part), strict=True):
         item = mirror.locate_copy(plan, part, file)
         if item and not mirror.find_copy(plan, part, file):
-            single_file.to_bucket(
-                context.agent.reach_online(), "mirror", on_host, item, plan.timeouts.stall, report
-            )
+            copier = FileCopier(context.agent.reach_online(), report)
+            copier.copy_to_bucket(on_host, item, operation="mirror", stall=plan.timeouts.stall)
             copied += file.size
     return copied
 
 
 def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
     agent = context.agent.reach_online()
-    files = part.host_files()
-    survey = agent.call("files", files=files)
+    files = _host_files(part)
+    survey = agent.call(survey_files, files=files)
     # Each path, with the bytes that have arrived.
     missing = survey["missing"]
     if not missing:
         return Outcome(changed=False, text=f"{name} is there")
     if part.origin == "file" and agent.host.is_local:
         for file, path in zip(files, part.locations, strict=True):
-            agent.call("link", file=file, target=path)
+            agent.call(link_file, file=file, target=path)
         return Outcome(changed=True, text=f"{name} is used where it lies")
     if part.origin == "cluster":
         for file, path in zip(files, part.locations, strict=True):
-            agent.call("use_in_place", report, file=file, path=path)
+            agent.call_with_progress(use_in_place, report)(file=file, path=path)
         return Outcome(changed=True, text=f"{name} is used where it lies")
 
     needed = sum(file["size"] - missing[file["path"]] for file in files if file["path"] in missing)
@@ -103,7 +115,7 @@ def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> 
 def _bring_from_mirror(context: StepContext, part: Part, report: Report) -> bool:
     """Download the bucket's copies, and return whether that brought all of the part's files."""
     plan = context.plan
-    files = part.host_files()
+    files = _host_files(part)
     mirror.upload_own(plan, part, report)
     items = [item for file in part.locked.files if (item := mirror.find_copy(plan, part, file))]
     if len(items) < len(files):
@@ -112,46 +124,52 @@ def _bring_from_mirror(context: StepContext, part: Part, report: Report) -> bool
         try:
             _download_signed(context, file, item, report)
         except HostError as error:
-            # The source still has it, and a bad copy is made anew.
-            log_swallowed(error)
-            if "is not the expected file" in str(error):
-                item.delete()
+            log_swallowed(error)  # the source still has the file
+            if isinstance(error, ChecksumMismatch):
+                item.delete()  # so that the step mirror makes the copy anew
             return False
     return True
 
 
 def _bring_from_origin(context: StepContext, part: Part, report: Report) -> str:
     """Bring the files from the model's source, and return the verb for how."""
-    pairs = list(zip(part.host_files(), part.locations, strict=True))
+    pairs = list(zip(_host_files(part), part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
-            single_file.to_host(context.agent.reach_online(), file, Path(path), report)
+            FileCopier(context.agent.reach_online(), report).copy_to_host(file, Path(path))
         return "uploaded"
     if part.origin == "s3":
         for file, url in pairs:
             _download_signed(context, file, Item(url), report)
     else:
         token = context.hub_token if part.needs_token else None
-        _download(context, [{**file, "url": url, "token": token} for file, url in pairs], report)
+        files = [as_download(file, url) for file, url in pairs]
+        for download in files:
+            download["token"] = token
+        _download(context, files, report)
     return "downloaded"
 
 
-def _download_signed(context: StepContext, file: File, item: Item, report: Report) -> None:
+def _download_signed(context: StepContext, file: HostFile, item: Item, report: Report) -> None:
     """Download from a bucket, and sign again if that is refused.
 
     A signature ends with the credentials that made it, perhaps in the middle of the file.
     """
     for tries_left in reversed(range(_SIGNATURES)):
         try:
-            _download(context, [{**file, "url": item.sign_download()}], report)
+            _download(context, [as_download(file, item.sign_download())], report)
             return
-        except HostError as error:
-            if not (tries_left and re.search("answered HTTP 40[03]", str(error))):
+        except HttpRefused as error:
+            if not tries_left or error.status not in (400, 403):
                 raise
             log_swallowed(error)
 
 
-def _download(context: StepContext, files: list[File], report: Report) -> None:
-    context.agent.reach_online().job(
-        "models", "download", report, files=files, stall=context.plan.timeouts.stall, last=True
+def _download(context: StepContext, files: list[Download], report: Report) -> None:
+    context.agent.reach_online().start(download_all, name="models", report=report)(
+        files=files, stall=context.plan.timeouts.stall, last=True
     )
+
+
+def _host_files(part: Any) -> Any:  # TRANSITION
+    return part.host_files()

@@ -3,6 +3,10 @@
 from dataclasses import replace
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.install.debian import apt
+from llamalift.onhost.install.docker import make_ready, read_state
+from llamalift.onhost.system import operations
+from llamalift.onhost.system.facts import find_missing_programs, find_rocm
 from llamalift.plan.routes.docker import uses_nvidia
 from llamalift.plan.routes.source import ROCM_SDK, VULKAN_SDK
 from llamalift.provision.context import Outcome, StepContext
@@ -22,14 +26,14 @@ def install_tools(context: StepContext, report: Report) -> Outcome:
     """Install the route's programs: the build tools, Python's venv, or Docker."""
     agent = context.agent
     needed = _programs(context)
-    missing = agent.call("missing_programs", programs=list(needed))
-    if not missing and "apt-tools" not in agent.call("busy"):
+    missing = agent.call(find_missing_programs, programs=list(needed))
+    if not missing and "apt-tools" not in agent.call(operations.list_running):
         return Outcome(changed=False, text=f"the host has {', '.join(needed)}")
     packages = [needed[program] for program in missing or needed]
-    agent.job(
-        "apt-tools", "apt", report, packages=packages, lock_timeout=context.plan.timeouts.apt_lock
+    agent.start(apt.install, name="apt-tools", report=report)(
+        packages=packages, lock_timeout=context.plan.timeouts.apt_lock
     )
-    if missing := agent.call("missing_programs", programs=list(needed)):
+    if missing := agent.call(find_missing_programs, programs=list(needed)):
         raise LlamaliftError(
             f"apt ended well, yet the host has no {missing[0]}.", remedy="Reinstall it."
         )
@@ -40,19 +44,16 @@ def start_docker(context: StepContext, report: Report) -> Outcome:
     """Start Docker, with NVIDIA's Container Toolkit where the GPU needs it."""
     agent = context.agent
     nvidia = uses_nvidia(context.facts, context.backend)
-    if agent.call("missing_programs", programs=["docker"]):
+    if agent.call(find_missing_programs, programs=["docker"]):
         raise LlamaliftError("The host has no Docker.", remedy="Run the step tools first.")
-    found = agent.call("docker", as_root=context.as_unit)
+    found = agent.call(read_state, as_root=context.as_unit)
     # `--gpus` needs only the toolkit, so a Docker that is in use is not restarted for the runtime.
     settled = found["knows_nvidia"] or found["busy"] or not context.as_unit
     ready = found["running"] and (not nvidia or (found["toolkit"] and settled))
     with_toolkit = ", with NVIDIA's Container Toolkit" if nvidia else ""
-    if ready and "apt-docker" not in agent.call("busy"):
+    if ready and "apt-docker" not in agent.call(operations.list_running):
         return Outcome(changed=False, text=f"Docker runs{with_toolkit}")
-    agent.job(
-        "apt-docker",
-        "ready_docker",
-        report,
+    agent.start(make_ready, name="apt-docker", report=report)(
         nvidia=nvidia,
         lock_timeout=context.plan.timeouts.apt_lock,
     )
@@ -70,13 +71,10 @@ def install_sdk(context: StepContext, report: Report) -> Outcome:
         outcome = install_conda_packages(context, "sdk", VULKAN_FOLDER, list(VULKAN_SDK), report)
         return replace(outcome, text=f"Vulkan's headers and shader compiler {outcome.text}")
     agent = context.agent
-    folder = agent.call("rocm")
-    if folder and "apt-sdk" not in agent.call("busy"):
+    folder = agent.call(find_rocm)
+    if folder and "apt-sdk" not in agent.call(operations.list_running):
         return Outcome(changed=False, text=f"ROCm is in {folder}")
-    agent.job(
-        "apt-sdk",
-        "apt",
-        report,
+    agent.start(apt.install, name="apt-sdk", report=report)(
         packages=list(ROCM_SDK),
         lock_timeout=context.plan.timeouts.apt_lock,
         if_absent="The host has no ROCm under /opt, and apt does not list AMD's repository. "

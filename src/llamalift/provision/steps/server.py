@@ -8,19 +8,24 @@ from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
+from llamalift.onhost.download.checked_file import survey_files
+from llamalift.onhost.install.engine import DescribedEngine
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.server.lifecycle import Started
-from llamalift.onhost.server.rollback import Withdrawn
+from llamalift.onhost.server import rollback
+from llamalift.onhost.server.checks.health import await_loaded
+from llamalift.onhost.server.lifecycle import Started, ensure_server
+from llamalift.onhost.server.settings import BindingsSettings, ServerRequest
 from llamalift.plan.routes import bindings
 from llamalift.plan.server import router
 from llamalift.plan.server.arguments import host_path, server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import chosen_engine, unseen_error, usable_devices
-from llamalift.provision.prove import Disproved, NotReady, prove, to_exercise
+from llamalift.provision.prove import Disproved, NotReady, describe_for_host, prove
 from llamalift.provision.steps.flags import require_engine_takes_flags
 from llamalift.values.progress import Progress, Report
 
+_STAYS_DOWN_AFTER_REBOOT = "with neither root nor cron, it takes an `up` to start it after a reboot"
 _FETCHES_ANY_ADDRESS = (
     "this build fetches any address that a client gives as an image, the host's own and private "
     "ones too. If you share the server, set engine.version: b12651 or newer."
@@ -34,21 +39,19 @@ def start_server(context: StepContext, report: Report) -> Outcome:
     engine = chosen_engine(context)
     # When this step runs alone, a server that runs is still not stopped for a bad flag.
     require_engine_takes_flags(context)
-    files = [file for model in plan.models for part in model.parts for file in part.host_files()]
-    if agent.call("files", files=files)["missing"]:
+    files = [file for model in plan.models for part in model.parts for file in _host_files(part)]
+    if agent.call(survey_files, files=files)["missing"]:
         raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
     with undone_on_failure(context, report):
         launch = _prepare_launch(context, engine)
         context.unsettled = True
-        served: Started = agent.call(
-            "serve",
-            report,
+        request = ServerRequest(
             arguments=launch.arguments,
             bindings=launch.bindings,
             texts=launch.texts,
             reads=launch.reads,
             files=sorted({f"{agent.root}/{file['path']}" for file in files}),
-            models=[to_exercise(model) for model in plan.models],
+            models=[describe_for_host(model) for model in plan.models],
             router=router.is_routed(plan),
             plan=_server_digest(context),
             host=plan.listens_on,
@@ -58,9 +61,10 @@ def start_server(context: StepContext, report: Report) -> Outcome:
             drain_timeout=plan.timeouts.drain,
             load_timeout=plan.timeouts.load,
         )
+        served = agent.call_with_progress(ensure_server, report)(request)
         context.unsettled = served["started"]
         if plan.engine.serve:
-            agent.call("await", report, timeout=plan.timeouts.load)
+            agent.call_with_progress(await_loaded, report)(timeout=plan.timeouts.load)
     return _describe_start(context, served, engine["help"])
 
 
@@ -71,7 +75,9 @@ def prove_server(context: StepContext, report: Report) -> Outcome:
     # A gateway that fails still needs the last good server to go back to.
     if context.team:
         return outcome
-    return replace(outcome, text=outcome.text + commit_server(context))
+    if not commit_server(context):
+        return replace(outcome, text=f"{outcome.text}\nwarning: {_STAYS_DOWN_AFTER_REBOOT}")
+    return outcome
 
 
 def prove_without_commit(context: StepContext, report: Report) -> Outcome:
@@ -81,8 +87,8 @@ def prove_without_commit(context: StepContext, report: Report) -> Outcome:
     return Outcome(changed=True, text=str(context.proof))
 
 
-def commit_server(context: StepContext) -> str:
-    """Make the proven server the last good one. Return any warning, as a further line."""
+def commit_server(context: StepContext) -> bool:
+    """Make the proven server the last good one. Return False if it needs cron, and has none."""
     plan = context.plan
     needs_no_cron = (
         context.as_unit or context.agent.host.is_local or plan.machine.kind.is_on_cluster
@@ -90,9 +96,8 @@ def commit_server(context: StepContext) -> str:
     cron = plan.engine.serve and not needs_no_cron
     # It is proven, so a commit that is cut short is no reason to go back.
     context.unsettled = False
-    if context.agent.call("commit", keep_gateway=bool(plan.server.gateway), cron=cron) == cron:
-        return ""
-    return "\nwarning: with neither root nor cron, it takes an `up` to start it after a reboot"
+    keep_gateway = bool(plan.server.gateway)
+    return context.agent.call(rollback.commit_server, keep_gateway=keep_gateway, cron=cron) == cron
 
 
 @contextmanager
@@ -127,7 +132,7 @@ def abandon_server(context: StepContext, report: Report) -> str:
 
 def _describe_start(context: StepContext, served: Started, usage: str) -> Outcome:
     plan = context.plan
-    notes = "".join(_as_suffix(note) for note in served["notes"])
+    notes = "".join(f"; {note}" for note in served["notes"])
     if not plan.engine.serve:
         text = f"none is wanted; the bindings are in {context.agent.root}/venv{notes}"
         return Outcome(changed=served["started"] or bool(notes), text=text)
@@ -147,11 +152,6 @@ def _describe_start(context: StepContext, served: Started, usage: str) -> Outcom
     )
 
 
-def _as_suffix(note: str) -> str:
-    """Return a note as it follows other text. A warning takes a line of its own."""
-    return f"\n{note}" if note.startswith("warning: ") else f"; {note}"
-
-
 def _withdraw(
     context: StepContext,
     report: Report,
@@ -163,9 +163,7 @@ def _withdraw(
     """End the server that failed. Return what puts the last good one back, if there is one."""
     agent = context.agent
     key = context.api_key
-    withdrawn: Withdrawn = agent.call(
-        "withdraw",
-        report,
+    withdrawn = agent.call_with_progress(rollback.withdraw_server, report)(
         plan=_server_digest(context),
         key=key,
         proven=proven,
@@ -178,10 +176,14 @@ def _withdraw(
     def put_back() -> str:
         lines = []
         if note:
-            lines.append(f"The server that failed was ended{_as_suffix(note)}.")
+            # A note on requests that were cut is a warning, which takes a line of its own.
+            separator = "\n" if withdrawn["has_cut"] else "; "
+            lines.append(f"The server that failed was ended{separator}{note}.")
         if withdrawn["has_last_good"]:
             lines.append(
-                agent.call("put_back", report, key=key, timeout=context.plan.timeouts.load)
+                agent.call_with_progress(rollback.put_back_last_good, report)(
+                    key=key, timeout=context.plan.timeouts.load
+                )
             )
         return "\n".join(lines)
 
@@ -199,7 +201,7 @@ class _Launch:
     """How the engine is started."""
 
     arguments: list[str] = field(default_factory=list)
-    bindings: dict[str, Any] | None = None
+    bindings: BindingsSettings | None = None
     texts: dict[str, str] = field(default_factory=dict)
     """The files that the host is to write for it, by their paths."""
     reads: list[str] = field(default_factory=list)
@@ -213,7 +215,7 @@ class _Launch:
         return folder
 
 
-def _prepare_launch(context: StepContext, engine: dict[str, Any]) -> _Launch:
+def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
     plan = context.plan
     root = context.agent.root
     usage = engine["help"]
@@ -240,3 +242,7 @@ def _prepare_launch(context: StepContext, engine: dict[str, Any]) -> _Launch:
         page = resources.files("llamalift.provision").joinpath("chat.html").read_text("utf-8")
         launch.arguments = ["--path", launch.add_text(root, "index.html", page), *launch.arguments]
     return launch
+
+
+def _host_files(part: Any) -> Any:  # TRANSITION
+    return part.host_files()

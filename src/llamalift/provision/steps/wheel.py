@@ -4,7 +4,10 @@ apt has not yet said which CUDA it has, so they guess that it has the best. If t
 the step engine installs the right wheel.
 """
 
-from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.install.engine import read_notes
+from llamalift.onhost.install.pip import make_venv
+from llamalift.onhost.install.wheels import NoWheel
+from llamalift.onhost.system import operations
 from llamalift.plan.routes.bindings import index_name
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.bindings import download_wheel, fill_venv, wheel_folder
@@ -16,14 +19,14 @@ def prefetch_wheel(context: StepContext, report: Report) -> Outcome:
     """Download the bindings' wheel."""
     index = _best_index(context)
     on_cuda = context.backend == "cuda"
-    if context.agent.call("installed", folder=f"{wheel_folder(context, index)}/venv") is not None:
+    if context.agent.call(read_notes, folder=f"{wheel_folder(context, index)}/venv") is not None:
         return Outcome(changed=False, text=f"the {index} wheel is installed")
     if on_cuda and not context.facts.can_install:
         return Outcome(changed=False, text="left until the host's CUDA is known")
     try:
         download_wheel(context, index, report)
-    except HostError as error:
-        if not on_cuda or "has no wheel" not in str(error):
+    except NoWheel:
+        if not on_cuda:
             raise
         return Outcome(changed=True, text=f"there is no {index} wheel")
     context.found.fetched_wheel = index
@@ -34,9 +37,11 @@ def prepare_venv(context: StepContext, report: Report) -> Outcome:
     """Make a virtual environment for that wheel."""
     agent = context.agent
     folder = f"{wheel_folder(context, _best_index(context))}/venv"
-    if agent.call("installed", folder=folder) is not None or "engine" in agent.call("busy"):
+    if agent.call(read_notes, folder=folder) is not None or "engine" in agent.call(
+        operations.list_running
+    ):
         return Outcome(changed=False, text="it is there")
-    agent.job("venv", "venv", report, folder=folder)
+    agent.start(make_venv, name="venv", report=report)(folder=folder)
     return Outcome(changed=True, text="made a virtual environment")
 
 

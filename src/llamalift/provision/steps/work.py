@@ -4,8 +4,12 @@ from pathlib import Path
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
-from llamalift.onhost.work import keep_bucket
-from llamalift.plan.work import Keeping
+from llamalift.onhost.install.debian import apt
+from llamalift.onhost.install.engine import read_notes
+from llamalift.onhost.system.facts import find_missing_programs
+from llamalift.onhost.work import keep_bucket, keep_timer, packages
+from llamalift.onhost.work.file_stream import find_lacking
+from llamalift.plan.work import KeepPlan
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
 from llamalift.provision.engine.chosen import require_notes
 from llamalift.storage import kept
@@ -24,14 +28,11 @@ def install_packages(context: StepContext, report: Report) -> Outcome:
     plan = context.plan
     locked = context.locked.requirements
     folder = f"packages/{fingerprint([plan.packages, context.facts.python])}"
-    files = agent.call("installed", folder=folder)
+    files = agent.call(read_notes, folder=folder)
     is_new = files is None
     if files is None:
         _require_venv(context, report)
-        agent.job(
-            "packages",
-            "packages",
-            report,
+        agent.start(packages.install, name="packages", report=report)(
             folder=folder,
             wanted=list(plan.packages),
             pypi=plan.mirrors.pypi,
@@ -44,7 +45,7 @@ def install_packages(context: StepContext, report: Report) -> Outcome:
     departs = is_held and locked != files
     if departs:
         text += f", with {context.allow_departure(OTHER_PACKAGES)}"
-    agent.call("choose_packages", folder=folder)
+    agent.call(packages.choose_packages, folder=folder)
     return Outcome(changed=is_new or departs, text=text, observed={"requirements": files})
 
 
@@ -58,13 +59,13 @@ def keep_folders(context: StepContext, report: Report) -> Outcome:
     agent = context.agent
     keeping = context.plan.keep
     if not (keeping and keeping.bucket):
-        agent.call("keep_disarm")
+        agent.call(keep_timer.stop_timer)
     if keeping is None:
         return Outcome(changed=True, text="nothing is kept")
-    new = sorted(set(keeping.folders) - set(agent.call("restored", add=[])))
+    new = sorted(set(keeping.folders) - set(agent.call(keep_timer.note_restored, add=[])))
     stored = kept.read_manifest(keeping) if new and keeping.bucket else {}
     count = sum(_put_back(context, keeping, folder, stored, report) for folder in new)
-    agent.call("restored", add=new)
+    agent.call(keep_timer.note_restored, add=new)
 
     text = f"{', '.join(keeping.folders)} will be copied to {keeping.place}"
     if count:
@@ -72,7 +73,7 @@ def keep_folders(context: StepContext, report: Report) -> Outcome:
     if not keeping.bucket:
         return Outcome(changed=bool(new), text=f"{text} by `down`")
     settings = kept.sign_host_settings(keeping, context.plan.timeouts.stall)
-    agent.call("keep_arm", settings=settings, unit_user=context.unit_user)
+    agent.call(keep_timer.start_timer, settings=settings, unit_user=context.unit_user)
     text += f" every {duration(keeping.seconds)}"
     if "x-amz-security-token" in settings["shelf"]["fields"]:
         text += "; warning: only until your temporary AWS credentials expire. `run` renews that"
@@ -81,24 +82,25 @@ def keep_folders(context: StepContext, report: Report) -> Outcome:
 
 def _require_venv(context: StepContext, report: Report) -> None:
     agent = context.agent
-    if not agent.call("missing_programs", programs=["venv"]):
+    if not agent.call(find_missing_programs, programs=["venv"]):
         return
     if not context.facts.can_install:
         raise LlamaliftError(
             "The stack's packages need Python's venv, and we cannot install it on this host.",
             remedy="Install python3-venv there.",
         )
-    agent.job(
-        "apt-venv",
-        "apt",
-        report,
+    agent.start(apt.install, name="apt-venv", report=report)(
         packages=["python3-venv"],
         lock_timeout=context.plan.timeouts.apt_lock,
     )
 
 
 def _put_back(
-    context: StepContext, keeping: Keeping, folder: str, stored: keep_bucket.Folders, report: Report
+    context: StepContext,
+    keeping: KeepPlan,
+    folder: str,
+    stored: keep_bucket.Folders,
+    report: Report,
 ) -> int:
     """Restore one kept folder, and return the number of files that the host lacked.
 
@@ -108,17 +110,14 @@ def _put_back(
     source = Path(keeping.here, folder.lstrip("/"))
     in_bucket = any(entry["kind"] == "file" for entry in stored.get(folder, {}).values())
     if folder.startswith("/") and (in_bucket or source.is_dir()):
-        agent.call("keep_place", folder=folder)
+        agent.call(keep_timer.make_folder, folder=folder)
     if not in_bucket:
         return Copier(agent, report).push(source, folder, overwrite=False).files
     wanted = agent.call(
-        "lacking", top=folder, entries=kept.list_entries(stored, folder), overwrite=False
+        find_lacking, top=folder, entries=kept.list_entries(stored, folder), overwrite=False
     )
     if wanted:
-        agent.job(
-            "keep",
-            "keep",
-            report,
+        agent.start(keep_timer.restore_folder, name="keep", report=report)(
             top=folder,
             entries=kept.sign_entries(keeping, folder, wanted),
             stall=context.plan.timeouts.stall,
