@@ -134,9 +134,11 @@ def find(project: Project, stack: str, name: str, *, strict: bool = False) -> Ma
     return None
 
 
-def orphans() -> list[Machine]:
-    """Return what may still run for projects whose checkout is gone."""
-    projects = [project for project in all_projects() if isinstance(project, Abandoned)]
+def orphans(project: Abandoned | None = None) -> list[Machine]:
+    """Return what may still run for a project whose checkout is gone. No backend is asked."""
+    projects = (
+        [project] if project else [p for p in all_projects() if isinstance(p, Abandoned)]
+    )  # TRANSITION
     machines = [each for project in projects for each in _read_own(project, Machine).values()]
     return [each for each in machines if each.is_launched and not each.abandoned]
 
