@@ -1,8 +1,8 @@
-"""The links that no disposable host can break: stories break the others for real."""
+"""The checks that no disposable host can break: stories break the others for real."""
 
 import pytest
 
-from llamalift.proof.host_checks import Engine, Survey, first_broken, walk
+from llamalift.proof.host_checks import Engine, Survey, check_host, first_broken
 
 NVIDIA = {"gpus": ["L4"], "vendor": "nvidia"}
 AMD = {"gpus": ["gfx942"], "vendor": "amd"}
@@ -11,7 +11,7 @@ BLIND = {"listing": "Available devices:\n  BLAS: OpenBLAS (0 MiB, 0 MiB free)\n"
 
 
 @pytest.mark.parametrize(
-    ("host", "engine", "link", "words"),
+    ("host", "engine", "check", "words"),
     [
         ({"cards": ["nvidia"]}, BLIND, "driver", "no driver for it"),
         ({"cards": ["nvidia"], "container": True}, BLIND, "container", "--gpus all"),
@@ -26,9 +26,9 @@ BLIND = {"listing": "Available devices:\n  BLAS: OpenBLAS (0 MiB, 0 MiB free)\n"
         (NVIDIA, {**SEES, "bindings": True, "running": True}, "layers", "means 0"),
     ],
 )
-def test_the_link_that_explains_most_is_named(host, engine, link, words):
-    broken = first_broken(walk(Survey(**host), Engine("x", **engine)))
-    assert broken.name == link
+def test_the_check_that_explains_most_is_named(host, engine, check, words):
+    broken = first_broken(check_host(Survey(**host), Engine("x", **engine)))
+    assert broken.name == check
     assert words in f"{broken.finding} {broken.remedy}"
 
 
@@ -44,4 +44,4 @@ def test_the_link_that_explains_most_is_named(host, engine, link, words):
     ],
 )
 def test_a_whole_chain_has_no_broken_link(host):
-    assert first_broken(walk(Survey(**host), Engine("x", **SEES))) is None
+    assert first_broken(check_host(Survey(**host), Engine("x", **SEES))) is None

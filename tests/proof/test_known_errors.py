@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from llamalift.proof.diagnose import diagnose_log
-from llamalift.proof.known_errors import SIGNS, crashes
+from llamalift.proof.known_errors import ERRORS, crashes
 from tests.support import assets
 from tests.support.models import write_tiny_model, write_tiny_projector
 from tests.support.waiting import free_port
@@ -20,7 +20,7 @@ PINNED = "ggml_vulkan: Failed to allocate pinned memory (ErrorOutOfDeviceMemory)
 
 
 def test_no_two_errors_share_a_cause():
-    causes = Counter(sign.cause for sign in (*SIGNS, *crashes.SIGNS))
+    causes = Counter(known.cause for known in (*ERRORS, *crashes.ERRORS))
     assert [cause for cause, count in causes.items() if count > 1] == []
 
 

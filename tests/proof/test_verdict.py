@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamalift.proof import log as reader
-from llamalift.proof.verdict import MIB, Expected, judge, memory_problem
+from llamalift.proof.verdict import MIB, ExpectedPlacement, judge, memory_problem
 
 FULL = """\
 load_tensors: offloaded 37/37 layers to GPU
@@ -26,7 +26,7 @@ load_tensors:        CUDA0 model buffer size =     0.00 MiB
 llama_kv_cache:        CPU KV buffer size =     0.00 MiB
 """
 WEIGHTS = "CUDA0 model buffer size =  4455.34 MiB"
-EXPECTED = Expected(on_gpu=True, gpu_bytes=int(4455.34 * MIB), context=8192)
+EXPECTED = ExpectedPlacement(on_gpu=True, gpu_bytes=int(4455.34 * MIB), context=8192)
 
 
 def read_log(text):
@@ -95,7 +95,7 @@ def test_running_out_of_memory_is_a_failure():
 
 
 def test_the_cpu_passes_only_where_it_was_planned():
-    judgement = judge(read_log(FULL.replace("CUDA0", "CPU")), Expected(False, 1, 8192))
+    judgement = judge(read_log(FULL.replace("CUDA0", "CPU")), ExpectedPlacement(False, 1, 8192))
     assert (judgement.verdict, judgement.problem) == ("none", None)
 
 
@@ -122,7 +122,7 @@ def test_a_projector_on_the_cpu_fails(line):
 
 
 def test_a_placement_that_was_asked_for_passes_only_when_it_matches():
-    asked = Expected(True, 2000 * MIB, 8192, whole=False, gpu_cache_mib=500)
+    asked = ExpectedPlacement(True, 2000 * MIB, 8192, whole=False, gpu_cache_mib=500)
 
     def problem(weights, gpu_cache):
         log = FULL.replace("4455.34", weights).replace("1152.00", gpu_cache)

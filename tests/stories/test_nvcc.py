@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from llamalift.plan.routes.source import host_options
-from llamalift.proof.known_errors import find_sign
+from llamalift.proof.known_errors import find_known_error
 from tests.support import assets, hosts
 from tests.support.plans import facts
 
@@ -41,7 +41,9 @@ def test_a_kernel_compiles_only_with_the_host_compiler_named(nvcc, lab, user):
 
     try:
         host.boot().await_ssh().sh(TWO_GCCS)
-        assert "CMAKE_CUDA_HOST_COMPILER" in find_sign(" ".join(build("/plain").split())).remedy
+        assert (
+            "CMAKE_CUDA_HOST_COMPILER" in find_known_error(" ".join(build("/plain").split())).remedy
+        )
         assert "Linking CUDA static library" in build("/named", *host_options(facts(), "cuda"))
     finally:
         host.delete()

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field, replace
 
 from llamalift.proof.damage import is_damaged
-from llamalift.proof.known_errors import CPU_WHEEL, Sign, explain_failure, find_sign
+from llamalift.proof.known_errors import CPU_WHEEL, KnownError, explain_failure, find_known_error
 from llamalift.proof.lines import LONGEST_LINE
-from llamalift.proof.log import Run, read_log
+from llamalift.proof.log import ServerRun, read_log
 from llamalift.proof.placement import UNTOLD, place_by_hints, place_load
 from llamalift.proof.placement import Verdict as Verdict
 
@@ -16,6 +16,8 @@ _WORST_FIRST = ("failed", "none", "partial", "unknown", "full")
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Where a server's models are or that it failed, why, and what to do about it."""
+
     verdict: Verdict
     cause: str | None = None
     remedy: str | None = None
@@ -40,7 +42,8 @@ def diagnose_log(text: str) -> Diagnosis:
     """Return how a saved log ends: where its models are and why, or what the server failed of."""
     text = _CURSOR.sub(" ", html.unescape(text) if "&nbsp;" in text else text)
     text = re.sub(rf"(?m)^(.{{{LONGEST_LINE}}}).+", r"\1", text.replace("\r", "\n"))
-    parent, *children = runs = read_log(text)
+    runs = read_log(text)
+    parent, *children = runs
     own_lines = [line for run in runs for line in run.lines]
     # The second half of a wrapped line does not say whose it is.
     if children and is_damaged(own_lines, repeats=False):
@@ -54,7 +57,10 @@ def diagnose_log(text: str) -> Diagnosis:
 
 
 def worst_of(found: list[Diagnosis]) -> Diagnosis:
-    """Of several models. One on the GPU and one on the CPU is a partial offload."""
+    """Return the worst of several models' diagnoses.
+
+    One on the GPU and one on the CPU is a partial offload.
+    """
     worst = min(found, key=lambda each: _WORST_FIRST.index(each.verdict))
     if worst.verdict == "none" and any(each.verdict in ("full", "partial") for each in found):
         cause = f"One of the models is on the CPU. {worst.cause}"
@@ -65,10 +71,10 @@ def worst_of(found: list[Diagnosis]) -> Diagnosis:
 def _shows_cpu_wheel(last_run: str, whole: str) -> bool:
     if not re.search(CPU_WHEEL.pattern, whole) or _BUILT_FOR_GPU.search(whole):
         return False
-    return not find_sign(last_run)
+    return not find_known_error(last_run)
 
 
-def _of_run(run: Run) -> Diagnosis:
+def _of_run(run: ServerRun) -> Diagnosis:
     if run.fatal:
         return _of_failure(run, run.fatal)
     if is_damaged(run.lines):
@@ -83,24 +89,24 @@ def _of_run(run: Run) -> Diagnosis:
     text = "\n".join(run.lines)
     # Once a model has loaded, a 401 is some client's and a missing library was not needed.
     may_have_failed = not (run.ending.loaded or any(load.weights for load in run.loads))
-    if sign := find_sign(text, None if may_have_failed else "none"):
-        return replace(found, verdict=sign.means, cause=sign.cause, remedy=sign.remedy)
+    if known := find_known_error(text, None if may_have_failed else "none"):
+        return replace(found, verdict=known.means, cause=known.cause, remedy=known.remedy)
     return found
 
 
-def _of_failure(run: Run, fatal: str) -> Diagnosis:
+def _of_failure(run: ServerRun, fatal: str) -> Diagnosis:
     first = len(run.lines) - 1 - run.lines[::-1].index(fatal)
     # What shows that it started anew may be lost.
     if is_damaged(run.lines[first:]):
         return _DAMAGED
-    lines = run.lines[max(0, first - _LINES_BEFORE_CRASH) :] if run.ending.loaded else run.lines
-    sign = explain_failure("\n".join(lines), fatal)
-    return Diagnosis("failed", _with_subject(run, sign), sign.remedy)
+    start = max(0, first - _LINES_BEFORE_CRASH) if run.ending.loaded else 0
+    known = explain_failure("\n".join(run.lines[start:]), fatal)
+    return Diagnosis("failed", _with_subject(run, known), known.remedy)
 
 
-def _with_subject(run: Run, sign: Sign) -> str:
+def _with_subject(run: ServerRun, known: KnownError) -> str:
     """Return the cause, after a word on what failed and when where the cause leaves that open."""
     subject = f"The router's process for {run.name}" if run.name else "The server"
     if run.ending.loaded:
-        return f"{subject} failed after it had loaded. {sign.cause}"
-    return f"{subject} did not start. {sign.cause}" if run.name else sign.cause
+        return f"{subject} failed after it had loaded. {known.cause}"
+    return f"{subject} did not start. {known.cause}" if run.name else known.cause

@@ -46,7 +46,8 @@ def only_embeddings(
     """
     if "overridden" in load.marks:
         return False
-    figures, architecture = load.figures, load.architecture or ""
+    figures = load.figures
+    architecture = load.architecture or ""
     per_layer = architecture.startswith(_PER_LAYER_TABLES)
     # The graph leaves the CPU once for the embeddings, and then once for each GPU.
     few_splits = (splits or 0) <= 2 * gpus + 2
@@ -55,7 +56,8 @@ def only_embeddings(
     # An encoder's tables lie apart in its file, and a mapped buffer spans what is between them.
     if splits and (per_layer or "bert" in architecture):
         return few_splits
-    rows, width = figures.get("n_vocab"), figures.get("n_embd")
+    rows = figures.get("n_vocab")
+    width = figures.get("n_embd")
     if not (rows and width):
         # The output layer is as large as the table, and it is on the GPU.
         possible = system_mib <= min(gpu_mib, _LARGEST_TABLE_MIB)

@@ -66,7 +66,7 @@ _ROUTINE = re.compile(
 
 
 @dataclass
-class Ending:
+class RunEnding:
     """Takes the lines of one process, and those that its supervisors wrote about it."""
 
     loaded: bool = False
@@ -79,10 +79,13 @@ class Ending:
     def take(self, line: str) -> None:
         """Move on by one line."""
         if shows_work(line):
-            self.loaded, self.is_stopping = True, False
-            self.fatal, self.has_lost_gpu = None, False
+            self.loaded = True
+            self.is_stopping = False
+            self.fatal = None
+            self.has_lost_gpu = False
         elif _ALIVE.search(line):
-            self.fatal = self.fatal if self.has_lost_gpu else None
+            if not self.has_lost_gpu:
+                self.fatal = None
         elif _STOP.search(line) or (self.loaded and "cleaning up before exit" in line):
             self.is_stopping = True
         elif _STOPPED.search(line):
@@ -90,7 +93,8 @@ class Ending:
         elif self.is_stopping or "normal during memory fitting" in line:
             return
         elif self._says(_GPU_LOST, line):
-            self.fatal, self.has_lost_gpu = self.fatal or line, True
+            self.fatal = self.fatal or line
+            self.has_lost_gpu = True
         elif not self.fatal and self._says(_FATAL, line):
             self.fatal = line
 

@@ -1,11 +1,11 @@
-"""The chain from a card to a model on it. The first broken link is why the GPU is idle."""
+"""The checks from a card to a model on it. The first that fails is why the GPU is idle."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from llamalift.proof.devices import listed_devices
-from llamalift.proof.known_errors import CPU_WHEEL, NO_GPU, find_sign
+from llamalift.proof.known_errors import CPU_WHEEL, NO_GPU, find_known_error
 from llamalift.proof.log import is_software
 
 _HIDING = {
@@ -38,6 +38,8 @@ class Engine:
 
 @dataclass(frozen=True)
 class Survey:
+    """What a host offers any engine: its GPUs and their driver, and what may hide them."""
+
     gpus: Sequence[str] = ()
     """Those that a working driver shows."""
     vendor: str | None = None
@@ -55,26 +57,39 @@ class Survey:
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that a model on the GPU depends on, and how it was found."""
+
     name: str
     finding: str
     remedy: str | None = None
-    """Set exactly when the link is broken."""
+    """Set exactly when the check fails."""
 
 
-def walk(host: Survey, engine: Engine | None, remote: bool = False) -> list[Check]:
-    """With `remote` the GPU is behind RPC, and this host needs no GPU or backend of its own."""
-    local = [_driver(host), _variables(host, engine), _container(host, engine), _wsl(host)]
+def check_host(host: Survey, engine: Engine | None, *, remote: bool = False) -> list[Check]:
+    """Return the checks of the host and of the engine, in the order of their dependence.
+
+    With `remote` the GPU is behind RPC, and this host needs no GPU or backend of its own.
+    """
+    local = [
+        _check_driver(host),
+        _check_variables(host, engine),
+        _check_container(host, engine),
+        _check_wsl(host),
+    ]
     if engine is None:
         absent = "No llama-server or llama-cpp-python is running, or on PATH."
-        links = [Check("engine", absent, "Name its program or its Python with --engine.")]
+        of_engine = [Check("engine", absent, "Name its program or its Python with --engine.")]
     else:
-        links = [_backends(engine), _libraries(engine), _layers(engine)]
-    return links[-2:] if remote else [*local, *links]
+        of_engine = [_check_backends(engine), _check_libraries(engine), _check_layers(engine)]
+    if remote:
+        return [check for check in of_engine if check.name != "backends"]
+    return [*local, *of_engine]
 
 
 def first_broken(checks: Sequence[Check]) -> Check | None:
+    """Return the failed check that explains the most, if any has failed."""
     broken = {check.name: check for check in checks if check.remedy}
-    # These break the links before them too, and say more.
+    # These fail the checks before them too, and say more.
     for name, explained in (("container", "driver"), ("WSL2", "driver"), ("libraries", "backends")):
         if name in broken:
             broken.pop(explained, None)
@@ -82,21 +97,25 @@ def first_broken(checks: Sequence[Check]) -> Check | None:
 
 
 def hidden_by(variables: Mapping[str, str], vendor: str | None, count: int) -> str | None:
-    """The assignment that hides every GPU. The runtime stops at the first bad entry."""
+    """Return the assignment that hides every GPU, if there is one.
+
+    The runtime stops at the first bad entry.
+    """
     for name in _HIDING.get(vendor or "", _HIDING["amd"]):
         first = variables.get(name, "0").partition(",")[0].strip()
         index = re.fullmatch(r"\d{1,4}", first)
-        if not (first.startswith(("GPU-", "MIG-")) or (index and int(first) < max(count, 1))):
+        is_a_gpu = index is not None and int(first) < max(count, 1)
+        if not (is_a_gpu or first.startswith(("GPU-", "MIG-"))):
             return f'{name}="{variables[name]}"'
     return None
 
 
-def _driver(host: Survey) -> Check:
+def _check_driver(host: Survey) -> Check:
     if host.driver_error:
-        sign = find_sign(host.driver_error)
+        known = find_known_error(host.driver_error)
         finding = f"nvidia-smi fails: {host.driver_error}"
-        if sign:
-            return Check("driver", f"{sign.cause} ({finding})", sign.remedy)
+        if known:
+            return Check("driver", f"{known.cause} ({finding})", known.remedy)
         return Check("driver", finding, "Reboot the host, or reinstall the driver.")
     if host.denied:
         return Check(
@@ -116,7 +135,7 @@ def _driver(host: Survey) -> Check:
     return Check("driver", "The host shows no GPU and no GPU driver.", "Use a machine with a GPU.")
 
 
-def _variables(host: Survey, engine: Engine | None) -> Check:
+def _check_variables(host: Survey, engine: Engine | None) -> Check:
     variables = host.variables if engine is None or engine.variables is None else engine.variables
     if hiding := hidden_by(variables, host.vendor, len(host.gpus)):
         name = hiding.partition("=")[0]
@@ -125,17 +144,18 @@ def _variables(host: Survey, engine: Engine | None) -> Check:
     return Check("variables", ", ".join(shown) or "none hides a GPU")
 
 
-def _container(host: Survey, engine: Engine | None) -> Check:
+def _check_container(host: Survey, engine: Engine | None) -> Check:
     remedy = "Start it with --gpus all (NVIDIA), or --device /dev/kfd --device /dev/dri (AMD)."
     if engine and engine.container_gpus is False:
         return Check("container", f"The container {engine.name} was given no GPU.", remedy)
     if host.container and not (host.gpus or host.driver_error):
         return Check("container", "This is a container, and it was given no GPU.", remedy)
-    inside = host.container or (engine and engine.container_gpus)
-    return Check("container", "it has the GPU" if inside else "not in one")
+    if host.container or (engine and engine.container_gpus):
+        return Check("container", "it has the GPU")
+    return Check("container", "not in one")
 
 
-def _wsl(host: Survey) -> Check:
+def _check_wsl(host: Survey) -> Check:
     if host.wsl == 1:
         return Check("WSL2", "This is WSL 1, which has no GPU.", "Run wsl --set-version NAME 2.")
     if host.wsl and not host.wsl_driver:
@@ -147,12 +167,12 @@ def _wsl(host: Survey) -> Check:
     return Check("WSL2", "Windows passes its driver on" if host.wsl else "not under WSL")
 
 
-def _backends(engine: Engine) -> Check:
+def _check_backends(engine: Engine) -> Check:
     devices = listed_devices(engine.listing)
     if real := [device for device in devices if not is_software(device.description)]:
         return Check("backends", f"{engine.name} sees {', '.join(each.name for each in real)}")
-    if (sign := find_sign(engine.listing)) and sign is not NO_GPU:
-        return Check("backends", sign.cause, sign.remedy)
+    if (known := find_known_error(engine.listing)) and known is not NO_GPU:
+        return Check("backends", known.cause, known.remedy)
     if "Available devices" not in engine.listing:
         return Check("backends", f"{engine.name} could not be asked for its devices")
     if engine.backends or devices:
@@ -170,17 +190,19 @@ def _backends(engine: Engine) -> Check:
     )
 
 
-def _libraries(engine: Engine) -> Check:
+def _check_libraries(engine: Engine) -> Check:
     if not engine.missing:
         return Check("libraries", "none is missing")
-    sign = find_sign(
+    known = find_known_error(
         "\n".join(f"{name}: cannot open shared object file" for name in engine.missing)
     )
-    assert sign is not None
-    return Check("libraries", f"{sign.cause} Not found: {', '.join(engine.missing)}.", sign.remedy)
+    assert known is not None
+    return Check(
+        "libraries", f"{known.cause} Not found: {', '.join(engine.missing)}.", known.remedy
+    )
 
 
-def _layers(engine: Engine) -> Check:
+def _check_layers(engine: Engine) -> Check:
     remedy = "Pass --n_gpu_layers -1." if engine.bindings else "Pass -ngl all."
     if engine.device == "none":
         return Check("layers", "It runs with --device none.", "Remove that flag.")
@@ -188,5 +210,11 @@ def _layers(engine: Engine) -> Check:
         return Check("layers", "It is set to put 0 layers on the GPU.", remedy)
     if engine.layers is None and engine.bindings and engine.running:
         return Check("layers", "n_gpu_layers is unset, which for the bindings means 0.", remedy)
-    unset = "unset, so as many as fit" if engine.running else "it is not running"
-    return Check("layers", f"set to {engine.layers}" if engine.layers else unset)
+    if engine.layers:
+        return Check("layers", f"set to {engine.layers}")
+    return Check("layers", "unset, so as many as fit" if engine.running else "it is not running")
+
+
+def walk(host: Survey, engine: Engine | None, remote: bool = False) -> list[Check]:  # TRANSITION
+    """Call `check_host`."""
+    return check_host(host, engine, remote=remote)

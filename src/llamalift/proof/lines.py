@@ -63,7 +63,8 @@ class LineFilter:
     def take(self, raw: str) -> tuple[str, str]:
         """Return the port of any router's child that wrote the line, and the part that counts."""
         line = " ".join(_COLOUR.sub("", _unwrap(raw)[:LONGEST_LINE]).split())
-        port = match[1] if (match := _CHILD.search(line[:200])) else ""
+        child = _CHILD.search(line[:200])
+        port = child[1] if child else ""
         if self._is_of_another_program(line) or self._is_within_quote(port, line):
             return port, ""
         if not (quote := _QUOTES.search(line)):
@@ -86,7 +87,8 @@ class LineFilter:
         return True
 
     def _is_of_another_program(self, line: str) -> bool:
-        speaker, server = _SPEAKER.match(line), self._server
+        speaker = _SPEAKER.match(line)
+        server = self._server
         if speaker and _OF_LLAMA.search(line):
             self._server = speaker
             return False
@@ -96,7 +98,8 @@ class LineFilter:
         return self._is_about_another_program(line)
 
     def _is_about_another_program(self, line: str) -> bool:
-        pid, container = self._server.group("pid", "container") if self._server else (None, None)
+        pid = self._server["pid"] if self._server else None
+        container = self._server["container"] if self._server else None
         if match := _UNIT.search(line):
             unit = match[1]
             return "llama" not in unit and bool(unit in self._others or _SYSTEM_UNIT.match(unit))

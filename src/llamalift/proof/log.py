@@ -7,7 +7,7 @@ so nothing here is anchored to the start of a line.
 import re
 from dataclasses import dataclass, field
 
-from llamalift.proof.ending import Ending, shows_work
+from llamalift.proof.ending import RunEnding, shows_work
 from llamalift.proof.lines import LineFilter, says
 
 _NUMBER = r"(\d{1,9}(?:[.,]\d{1,6})?)"
@@ -60,14 +60,14 @@ _MARKS = {
     "overridden": r"tensor blk\.\S+ .{0,40}overridden to (CPU|\w+_Host)",
     "second table": r"\.embedding_length_per_layer|enabling prefetch for 'per_layer_token_embd",
 }
-_MARK = re.compile("|".join(f"(?P<m{n}>{sign})" for n, sign in enumerate(_MARKS.values())))
+_MARK = re.compile("|".join(f"(?P<m{n}>{pattern})" for n, pattern in enumerate(_MARKS.values())))
 # What llama.cpp says at its default verbosity, at which it names no buffer.
 _HINTS = {
     "tensors on cpu": "tensor overrides to CPU are used",
     "layers on cpu": r"layer \d+ is assigned to device CPU but|filling dense(-only)? layers back",
     "no device": r"projected to use \d+ MiB of host memory",
 }
-_HINT = re.compile("|".join(f"(?P<h{n}>{sign})" for n, sign in enumerate(_HINTS.values())))
+_HINT = re.compile("|".join(f"(?P<h{n}>{pattern})" for n, pattern in enumerate(_HINTS.values())))
 # Nearly all of a long log is requests. This spares those lines the patterns above.
 _OF_INTEREST = re.compile(
     r"(?i)buffer|offload|load|n_(vocab|embd|layer|ctx)|splits|arch|- type|unused|device|MiB|ggml|"
@@ -103,20 +103,20 @@ class Load:
 
     @property
     def context(self) -> int | None:
-        """Tokens that one request may use."""
+        """The tokens that one request may use."""
         names = ("n_ctx_slot", "new slot, n_ctx", "n_ctx_seq", "n_ctx_per_seq")
         return next((self.figures[name] for name in names if name in self.figures), None)
 
     @property
     def is_real(self) -> bool:
-        """Some builds first rehearse a load with empty buffers."""
+        """Whether it was no rehearsal with empty buffers, which some builds begin with."""
         if self.weights:
             return any(self.weights.values())
         return bool(self.offloaded or self.marks or any(self.cache.values()))
 
 
 @dataclass
-class Run:
+class ServerRun:
     """One process, from its start."""
 
     all_loads: list[Load] = field(default_factory=lambda: [Load()])
@@ -124,7 +124,7 @@ class Run:
     """Each device's description."""
     projector_on_cpu: bool = False
     expects_draft: bool = False
-    ending: Ending = field(default_factory=Ending)
+    ending: RunEnding = field(default_factory=RunEnding)
     name: str | None = None
     """Of the model, if the process is a router's child."""
     hints: set[str] = field(default_factory=set)
@@ -146,22 +146,24 @@ class Run:
 
     @property
     def is_over(self) -> bool:
+        """Whether it got far enough that the lines of a start must be another run's."""
         placed = (any(load.weights.values()) for load in reversed(self.all_loads))
         return bool(self.ending.loaded or self.ending.is_stopping or self.fatal or any(placed))
 
     def is_gpu(self, device: str) -> bool:
+        """Return whether a device or a buffer of that name is a GPU's."""
         # CUDA_Host and its like are pinned system memory.
         system = device.startswith(("CPU", "BLAS", "AMX")) or device.endswith("_Host")
         return not (system or is_software({**self.available, **self.devices}.get(device, "")))
 
     def split(self, sizes: dict[str, float]) -> tuple[float, float]:
-        """MiB on GPUs, and MiB in system memory."""
+        """Return the MiB on GPUs, and the MiB in system memory."""
         on_gpus = sum(mib for device, mib in sizes.items() if self.is_gpu(device))
         return on_gpus, sum(mib for device, mib in sizes.items() if not self.is_gpu(device))
 
 
 def is_software(description: str) -> bool:
-    """Whether a Vulkan device is only the CPU in disguise."""
+    """Return whether a Vulkan device is only the CPU in disguise."""
     return bool(_SOFTWARE.search(description))
 
 
@@ -169,23 +171,23 @@ class Reader:
     """Takes a log line by line."""
 
     def __init__(self) -> None:
-        self.runs = {"": Run()}
+        self.runs = {"": ServerRun()}
         """The last run. For a router, that and each of its children, by port."""
         self._filter = LineFilter()
 
-    def take(self, raw: str) -> Run:
+    def take(self, raw: str) -> ServerRun:
         """Read one line, and return the run that it belongs to."""
         child, line = self._filter.take(raw)
         telling = _OF_INTEREST.search(line)
         if telling and (says(_START, line) or self._loads_again(child, line)):
             if not child and any(run.is_over for run in self.runs.values()):
-                self.runs = {"": Run()}
+                self.runs = {"": ServerRun()}
             elif child in self.runs and self.runs[child].is_over:
-                self.runs[child] = Run(name=self.runs[child].name)
+                self.runs[child] = ServerRun(name=self.runs[child].name)
         if not child and "name=" in line:
             child = self._follow_router(line)
         if child not in self.runs:
-            self.runs[child] = Run()
+            self.runs[child] = ServerRun()
         run = self.runs[child]
         run.lines.append(line)
         run.ending.take(line)
@@ -208,14 +210,15 @@ class Reader:
         if match := _SPAWNED.search(line):
             # Only a model's last start counts.
             self.runs = {port: run for port, run in self.runs.items() if run.name != match[1]}
-            self.runs[match[2]] = Run(name=match[1])
+            self.runs[match[2]] = ServerRun(name=match[1])
         if not (match := _ABOUT_CHILD.search(line)):
             return ""
-        router, name = self.runs[""], next(filter(None, match.groups()))
+        router = self.runs[""]
+        name = next(filter(None, match.groups()))
         # An excerpt may lack the line that gives a child its name.
         named = [port for port, run in self.runs.items() if port and run.name in (name, None)]
         port = max(named, key=lambda each: self.runs[each].name == name, default=f"name={name}")
-        child = self.runs.setdefault(port, Run())
+        child = self.runs.setdefault(port, ServerRun())
         child.name = name
         child.ending.is_stopping |= router.ending.is_stopping
         if router.fatal:
@@ -224,25 +227,23 @@ class Reader:
         return port
 
 
-def read_log(text: str) -> list[Run]:
-    """The last run in the log. For a router, that and each of its children."""
+def read_log(text: str) -> list[ServerRun]:
+    """Return the last run in the log; for a router, that and each of its children."""
     reader = Reader()
     for line in re.split(r"[\r\n]+", text):
         reader.take(line)
     return list(reader.runs.values())
 
 
-def _read_line(run: Run, line: str) -> None:
+def _read_line(run: ServerRun, line: str) -> None:
     if match := _FILE.search(line):
         run.ending.fatal = None
         run.all_loads.append(Load(file=match[1] or match[2], is_draft=run.expects_draft))
     elif "loading draft model" in line:
         run.expects_draft = True
     elif match := _OFFLOADED.search(line):
-        _weights_of(run, again=bool(run.all_loads[-1].offloaded)).offloaded = (
-            int(match[1]),
-            int(match[2]),
-        )
+        load = _find_load_of_weights(run, again=bool(run.all_loads[-1].offloaded))
+        load.offloaded = (int(match[1]), int(match[2]))
     elif match := _BUFFER.search(line):
         _read_buffer(run, line[: match.start()], float(match[1].replace(",", ".")))
     elif match := _HINT.search(line):
@@ -260,7 +261,7 @@ def _read_line(run: Run, line: str) -> None:
         _read_details(run, line)
 
 
-def _read_details(run: Run, line: str) -> None:
+def _read_details(run: ServerRun, line: str) -> None:
     load = run.all_loads[-1]
     for name, value in _FIGURE.findall(line):
         if name == "splits" and load.head_cache:
@@ -281,32 +282,41 @@ def _read_details(run: Run, line: str) -> None:
         load.marks.add(next(name for n, name in enumerate(_MARKS) if match[f"m{n}"]))
 
 
-def _read_buffer(run: Run, before: str, mib: float) -> None:
+def _read_buffer(run: ServerRun, before: str, mib: float) -> None:
     words = before.split()
-    # Builds of 2024 name no kind on the weights' lines.
-    kind = words.pop() if words and words[-1] in _KINDS else "model" * ("load_tensors" in before)
+    if words and words[-1] in _KINDS:
+        kind = words.pop()
+    elif "load_tensors" in before:
+        kind = "model"  # builds of 2024 name no kind on the weights' lines
+    else:
+        return
     if kind == "state":  # "CUDA0 DSV4 csa state buffer size"
         words = before.rpartition(": ")[2].split()[:1]
-    if not (words and kind):
+    if not words:
         return
     if kind in ("compute", "output", "input", "LoRA"):
         run.all_loads[-1].has_context |= kind == "compute"
         return
-    buffers = _weights_of(run).weights if kind == "model" else run.all_loads[-1].cache
+    buffers = _find_load_of_weights(run).weights if kind == "model" else run.all_loads[-1].cache
     device, _, endpoint = words[-1].removesuffix("]").partition("[")
     if endpoint:
         # Each RPC server numbers its own: both may read RPC0[HOST:PORT].
         named = [name for name, about in run.devices.items() if about.startswith(f"{endpoint})")]
         number = device.removeprefix("RPC")
-        device = named[int(number)] if number.isdigit() and int(number) < len(named) else device
+        if number.isdigit() and int(number) < len(named):
+            device = named[int(number)]
     buffers[device] = round(buffers.get(device, 0.0) + mib, 2)
-    if kind != "model" and (load := run.all_loads[-1]).has_context:
+    load = run.all_loads[-1]
+    if kind != "model" and load.has_context:
         load.head_cache[device] = round(load.head_cache.get(device, 0.0) + mib, 2)
 
 
-def _weights_of(run: Run, again: bool = False) -> Load:
-    """The load that a line on weights belongs to. In an excerpt, nothing else marks a new one."""
+def _find_load_of_weights(run: ServerRun, *, again: bool = False) -> Load:
+    """Return the load that a line on weights is of. In an excerpt, nothing else marks a new one."""
     last = run.all_loads[-1]
     if again or (last.weights and (last.cache or last.has_context)):
         run.all_loads.append(Load())
     return run.all_loads[-1]
+
+
+Run = ServerRun  # TRANSITION

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from llamalift.proof.embeddings import only_embeddings
-from llamalift.proof.log import Load, Run, is_software
+from llamalift.proof.log import Load, ServerRun, is_software
 
 Verdict = Literal["full", "partial", "none", "unknown", "failed"]
 Finding = tuple[Verdict, str | None, str | None]
@@ -24,12 +24,12 @@ _NO_OVERRIDES = (
 _UNQUANTISED = {"f32", "f16", "bf16"}
 
 
-def place_load(run: Run, load: Load) -> Finding:
+def place_load(run: ServerRun, load: Load) -> Finding:
     """Return where one of a run's models is."""
     return _by_buffers(run, load) if load.weights else _by_layers(run, load)
 
 
-def place_by_hints(run: Run) -> Finding:
+def place_by_hints(run: ServerRun) -> Finding:
     """Return what a log at the default verbosity tells. It never shows a full offload."""
     # An RPC device is listed after the CPU, so only a log that goes on has the whole list.
     is_listed = "CPU" in run.available and run.ending.loaded
@@ -51,12 +51,14 @@ def place_by_hints(run: Run) -> Finding:
     return UNTOLD
 
 
-def _by_buffers(run: Run, load: Load) -> Finding:
+def _by_buffers(run: ServerRun, load: Load) -> Finding:
     on_gpus, in_system = run.split(load.weights)
     if not on_gpus:
         # The CPU's buffer is listed first, so a log that stops there may have gone on to a GPU's.
         is_cut = not (load.cache or load.has_context or run.ending.loaded)
-        return UNTOLD if is_cut and load.offloaded and load.offloaded[0] else _on_cpu(run, load)
+        if is_cut and load.offloaded and load.offloaded[0]:
+            return UNTOLD
+        return _on_cpu(run, load)
     if layers := _some_layers(load):
         return layers
     # And one that starts after it hides how much lies there.
@@ -79,7 +81,7 @@ def _by_buffers(run: Run, load: Load) -> Finding:
     return ("full", None, None) if any(load.cache.values()) or load.has_context else UNTOLD
 
 
-def _holds_only_tables(run: Run, load: Load, gpus: int, *, has_other_cause: bool) -> bool:
+def _holds_only_tables(run: ServerRun, load: Load, gpus: int, *, has_other_cause: bool) -> bool:
     """Return whether system memory holds no weights but the embedding tables."""
     splits = load.figures.get("splits")
     is_main = load is run.loads[0]
@@ -96,13 +98,16 @@ def _quantised_types(load: Load) -> list[str]:
 
 
 def _work_on_cpu(load: Load, gpus: int) -> Finding | None:
-    """The graph goes back to the CPU in each layer that the GPU lacks a kernel for."""
+    """Find a graph that goes back to the CPU in each layer that the GPU lacks a kernel for."""
     splits = load.figures.get("splits", 0)
-    layers = load.figures.get("n_layer") or (load.offloaded[1] - 1 if load.offloaded else 0)
+    layers = load.figures.get("n_layer", 0)
+    if not layers and load.offloaded:
+        layers = load.offloaded[1] - 1
     if not layers or splits <= 2 * gpus + 2:
         return None
     # A hybrid model attends in as few as every eighth layer.
-    if (types := _quantised_types(load)) and splits > (layers if gpus > 1 else layers // 4):
+    most_splits = layers if gpus > 1 else layers // 4
+    if (types := _quantised_types(load)) and splits > most_splits:
         return (
             "partial",
             f"The CPU computes attention: the GPU has no kernel for a KV cache of "
@@ -122,9 +127,10 @@ def _work_on_cpu(load: Load, gpus: int) -> Finding | None:
     return None
 
 
-def _by_layers(run: Run, load: Load) -> Finding:
-    """For builds of 2023, and for excerpts, which print no buffers of weights."""
-    marks, (offloaded, layers) = load.marks, load.offloaded or (None, 0)
+def _by_layers(run: ServerRun, load: Load) -> Finding:
+    """Place a load with no buffers of weights, as builds of 2023 and excerpts have."""
+    marks = load.marks
+    offloaded, layers = load.offloaded or (None, 0)
     if "metal" in marks:
         return "full", None, None
     if offloaded == 0 or ("no vram" in marks and "vram" not in marks):
@@ -139,7 +145,8 @@ def _by_layers(run: Run, load: Load) -> Finding:
     if not marks & {"vram", "memory"}:
         return UNTOLD
     # Until December 2023 the two halves of the cache counted as two more layers.
-    if offloaded and ("keys on gpu" in marks or layers == load.figures.get("n_layer", -9) + 3):
+    counts_cache = "n_layer" in load.figures and layers == load.figures["n_layer"] + 3
+    if offloaded and ("keys on gpu" in marks or counts_cache):
         return "full", None, None
     return _cache_on_cpu() if "cache" in marks or not offloaded else UNTOLD
 
@@ -164,7 +171,7 @@ def _cache_on_cpu() -> Finding:
     )
 
 
-def _on_cpu(run: Run, load: Load) -> Finding:
+def _on_cpu(run: ServerRun, load: Load) -> Finding:
     described = {**run.available, **run.devices}
     if any(is_software(described.get(device, "")) for device in load.weights):
         return (

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from llamalift.proof.log import Load, Run
+from llamalift.proof.log import Load, ServerRun
 
 _ENGINE = "Check extra_args, and that the engine obeys its flags."
 # Of the weights on all GPUs together. Layers of one model differ little, and buffers are padded.
@@ -12,7 +13,9 @@ _SHARE_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True)
-class Asked:
+class WantedSettings:
+    """What the stack asks of one model's server."""
+
     slots: int
     context: int
     kv_type: str
@@ -26,13 +29,18 @@ class Asked:
     tools: bool = False
 
 
-def settings_problem(asked: Asked, run: Run, report: Mapping[str, Any]) -> str | None:
-    """`report` is what the server answered. What an older build does not say is not held."""
+def settings_problem(
+    asked: WantedSettings, run: ServerRun, report: Mapping[str, Any]
+) -> str | None:
+    """Return the first way in which the server differs from what was asked, with a remedy.
+
+    `report` is what the server answered. What an older build does not say is not held against it.
+    """
     load = next(load for load in run.loads if load.weights)
-    return next(_by_log(asked, run, load), None) or next(_by_answers(asked, report), None)
+    return next(chain(_by_log(asked, run, load), _by_answers(asked, report)), None)
 
 
-def _by_log(asked: Asked, run: Run, load: Load) -> Iterator[str]:
+def _by_log(asked: WantedSettings, run: ServerRun, load: Load) -> Iterator[str]:
     if load.kv_types and any(load.cache.values()) and asked.kv_type not in load.kv_types:
         found = " and ".join(sorted(load.kv_types))
         yield f"The KV cache is {found}, and kv_type is {asked.kv_type}. {_ENGINE}"
@@ -42,10 +50,13 @@ def _by_log(asked: Asked, run: Run, load: Load) -> Iterator[str]:
             f"Flash attention is {state}, against the stack. Set flash_attention: auto, with no "
             "-fa in extra_args."
         )
-    held = [load.weights[name] for name in sorted(load.weights, key=_number) if run.is_gpu(name)]
+    held = [
+        load.weights[name] for name in sorted(load.weights, key=_device_order) if run.is_gpu(name)
+    ]
     planned = [share for share in asked.weights if share]
     if len(planned) > 1 and held:
-        found_shares, wanted = ([mib / sum(each) for mib in each] for each in (held, planned))
+        found_shares = [mib / sum(held) for mib in held]
+        wanted = [share / sum(planned) for share in planned]
         gaps = [abs(a - b) for a, b in zip(found_shares, wanted, strict=False)]
         if len(held) != len(planned) or max(gaps) > _SHARE_TOLERANCE:
             yield (
@@ -54,7 +65,7 @@ def _by_log(asked: Asked, run: Run, load: Load) -> Iterator[str]:
             )
 
 
-def _by_answers(asked: Asked, report: Mapping[str, Any]) -> Iterator[str]:
+def _by_answers(asked: WantedSettings, report: Mapping[str, Any]) -> Iterator[str]:
     if (slots := report.get("slots")) not in (None, asked.slots):
         yield f"The server has {slots} slots, and parallel is {asked.slots}. {_ENGINE}"
     if (context := report.get("context")) and context < asked.context:
@@ -81,9 +92,12 @@ def _by_answers(asked: Asked, report: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def _number(device: str) -> tuple[int, str]:
+def _device_order(device: str) -> tuple[int, str]:
     return len(device), device
 
 
 def _percent(shares: Sequence[float]) -> str:
     return " and ".join(f"{share:.0%}" for share in shares)
+
+
+Asked = WantedSettings  # TRANSITION

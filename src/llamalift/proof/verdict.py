@@ -7,7 +7,7 @@ with the weights on the CPU too.
 from dataclasses import dataclass
 
 from llamalift.proof.diagnose import Verdict
-from llamalift.proof.log import Load, Run
+from llamalift.proof.log import Load, ServerRun
 
 MIB = 1 << 20
 # Devices only ever pad buffers. This covers rounding, and is far below one layer of any model.
@@ -18,7 +18,9 @@ RESIDENT_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedPlacement:
+    """Where the plan puts one model's weights and cache."""
+
     on_gpu: bool
     gpu_bytes: int
     context: int
@@ -30,7 +32,7 @@ class Expected:
     """Tensors that `gpu_bytes` leaves out already, since most builds do not load them."""
     unsure_bytes: int = 0
     """The part of `gpu_bytes` that an unfamiliar architecture may keep off the GPU by design."""
-    draft: "Expected | None" = None
+    draft: "ExpectedPlacement | None" = None
     """Of a head or a draft model in a file of its own."""
     quantised_cache: bool = False
     needs_cache: bool = True
@@ -39,12 +41,15 @@ class Expected:
 
 @dataclass(frozen=True)
 class Judgement:
+    """Where a model is, and whether that is where the plan put it."""
+
     verdict: Verdict
     problem: str | None = None
     """Cause and remedy, when the placement is not the plan's."""
 
 
-def judge(run: Run, expected: Expected) -> Judgement:
+def judge(run: ServerRun, expected: ExpectedPlacement) -> Judgement:
+    """Hold the run's main model, and any draft, against where the plan put it."""
     load = next((load for load in run.loads if load.weights), None)
     if load is None:
         if run.fatal:
@@ -64,14 +69,14 @@ def judge(run: Run, expected: Expected) -> Judgement:
     if not judgement.problem and (problem := _work_on_cpu(run, load, expected)):
         return Judgement("partial", problem)
     if not judgement.problem and expected.draft:
-        later = Run([each for each in run.loads if each is not load], run.devices)
+        later = ServerRun([each for each in run.loads if each is not load], run.devices)
         if problem := judge(later, expected.draft).problem:
             return Judgement("partial", f"The draft is not where it should be. {problem}")
     return judgement
 
 
-def memory_problem(run: Run, used_mib: int | None) -> str | None:
-    """The driver's own count must bear the log out."""
+def memory_problem(run: ServerRun, used_mib: int | None) -> str | None:
+    """Return a cause and a remedy unless the driver's own count bears the log out."""
     claimed = sum(run.split(load.weights)[0] for load in run.loads)
     if used_mib is None or used_mib + 1 >= claimed * RESIDENT_SHARE:
         return None
@@ -82,12 +87,13 @@ def memory_problem(run: Run, used_mib: int | None) -> str | None:
     )
 
 
-def _work_on_cpu(run: Run, load: Load, expected: Expected) -> str | None:
-    """What the CPU computes although all buffers lie on the GPU."""
+def _work_on_cpu(run: ServerRun, load: Load, expected: ExpectedPlacement) -> str | None:
+    """Return what the CPU computes although all buffers lie on the GPU."""
     if expected.on_gpu and run.projector_on_cpu:
         return "The vision projector is on the CPU. Use an engine that offloads it."
     # The graph goes back to the CPU in each layer that the backend has no attention kernel for.
-    splits, layers = load.figures.get("splits", 0), load.figures.get("n_layer", 0)
+    splits = load.figures.get("splits", 0)
+    layers = load.figures.get("n_layer", 0)
     # On the CPU, BLAS splits it as often.
     all_on_gpu = expected.on_gpu and expected.whole
     if all_on_gpu and expected.quantised_cache and splits > max(layers, 2 * len(load.weights)):
@@ -98,7 +104,7 @@ def _work_on_cpu(run: Run, load: Load, expected: Expected) -> str | None:
     return None
 
 
-def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None:
+def _judge_weights(run: ServerRun, load: Load, expected: ExpectedPlacement) -> Judgement | None:
     on_gpus = run.split(load.weights)[0]
     if not on_gpus:
         problem = (
@@ -128,7 +134,7 @@ def _judge_weights(run: Run, load: Load, expected: Expected) -> Judgement | None
     return None
 
 
-def _judge_cache(run: Run, load: Load, expected: Expected) -> Judgement:
+def _judge_cache(run: ServerRun, load: Load, expected: ExpectedPlacement) -> Judgement:
     on_gpus, in_system = run.split(load.cache)
     if not (on_gpus or in_system or expected.needs_cache):
         return Judgement("full" if expected.whole else "partial")
@@ -138,10 +144,14 @@ def _judge_cache(run: Run, load: Load, expected: Expected) -> Judgement:
             "The log does not say where the KV cache is. For an encoder, set embedding: true.",
         )
     least = expected.gpu_cache_mib
-    if in_system if least is None else on_gpus < least:
+    is_misplaced = bool(in_system) if least is None else on_gpus < least
+    if is_misplaced:
         return Judgement(
             "partial",
             f"{in_system:,.2f} MiB of the KV cache is in system memory. Use an engine that is not "
             "started with -nkvo.",
         )
     return Judgement("full" if expected.whole else "partial")
+
+
+Expected = ExpectedPlacement  # TRANSITION

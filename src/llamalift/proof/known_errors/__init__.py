@@ -17,33 +17,35 @@ from llamalift.proof.known_errors import (
     startup,
 )
 from llamalift.proof.known_errors.driver import NO_GPU
+from llamalift.proof.known_errors.known_error import KnownError
 from llamalift.proof.known_errors.setup import CPU_WHEEL
-from llamalift.proof.known_errors.sign import Sign
 
 __all__ = [
     "CPU_WHEEL",
     "NO_GPU",
-    "Sign",
+    "KnownError",
+    "Sign",  # TRANSITION
     "explain_failure",
     "find_crash",
-    "find_sign",
+    "find_known_error",
+    "find_sign",  # TRANSITION
     "mends_hardware",
 ]
 
 # The first match wins, so a cause stands above the failures that follow from it.
-SIGNS = (
-    *hardware.SIGNS,
+ERRORS = (
+    *hardware.ERRORS,
     hardware.FULL_DISK,
-    *driver.SIGNS,
-    *engine.SIGNS,
-    *memory.SIGNS,
-    *startup.SIGNS,
-    *settings.SIGNS,
-    *companions.SIGNS,
-    *download.SIGNS,
-    *model.SIGNS,
+    *driver.ERRORS,
+    *engine.ERRORS,
+    *memory.ERRORS,
+    *startup.ERRORS,
+    *settings.ERRORS,
+    *companions.ERRORS,
+    *download.ERRORS,
+    *model.ERRORS,
     companions.DRAFT_NOT_LOADED,
-    *setup.SIGNS,
+    *setup.ERRORS,
     *driver.IDLE_GPU,
 )
 
@@ -59,39 +61,50 @@ _FOR_LACK_OF_A_GPU = re.compile(
 )
 
 
-def find_sign(log: str, means: str | None = None, *, needs_gpu: bool = True) -> Sign | None:
-    """Return the sign that best explains a log, or the first with that meaning.
+def find_known_error(
+    log: str, means: str | None = None, *, needs_gpu: bool = True
+) -> KnownError | None:
+    """Return the known error that best explains a log, or the first with that meaning.
 
     A warning of a missing GPU explains nothing where none is needed, or where something else
     ended the server.
     """
-    signs = [sign for sign in SIGNS if means in (None, sign.means)]
+    candidates = [each for each in ERRORS if means in (None, each.means)]
     ended_otherwise = means is None and _ENDED.search(log) and not _FOR_LACK_OF_A_GPU.search(log)
     if ended_otherwise or not needs_gpu:
-        signs = [sign for sign in signs if sign.means != "none" or sign is startup.NO_RPC_SERVER]
-    return _first(signs, log)
+        candidates = [
+            each for each in candidates if each.means != "none" or each is startup.NO_RPC_SERVER
+        ]
+    return _first(candidates, log)
 
 
-def find_crash(log: str) -> Sign | None:
-    """Return the way in which a server ended. That says less than a sign, and blames nothing."""
-    return _first(crashes.SIGNS, log)
+def find_crash(log: str) -> KnownError | None:
+    """Return how a server ended. That says less than its cause would, and blames nothing."""
+    return _first(crashes.ERRORS, log)
 
 
-def explain_failure(log: str, fatal: str) -> Sign:
+def explain_failure(log: str, fatal: str) -> KnownError:
     """Return the best account of a server that failed, with `fatal` as the line that shows it."""
-    unexplained = Sign(
+    unexplained = KnownError(
         "",
         f"It ended with an error, and the log gives no reason beyond this: {fatal[-300:]}",
         "Start it again with -lv 4, and save all that it prints, with the kernel's lines from "
         "`sudo dmesg`.",
     )
-    return find_sign(log) or find_crash(log) or unexplained
+    return find_known_error(log) or find_crash(log) or unexplained
 
 
 def mends_hardware(remedy: str | None) -> bool:
     """Return whether a remedy is that for a faulty machine, which outweighs any other."""
-    return any(remedy == sign.remedy for sign in hardware.SIGNS)
+    return any(remedy == each.remedy for each in hardware.ERRORS)
 
 
-def _first(signs: Iterable[Sign], log: str) -> Sign | None:
-    return next(filter(None, (sign.find_in(log) for sign in signs)), None)
+def _first(candidates: Iterable[KnownError], log: str) -> KnownError | None:
+    for each in candidates:
+        if found := each.find_in(log):
+            return found
+    return None
+
+
+Sign = KnownError  # TRANSITION
+find_sign = find_known_error  # TRANSITION

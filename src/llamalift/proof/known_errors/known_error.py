@@ -8,7 +8,9 @@ _LONGEST_DETAIL = 200
 
 
 @dataclass(frozen=True)
-class Sign:
+class KnownError:
+    """An error that `pattern` finds in a log."""
+
     pattern: str
     cause: str
     """`{}` in it stands for the text of the pattern's named group."""
@@ -20,8 +22,8 @@ class Sign:
     also: str = ""
     """A second pattern that the log must have."""
 
-    def find_in(self, log: str) -> "Sign | None":
-        """Return the sign with the log's details in its cause, if the log shows it."""
+    def find_in(self, log: str) -> "KnownError | None":
+        """Return this error with the log's details in its cause, if the log shows it."""
         match = re.search(self.pattern, log, re.MULTILINE)
         if not (match and re.search(self.also, log, re.MULTILINE)):
             return None
