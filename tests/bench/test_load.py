@@ -87,7 +87,7 @@ def test_the_servers_own_counters_bear_the_load_out(user):
         try:
             until(api.answers, "the server is up")
             found = [measure({**load, "prompts": each}) for each in ([], same)]
-            counted = api.metrics("")
+            counted = api.read_metrics("")
             with pytest.raises(HostError, match="Every request of a round failed: HTTP 400"):
                 measure({**load, "prompts": [], "prompt_tokens": 600})
         finally:

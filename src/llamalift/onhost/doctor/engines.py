@@ -11,10 +11,11 @@ from typing import Any, TypedDict
 from llamalift.debug import suppress
 from llamalift.onhost.install.engine import EngineSettings, ask_engine, build_environment
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.server import evidence
-from llamalift.onhost.server.evidence import LOG_BYTES, log_of
+from llamalift.onhost.server.logs import evidence
+from llamalift.onhost.server.logs.evidence import LOG_BYTES, read_log_ends
 from llamalift.onhost.server.strays import MONITOR_MODULE
 from llamalift.onhost.system import gpus
+from llamalift.onhost.system.paths import ROOTS_HOME, USERS_HOME, Paths
 from llamalift.onhost.system.shell import answer, capture, exists, read_text, search_path, sudo
 
 _LAYER_FLAGS = ("-ngl", "--gpu-layers", "--n-gpu-layers")
@@ -79,10 +80,10 @@ def find_ended() -> list[EndedServer]:
     found: list[EndedServer] = []
     if last := max(containers, key=lambda each: each["State"]["FinishedAt"], default=None):
         log = capture([*docker, "logs", "--tail=5000", last["Id"]])[1]
-        ending = evidence.container_ending(last["State"])
+        ending = evidence.describe_container_ending(last["State"])
         found.append({"name": last["Name"].lstrip("/"), "log": log + ending})
-    if unit := evidence.last_unit():
-        found.append({"name": unit["name"], "log": unit["log"]})
+    if unit := evidence.find_last_unit():
+        found.append(unit)
     return found
 
 
@@ -181,11 +182,15 @@ def _find_processes(root: Path) -> Iterator[FoundEngine]:
             if os.geteuid() == process.stat().st_uid:
                 found = examine_engine(root, _engine_at(path))
         add_layer_settings(found, argv, variables)
-        log = log_of(process / "fd/2") or _read_parents_log(process) or _read_journal(process.name)
+        log = (
+            read_log_ends(process / "fd/2")
+            or _read_parents_log(process)
+            or _read_journal(process.name)
+        )
         yield {
             **found,
             "running": True,
-            "variables": gpus.variables(variables) if variables else None,
+            "variables": gpus.pick_variables(variables) if variables else None,
             "log": log,
         }
 
@@ -196,7 +201,7 @@ def _read_parents_log(process: Path) -> str:
     command = read_text(parent / "cmdline")
     if not re.search(MONITOR_MODULE, command) and not _is_server(command.split("\0")):
         return ""
-    return log_of(parent / "fd/2") or _read_parents_log(parent)
+    return read_log_ends(parent / "fd/2") or _read_parents_log(parent)
 
 
 def _inspect_containers(*filters: str) -> tuple[list[str], list[dict[str, Any]]]:
@@ -221,7 +226,7 @@ def _find_containers() -> Iterator[FoundEngine]:
             "name": container["Name"].lstrip("/"),
             "listing": capture(ask)[1][-_LONGEST_LISTING:],
             "running": True,
-            "variables": gpus.variables(variables),
+            "variables": gpus.pick_variables(variables),
             "container_gpus": has_devices or host["Runtime"] == "nvidia",
             "log": _read_stack_log(container["Name"]) or _read_docker_log(docker, container),
         }
@@ -234,8 +239,8 @@ def _read_stack_log(container: str) -> str:
     label = container.removeprefix("/llamalift-")
     if "/" in label:
         return ""
-    homes = (Path.home() / ".llamalift", Path("/var/lib/llamalift"))
-    return "".join(log_of(home / label / "server/log") for home in homes)
+    homes = (Path.home() / USERS_HOME, ROOTS_HOME)
+    return "".join(read_log_ends(Paths(home / label).log) for home in homes)
 
 
 def _read_docker_log(docker: list[str], container: dict[str, Any]) -> str:

@@ -10,8 +10,12 @@ from llamalift.onhost.doctor import engines
 from llamalift.onhost.doctor.engines import EndedServer, FoundEngine
 from llamalift.onhost.install.engine import read_chosen
 from llamalift.onhost.runtime.calls import call
-from llamalift.onhost.server import evidence, lifecycle, monitor
+from llamalift.onhost.server import lifecycle
+from llamalift.onhost.server.logs import evidence
+from llamalift.onhost.server.settings import find_settings
 from llamalift.onhost.system import gpus
+from llamalift.onhost.system.operations import ROOT_PREFIX
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import capture, read_text, tail
 
 
@@ -57,7 +61,9 @@ def survey_host(root: Path, *, ours: bool, program: str | None = None) -> HostSu
     return {
         "host": {
             "denied": [
-                str(path) for path in gpus.device_files() if not os.access(path, os.R_OK | os.W_OK)
+                str(path)
+                for path in gpus.list_device_files()
+                if not os.access(path, os.R_OK | os.W_OK)
             ],
             "container": _is_container(),
             "wsl": _find_wsl_version(),
@@ -66,8 +72,8 @@ def survey_host(root: Path, *, ours: bool, program: str | None = None) -> HostSu
         "chipsets": _list_chipsets(),
         "engines": found,
         "ended": engines.find_ended() if none_runs else [],
-        "is_proven": ours and monitor.proven_path(root).exists(),
-        "previous_log": evidence.previous_start(root) if ours else "",
+        "is_proven": ours and Paths(root).proven.exists(),
+        "previous_log": evidence.read_previous_start(root) if ours else "",
         "failure": _find_last_failure(root) if ours else None,
     }
 
@@ -77,24 +83,25 @@ def _find_stacks_engine(root: Path) -> list[FoundEngine]:
     if not chosen:
         return []
     found = engines.examine_engine(root, chosen)
-    settings = lifecycle.settings(root)
-    if settings.get("engine") == chosen:
+    settings = find_settings(root)
+    if settings and settings["engine"] == chosen:
         if bindings := settings["bindings"]:
             words = ["-ngl", str(bindings["models"][0]["n_gpu_layers"])]
         else:
             words = settings["argv"]
         engines.add_layer_settings(found, words, {})
-        found["log"] = evidence.last_start(root, running=bool(lifecycle.engine_pid(root)))
-    found["running"] = bool(lifecycle.main_pid(root))
+        is_up = bool(lifecycle.find_engine_pid(root))
+        found["log"] = evidence.read_last_start(root, running=is_up)
+    found["running"] = bool(lifecycle.find_monitor_pid(root))
     return [found]
 
 
 def _find_last_failure(root: Path) -> FailedStep | None:
     """Return the operation that failed last, unless a server was started since."""
-    since = _changed_at(root / "server" / "settings.json")
-    for state in sorted(root.glob("jobs/*.json"), key=_changed_at, reverse=True):
+    since = _changed_at(Paths(root).settings)
+    for state in sorted(Paths(root).jobs.glob("*.json"), key=_changed_at, reverse=True):
         if _changed_at(state) > since and (error := read_json(state).get("error")):
-            step = state.stem.removeprefix("apt-")
+            step = state.stem.removeprefix(ROOT_PREFIX)
             return {"step": step, "error": error, "log": tail(state.with_suffix(".log"))}
     return None
 

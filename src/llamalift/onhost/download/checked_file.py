@@ -17,7 +17,7 @@ from typing import TypedDict
 from llamalift.files import CHUNK, read_json, write_whole
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.shared_files import lock_path
 
 
 class HostFile(TypedDict):
@@ -64,9 +64,11 @@ class CheckedFile:
         return cls(root / file["path"], file["size"], file["sha256"])
 
     def is_whole(self) -> bool:
+        """Return whether the file was checked, and has not changed since."""
         return self.path.is_file() and read_json(self._mark) == self._identity()
 
     def received(self) -> int:
+        """Return how many bytes the part has from its start, without a gap."""
         size = self.part.stat().st_size if self.part.exists() else 0
         if self._whole.exists():
             return min(size, int(read_json(self._whole).get("bytes", 0)))
@@ -74,7 +76,7 @@ class CheckedFile:
 
     @contextmanager
     def open_with_gaps(self) -> Iterator[int]:
-        """A descriptor to write anywhere with. Call `close_gaps` before the block ends."""
+        """Give a descriptor to write anywhere with. Call `close_gaps` before the block ends."""
         self.note_whole(self.received())
         descriptor = os.open(self.part, os.O_WRONLY | os.O_CREAT, 0o644)
         try:
@@ -83,6 +85,7 @@ class CheckedFile:
             os.close(descriptor)
 
     def note_whole(self, size: int) -> None:
+        """Note that the part has no gap in its first `size` bytes."""
         write_whole(self._whole, json.dumps({"bytes": size}))
 
     def close_gaps(self, size: int) -> None:
@@ -93,12 +96,14 @@ class CheckedFile:
         self._whole.unlink(missing_ok=True)
 
     def hash_up_to(self, end: int) -> None:
+        """Hash the part from where that last stopped up to `end`."""
         with self.part.open("rb", buffering=0) as file:
             file.seek(self._hashed)
             while chunk := file.read(max(0, min(CHUNK, end - self._hashed))):
                 self._add(chunk)
 
     def append(self, chunks: Iterable[bytes]) -> None:
+        """Add bytes to the part, and stop once it is larger than it should be."""
         self.close_gaps(self.received())
         self.hash_up_to(self.received())
         with self.part.open("ab") as file:
@@ -109,11 +114,13 @@ class CheckedFile:
                     break
 
     def discard(self) -> None:
+        """Delete the part, to begin anew."""
         self.part.unlink(missing_ok=True)
         self._hash = hashlib.sha256()
         self._hashed = 0
 
     def finish(self) -> None:
+        """Give the part its name if it is the expected file, or else delete it and raise."""
         self.append(())
         size = self._hashed
         found = self._hash.hexdigest()
@@ -132,6 +139,7 @@ class CheckedFile:
         self.mark_verified()
 
     def mark_verified(self) -> None:
+        """Remember that the file, as it is now, has the expected SHA-256."""
         write_whole(self._mark, json.dumps(self._identity()))
 
     def _add(self, chunk: bytes) -> None:
@@ -168,7 +176,7 @@ def receive_file(root: Path, file: HostFile, offset: int) -> None:
     """Take a file's bytes from standard input, starting at `offset`."""
     checked = CheckedFile.under(root, file)
     chunks = iter(lambda: sys.stdin.buffer.read(CHUNK), b"")
-    with turn(root, checked.path):
+    with lock_path(root, checked.path):
         if checked.is_whole():
             return
         checked.close_gaps(offset)
@@ -185,7 +193,7 @@ def link_file(root: Path, file: HostFile, target: str) -> None:
     """Use a file of the host's own, which the caller has hashed, where it lies."""
     checked = CheckedFile.under(root, file)
     checked.path.parent.mkdir(parents=True, exist_ok=True)
-    with turn(root, checked.path):
+    with lock_path(root, checked.path):
         if checked.is_whole():
             return
         checked.path.unlink(missing_ok=True)

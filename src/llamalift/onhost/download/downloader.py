@@ -17,7 +17,7 @@ from llamalift.onhost.download.http import Cut, HttpRefused, WebFile
 from llamalift.onhost.download.ranges import CONNECTIONS, WORTH_SPLITTING, NoRanges, RangeDownload
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
-from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.shared_files import lock_path
 
 # How HTML, XML and JSON begin, and no model, archive or package does.
 _PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*[<{]")
@@ -59,7 +59,7 @@ def download_all(
             def report(done: int, name: str = file.path.name, before: int = before) -> None:
                 operation.progress(name, before + done, total or None)
 
-            with turn(operation.root, file.path, operation.say):
+            with lock_path(operation.root, file.path, operation.say):
                 download_file(source, file, report, share.allow_connections)
             before += entry["size"] or 0
 

@@ -30,6 +30,7 @@ class Proxy:
 
     @property
     def scheme(self) -> str:
+        """Its kind, such as http or socks5."""
         return self.url.partition("://")[0]
 
 

@@ -11,7 +11,8 @@ from llamalift.files import read_json, write_whole
 from llamalift.onhost.install.engine import is_complete, mark_complete
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.system.operations import Operation, operation
-from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.shared_files import lock_path
 from llamalift.onhost.system.shell import answer
 
 _COMMIT_MARK = ".git/llamalift-commit"
@@ -20,14 +21,14 @@ _COMMIT_MARK = ".git/llamalift-commit"
 @call
 def read_source_commit(root: Path) -> str | None:
     """Return the commit of llama.cpp that the host has whole, if it has one."""
-    mark = root / "source" / _COMMIT_MARK
+    mark = Paths(root).source / _COMMIT_MARK
     return mark.read_text() if mark.exists() else None
 
 
 @operation
 def fetch_source(operation: Operation, repository: str, commit: str, stall: float) -> None:
     """Check out one commit of llama.cpp, in place of any other."""
-    folder = operation.root / "source"
+    folder = Paths(operation.root).source
     shutil.rmtree(folder, ignore_errors=True)
     operation.run(["git", "init", "--quiet", str(folder)])
     git = ["git", "-C", str(folder)]
@@ -49,11 +50,13 @@ def compile_server(
 ) -> None:
     """Compile llama-server into `folder` with these options for CMake, unless it is there."""
     engine = operation.root / folder
-    with turn(operation.root, engine, operation.say):
+    with lock_path(operation.root, engine, operation.say):
         if is_complete(engine):
             return
         build = prepare_build_folder(operation.root, folder)
-        operation.run(["cmake", "-S", str(operation.root / "source"), "-B", str(build), *options])
+        operation.run(
+            ["cmake", "-S", str(Paths(operation.root).source), "-B", str(build), *options]
+        )
         target = ["--parallel", str(parallel), "--target", "llama-server"]
         operation.run(["cmake", "--build", str(build), *target])
         shutil.rmtree(engine, ignore_errors=True)
@@ -69,7 +72,7 @@ def prepare_build_folder(root: Path, folder: str) -> Path:
 
     CMake remembers options that are no longer given, so another engine's build is of no use.
     """
-    build = root / "build"
+    build = Paths(root).build
     if read_json(build / "llamalift.json").get("for") != folder:
         shutil.rmtree(build, ignore_errors=True)
         write_whole(build / "llamalift.json", json.dumps({"for": folder}))

@@ -9,7 +9,7 @@ from llamalift.files import locked, write_whole
 from llamalift.onhost.download.downloader import Download, download_all
 from llamalift.onhost.install.engine import is_complete, mark_complete
 from llamalift.onhost.system.operations import Operation, operation
-from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.shared_files import lock_path
 
 
 @operation
@@ -34,7 +34,7 @@ def install(
     files: list[Download] = [
         {**file, "path": str(shared / file["path"])} for file in [installer, *packages]
     ]
-    with turn(operation.root, shared, operation.say), locked(shared / "lock"):
+    with lock_path(operation.root, shared, operation.say), locked(shared / "lock"):
         if is_complete(engine):
             return
         download_all(operation, files, stall)

@@ -15,6 +15,7 @@ from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import gpus, open_files
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import answer, exists, read_text, sudo
 
 OPEN_FILES = f"--ulimit=nofile={open_files.ENOUGH}"
@@ -135,7 +136,7 @@ def find_digest(root: Path, *, as_root: bool, image: str) -> str | None:
 @operation
 def pull_image(operation: Operation, *, as_root: bool, image: str) -> None:
     """Pull the image, and note it so that it can be removed again."""
-    pulled = operation.root / "images.json"
+    pulled = Paths(operation.root).images
     write_whole(pulled, json.dumps({**read_json(pulled), image: as_root}))
     argv = _command("pull", image, as_root=as_root)
     layers = set()
@@ -164,7 +165,7 @@ def pull_image(operation: Operation, *, as_root: bool, image: str) -> None:
 
 def remove_images(root: Path, keep: str | None = None) -> None:
     """Remove the images that the stack pulled. Docker refuses while any container uses one."""
-    record = root / "images.json"
+    record = Paths(root).images
     pulled = read_json(record)
     for image, as_root in list(pulled.items()):
         if keep and find_digest(root, as_root=as_root, image=image) == keep.partition("@")[2]:
@@ -186,7 +187,7 @@ def build_command(
     options = ["--rm", "--pull=never", "--log-driver=none", "--user", f"{user}:{group}"]
     options += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only", "--tmpfs=/tmp"]
     options += ["--env", "HOME=/tmp", "--env", "LC_ALL=C", *_ACCESS.get(access, [])]
-    variables = gpus.variables(os.environ)
+    variables = gpus.pick_variables(os.environ)
     if engine.get("older_driver"):
         # The image asks for a driver of its own CUDA. Its machine code does with less.
         variables["NVIDIA_DISABLE_REQUIRE"] = "1"
@@ -246,7 +247,7 @@ def _network_options(engine: ImageSettings, port: int) -> list[str]:
 
 def _add_runtime(operation: Operation) -> None:
     # nvidia-ctk edits a copy, so that the original can be put back.
-    copy = operation.root / "jobs" / "daemon.json.new"
+    copy = Paths(operation.root).jobs / "daemon.json.new"
     write_whole(copy, read_text(_SETTINGS) or "{}", 0o600)
     operation.run(["nvidia-ctk", "runtime", "configure", "--runtime=docker", f"--config={copy}"])
     changes.write_file(operation.root, _SETTINGS, copy.read_text())

@@ -17,6 +17,7 @@ from llamalift.files import read_json, write_whole
 from llamalift.onhost.install import docker
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.system import allocation, gpus
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import capture, search_path
 
 _UI_TEXTS = (b"gzip is not supported by this browser", b"<!doctype html")
@@ -85,7 +86,7 @@ def choose_engine(root: Path, engine: EngineSettings) -> bool:
     """
     path = os.path.expanduser(engine["path"])
     program = root / path
-    if root / "engines" not in program.parents and not program.is_file():
+    if Paths(root).engines not in program.parents and not program.is_file():
         on_path = shutil.which(engine["path"], path=search_path())
         program = Path(on_path) if on_path else Path.home() / path
     if program.is_dir():
@@ -99,15 +100,15 @@ def choose_engine(root: Path, engine: EngineSettings) -> bool:
 def adopt_engine(root: Path, engine: EngineSettings) -> None:
     """Save an engine whose path is absolute as that of the next server."""
     # One path for the user's own programs, whichever folder the bindings lie in.
-    (root / "venv").unlink(missing_ok=True)
+    Paths(root).venv.unlink(missing_ok=True)
     if engine["kind"] == "bindings":
-        (root / "venv").symlink_to(Path(engine["path"]).parents[1])
-    write_whole(root / "engine.json", json.dumps(engine))
+        Paths(root).venv.symlink_to(Path(engine["path"]).parents[1])
+    write_whole(Paths(root).chosen_engine, json.dumps(engine))
 
 
 def read_chosen(root: Path) -> EngineSettings | None:
     """Return the engine of the next server, if one was chosen."""
-    saved = read_json(root / "engine.json")
+    saved = read_json(Paths(root).chosen_engine)
     return cast(EngineSettings, saved) if saved else None
 
 
@@ -170,7 +171,7 @@ def build_environment(engine: EngineSettings) -> dict[str, str]:
         "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
         **allocation.environment(),
         "LC_ALL": "C",
-        **gpus.variables(os.environ),
+        **gpus.pick_variables(os.environ),
         **{name: os.environ[name] for name in names if name in os.environ},
     }
 
@@ -188,7 +189,7 @@ def _has_ui(program: str) -> bool:
 
 
 def _write_launcher(root: Path) -> Path:
-    path = root / "launcher.py"
+    path = Paths(root).launcher
     code = pkgutil.get_data("llamalift.onhost", "server/launcher.py") or b""
     if not path.exists() or path.read_bytes() != code:
         write_whole(path, code)

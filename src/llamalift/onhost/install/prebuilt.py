@@ -11,7 +11,7 @@ from llamalift.onhost.download.pages import ask_size
 from llamalift.onhost.install.engine import is_complete, mark_complete
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
-from llamalift.onhost.system.shared_files import turn
+from llamalift.onhost.system.shared_files import lock_path
 
 
 class _ZstdBuffer(ctypes.Structure):
@@ -26,7 +26,7 @@ def install(
 ) -> None:
     """Download the bucket's `path`, unpack it as `llama`, and note its SHA-256."""
     engine = operation.root / folder
-    with turn(operation.root, engine, operation.say):
+    with lock_path(operation.root, engine, operation.say):
         if is_complete(engine):
             return
         archive = engine / "llama-app.zst"

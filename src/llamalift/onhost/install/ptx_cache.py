@@ -7,13 +7,15 @@ each start.
 import os
 from pathlib import Path
 
+from llamalift.onhost.system.paths import Paths
+
 # The driver's upper limit.
 _MAX_BYTES = 4 << 30
 
 
 def make_folder(root: Path, owner: int) -> Path:
     """Create the cache. When this process is root, `owner` is the user that the server runs as."""
-    folder = root / "ptx-cache"
+    folder = Paths(root).ptx_cache
     folder.mkdir(mode=0o700, exist_ok=True)
     if os.geteuid() == 0:
         os.chown(folder, owner, owner)

@@ -16,8 +16,10 @@ from llamalift.onhost.load.request import Answer, time_request
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
+from llamalift.onhost.server.settings import read_key, read_settings
 from llamalift.onhost.system import gpus
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import tail
 
 _MEMORY_SECONDS = 1
@@ -50,7 +52,7 @@ class LoadFigures(Figures):
 def measure_load(operation: Operation, load: LoadRequest) -> LoadFigures:
     """Put the load on the running server, after one round to warm it up."""
     root = operation.root
-    api = Api(lifecycle.settings(root), lifecycle.saved_key(root), load["timeout"])
+    api = Api(read_settings(root), read_key(root), load["timeout"])
     length = load["prompt_tokens"]
     operation.say("tokenising the prompts")
     own = [prompts.tokenise_chat(api, messages) for messages in load["prompts"]]
@@ -65,7 +67,7 @@ def measure_load(operation: Operation, load: LoadRequest) -> LoadFigures:
         queues = [list(itertools.islice(supply, requests)) for _ in range(load["clients"])]
         seconds, answers = _send_together(api, queues, load["output_tokens"])
         if all(answer.error for answer in answers):
-            print(tail(lifecycle.log_path(root)), flush=True)
+            print(tail(Paths(root).log), flush=True)
             raise HostError(f"Every request of a round failed: {answers[0].error}")
         return seconds, answers
 
@@ -103,7 +105,7 @@ def _memory_watched(root: Path, api: Api, vendor: str | None) -> Iterator[list[i
     if engine["kind"] == "image":
         pid = docker.find_server_pid(root, engine)
     else:
-        pid = lifecycle.engine_pid(root)
+        pid = lifecycle.find_engine_pid(root)
     done = threading.Event()
     readings: list[int] = []
 
@@ -111,7 +113,7 @@ def _memory_watched(root: Path, api: Api, vendor: str | None) -> Iterator[list[i
         ended = False
         while not ended:
             ended = done.wait(_MEMORY_SECONDS)
-            if (mib := gpus.memory_in_use(vendor, pid)) is not None:
+            if (mib := gpus.read_memory_in_use(vendor, pid)) is not None:
                 readings.append(mib)
 
     watcher = threading.Thread(target=watch)

@@ -12,7 +12,9 @@ from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import lifecycle
 from llamalift.onhost.server.api import Api
+from llamalift.onhost.server.settings import read_key, read_settings
 from llamalift.onhost.system import operations
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import read_text
 
 # Below the range that the kernel hands out, so that no outgoing connection takes one.
@@ -35,7 +37,7 @@ def find_spare_port(root: Path, avoid: int) -> int:
     start = int.from_bytes(root.name.encode(), "big") % len(_PORTS)
     for step in range(len(_PORTS)):
         port = _PORTS[(start + step) % len(_PORTS)]
-        if port != avoid and lifecycle.is_free(port):
+        if port != avoid and lifecycle.is_port_free(port):
             return port
     raise HostError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on the host.")
 
@@ -43,17 +45,18 @@ def find_spare_port(root: Path, avoid: int) -> int:
 @call
 def clear_for_next_cell(root: Path, files: Sequence[str]) -> None:
     """End the last cell's server and work, and delete the models that are none of `files`."""
-    lifecycle.halt(root)
+    lifecycle.halt_server(root)
     for name in operations.list_running(root):
         operations.end(root, name)
-    for folder in set(root.glob("models/*")) - {(root / path).parent for path in files}:
+    wanted = {(root / path).parent for path in files}
+    for folder in set(Paths(root).models.glob("*")) - wanted:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 @call
 def identify_server(root: Path) -> ServerIdentity:
     """Return what the running server is, and the processor under it."""
-    api = Api(lifecycle.settings(root), lifecycle.saved_key(root))
+    api = Api(read_settings(root), read_key(root))
     engine = api.settings["engine"]
     named = re.search(r"(?m)^model name\s*: (.+)", read_text(Path("/proc/cpuinfo")))
     return {

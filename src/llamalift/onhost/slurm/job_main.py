@@ -21,19 +21,19 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.files import write_whole
+from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.server import lifecycle
-from llamalift.onhost.server.log_file import BoundedLog
-from llamalift.onhost.server.logs import Tail
+from llamalift.onhost.server.logs.bounded import BoundedLog
+from llamalift.onhost.server.logs.follow import Tail
 from llamalift.onhost.system import allocation, operations
+from llamalift.onhost.system.paths import Paths
 
-_ADDRESS_FILE = "door"
-"""In the job's folder. It holds the path of the socket."""
 NOT_LISTENING = 75
 """The exit code of a step that finds no main process to talk to."""
 RELAY = f"""\
 import json, socket, sys
 connection = socket.socket(socket.AF_UNIX)
-try: connection.connect(open(sys.argv[1] + "/{_ADDRESS_FILE}").read())
+try: connection.connect(open(sys.argv[1] + "/{Paths(Path()).slurm_socket}").read())
 except OSError: sys.exit({NOT_LISTENING})
 socket.send_fds(connection, [b"."], [0, 1, 2])
 connection.sendall(json.dumps(sys.argv[2:]).encode() + b"\\n")
@@ -41,17 +41,13 @@ sys.exit((connection.recv(1) or [{NOT_LISTENING}])[0])
 """
 """What the step runs, with the job's folder and then the command."""
 
-_START = (
-    "import sys; sys.path[:0] = sys.argv[1:2]; "
-    "import llamalift.onhost.slurm.job_main as m; m.main()"
-)
 _SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.25
 
 
 def build_command(python: str, agent: str, root: str, idle_seconds: float) -> list[str]:
     """Return the job's command. With no server and no work for `idle_seconds`, the job ends."""
-    return [python, "-I", "-c", _START, agent, root, f"{idle_seconds:g}"]
+    return [python, "-I", "-c", bootstrap.render_start(__name__), agent, root, f"{idle_seconds:g}"]
 
 
 command = build_command  # TRANSITION
@@ -60,6 +56,7 @@ command = build_command  # TRANSITION
 def main() -> None:
     """Run steps' commands until the job is told to end or is idle, and then stop the server."""
     root = Path(sys.argv[2])
+    paths = Paths(root)
     idle_seconds = float(sys.argv[3])
     # This is an entry point. It reads the mark itself, and each call and server inherits it.
     os.environ[allocation.MARK] = "1"
@@ -68,23 +65,23 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     ending = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: ending.set())
-    log = Tail(lifecycle.log_path(root))
+    log = Tail(paths.log)
     # Only this user can enter it. The scratch file system may not hold sockets.
     private = tempfile.mkdtemp(dir="/tmp", prefix="llamalift-")
     try:
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(f"{private}/{_ADDRESS_FILE}")
+            listener.bind(f"{private}/socket")
             listener.listen(64)
-            write_whole(root / _ADDRESS_FILE, listener.getsockname())
+            write_whole(paths.slurm_socket, listener.getsockname())
             _say(f"llamalift: job {os.environ['SLURM_JOB_ID']} is on {socket.gethostname()}\n")
             _serve_steps(root, listener, log, idle_seconds, ending)
     finally:
         shutil.rmtree(private, ignore_errors=True)
-        lifecycle.halt(root)
+        lifecycle.halt_server(root)
         _say(log.read())
         # They hold the key.
-        for name in ("environment", "good.json"):
-            (root / "server" / name).unlink(missing_ok=True)
+        paths.environment.unlink(missing_ok=True)
+        paths.last_good.unlink(missing_ok=True)
 
 
 def _serve_steps(
@@ -105,9 +102,9 @@ def _serve_steps(
         # A download on the login node rewrites its state there.
         before = download_seen
         with suppress(OSError):
-            download_seen = (root.parent / "jobs").stat().st_mtime_ns
+            download_seen = Paths(root.parent).jobs.stat().st_mtime_ns
         is_downloading = before not in (None, download_seen)
-        if lifecycle.main_pid(root) or operations.list_running(root) or is_downloading:
+        if lifecycle.find_monitor_pid(root) or operations.list_running(root) or is_downloading:
             used_at = time.monotonic()
         elif time.monotonic() - used_at > idle_seconds:
             _say(f"llamalift: no server and no `up` for {idle_seconds:g} s, so the job ends\n")

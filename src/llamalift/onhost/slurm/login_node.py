@@ -12,14 +12,13 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.files import file_sha256, fingerprint, read_json, write_whole
-from llamalift.onhost import remove
 from llamalift.onhost.download import checked_file
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.server import lifecycle
-from llamalift.onhost.server.logs import JOB_OUTPUT
 from llamalift.onhost.system import operations, shared_files
-from llamalift.onhost.system.shell import tail
+from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.shell import remove_tree, tail
 
 _PORTS = range(49152, 65536)
 
@@ -31,7 +30,7 @@ def prepare_job_folder(root: Path, token: str) -> None:
     folder = root / token
     home.chmod(0o700)
     folder.mkdir(0o700, exist_ok=True)
-    links = {root / "job": folder, folder / "source": root / "source"}
+    links = {root / "job": folder, Paths(folder).source: Paths(root).source}
     for name in shared_files.FOLDERS:
         (home / name).mkdir(exist_ok=True)
         links |= {root / name: home / name, folder / name: home / name}
@@ -45,12 +44,13 @@ def clear_stack_folder(root: Path) -> str:
     """Delete the stack's folder but for its last Slurm job's output, and return its end."""
     for name in operations.list_running(root):
         operations.end(root, name)
-    last = tail(root / JOB_OUTPUT)
+    output = Paths(root).slurm_output
+    last = tail(output)
     kept = root.parents[1] / "logs" / f"{root.name}.log"
     kept.parent.mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
-        shutil.move(root / JOB_OUTPUT, kept)
-    remove.remove_tree(root)
+        shutil.move(output, kept)
+    remove_tree(root)
     return last
 
 
@@ -94,7 +94,7 @@ def look_up_address(root: Path, name: str) -> str:
 def draw_port(root: Path) -> int:
     """Return a random port that is free on all of this node's addresses."""
     for port in secrets.SystemRandom().sample(_PORTS, 100):
-        if lifecycle.is_free(port, "0.0.0.0"):
+        if lifecycle.is_port_free(port, "0.0.0.0"):
             return port
     raise HostError("The node has no free port.", remedy="Set server.port.")
 

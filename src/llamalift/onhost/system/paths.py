@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 UNITS = Path("/etc/systemd/system")
+ROOTS_HOME = Path("/var/lib/llamalift")
+"""It holds the folders of root's stacks."""
+USERS_HOME = ".llamalift"
+"""The same in the home of any other user."""
+SYSTEM_CHANGES = ROOTS_HOME / "packages.json"
+"""What llamalift changed as root. There is one for the host, since its stacks share packages."""
 
 
 class ServiceId(NamedTuple):
@@ -37,6 +43,23 @@ class Paths:
         self.jobs = root / "jobs"
         """The locks, states and logs of operations and of users' jobs."""
         self.slurm_output = root / "job" / "output.log"
+        self.slurm_socket = root / "door"
+        """It holds the path of the socket on which a Slurm job takes commands."""
+
+        self.source = root / "source"
+        self.build = root / "build"
+        self.images = root / "images.json"
+        """The images that were pulled for the stack."""
+        self.chosen_engine = root / "engine.json"
+        self.launcher = root / "launcher.py"
+        self.ptx_cache = root / "ptx-cache"
+        self.venv = root / "venv"
+        """A link to the bindings' virtual environment."""
+        self.packages = root / "packages"
+        self.python = root / "python"
+        """A link to the virtual environment with the stack's own packages."""
+        self.user_jobs = root / "runs"
+        self.user_jobs_lock = self.user_jobs / "lock"
 
         self.server = root / "server"
         self.server_service = ServiceId(f"llamalift-{root.name}", self.server / "pid", "server")
@@ -73,6 +96,12 @@ class Paths:
         """The guard runs the programs in here before it stops the machine."""
 
         self.keep = root / "keep"
+        self.keep_settings = self.keep / "settings.json"
+        self.keep_restored = self.keep / "restored.json"
+        self.keep_lock = self.keep / "lock"
+        self.keep_log = self.jobs / "keep.log"
+        self.keep_timer_script = self.keep / "loop"
+        self.keep_last_script = self.before_stop / "keep"
         self.keep_service = ServiceId(
             f"keep-llamalift-{root.name}", self.keep / "pid", "timer for kept folders"
         )

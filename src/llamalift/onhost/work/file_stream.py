@@ -17,6 +17,7 @@ from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import locked
 from llamalift.onhost.runtime.calls import call
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.work import file_list
 from llamalift.onhost.work.file_list import FileEntry
 from llamalift.onhost.work.file_writer import FileWriter, UnreadableFile
@@ -189,7 +190,7 @@ def _as_activity(root: Path) -> Iterator[None]:
     with ExitStack() as held:
         # A full disk is a good reason to pull.
         with suppress(OSError):
-            lock = root / "jobs" / f"copy-{os.getpid()}.lock"
+            lock = Paths(root).jobs / f"copy-{os.getpid()}.lock"
             held.enter_context(locked(lock))
             held.callback(lock.unlink, missing_ok=True)
         yield

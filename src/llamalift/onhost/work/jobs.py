@@ -21,13 +21,13 @@ from llamalift.files import is_locked, locked, read_json, write_whole
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import send
 from llamalift.onhost.system.operations import Operation, detach
+from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import search_path
 from llamalift.onhost.work import keep_timer
 
 HEAD = struct.Struct("!BI")
 """What stands before each piece of a job's output: the stream's number, and the length."""
 
-_STOP_REQUEST = "stop-request"
 _PIECE_BYTES = 48 << 10
 # Whoever follows the job to its end stops the machine from there, and gets this long to do it.
 _FOLLOWER_SECONDS = 60
@@ -71,7 +71,7 @@ class _JobFiles:
         self.number = number
         self.operation = Operation(root, f"run-{number}")
         self.lock = self.operation.lock
-        folder = root / "runs" / str(number)
+        folder = Paths(root).user_jobs / str(number)
         self._state = folder / "state"
         self.output = folder / "output"
         self.followed = folder / "followed"
@@ -92,20 +92,20 @@ class _JobFiles:
 @call
 def list_jobs(root: Path) -> list[JobState]:
     """Return every job that the machine has had, oldest first."""
-    numbers = sorted(int(path.parent.name) for path in root.glob("runs/*/state"))
+    numbers = sorted(int(path.parent.name) for path in Paths(root).user_jobs.glob("*/state"))
     return [_JobFiles(root, number).read_state() for number in numbers]
 
 
 @call
 def start_job(root: Path, request: JobRequest) -> int:
     """Start the job unless this request has done so already, and return its number."""
-    with locked(_list_lock(root)):
+    with locked(Paths(root).user_jobs_lock):
         earlier = list_jobs(root)
         for state in earlier:
             if state.get("token") == request["token"]:
                 return state["job"]
         # Whoever starts a job wants the machine, whatever an earlier job asked for.
-        (root / _STOP_REQUEST).unlink(missing_ok=True)
+        Paths(root).stop_request.unlink(missing_ok=True)
         job = _JobFiles(root, earlier[-1]["job"] + 1 if earlier else 1)
         lock = job.lock.open("a")
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -142,16 +142,12 @@ def follow_job(root: Path, number: int, offset: int) -> JobState:
 def stop_job(root: Path, number: int) -> JobState:
     """End the job, and call off any stop of the machine that was to follow it."""
     job = _JobFiles(root, number)
-    with locked(_list_lock(root)):
+    with locked(Paths(root).user_jobs_lock):
         if job.read_state()["then"]:
-            (root / _STOP_REQUEST).unlink(missing_ok=True)
+            Paths(root).stop_request.unlink(missing_ok=True)
         job.stopped.touch()
     job.operation.end()
     return job.read_state()
-
-
-def _list_lock(root: Path) -> Path:
-    return root / "runs" / "lock"
 
 
 def _watch(job: _JobFiles, request: JobRequest, lock: IO[str], output: IO[bytes]) -> None:
@@ -235,10 +231,11 @@ def _ask_for_stop(job: _JobFiles) -> None:
             continue
         try:
             keep_timer.copy_folders(root)
-            with locked(_list_lock(root)):
+            with locked(Paths(root).user_jobs_lock):
                 # During the copy, a job may have begun or the stop been called off.
                 if list_jobs(root) == before:
-                    (root / _STOP_REQUEST).write_text(f"job {job.number} ended, with --then down")
+                    reason = f"job {job.number} ended, with --then down"
+                    Paths(root).stop_request.write_text(reason)
                     return
         except (LlamaliftError, OSError) as error:
             log_swallowed(error)

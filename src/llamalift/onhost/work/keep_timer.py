@@ -3,29 +3,33 @@
 All of it lies under keep/. The timer's copy is no operation, or the guard would count it as use.
 """
 
-import fcntl
 import json
 import os
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict, cast
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
-from llamalift.files import await_unlocked, is_locked, locked, read_json, write_whole
+from llamalift.files import locked, read_json, write_whole
 from llamalift.onhost.runtime.calls import Marked, call, encode_request
 from llamalift.onhost.runtime.wire import send
-from llamalift.onhost.system import systemd, vitals
-from llamalift.onhost.system.operations import Operation, detach, operation
-from llamalift.onhost.system.shell import as_root, read_text
+from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.shell import as_root
+from llamalift.onhost.system.supervisor.choice import (
+    choose_supervisor,
+    find_supervisor,
+    remove_service,
+)
+from llamalift.onhost.system.supervisor.service import Service
 from llamalift.onhost.work import file_list, keep_bucket
 from llamalift.onhost.work.file_list import FileEntry
 
-_STOP_SECONDS = 5
+_POLL_SECONDS = 5
 
 
 class KeepSettings(TypedDict):
@@ -37,21 +41,13 @@ class KeepSettings(TypedDict):
     """Its signatures expire."""
 
 
-def _settings(root: Path) -> Path:
-    return root / "keep" / "settings.json"
-
-
-def _unit(root: Path) -> Path:
-    return Path("/etc/systemd/system") / f"keep-llamalift-{root.name}.service"
-
-
 @call
 def note_restored(root: Path, add: Sequence[str]) -> list[str]:
     """Add to the folders that were put back on this machine, and return them all.
 
     A folder is put back only once, since a job may delete files.
     """
-    path = root / "keep" / "restored.json"
+    path = Paths(root).keep_restored
     folders = sorted({*read_json(path).get("folders", ()), *add})
     write_whole(path, json.dumps({"format": 1, "folders": folders}))
     return folders
@@ -62,7 +58,8 @@ def make_folder(root: Path, folder: str) -> None:
     """Make a folder for the user, as root if it is one such as /data/results."""
     try:
         os.makedirs(folder, exist_ok=True)
-    except PermissionError:
+    except PermissionError as error:
+        log_swallowed(error)
         as_root(["install", "-d", "-o", str(os.getuid()), "-g", str(os.getgid()), "--", folder])
 
 
@@ -78,71 +75,49 @@ def restore_folder(
 @call
 def renew_settings(root: Path, settings: KeepSettings) -> None:
     """Save the settings for all later copies."""
-    write_whole(_settings(root), json.dumps({"format": 1, **settings}), 0o600)
+    write_whole(Paths(root).keep_settings, json.dumps({"format": 1, **settings}), 0o600)
 
 
 @call
 def start_timer(root: Path, settings: KeepSettings, unit_user: str | None) -> None:
     """Have the folders copied at intervals and before a stop; with `unit_user`, by systemd."""
     renew_settings(root, settings)
-    (root / "keep" / "lock").touch()
-    write_whole(
-        root / "before-stop" / "keep", _write_script(root, copy_folders, "keep_copy"), 0o755
-    )
-    loop = root / "keep" / "loop"
-    write_whole(loop, _write_script(root, run_timer, "keep_loop"), 0o755)
-    if not unit_user:
-        if _loop_pid(root):
-            _signal_loop(root, signal.SIGCONT)
-        else:
-            detach(lambda: os.execl(loop, loop))
+    paths = Paths(root)
+    paths.keep_lock.touch()
+    _write_script(paths.keep_last_script, paths.keep / "keep_copy.json", copy_folders, root)
+    _write_script(paths.keep_timer_script, paths.keep / "keep_loop.json", run_timer, root)
+    has_unit = paths.keep_service.unit.exists()
+    # There is only ever one timer. A unit's stays, since without root it cannot be ended.
+    if has_unit and not unit_user:
         return
-    lines = [
-        "[Unit]",
-        f"Description=Copies of the kept folders for llamalift ({root.name})",
-        "[Service]",
-        f"User={unit_user}",
-        f"ExecStart={json.dumps(str(loop), ensure_ascii=False).replace('%', '%%')}",
-        "Restart=on-failure",
-        "RestartSec=10",
-        "[Install]",
-        "WantedBy=multi-user.target",
-    ]
-    systemd.keep_running(_unit(root), "\n".join(lines) + "\n")
+    if unit_user and not has_unit:
+        find_supervisor(paths.keep_service).remove()
+    service = Service(
+        f"Copies of the kept folders for llamalift ({root.name})",
+        [str(paths.keep_timer_script)],
+        user=unit_user,
+        restart="on-failure",
+        restart_seconds=10,
+    )
+    choose_supervisor(paths.keep_service, as_unit=bool(unit_user)).ensure(service)
 
 
 @call
 def find_fault(root: Path) -> str | None:
     """Return why the copies at intervals are not being made, if any should be."""
-    if not (root / "before-stop" / "keep").exists():
+    paths = Paths(root)
+    if not paths.keep_last_script.exists():
         return None
-    if _unit(root).exists():
-        return systemd.find_fault(_unit(root))
-    if not (pid := _loop_pid(root)):
-        return "is not running"
-    return "is suspended" if vitals.is_suspended(pid) else None
+    return find_supervisor(paths.keep_service).find_fault()
 
 
 @call
 def stop_timer(root: Path) -> None:
     """End the copies, and forget their settings."""
-    for path in (_settings(root), root / "before-stop" / "keep"):
-        path.unlink(missing_ok=True)
-    systemd.remove(_unit(root))
-    _signal_loop(root, signal.SIGTERM)
-    _signal_loop(root, signal.SIGCONT)
-    await_unlocked(root / "keep" / "pid", _STOP_SECONDS)
-
-
-def _loop_pid(root: Path) -> int | None:
-    mark = root / "keep" / "pid"
-    return int(read_text(mark) or 0) or None if is_locked(mark) else None
-
-
-def _signal_loop(root: Path, number: int) -> None:
-    if pid := _loop_pid(root):
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
+    paths = Paths(root)
+    paths.keep_settings.unlink(missing_ok=True)
+    paths.keep_last_script.unlink(missing_ok=True)
+    remove_service(paths.keep_service)
 
 
 @call
@@ -165,17 +140,12 @@ def copy_now(root: Path, settings: KeepSettings) -> keep_bucket.SavedFolders:
 @call
 def run_timer(root: Path) -> None:
     """Copy at intervals, for as long as there are settings."""
-    with (root / "keep" / "pid").open("a") as mark:
-        # It waits, since whoever asks whether it runs holds the lock for a moment.
-        fcntl.flock(mark, fcntl.LOCK_EX)
-        mark.truncate(0)
-        print(os.getpid(), file=mark, flush=True)
-        last = time.monotonic()
-        while settings := _read_settings(root):
-            time.sleep(min(5, settings["seconds"]))
-            if time.monotonic() - last >= settings["seconds"]:
-                _copy_and_log(root)
-                last = time.monotonic()
+    copied_at = time.monotonic()
+    while settings := _read_settings(root):
+        time.sleep(min(_POLL_SECONDS, settings["seconds"]))
+        if time.monotonic() - copied_at >= settings["seconds"]:
+            _copy_and_log(root)
+            copied_at = time.monotonic()
 
 
 def _copy_and_log(root: Path) -> None:
@@ -184,12 +154,12 @@ def _copy_and_log(root: Path) -> None:
         outcome = "copied"
     except (LlamaliftError, OSError) as error:
         outcome = str(error)
-    with suppress(OSError), (root / "jobs" / "keep.log").open("a") as log:
+    with suppress(OSError), Paths(root).keep_log.open("a") as log:
         print(time.strftime("%F %T %Z"), outcome, file=log)
 
 
 def _read_settings(root: Path) -> KeepSettings | None:
-    saved = read_json(_settings(root))
+    saved = read_json(Paths(root).keep_settings)
     return cast(KeepSettings, saved) if saved else None
 
 
@@ -197,15 +167,15 @@ def _save(
     root: Path, settings: KeepSettings, report: keep_bucket.OnProgress
 ) -> keep_bucket.SavedFolders:
     # Two copies at once would each leave the other's files out of the manifest.
-    with locked(root / "keep" / "lock"):
+    with locked(Paths(root).keep_lock):
         return keep_bucket.save_folders(settings["shelf"], settings["folders"], report)
 
 
-def _write_script(root: Path, function: Marked, name: str) -> str:
-    path = root / "keep" / f"{name}.json"
-    write_whole(path, encode_request(function, root))
+def _write_script(script: Path, request: Path, function: Marked, root: Path) -> None:
+    """Write a script that has this agent run the call, and the request that it reads."""
+    write_whole(request, encode_request(function, root))
     agent = shlex.join([sys.executable, "-I", sys.argv[0]])
-    return f"#!/bin/sh\nexec {agent} <{shlex.quote(str(path))} >/dev/null\n"
+    write_whole(script, f"#!/bin/sh\nexec {agent} <{shlex.quote(str(request))} >/dev/null\n", 0o755)
 
 
 disarm = stop_timer  # TRANSITION

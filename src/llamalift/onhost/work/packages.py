@@ -14,6 +14,7 @@ from llamalift.onhost.install.pip import Pip, check_against_lock
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.paths import Paths
 
 
 @operation
@@ -36,7 +37,7 @@ def install(
     if files and not pip.run("install", "--no-deps", *map(str, files)):
         raise HostError("pip failed to install the stack's packages.")
     (site,) = venv.glob("lib/*/site-packages")
-    write_whole(site / "bindings.pth", f"{operation.root / 'venv' / site.relative_to(venv)}\n")
+    write_whole(site / "bindings.pth", f"{Paths(operation.root).venv / site.relative_to(venv)}\n")
     mark_complete(venv, fetched)
     shutil.rmtree(pip.downloads)
 
@@ -44,9 +45,10 @@ def install(
 @call
 def choose_packages(root: Path, folder: str) -> None:
     """Give that environment the one path that jobs use, and delete those of earlier lists."""
-    (root / "python").unlink(missing_ok=True)
-    (root / "python").symlink_to(root / folder)
-    for other in set(root.glob("packages/*")) - {root / folder}:
+    paths = Paths(root)
+    paths.python.unlink(missing_ok=True)
+    paths.python.symlink_to(root / folder)
+    for other in set(paths.packages.glob("*")) - {root / folder}:
         shutil.rmtree(other, ignore_errors=True)
 
 

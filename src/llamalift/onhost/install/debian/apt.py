@@ -48,7 +48,7 @@ def install(
 def update_lists(operation: Operation, lock_timeout: float) -> str:
     """Run `apt-get update`, and return its output if it fails."""
     # Without --error-on, a bad signature exits 0. A failure is not final, though: it may be some
-    # other repository's, and if it is ours the install says so with this output above it.
+    # other repository's, and if not, the install says so with this output above it.
     for _ in range(2):
         code, output = _apt_get(operation, ["update", "--error-on=any"], lock_timeout)
         if not code:

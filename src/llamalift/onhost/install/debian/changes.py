@@ -7,10 +7,8 @@ from typing import TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
+from llamalift.onhost.system.paths import ROOTS_HOME, SYSTEM_CHANGES, USERS_HOME
 from llamalift.onhost.system.shell import read_text
-
-# One for the whole host, since its stacks share the packages.
-_RECORD = Path("/var/lib/llamalift/packages.json")
 
 
 class _Changes(TypedDict, total=False):
@@ -55,7 +53,7 @@ def write_file(root: Path, path: Path, text: str) -> None:
 
 def leave_to_other_stacks(root: Path) -> bool:
     """Leave the undoing to the host's other stacks, and return whether there are any."""
-    homes = [_RECORD.parent, root.parent, *Path("/home").glob("*/.llamalift")]
+    homes = [ROOTS_HOME, root.parent, *Path("/home").glob(f"*/{USERS_HOME}")]
     stacks = {str(jobs.parent) for home in homes for jobs in home.glob("*/jobs")}
     if others := sorted(stacks - {str(root)}):
         _save({"stacks": others})
@@ -74,13 +72,13 @@ def restore_files() -> None:
             original.unlink()
         else:
             path.unlink()
-    _RECORD.unlink(missing_ok=True)
+    SYSTEM_CHANGES.unlink(missing_ok=True)
     with suppress(OSError):
-        _RECORD.parent.rmdir()
+        ROOTS_HOME.rmdir()
 
 
 def _original_of(path: Path) -> Path:
-    return _RECORD.with_name(f"original-{fingerprint(str(path), 8)}")
+    return SYSTEM_CHANGES.with_name(f"original-{fingerprint(str(path), 8)}")
 
 
 def _mode_of(path: Path) -> int:
@@ -88,8 +86,8 @@ def _mode_of(path: Path) -> int:
 
 
 def _read() -> _Changes:
-    return cast(_Changes, read_json(_RECORD))
+    return cast(_Changes, read_json(SYSTEM_CHANGES))
 
 
 def _save(update: _Changes) -> None:
-    write_whole(_RECORD, json.dumps({**_read(), "format": 1, **update}, indent=1))
+    write_whole(SYSTEM_CHANGES, json.dumps({**_read(), "format": 1, **update}, indent=1))
