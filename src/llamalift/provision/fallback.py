@@ -99,7 +99,7 @@ def _another_is_open(context: StepContext) -> bool:
 def _is_the_routes_fault(context: StepContext, failure: StepFailed) -> bool:
     """Return whether another route may do better.
 
-    A bad model, flag or host would fail each route in turn, the compile last and at a price.
+    A bad model, flag or host would fail one route after another, the compile last and at a price.
     """
     error = failure.error
     if isinstance(error, Unreachable):

@@ -23,6 +23,8 @@ ROUTES = {  # TRANSITION
 
 
 class EngineSpec(Section):
+    """Which server runs the models, and how it is installed."""
+
     server: Annotated[Literal["llama-server", "llama-cpp-python"], Lower] = Field(
         default="llama-server", description="llama.cpp's own server, or the Python bindings."
     )
