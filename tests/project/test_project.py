@@ -88,3 +88,8 @@ def test_a_project_of_an_earlier_release_gets_only_what_it_lacks(user):
     (user.project / "stacks/source.yaml").unlink()
     assert user.run("init", ".", "--json").ok().json["files"] == ["stacks/source.yaml"]
     assert (user.project / "stacks/qwen3-8b.yaml").read_text() == EARLIER_STACK
+
+
+def test_asking_for_a_known_id_writes_nothing(project):
+    assert project.known_id() is None
+    assert not project.private.exists()

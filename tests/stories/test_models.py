@@ -75,17 +75,17 @@ def test_several_models_are_each_proven_and_serve_the_openai_client(user, host):
     assert stream_together(api, "main:8b", clients=16, tokens=40) == [(40, "length")] * 16
 
     # Looking at the server is not work, and loads nothing.
-    mark, headers = on_host(host, "metrics.tokens(root)"), api.auth_headers
+    mark, headers = on_host(host, "metrics.read_token_mark(root)"), api.auth_headers
     scraped = [httpx.get(url, headers=headers) for url in details["metrics"]]
     assert [each.status_code for each in scraped] == [200, 400, 400, 400]
     assert "llamacpp:tokens_predicted_total 647" in scraped[0].text
     watched = user.run("status", "-s", "dev", "--watch", "--json").ok().json
     assert [each["loaded"] for each in watched["models"]] == [True, False, False, False]
-    assert on_host(host, "metrics.tokens(root)") == mark is not None
+    assert on_host(host, "metrics.read_token_mark(root)") == mark is not None
     with streaming(details, "main:8b"):
         busy = user.run("status", "-s", "dev", "--watch", "--json").ok().json["models"][0]
     assert busy["tokens_per_second"] > 0
-    assert on_host(host, "metrics.tokens(root)") not in (mark, None)
+    assert on_host(host, "metrics.read_token_mark(root)") not in (mark, None)
 
     answer = user.run("chat", "-s", "dev", "-m", "fast", "--max-tokens", "20", "Hello.").ok()
     assert len(answer.stdout.strip()) == 20

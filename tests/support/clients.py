@@ -74,7 +74,8 @@ def on_host(host, code):
         "import glob, json, pathlib, sys\n"
         "(root,) = pathlib.Path('/home/ubuntu/.llamalift').iterdir()\n"
         "sys.path.insert(0, str(next(root.glob('agent-*'))))\n"
-        "from llamalift.onhost.server import health, lifecycle, metrics\n"
+        "from llamalift.onhost.server import lifecycle\n"
+        "from llamalift.onhost.server.checks import health, metrics\n"
         f"print(json.dumps({code}))\n"
     )
     return json.loads(host.sh(f"python3 -B - <<'END'\n{script}END"))

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from llamalift.errors import LlamaliftError
-from llamalift.project.reap_state import last_success_here, timer_script
+from llamalift.project.reap_state import last_success_here, read_timer_variables, timer_script
+from llamalift.values.clouds import CLOUDS
 from llamalift.workflows.reap import timer
 from tests.standins import launchd
 
@@ -64,3 +65,13 @@ def test_a_timer_that_launchd_has_dropped_is_revived(python_in):
     launchd.loaded_jobs()["llamalift-reap"].unlink()
     assert "was started again" in timer.revive()
     assert list(launchd.loaded_jobs()) == ["llamalift-reap"]
+
+
+def test_the_timer_gets_each_clouds_variables_but_no_others(python_in, monkeypatch):
+    python_in("code")
+    wanted = {f"{prefix}X" for row in CLOUDS.values() for prefix in row.variables}
+    for name in (*wanted, "HF_TOKEN"):
+        monkeypatch.setenv(name, "value")
+    monkeypatch.setattr(timer, "_require_first_run", lambda *_: None)
+    timer.install()
+    assert read_timer_variables() & {*wanted, "HF_TOKEN"} == wanted

@@ -4,15 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
-from llamalift.project.project import Project
+from llamalift.project.project import Project, check_stack_name
 from llamalift.values.intent import Intent
+
+if TYPE_CHECKING:
+    from llamalift.workflows import stack as workflows_stack  # TRANSITION
 
 
 def _accept_host_key(given: bool) -> None:
@@ -69,6 +72,14 @@ def project_if_any(folder: Path | None) -> Project | None:
         if folder:
             raise
         return None
+
+
+def find_stack(folder: Path | None, name: str) -> "workflows_stack.Stack":
+    """Return the stack that -C and -s name."""
+    # Imported late: it loads SSH and the planner, which --help must not wait for.
+    from llamalift.workflows.stack import Stack
+
+    return Stack(Project.find(folder), check_stack_name(name))
 
 
 def intent_with(**flags: object) -> Intent:

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from llamalift.errors import BadInput
 from llamalift.models.drafts import OfferedDraft, offered_drafts
-from llamalift.models.quantisations import survey
-from llamalift.models.resolve import Resolver, Target
+from llamalift.models.quantisations import list_quantisations
+from llamalift.models.resolve import FitTarget, Resolver
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.capacity import card_room, shortage
 from llamalift.plan.sizing.fitting import longest_context, what_fits
@@ -133,7 +133,7 @@ def _read_repository(resolver: Resolver, spec: ModelSpec, console: Console) -> d
     source = parse_source(spec.source)
     if not isinstance(source, HubSource) or source.tag or source.path:
         return {}
-    parts, problems = survey(source)
+    parts, problems = list_quantisations(source)
     for problem in problems:
         console.note(f"Left out: {problem}")
     without_context = spec.model_copy(update={"context": None})
@@ -142,7 +142,7 @@ def _read_repository(resolver: Resolver, spec: ModelSpec, console: Console) -> d
 
 def _resolve(resolver: Resolver, spec: ModelSpec, gpu: Capacity | None) -> ModelPlan:
     if gpu:
-        return resolver.resolve(spec, (), Target(gpu.name, lambda: gpu))
+        return resolver.resolve(spec, (), FitTarget(gpu.name, lambda: gpu))
     source = parse_source(spec.source)
     if spec.context == "max" or (isinstance(source, HubSource) and source.automatic):
         raise BadInput("`:auto` and a context of max need a GPU to fit to.", remedy="Add --gpu.")

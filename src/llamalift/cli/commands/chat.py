@@ -1,17 +1,25 @@
 """The `chat` command."""
 
+import sys
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 
 
 def chat(
     question: Annotated[list[str], typer.Argument(help="A - stands for standard input.")],
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     model: Annotated[str | None, typer.Option("-m", "--model", metavar="ALIAS")] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
@@ -19,8 +27,14 @@ def chat(
     as_json: Json = False,
 ) -> None:
     """Ask the model, and print its answer as it comes, then its speed."""
-    from llamalift.cli import chat as work
+    from llamalift.cli.render.serving.chat import printing_pieces, show_speed
+    from llamalift.workflows.serving import chat as workflow
 
-    with running(folder, as_json) as output:
-        project, name = Project.find(folder), check_stack_name(stack)
-        work.chat(output, project, name, question, model, system, max_tokens)
+    with running(folder, as_json=as_json) as output:
+        found = find_stack(folder, stack)
+        intent = intent_with(accept_host_key=accept_host_key)
+        text = workflow.join_question(question, sys.stdin)
+        with printing_pieces(output) as on_piece:
+            asked = workflow.Question(text, model, system, max_tokens)
+            result = workflow.chat(found, asked, intent, on_piece)
+        show_speed(output, result)

@@ -9,13 +9,16 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    Stack,
+    StackName,
+    find_stack,
+    intent_with,
     running,
 )
-from llamalift.project.project import Project, check_stack_name
 
 
 class Format(str, Enum):
+    """What --format can print."""
+
     env = "env"
     opencode = "opencode"
     ssh_config = "ssh-config"
@@ -24,7 +27,7 @@ class Format(str, Enum):
 
 def connect(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     background: Annotated[
         bool, typer.Option("--background", help="Leave the tunnel open, and return.")
     ] = False,
@@ -44,14 +47,40 @@ def connect(
     as_json: Json = False,
 ) -> None:
     """Open a tunnel to the server, and print how to use it."""
-    from llamalift.cli import connect as work
+    from llamalift.cli.render.serving import connect as render
+    from llamalift.cli.render.serving.clients import format_ssh_block
+    from llamalift.workflows.serving import connect as workflow
 
-    with running(folder, as_json) as output:
-        project, name = Project.find(folder), check_stack_name(stack)
-        if close:
-            work.close(output, project, name)
-        elif hold:
-            work.hold(output, project, name, hold)
+    def show(connection: workflow.Connection) -> None:
+        if form:
+            render.show_settings(output, connection, form.value)
         else:
-            wish = work.ConnectOptions(background, port, browser, form and form.value, member)
-            work.connect(output, project, name, wish)
+            output.result(render.show_connection(output, connection))
+        if browser:
+            render.open_web_ui(output, connection)
+
+    with running(folder, as_json=as_json) as output:
+        found = find_stack(folder, stack)
+        intent = intent_with(accept_host_key=accept_host_key)
+        if close:
+            closed = workflow.close_tunnel(found)
+            output.say(
+                "Closed the tunnel." if closed else f"Stack {found.name} has no open tunnel."
+            )
+            output.result({"closed": closed})
+        elif hold:
+            workflow.hold_tunnel(found, hold, intent, output)
+        elif form is Format.ssh_config:
+            block = format_ssh_block(found.name, workflow.write_ssh_entry(found, intent))
+            render.show_text(output, block, host=f"llamalift-{found.name}")
+        elif form is Format.certificate:
+            render.show_text(output, workflow.read_certificate(found))
+        else:
+            options = workflow.ConnectOptions(
+                # Settings are printed for a pipe or a file, which waits for the command to end.
+                background=background or form is not None,
+                port=port,
+                needs_web_ui=browser,
+                member=member,
+            )
+            workflow.connect(found, options, intent, output, show)

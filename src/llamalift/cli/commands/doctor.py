@@ -5,13 +5,20 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    intent_with,
+    running,
+)
 from llamalift.project.project import check_stack_name
 
 
 def doctor(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A saved log, or - for standard input.")
     ] = None,
@@ -25,8 +32,12 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Say whether a stack, a host or a log has its model on the GPU, and if not, why."""
-    from llamalift.cli.doctor import examine
+    from llamalift.cli.render.doctor import show_examination
+    from llamalift.workflows.doctor.examine import DoctorRequest, examine
 
-    with running(folder, as_json) as output:
-        full = examine(output, folder, check_stack_name(stack), log, host, engine)
-    raise typer.Exit(0 if full else 1)
+    with running(folder, as_json=as_json) as output:
+        request = DoctorRequest(check_stack_name(stack), folder, log, host, engine)
+        result = examine(request, intent_with(accept_host_key=accept_host_key), output)
+        show_examination(output, result, folder)
+        if result.diagnosis.verdict != "full":
+            raise typer.Exit(1)

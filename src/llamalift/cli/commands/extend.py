@@ -1,11 +1,19 @@
 """The `extend` command."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    intent_with,
+    running,
+)
 from llamalift.project.project import Project, check_stack_name
+from llamalift.values.progress import duration
 
 
 def extend(
@@ -18,8 +26,12 @@ def extend(
     as_json: Json = False,
 ) -> None:
     """Move the guard's deadline."""
-    from llamalift.cli import reap as work
+    from llamalift.workflows.machine import extend as workflow
 
-    with running(folder, as_json) as output:
-        name = stack and check_stack_name(stack)
-        work.extend(output, Project.find(folder), name, " ".join(length))
+    with running(folder, as_json=as_json) as output:
+        name = check_stack_name(stack) if stack else None
+        intent = intent_with(accept_host_key=accept_host_key)
+        result = workflow.extend(Project.find(folder), name, " ".join(length), intent, output)
+        words = "is stopped in" if result.deadline else "does not count as idle for"
+        output.say(f"The machine of {result.stack} now {words} {duration(result.seconds_left)}.")
+        output.result(asdict(result))

@@ -4,13 +4,22 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
+from llamalift.cli.render.output import printable
+from llamalift.errors import BadInput
 
 
 def logs(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing.")] = False,
     lines: Annotated[int, typer.Option("-n", "--lines", min=0, help="How many to show.")] = 500,
     step: Annotated[str, typer.Option(help="A set-up step, such as engine or cuda.")] = "server",
@@ -18,7 +27,22 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print the end of the server's log."""
-    from llamalift.cli import shell
+    from llamalift.workflows.machine.shell import LogRequest, stream_log
 
-    with running(folder, as_json) as output:
-        shell.logs(output, Project.find(folder), check_stack_name(stack), step, lines, follow)
+    parts = []
+
+    def show(text: str) -> None:
+        if as_json:
+            parts.append(text)
+        else:
+            print(printable(text), end="", flush=True)
+
+    with running(folder, as_json=as_json) as output:
+        found = find_stack(folder, stack)
+        if follow and as_json:
+            raise BadInput(
+                "--json prints one object, so it cannot follow.", remedy="Leave one of them out."
+            )
+        request = LogRequest(step, lines, follow=follow)
+        stream_log(found, request, intent_with(accept_host_key=accept_host_key), show)
+        output.result({"lines": "".join(parts).splitlines()})

@@ -5,9 +5,17 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Exclude, Folder, Json, Stack, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Exclude,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 from llamalift.errors import BadInput
-from llamalift.project.project import Project, check_stack_name
 
 
 def pull(
@@ -23,19 +31,21 @@ def pull(
         bool, typer.Option("--kept", help="Bring the stack's `keep` folders to kept/<stack>/.")
     ] = False,
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
     """Copy files and folders from the machine. Only what changed is fetched."""
-    from llamalift.cli import copying
-    from llamalift.workflows.reach import Reach
+    from llamalift.workflows.machine import copy
 
-    with running(folder, as_json) as output:
+    with running(folder, as_json=as_json) as output:
         if kept == bool(paths) or (kept and (to or exclude)):
             raise BadInput("Name the files and folders to pull, or give --kept alone.")
-        reach = Reach(Project.find(folder), check_stack_name(stack))
+        found = find_stack(folder, stack)
+        intent = intent_with(accept_host_key=accept_host_key)
         if paths:
-            copying.pull(output, reach, paths, to or Path(), exclude or [])
+            request = copy.CopyRequest(paths, str(to or Path()), exclude or ())
+            copied = copy.pull(found, request, intent, output)
         else:
-            copying.pull_kept(output, reach)
+            copied = copy.pull_kept(found, intent, output)
+        output.result(copy.summarise_copy(copied))

@@ -5,8 +5,16 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Exclude, Folder, Json, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Exclude,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 
 
 def push(
@@ -16,14 +24,15 @@ def push(
     ] = "~",
     exclude: Exclude = None,
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
     """Copy files and folders to the machine. Only what changed is sent."""
-    from llamalift.cli import copying
-    from llamalift.workflows.reach import Reach
+    from llamalift.workflows.machine import copy
 
-    with running(folder, as_json) as output:
-        reach = Reach(Project.find(folder), check_stack_name(stack))
-        copying.push(output, reach, paths, to, exclude or [])
+    with running(folder, as_json=as_json) as output:
+        request = copy.CopyRequest([str(path) for path in paths], to, exclude or ())
+        intent = intent_with(accept_host_key=accept_host_key)
+        copied = copy.push(find_stack(folder, stack), request, intent, output)
+        output.result(copy.summarise_copy(copied))

@@ -1,10 +1,11 @@
 """The `reap` command."""
 
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
-from llamalift.cli.options import Folder, Json, project_if_any, running
+from llamalift.cli.options import Folder, Json, intent_with, project_if_any, running
 
 
 def reap(
@@ -17,10 +18,23 @@ def reap(
     as_json: Json = False,
 ) -> None:
     """List all that is billing, and stop our machines that are overdue."""
-    from llamalift.cli import reap as work
+    from llamalift.bench.run.cleanup import KILLED, Sweep
+    from llamalift.cli.render.reap import show_conclusion, show_findings
+    from llamalift.workflows.reap import reap as workflow
+    from llamalift.workflows.reap import timer
 
-    with running(folder, as_json) as output:
+    with running(folder, as_json=as_json) as output:
         if uninstall:
-            work.uninstall(output)
-        elif not work.reap(output, project_if_any(folder), dry_run, install):
+            removed = timer.uninstall()
+            done = "Removed the timer, and its copy of your keys."
+            output.say(done if removed else "There is no timer.")
+            output.result({"removed": removed})
+            return
+        request = workflow.ReapRequest(project_if_any(folder), dry_run=dry_run, install=install)
+        bench: Any = Sweep(output.report("machine"), dry_run=dry_run)  # TRANSITION
+        bench.reason = KILLED
+        show = partial(show_findings, output, dry_run=dry_run)
+        result = workflow.reap(request, intent_with(), output, bench, show)
+        show_conclusion(output, result)
+        if result.problems:
             raise typer.Exit(1)

@@ -1,21 +1,33 @@
 """The `ssh` command."""
 
+import os
+import sys
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 
 
 def ssh(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]")] = None,
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     accept_host_key: AcceptHostKey = False,
 ) -> None:
     """Open a shell on the machine, or run a command as ssh would."""
-    from llamalift.cli import shell
+    from llamalift.workflows.machine.shell import prepare_shell
 
     with running(folder):
-        shell.ssh(Project.find(folder), check_stack_name(stack), command or [])
+        found = find_stack(folder, stack)
+        intent = intent_with(accept_host_key=accept_host_key)
+        argv = prepare_shell(found, command or [], intent, is_terminal=os.isatty(0))
+        sys.stdout.flush()
+        os.execvp(argv[0], argv)

@@ -81,7 +81,7 @@ class Output:
                 self._logged[step] = time.monotonic()
                 self.note(f"... {part}")
 
-    def message(self, text: str, ephemeral: bool) -> None:
+    def message(self, text: str, ephemeral: bool) -> None:  # TRANSITION: by keyword
         """Show one of Pulumi's messages: as the status if it is ephemeral, or else as a note."""
         if ephemeral:
             self.status(text)

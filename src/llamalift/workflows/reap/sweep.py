@@ -1,33 +1,35 @@
-"""Finding all that bills, and stopping what is ours and overdue.
+"""Going through each cloud's account: finding all that bills, and stopping what is overdue.
 
-A machine is ours only if a launch record names it. One that no record names may be a colleague's,
-whatever its tags say, and is only listed.
+A machine is the user's only if a launch record names it. One that no record names may be a
+colleague's, whatever its tags say, and is only listed.
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from llamalift.clouds import NAMES, open_cloud
+from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import STACK_TAG, Listed
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked
 from llamalift.project import records
 from llamalift.project.project import Project
-from llamalift.targets.rented.guard import deadline, host_report
+from llamalift.targets.kinds import traits_of
+from llamalift.targets.protocol import GuardReport, Target
 from llamalift.targets.rented.lost_launch import is_tagged_as
-from llamalift.targets.rented.release import release, status_of
-from llamalift.values.machine import Machine
+from llamalift.values.clouds import CLOUDS
+from llamalift.values.intent import Intent
+from llamalift.values.machine import Limits, Machine
 from llamalift.values.progress import Report
+from llamalift.workflows.stack import Stack
 
-KeyOf = Callable[[Project, Machine], str | None]
-StateOf = Callable[[Project, str], list[Machine]]
 Verdict = Literal["running", "overdue", "stopped", "not ours"]
 
 
 @dataclass
 class Finding:
+    """One machine that bills, and what `reap` makes of it. The fields are keys of --json."""
+
     cloud: str
     id: str | None
     kind: str | None
@@ -40,64 +42,84 @@ class Finding:
 
     @classmethod
     def of(cls, project: Project, machine: Machine, verdict: Verdict, why: str) -> "Finding":
+        """Describe a rented machine that a launch record names."""
         assert machine.offer is not None
-        kind, price = f"{machine.offer.gpus} x {machine.offer.gpu_name}", machine.offer.price
-        whose = (machine.stack, str(project.last_root))
         return cls(
-            machine.cloud, machine.id, kind, price, machine.launched_at, verdict, why, *whose
+            cloud=machine.cloud,
+            id=machine.id,
+            kind=f"{machine.offer.gpus} x {machine.offer.gpu_name}",
+            price=machine.offer.price,
+            launched_at=machine.launched_at,
+            verdict=verdict,
+            why=why,
+            stack=machine.stack,
+            project=str(project.last_root),
         )
 
-    def plain(self) -> dict[str, Any]:
-        age = time.time() - self.launched_at if self.launched_at else None
-        spend = round(age * self.price / 3600, 2) if age and self.price else None
-        return {**vars(self), "age_seconds": age and round(age), "spend_usd": spend}
+    @classmethod
+    def of_unrecorded(cls, cloud: str, listed: Listed) -> "Finding":
+        """Describe a machine that only the cloud's list names."""
+        label = listed.tags.get(STACK_TAG)
+        why = f"tagged {label}, but no record here names it" if label else "no record names it"
+        return cls(cloud, listed.id, listed.kind, listed.price, listed.launched_at, "not ours", why)
+
+    def age(self) -> float | None:
+        """Return the seconds since the launch, if that is known."""
+        return time.time() - self.launched_at if self.launched_at else None
+
+    def spend(self) -> float | None:
+        """Return the USD spent so far, if the age and the price are known."""
+        age = self.age()
+        return round(age * self.price / 3600, 2) if age and self.price else None
 
 
 @dataclass
-class Reaping:
+class Reaper:
+    """One pass over the clouds. `run` fills in what it found and did."""
+
     projects: list[Project]
-    key_of: KeyOf
-    """The SSH key that opens a machine."""
+    intent: Intent
     report: Report
     dry_run: bool = False
     findings: list[Finding] = field(default_factory=list)
     other_costs: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     blind: bool = False
-    """A problem kept it from guarding a machine of ours. Others only leave its list short."""
-    state_of: StateOf = lambda project, stack: []
-    """A stack's machines in Pulumi's state, which stand in for records that cannot be read."""
+    """A problem kept it from guarding a recorded machine. Others only leave its list short."""
     ended: list[tuple[Project, Machine]] = field(default_factory=list)
     """Those that it stopped, or found to have ended."""
     warnings: list[str] = field(default_factory=list)
 
     def run(self) -> None:
-        rented = [(p, machine) for p in self.projects for machine in self._rented(p)]
+        """Reap each cloud that has credentials, or a recorded machine."""
+        rented = [(each, machine) for each in self.projects for machine in self._list_rented(each)]
         used = {machine.cloud for _, machine in rented}
-        clouds = [name for name in NAMES if name in used or open_cloud(name).has_key()]
+        clouds = [name for name in CLOUDS if name in used or open_cloud(name).has_key()]
         if not clouds:
-            keys = "; ".join(open_cloud(name).key_name for name in NAMES)
+            keys = "; ".join(row.key_name for row in CLOUDS.values())
             self.problems.append(f"No cloud has credentials, so none was asked. Set: {keys}.")
             self.blind = True
         for name in clouds:
-            ours = [(project, machine) for project, machine in rented if machine.cloud == name]
-            self._reap_cloud(name, ours)
+            recorded = [(project, machine) for project, machine in rented if machine.cloud == name]
+            self._reap_cloud(name, recorded)
 
-    def _rented(self, project: Project) -> list[Machine]:
+    def _list_rented(self, project: Project) -> list[Machine]:
         try:
-            machines = [*records.load(project, strict=True), *self._stand_ins(project)]
-            return [machine for machine in machines if machine.offer]
+            machines = [*records.load(project, strict=True), *self._recover_damaged(project)]
         except (LlamaliftError, OSError) as error:
-            # Our own copies may lack a colleague's extension.
+            # This computer's copies will not do: they may lack a colleague's extension.
             self.problems.append(str(error))
-            self.blind |= any(machine.offer for machine in records.load(project))
+            if any(traits_of(machine).billed for machine in records.load(project)):
+                self.blind = True
             return []
+        return [machine for machine in machines if traits_of(machine).billed]
 
-    def _stand_ins(self, project: Project) -> list[Machine]:
+    def _recover_damaged(self, project: Project) -> list[Machine]:
+        """Return the machines in Pulumi's state whose launch records cannot be read."""
         found = []
         for record in records.damaged(project):
-            known = self.state_of(project, record.stack) if record.stack else []
-            machines = [each for each in known if record.is_of(each.stack, each.name)]
+            known = Stack(project, record.stack).state().machines if record.stack else {}
+            machines = [each for each in known.values() if record.is_of(each.stack, each.name)]
             if not machines:
                 remedy = f"Run `llamalift down` in {project.last_root}, which looks for it."
                 self.problems.append(f"{record} {remedy}")
@@ -105,7 +127,7 @@ class Reaping:
             found += machines
         return found
 
-    def _reap_cloud(self, name: str, ours: list[tuple[Project, Machine]]) -> None:
+    def _reap_cloud(self, name: str, recorded: list[tuple[Project, Machine]]) -> None:
         listed: dict[str, Listed] = {}
         try:
             listed = {each.id: each for each in open_cloud(name).billing()}
@@ -113,9 +135,10 @@ class Reaping:
         except LlamaliftError as error:
             self.problems.append(f"Cannot ask {name} what is billing. {error}")
             # Only the list could have named the machine of a launch with no answer.
-            self.blind |= any(machine.unanswered for _, machine in ours)
-        for project, machine in ours:
-            if machine.unanswered:
+            if any(machine.phase == "unanswered" for _, machine in recorded):
+                self.blind = True
+        for project, machine in recorded:
+            if machine.phase == "unanswered":
                 tagged = (each.id for each in listed.values() if is_tagged_as(each, machine))
                 machine = machine.model_copy(update={"id": next(tagged, None)})
             try:
@@ -123,60 +146,88 @@ class Reaping:
             except (LlamaliftError, OSError) as error:
                 self.problems.append(f"{machine}, of the stack {machine.stack}: {error}")
                 self.blind = True
-        for each in listed.values():
-            label = each.tags.get(STACK_TAG)
-            why = f"tagged {label}, but no record here names it" if label else "no record names it"
-            self.findings.append(
-                Finding(name, each.id, each.kind, each.price, each.launched_at, "not ours", why)
-            )
+        self.findings += [Finding.of_unrecorded(name, each) for each in listed.values()]
 
     def _reap_machine(self, project: Project, machine: Machine, listed: Listed | None) -> None:
-        starting = is_locked(records.turn_file(project, machine.stack, machine.name))
-        if not machine.launched_at:
+        is_going_up = is_locked(records.acquire_lock(project, machine.stack, machine.name))
+        if machine.phase == "preparing":
             return
-        status = listed.status if listed else status_of(machine)
+        target = Stack(project, machine.stack).target(machine, self.intent)
+        status = listed.status if listed else target.status(machine)
         if status.state == "gone":
-            if not (self.dry_run or starting):
-                if warning := release(project, machine, self.report):
-                    self.warnings.append(warning)
+            if not (self.dry_run or is_going_up):
+                if remarks := target.release(machine, self.report).remarks:
+                    self.warnings.append(remarks)
                 self.ended.append((project, machine))
             return
-        paused = status.state == "paused"
-        found = Finding.of(project, machine, "running", "it has no guard")
-        if paused:
-            found.price, found.why = None, "switched off; its disk still bills"
-        self.findings.append(found)
-        if machine.limits and not paused:
-            found.why = "within its limits"
-            if why := self._overdue(project, machine, starting):
-                found.verdict, found.why = "overdue", why
-                if not self.dry_run:
-                    key, reason = self.key_of(project, machine), f"`reap` stopped it: {why}"
-                    if kept := release(project, machine, self.report, reason, key, regardless=True):
-                        found.why += f". {kept}"
-                    found.verdict = "stopped"
-                    self.ended.append((project, machine))
 
-    def _overdue(self, project: Project, machine: Machine, starting: bool) -> str | None:
-        limits, now = machine.limits, time.time()
-        assert limits is not None
-        said = self._hear(project, machine) if machine.host_key else {}
-        end = deadline(machine, records.history_of(project, machine, strict=True))
-        # Either may have missed an extension, so the later deadline holds.
-        if end and now >= end and (said.get("deadline_left") or 0) <= 0:
-            return "it reached max_hours"
-        if not machine.host_key:
-            unused = now - machine.launched_at - machine.boot_timeout
-            idle = limits.idle_minutes and unused > limits.idle_minutes * 60
-            return "it was never set up" if idle and not starting else None
-        if said.get("problem") and limits.idle_minutes and limits.enforce == "reap":
-            raise LlamaliftError(f"cannot tell whether it is idle. {said['problem']}")
-        due = said.get("left") is not None and said["left"] <= 0 and "max_hours" not in said["why"]
-        return str(said["why"]) if due else None
+        # Listed at once, so that it shows also if a later step fails.
+        finding = Finding.of(project, machine, "running", "it has no guard")
+        self.findings.append(finding)
+        if status.state == "paused":
+            finding.price = None
+            finding.why = "switched off; its disk still bills"
+            return
+        if not machine.limits:
+            return
+        finding.why = "within its limits"
+        why = _why_overdue(project, target, machine, is_going_up=is_going_up)
+        if not why:
+            return
+        finding.verdict = "overdue"
+        finding.why = why
+        if self.dry_run:
+            return
 
-    def _hear(self, project: Project, machine: Machine) -> dict[str, Any]:
-        try:
-            said = host_report(project, machine, self.key_of(project, machine))
-        except LlamaliftError as error:
-            return {"problem": str(error)}
-        return said or {"problem": "The guard is not running on the host."}
+        reason = f"`reap` stopped it: {why}"
+        if remarks := target.release(machine, self.report, reason, regardless=True).remarks:
+            finding.why += f". {remarks}"
+        finding.verdict = "stopped"
+        self.ended.append((project, machine))
+
+
+def _why_overdue(
+    project: Project, target: Target, machine: Machine, *, is_going_up: bool
+) -> str | None:
+    """Return the limit that a machine has passed, if it has passed one."""
+    limits = machine.limits
+    assert limits is not None
+    now = time.time()
+    guard = problem = None
+    if machine.host_key:
+        guard, problem = _ask_guard(target, machine)
+
+    deadline = machine.deadline(records.history_of(project, machine, strict=True))
+    # The host or the record may have missed an extension, so the later deadline holds.
+    host_allows_more = guard is not None and (guard.deadline_left or 0) > 0
+    if deadline and now >= deadline and not host_allows_more:
+        return "it reached max_hours"
+    if not machine.host_key:
+        is_forgotten = _is_idle_since_boot(machine, limits, now) and not is_going_up
+        return "it was never set up" if is_forgotten else None
+    if problem and limits.idle_minutes and limits.enforce == "reap":
+        raise LlamaliftError(f"cannot tell whether it is idle. {problem}")
+    if guard and guard.left is not None and guard.left <= 0 and "max_hours" not in guard.why:
+        return guard.why
+    return None
+
+
+def _is_idle_since_boot(machine: Machine, limits: Limits, now: float) -> bool:
+    if not limits.idle_minutes:
+        return False
+    return now - machine.launched_at - machine.boot_timeout > limits.idle_minutes * 60
+
+
+def _ask_guard(target: Target, machine: Machine) -> tuple[GuardReport | None, str | None]:
+    """Return the guard's report if there is one, and the problem with it or its absence."""
+    try:
+        report = target.guard_report(machine)
+    except LlamaliftError as error:
+        return None, str(error)
+    if report is None:
+        return None, "The guard is not running on the host."
+    return report, report.problem
+
+
+def Reaping(projects: list[Project], key_of: object, report: Report) -> Reaper:  # TRANSITION
+    return Reaper(projects, Intent(), report)

@@ -11,8 +11,8 @@ from llamalift.files import write_whole
 from llamalift.folders import state_folder
 from llamalift.onhost.system.shell import tail
 from llamalift.project.reap_state import last_success_here, timer_script
-from llamalift.targets.polling import ticks
-from llamalift.workflows.reap.schedulers import MINUTES as MINUTES  # TRANSITION
+from llamalift.targets.polling import poll
+from llamalift.values.clouds import CLOUDS
 from llamalift.workflows.reap.schedulers import (
     SERVICE_UNIT,
     TIMER_UNIT,
@@ -23,7 +23,7 @@ from llamalift.workflows.reap.schedulers import (
 
 _FIRST_RUN_SECONDS = 180
 # Beside each cloud's own. Those of AWS also open a team's backend and its bucket.
-_PREFIXES = ("QUANTACLOUD_", "LAMBDA_API_", "AWS_", "XDG_STATE_", "XDG_CACHE_", "SSL_CERT_")
+_PREFIXES = ("AWS_", "XDG_STATE_", "XDG_CACHE_", "SSL_CERT_")
 _NAMES = ("PATH", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
@@ -99,7 +99,7 @@ def _find_scheduler() -> Scheduler:
 
 def _needed_variables() -> dict[str, str]:
     """Return the variables that `reap` needs, since a timer has no shell to take them from."""
-    prefixes = _PREFIXES
+    prefixes = (*_PREFIXES, *(prefix for row in CLOUDS.values() for prefix in row.variables))
     return {
         name: value
         for name, value in sorted(os.environ.items())
@@ -120,7 +120,7 @@ def _write_script(variables: dict[str, str]) -> None:
 def _require_first_run(scheduler: Scheduler, last_success: float | None) -> None:
     """Run the script as the timer will. That the system took it does not show that it can run."""
     scheduler.start_run()
-    if not any(_exit_mark().exists() for _ in ticks(_FIRST_RUN_SECONDS, 1)):
+    if not any(_exit_mark().exists() for _ in poll(_FIRST_RUN_SECONDS, 1)):
         raise LlamaliftError(f"The timer's first run did not end in {_FIRST_RUN_SECONDS} s.")
     # Not by its exit code, which is also 1 when a single machine would not stop.
     if last_success_here() == last_success:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.infra.driver.toolchain import pin_toolchain
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.project.project import Project, check_stack_name
 from llamalift.spec.load import load_spec
@@ -22,7 +21,7 @@ def prepare_environment(project: Project, stack: str, console: Console) -> Mappi
         for name, resources in workspace.create_stacks(_valid_stacks(project)).items():
             if resources:
                 _install_plugins(workspace, name, console)
-    if note := pin_toolchain(project.root, workspace.pulumi):
+    if note := workspace.pin_toolchain():
         console.note(note)
     return workspace.variables
 

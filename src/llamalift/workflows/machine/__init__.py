@@ -1,0 +1,1 @@
+"""Working on a stack's machine: `run`, `push`, `pull`, `logs`, `ssh` and `extend`."""

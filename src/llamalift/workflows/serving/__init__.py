@@ -1,0 +1,1 @@
+"""Using a stack's server from this computer: `connect` and `chat`."""

@@ -1,0 +1,171 @@
+"""`chat`: one question, and its answer as it comes."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TextIO
+
+import httpx
+
+from llamalift.errors import BadInput, LlamaliftError, suggest
+from llamalift.plan.plan import Plan
+from llamalift.targets.tunnel import Tunnel
+from llamalift.text import decode_output
+from llamalift.values.intent import Intent
+from llamalift.workflows.serving.endpoint import Endpoint, local_endpoint, require_port
+from llamalift.workflows.stack import Stack
+
+_MAX_PIPED_BYTES = 16 << 20
+
+PieceKind = Literal["reasoning", "answer"]
+OnPiece = Callable[[PieceKind, str], None]
+"""Takes each piece of the model's reasoning and of its answer, as it comes."""
+
+_DELTA_KEYS: dict[PieceKind, str] = {"reasoning": "reasoning_content", "answer": "content"}
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to ask, and of which model."""
+
+    text: str
+    alias: str | None = None
+    """Unset, the stack's first model that chats is asked."""
+    system: str | None = None
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ChatResult:
+    """A model's whole answer, and how fast it came. The fields are the keys of --json."""
+
+    model: str
+    answer: str
+    reasoning: str | None
+    finish_reason: str | None
+    tokens: int
+    tokens_per_second: float
+    first_token_ms: int
+    draft_acceptance: float | None
+    """The share of the drafted tokens that were accepted, if any were drafted."""
+
+
+def chat(stack: Stack, question: Question, intent: Intent, on_piece: OnPiece) -> ChatResult:
+    """Ask the stack's model, through its open tunnel or through one for this question alone."""
+    if not question.text:
+        raise BadInput("There is nothing to ask.", remedy='Write `llamalift chat "a question"`.')
+    server = stack.require_server()
+    remote = require_port(server)
+    alias = _choose_model(server.require_deployment().plan, question.alias)
+    target = stack.target(server.machine, intent)
+    with Tunnel(stack.project, stack.name).borrow_port(target, server.machine, remote) as port:
+        events = _stream_events(local_endpoint(server, port), _body(question, alias), stack.name)
+        return read_answer(alias, events, on_piece)
+
+
+def join_question(words: Sequence[str], stdin: TextIO) -> str:
+    """Return the words as one question, in which each `-` stands for standard input."""
+    piped = ""
+    if "-" in words:
+        content = stdin.buffer.read(_MAX_PIPED_BYTES + 1)
+        if len(content) > _MAX_PIPED_BYTES:
+            raise BadInput(
+                f"The input is larger than {_MAX_PIPED_BYTES >> 20} MiB.",
+                remedy="Send a part of it.",
+            )
+        piped = decode_output(content)
+    return " ".join(f"\n\n{piped}\n\n" if word == "-" else word for word in words).strip()
+
+
+def read_answer(alias: str, events: Iterable[dict[str, Any]], on_piece: OnPiece) -> ChatResult:
+    """Pass on each piece of a streamed chat completion, and return the whole."""
+    started = time.monotonic()
+    first_at: float | None = None
+    finish_reason: str | None = None
+    timings: dict[str, Any] = {}
+    texts = dict.fromkeys(_DELTA_KEYS, "")
+    pieces = 0
+    for event in events:
+        if error := event.get("error"):
+            raise LlamaliftError(f"The server ended the answer: {error.get('message', error)}")
+        choice = event["choices"][0] if event.get("choices") else {}
+        timings = event.get("timings", timings)
+        finish_reason = choice.get("finish_reason") or finish_reason
+        for kind, key in _DELTA_KEYS.items():
+            if piece := choice.get("delta", {}).get(key):
+                if first_at is None:
+                    first_at = time.monotonic()
+                pieces += 1
+                texts[kind] += piece
+                on_piece(kind, piece)
+    ended = time.monotonic()
+
+    # The bindings give no timings, and send a token at a time.
+    speed = timings.get("predicted_per_second") or pieces / (ended - (first_at or started))
+    drafted = timings.get("draft_n")
+    return ChatResult(
+        model=alias,
+        answer=texts["answer"],
+        reasoning=texts["reasoning"] or None,
+        finish_reason=finish_reason,
+        tokens=timings.get("predicted_n", pieces),
+        tokens_per_second=round(speed, 1),
+        first_token_ms=round(((first_at or ended) - started) * 1000),
+        draft_acceptance=round(timings["draft_n_accepted"] / drafted, 3) if drafted else None,
+    )
+
+
+def _choose_model(plan: Plan, alias: str | None) -> str:
+    aliases = [model.alias for model in plan.models if not model.embedding]
+    if not aliases:
+        raise BadInput("The stack serves only embeddings.", remedy="Add a model that chats.")
+    if alias and alias not in aliases:
+        raise BadInput(
+            f"The stack has no model {alias} that chats.", remedy=suggest(alias, aliases)
+        )
+    return alias or aliases[0]
+
+
+def _body(question: Question, alias: str) -> str:
+    messages = [{"role": "user", "content": question.text}]
+    if question.system:
+        messages.insert(0, {"role": "system", "content": question.system})
+    body: dict[str, object] = {"model": alias, "messages": messages, "stream": True}
+    if question.max_tokens:
+        body["max_tokens"] = question.max_tokens
+    # In ASCII, since an argument may hold bytes that are not UTF-8.
+    return json.dumps(body, ensure_ascii=True)
+
+
+def _stream_events(endpoint: Endpoint, body: str, stack: str) -> Iterator[dict[str, Any]]:
+    remedy = f"Check `llamalift status -s {stack}`."
+    url = f"{endpoint.base_url}/chat/completions"
+    _log.debug("POST %s", url)
+    try:
+        with httpx.stream(
+            "POST",
+            url,
+            content=body,
+            headers={"Authorization": f"Bearer {endpoint.key}", "Content-Type": "application/json"},
+            # A router may have to load the model first.
+            timeout=endpoint.plan.timeouts.load,
+            trust_env=False,
+        ) as reply:
+            if reply.status_code != 200:
+                said = reply.read().decode(errors="replace")[:400]
+                raise LlamaliftError(f"The server answered HTTP {reply.status_code}: {said}")
+            rest = b""
+            # Split only at line feeds: an answer may hold Unicode's other ends of lines.
+            for chunk in reply.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data: [DONE]"):
+                        return
+                    if line.startswith(b"data: "):
+                        yield json.loads(line.removeprefix(b"data: ").decode(errors="replace"))
+    except httpx.TransportError as error:
+        raise LlamaliftError(f"The server does not answer ({error}).", remedy=remedy) from None
+    raise LlamaliftError("The answer was cut short.", remedy=remedy)

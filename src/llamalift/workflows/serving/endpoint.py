@@ -1,0 +1,60 @@
+"""An address at which a client finds a server, and what is served there."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llamalift.errors import BadInput
+from llamalift.plan.plan import Plan
+from llamalift.plan.server.embeddings import Purpose
+from llamalift.values.proof import Proof
+from llamalift.workflows.stack import Server
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One way to a server: the tunnel, or the gateway as one member."""
+
+    origin: str
+    key: str = field(repr=False)
+    plan: Plan
+    proof: Proof
+    authority: Path | None = None
+    """The certificate that a client has to trust."""
+
+    @property
+    def base_url(self) -> str:
+        """The address that OpenAI's clients are given."""
+        return f"{self.origin}/v1"
+
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """Each model's summary, with the context that the server says it gives a request."""
+        pairs = zip(self.plan.models, self.proof.models, strict=True)
+        return [
+            {**model.summary(), "context": seen.context or model.context} for model, seen in pairs
+        ]
+
+    def find_model(self, purpose: Purpose) -> dict[str, Any] | None:
+        """Return the summary of the first model that is served for that purpose."""
+        pairs = zip(self.plan.models, self.models, strict=True)
+        return next((served for model, served in pairs if model.purpose == purpose), None)
+
+
+def local_endpoint(server: Server, port: int) -> Endpoint:
+    """Return the endpoint of a server to which that port of this computer leads."""
+    deployment = server.require_deployment()
+    origin = f"http://127.0.0.1:{port}"
+    return Endpoint(origin, deployment.api_key, deployment.plan, deployment.proof)
+
+
+def require_port(server: Server) -> int:
+    """Return the port on which a server listens on its host, or raise if it does not serve."""
+    plan = server.require_deployment().plan
+    if not plan.engine.serve:
+        stack = server.stack.name
+        raise BadInput(
+            f"The stack {stack} has serve: false, so there is no server to connect to.",
+            remedy=f"Use `llamalift ssh -s {stack}`, or remove that key.",
+        )
+    return plan.server.port
