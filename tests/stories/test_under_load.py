@@ -60,7 +60,7 @@ class Served:
     def server_pid(self):
         return on_host(self.host, "lifecycle.find_engine_pid(root)")
 
-    def sentry_pid(self):
+    def monitor_pid(self):
         return on_host(self.host, "lifecycle.find_monitor_pid(root)")
 
     def flood_log(self, pid):
@@ -82,7 +82,7 @@ def unit(lab, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def router(lab, tmp_path_factory):
-    """Two models, each on a device of its own, under the sentry of a user without root."""
+    """Two models, each on a device of its own, under the monitor of a user without root."""
     models = [
         {"source": "./tiny.gguf", "proportions": [1, 0]},
         {"source": "./other.gguf", "proportions": [0, 1]},
@@ -239,9 +239,9 @@ def test_a_routers_requests_are_counted_over_all_of_its_models(router):
     assert (setup.returncode, held.finished()) == (0, [True, True]), said
 
 
-def test_a_server_whose_sentry_was_killed_finishes_its_request_and_is_replaced(router):
+def test_a_server_whose_monitor_was_killed_finishes_its_request_and_is_replaced(router):
     with held_requests(router.host, "other") as held:
-        router.host.sh(f"kill -9 {router.sentry_pid()}")
+        router.host.sh(f"kill -9 {router.monitor_pid()}")
         with router.setting_up() as setup:
             read_until(setup, "waiting for 1 request")
             held.let_go()
