@@ -5,7 +5,12 @@ from contextlib import closing
 import pytest
 
 from llamalift.errors import Cancelled
+from llamalift.onhost.download.checked_file import receive_file
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.server.checks.health import await_loaded
+from llamalift.onhost.system.facts import find_missing_programs
+from llamalift.onhost.system.operations import list_running
+from llamalift.onhost.work.jobs import follow_job, start_job
 from llamalift.remote.agent import Agent
 from llamalift.remote.host_keys import HostKeys
 from llamalift.remote.ssh import SshHost
@@ -34,38 +39,38 @@ def agents(host):
 
 def test_one_process_answers_calls_and_failures_until_the_block_ends(host, remote):
     file = {"path": "a", "size": 2, "sha256": None}
-    with remote.staying():
-        assert remote.call("busy") == []
+    with remote.reusing_processes():
+        assert remote.call(list_running) == []
         (first,) = agents(host)
         with pytest.raises(HostError, match="The server exited"):
-            remote.call("await", timeout=1)
-        remote.send("receive", {"file": file, "offset": 0}, payload=[b"a\n"])
+            remote.call(await_loaded, timeout=1)
+        remote.call_once(receive_file, payload=[b"a\n"])(file, offset=0)
         # A request far longer than a pipe's buffer.
         names = [f"missing-{number}" * 20 for number in range(1000)]
-        assert remote.call("missing_programs", programs=["sh", *names]) == names
+        assert remote.call(find_missing_programs, programs=["sh", *names]) == names
         assert agents(host) == [first]
     until(lambda: not agents(host), "it has ended")
     assert host.sh(f"cat {remote.root}/a") == "a"
 
 
 def test_a_crash_is_reported_and_a_dead_process_or_connection_is_replaced(host, remote):
-    with remote.staying():
+    with remote.reusing_processes():
         with pytest.raises(HostError, match="exit code 1") as caught:
-            remote.call("no such call")
-        assert "KeyError" in caught.value.log
+            remote.call(list_running, no_such_argument=1)
+        assert "TypeError" in caught.value.log
         for harm in ("pkill -KILL -f 'agent-[0-9a-f]+ serve$'", "pkill -f '^sshd: ubuntu'"):
-            assert remote.call("busy") == []
+            assert remote.call(list_running) == []
             host.sh(harm)
-        assert remote.call("busy") == []
+        assert remote.call(list_running) == []
 
 
 def test_a_cancelled_call_ends_on_the_host_too(host, remote):
     command = {"argv": ["sleep", "900"], "env": {}, "path": [], "then": None, "ask_guard": False}
-    number = remote.call("start_run", token="a", **command)
-    with remote.staying():
+    number = remote.call(start_job, {"token": "a", **command})
+    with remote.reusing_processes():
         remote.cancel.set()
         with pytest.raises(Cancelled):
-            remote.call("follow_run", number=number, offset=0)
+            remote.call(follow_job, number=number, offset=0)
         until(lambda: not agents(host), "it has ended")
         remote.cancel.clear()
-        assert remote.call("busy") == [f"run-{number}"]
+        assert remote.call(list_running) == [f"run-{number}"]

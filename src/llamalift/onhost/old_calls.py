@@ -2,15 +2,32 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from llamalift.onhost import remove
+from llamalift.onhost.doctor import host as survey
+from llamalift.onhost.download import checked_file, downloader, upload
 from llamalift.onhost.guard import install
+from llamalift.onhost.install import (
+    archive,
+    bindings,
+    build,
+    conda,
+    docker,
+    engine,
+    pip,
+    prebuilt,
+    wheels,
+)
+from llamalift.onhost.install.debian import apt, cuda, nvidia_repository, upgrades
+from llamalift.onhost.load import generator, host
 from llamalift.onhost.server import lifecycle, rollback, settings
 from llamalift.onhost.server.checks import bindings_trial, health, load_log, metrics, smoke_test
 from llamalift.onhost.server.gateway import control
 from llamalift.onhost.server.logs import evidence, follow
+from llamalift.onhost.slurm import login_node
 from llamalift.onhost.system import facts, operations
+from llamalift.onhost.work import file_stream, jobs, keep_timer, packages
 
 
 def _whole(function: Any) -> Any:
@@ -29,8 +46,8 @@ def _try_model(root: Path, **arguments: Any) -> Any:
 
 
 SETTING_UP = "cloud_init receive give keep_now serve await load_log exercise withdraw put_back try_model".split()  # noqa: E501, SIM905
-JOBS: dict[str, Callable[..., Any]] = {"nginx": control.install_nginx}
-CALLS: dict[str, Callable[..., Any]] = {
+_JOBS: dict[str, Callable[..., Any]] = {"nginx": control.install_nginx}
+_CALLS: dict[str, Callable[..., Any]] = {
     "facts": _facts,
     "cloud_init": facts.await_cloud_init,
     "missing_programs": facts.find_missing_programs,
@@ -60,4 +77,73 @@ CALLS: dict[str, Callable[..., Any]] = {
     "arm_guard": lambda root, settings: install.arm_guard(root, settings),
     "guard_state": lambda root: install.report_state(root) or {},
     "guard_fault": install.find_fault,
+}
+# TRANSITION: both tables go.
+# Each takes our folder on the host, then the request's arguments.
+CALLS: dict[str, Callable[..., Any]] = {
+    "turn_off_upgrades": upgrades.turn_off_upgrades,
+    "settle_upgrades": upgrades.settle_upgrades,
+    "builds": archive.find_origins,
+    "discard": archive.discard_folder,
+    "give": upload.send_file,
+    "toolkits": cuda.list_toolkits,
+    "docker": docker.read_state,
+    "image": docker.find_digest,
+    "files": checked_file.survey_files,
+    "receive": checked_file.receive_file,
+    "link": checked_file.link_file,
+    "source": build.read_source_commit,
+    "installed": engine.read_notes,
+    "choose_engine": lambda root, **chosen: engine.choose_engine(root, cast(Any, chosen)),
+    "engine": engine.describe_engine,
+    "try_arguments": lambda root, words: list(engine.try_arguments(root, words).values()),
+    "survey": survey.survey_host,
+    "remove_packages": apt.undo_changes,
+    "spare_port": host.find_spare_port,
+    "clear_for_next": host.clear_for_next_cell,
+    "identify": host.identify_server,
+    "prepare_job": login_node.prepare_job_folder,
+    "clear_job": login_node.clear_stack_folder,
+    "checksum": login_node.read_checksum,
+    "use_in_place": login_node.use_in_place,
+    "address_of": login_node.look_up_address,
+    "draw_port": login_node.draw_port,
+    "lacking": file_stream.find_lacking,
+    "runs": jobs.list_jobs,
+    "start_run": lambda root, **request: jobs.start_job(root, cast(Any, request)),
+    "follow_run": jobs.follow_job,
+    "stop_run": jobs.stop_job,
+    "choose_packages": packages.choose_packages,
+    "restored": keep_timer.note_restored,
+    "keep_arm": keep_timer.start_timer,
+    "keep_disarm": keep_timer.stop_timer,
+    "keep_fault": keep_timer.find_fault,
+    "keep_renew": keep_timer.renew_settings,
+    "keep_place": keep_timer.make_folder,
+    **_CALLS,
+}
+
+# Long work, which runs detached. Each takes a Job, and can be run twice to the same end.
+JOBS: dict[str, Callable[..., Any]] = {
+    "download": downloader.download_all,
+    "apt": apt.install,
+    "keyring": nvidia_repository.add_repository,
+    "cuda": cuda.install,
+    "fetch_source": build.fetch_source,
+    "build": build.compile_server,
+    "prebuilt": prebuilt.install,
+    "conda": conda.install,
+    "ready_docker": docker.make_ready,
+    "pull": docker.pull_image,
+    "fetch_wheel": wheels.fetch_wheel,
+    "compile_wheel": bindings.compile_wheel,
+    "venv": pip.make_venv,
+    "bindings": bindings.install,
+    "pack": archive.pack_build,
+    "unpack": archive.unpack_build,
+    "put": upload.upload_parts,
+    "load": lambda operation, **load: generator.measure_load(operation, cast(Any, load)),
+    "packages": packages.install,
+    "keep": keep_timer.restore_folder,
+    **_JOBS,
 }

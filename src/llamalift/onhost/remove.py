@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from llamalift.debug import suppress
-from llamalift.onhost.install import changes, docker
+from llamalift.onhost.install import docker
+from llamalift.onhost.install.debian import changes
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.server import lifecycle, service, strays
 from llamalift.onhost.system import operations
@@ -40,7 +41,7 @@ def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
     for folder in folders:
         end_everything(folder)
         strays.end_processes(folder)
-    with_packages = [folder for folder in folders if changes.lists(folder)]
+    with_packages = [folder for folder in folders if changes.lists_stack(folder)]
     warnings = [remove_folder(folder) for folder in folders if folder not in with_packages]
     return {
         "found": found,
@@ -53,7 +54,12 @@ def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
 def end_everything(root: Path) -> None:
     """End the server, the operations and the jobs. A file that cannot be changed holds up none."""
     # The last two come twice, since `remove_server` may fail before it gets to them.
-    for step in (keep_timer.disarm, lifecycle.remove_server, _remove_unit, service.remove_cache):
+    for step in (
+        keep_timer.stop_timer,
+        lifecycle.remove_server,
+        _remove_unit,
+        service.remove_cache,
+    ):
         with suppress(OSError):
             step(root)
     with suppress(OSError):

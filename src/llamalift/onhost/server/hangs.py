@@ -76,7 +76,7 @@ class HangDetector:
         self._api = Api(settings, key, _ASK_SECONDS)
         self._leaders: list[int | None] = [pid]
         if settings["engine"]["kind"] == "image":
-            self._leaders.append(docker.server_pid(root, settings["engine"]))
+            self._leaders.append(docker.find_server_pid(root, settings["engine"]))
         self._processes = processes.list_with_descendants(self._leaders)
         self._worked_at = time.monotonic()
         self._seen_working = False

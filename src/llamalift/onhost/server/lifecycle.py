@@ -77,7 +77,7 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
         elif drained.text:
             notes.append(drained.text)
         variables = {
-            **engine.environment(wanted["engine"]),
+            **engine.build_environment(wanted["engine"]),
             KEY_VARIABLE: request["key"],
             # The router would also offer whatever lies in the user's cache of Hub downloads.
             "LLAMA_CACHE": str(Paths(root).no_cache),
@@ -88,7 +88,7 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
 
 def _settle(root: Path, request: ServerRequest) -> ServerSettings:
     """Return the settings that the request comes to with the engine that was chosen."""
-    chosen = engine.chosen(root)
+    chosen = engine.read_chosen(root)
     words = ["serve", str(Paths(root).bindings)] if request["bindings"] else request["arguments"]
     mounts = [*request["files"], *filter(os.path.exists, request["reads"])]
     settings: ServerSettings = {
@@ -101,10 +101,10 @@ def _settle(root: Path, request: ServerRequest) -> ServerSettings:
         "unit_user": request["unit_user"],
         "load_timeout": request["load_timeout"],
         "plan": request["plan"],
-        "argv": engine.command(root, chosen, words, mounts, request["port"]),
+        "argv": engine.build_command(root, chosen, words, mounts, request["port"]),
         "engine": chosen,
         "texts": list(request["texts"]),
-        "removal": docker.removal(root, chosen) if chosen["kind"] == "image" else False,
+        "removal": docker.build_removal(root, chosen) if chosen["kind"] == "image" else False,
         "stamp": None,
     }
     settings["stamp"] = make_stamp(settings, hide(request["key"]))

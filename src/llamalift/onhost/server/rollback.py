@@ -109,26 +109,26 @@ def put_back_last_good(root: Path, key: str, timeout: float) -> str:
     """
     if not (good := _find_last_good(root)):
         raise HostError("The last good server was taken down meanwhile.")
-    failed = engine.chosen(root)
+    failed = engine.read_chosen(root)
     settings = good["settings"]
     old_key = good["env"].get(KEY_VARIABLE, key)
     about_key = "" if old_key == key else " Its key is still the old one."
     if _runs(root, settings) and not lifecycle.find_fault(
         root, lifecycle.watch_server(root), patient=False
     ):
-        engine.adopt(root, settings["engine"])
+        engine.adopt_engine(root, settings["engine"])
         return f"The last good server still serves.{about_key}"
     try:
         if settings["port"] and make_stamp(settings, old_key) != settings["stamp"]:
             raise HostError("Its engine or model has since been changed in place.")
-        engine.adopt(root, settings["engine"])
+        engine.adopt_engine(root, settings["engine"])
         lifecycle.launch_server(root, settings, good["env"])
         if settings["port"]:
             _require_working(root, good, timeout)
     except HostError as error:
         lifecycle.halt_server(root)
         # `doctor` should look at what the stack asks for.
-        engine.adopt(root, failed)
+        engine.adopt_engine(root, failed)
         return f"The last good server could not be put back, so nothing serves. {error}"
     write_whole(Paths(root).proven, json.dumps(good["proven"]))
     with suppress(HostError):
@@ -157,7 +157,7 @@ def _is_same_server(root: Path, good: LastGood, plan: str, key: str) -> bool:
     """Return whether the last good server has this plan and key, and the chosen engine."""
     return (
         good["settings"]["plan"] == plan
-        and good["settings"]["engine"] == engine.chosen(root)
+        and good["settings"]["engine"] == engine.read_chosen(root)
         and good["env"].get(KEY_VARIABLE, key) == key
     )
 

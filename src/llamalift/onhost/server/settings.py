@@ -9,7 +9,7 @@ from typing import Literal, TypedDict, cast
 from llamalift.debug import hide
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.onhost.install import docker
-from llamalift.onhost.install.engine import Engine
+from llamalift.onhost.install.engine import EngineSettings
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.paths import Paths
@@ -77,7 +77,7 @@ class ServerSettings(ServerOptions):
     """The settings file of the server that was last started."""
 
     argv: list[str]
-    engine: Engine
+    engine: EngineSettings
     texts: list[str]
     removal: list[str] | Literal[False]
     """The command that removes its container, which a client that is killed leaves running."""

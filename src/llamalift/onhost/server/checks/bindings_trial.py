@@ -32,8 +32,8 @@ def try_model(
     """Have the bindings load one model and generate, and count the GPU's memory meanwhile."""
     paths = Paths(root)
     chosen = read_settings(root)["engine"]
-    argv = engine.command(root, chosen, ["try", str(paths.bindings), str(index), prompt])
-    env = engine.environment(chosen)
+    argv = engine.build_command(root, chosen, ["try", str(paths.bindings), str(index), prompt])
+    env = engine.build_environment(chosen)
     pipe = subprocess.PIPE
     send(progress={"text": "loading the model"})
     with paths.log.open("a" if index else "w") as errors:

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from llamalift.onhost.install.engine import Engine
+from llamalift.onhost.install.engine import EngineSettings
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.server import lifecycle, monitor
@@ -28,7 +28,7 @@ class ServerUp(TypedDict):
     pid: int
     """0 where the settings ask for no server."""
     stamp: str
-    engine: Engine
+    engine: EngineSettings
     failed: list[str]
     """The models that a router could not keep loaded."""
 

@@ -246,7 +246,7 @@ def _find_model_pid(root: Path, api: Api, alias: str) -> int | None:
     """Return the process that holds the model, as the driver sees it."""
     chosen = api.settings["engine"]
     if chosen["kind"] == "image":
-        pid = docker.server_pid(root, chosen)
+        pid = docker.find_server_pid(root, chosen)
     else:
         pid = lifecycle.find_engine_pid(root)
     if not (entry := api.list_entries().get(alias)):

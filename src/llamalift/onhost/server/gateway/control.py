@@ -11,7 +11,7 @@ from typing import TypedDict, cast
 
 from llamalift.debug import hide, suppress
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.onhost.install import apt
+from llamalift.onhost.install.debian import apt
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server.gateway import nginx
