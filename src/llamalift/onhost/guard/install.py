@@ -11,7 +11,7 @@ from typing import cast
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard.self_stop import find_key_problem
-from llamalift.onhost.guard.settings import GuardOrders, GuardReport, GuardSettings, GuardState
+from llamalift.onhost.guard.settings import GuardAnswer, GuardOrders, GuardSettings, GuardState
 from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
@@ -80,7 +80,7 @@ def find_fault(root: Path) -> str | None:
 
 
 @call
-def report_state(root: Path) -> GuardReport | None:
+def report_state(root: Path) -> GuardAnswer | None:
     """Return what the guard last said, or None if it has said nothing since the boot."""
     if not (found := read_json(GUARD.state)):
         return None

@@ -79,7 +79,7 @@ class GuardState(TypedDict):
     problem: str | None
 
 
-class GuardReport(TypedDict):
+class GuardAnswer(TypedDict):
     """The guard's state for the user's computer, with its times as seconds from now."""
 
     left: float | None

@@ -89,6 +89,7 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
 def _settle(root: Path, request: ServerRequest) -> ServerSettings:
     """Return the settings that the request comes to with the engine that was chosen."""
     chosen = engine.read_chosen(root)
+    assert chosen, "the caller has had the engine described"
     words = ["serve", str(Paths(root).bindings)] if request["bindings"] else request["arguments"]
     mounts = [*request["files"], *filter(os.path.exists, request["reads"])]
     settings: ServerSettings = {

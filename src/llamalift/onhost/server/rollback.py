@@ -128,7 +128,8 @@ def put_back_last_good(root: Path, key: str, timeout: float) -> str:
     except HostError as error:
         lifecycle.halt_server(root)
         # `doctor` should look at what the stack asks for.
-        engine.adopt_engine(root, failed)
+        if failed:
+            engine.adopt_engine(root, failed)
         return f"The last good server could not be put back, so nothing serves. {error}"
     write_whole(Paths(root).proven, json.dumps(good["proven"]))
     with suppress(HostError):
