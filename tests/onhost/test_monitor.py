@@ -1,8 +1,11 @@
 import json
 import subprocess
+import sys
 
 import pytest
 
+from llamalift.onhost.runtime.bootstrap import render_start
+from llamalift.onhost.server import strays
 from llamalift.onhost.server.monitor import REFUSED, build_command, find_shortfall, measure_on_gpus
 from llamalift.onhost.system.paths import Paths
 from llamalift.proof.diagnose import diagnose_log
@@ -64,3 +67,15 @@ def test_the_log_tells_how_a_proven_server_ended(tmp_path, ending, words):
         subprocess.run(build_command(tmp_path), capture_output=True, text=True).stdout
     )
     assert (found.verdict, words in found.cause) == ("failed", True)
+
+
+@pytest.mark.parametrize("module", ["llamalift.onhost.server.monitor", "llamalift.onhost.sentry"])
+def test_a_monitor_is_found_by_its_command_line_under_the_released_name_too(tmp_path, module):
+    root = tmp_path / f"dev-{tmp_path.name}"
+    script = f"print(flush=True); input()  # {render_start(module)}"
+    argv = [sys.executable, "-c", script, f"{root}/agent-1", root]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        found = strays.find_processes(root.name)
+        process.communicate(b"\n")
+    assert found == {process.pid: root}

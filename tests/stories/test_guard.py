@@ -10,14 +10,12 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
-from llamalift.project.keys import project_ssh_key
 from llamalift.project.project import Project
-from llamalift.targets.rented import guard as deadline
-from llamalift.targets.rented.release import status_of
+from llamalift.targets.rented.guard import arm_guard
 from tests.standins.cloud import Refusal
 from tests.support.assets import run
 from tests.support.lab import ENGINE, RPC
-from tests.support.renting import down, up
+from tests.support.renting import down, status_of, target, up
 from tests.support.waiting import until
 
 STATE = "/run/llamalift-guard/state.json"
@@ -55,7 +53,7 @@ def small_disks():
 
 def reason(project):
     down(project)
-    return records.tenures(project, "dev")[0].reason
+    return records.histories(project, "dev")[0].reason
 
 
 @pytest.mark.parametrize("name", ["quantacloud", "lambda"])
@@ -79,7 +77,7 @@ def test_a_host_ends_itself_after_a_reboot_on_a_full_disk_however_often_it_is_re
     until(lambda: cloud.calls.count(stops[0]) > 1, "it has asked again")
 
     host.sh("cat /dev/zero >/filler || true")
-    deadline.arm(project, machine, project_ssh_key(project))
+    arm_guard(target(project, machine), machine)
     host.power_off()
     cloud.faults[stops[0]] = ["500"]
     host.boot()
@@ -95,7 +93,7 @@ def test_on_aws_an_idle_host_powers_off_and_holds_no_credentials(project, clouds
     machine = up(project, guard={"idle_minutes": 0.25}, cloud="aws")
     settings = aws.billing[0].host.sh("cat /var/lib/llamalift-guard/settings.json")
     assert json.loads(settings)["requests"] is None
-    until(lambda: not status_of(machine).alive, "it has ended itself")
+    until(lambda: not status_of(project, machine).alive, "it has ended itself")
     assert time.time() >= json.loads(settings)["armed_at"] + 15
     assert reason(project) == "the guard stopped it: it was idle for 15 s"
     assert aws.leftovers() == []
@@ -110,7 +108,7 @@ def test_on_aws_a_machine_that_was_never_reached_ends_too(project, clouds):
 
     with pytest.raises(KeyboardInterrupt):
         up(project, report=die, guard={"max_hours": 0.001}, cloud="aws")
-    until(lambda: not status_of(records.load(project)[0]).alive, "it has ended itself")
+    until(lambda: not status_of(project, records.load(project)[0]).alive, "it has ended itself")
     assert aws.billing == []
 
 

@@ -6,7 +6,8 @@ import shlex
 
 import pytest
 
-from llamalift.workflows.reap import timer
+from llamalift.project.reap_state import timer_script
+from llamalift.workflows.reap import schedulers, timer
 from tests.standins import machine
 from tests.support.lab import ENGINE, RPC
 from tests.support.waiting import until
@@ -65,8 +66,8 @@ def users_systemd(boot, monkeypatch, tmp_path):
     limit = "[Unit]\nStartLimitIntervalSec=1h\nStartLimitBurst=2\n"
     host = boot(
         {
-            f"{units}.service": timer._SERVICE.format(script="/opt/reap.sh"),
-            f"{units}.timer": limit + timer._TIMER,
+            f"{units}.service": schedulers.SERVICE_UNIT.format(script="/opt/reap.sh"),
+            f"{units}.timer": limit + schedulers.TIMER_UNIT,
             "/opt/reap.sh": "exec sleep 999\n",
             "/var/lib/systemd/linger/ubuntu": "",
         }
@@ -77,8 +78,8 @@ def users_systemd(boot, monkeypatch, tmp_path):
     program.write_text(f'#!/bin/sh\nexec {shlex.join(host.entry())} {as_user} "$@"\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    timer.script_path().parent.mkdir(parents=True)
-    timer.script_path().touch()
+    timer_script().parent.mkdir(parents=True)
+    timer_script().touch()
     return host, f"{as_user} --user"
 
 
