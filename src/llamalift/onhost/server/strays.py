@@ -10,7 +10,7 @@ from llamalift.debug import suppress
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import processes
 
-MONITOR_MODULE = r"llamalift\.onhost\.(?:server\.monitor|monitor)"
+MONITOR_MODULE = r"llamalift\.onhost\.(?:server\.monitor|sentry)"
 """Matches the monitor in a command line. A server that 0480b24 started has the second name."""
 
 _SECONDS_TO_END = 15
