@@ -22,7 +22,7 @@ from llamalift.onhost.system.paths import Paths
 
 if TYPE_CHECKING:
     from llamalift.onhost.server.settings import ServerSettings
-    from llamalift.proof.log import Run
+    from llamalift.proof.log import ServerRun
 
 REFUSED = "llamalift: refused to serve: "
 NOBODY: dict[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
@@ -57,7 +57,7 @@ def build_command(root: Path, *, restart: bool = False, as_nobody: bool = False)
     return argv
 
 
-def measure_on_gpus(runs: Iterable["Run"]) -> dict[str, float]:
+def measure_on_gpus(runs: Iterable["ServerRun"]) -> dict[str, float]:
     """Return for each file that was loaded the MiB of weights and cache on GPUs."""
     found: dict[str, float] = {}
     for run in runs:
