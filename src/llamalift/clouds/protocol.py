@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from llamalift.errors import LlamaliftError
+from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CloudInfo
 from llamalift.values.machine import Address, Machine, Offer
@@ -154,7 +155,7 @@ class Cloud(ABC):
         """Ask for the machine to end. It is safe to repeat, and `status` confirms it."""
 
     @abstractmethod
-    def self_stop(self, machine_id: str) -> Any | None:  # TRANSITION: StopRequests
+    def self_stop(self, machine_id: str) -> StopRequests | None:
         """Return the requests by which a host ends itself, key included.
 
         It is None where a power-off does that.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
 from llamalift.plan.part import Part, PartLocation, Role
@@ -15,6 +15,9 @@ from llamalift.spec.flags import Tuning, read_tuning
 from llamalift.spec.sections.model import KvType, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.values.lock import Fitted, LockedModel
+
+if TYPE_CHECKING:
+    from llamalift.onhost.download.checked_file import HostFile
 
 LONGEST_DEFAULT_CONTEXT = 32768
 _QUANTISED_BLOCK = 32
@@ -143,7 +146,7 @@ class ModelPlan(PartLocation):
             settings |= {"embedding": False, "rerank": True}
         return {**settings, "source": self.locked.source, "bytes": self.size}
 
-    def host_files(self) -> list[dict[str, Any]]:
+    def host_files(self) -> list["HostFile"]:
         """Return the main model's files, as they lie on the host."""
         return self.main.host_files()
 

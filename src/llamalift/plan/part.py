@@ -1,11 +1,14 @@
 """The files that one of a model's sources stands for."""
 
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from llamalift.files import fingerprint
 from llamalift.values.base import Value
 from llamalift.values.lock import LockedModel
+
+if TYPE_CHECKING:
+    from llamalift.onhost.download.checked_file import HostFile
 
 Role = Literal["main", "draft", "vision"]
 
@@ -34,10 +37,14 @@ class Part(PartLocation):
         """Whether the Hub gives its files only for a token."""
         return self.locked.needs_token
 
-    def host_files(self) -> list[dict[str, Any]]:
+    def host_files(self) -> list["HostFile"]:
         """Return the files as they lie on the host: shards together, under their own names."""
         folder = f"models/{fingerprint([file.sha256 for file in self.locked.files], 12)}"
         return [
-            {**file.plain(), "path": f"{folder}/{PurePosixPath(file.path).name}"}
+            {
+                "path": f"{folder}/{PurePosixPath(file.path).name}",
+                "size": file.size,
+                "sha256": file.sha256,
+            }
             for file in self.locked.files
         ]

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 from llamalift.onhost.server.checks.health import LEFT_THE_GPU
 from llamalift.onhost.server.checks.metrics import Sample
 from llamalift.onhost.system.gpus import GpuLoad
-from llamalift.proof.log import Run
+from llamalift.proof.log import ServerRun
 from llamalift.proof.verdict import RESIDENT_SHARE
 from llamalift.values.proof import Proof
 
@@ -63,7 +63,7 @@ def _find_warnings(proof: Proof, now: Sample) -> list[str]:
     ]
     if now["driver_error"]:
         found.append(f"{LEFT_THE_GPU}, or soon will: nvidia-smi fails with: {now['driver_error']}")
-    weights = {model.alias: Run().split(model.weights_mib)[0] for model in proof.models}
+    weights = {model.alias: ServerRun().split(model.weights_mib)[0] for model in proof.models}
     if proof.slots:
         needed = sum(weights.get(alias, 0) for alias in now["models"])
     else:
