@@ -10,12 +10,12 @@ from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.storage.stores import store_at
-from llamalift.targets.rented.release import has_ended
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
-from llamalift.workflows.reap.sweep import Reaping
+from llamalift.workflows.reap.sweep import Reaper
 from tests.standins.quantacloud import offer
 from tests.standins.web import StandIn
-from tests.support.renting import down, hurry, up
+from tests.support.renting import down, has_ended, hurry, up
 
 UNKNOWN = "shape that llamalift does not know"
 LAMBDA_ROW = {"id": "a", "status": "active", "name": "llamalift-dev"}
@@ -179,16 +179,16 @@ def test_down_does_not_forget_a_lost_launch(lost, project):
 
 
 def test_reap_does_not_count_as_having_seen_a_lost_launch(lost, project):
-    reaping = Reaping([project], lambda *_: None, ignore)
-    reaping.run()
-    assert UNKNOWN in reaping.problems[0]
-    assert reaping.blind
+    reaper = Reaper([project], Intent(), ignore)
+    reaper.run()
+    assert UNKNOWN in reaper.problems[0]
+    assert reaper.blind
 
 
 def test_a_machine_that_neither_call_shows_has_not_ended(lost, project):
     (record,) = records.load(project)
     unknown = {"aws": "i-0123456789abcdef0"}.get(record.cloud, "0" * 32)
-    assert not has_ended(record.model_copy(update={"id": unknown, "lag": 0}))
+    assert not has_ended(project, record.model_copy(update={"id": unknown, "lag": 0}))
 
 
 def test_reap_does_not_say_that_nothing_bills(cloud, user):

@@ -15,8 +15,8 @@ from llamalift.plan.offers import with_disk
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.targets.polling import ticks
-from llamalift.targets.rented.release import stop, tidy
+from llamalift.targets.polling import poll
+from llamalift.targets.rented.stop import delete_leftovers, stop_machine
 from llamalift.values.catalog.gpus import is_slice
 from llamalift.values.clouds import CLOUDS, likely_cloud
 from llamalift.values.machine import Machine
@@ -52,7 +52,7 @@ def client(name, real, clouds, monkeypatch):
 
 
 def eventually(read, what, limit):
-    for _ in ticks(limit):
+    for _ in poll(limit):
         if value := read():
             return value
     pytest.fail(f"After {limit} s, it is not true that {what}.")
@@ -114,8 +114,8 @@ def test_a_machine_is_launched_listed_reached_and_stopped(client, name, real, us
             eventually(lambda: _greeting(address).startswith(b"SSH-"), "its sshd answers", 300)
     finally:
         if machine.id:
-            stop(machine, ignore)
-        tidy(machine, ignore)
+            stop_machine(machine, ignore)
+        delete_leftovers(machine, ignore)
     client.stop(machine.id)
     client.delete_prepared(label)
     assert machine.id not in [each.id for each in client.billing()]

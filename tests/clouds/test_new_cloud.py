@@ -13,7 +13,10 @@ from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CLOUDS, CloudInfo, likely_cloud
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Address, Offer
+from llamalift.values.progress import ignore
+from llamalift.workflows.reap.sweep import Reaper
 from tests.standins.cloud import CloudStandIn, Rental
 from tests.support import renting
 from tests.support.plans import plan
@@ -156,3 +159,13 @@ def test_a_machine_is_rented_from_it_once_then_stopped(nimbus, user):
     assert renting.up(project, cloud="nimbus").id == "nim-0"
     renting.down(project)
     assert (nimbus.billing, records.load(project, "dev")) == ([], [])
+
+
+def test_reap_finds_what_bills_there(nimbus, user):
+    project = Project(user.project)
+    renting.up(project, cloud="nimbus")
+    reaper = Reaper([project], Intent(), ignore)
+    reaper.run()
+    assert [(each.cloud, each.id, each.stack) for each in reaper.findings] == [
+        ("nimbus", "nim-0", "dev")
+    ]

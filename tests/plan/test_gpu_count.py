@@ -14,13 +14,14 @@ from llamalift.plan.offers import (
     rank_offers,
 )
 from llamalift.plan.plan import Plan
-from llamalift.planner.preflight import why_replace
+from llamalift.project.project import Project
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
 from llamalift.values.facts import Capacity
 from llamalift.values.lock import Fitted
 from llamalift.values.machine import Machine, Offer
 from tests.support.plans import QWEN3_8B, hollow, plan
+from tests.support.renting import target
 
 
 def offer(gpus, gpu, mib, price):
@@ -86,13 +87,18 @@ def test_a_refusal_on_price_holds_the_advice():
         rank_offers(large(max_price=1), STOCK)
 
 
+@pytest.fixture
+def why_unsuited(user):
+    return target(Project(user.project), rented(ONE)).why_unsuited
+
+
 @pytest.mark.parametrize("chosen", [TWO, DEAR, EIGHT])
-def test_auto_keeps_any_machine_that_fits(chosen):
-    assert why_replace(rented(chosen), large(gpus="auto")) is None
+def test_auto_keeps_any_machine_that_fits(chosen, why_unsuited):
+    assert why_unsuited(rented(chosen), large(gpus="auto")) is None
 
 
-def test_auto_replaces_a_machine_that_is_too_small():
-    assert "1 x rtx-a6000 has 45" in why_replace(rented(ONE), large(gpus="auto"))
+def test_auto_replaces_a_machine_that_is_too_small(why_unsuited):
+    assert "1 x rtx-a6000 has 45" in why_unsuited(rented(ONE), large(gpus="auto"))
 
 
 def test_on_its_machine_auto_is_the_same_server_as_that_number():
