@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llamalift.bench.matrix.budget import granted_hours, guard_for, left_of, working_seconds
-from llamalift.bench.run.journal import Run, successor
+from llamalift.bench.run.journal import BenchRun
 from llamalift.project.bench_leases import Lease
 from llamalift.spec.stack import Spec
 
@@ -25,12 +25,12 @@ def spec(cloud="quantacloud", **sections):
     ],
 )
 def test_the_deadline_of_an_hours_work_at_two_dollars(sections, left, alone, hours):
-    assert granted_hours(spec(**sections), 3600, 2, left, alone) == hours
+    assert granted_hours(spec(**sections), 3600, 2, left, alone=alone) == hours
 
 
 @given(st.floats(1, 1e5), st.floats(0.01, 100), st.floats(-10, 100), st.booleans())
 def test_no_deadline_costs_more_than_is_left(estimate, price, left, alone):
-    hours = granted_hours(spec(), estimate, price, left, alone)
+    hours = granted_hours(spec(), estimate, price, left, alone=alone)
     assert hours == 0 or (price * hours <= left + 1e-9 and working_seconds(hours) >= estimate)
 
 
@@ -43,7 +43,7 @@ def test_a_machine_counts_up_to_its_deadline_until_it_has_ended():
 def test_a_new_run_owes_nothing_and_forgets_no_stack():
     left = Lease(stack="a", price=2, hours=1, started=0, spent=1)
     gone = left.model_copy(update={"stack": "b", "cleared": True})
-    run = successor(Run(started=0, leases=(left, gone)))
+    run = BenchRun(started=0, leases=(left, gone)).successor()
     assert (run.spent, [lease.stack for lease in run.uncleared]) == (0, ["a"])
 
 

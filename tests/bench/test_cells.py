@@ -2,7 +2,7 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from llamalift.bench.matrix.cells import cells_of, stack_text
+from llamalift.bench.matrix.cells import list_cells, write_stack_text
 from llamalift.errors import BadInput
 from llamalift.spec.load import parse_spec
 from llamalift.spec.schema import stack_schema
@@ -18,17 +18,17 @@ keep: [results]
 
 
 def cells(bench):
-    return cells_of(parse_spec(f"{STACK}bench:\n{bench}", "dev.yaml"))
+    return list_cells(parse_spec(f"{STACK}bench:\n{bench}", "dev.yaml"))
 
 
 def test_with_no_lists_the_one_cell_is_the_stack_less_what_a_throwaway_must_not_have():
     stack = parse_spec(STACK, "dev.yaml")
-    (cell,) = cells_of(stack)
+    (cell,) = list_cells(stack)
     spec = cell.spec(stack)
     assert (spec.models, spec.machine.gpu, cell.concurrency) == (stack.models, "l4", 2)
     assert (spec.machine.protect, spec.hooks, spec.keep) == (False, (), ())
     assert (spec.server.gateway, spec.server.api_key) == (None, None)
-    assert parse_spec(stack_text(spec, None), "best.yaml") == spec
+    assert parse_spec(write_stack_text(spec, None), "best.yaml") == spec
 
 
 def test_every_list_is_an_axis_as_people_write_it():
@@ -56,17 +56,17 @@ def test_every_list_is_an_axis_as_people_write_it():
 def test_heads_and_ngrams_are_compared_and_written_back():
     drafts = "[auto, {type: mtp, tokens: 2}, mtp+ngram, ngram]"
     stack = parse_spec(f"{STACK}bench: {{drafts: {drafts}}}", "x")
-    found = cells_of(stack)
+    found = list_cells(stack)
     assert [cell.place.draft for cell in found] == ["auto", "mtp x 2", "mtp+ngram", "ngram"]
-    written = [parse_spec(stack_text(cell.spec(stack), None), "x") for cell in found]
+    written = [parse_spec(write_stack_text(cell.spec(stack), None), "x") for cell in found]
     assert [each.models[0].draft for each in written] == list(stack.bench.drafts)
 
 
 def test_a_signed_address_is_shown_without_its_signature():
     model = f"{{source: 'https://m.example/m.gguf?token=SECRET', sha256: {'a' * 64}}}"
     stack = parse_spec(f"{STACK}bench: {{models: [{model}], drafts: [{model}]}}", "x")
-    (cell,) = cells_of(stack)
-    assert "SECRET" not in f"{cell.place}{stack_text(cell.spec(stack), None)}"
+    (cell,) = list_cells(stack)
+    assert "SECRET" not in f"{cell.place}{write_stack_text(cell.spec(stack), None)}"
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import pytest
 
-from llamalift.bench.matrix.planning import Planner
-from llamalift.bench.matrix.workload import workload_of
+from llamalift.bench.matrix.planning import MatrixPlanner
+from llamalift.bench.matrix.workload import read_workload
+from llamalift.planner.planning import StackPlanner
 from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
 from tests.support.hollow import publish_quantisations
 
@@ -67,9 +69,9 @@ def test_a_cluster_is_refused_before_it_is_reached(user):
 
 def matrix(user, measured=(), **bench):
     spec = Spec(**STACK, bench=bench)
-    load = workload_of(spec.bench, user.project)
-    planner = Planner(Project(user.project), "dev", spec, load, ignore, commit=False)
-    return planner.matrix(set(measured), ignore)
+    load = read_workload(spec.bench, user.project)
+    planner = StackPlanner(Project(user.project), Intent(), commit=False)
+    return MatrixPlanner(planner, "dev", spec, load).plan(set(measured), ignore)
 
 
 def test_each_client_gets_a_slot_with_room_for_its_whole_request(user):

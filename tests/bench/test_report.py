@@ -4,11 +4,12 @@ from html.parser import HTMLParser
 
 import pytest
 
+from llamalift.bench.matrix.place import varying_axes
 from llamalift.bench.matrix.workload import Workload
-from llamalift.bench.report.exports import as_csv
-from llamalift.bench.report.findings import Report, figure
-from llamalift.bench.report.page import page
-from llamalift.bench.results import Result, varying
+from llamalift.bench.report.exports import render_csv
+from llamalift.bench.report.findings import Findings, format_figure
+from llamalift.bench.report.page import render_page
+from llamalift.bench.results import Result
 from llamalift.onhost.load.figures import figures
 from llamalift.onhost.load.request import Answer
 from llamalift.spec.sections.bench import BenchSpec
@@ -39,7 +40,7 @@ def result(gpu, price, clients, first, text="a/b", errors=0):
 
 def report(results, failed=(), **bench):
     run = ("dev", BenchSpec(**bench), Workload(8, 100, 1, 2), 0, 0)
-    return Report(*run, varying(results), results, [], failed, [])
+    return Findings(*run, varying_axes(results), results, [], failed, [])
 
 
 RESULTS = [
@@ -82,7 +83,7 @@ class Seen(HTMLParser):
 def test_the_page_has_its_plots_and_hashes_and_users_text_stays_text():
     def seen(text):
         odd = [result("l4", 1, 1, 0.1, text), result("l4", 1, 2, 0.1, text, errors=1)]
-        return Seen(page(report([*odd, *RESULTS], failed=[(odd[0], text)])))
+        return Seen(render_page(report([*odd, *RESULTS], failed=[(odd[0], text)])))
 
     hostile = seen(HOSTILE)
     assert sorted(hostile.tags) == sorted(seen("plain").tags)
@@ -94,12 +95,12 @@ def test_the_page_has_its_plots_and_hashes_and_users_text_stays_text():
 
 @pytest.mark.parametrize("results", [[], [result("cpu", None, 1, 0.1)]])
 def test_a_page_needs_neither_results_nor_a_price(results):
-    assert Seen(page(report(results))).tags.count("figure") == 4 * len(results)
+    assert Seen(render_page(report(results))).tags.count("figure") == 4 * len(results)
 
 
 @pytest.mark.parametrize("text", [HOSTILE, "+1", "-1", "@SUM(A1)", "\t=1", "\r=1"])
 def test_no_text_in_the_csv_is_a_formula(text):
-    table = as_csv(report([result("l4", 0.36, 1, 0.1, text, errors=1)]))
+    table = render_csv(report([result("l4", 0.36, 1, 0.1, text, errors=1)]))
     (row,) = csv.DictReader(io.StringIO(table, newline=""))
     assert not [value for value in row.values() if value.lstrip().startswith(tuple("=+-@"))]
     assert (row["model"], row["usd_per_million_tokens"]) == (f"'{text}", "1.0")
@@ -108,4 +109,4 @@ def test_no_text_in_the_csv_is_a_formula(text):
 
 def test_figures_have_three_digits():
     values = [None, 0, 0.012345, 9.996, 123.4, 12345.6]
-    assert list(map(figure, values)) == ["-", "0", "0.0123", "10.0", "123", "12,346"]
+    assert list(map(format_figure, values)) == ["-", "0", "0.0123", "10.0", "123", "12,346"]

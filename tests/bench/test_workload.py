@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from llamalift.bench.matrix.workload import MAX_BYTES, read_prompts, workload_of
+from llamalift.bench.matrix.workload import MAX_BYTES, read_prompts, read_workload
 from llamalift.errors import BadInput
 from llamalift.spec.sections.bench import BenchSpec
 
@@ -59,6 +59,6 @@ def test_a_file_that_will_not_do_is_refused_with_its_line(tmp_path, content, wor
 
 def test_long_prompts_get_room_unless_a_length_is_named(tmp_path):
     (tmp_path / "p.txt").write_text("short\n" + "word " * 3000)
-    assert workload_of(BenchSpec(), tmp_path).prompt_tokens == 512
-    assert workload_of(BenchSpec(prompts="p.txt"), tmp_path).prompt_tokens > 5000
-    assert workload_of(BenchSpec(prompts="p.txt", prompt_tokens=64), tmp_path).prompt_tokens == 64
+    assert read_workload(BenchSpec(), tmp_path).prompt_tokens == 512
+    assert read_workload(BenchSpec(prompts="p.txt"), tmp_path).prompt_tokens > 5000
+    assert read_workload(BenchSpec(prompts="p.txt", prompt_tokens=64), tmp_path).prompt_tokens == 64

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from llamalift.infra.driver.install.installer import Pulumi
 from llamalift.infra.driver.install.toolchain import pin_toolchain
-from llamalift.project.scaffold import template
+from llamalift.project.scaffold import read_template
 from tests.standins import pulumi
 from tests.standins.pulumi import FIRST_PROJECT_FILE
 
@@ -21,7 +21,7 @@ def after_pinning(folder, text, version="3.227.0"):
 
 
 def test_a_new_project_names_pip():
-    assert YAML().load(template()["Pulumi.yaml"])["runtime"]["options"] == {"toolchain": "pip"}
+    assert YAML().load(read_template()["Pulumi.yaml"])["runtime"]["options"] == {"toolchain": "pip"}
 
 
 def test_an_older_project_gains_the_toolchain_and_keeps_all_else(tmp_path):

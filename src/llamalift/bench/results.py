@@ -1,21 +1,12 @@
 """What was measured of a cell, and which cell is the best."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from llamalift.bench.matrix.cells import Place
+from llamalift.bench.matrix.place import CellPlace
 from llamalift.onhost.load.figures import rounded
 from llamalift.spec.sections.bench import LatencyTarget
 from llamalift.values.base import Value
-
-_AXES = {
-    "gpu": "{}",
-    "model": "{}",
-    "alias": "as {}",
-    "version": "{}",
-    "kv_type": "KV {}",
-    "draft": "draft {}",
-}
 
 
 class Spread(Value):
@@ -26,7 +17,9 @@ class Spread(Value):
     stdev: float | None
 
 
-class Result(Place):
+class Result(CellPlace):
+    """One cell's figures, with all that it takes to repeat them."""
+
     key: str
     measured_at: str
     tokens_per_second: float
@@ -62,34 +55,23 @@ class Result(Place):
     stack_file: str
 
     def priced(self, usd_per_hour: float | None) -> "Result":
-        cost = usd_per_hour and rounded(usd_per_hour / 3600 / self.tokens_per_second * 1e6)
+        """Return it with the cost of its tokens on a machine of that price."""
+        cost = usd_per_hour  # unknown, or free
+        if usd_per_hour:
+            cost = rounded(usd_per_hour / 3600 / self.tokens_per_second * 1e6)
         return self.model_copy(
             update={"usd_per_hour": usd_per_hour, "usd_per_million_tokens": cost}
         )
 
     def meets(self, target: LatencyTarget) -> bool:
-        limits = {"ttft_p95_ms": target.ttft_ms, "inter_token_p95_ms": target.inter_token_ms}
-        slow = (limit and getattr(self, name) > limit for name, limit in limits.items())
-        return not (self.errors or any(slow))
+        """Return whether every request was answered, and 95 in 100 of them within the target."""
+        if self.errors:
+            return False
+        if target.ttft_ms and self.ttft_p95_ms > target.ttft_ms:
+            return False
+        return not (target.inter_token_ms and self.inter_token_p95_ms > target.inter_token_ms)
 
 
-def ranked(results: Iterable[Result]) -> list[Result]:
-    """The cheapest first. On one host with no price, that is the one with the most throughput."""
+def rank_results(results: Iterable[Result]) -> list[Result]:
+    """Return the cheapest first. With no price, that is the one with the most throughput."""
     return sorted(results, key=lambda r: (r.usd_per_million_tokens or 0, -r.tokens_per_second))
-
-
-def varying(places: Sequence[Place]) -> list[str]:
-    """The axes, concurrency aside, that it takes to tell these cells apart."""
-    axes = [axis for axis in _AXES if len({getattr(place, axis) for place in places}) > 1]
-    if len({(place.model, place.alias) for place in places}) == len({p.model for p in places}):
-        axes = [axis for axis in axes if axis != "alias"]
-    return axes or ["model"]
-
-
-def series_name(place: Place, axes: Sequence[str]) -> str:
-    values = {axis: getattr(place, axis) for axis in axes}
-    return ", ".join(_AXES[a].format(value) if value else f"no {a}" for a, value in values.items())
-
-
-def cell_name(place: Place, axes: Sequence[str]) -> str:
-    return f"{series_name(place, axes)}, {place.concurrency} client{'s' * (place.concurrency > 1)}"

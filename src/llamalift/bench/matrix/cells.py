@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from llamalift.bench.matrix.place import CellPlace, gpu_label
 from llamalift.errors import BadInput
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.memory import CELL_BLOCK
@@ -18,7 +19,6 @@ from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
 from llamalift.spec.sections.server import ServerSpec
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
-from llamalift.values.base import Value
 from llamalift.values.machine import Offer
 
 MAX_CELLS = 256
@@ -26,20 +26,10 @@ MAX_CELLS = 256
 _OF_THE_SOURCE = {"source", "sha256", "alias", "vision"}
 
 
-class Place(Value):
-    """Where a cell lies in the matrix, in words that are safe to show."""
-
-    gpu: str
-    model: str
-    alias: str | None
-    version: str | None
-    kv_type: str
-    draft: str | None
-    concurrency: int
-
-
 @dataclass(frozen=True)
 class Cell:
+    """One combination of the `bench` section's lists."""
+
     gpu: str
     gpus: int
     engine: EngineSpec
@@ -50,19 +40,23 @@ class Cell:
     slots: int
 
     @property
-    def place(self) -> Place:
-        return Place(
-            gpu=self.gpu if self.gpus == 1 else f"{self.gpus} x {self.gpu}",
+    def place(self) -> CellPlace:
+        """Where it lies in the matrix."""
+        return CellPlace(
+            gpu=gpu_label(self.gpu, self.gpus),
             model=without_secrets(self.model.source),
             alias=self.model.alias,
             version=self.engine.version,
             kv_type=self.kv_type,
-            draft=self.draft and self.draft.name,
+            draft=self.draft.name if self.draft else None,
             concurrency=self.concurrency,
         )
 
     def spec(self, stack: Spec, **settings: Any) -> Spec:
-        """With no gateway, hooks, kept folders, packages, fixed key or `protect`."""
+        """Return the cell as a stack, whose model also gets these settings.
+
+        It has no gateway, hooks, kept folders, packages, fixed key or `protect`.
+        """
         varied = {"kv_type": self.kv_type, "draft": self.draft, "parallel": self.slots}
         written = self.model.model_dump(exclude_defaults=True, exclude={"max_tokens", "tools"})
         machine = {"gpu": self.gpu, "gpus": self.gpus, "protect": False}
@@ -75,13 +69,17 @@ class Cell:
         )
 
 
-def cells_of(stack: Spec) -> list[Cell]:
-    """Those of one model come together, so that a machine fetches it once and can then drop it."""
-    bench, machine = stack.bench, stack.machine
+def list_cells(stack: Spec) -> list[Cell]:
+    """Return each cell of a stack's matrix, once.
+
+    Those of one model come together, so that a machine fetches it once and can then drop it.
+    """
+    bench = stack.bench
+    machine = stack.machine
     engines = [with_version(stack.engine, each) for each in bench.versions] or [stack.engine]
     cells: dict[Cell, None] = {}
     for (count, gpu), (model, slots), engine in itertools.product(
-        map(counted, bench.gpus or [machine.gpu]), _models(stack), engines
+        map(counted, bench.gpus or [machine.gpu]), _list_models(stack), engines
     ):
         for kv_type, draft, clients in itertools.product(
             bench.kv_types or [model.kv_type],
@@ -101,15 +99,15 @@ def cells_of(stack: Spec) -> list[Cell]:
     return list(cells)
 
 
-def room_for(model: ModelPlan, tokens: int) -> dict[str, Any]:
-    """The settings to change, if any, so that every slot can hold so many tokens at once."""
+def settings_to_hold(model: ModelPlan, tokens: int) -> dict[str, Any]:
+    """Return the settings to change, if any, so that each slot holds so many tokens at once."""
     # A draft's guesses take room too.
     needed = tokens + (model.draft_tokens or 0) + 1
     longest = max(model.context, model.locked.shape.trained_context)
     if needed > longest:
         raise BadInput(
-            f"A prompt and its answer take {needed:,} tokens, and {model.alias} holds {longest:,}. "
-            "Lower bench.prompt_tokens or bench.output_tokens."
+            f"A prompt and its answer take {needed:,} tokens, and {model.alias} holds {longest:,}.",
+            remedy="Lower bench.prompt_tokens or bench.output_tokens.",
         )
     each = min(longest, math.ceil(needed / CELL_BLOCK) * CELL_BLOCK)
     pool = each * model.parallel if model.kv == "shared" else each
@@ -120,8 +118,8 @@ def room_for(model: ModelPlan, tokens: int) -> dict[str, Any]:
     return {"context": each, "kv": "per_slot"}
 
 
-def stack_text(spec: Spec, offer: Offer | None) -> str:
-    """A cell's stack file."""
+def write_stack_text(spec: Spec, offer: Offer | None) -> str:
+    """Return a cell's stack file, with the offer's GPU and without secrets."""
     data = spec.model_dump(mode="json", exclude_defaults=True)
     if offer:
         data["machine"]["gpu"] = offer.gpu
@@ -132,22 +130,26 @@ def stack_text(spec: Spec, offer: Offer | None) -> str:
     for part in filter(None, (model, model.get("draft"), model.get("vision"))):
         if "source" in part:
             part["source"] = without_secrets(part["source"])
-    yaml, text = YAML(), io.StringIO()
+    text = io.StringIO()
+    yaml = YAML()
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(data, text)
     return text.getvalue()
 
 
-def _models(stack: Spec) -> list[tuple[ModelSpec, int | None]]:
-    """Each with its slots, where its entry under `bench` fixes them."""
+def _list_models(stack: Spec) -> list[tuple[ModelSpec, int | None]]:
+    """Return each model with its slots, where its entry under `bench` fixes them."""
     if not stack.bench.models:
         return [(model, None) for model in stack.models]
-    first, found = stack.models[0], []
+    found = []
     for entry in stack.bench.models:
-        same = next((model for model in stack.models if model.source == entry.source), None)
-        keys = set(ModelSpec.model_fields) - entry.model_fields_set
-        inherited = {k: getattr(same or first, k) for k in keys if same or k not in _OF_THE_SOURCE}
-        slots = None if "parallel" in keys else entry.parallel
+        unset = set(ModelSpec.model_fields) - entry.model_fields_set
+        slots = None if "parallel" in unset else entry.parallel
+        parent = next((model for model in stack.models if model.source == entry.source), None)
+        if parent is None:
+            parent = stack.models[0]
+            unset -= _OF_THE_SOURCE
+        inherited = {key: getattr(parent, key) for key in unset}
         found.append((entry.model_copy(update=inherited), slots))
     return found

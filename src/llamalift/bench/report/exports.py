@@ -3,24 +3,46 @@
 import csv
 import io
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from llamalift.bench.report.findings import Report
-from llamalift.bench.report.page import page
+from llamalift.bench.report.findings import Findings
+from llamalift.bench.report.page import render_page
+from llamalift.errors import BadInput
 from llamalift.files import write_whole
+from llamalift.project.project import Project
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_files(report: Report, folder: Path) -> dict[str, str]:
+def make_folder(findings: Findings, project: Project, out: Path | None) -> Path:
+    """Return the folder for a run's files, made and found writable: `out`, or the project's."""
+    if out:
+        folder = out.expanduser().absolute()
+    else:
+        folder = project.root / "bench" / findings.stack / f"{findings.date:%Y%m%d-%H%M%S}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        if not out:
+            write_whole(folder / ".gitignore", "*\n")
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write to {folder}: {error.strerror}.", remedy="Name another folder with --out."
+        ) from None
+    return folder
+
+
+def write_files(findings: Findings, folder: Path) -> dict[str, str]:
+    """Write the JSON, the CSV, the page and the best stack file. Return their paths, by kind."""
     texts = {
-        "json": ("results.json", json.dumps(report.plain(), indent=2) + "\n"),
-        "csv": ("results.csv", as_csv(report)),
-        "html": ("report.html", page(report)),
+        "json": ("results.json", json.dumps(findings.plain(), indent=2) + "\n"),
+        "csv": ("results.csv", render_csv(findings)),
+        "html": ("report.html", render_page(findings)),
     }
-    if report.best:
-        texts["stack_file"] = ("best.yaml", report.best.stack_file)
+    if findings.best:
+        texts["stack_file"] = ("best.yaml", findings.best.stack_file)
     else:
         (folder / "best.yaml").unlink(missing_ok=True)
     for name, text in texts.values():
@@ -28,19 +50,19 @@ def write_files(report: Report, folder: Path) -> dict[str, str]:
     return {kind: str(folder / name) for kind, (name, _) in texts.items()}
 
 
-def as_csv(report: Report) -> str:
-    """A row for each measured cell, with all that it takes to repeat it."""
-    whole = report.plain()
+def render_csv(findings: Findings) -> str:
+    """Return a row for each measured cell, with all that it takes to repeat it."""
+    whole = findings.plain()
     shared = {"load": whole["load"], "llamalift": whole["llamalift"], "format": whole["format"]}
-    rows = [_flat({**_by_role(result), **shared}) for result in whole["results"]]
+    rows = [_flatten({**_with_files_by_role(result), **shared}) for result in whole["results"]]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
-    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    writer.writerows({name: _defuse_formula(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
 
-def _by_role(result: dict[str, Any]) -> dict[str, Any]:
+def _with_files_by_role(result: dict[str, Any]) -> dict[str, Any]:
     found = {name: value for name, value in result.items() if name != "files"}
     for file in result["files"]:
         role = "model" if file["role"] == "main" else file["role"]
@@ -51,17 +73,17 @@ def _by_role(result: dict[str, Any]) -> dict[str, Any]:
     return {**found, "engine": engine}
 
 
-def _flat(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in data.items():
         if isinstance(value, dict):
-            found |= _flat(value, f"{prefix}{name}_")
+            found |= _flatten(value, f"{prefix}{name}_")
         else:
             found[prefix + name] = "; ".join(value) if isinstance(value, list) else value
     return found
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run such text as a formula."""
+def _defuse_formula(value: Any) -> Any:
+    """Quote text that a spreadsheet would run as a formula."""
     risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if risky else value

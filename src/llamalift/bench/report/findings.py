@@ -1,22 +1,21 @@
 """A run's findings, in the form that the terminal, JSON, CSV and the page all start from."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from llamalift.bench.matrix.cells import Place
+from llamalift.bench.matrix.place import Reasons, cell_name
 from llamalift.bench.matrix.workload import Workload
-from llamalift.bench.results import Result, cell_name, ranked
+from llamalift.bench.results import Result, rank_results
 from llamalift.spec.sections.bench import BenchSpec
-
-Reasons = list[tuple[Place, str]]
 
 
 @dataclass(frozen=True)
-class Report:
+class Findings:
+    """What became of each cell of a run."""
+
     stack: str
     bench: BenchSpec
     load: Workload
@@ -32,46 +31,53 @@ class Report:
 
     @cached_property
     def results(self) -> list[Result]:
+        """The measured cells, the best first, at `bench.price` if the stack names one."""
         price = self.bench.price
-        return ranked(each.priced(price) if price else each for each in self.measured)
+        return rank_results(each.priced(price) if price else each for each in self.measured)
 
     @cached_property
     def axes(self) -> list[str]:
         """Those that name a result. Which GPU was rented is always worth saying."""
-        rented = any(each.machine["offer"] for each in self.results)
-        return list(dict.fromkeys(["gpu"] * rented + self.varied))
+        if any(each.machine["offer"] for each in self.results):
+            return list(dict.fromkeys(["gpu", *self.varied]))
+        return self.varied
 
     @property
     def priced(self) -> bool:
+        """Whether the results have a cost."""
         return any(each.usd_per_hour for each in self.results)
 
     @property
     def best(self) -> Result | None:
+        """The first of the ranking that meets the target."""
         return next((each for each in self.results if each.meets(self.bench.target)), None)
 
     @property
     def date(self) -> datetime:
+        """When the run started."""
         return datetime.fromtimestamp(self.started, timezone.utc)
 
-    def target_words(self) -> str:
+    def describe_target(self) -> str:
+        """Return the latency target in words, or nothing if there is none."""
         target = self.bench.target
         limits = {"to the first token": target.ttft_ms, "between tokens": target.inter_token_ms}
         return " and ".join(f"{ms:,g} ms {what}" for what, ms in limits.items() if ms)
 
     def verdict(self) -> str:
-        target = self.target_words() and f" within {self.target_words()} (p95)"
+        """Return the sentence that names the best cell."""
+        limits = self.describe_target()
+        target = f" within {limits} (p95)" if limits else ""
         if not (best := self.best):
             return f"No cell answered every request{target}."
-        name, speed = (
-            cell_name(best, self.axes),
-            f"{figure(best.tokens_per_second)} tokens a second",
-        )
+        name = cell_name(best, self.axes)
+        speed = f"{format_figure(best.tokens_per_second)} tokens a second"
         if best.usd_per_million_tokens is None:
             return f"Most throughput{target}: {name}, at {speed}. bench.price would give its cost."
-        cost = f"${figure(best.usd_per_million_tokens)} a million output tokens"
+        cost = f"${format_figure(best.usd_per_million_tokens)} a million output tokens"
         return f"Cheapest{target}: {name}, at {cost} and {speed}."
 
-    def load_words(self) -> str:
+    def describe_load(self) -> str:
+        """Return the load in words."""
         load = self.load
         prompts = f"your {len(load.prompts):,} prompts, of up to" if load.prompts else "prompts of"
         return (
@@ -80,6 +86,7 @@ class Report:
         )
 
     def warnings(self) -> list[str]:
+        """Return what casts doubt on the figures."""
         found = [
             f"{cell_name(each, self.axes)}: {each.errors} of {each.requests} requests failed; the "
             f"first: {each.first_error}"
@@ -94,10 +101,13 @@ class Report:
         return found
 
     def unmeasured(self) -> dict[str, Reasons]:
+        """Return the cells that have no result, by their key in the JSON."""
         return {"skipped": self.skipped, "failed": self.failed, "unfinished": self.unfinished}
 
     def plain(self) -> dict[str, Any]:
-        target, best = self.bench.target, self.best
+        """Return the JSON, which is also results.json."""
+        target = self.bench.target
+        best = self.best
         results = [
             {"rank": rank, **each.plain(), "meets_target": each.meets(target)}
             for rank, each in enumerate(self.results, 1)
@@ -113,17 +123,17 @@ class Report:
             "spent_usd": round(self.spent, 4),
             "results": results,
             "best": results[self.results.index(best)] if best else None,
-            **{name: explained(reasons) for name, reasons in self.unmeasured().items()},
+            **{name: plain_reasons(reasons) for name, reasons in self.unmeasured().items()},
             "warnings": self.warnings(),
         }
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """The ranking's titles and rows. What all cells have in common is left out."""
+        """Return the ranking's titles and rows. What all cells have in common is left out."""
         titles = ["#", *(AXIS_TITLES[axis] for axis in self.axes), "Clients", "$/M tokens"]
         titles += ["Tokens/s", "First ms (p95)", "Between ms (p95)", "Prompt/s", "Generated/s"]
         titles += ["Errors", "GPU MiB", "Set-up s"]
         rows = [[str(rank), *self._row(each)] for rank, each in enumerate(self.results, 1)]
-        if self.target_words():
+        if self.describe_target():
             titles.append("Target")
             for row, each in zip(rows, self.results, strict=True):
                 row.append("met" if each.meets(self.bench.target) else "missed")
@@ -133,17 +143,16 @@ class Report:
         deviation = result.spread["tokens_per_second"].stdev
         share = "" if deviation is None else f" ±{deviation / result.tokens_per_second:.0%}"
         return [
-            *(getattr(result, axis) or "none" for axis in self.axes),
-            str(result.concurrency),
-            figure(result.usd_per_million_tokens),
-            figure(result.tokens_per_second) + share,
-            f"{figure(result.ttft_ms)} ({figure(result.ttft_p95_ms)})",
-            f"{figure(result.inter_token_ms)} ({figure(result.inter_token_p95_ms)})",
-            figure(result.prompt_tokens_per_second),
-            figure(result.generation_tokens_per_second),
+            *result.columns(self.axes),
+            format_figure(result.usd_per_million_tokens),
+            format_figure(result.tokens_per_second) + share,
+            f"{format_figure(result.ttft_ms)} ({format_figure(result.ttft_p95_ms)})",
+            f"{format_figure(result.inter_token_ms)} ({format_figure(result.inter_token_p95_ms)})",
+            format_figure(result.prompt_tokens_per_second),
+            format_figure(result.generation_tokens_per_second),
             str(result.errors),
-            figure(result.peak_gpu_memory_mib),
-            figure(result.setup_seconds),
+            format_figure(result.peak_gpu_memory_mib),
+            format_figure(result.setup_seconds),
         ]
 
 
@@ -157,21 +166,25 @@ AXIS_TITLES = {
 }
 
 
-def explained(reasons: Iterable[tuple[Place, str]]) -> list[dict[str, Any]]:
+def plain_reasons(reasons: Reasons) -> list[dict[str, Any]]:
+    """Return the cells and their reasons as JSON."""
     return [{**place.plain(), "reason": reason} for place, reason in reasons]
 
 
-def grouped(reasons: Reasons, axes: list[str]) -> dict[str, list[str]]:
-    """The names of the cells that each reason holds for."""
+def group_by_reason(reasons: Reasons, axes: list[str]) -> dict[str, list[str]]:
+    """Return the names of the cells that each reason holds for."""
     found: dict[str, list[str]] = {}
     for place, reason in reasons:
         found.setdefault(reason, []).append(cell_name(place, axes))
     return found
 
 
-def figure(value: float | None) -> str:
-    """Three digits, or the whole number, and never an exponent."""
+def format_figure(value: float | None) -> str:
+    """Return three digits, or the whole number, and never an exponent."""
     if value is None:
         return "-"
+    if not value:
+        return "0"
     exponent = int(f"{value:.2e}".partition("e")[2])
-    return f"{value:,.{min(6, max(0, 2 - exponent))}f}" if value else "0"
+    decimals = min(6, max(0, 2 - exponent))
+    return f"{value:,.{decimals}f}"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from html import escape
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Any
 
-from llamalift.bench.report.findings import Report, figure, grouped
-from llamalift.bench.report.plots import Plot, Point, swatch
-from llamalift.bench.results import Result, cell_name, series_name
+from llamalift.bench.matrix.place import cell_name, series_name
+from llamalift.bench.report.findings import Findings, format_figure, group_by_reason
+from llamalift.bench.report.plots import Plot, Point, render_swatch
+from llamalift.bench.results import Result
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _HEADINGS = {"skipped": "Left out", "failed": "Failed", "unfinished": "Not measured yet"}
@@ -19,24 +19,31 @@ _KEY = (
 )
 
 
-def page(report: Report) -> str:
-    title = f"Benchmark of the stack {report.stack}"
-    spent = f" ${report.spent:.2f} was spent." if report.spent else ""
-    about = f"{report.date:%Y-%m-%d %H:%M} UTC, llamalift {version('llamalift')}. Load: "
+def render_page(findings: Findings) -> str:
+    """Return the page's HTML."""
+    title = f"Benchmark of the stack {findings.stack}"
+    spent = f" ${findings.spent:.2f} was spent." if findings.spent else ""
+    about = f"{findings.date:%Y-%m-%d %H:%M} UTC, llamalift {version('llamalift')}. Load: "
     body = [
         _tag("h1", title),
-        _tag("p", f"{about}{report.load_words()}.{spent}", "soft"),
-        *(_tag("p", line, "soft") for line in _setting(report)),
-        _tag("p", report.verdict(), "verdict" if report.best else "verdict none"),
-        *(_tag("p", f"Warning: {warning}") for warning in report.warnings()),
+        _tag("p", f"{about}{findings.describe_load()}.{spent}", "soft"),
+        *(_tag("p", line, "soft") for line in _describe_setting(findings)),
+        _tag("p", findings.verdict(), "verdict" if findings.best else "verdict none"),
+        *(_tag("p", f"Warning: {warning}") for warning in findings.warnings()),
     ]
-    if report.results:
-        body += [_ranking(report), _tag("p", _KEY, "soft"), _tag("h2", "Plots"), *_plots(report)]
-    body += _unmeasured(report)
-    if report.best:
-        body += [_tag("h2", "Stack file of the best cell"), _tag("pre", report.best.stack_file)]
-    body += [_tag("h2", "Versions and hashes")] * bool(report.results)
-    body += [_details(report, rank, each) for rank, each in enumerate(report.results, 1)]
+    if findings.results:
+        body += [
+            _render_ranking(findings),
+            _tag("p", _KEY, "soft"),
+            _tag("h2", "Plots"),
+            *_render_plots(findings),
+        ]
+    body += _render_unmeasured(findings)
+    if findings.best:
+        body += [_tag("h2", "Stack file of the best cell"), _tag("pre", findings.best.stack_file)]
+    if findings.results:
+        body.append(_tag("h2", "Versions and hashes"))
+    body += [_render_details(findings, rank, each) for rank, each in enumerate(findings.results, 1)]
     head = [
         '<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
@@ -49,7 +56,7 @@ def page(report: Report) -> str:
 
 
 def _tag(name: str, text: object, kind: str = "") -> str:
-    """All text reaches the page through here, or through the plots' own escaping."""
+    """Return an element. All text reaches the page through here, or the plots' own escaping."""
     return f"<{name}{_class(kind)}>{escape(str(text))}</{name}>"
 
 
@@ -57,55 +64,66 @@ def _class(kind: str) -> str:
     return f' class="{kind}"' if kind else ""
 
 
-def _setting(report: Report) -> list[str]:
-    """The ranking leaves out what all cells have in common."""
-    results = report.results
+def _describe_setting(findings: Findings) -> list[str]:
+    """Return the lines that name the models and hosts, which the ranking may leave out."""
+    results = findings.results
     models = ", ".join(dict.fromkeys(each.model for each in results))
     builds = (each.engine.get("version") or each.engine["build"] for each in results)
     served = f"{models} on llama.cpp {', '.join(map(str, dict.fromkeys(builds)))}."
-    return [served, *dict.fromkeys(map(_host, results))] if results else []
+    return [served, *dict.fromkeys(map(_describe_host, results))] if results else []
 
 
-def _host(result: Result) -> str:
+def _describe_host(result: Result) -> str:
     host = result.machine
     price = f", at ${result.usd_per_hour:,.2f} an hour" if result.usd_per_hour else ""
     return f"{result.gpu} on {host['cloud']}: {host['cores']} cores of {host['cpu']}{price}."
 
 
-def _ranking(report: Report) -> str:
-    titles, rows = report.table()
+def _render_ranking(findings: Findings) -> str:
+    titles, rows = findings.table()
     titles = [title.replace("-", "\N{NON-BREAKING HYPHEN}") for title in titles]
 
     def row(tag: str, texts: list[str], kind: str = "") -> str:
-        kinds = ["" if 0 < n <= len(report.axes) else "number" for n in range(len(texts))]
-        return f"<tr{_class(kind)}>{''.join(map(_tag, [tag] * len(texts), texts, kinds))}</tr>"
+        # The axes come after the rank, and all else is a number.
+        cells = (
+            _tag(tag, text, "" if 0 < column <= len(findings.axes) else "number")
+            for column, text in enumerate(texts)
+        )
+        return f"<tr{_class(kind)}>{''.join(cells)}</tr>"
 
-    marks = ["best" * (each is report.best) for each in report.results]
-    lines = [row("th", titles), *(row("td", *pair) for pair in zip(rows, marks, strict=True))]
-    return '<div class="scroll"><table class="ranking">\n{}\n</table></div>'.format(
-        "\n".join(lines)
-    )
+    lines = ['<div class="scroll"><table class="ranking">', row("th", titles)]
+    for texts, result in zip(rows, findings.results, strict=True):
+        lines.append(row("td", texts, "best" if result is findings.best else ""))
+    return "\n".join([*lines, "</table></div>"])
 
 
-def _plots(report: Report) -> list[str]:
+def _render_plots(findings: Findings) -> list[str]:
     series: dict[str, list[Result]] = {}
-    for result in sorted(report.results, key=lambda each: each.concurrency):
-        series.setdefault(series_name(result, report.axes), []).append(result)
+    for result in sorted(findings.results, key=lambda each: each.concurrency):
+        series.setdefault(series_name(result, findings.axes), []).append(result)
     series = dict(sorted(series.items()))
 
-    def points(y: str, by_speed: bool = False) -> list[list[Point]]:
-        return [[_point(report, each, y, by_speed) for each in row] for row in series.values()]
+    def points(y: str, *, by_speed: bool = False) -> list[list[Point]]:
+        return [
+            [_make_point(findings, each, y, by_speed=by_speed) for each in row]
+            for row in series.values()
+        ]
 
     def by_clients(title: str, unit: str, y: str, limit: float | None = None) -> Plot:
-        return Plot(title, "clients at once", unit, points(y), True, limit)
+        return Plot(title, "clients at once", unit, points(y), by_clients=True, limit=limit)
 
-    speed, target = "tokens a second for one client", report.bench.target
-    cost = ("Cost against speed", speed, "USD a million output tokens")
-    total = ("Throughput against speed", speed, "output tokens a second")
-    first = points("usd_per_million_tokens" if report.priced else "tokens_per_second", True)
+    if findings.priced:
+        title = "Cost against speed"
+        unit = "USD a million output tokens"
+        overview = points("usd_per_million_tokens", by_speed=True)
+    else:
+        title = "Throughput against speed"
+        unit = "output tokens a second"
+        overview = points("tokens_per_second", by_speed=True)
+    target = findings.bench.target
     plots = {
         "numbers are clients; the ring is the best cell": Plot(
-            *(cost if report.priced else total), first
+            title, "tokens a second for one client", unit, overview
         ),
         "bars span the rounds": by_clients(
             "Throughput", "output tokens a second", "tokens_per_second"
@@ -117,7 +135,7 @@ def _plots(report: Report) -> list[str]:
             "Time between tokens", "milliseconds", "inter_token_p95_ms", target.inter_token_ms
         ),
     }
-    legend = "".join(f"<li>{swatch(n)}{escape(name)}</li>" for n, name in enumerate(series))
+    legend = "".join(f"<li>{render_swatch(n)}{escape(name)}</li>" for n, name in enumerate(series))
     figures = (
         f"<figure><figcaption>{escape(plot.title)} {_tag('span', note)}</figcaption>"
         f"{plot.svg()}</figure>"
@@ -126,49 +144,55 @@ def _plots(report: Report) -> list[str]:
     return [f'<ul class="legend">{legend}</ul>', '<div class="plots">', *figures, "</div>"]
 
 
-def _point(report: Report, result: Result, y: str, by_speed: bool) -> Point:
-    value, spread = getattr(result, y), result.spread.get(y)
+def _make_point(findings: Findings, result: Result, y: str, *, by_speed: bool) -> Point:
+    value = getattr(result, y)
+    spread = result.spread.get(y)
     return Point(
         x=result.generation_tokens_per_second if by_speed else result.concurrency,
         y=value,
-        title=f"{cell_name(result, report.axes)}: {figure(value)}",
+        title=f"{cell_name(result, findings.axes)}: {format_figure(value)}",
         label=str(result.concurrency) if by_speed else "",
         span=(spread.min, spread.max) if spread else None,
-        best=result is report.best,
+        best=result is findings.best,
     )
 
 
-def _unmeasured(report: Report) -> Iterator[str]:
-    for kind, reasons in report.unmeasured().items():
+def _render_unmeasured(findings: Findings) -> Iterator[str]:
+    for kind, reasons in findings.unmeasured().items():
         if reasons:
             yield _tag("h2", _HEADINGS[kind])
-        for reason, names in grouped(reasons, report.varied).items():
+        for reason, names in group_by_reason(reasons, findings.varied).items():
             yield _tag("p", "; ".join(names)) + _tag("pre", reason)
 
 
-def _details(report: Report, rank: int, result: Result) -> str:
+def _render_details(findings: Findings, rank: int, result: Result) -> str:
     facts = {
         "measured": result.measured_at,
         "proven offload": result.verdict,
         **{f"{file['role']} {file['path']}": file for file in result.files},
         "engine": result.engine,
         "machine": result.machine,
-        "load": report.load.summary(),
+        "load": findings.load.summary(),
         "spread": result.plain()["spread"],
         "stack file": result.stack_file,
     }
     rows = "".join(f"<tr>{_tag('th', k)}{_tag('td', _words(v))}</tr>" for k, v in facts.items())
-    summary = _tag("summary", f"{rank}. {cell_name(result, report.axes)}")
+    summary = _tag("summary", f"{rank}. {cell_name(result, findings.axes)}")
     return f'<details>{summary}<table class="facts">{rows}</table></details>'
 
 
-def _words(value: Any, indent: str = "") -> str:
+def _words(value: object, indent: str = "") -> str:
+    """Return a value as lines of text, in the manner of YAML. Empty entries are left out."""
+    if isinstance(value, list):
+        return ", ".join(value)
     if not isinstance(value, dict):
-        return ", ".join(value) if isinstance(value, list) else str(value)
-    return "\n".join(
-        f"{indent}{name}:\n{_words(each, indent + '  ')}"
-        if isinstance(each, dict)
-        else f"{indent}{name}: {_words(each)}"
-        for name, each in value.items()
-        if each not in (None, [], {})
-    )
+        return str(value)
+    lines = []
+    for name, each in value.items():
+        if each in (None, [], {}):
+            continue
+        if isinstance(each, dict):
+            lines.append(f"{indent}{name}:\n{_words(each, indent + '  ')}")
+        else:
+            lines.append(f"{indent}{name}: {_words(each)}")
+    return "\n".join(lines)

@@ -13,12 +13,19 @@ _SHAPES = (
     "M0-5.5l5.5 9.5h-11z",
     "M0-5.5l5.5 5.5-5.5 5.5-5.5-5.5z",
 )
-_WIDTH, _HEIGHT = 560, 314
-_LEFT, _RIGHT, _TOP, _BOTTOM = 74, 540, 34, 264
+_WIDTH = 560
+_HEIGHT = 314
+# The edges of the area that holds the points.
+_LEFT = 74
+_RIGHT = 540
+_TOP = 34
+_BOTTOM = 264
 
 
 @dataclass(frozen=True)
 class Point:
+    """One result in a plot."""
+
     x: float
     y: float
     title: str
@@ -31,6 +38,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Plot:
+    """A line for each series of points, over axes that start from zero."""
+
     title: str
     x_title: str
     y_title: str
@@ -41,21 +50,22 @@ class Plot:
     """A target, drawn across."""
 
     def svg(self) -> str:
+        """Return the plot as an element for the page."""
         points = [point for each in self.series for point in each]
-        x_ticks, x_at = self._x_axis([point.x for point in points])
+        x_marks, x_at = self._x_axis([point.x for point in points])
         highest = max(point.span[1] if point.span else point.y for point in points)
         # A target far above every point would flatten them all.
         limit = self.limit if self.limit and self.limit < 4 * highest else None
-        y_ticks = ticks(max(highest, limit or 0))
+        y_marks = _choose_marks(max(highest, limit or 0))
 
         def y_at(y: float) -> float:
-            return _BOTTOM - y / y_ticks[-1] * (_BOTTOM - _TOP)
+            return _BOTTOM - y / y_marks[-1] * (_BOTTOM - _TOP)
 
         parts = []
-        for y in y_ticks:
+        for y in y_marks:
             parts.append(_line(_LEFT, y_at(y), _RIGHT, y_at(y), "grid" if y else "axis"))
             parts.append(_text(_LEFT - 8, y_at(y) + 4, _number(y), "end"))
-        for x in x_ticks:
+        for x in x_marks:
             parts.append(_line(x_at(x), _BOTTOM, x_at(x), _BOTTOM + 5, "axis"))
             parts.append(_text(x_at(x), _BOTTOM + 22, _number(x)))
         parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, self.x_title))
@@ -69,9 +79,11 @@ class Plot:
 
     def _x_axis(self, values: list[float]) -> tuple[list[float], Callable[[float], float]]:
         if not self.by_clients:
-            marks = ticks(max(values))
+            marks = _choose_marks(max(values))
             return marks, lambda x: _LEFT + x / marks[-1] * (_RIGHT - _LEFT)
-        low, high, inset = math.log(min(values)), math.log(max(values)), 30
+        low = math.log(min(values))
+        high = math.log(max(values))
+        inset = 30
 
         def at(x: float) -> float:
             share = (math.log(x) - low) / (high - low) if high > low else 0.5
@@ -80,15 +92,16 @@ class Plot:
         return sorted(set(values)), at
 
 
-def ticks(highest: float) -> list[float]:
-    """Round numbers from zero to a little above `highest`."""
+def _choose_marks(highest: float) -> list[float]:
+    """Return round numbers from zero to a little above `highest`."""
     reach = highest * 1.05 or 1
     unit = 10.0 ** math.floor(math.log10(reach / 6))
     step = next(unit * factor for factor in (1, 2, 5, 10) if reach / (unit * factor) <= 6)
     return [n * step for n in range(math.ceil(reach / step) + 1)]
 
 
-def swatch(number: int) -> str:
+def render_swatch(number: int) -> str:
+    """Return the marker of the series with that index, for the legend."""
     return f'<svg class="swatch" viewBox="-7 -7 14 14">{_marker(number, 0, 0, "")}</svg>'
 
 
@@ -101,7 +114,8 @@ def _series(
     path = " ".join(f"{x_at(point.x):.1f},{y_at(point.y):.1f}" for point in points)
     parts = [f'<polyline points="{path}"/>']
     for point in points:
-        x, y = x_at(point.x), y_at(point.y)
+        x = x_at(point.x)
+        y = y_at(point.y)
         if point.span:
             parts.append(_line(x, y_at(point.span[0]), x, y_at(point.span[1]), "span"))
         if point.best:
@@ -113,7 +127,8 @@ def _series(
 
 
 def _marker(number: int, x: float, y: float, title: str) -> str:
-    colour, shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number % len(_SHAPES)]
+    colour = _COLOURS[number % len(_COLOURS)]
+    shape = _SHAPES[number % len(_SHAPES)]
     where = f'transform="translate({x:.1f} {y:.1f})"'
     return f'<path d="{shape}" fill="{colour}" {where}><title>{escape(title)}</title></path>'
 

@@ -1,16 +1,16 @@
 """Leaving nothing of a throwaway stack, whether its `bench` is alive or was killed."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
-from llamalift.bench.run.journal import InUse, Journal
+from llamalift.bench.run.journal import Journal, JournalInUse
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.process import end_orphan
 from llamalift.project import records
 from llamalift.project.bench_leases import Lease, describe_left_billing, list_benched_stacks
 from llamalift.project.project import Project
-from llamalift.targets.rented.release import has_ended, release
+from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
 from llamalift.values.machine import History, Machine
 from llamalift.values.progress import Report, ignore
@@ -19,13 +19,17 @@ KILLED = "its `bench` was killed"
 _OVERDUE = "its `bench` did not stop it by its deadline"
 _CENT = 0.01
 
+left_billing = describe_left_billing  # TRANSITION
+
 
 @dataclass
 class Sweep:
-    """Clears up after every `bench` that is no longer running."""
+    """Clears up after every `bench` that is no longer running, and collects what it found."""
 
     report: Report
-    dry_run: bool = False
+    dry_run: bool = False  # TRANSITION: by keyword
+    _: KW_ONLY
+    intent: Intent = field(default_factory=Intent)  # TRANSITION: no default
     machines: list[tuple[Project, Machine]] = field(default_factory=list)
     """Those that were still there."""
     problems: list[str] = field(default_factory=list)
@@ -33,90 +37,99 @@ class Sweep:
     """A sentence for each machine that cost more than the budget had set aside for it."""
 
     def project(self, project: Project) -> None:
+        """Clear up in one project. What fails is added to `problems`."""
         for stack in list_benched_stacks(project):
             journal = Journal(project, stack)
             try:
                 if journal.read().uncleared:
                     with journal.held():
-                        self._journal(journal)
-            except InUse:
-                continue
+                        for lease in journal.read().uncleared:
+                            self._clear_lease(journal, lease)
+            except JournalInUse as error:
+                log_swallowed(error)
             except (LlamaliftError, OSError) as error:
                 self.problems.append(str(error))
 
-    def _journal(self, journal: Journal) -> None:
+    def _clear_lease(self, journal: Journal, lease: Lease) -> None:
+        if self.dry_run:
+            self.machines += self._find_live(journal.project, lease)
+            return
+        # Late, since it loads Pulumi's SDK, and most sweeps find nothing.
         from llamalift.bench.run.stack import ThrowawayStack
 
-        project = journal.project
-        for lease in journal.read().uncleared:
-            if not self.dry_run:
-                end_orphan(journal.pid_file(lease))
-            launched = [m for m in records.load(project, lease.stack) if m.id or m.unanswered]
-            live = [(project, machine) for machine in launched if not has_ended(machine)]
-            try:
-                if not self.dry_run:
-                    lease = settle(journal, lease, self.report, KILLED)
-                    self.overruns += filter(None, [describe_overrun(journal, lease)])
-                self.machines += live
-                if not self.dry_run:
-                    drop(journal, lease, ThrowawayStack(journal, lease, Intent()).remove)
-            except (LlamaliftError, OSError) as error:
-                self.problems.append(f"The throwaway stack {lease.stack} is not gone. {error}")
+        end_orphan(journal.pid_file(lease))
+        live = self._find_live(journal.project, lease)
+        try:
+            lease = settle_lease(journal, lease, self.intent, self.report, KILLED)
+            if overrun := _describe_overrun(journal, lease):
+                self.overruns.append(overrun)
+            self.machines += live
+            ThrowawayStack(journal, lease, self.intent).remove()
+            journal.mark_cleared(lease)
+        except (LlamaliftError, OSError) as error:
+            self.problems.append(f"The throwaway stack {lease.stack} is not gone. {error}")
+
+    def _find_live(self, project: Project, lease: Lease) -> list[tuple[Project, Machine]]:
+        return [
+            (project, machine)
+            for machine in records.load(project, lease.stack)
+            if machine.is_launched
+            and not target_for(project, machine, self.intent).has_ended(machine)
+        ]
 
 
-def stop_overdue(journal: Journal, lease: Lease) -> bool:
+def stop_overdue(journal: Journal, lease: Lease, intent: Intent) -> bool:
     """Stop a machine that its `bench` has not stopped in time. Return whether it has ended.
 
     The next `bench` or `reap` clears the rest away, and tells what it cost.
     """
+    project = journal.project
     try:
         try:
             with journal.held():
                 end_orphan(journal.pid_file(lease))
-                settle(journal, lease, ignore, KILLED)
-        except InUse:
-            for machine in records.load(journal.project, lease.stack):
-                release(journal.project, machine, ignore, _OVERDUE, regardless=True)
-    except (LlamaliftError, OSError):
+                settle_lease(journal, lease, intent, ignore, KILLED)
+        except JournalInUse:
+            # Its `bench` lives, though it may be suspended, and alone may write the journal.
+            for machine in records.load(project, lease.stack):
+                target = target_for(project, machine, intent)
+                target.release(machine, ignore, _OVERDUE, regardless=True)
+    except (LlamaliftError, OSError) as error:
+        log_swallowed(error)
         return False
-    return not records.load(journal.project, lease.stack)
+    return not records.load(project, lease.stack)
 
 
-def describe_overrun(journal: Journal, lease: Lease) -> str | None:
-    """Say by how much a machine that has ended went past its share of the budget, if it did."""
-    share = lease.price * lease.hours
-    if lease.spent is None or lease.spent - share < _CENT:
-        return None
-    return (
-        f"A killed `bench` of the stack {journal.stack} went over its budget: a machine cost about "
-        f"${lease.spent:.2f}, where ${share:.2f} was set aside for it."
-    )
-
-
-left_billing = describe_left_billing  # TRANSITION
-
-
-def settle(journal: Journal, lease: Lease, report: Report, reason: str) -> Lease:
-    """Stop what the records still name, which needs no Pulumi, and write down what it cost."""
+def settle_lease(
+    journal: Journal, lease: Lease, intent: Intent, report: Report, reason: str
+) -> Lease:
+    """Stop what the records still name, which needs no Pulumi. Return the lease with its cost."""
     project = journal.project
     for machine in records.load(project, lease.stack):
-        warning = release(project, machine, report, reason, regardless=True)
+        target = target_for(project, machine, intent)
+        released = target.release(machine, report, reason, regardless=True)
         if records.load(project, lease.stack):
-            raise LlamaliftError(warning or f"{machine} could not be stopped.")
+            raise LlamaliftError(released.remarks or f"{machine} could not be stopped.")
     if lease.spent is None:
-        seconds = sum(_billed_seconds(lease, t) for t in records.tenures(project, lease.stack))
+        histories = records.histories(project, lease.stack)
+        seconds = sum(_billed_seconds(lease, history) for history in histories)
         lease = lease.model_copy(update={"spent": lease.price * seconds / 3600})
-        journal.note(lease)
+        journal.save_lease(lease)
     return lease
 
 
-def drop(journal: Journal, lease: Lease, remove: Callable[[], None]) -> None:
-    remove()
-    journal.note(lease.model_copy(update={"cleared": True}))
+def _describe_overrun(journal: Journal, lease: Lease) -> str | None:
+    """Say by how much a machine that has ended went past its share of the budget, if it did."""
+    if lease.spent is None or lease.spent - lease.share < _CENT:
+        return None
+    return (
+        f"A killed `bench` of the stack {journal.stack} went over its budget: a machine cost about "
+        f"${lease.spent:.2f}, where ${lease.share:.2f} was set aside for it."
+    )
 
 
 def _billed_seconds(lease: Lease, history: History) -> float:
-    """From the lease's start, since machines that failed to boot may have come before this one."""
+    """Count from the lease's start, since machines that failed to boot may have come first."""
     machine = history.machine
     if machine.id is None:
         return machine.launched_at - lease.started

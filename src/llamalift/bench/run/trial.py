@@ -1,106 +1,108 @@
 """One cell on its host: set up, proven, and then measured."""
 
-from dataclasses import replace
+import time
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
-from llamalift.bench.matrix.cells import stack_text
-from llamalift.bench.matrix.planning import Planned
+from llamalift.bench.matrix.cells import write_stack_text
+from llamalift.bench.matrix.place import gpu_label
+from llamalift.bench.matrix.planning import PlannedCell
 from llamalift.bench.matrix.workload import Workload
 from llamalift.bench.results import Result
-from llamalift.models.sources import hub
+from llamalift.onhost.load.generator import LoadRequest, measure_load
+from llamalift.onhost.load.host import ServerIdentity, identify_server
 from llamalift.plan.plan import Plan
-from llamalift.provision.context import StepContext
-from llamalift.provision.fallback import run_routes
-from llamalift.provision.prove import VENDORS, prove
-from llamalift.provision.scheduler import Watcher
-from llamalift.provision.steps import STEPS
-from llamalift.provision.steps.server import undone_on_failure
+from llamalift.provision.context import StepContext, StepWatcher
+from llamalift.provision.deploy import set_up_trial
+from llamalift.provision.prove import VENDORS
 from llamalift.remote.agent import Agent
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
 
 
-def set_up(agent: Agent, cell: Planned, port: int, api_key: str, watcher: Watcher) -> StepContext:
-    server = cell.plan.server.model_copy(update={"port": port})
-    plan = cell.plan.model_copy(update={"server": server})
-    token = hub.token() if any(part.needs_token for part in plan.models[0].parts) else None
-    setup = StepContext(plan, agent, api_key, token, cell.locked)
-    steps = [replace(step, run=_proof) if step.name == "proof" else step for step in STEPS]
-    run_routes(setup, steps, watcher)
-    return setup
+@dataclass(frozen=True, kw_only=True)
+class TrialHost:
+    """A machine on which one cell's server runs after another."""
+
+    agent: Agent
+    machine: Machine
+    api_key: str = field(repr=False)
+    port: int
+    """A spare one, since the stack's own server may run on the same host."""
+    image: str | None
+    boot_seconds: float
 
 
-def _proof(setup: StepContext, report: Report) -> str:
-    """As in `up`, but it is not made the last good server, which would delete the others' files."""
-    with undone_on_failure(setup, report):
-        setup.proof = prove(setup.agent, setup.plan, setup.api_key)
-    return str(setup.proof)
-
-
-def measure(
-    setup: StepContext,
-    cell: Planned,
-    load: Workload,
-    machine: Machine,
-    report: Report,
-    **known: Any,
+def run_trial(
+    host: TrialHost, cell: PlannedCell, load: Workload, watcher: StepWatcher, report: Report
 ) -> Result:
-    """`known` has `boot_seconds`, `setup_seconds` and the machine's `image`."""
-    assert setup.proof is not None
-    agent, plan, clients = setup.agent, setup.plan, cell.place.concurrency
-    seen = agent.call("identify")
-    figures = agent.job(
-        "load",
-        "load",
-        report,
-        **{**vars(load), "prompts": load.prompts[: clients * load.turns]},
-        clients=clients,
-        vendor=_vendor(setup),
-        timeout=plan.timeouts.load,
+    """Set a cell's server up, put it under the load, and return what was measured.
+
+    `watcher` follows the steps of the set-up, and `report` the load.
+    """
+    started = time.monotonic()
+    server = cell.plan.server.model_copy(update={"port": host.port})
+    plan = cell.plan.model_copy(update={"server": server})
+    context = set_up_trial(host.agent, plan, host.api_key, cell.locked, watcher)
+    setup_seconds = round(time.monotonic() - started, 1)
+    assert context.proof is not None
+    identity = host.agent.call(identify_server)
+    request = _build_load_request(context, load, cell.place.concurrency)
+    figures = host.agent.start(measure_load, name="load", report=report)(request)
+    offer = host.machine.offer
+    result = Result.model_validate(
+        {
+            **cell.place.plain(),
+            **figures,
+            **context.plan.models[0].model_dump(include={"context", "parallel", "kv"}),
+            "gpu": _name_gpu(context, host.machine),
+            "key": cell.key,
+            "measured_at": datetime.now(timezone.utc).isoformat("T", "seconds"),
+            "output_tokens": load.output_tokens,
+            "boot_seconds": host.boot_seconds,
+            "setup_seconds": setup_seconds,
+            "verdict": context.proof.verdict,
+            "files": _describe_files(context.plan),
+            "engine": _describe_engine(context, identity),
+            "machine": _describe_machine(context, host, identity),
+            "stack_file": write_stack_text(cell.spec, offer),
+        }
     )
-    facts, offer, model = setup.facts, machine.offer, plan.models[0]
-    host = {
-        "cloud": machine.cloud,
-        "offer": offer and offer.plain(),
-        "image": known.pop("image"),
-        "cpu": seen.pop("cpu"),
-        **facts.model_dump(include={"system", "system_version", "arch", "cores", "ram_mib"}),
-        "gpus": [gpu.name for gpu in facts.driver.gpus or facts.amd],
-        "driver": facts.driver.version,
+    return result.priced(offer.price if offer else None)
+
+
+def _build_load_request(context: StepContext, load: Workload, clients: int) -> LoadRequest:
+    return {
+        "clients": clients,
+        "requests": load.requests,
+        "repeats": load.repeats,
+        "prompt_tokens": load.prompt_tokens,
+        "output_tokens": load.output_tokens,
+        "prompts": list(load.prompts[: clients * load.requests_per_client]),
+        "vendor": _find_vendor(context),
+        "timeout": context.plan.timeouts.load,
     }
-    return Result(
-        **{**cell.place.plain(), "gpu": _gpu(setup, machine)},
-        **figures,
-        **known,
-        **model.model_dump(include={"context", "parallel", "kv"}),
-        key=cell.key,
-        measured_at=datetime.now(timezone.utc).isoformat("T", "seconds"),
-        output_tokens=load.output_tokens,
-        verdict=setup.proof.verdict,
-        files=_files(plan),
-        engine=_engine(setup, seen),
-        machine=host,
-        stack_file=stack_text(cell.spec, offer),
-    ).priced(offer.price if offer else None)
 
 
-def _vendor(setup: StepContext) -> str | None:
-    if setup.backend == "vulkan":
-        return "nvidia" if setup.facts.driver.gpus else "amd"
-    return VENDORS.get(setup.backend)
+def _find_vendor(context: StepContext) -> str | None:
+    if context.backend == "vulkan":
+        return "nvidia" if context.facts.driver.gpus else "amd"
+    return VENDORS.get(context.backend)
 
 
-def _gpu(setup: StepContext, machine: Machine) -> str:
-    """What it ran on, where the stack may only have said auto."""
-    cards, count = setup.facts.driver.gpus or setup.facts.amd, setup.plan.machine.gpu_count
-    if not (machine.offer or (cards and setup.backend not in ("cpu", "rpc"))):
-        return setup.backend
-    name = machine.offer.gpu if machine.offer else cards[0].name
-    return name if count == 1 else f"{count} x {name}"
+def _name_gpu(context: StepContext, machine: Machine) -> str:
+    """Return what the cell ran on, where the stack may only have said auto."""
+    count = context.plan.machine.gpu_count
+    if machine.offer:
+        return gpu_label(machine.offer.gpu, count)
+    cards = context.facts.driver.gpus or context.facts.amd
+    if cards and context.backend not in ("cpu", "rpc"):
+        return gpu_label(cards[0].name, count)
+    return context.backend
 
 
-def _files(plan: Plan) -> tuple[dict[str, Any], ...]:
+def _describe_files(plan: Plan) -> tuple[dict[str, Any], ...]:
     return tuple(
         {"role": part.role, "source": part.locked.source, "commit": part.locked.commit}
         | file.plain()
@@ -109,9 +111,29 @@ def _files(plan: Plan) -> tuple[dict[str, Any], ...]:
     )
 
 
-def _engine(setup: StepContext, seen: dict[str, Any]) -> dict[str, Any]:
-    """With what the steps would write to a lock: packages, images and their hashes."""
-    observed, compiled = dict(setup.observed), setup.route == "source" and setup.plan.source
-    default = observed.pop("default_version", None)
-    version = compiled.version if compiled else setup.plan.engine.version or default
-    return {"version": version, "commit": compiled.commit if compiled else None, **seen, **observed}
+def _describe_engine(context: StepContext, identity: ServerIdentity) -> dict[str, Any]:
+    """Return its version, with what the steps would write to a lock: packages, images, hashes."""
+    observed = dict(context.observed)
+    default_version = observed.pop("default_version", None)
+    source = context.plan.source if context.route.compiles else None
+    if source:
+        release = {"version": source.version, "commit": source.commit}
+    else:
+        release = {"version": context.plan.engine.version or default_version, "commit": None}
+    return {**release, "build": identity["build"], "sha256": identity["sha256"], **observed}
+
+
+def _describe_machine(
+    context: StepContext, host: TrialHost, identity: ServerIdentity
+) -> dict[str, Any]:
+    facts = context.facts
+    offer = host.machine.offer
+    return {
+        "cloud": host.machine.cloud,
+        "offer": offer.plain() if offer else None,
+        "image": host.image,
+        "cpu": identity["cpu"],
+        **facts.model_dump(include={"system", "system_version", "arch", "cores", "ram_mib"}),
+        "gpus": [gpu.name for gpu in facts.driver.gpus or facts.amd],
+        "driver": facts.driver.version,
+    }

@@ -1,25 +1,19 @@
 """The `bench` command."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import (
-    AcceptHostKey,
-    Folder,
-    Json,
-    Stack,
-    Yes,
-    running,
-)
+from llamalift.cli.options import AcceptHostKey, Folder, Json, StackName, Yes, intent_with, running
 from llamalift.project.project import Project, check_stack_name
 
 
 def bench(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     yes: Yes = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the matrix and the estimate.")
@@ -39,9 +33,23 @@ def bench(
     """Find the cheapest GPU and settings for a load, on throwaway stacks."""
     # Or gRPC, which the Automation API loads, logs a line at each fork. It reads this on import.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from llamalift.cli.bench import Options, run_bench
+    from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
+    from llamalift.cli.render.bench import show_forecast, show_result
 
-    with running(folder, as_json) as output:
-        options = Options(yes, dry_run, fresh, report, out)
-        if not run_bench(output, Project.find(folder), check_stack_name(stack), options):
+    with running(folder, as_json=as_json) as output:
+        request = BenchRequest(
+            Project.find(folder),
+            check_stack_name(stack),
+            intent_with(yes=yes, accept_host_key=accept_host_key),
+            dry_run=dry_run,
+            fresh=fresh,
+            report_only=report,
+            out=out,
+        )
+        result = run_bench(request, output, partial(show_forecast, output))
+        if not isinstance(result, BenchResult):
+            output.result(result.plain())
+            return
+        show_result(output, result)
+        if not result.succeeded:
             raise typer.Exit(1)
