@@ -4,9 +4,13 @@ import json
 from typing import Any
 
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
-_SIGNATURE, _SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
+"""Stands for a value that a preview does not know yet."""
+_SIGNATURE = "4dabf18193072939515e22adb298388d"
+_SECRET = "1b47061264138c4ac30d75fd1eb44270"
 
-KEYS, MACHINE, SERVER = (f"llamalift:index:{name}" for name in ("Keys", "Machine", "Server"))
+KEYS = "llamalift:index:Keys"
+MACHINE = "llamalift:index:Machine"
+SERVER = "llamalift:index:Server"
 _OWN_TYPES = ("llamalift:", "pulumi:pulumi:Stack", "pulumi:providers:llamalift")
 
 
@@ -16,11 +20,12 @@ def is_foreign(resource: dict[str, Any]) -> bool:
 
 
 def secret(value: object) -> dict[str, object]:
+    """Return a value marked so that Pulumi encrypts it."""
     return {_SIGNATURE: _SECRET, "value": value}
 
 
 def plain(value: Any) -> Any:
-    """With secrets unwrapped, and whole numbers as integers again."""
+    """Return a value with its secrets unwrapped, and whole numbers as integers again."""
     if isinstance(value, dict):
         if value.get(_SIGNATURE) == _SECRET:
             return plain(json.loads(value["plaintext"]) if "plaintext" in value else value["value"])

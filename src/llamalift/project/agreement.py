@@ -25,7 +25,8 @@ def require_agreed(
     """Refuse a launch that was not agreed to. Return the most that it may cost an hour."""
     if isinstance(agreement, bool):  # TRANSITION
         agreement = Intent.from_variables(os.environ).agreement
-    if agreement is None or not (plan.machine.rented or plan.job):
+    kind = plan.machine.kind
+    if agreement is None or not (kind.has_offers or kind.is_on_cluster):
         return math.inf
     # A hook inherits the variable, and may run Pulumi on another stack.
     if (agreement.project, agreement.stack) != (project.ensure_id(), stack):
@@ -35,8 +36,9 @@ def require_agreed(
         return math.inf if launch.price is None else launch.price
     if agreement.any_other:
         return math.inf
+    noun = "job" if kind.is_on_cluster else "machine"
     raise BadInput(
-        f"The server {name} needs a new {'job' if plan.job else 'machine'}, which you have not "
-        f"agreed to. Run `llamalift up -s {stack}` again to see it. If the Pulumi program declares "
-        "it only once other resources exist, or differently in a preview, pass --yes."
+        f"The server {name} needs a new {noun}, which you have not agreed to.",
+        remedy=f"Run `llamalift up -s {stack}` again to see it. If the Pulumi program declares it "
+        "only once other resources exist, or differently in a preview, pass --yes.",
     )

@@ -157,7 +157,10 @@ class MatrixPlanner:
     def _find_sources(self, cells: list[Cell]) -> None:
         planner = self._planner
         finder = Finder(
-            planner.project.root, self._spec.timeouts.stall, planner.report, commit=planner.commit
+            planner.project.root,
+            convert=planner.commit,
+            stall=self._spec.timeouts.stall,
+            report=planner.report,
         )
         wanted: dict[tuple[Role, str, tuple[str, ...]], None] = {}
         for cell in cells:

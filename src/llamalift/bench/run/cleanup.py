@@ -30,6 +30,8 @@ class Sweep:
     dry_run: bool = False  # TRANSITION: by keyword
     _: KW_ONLY
     intent: Intent = field(default_factory=Intent)  # TRANSITION: no default
+    reason: str = KILLED
+    """Why it stops a machine, for the history."""
     machines: list[tuple[Project, Machine]] = field(default_factory=list)
     """Those that were still there."""
     problems: list[str] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Sweep:
         end_orphan(journal.pid_file(lease))
         live = self._find_live(journal.project, lease)
         try:
-            lease = settle_lease(journal, lease, self.intent, self.report, KILLED)
+            lease = settle_lease(journal, lease, self.intent, self.report, self.reason)
             if overrun := _describe_overrun(journal, lease):
                 self.overruns.append(overrun)
             self.machines += live

@@ -114,7 +114,7 @@ class Runner:
         return left_of(self.context.spec.bench.budget, self.context.journal.read().leases)
 
     def _one_still_bills(self) -> bool:
-        """Return whether a machine's stop failed, so that nobody can tell what budget is left."""
+        """Return whether a stop has failed, so that nobody can tell what budget is left."""
         running = {worker.lease.stack for worker in self._running.values()}
         return any(
             lease.billing

@@ -23,7 +23,7 @@ from llamalift.planner.warnings import list_warnings
 from llamalift.project import records
 from llamalift.project.bench_leases import Lease
 from llamalift.project.project import DEFAULT_NAME
-from llamalift.provision.context import Outcome
+from llamalift.provision.context import CHECKING, Outcome
 from llamalift.provision.deploy import reconnect_seconds
 from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
@@ -103,7 +103,7 @@ class Worker:
     def progress(self, step: str, progress: Progress) -> None:
         """Show how far a step has come."""
         # The steps of a machine share its line, and the download's figures are worth the most.
-        if progress.text != CHECKING:
+        if progress.text != CHECKING.text:
             self._report(Progress(f"{step} {progress.text}", progress.done, progress.total))
 
     def finished(self, step: str, outcome: Outcome) -> None:

@@ -10,32 +10,42 @@ from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 
 Properties = dict[str, Any]
+"""A resource's inputs or its state, as Pulumi holds them, with secrets unwrapped."""
 Change = Literal["none", "update", "replace"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Call:
     """One request from Pulumi, about one resource."""
 
     project: Project
     stack: str
     name: str
+    """That of the `LlamaServer`, which its three resources share."""
     intent: Intent
     progress: ProgressLine
     warn: Callable[[str], None]
     cancel: threading.Event
+    """Set when Pulumi is interrupted."""
 
 
 class Resource(Protocol):
-    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change: ...
+    """One type of resource. It keeps nothing between calls."""
+
+    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+        """Return what it takes to bring the state in line with the inputs."""
 
     def preview(self, call: Call, inputs: Properties) -> None:
         """Make the checks that creating it would make, and change nothing."""
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
-        """Create it, or update it from `state`."""
+        """Create it, or update it from `state`. Return its new state."""
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
-        """None when it is gone. An error here would abort `pulumi destroy`."""
+        """Return its state as it is now, or None when it is gone.
 
-    def delete(self, call: Call, state: Properties) -> None: ...
+        An error here would abort `pulumi destroy`.
+        """
+
+    def delete(self, call: Call, state: Properties) -> None:
+        """Delete it. Here `state` holds its last inputs too."""

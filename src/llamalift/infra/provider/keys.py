@@ -2,26 +2,31 @@
 
 from llamalift.infra.properties import secret
 from llamalift.infra.provider.base import Call, Change, Properties
-from llamalift.infra.provider.machine import MachineResource
+from llamalift.infra.provider.machine import release_machine
 from llamalift.project import keys, records
 
 
 class KeysResource:
+    """The API key, the SSH key, and a gateway's keys and authority."""
+
     def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+        """Ask for an update if a key is missing, or is to be renewed."""
         return "none" if keys.are_current(state, inputs.get("wanted") or {}) else "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
-        """Nothing can stand in the way."""
+        """Check nothing, since nothing can stand in the way."""
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+        """Make the keys that are missing or to be renewed, and keep the others."""
         made = keys.renewed(call.project, call.stack, state or {}, inputs.get("wanted") or {})
         return {name: secret(value) for name, value in made.items()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+        """Return the keys as they are, since they exist only in the state."""
         return {name: secret(value) for name, value in state.items()}
 
     def delete(self, call: Call, state: Properties) -> None:
-        # The keys go last, so a record that is left names a machine that Pulumi never heard of.
+        """Stop a recorded machine. The keys go last, so Pulumi never heard of one that is left."""
         machine = records.find(call.project, call.stack, call.name, strict=True)
         if machine and not machine.abandoned:
-            MachineResource().delete(call, {**state, "machine": machine.plain()})
+            release_machine(call, machine, state.get("ssh_key"))

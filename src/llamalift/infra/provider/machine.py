@@ -1,94 +1,112 @@
-"""`Machine`: what is rented."""
+"""`Machine`: where a server runs, whatever its kind."""
 
 from functools import partial
 
 from llamalift.infra.driver.backend import chosen_backend
 from llamalift.infra.provider.base import Call, Change, Properties
 from llamalift.plan.plan import Plan
-from llamalift.planner.preflight import (
-    before_renting,
-    preflight,
-    require_consent,
-    why_replace,
-)
-from llamalift.planner.warnings import cautions
+from llamalift.planner.preflight import before_renting
+from llamalift.planner.warnings import list_warnings
 from llamalift.project.agreement import require_agreed
-from llamalift.targets.rented.acquire import acquire, resume
-from llamalift.targets.rented.boot import has_moved, is_settled
-from llamalift.targets.rented.guard import require_time_left
-from llamalift.targets.rented.launch import Request
-from llamalift.targets.rented.release import release, status_of
-from llamalift.targets.rented.stock import when_in_stock
+from llamalift.targets.acquire import acquire, resume
+from llamalift.targets.decide import Action, decide, needs_reconnecting
+from llamalift.targets.kinds import target_for
+from llamalift.targets.protocol import AcquireRequest
+from llamalift.targets.rented.stock import await_stock
 from llamalift.targets.tunnel import Tunnel
 from llamalift.values.machine import Machine, Offer
 
 
 class MachineResource:
+    """Its input is the plan and the offer is an output, so that a new price replaces nothing."""
+
     def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
-        machine, plan = Machine(**state["machine"]), Plan(**inputs["plan"])
-        if reason := why_replace(machine, plan):
-            require_consent(machine, reason, plan)
-            self._check_stock(call, plan)  # while the old machine is still there
+        """Replace a machine that no longer suits the plan, and update one that is not settled."""
+        machine = Machine(**state["machine"])
+        plan = Plan(**inputs["plan"])
+        target = target_for(call.project, machine, call.intent)
+        if decide(target, machine, None, plan) is Action.REPLACE:
+            _find_offers(call, plan)  # while the old machine is still there
             return "replace"
         # A refresh clears Pulumi's own memory of a create that failed half-way.
-        if is_settled(machine, plan):
+        if target.is_settled(machine, plan):
             return "none"
-        require_time_left(call.project, machine, plan.guard)
+        target.require_time_left(machine, plan)
         return "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
+        """Say what would be rented, and what the user should know of it."""
         plan = Plan(**inputs["plan"])
         with before_renting():
-            if offers := self._check_stock(call, plan):
+            if offers := _find_offers(call, plan):
                 call.progress.finished("machine", f"would rent {offers[0]}")
-        self._caution(call, plan)
+        _warn_of(call, plan)
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
-        request = Request(
-            call.project,
-            call.stack,
-            call.name,
-            Plan(**inputs["plan"]),
-            inputs["ssh_key"],
-            call.progress.report("machine"),
-            call.cancel,
-            call.project.root / inputs["lock_file"],
-            call.warn,
+        """Acquire a machine, or make the state's one ready for the plan."""
+        request = AcquireRequest(
+            project=call.project,
+            stack=call.stack,
+            name=call.name,
+            plan=Plan(**inputs["plan"]),
+            intent=call.intent,
+            private_key=inputs["ssh_key"],
+            report=call.progress.report("machine"),
+            cancel=call.cancel,
+            lock_file=call.project.root / inputs["lock_file"],
+            warn=call.warn,
         )
-        self._caution(call, request.plan)
+        _warn_of(call, request.plan)
         machine = resume(request, Machine(**state["machine"])) if state else acquire(request)
         call.progress.finished("machine", str(machine))
         return {"machine": machine.plain()}
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+        """Ask whether the machine still runs. It is gone only on a definite answer."""
         machine = Machine(**state["machine"])
         try:
-            status = status_of(machine) if machine.metered else None
+            target = target_for(call.project, machine, call.intent)
+            status = target.status(machine)
         except Exception as error:
             call.warn(f"Cannot tell whether {machine.id} is running. {error}")
             return state
-        if status and not status.alive:
-            loss = ", disk and all" * (not machine.job)
-            call.warn(f"The {machine.noun} {machine.id} has ended ({status.detail}){loss}.")
+        if not status.alive:
+            loss = ", disk and all" if target.traits.stop_erases_disk else ""
+            call.warn(f"The {target.traits.noun} {machine.id} has ended ({status.detail}){loss}.")
             return None
-        if status and has_moved(machine, status):
+        if needs_reconnecting(machine, status):
             return {"machine": machine.model_copy(update={"ready": False}).plain()}
         return state
 
     def delete(self, call: Call, state: Properties) -> None:
-        machine, report = Machine(**state["machine"]), call.progress.report("machine")
-        if warning := release(call.project, machine, report, private_key=state.get("ssh_key")):
-            call.warn(warning)
-        # In a replacement it follows to the next machine.
-        if not call.intent.replace:
-            Tunnel(call.project, call.stack).close()
+        """Release the machine."""
+        release_machine(call, Machine(**state["machine"]), state.get("ssh_key"))
 
-    def _check_stock(self, call: Call, plan: Plan) -> list[Offer]:
-        report = call.progress.report("machine")
-        price = require_agreed(call.project, call.stack, call.name, plan, call.intent.agreement)
-        offers = partial(preflight, plan, agreed=price)
-        return when_in_stock(offers, plan.timeouts.stock, report, call.cancel)
 
-    def _caution(self, call: Call, plan: Plan) -> None:
-        for caution in cautions(call.project, plan, bool(chosen_backend(call.project))):
-            call.warn(f"warning: {caution}")
+def release_machine(call: Call, machine: Machine, ssh_key: str | None) -> None:
+    """Copy a machine's kept folders, end it, and close the stack's tunnel."""
+    target = target_for(call.project, machine, call.intent, ssh_key=ssh_key)
+    if remarks := target.release(machine, call.progress.report("machine")).remarks:
+        call.warn(remarks)
+    # In a replacement the tunnel follows to the next machine.
+    if not call.intent.replace:
+        Tunnel(call.project, call.stack).close()
+
+
+def _find_offers(call: Call, plan: Plan) -> list[Offer]:
+    """Make the checks that are due before a launch, and return the offers that were agreed to."""
+    price = require_agreed(call.project, call.stack, call.name, plan, call.intent.agreement)
+    target = target_for(call.project, plan, call.intent)
+    return await_stock(
+        partial(target.options, plan, agreed=price),
+        plan.timeouts.stock,
+        call.progress.report("machine"),
+        call.cancel,
+        wait=call.intent.wait,
+    )
+
+
+def _warn_of(call: Call, plan: Plan) -> None:
+    shared_state = bool(chosen_backend(call.project))
+    for warning in list_warnings(call.project, plan, shared_state=shared_state):
+        call.warn(f"warning: {warning}")

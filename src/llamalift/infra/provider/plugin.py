@@ -30,7 +30,7 @@ from llamalift.infra.properties import MACHINE, plain
 from llamalift.infra.provider import RESOURCES
 from llamalift.infra.provider.base import Call, Properties, Resource
 from llamalift.project.project import Project
-from llamalift.targets.rented.boot import StillBilling
+from llamalift.targets.errors import StillBilling
 from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 
@@ -49,30 +49,35 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         self._cancel = threading.Event()
 
     def GetPluginInfo(self, request: Any, context: Any) -> Any:
+        """Tell llamalift's version."""
         return plugin_pb2.PluginInfo(version=version("llamalift"))
 
     def Configure(self, request: Any, context: Any) -> Any:
+        """Say what the plugin supports."""
         # There are no settings: Pulumi would store them, and hand back a key long after it changed.
         return messages.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
 
     def Cancel(self, request: Any, context: Any) -> Any:
+        """Tell every call under way to end."""
         # Newer CLIs send this at every shutdown, so it must never delete anything.
         self._cancel.set()
         return empty_pb2.Empty()
 
     def Check(self, request: Any, context: Any) -> Any:
+        """Accept the inputs as they are. In a survey, record each machine's plan."""
         _, kind, name = _parse_urn(request.urn)
         if kind == MACHINE and self._survey_folder:
-            record_declared(self._survey_folder, name, _plain(request.news)["plan"])
+            record_declared(self._survey_folder, name, _from_struct(request.news)["plan"])
         return messages.CheckResponse(inputs=request.news)
 
     def Diff(self, request: Any, context: Any) -> Any:
+        """Say whether a resource needs an update or a replacement. A replacement deletes first."""
         response = messages.DiffResponse
         if self._survey_folder:
             # The outputs then stay known, so the program also declares what waits for them.
             return response(changes=response.DIFF_NONE)
         with self._serving(request.urn, context) as (resource, call):
-            change = resource.diff(call, _plain(request.olds), _plain(request.news))
+            change = resource.diff(call, _from_struct(request.olds), _from_struct(request.news))
         return response(
             changes=response.DIFF_NONE if change == "none" else response.DIFF_SOME,
             replaces=["plan"] if change == "replace" else [],
@@ -80,41 +85,50 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         )
 
     def Create(self, request: Any, context: Any) -> Any:
+        """Create a resource, or in a preview check that it could be."""
         with self._serving(request.urn, context, request.properties) as (resource, call):
             if request.preview:
                 # After a survey, `llamalift up` makes these checks itself.
                 if not self._survey_folder:
-                    resource.preview(call, _plain(request.properties))
+                    resource.preview(call, _from_struct(request.properties))
                 return messages.CreateResponse()
-            state = resource.apply(call, None, _plain(request.properties))
-        return messages.CreateResponse(id=_id(call, state), properties=_struct(state))
+            state = resource.apply(call, None, _from_struct(request.properties))
+        return messages.CreateResponse(id=_choose_id(call, state), properties=_to_struct(state))
 
     def Update(self, request: Any, context: Any) -> Any:
+        """Update a resource."""
         if request.preview:
             return messages.UpdateResponse()
         with self._serving(request.urn, context, request.news) as (resource, call):
-            state = resource.apply(call, _plain(request.olds), _plain(request.news))
-        return messages.UpdateResponse(properties=_struct(state))
+            state = resource.apply(call, _from_struct(request.olds), _from_struct(request.news))
+        return messages.UpdateResponse(properties=_to_struct(state))
 
     def Read(self, request: Any, context: Any) -> Any:
+        """Refresh a resource's state. An empty answer means that it is gone."""
         with self._serving(request.urn, context) as (resource, call):
-            state = resource.read(call, _plain(request.properties), _plain(request.inputs))
+            state = resource.read(
+                call, _from_struct(request.properties), _from_struct(request.inputs)
+            )
         if state is None:
             return messages.ReadResponse()
         return messages.ReadResponse(
-            id=request.id, properties=_struct(state), inputs=request.inputs
+            id=request.id, properties=_to_struct(state), inputs=request.inputs
         )
 
     def Delete(self, request: Any, context: Any) -> Any:
+        """Delete a resource."""
         with self._serving(request.urn, context) as (resource, call):
             # The inputs hold the SSH key, which a colleague has nowhere else.
-            resource.delete(call, {**_plain(request.old_inputs), **_plain(request.properties)})
+            resource.delete(
+                call, {**_from_struct(request.old_inputs), **_from_struct(request.properties)}
+            )
         return empty_pb2.Empty()
 
     @contextmanager
     def _serving(
         self, urn: str, context: Any, inputs: struct_pb2.Struct | None = None
     ) -> Iterator[tuple[Resource, Call]]:
+        """Give the block the resource and its call, and pass what it raises on to Pulumi."""
         stack, kind, name = _parse_urn(urn)
 
         def log(message: str, severity: Any = engine_pb2.INFO, *, ephemeral: bool = False) -> None:
@@ -129,14 +143,22 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
         progress = ProgressLine(lambda line: log(line, ephemeral=True), log, interval=1)
         try:
-            call = Call(Project.find(), stack, name, self._intent, progress, warn, self._cancel)
+            call = Call(
+                project=Project.find(),
+                stack=stack,
+                name=name,
+                intent=self._intent,
+                progress=progress,
+                warn=warn,
+                cancel=self._cancel,
+            )
             require_own_exports(call.project)
             yield RESOURCES[kind], call
         except StillBilling as error:
             # This detail has Pulumi record the machine although the call failed.
             partial = messages.ErrorResourceInitFailed(
                 id=str(error.machine.id),
-                properties=_struct({"machine": error.machine.plain()}),
+                properties=_to_struct({"machine": error.machine.plain()}),
                 reasons=[str(error)],
                 inputs=inputs,
             )
@@ -154,17 +176,17 @@ def _parse_urn(urn: str) -> tuple[str, str, str]:
     return stack, types.rpartition("$")[2], name
 
 
-def _plain(struct: struct_pb2.Struct) -> Properties:
+def _from_struct(struct: struct_pb2.Struct) -> Properties:
     return dict(plain(json_format.MessageToDict(struct)))
 
 
-def _struct(properties: Properties) -> struct_pb2.Struct:
+def _to_struct(properties: Properties) -> struct_pb2.Struct:
     struct = struct_pb2.Struct()
     struct.update(properties)
     return struct
 
 
-def _id(call: Call, state: Properties) -> str:
+def _choose_id(call: Call, state: Properties) -> str:
     return str(state["machine"]["id"]) if "machine" in state else call.name
 
 

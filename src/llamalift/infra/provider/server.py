@@ -1,8 +1,8 @@
 """`Server`: all that is on the disk."""
 
 import threading
-from typing import TYPE_CHECKING
 
+from llamalift.debug import hide
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.infra.properties import UNKNOWN
@@ -10,65 +10,58 @@ from llamalift.infra.provider.base import Call, Change, Properties
 from llamalift.plan.offers import preference
 from llamalift.plan.plan import Plan
 from llamalift.project import records
+from llamalift.project.gateway import make_team
 from llamalift.project.project import Project
-from llamalift.provision import deploy
-from llamalift.targets.access import agent_on, refresh_ssh_entry
-from llamalift.targets.rented.boot import after_failure
-from llamalift.targets.rented.release import has_ended
+from llamalift.provision.deploy import SetupRequest, SetupResult, reconnect_seconds, set_up_server
+from llamalift.provision.recheck import ProvenServer, errors_as_not_ready, recheck_server
+from llamalift.targets.kinds import target_for
+from llamalift.targets.protocol import Target
 from llamalift.targets.tunnel import Tunnel
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 
-if TYPE_CHECKING:
-    from llamalift.provision.context import Team
-
 
 class ServerResource:
+    """The engine, the models and the proven server on a machine. A new machine updates it."""
+
     def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
-        unknown = UNKNOWN in inputs.values()
-        return (
-            "none"
-            if state["ready"] and not unknown and state["digest"] == _digest(inputs)
-            else "update"
-        )
+        """Ask for an update unless the server is ready, and was set up from these very inputs."""
+        if not state["ready"] or UNKNOWN in inputs.values():
+            return "update"
+        return "none" if state["digest"] == _digest(inputs) else "update"
 
     def preview(self, call: Call, inputs: Properties) -> None:
-        """The plan and the machine have made every check that needs no host."""
+        """Check nothing: the plan and the machine have made every check that needs no host."""
 
     def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+        """Set the server up and prove it. A failure says what became of the machine."""
         machine, plan = served_by(inputs)
+        target = target_for(call.project, machine, call.intent, ssh_key=inputs["ssh_key"])
         # A colleague's launch, or one that `down` ended without Pulumi, has no record here.
         records.save(call.project, machine)
-        lock_file = call.project.root / inputs["lock_file"]
         try:
-            with agent_on(
-                call.project, machine, inputs["ssh_key"], deploy.reconnect_seconds(plan)
-            ) as agent:
-                _pass_on(call.cancel, agent.cancel)
-                agent.install()
-                deploy.revive_guard(call.project, machine, agent, inputs["ssh_key"], call.progress)
-                asked = Plan(**inputs["plan"]).machine
-                gpu = preference(asked, machine.offer) if machine.offer else None
-                refresh_ssh_entry(call.project, machine, inputs["ssh_key"])
-                team = _team(machine, plan, inputs)
-                proof, spans = deploy.set_up(
-                    agent, plan, inputs["api_key"], lock_file, call.progress, gpu=gpu, team=team
-                )
-        except Exception as error:  # a bug of ours must not hide the bill either
-            said, report = [str(error)], call.progress.report("machine")
-            if machine.metered:
-                said.append(after_failure(call.project, machine, plan, inputs["ssh_key"], report))
-            raise LlamaliftError("\n".join(said)) from None
+            proof, timeline = _set_up(call, target, inputs)
+        except Exception as error:  # a bug in llamalift must not hide the bill either
+            failure = LlamaliftError(str(error))
+            failure.note(target.after_failure(machine, plan, call.progress.report("machine")) or "")
+            raise failure from None
         assert proof is not None
         Tunnel(call.project, call.stack).follow(plan.server.port)
-        outputs = {"proof": proof.plain(), "timeline": [span.plain() for span in spans]}
-        return {"format": 1, "ready": True, "digest": _digest(inputs), **outputs}
+        return {
+            "format": 1,
+            "ready": True,
+            "digest": _digest(inputs),
+            "proof": proof.plain(),
+            "timeline": [span.plain() for span in timeline],
+        }
 
     def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+        """Ask the host whether the server is as it was left. It never fails, and is never gone."""
         try:
+            machine = Machine(**inputs["machine"])
             # Its address may be a stranger's by now.
-            if has_ended(Machine(**inputs["machine"])):
+            if target_for(call.project, machine, call.intent).has_ended(machine):
                 return {**state, "ready": False}
             proof = recheck(call.project, state, inputs, call.intent, exactly=True)
             return {**state, "ready": True, "proof": proof.plain()}
@@ -77,10 +70,11 @@ class ServerResource:
             return {**state, "ready": False}
 
     def delete(self, call: Call, state: Properties) -> None:
-        """It goes with the machine, so that a dead host never blocks a stop."""
+        """Do nothing. It goes with the machine, so that a dead host never blocks a stop."""
 
 
 def served_by(inputs: Properties) -> tuple[Machine, Plan]:
+    """Return the machine that a server's inputs name, and the plan as it applies there."""
     machine = Machine(**inputs["machine"])
     return machine, Plan(**inputs["plan"]).on(machine)
 
@@ -89,39 +83,68 @@ def recheck(
     project: Project,
     state: Properties,
     inputs: Properties,
-    intent: Intent | bool = False,
+    intent: Intent,
     *,
     exactly: bool = False,
 ) -> Proof:
-    """`exactly` asks whether `up` has nothing to do, and not only whether the server serves."""
-    exactly = exactly or intent is True  # TRANSITION
+    """Return the proof of a `Server` resource as it stands now, or raise NotReady.
+
+    `exactly` asks whether `up` has nothing to do, and not only whether the server serves.
+    """
     machine, plan = served_by(inputs)
-    proof, keys = Proof(**state["proof"]), (inputs["api_key"], inputs["ssh_key"])
-    members = (inputs.get("team") or {}).get("members") if exactly else None
-    return deploy.recheck(project, machine, plan, proof, *keys, members, exactly=exactly)
+    team = inputs.get("team") or {}
+    server = ProvenServer(
+        machine=machine,
+        plan=plan,
+        proof=Proof(**state["proof"]),
+        api_key=hide(inputs["api_key"]),
+        members=team.get("members") if exactly else None,
+    )
+    target = target_for(project, machine, intent, ssh_key=inputs["ssh_key"])
+    with errors_as_not_ready(), target.open(machine) as agent:
+        return recheck_server(agent, project, server, exactly=exactly)
+
+
+def _set_up(call: Call, target: Target, inputs: Properties) -> SetupResult:
+    machine, plan = served_by(inputs)
+    with target.open(machine, reconnect_seconds(plan)) as agent:
+        _forward_cancel(call.cancel, agent.cancel)
+        agent.install()
+        if revived := target.revive_guard(machine, agent):
+            call.progress.finished("machine", revived)
+        target.refresh_ssh_entry(machine)
+        team = None
+        if gateway := plan.server.gateway:
+            team = make_team(target.hops(machine)[-1].host, gateway, inputs["team"])
+        # As the stack file has it, since `plan` names the GPU that the machine has.
+        wanted = Plan(**inputs["plan"]).machine
+        request = SetupRequest(
+            plan=plan,
+            api_key=hide(inputs["api_key"]),
+            lock_file=call.project.root / inputs["lock_file"],
+            locked=call.intent.locked,
+            gpu=preference(wanted, machine.offer) if machine.offer else None,
+            team=team,
+        )
+        return set_up_server(agent, request, call.progress)
 
 
 def _digest(inputs: Properties) -> str:
-    machine = Machine(**inputs["machine"])
+    machine, plan = served_by(inputs)
     where = [machine.id, str(machine.address), machine.label]
     # A fixed key may be guessable, and the digest is stored in the clear. The SSH key is not.
     secrets = [inputs["ssh_key"], inputs["api_key"], inputs.get("team")]
-    return fingerprint([served_by(inputs)[1].server_digest(), where, secrets])
+    return fingerprint([plan.server_digest(), where, secrets])
 
 
-def _team(machine: Machine, plan: Plan, inputs: Properties) -> "Team | None":
-    if not plan.server.gateway:
-        return None
-    from llamalift.project.gateway import team_on
+def _forward_cancel(source: threading.Event, destination: threading.Event) -> None:
+    """Set one event when the other is, but not the other way round.
 
-    return team_on(machine, plan.server.gateway, inputs["team"])
-
-
-def _pass_on(source: threading.Event, target: threading.Event) -> None:
-    """One way only: a server that fails must not cancel the program's other resources."""
+    A server that fails must not cancel the program's other resources.
+    """
 
     def wait() -> None:
         source.wait()
-        target.set()
+        destination.set()
 
     threading.Thread(target=wait, daemon=True).start()
