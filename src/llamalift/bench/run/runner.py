@@ -126,8 +126,9 @@ class Runner:
         if self._one_still_bills():
             return _ONE_STILL_BILLS
         hours = wanted_hours(self.context.spec, estimate_seconds(batch, self.context.load))
+        left = max(0, self._read_budget_left())
         return (
-            f"The budget has ${max(0, self._read_budget_left()):.2f} left, and {duration(hours * 3600)} of "
+            f"The budget has ${left:.2f} left, and {duration(hours * 3600)} of "
             f"{batch.name} may cost ${batch.price * hours:.2f}. Raise bench.budget, and run "
             "`llamalift bench` again to go on."
         )

@@ -116,6 +116,7 @@ def _describe_engine(context: StepContext, identity: ServerIdentity) -> dict[str
     observed = dict(context.observed)
     default_version = observed.pop("default_version", None)
     source = context.plan.source if context.route.compiles else None
+    release: dict[str, object]
     if source:
         release = {"version": source.version, "commit": source.commit}
     else:

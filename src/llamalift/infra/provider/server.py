@@ -116,7 +116,7 @@ def _set_up(call: Call, target: Target, inputs: Properties) -> SetupResult:
         team = None
         if gateway := plan.server.gateway:
             team = make_team(target.hops(machine)[-1].host, gateway, inputs["team"])
-        # As the stack file has it, since `plan` names the GPU that the machine has.
+        # As the stack file has it, since in `plan` the machine has settled `gpus: auto`.
         wanted = Plan(**inputs["plan"]).machine
         request = SetupRequest(
             plan=plan,
