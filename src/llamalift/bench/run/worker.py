@@ -230,7 +230,7 @@ class Worker:
         if self.stopped:
             raise Cancelled
 
-    def _show_message(self, text: str, ephemeral: bool) -> None:
+    def _show_message(self, text: str, *, ephemeral: bool) -> None:
         # The line is headed by the machine's own name already.
         text = text.removeprefix("machine: ")
         if ephemeral:

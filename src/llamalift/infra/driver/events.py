@@ -2,19 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 
-OnMessage = Callable[[str, bool], None]
-"""Takes a message, and whether it is progress that the next one replaces."""
-
 # Pulumi's own remarks, which say nothing that llamalift's do not.
 _NOISE = re.compile(r"from \$PATH at |^(update|preview|destroy) (failed|canceled)$")
 _UNCHANGED = ("same", "refresh")
+
+
+class OnMessage(Protocol):
+    """Shows the messages of a run."""
+
+    def __call__(self, text: str, /, *, ephemeral: bool) -> None:
+        """Show a message. An ephemeral one is progress, which the next one replaces."""
 
 
 class PulumiFailed(LlamaliftError):
@@ -71,7 +74,7 @@ class EventReader:
             return
         # A terminal that has gone must not keep Pulumi from saving its state.
         with suppress(OSError):
-            self.on_message(message, ephemeral)
+            self.on_message(message, ephemeral=ephemeral)
 
     def describe_errors(self) -> str:
         """Return the run's errors, each once, or nothing if it told of none."""
