@@ -10,7 +10,7 @@ from llamalift.bench.report.exports import render_csv
 from llamalift.bench.report.findings import Findings, format_figure
 from llamalift.bench.report.page import render_page
 from llamalift.bench.results import Result
-from llamalift.onhost.load.figures import figures
+from llamalift.onhost.load.figures import compute_figures
 from llamalift.onhost.load.request import Answer
 from llamalift.spec.sections.bench import BenchSpec
 
@@ -24,7 +24,7 @@ def result(gpu, price, clients, first, text="a/b", errors=0):
     file = {"role": "main", "source": text, "commit": None, "path": text, "sha256": "ab" * 32}
     return Result(
         **place,
-        **figures([(1, answers), (1, answers)]),
+        **compute_figures([(1, answers), (1, answers)]),
         **dict.fromkeys(("boot_seconds", "setup_seconds", "context", "parallel"), 1),
         **dict.fromkeys(("key", "measured_at", "verdict", "kv", "stack_file"), text),
         draft=None,
