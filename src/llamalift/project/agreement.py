@@ -4,13 +4,12 @@ Plain Pulumi has no agreement: it shows its own preview, and asks its own questi
 """
 
 import math
-import os
 from typing import Any
 
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.values.intent import Agreement, Intent
+from llamalift.values.intent import Agreement
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:
@@ -20,11 +19,9 @@ def terms_of(plan: Plan) -> dict[str, Any]:
 
 
 def require_agreed(
-    project: Project, stack: str, name: str, plan: Plan, agreement: Agreement | bool | None = True
+    project: Project, stack: str, name: str, plan: Plan, agreement: Agreement | None
 ) -> float:
     """Refuse a launch that was not agreed to. Return the most that it may cost an hour."""
-    if isinstance(agreement, bool):  # TRANSITION
-        agreement = Intent.from_variables(os.environ).agreement
     kind = plan.machine.kind
     if agreement is None or not (kind.has_offers or kind.is_on_cluster):
         return math.inf

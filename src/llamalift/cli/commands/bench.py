@@ -34,6 +34,7 @@ def bench(
     # Or gRPC, which the Automation API loads, logs a line at each fork. It reads this on import.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
+    from llamalift.cli.billing import warn_of_orphans
     from llamalift.cli.render.bench import show_forecast, show_result
 
     with running(folder, as_json=as_json) as output:
@@ -46,7 +47,9 @@ def bench(
             report_only=report,
             out=out,
         )
-        result = run_bench(request, output, partial(show_forecast, output))
+        result = run_bench(
+            request, output, partial(show_forecast, output), partial(warn_of_orphans, output)
+        )
         if not isinstance(result, BenchResult):
             output.result(result.plain())
             return

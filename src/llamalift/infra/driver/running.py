@@ -11,7 +11,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked, locked
 from llamalift.infra.driver.locks import Holder, read_holders
 from llamalift.project.project import Project
-from llamalift.targets.polling import ticks
+from llamalift.targets.polling import poll
 from llamalift.values.progress import Progress, Report
 
 _SECONDS_TO_END = 120
@@ -51,7 +51,7 @@ def is_changing(project: Project, stack: str) -> bool:
 def wait_for_pulumi(project: Project, stack: str, report: Report) -> bool:
     """Wait while a Pulumi on this computer changes the stack. Return whether one did."""
     waited = False
-    for _ in ticks(float("inf"), 1):
+    for _ in poll(float("inf"), 1):
         if not _live_local_holders(project, stack):
             break
         waited = True
@@ -62,7 +62,7 @@ def wait_for_pulumi(project: Project, stack: str, report: Report) -> bool:
 def interrupt(project: Project, stack: str, report: Report) -> bool:
     """End the stack's `up` or plain Pulumi on this computer. Return whether it ended in time."""
     told: set[int] = set()
-    for _ in ticks(_SECONDS_TO_END, 0.2):
+    for _ in poll(_SECONDS_TO_END, 0.2):
         if not is_changing(project, stack):
             return True
         report(Progress("waiting for the `up` of this stack to end"))
