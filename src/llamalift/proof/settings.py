@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 from llamalift.proof.log import Load, ServerRun
 
@@ -30,7 +29,7 @@ class WantedSettings:
 
 
 def settings_problem(
-    asked: WantedSettings, run: ServerRun, report: Mapping[str, Any]
+    asked: WantedSettings, run: ServerRun, report: Mapping[str, object]
 ) -> str | None:
     """Return the first way in which the server differs from what was asked, with a remedy.
 
@@ -65,10 +64,11 @@ def _by_log(asked: WantedSettings, run: ServerRun, load: Load) -> Iterator[str]:
             )
 
 
-def _by_answers(asked: WantedSettings, report: Mapping[str, Any]) -> Iterator[str]:
+def _by_answers(asked: WantedSettings, report: Mapping[str, object]) -> Iterator[str]:
     if (slots := report.get("slots")) not in (None, asked.slots):
         yield f"The server has {slots} slots, and parallel is {asked.slots}. {_ENGINE}"
-    if (context := report.get("context")) and context < asked.context:
+    context = report.get("context")
+    if isinstance(context, int) and 0 < context < asked.context:
         yield f"The server gives a request {context:,} tokens, not {asked.context:,}. {_ENGINE}"
     if asked.max_tokens and (most := report.get("max_tokens")) not in (None, asked.max_tokens):
         yield f"The server ends an answer at {most} tokens, not {asked.max_tokens}. {_ENGINE}"
