@@ -27,7 +27,7 @@ def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(
     assert (root / "keep/settings.json").stat().st_mode & 0o777 == 0o600
 
     agent.call(keep_timer.stop_timer)
-    until(lambda: not is_locked(root / "keep/pid"), "the copier has ended")
+    until(lambda: not is_locked(root / "keep/pid"), "the timer has ended")
     assert list(root.glob("before-stop/*")) == []
 
     rarely = keeping.model_copy(update={"seconds": 86400})
@@ -37,7 +37,7 @@ def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(
     assert "kept/dev/files/results/two" in names(s3)
 
 
-def test_arming_again_mends_a_copier_that_is_suspended_or_was_killed(agent, s3):
+def test_arming_again_mends_a_timer_that_is_suspended_or_was_killed(agent, s3):
     keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=86400)
     asked = {"settings": kept.sign_host_settings(keeping, 30), "unit_user": None}
     agent.call(keep_timer.start_timer, **asked)

@@ -20,6 +20,3 @@ def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> Keeping
         return None
     keeping = keeping_of(project, stack, name, spec.keep, spec.cache.bucket)
     return keeping.model_copy(update={"seconds": spec.cache.keep_minutes * 60})
-
-
-planned = plan_keeping  # TRANSITION

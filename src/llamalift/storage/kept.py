@@ -59,9 +59,3 @@ def sign_entries(keeping: Keeping, folder: str, entries: list[FileEntry]) -> lis
         ]
 
     return [{**each, "urls": urls(each)} if each["kind"] == "file" else each for each in entries]
-
-
-host_settings = sign_host_settings  # TRANSITION
-manifest = read_manifest  # TRANSITION
-listed = list_entries  # TRANSITION
-signed = sign_entries  # TRANSITION

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import read_chunks
@@ -76,21 +75,3 @@ class FileCopier:
             if digest.hexdigest() != file["sha256"]:
                 raise LlamaliftError(f"{path.name} was damaged on its way from the host.")
             os.replace(part.name, path)
-
-
-File = dict[str, Any]  # TRANSITION
-
-
-def to_host(agent: Agent, file: Any, path: Path, report: Report) -> None:  # TRANSITION
-    """Call `FileCopier`."""
-    FileCopier(agent, report).copy_to_host(file, path)
-
-
-def from_host(agent: Agent, file: Any, path: Path, report: Report) -> None:  # TRANSITION
-    """Call `FileCopier`."""
-    FileCopier(agent, report).copy_from_host(file, path)
-
-
-def to_bucket(agent: Agent, job: str, file: Any, item: Item, stall: float, report: Report) -> None:
-    """Call `FileCopier`."""  # TRANSITION
-    FileCopier(agent, report).copy_to_bucket(file, item, operation=job, stall=stall)

@@ -9,7 +9,6 @@ from llamalift.onhost.download.checked_file import was_verified
 from llamalift.onhost.install.build import bundle_openmp, prepare_build_folder
 from llamalift.onhost.install.engine import mark_complete
 from llamalift.onhost.install.pip import Pip, check_against_lock
-from llamalift.onhost.install.pip import require_unchanged as require_unchanged  # TRANSITION
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
 

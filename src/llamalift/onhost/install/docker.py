@@ -6,7 +6,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.install import ptx_cache
@@ -271,7 +271,3 @@ def _command(*words: str, as_root: bool) -> list[str]:
 
 def _ask(*words: str, as_root: bool) -> str:
     return answer(_command(*words, as_root=as_root))
-
-
-removal: Any = build_removal  # TRANSITION
-server_pid = find_server_pid  # TRANSITION

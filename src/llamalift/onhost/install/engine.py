@@ -10,7 +10,7 @@ import pkgutil
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict, cast
+from typing import Literal, TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
@@ -194,14 +194,3 @@ def _write_launcher(root: Path) -> Path:
     if not path.exists() or path.read_bytes() != code:
         write_whole(path, code)
     return path
-
-
-def chosen(root: Path) -> dict[str, Any]:  # TRANSITION
-    """Call `read_chosen`."""
-    return dict(read_chosen(root) or {})
-
-
-Engine = Any  # TRANSITION
-adopt: Any = adopt_engine  # TRANSITION
-command: Any = build_command  # TRANSITION
-environment: Any = build_environment  # TRANSITION

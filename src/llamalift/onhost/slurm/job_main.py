@@ -50,9 +50,6 @@ def build_command(python: str, agent: str, root: str, idle_seconds: float) -> li
     return [python, "-I", "-c", bootstrap.render_start(__name__), agent, root, f"{idle_seconds:g}"]
 
 
-command = build_command  # TRANSITION
-
-
 def main() -> None:
     """Run steps' commands until the job is told to end or is idle, and then stop the server."""
     root = Path(sys.argv[2])

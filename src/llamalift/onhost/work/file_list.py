@@ -56,9 +56,6 @@ class FileEntry(_EntryDetails):
     kind: Literal["file", "folder", "link"]
 
 
-Entry = FileEntry  # TRANSITION
-
-
 def expand_path(path: str) -> str:
     """Return a path of the user's in full. It starts from their home unless it is absolute."""
     return os.path.join(Path.home(), os.path.expanduser(path))

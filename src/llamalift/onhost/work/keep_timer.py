@@ -38,7 +38,7 @@ class KeepSettings(TypedDict):
     folders: list[str]
     seconds: float
     shelf: keep_bucket.BucketAccess
-    """Its signatures expire."""
+    """The bucket, under the name that stored settings have for it. Its signatures expire."""
 
 
 @call
@@ -176,6 +176,3 @@ def _write_script(script: Path, request: Path, function: Marked, root: Path) -> 
     write_whole(request, encode_request(function, root))
     agent = shlex.join([sys.executable, "-I", sys.argv[0]])
     write_whole(script, f"#!/bin/sh\nexec {agent} <{shlex.quote(str(request))} >/dev/null\n", 0o755)
-
-
-disarm = stop_timer  # TRANSITION
