@@ -7,7 +7,7 @@ from gpu_check.stack import Failed, Stack
 from llamalift.onhost.system import gpus
 from llamalift.plan.sizing.capacity import RESERVED_MIB
 from llamalift.plan.sizing.memory import MIB, memory
-from llamalift.proof.log import Run, read_log
+from llamalift.proof.log import ServerRun, read_log
 from llamalift.proof.verdict import RESIDENT_SHARE
 from llamalift.provision.prove import VENDORS
 
@@ -65,7 +65,7 @@ def check_sizing(stack: Stack, seen: dict[str, Any]) -> str:
     return f"{used:,} MiB in use; sized at {sized.total_mib:,}, or {allowed:,} with the margin"
 
 
-def _buffers_on_gpus(run: Run) -> dict[str, float]:
+def _buffers_on_gpus(run: ServerRun) -> dict[str, float]:
     if not run.loads:
         raise Failed("The server's log names no buffers.")
     # Of a buffer that is reserved twice, the later size counts.

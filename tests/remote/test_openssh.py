@@ -53,7 +53,7 @@ def write_config(text):
 
 
 def user_seen_by_openssh(address, folder="pins"):
-    pins = HostKeys(Path.home() / folder / "known_hosts")
+    pins = HostKeys(Path.home() / folder / "known_hosts", accept_changed=False)
     with closing(SshHost(find_hops(address), pins, 60)) as host, host.openssh() as ssh:
         return run(*ssh, "whoami").strip()
 

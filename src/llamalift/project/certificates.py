@@ -91,9 +91,6 @@ def check_own_pair(certificate: bytes, key: bytes, hostname: str | None) -> Pair
     return {"certificate": "".join(map(_pem, ordered)), "key": _key_pem(private)}
 
 
-checked = check_own_pair  # TRANSITION
-
-
 def names_in(certificate: str) -> list[str]:
     """Return the host names and addresses that a certificate is for."""
     extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions

@@ -4,12 +4,10 @@ The certificates' module is imported late, since cryptography is slow to load.
 """
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from llamalift.debug import hide
 from llamalift.spec.sections.gateway import GatewaySpec
-from llamalift.values.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -53,19 +51,3 @@ def _certified_name(secrets: dict[str, Any]) -> str | None:
 
     names = names_in(secrets["tls"]["certificate"])
     return next((name for name in names if "*" not in name), None)
-
-
-def team_on(machine: Machine, gateway: GatewaySpec, secrets: dict[str, Any]) -> Team:  # TRANSITION
-    """Do as make_team does."""
-    return make_team(_address(machine), gateway, secrets)
-
-
-def gateway_url(machine: Machine, gateway: GatewaySpec, secrets: Any) -> str:  # TRANSITION
-    """Do as public_url does."""
-    return public_url(_address(machine), gateway, secrets)
-
-
-def _address(machine: Machine) -> str:  # TRANSITION
-    assert machine.address is not None
-    find_hops = import_module("llamalift.remote.ssh_config").find_hops
-    return machine.address.host if machine.offer else str(find_hops(machine.address)[-1].host)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypedDict
+from typing import Protocol, TypedDict
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.install.engine import DescribedEngine
@@ -13,7 +13,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import Choice, runs_as_unit
 from llamalift.plan.routes.source import Build
 from llamalift.plan.routes.versions import route_version
-from llamalift.project.gateway import Team as Team  # TRANSITION: drop the "as"
+from llamalift.project.gateway import Team
 from llamalift.provision.facts import read_facts
 from llamalift.remote.agent import Agent
 from llamalift.spec.routes import Backend, RouteInfo, RouteName, route_info
@@ -86,13 +86,6 @@ class Findings:
     has_checked_flags: bool = False
 
 
-def _choose(context: "StepContext") -> Choice:  # TRANSITION
-    from importlib import import_module
-
-    choice: Choice = import_module("llamalift.provision.routes.selection").choose_for(context)
-    return choice
-
-
 @dataclass
 class StepContext:
     """The state of one set-up.
@@ -106,7 +99,7 @@ class StepContext:
     hub_token: str | None = field(repr=False)
     locked: Observed
     """What the last proven host had."""
-    choose_route: Callable[["StepContext"], Choice] = _choose  # TRANSITION: no default
+    choose_route: Callable[["StepContext"], Choice]
     """It is handed in, since the routes themselves work on a context."""
     strict: bool = False
     """Any departure from `locked` is an error."""
@@ -206,7 +199,7 @@ class Step:
     """One named part of a set-up."""
 
     name: str
-    run: Callable[[StepContext, Report], Any]  # TRANSITION: Outcome
+    run: Callable[[StepContext, Report], Outcome]
     """Observes, and acts on the difference. Its docstring is the help of its Fabric task."""
     after: tuple[str, ...] = ()
     needed: Callable[[StepContext], bool] = lambda context: True

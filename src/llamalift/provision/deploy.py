@@ -5,7 +5,6 @@ The steps are imported late, since an `up` with nothing to do needs none of them
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,28 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from llamalift.debug import hide, log_swallowed, suppress
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.onhost.guard.install import REVIVAL_SECONDS
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server.gateway import control
 from llamalift.onhost.system import operations
 from llamalift.plan.plan import Plan
-from llamalift.project import records
 from llamalift.project.gateway import Team
-from llamalift.project.lockfile import is_strict, read_lock, update_lock
-from llamalift.project.project import Project
+from llamalift.project.lockfile import read_lock, update_lock
 from llamalift.provision.recheck import NoAnswer as NoAnswer  # TRANSITION
-from llamalift.provision.recheck import (
-    ProvenServer,
-    errors_as_not_ready,
-    guard_fault,
-    recheck_server,
-)
 from llamalift.remote.agent import Agent
-from llamalift.targets.access import agent_on
-from llamalift.targets.rented import guard
 from llamalift.values.lock import Observed
-from llamalift.values.machine import Machine
-from llamalift.values.progress import Progress, ProgressLine, Report, duration
+from llamalift.values.progress import Progress, ProgressLine, Report
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
@@ -178,54 +165,3 @@ def _wind_down(context: StepContext, failed_step: str | None, progress: Progress
         if context.unsettled:
             return abandon_server(context, progress.report("server"))
     return ""
-
-
-def set_up(  # TRANSITION
-    agent: Agent,
-    plan: Plan,
-    api_key: str,
-    lock_file: Path,
-    watcher: ProgressLine,
-    only: Sequence[str] = (),
-    gpu: str | None = None,
-    team: Team | None = None,
-) -> SetupResult:
-    """Do as set_up_server does."""
-    request = SetupRequest(
-        plan=plan, api_key=api_key, lock_file=lock_file, locked=is_strict(), gpu=gpu, team=team
-    )
-    return set_up_server(agent, request, watcher, only)
-
-
-def recheck(  # TRANSITION
-    project: Project,
-    machine: Machine,
-    plan: Plan,
-    proof: Proof,
-    api_key: str,
-    private_key: str,
-    members: dict[str, str] | None = None,
-    *,
-    exactly: bool = False,
-) -> Proof:
-    """Do as recheck_server does."""
-    server = ProvenServer(machine=machine, plan=plan, proof=proof, api_key=api_key, members=members)
-    with errors_as_not_ready(), agent_on(project, machine, private_key) as agent:
-        return recheck_server(agent, project, server, exactly=exactly)
-
-
-def revive_guard(  # TRANSITION
-    project: Project, machine: Machine, agent: Agent, private_key: str, watcher: ProgressLine
-) -> None:
-    """Arm the machine's guard anew if it has stopped, failed or hangs."""
-    if not (fault := guard_fault(agent, machine)):
-        return
-    guard.arm(project, machine, private_key)
-    outcome = f"the guard {fault}, and was started again"
-    end = guard.deadline(machine, records.history_of(project, machine))
-    if end and end < time.time() + REVIVAL_SECONDS:
-        outcome += (
-            f"\nwarning: guard.max_hours is up within {duration(REVIVAL_SECONDS)}. To keep the "
-            f"machine, run `llamalift extend 1h -s {machine.stack}`"
-        )
-    watcher.finished("machine", outcome)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from llamalift.onhost.doctor.host import HostSurvey, survey_host
 from llamalift.plan.plan import Plan
 from llamalift.proof.diagnose import Diagnosis, diagnose_log, worst_of
-from llamalift.proof.host_checks import Check, Engine, Survey, first_broken, walk
-from llamalift.proof.known_errors import find_sign, mends_hardware
+from llamalift.proof.host_checks import Check, Engine, Survey, check_host, first_broken
+from llamalift.proof.known_errors import find_known_error, mends_hardware
 from llamalift.proof.log import read_log
 from llamalift.proof.verdict import judge
 from llamalift.provision.facts import read_facts
@@ -53,9 +53,9 @@ def examine_stack(agent: Agent, plan: Plan) -> Examination:
     host = _survey(read_facts(agent), found)
     engine = next((Engine(**each) for each in found["engines"]), None)
     if not needs_gpu(plan):
-        checks = [check for check in walk(host, engine) if check.name == "libraries"]
+        checks = [check for check in check_host(host, engine) if check.name == "libraries"]
     elif engine:
-        checks = walk(host, engine)
+        checks = check_host(host, engine)
     else:
         checks = _checks_without_engine(host)
     if failure := found["failure"]:
@@ -82,12 +82,12 @@ def failure_before_restart(previous_log: str) -> Diagnosis | None:
 
 def _checks_without_engine(host: Survey) -> list[Check]:
     """Return the host's checks, less the last one, which would only say that it has no engine."""
-    return walk(host, None)[:-1]
+    return check_host(host, None)[:-1]
 
 
 def _diagnose_step(plan: Plan, step: str, error: str, log: str) -> Diagnosis:
     cause = f"Step {step} failed: {error}"
-    known = find_sign(f"{error}\n{log}", needs_gpu=needs_gpu(plan))
+    known = find_known_error(f"{error}\n{log}", needs_gpu=needs_gpu(plan))
     if known is None:
         return Diagnosis("failed", cause.strip(), f"Read `llamalift logs --step {step}`.")
     return Diagnosis("failed", f"{cause} {known.cause}".strip(), known.remedy)
@@ -111,7 +111,7 @@ def needs_gpu(plan: Plan) -> bool:
 
 def _examine_engine(host: Survey, engine: Engine | None) -> Examination:
     remote = bool(engine and (engine.device or "").startswith("RPC"))
-    checks = walk(host, engine, remote)
+    checks = check_host(host, engine, remote=remote)
     from_log = diagnose_log(engine.log) if engine and engine.log else None
     return Examination(_combine(from_log, checks), checks, engine.name if engine else None)
 

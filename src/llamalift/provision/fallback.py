@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.system import operations
@@ -62,24 +61,6 @@ def run_with_fallback(
                 "on this machine; the model is kept."
             )
             watcher.finished(failure.step, Outcome(changed=True, text=warning))
-
-
-def run_routes(context: StepContext, steps: Any, watcher: Any) -> list[Span]:  # TRANSITION
-    """Do as run_with_fallback does."""
-    from dataclasses import replace
-    from types import SimpleNamespace
-
-    def wrap(step: Step) -> Step:
-        def run(context: StepContext, report: Any) -> Outcome:
-            got: Any = step.run(context, report)
-            return Outcome(changed=True, text=got) if isinstance(got, str) else got
-
-        return replace(step, run=run)
-
-    texts: Any = SimpleNamespace(
-        progress=watcher.progress, finished=lambda step, got: watcher.finished(step, got.text)
-    )
-    return run_with_fallback(context, [wrap(step) for step in steps], texts)
 
 
 def may_fall_back(context: StepContext) -> bool:

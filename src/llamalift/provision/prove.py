@@ -14,9 +14,9 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.server.arguments import host_path
 from llamalift.plan.sizing.memory import CELL_BLOCK, MIB, memory, usage
 from llamalift.plan.sizing.placement import first_gpu_layer, gpu_bytes, unsure_bytes
-from llamalift.proof.log import Run, read_log
-from llamalift.proof.settings import Asked, settings_problem
-from llamalift.proof.verdict import Expected, judge, memory_problem
+from llamalift.proof.log import ServerRun, read_log
+from llamalift.proof.settings import WantedSettings, settings_problem
+from llamalift.proof.verdict import ExpectedPlacement, judge, memory_problem
 from llamalift.remote.agent import Agent
 from llamalift.spec.flags import flash_attention
 from llamalift.values.proof import Proof
@@ -99,11 +99,11 @@ def describe_for_host(model: ModelPlan) -> ServedModel:
     return served
 
 
-def expected(model: ModelPlan, backend: str) -> Expected:
+def expected(model: ModelPlan, backend: str) -> ExpectedPlacement:
     """Return where the log must show the model's weights and cache."""
     weights = gpu_bytes(model)
     some_layers = first_gpu_layer(model) > 0
-    return Expected(
+    return ExpectedPlacement(
         on_gpu=backend != "cpu",
         gpu_bytes=weights,
         context=model.context,
@@ -117,15 +117,17 @@ def expected(model: ModelPlan, backend: str) -> Expected:
     )
 
 
-def _expected_draft(model: ModelPlan, backend: str) -> Expected | None:
+def _expected_draft(model: ModelPlan, backend: str) -> ExpectedPlacement | None:
     """Hold a head only to its layers, since it may borrow the model's tables and its cache."""
     if not model.locked.draft:
         return None
     shape = model.locked.draft.shape
     if model.head:
         least = sum(shape.layer_bytes) + shape.idle_bytes
-        return Expected(backend != "cpu", least, context=0, needs_cache=False)
-    return Expected(backend != "cpu", shape.gpu_bytes, context=0, unsure_bytes=unsure_bytes(shape))
+        return ExpectedPlacement(backend != "cpu", least, context=0, needs_cache=False)
+    return ExpectedPlacement(
+        backend != "cpu", shape.gpu_bytes, context=0, unsure_bytes=unsure_bytes(shape)
+    )
 
 
 def _alone(model: ModelPlan) -> ModelPlan:
@@ -160,7 +162,7 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
         report = agent.call(run_smoke_test, key, describe_for_host(model), PROMPT, vendor, timeout)
     fields = _report_fields(model, report)
     _require(plan, model, memory_problem(run, report["gpu_memory_mib"]), run)
-    _require(plan, model, settings_problem(_asked(model, backend), run, fields), run)
+    _require(plan, model, settings_problem(_wanted_settings(model, backend), run, fields), run)
     load = next(load for load in run.loads if load.weights)
     drafted = report.get("drafted")
     return {
@@ -189,9 +191,9 @@ def _report_fields(model: ModelPlan, report: SmokeReport) -> dict[str, object]:
     return fields
 
 
-def _asked(model: ModelPlan, backend: str) -> Asked:
+def _wanted_settings(model: ModelPlan, backend: str) -> WantedSettings:
     shares = () if backend in ("cpu", "metal") else model.tuning.shares
-    return Asked(
+    return WantedSettings(
         slots=model.parallel,
         context=model.context,
         kv_type=model.kv_type,
@@ -212,14 +214,14 @@ def _ngrams_must_show(model: ModelPlan) -> bool:
     return model.ngram and not (tuned or outdone) and model.context >= CELL_BLOCK
 
 
-def _require(plan: Plan, model: ModelPlan, problem: str | None, run: Run) -> None:
+def _require(plan: Plan, model: ModelPlan, problem: str | None, run: ServerRun) -> None:
     if problem:
         telling = [line for line in run.lines if "buffer size =" in line or "offloaded" in line]
         which = f"{model.alias}: " if len(plan.models) > 1 else ""
         raise Disproved(f"{which}{problem}", "\n".join(telling or run.lines))
 
 
-def _vulkan_vendor(run: Run) -> str | None:
+def _vulkan_vendor(run: ServerRun) -> str | None:
     """Return whose count of memory to ask, when all of the devices in use are one vendor's."""
     used = {device for load in run.loads for device in load.weights if run.is_gpu(device)}
     for vendor, names in {"nvidia": ("NVIDIA",), "amd": ("AMD", "Radeon")}.items():

@@ -4,31 +4,20 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Protocol
 
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.proof.host_checks import first_broken
-from llamalift.proof.known_errors import Sign, find_crash, find_sign
+from llamalift.proof.known_errors import KnownError, find_crash, find_known_error
 from llamalift.provision.context import CHECKING, Outcome, Step, StepContext, StepWatcher
 from llamalift.provision.doctor import examine_stack, needs_gpu
-from llamalift.values.progress import Progress, duration
+from llamalift.values.progress import duration
 from llamalift.values.timeline import Span, mark_critical
 
 SERVING_STEPS = ("server", "proof")
 _LOG_LINES = 15
 _SECONDS_WORTH_SHOWING = 2
-
-
-class Watcher(Protocol):  # TRANSITION
-    """The old watcher."""
-
-    def progress(self, step: str, progress: Progress) -> None:
-        """Show."""
-
-    def finished(self, step: str, outcome: str) -> None:
-        """Show."""
 
 
 class StepFailed(LlamaliftError):
@@ -78,9 +67,9 @@ def log_of(error: LlamaliftError) -> str:
     return error.log if isinstance(error, HostError) else ""
 
 
-def known_error_in(context: StepContext, error: LlamaliftError) -> Sign | None:
+def known_error_in(context: StepContext, error: LlamaliftError) -> KnownError | None:
     """Return the known failure that an error's message or its log shows."""
-    return find_sign(f"{error}\n{log_of(error)}", needs_gpu=needs_gpu(context.plan))
+    return find_known_error(f"{error}\n{log_of(error)}", needs_gpu=needs_gpu(context.plan))
 
 
 def _run_step(

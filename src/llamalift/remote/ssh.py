@@ -122,15 +122,6 @@ class SshHost:
         self._connections: list[fabric.Connection] = []
         self._opening = threading.RLock()
 
-    @property
-    def route(self) -> tuple[Hop, ...]:  # TRANSITION
-        """The hops."""
-        return self.hops
-
-    @route.setter
-    def route(self, hops: tuple[Hop, ...]) -> None:  # TRANSITION
-        self.hops = hops
-
     def connection(self) -> fabric.Connection:
         """Return Fabric's connection to the host, which is opened through each hop if need be."""
         with self._opening:

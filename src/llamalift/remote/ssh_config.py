@@ -81,9 +81,6 @@ def find_hops(address: Address, via: tuple[Hop, ...] = (), depth: int = 0) -> tu
     return (*via, hop)
 
 
-find_route, openssh = find_hops, find_openssh  # TRANSITION
-
-
 class _Settings:
     """OpenSSH's settings for one address."""
 

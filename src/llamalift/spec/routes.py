@@ -44,9 +44,6 @@ class RouteInfo:
     cuda_download_bytes: int | None = None
     """What it downloads for CUDA, by its makers' figures."""
 
-    def __eq__(self, other: object) -> bool:  # TRANSITION
-        return other is self or other == self.name
-
 
 # The quickest comes first.
 _ROWS = (

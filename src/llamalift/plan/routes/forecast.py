@@ -1,13 +1,10 @@
 """What to expect of a rented machine, before there is a host to look at."""
 
-from importlib import import_module
-from typing import cast
-
 from llamalift.plan.plan import Plan
-from llamalift.plan.routes.choice import Choice, likely_backend
+from llamalift.plan.routes.choice import likely_backend
 from llamalift.spec.routes import ROUTE_TABLE
 from llamalift.values.catalog.gpus import capability
-from llamalift.values.clouds import CLOUDS, ubuntu_image_facts
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.facts import Facts, Gpu
 from llamalift.values.machine import Offer
 
@@ -33,9 +30,6 @@ def rented_facts(offer: Offer) -> Facts:
     return image.model_copy(update={**offered, "driver": driver})
 
 
-ordinary_facts = ubuntu_image_facts  # TRANSITION
-
-
 def engine_bytes(plan: Plan, route: str) -> int | None:
     """Return roughly what a rented machine downloads beside the models, if that is known."""
     info = ROUTE_TABLE.get(route)
@@ -44,21 +38,3 @@ def engine_bytes(plan: Plan, route: str) -> int | None:
     if info.compiles and plan.engine.toolkit == "full":
         return _FULL_TOOLKIT_BYTES
     return info.cuda_download_bytes
-
-
-def forecast(plan: Plan, offer: Offer) -> Choice:  # TRANSITION
-    """Do as provision.routes.forecast does."""
-    return cast(Choice, import_module(_MOVED).forecast(plan, offer))
-
-
-def route_obstacle(plan: Plan, offer: Offer) -> str | None:  # TRANSITION
-    """Do as provision.routes.forecast does."""
-    return cast("str | None", import_module(_MOVED).route_obstacle(plan, offer))
-
-
-def driver_risk(plan: Plan, offer: Offer) -> str | None:  # TRANSITION
-    """Do as provision.routes.forecast does."""
-    return cast("str | None", import_module(_MOVED).driver_risk(plan, offer))
-
-
-_MOVED = "llamalift.provision.routes.forecast"  # TRANSITION

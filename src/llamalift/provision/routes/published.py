@@ -8,7 +8,6 @@ from llamalift.plan.routes.choice import Choice, possible_routes
 from llamalift.plan.routes.forecast import rented_facts
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.server.build_flags import require_flags_of
-from llamalift.provision.engine.bindings import wheel_releases as wheel_releases  # TRANSITION
 from llamalift.provision.routes import load_route
 from llamalift.provision.routes.forecast import forecast
 from llamalift.provision.routes.protocol import NotPublished

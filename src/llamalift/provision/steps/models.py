@@ -1,7 +1,6 @@
 """Steps that bring the models' files to the host, and copy them to the team's bucket."""
 
 from pathlib import Path
-from typing import Any
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import Cancelled, LlamaliftError
@@ -69,7 +68,7 @@ def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
     """Copy the files that the bucket lacks, and return their bytes."""
     plan = context.plan
     copied = 0
-    for file, on_host in zip(part.locked.files, _host_files(part), strict=True):
+    for file, on_host in zip(part.locked.files, part.host_files(), strict=True):
         item = mirror.locate_copy(plan, part, file)
         if item and not mirror.find_copy(plan, part, file):
             copier = FileCopier(context.agent.reach_online(), report)
@@ -80,7 +79,7 @@ def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
 
 def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
     agent = context.agent.reach_online()
-    files = _host_files(part)
+    files = part.host_files()
     survey = agent.call(survey_files, files=files)
     # Each path, with the bytes that have arrived.
     missing = survey["missing"]
@@ -115,7 +114,7 @@ def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> 
 def _bring_from_mirror(context: StepContext, part: Part, report: Report) -> bool:
     """Download the bucket's copies, and return whether that brought all of the part's files."""
     plan = context.plan
-    files = _host_files(part)
+    files = part.host_files()
     mirror.upload_own(plan, part, report)
     items = [item for file in part.locked.files if (item := mirror.find_copy(plan, part, file))]
     if len(items) < len(files):
@@ -133,7 +132,7 @@ def _bring_from_mirror(context: StepContext, part: Part, report: Report) -> bool
 
 def _bring_from_origin(context: StepContext, part: Part, report: Report) -> str:
     """Bring the files from the model's source, and return the verb for how."""
-    pairs = list(zip(_host_files(part), part.locations, strict=True))
+    pairs = list(zip(part.host_files(), part.locations, strict=True))
     if part.origin == "file":
         for file, path in pairs:
             FileCopier(context.agent.reach_online(), report).copy_to_host(file, Path(path))
@@ -169,7 +168,3 @@ def _download(context: StepContext, files: list[Download], report: Report) -> No
     context.agent.reach_online().start(download_all, name="models", report=report)(
         files=files, stall=context.plan.timeouts.stall, last=True
     )
-
-
-def _host_files(part: Any) -> Any:  # TRANSITION
-    return part.host_files()

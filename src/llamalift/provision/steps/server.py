@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import resources
-from typing import Any
 
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
@@ -39,7 +38,7 @@ def start_server(context: StepContext, report: Report) -> Outcome:
     engine = chosen_engine(context)
     # When this step runs alone, a server that runs is still not stopped for a bad flag.
     require_engine_takes_flags(context)
-    files = [file for model in plan.models for part in model.parts for file in _host_files(part)]
+    files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call(survey_files, files=files)["missing"]:
         raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
     with undone_on_failure(context, report):
@@ -242,7 +241,3 @@ def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
         page = resources.files("llamalift.provision").joinpath("chat.html").read_text("utf-8")
         launch.arguments = ["--path", launch.add_text(root, "index.html", page), *launch.arguments]
     return launch
-
-
-def _host_files(part: Any) -> Any:  # TRANSITION
-    return part.host_files()

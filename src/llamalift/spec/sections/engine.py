@@ -9,17 +9,13 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from llamalift.spec.fields import Arguments, Lower, Section, Text, listed
 from llamalift.spec.routes import BINDINGS, ROUTE_TABLE, Backend, RouteInfo, RouteName, routes_of
 
-__all__ = ["BINDINGS", "LATEST", "ROUTES", "Backend", "EngineSpec", "Route"]  # TRANSITION
+__all__ = ["BINDINGS", "LATEST", "Backend", "EngineSpec", "Route"]  # TRANSITION
 
 LATEST = "latest"
 # llama.cpp's stable releases are newer than these numbers, so they can only mean the bindings.
 _BINDINGS_RELEASE = re.compile(r"v0\.[123]\.[1-9]\d*")
 
 Route = RouteName  # TRANSITION
-ROUTES = {  # TRANSITION
-    server: {row.name: row.backends for row in routes_of(server)}
-    for server in ("llama-server", BINDINGS)
-}
 
 
 class EngineSpec(Section):

@@ -1,3 +1,0 @@
-"""TRANSITION."""
-
-from llamalift.provision.engine.solver import find_build as find_build  # TRANSITION
