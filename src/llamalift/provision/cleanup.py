@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from llamalift.onhost import remove
-from llamalift.onhost.install.debian import apt
 from llamalift.remote.agent import Agent
 
 
@@ -21,6 +19,10 @@ def clean_host(agent: Agent, *, anywhere: bool) -> Cleaned:
 
     With `anywhere`, that holds also for a server that was started from another folder.
     """
+    # Late, since they bring most of the agent, and each command loads this module with the targets.
+    from llamalift.onhost import remove
+    from llamalift.onhost.install.debian import apt
+
     left = agent.call_from_memory(remove.vacate)(label=agent.label, anywhere=anywhere)
     warnings: list[str | None] = [*left["warnings"]]
     for folder in left["with_packages"]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.system import operations
 from llamalift.plan.support import unknown_feature_warnings
@@ -72,7 +73,8 @@ def _another_is_open(context: StepContext) -> bool:
     failed = {**context.failed_routes, context.route.name: "it failed"}
     try:
         choose_route(context.plan, context.facts, context.backend, failed=failed)
-    except LlamaliftError:
+    except LlamaliftError as error:
+        log_swallowed(error)
         return False
     return True
 

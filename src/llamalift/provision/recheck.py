@@ -9,7 +9,6 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard.install import find_fault
 from llamalift.onhost.server.gateway import control
-from llamalift.onhost.work import keep_timer
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
 from llamalift.provision.prove import NotReady, prove
@@ -79,8 +78,12 @@ def _require_services(agent: Agent, server: ProvenServer) -> None:
     if fault := guard_fault(agent, server.machine):
         raise NotReady(f"the guard {fault}")
     keep = server.plan.keep
-    if keep and keep.bucket and (fault := agent.call(keep_timer.find_fault)):
-        raise NotReady(f"the timer that copies the kept folders {fault}")
+    if keep and keep.bucket:
+        # Late, since an `up` with nothing to do would wait for it, and few stacks need it.
+        from llamalift.onhost.work import keep_timer
+
+        if fault := agent.call(keep_timer.find_fault):
+            raise NotReady(f"the timer that copies the kept folders {fault}")
 
 
 def _prove_once(agent: Agent, project: Project, server: ProvenServer, *, patient: bool) -> Proof:

@@ -1,5 +1,6 @@
 """Running steps side by side, each as soon as those it waits for are done."""
 
+import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -14,6 +15,8 @@ from llamalift.provision.context import CHECKING, Outcome, Step, StepContext, St
 from llamalift.provision.doctor import examine_stack, needs_gpu
 from llamalift.values.progress import duration
 from llamalift.values.timeline import Span, mark_critical
+
+_log = logging.getLogger(__name__)
 
 SERVING_STEPS = ("server", "proof")
 _LOG_LINES = 15
@@ -80,10 +83,12 @@ def _run_step(
         if step.needs_facts:
             context.load_facts()
         if not step.needed(context):
+            _log.debug("the step %s is not needed", step.name)
             if by_name:
                 route = f"install: {context.route.name} with backend {context.backend}"
                 watcher.finished(step.name, Outcome(changed=False, text=f"not needed for {route}"))
             return None
+        _log.debug("running the step %s", step.name)
         watcher.progress(step.name, CHECKING)
         outcome = step.run(context, lambda progress: watcher.progress(step.name, progress))
     except Cancelled:

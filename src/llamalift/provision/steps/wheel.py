@@ -4,6 +4,7 @@ apt has not yet said which CUDA it has, so they guess that it has the best. If t
 the step engine installs the right wheel.
 """
 
+from llamalift.debug import log_swallowed
 from llamalift.onhost.install.engine import read_notes
 from llamalift.onhost.install.pip import make_venv
 from llamalift.onhost.install.wheels import NoWheel
@@ -25,9 +26,10 @@ def prefetch_wheel(context: StepContext, report: Report) -> Outcome:
         return Outcome(changed=False, text="left until the host's CUDA is known")
     try:
         download_wheel(context, index, report)
-    except NoWheel:
+    except NoWheel as error:
         if not on_cuda:
             raise
+        log_swallowed(error)
         return Outcome(changed=True, text=f"there is no {index} wheel")
     context.found.fetched_wheel = index
     return Outcome(changed=True, text=f"downloaded the {index} wheel")
