@@ -317,4 +317,3 @@ def _file_name(stack: str, name: str) -> str:
 
 
 tenures = histories  # TRANSITION
-turn_file = acquire_lock  # TRANSITION

@@ -11,7 +11,6 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.onhost.server import strays
 from llamalift.plan.plan import Plan
 from llamalift.project import records
-from llamalift.provision.cleanup import clean_host
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost, Unreachable, local_folder
 from llamalift.remote.ssh_config import Hop
@@ -50,6 +49,9 @@ class _OwnedTarget(Target):
         self, machine: Machine, report: Report, reason: str = TAKEN_DOWN, *, is_latest: bool = True
     ) -> Released:
         """End the server and remove llamalift's files."""
+        # It imports most of the agent, which `status` and an `up` with nothing to do can spare.
+        from llamalift.provision.cleanup import clean_host
+
         report(Progress(f"removing llamalift's files from {machine}"))
         try:
             with self.open(machine) as agent:

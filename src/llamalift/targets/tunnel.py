@@ -168,23 +168,6 @@ class Tunnel:
         if read_json(self._port_file).get("remote") not in (None, remote):
             self._remember({"remote": remote})
 
-    def run(  # TRANSITION
-        self,
-        machine: Machine,
-        key: str,
-        ports: tuple[int, int],
-        on_open: Callable[[], None],
-        on_news: Callable[[str], None],
-    ) -> None:
-        from llamalift.targets.legacy import old
-
-        self.keep_open(old(self.project, machine, key), machine, ports, on_open, on_news)
-
-    def borrowed(self, machine: Machine, key: str, remote: int) -> Any:  # TRANSITION
-        from llamalift.targets.legacy import old
-
-        return self.borrow_port(old(self.project, machine, key), machine, remote)
-
     def _read_if_open(self) -> dict[str, Any]:
         return read_json(self.file) if is_locked(self.file) else {}
 

@@ -22,11 +22,11 @@ class FilesOnCluster:
         address: Address | None,
         asked: Allocation,
         timeout: float,
-        keys: HostKeys | None = None,
+        keys: HostKeys,
     ) -> None:
         self._address = address
         self._timeout = timeout
-        self._keys = keys or HostKeys.of_user()  # TRANSITION
+        self._keys = keys
         self._asked = asked
         self._cluster: tuple[Slurm, Site] | None = None
 

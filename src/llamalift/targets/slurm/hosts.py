@@ -93,6 +93,3 @@ def srun_into(site: Site, job_id: str) -> list[str]:
     """Return srun, with what it takes to run one task beside all else in the job."""
     beside = [f"--jobid={job_id}", "--overlap", "--nodes=1", "--ntasks=1", "--job-name=llamalift"]
     return [*site.srun, *site.clusters, *beside]
-
-
-step_in = srun_into  # TRANSITION
