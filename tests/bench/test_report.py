@@ -7,7 +7,7 @@ import pytest
 from llamalift.bench.matrix.place import varying_axes
 from llamalift.bench.matrix.workload import Workload
 from llamalift.bench.report.exports import render_csv
-from llamalift.bench.report.findings import Findings, format_figure
+from llamalift.bench.report.findings import BenchFindings, format_figure
 from llamalift.bench.report.page import render_page
 from llamalift.bench.results import Result
 from llamalift.onhost.load.figures import compute_figures
@@ -40,7 +40,7 @@ def result(gpu, price, clients, first, text="a/b", errors=0):
 
 def report(results, failed=(), **bench):
     run = ("dev", BenchSpec(**bench), Workload(8, 100, 1, 2), 0, 0)
-    return Findings(*run, varying_axes(results), results, [], failed, [])
+    return BenchFindings(*run, varying_axes(results), results, [], failed, [])
 
 
 RESULTS = [

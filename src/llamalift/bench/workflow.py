@@ -11,7 +11,7 @@ from llamalift.bench.matrix.place import count_of
 from llamalift.bench.matrix.planning import MatrixPlanner
 from llamalift.bench.matrix.workload import read_workload
 from llamalift.bench.report.exports import make_folder, write_files
-from llamalift.bench.report.findings import Findings
+from llamalift.bench.report.findings import BenchFindings
 from llamalift.bench.run.cleanup import Sweep
 from llamalift.bench.run.journal import BenchRun, Journal
 from llamalift.debug import suppress
@@ -52,7 +52,7 @@ class BenchRequest:
 class BenchResult:
     """What a run found, and where it wrote that."""
 
-    findings: Findings
+    findings: BenchFindings
     files: dict[str, str]
     """The path of each, by its kind."""
     problems: list[str]
@@ -193,12 +193,12 @@ def _measure(
 
 def _gather_findings(
     forecast: RunForecast, run: BenchRun, failures: Mapping[str, str], unreached: Mapping[str, str]
-) -> Findings:
+) -> BenchFindings:
     """Sort the matrix's cells by what became of them. Both kinds of reason are by a cell's key."""
     cells = forecast.matrix.cells
     results = {result.key: result for result in run.results}
     missing = [cell for cell in cells if cell.key not in results]
-    return Findings(
+    return BenchFindings(
         stack=forecast.stack,
         bench=forecast.spec.bench,
         load=forecast.load,
@@ -216,7 +216,7 @@ def _gather_findings(
     )
 
 
-def _write_files(request: BenchRequest, findings: Findings) -> dict[str, str]:
+def _write_files(request: BenchRequest, findings: BenchFindings) -> dict[str, str]:
     return write_files(findings, make_folder(findings, request.project, request.out))
 
 

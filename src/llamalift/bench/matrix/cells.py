@@ -13,7 +13,7 @@ from llamalift.errors import BadInput
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.memory import CELL_BLOCK
 from llamalift.spec.fields import BadKey
-from llamalift.spec.sections.bench import counted, with_version
+from llamalift.spec.sections.bench import split_gpu_count, with_version
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
 from llamalift.spec.sections.server import ServerSpec
@@ -79,7 +79,7 @@ def list_cells(stack: Spec) -> list[Cell]:
     engines = [with_version(stack.engine, each) for each in bench.versions] or [stack.engine]
     cells: dict[Cell, None] = {}
     for (count, gpu), (model, slots), engine in itertools.product(
-        map(counted, bench.gpus or [machine.gpu]), _list_models(stack), engines
+        map(split_gpu_count, bench.gpus or [machine.gpu]), _list_models(stack), engines
     ):
         for kv_type, draft, clients in itertools.product(
             bench.kv_types or [model.kv_type],

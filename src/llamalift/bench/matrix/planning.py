@@ -18,20 +18,19 @@ from llamalift.plan.offers import NoStock, rank_offers, require_gpu_name
 from llamalift.plan.part import Role
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import require_known_flags
-from llamalift.plan.sizing.capacity import card_room, shortage
+from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import what_fits
 from llamalift.planner.planning import StackPlanner, resolved_by
 from llamalift.project.lockfile import read_lock
 from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.fields import BadKey
-from llamalift.spec.load import explain
+from llamalift.spec.load import explain_error
 from llamalift.spec.source import HubSource, parse_source, without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for, traits_of
-from llamalift.values.lock import Observed, Resolved
+from llamalift.values.lock import LockedModel, Observed, Resolved
 from llamalift.values.machine import Offer
-from llamalift.values.model import LockedModel
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class MatrixPlanner:
             except BadInput as error:
                 matrix.unfit.append((cell.place, str(error)))
             except ValidationError as error:
-                matrix.unfit.append((cell.place, explain(error.errors()[0])))
+                matrix.unfit.append((cell.place, explain_error(error.errors()[0])))
         matrix.measured = list(earlier.values())
         matrix.batches = _group_by_machine(placed.values())
         _require_fetchable(matrix.batches)
@@ -224,7 +223,7 @@ def _choose_offer(plan: Plan, stock: list[Offer]) -> Offer | None:
     if plan.engine.backend == "cpu" or plan.engine.rpc:
         return None
     # As far as the stack says. The host itself is asked before each cell.
-    card = card_room(plan.machine.gpu, plan.machine.gpu_count)
+    card = card_capacity(plan.machine.gpu, plan.machine.gpu_count)
     if card and (reason := shortage(plan.models, card)):
         raise BadInput(f"{reason}.\n{what_fits(plan.models, card)}")
     return None

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from llamalift.bench.report.findings import Findings
+from llamalift.bench.report.findings import BenchFindings
 from llamalift.bench.report.page import render_page
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
@@ -16,7 +16,7 @@ from llamalift.project.project import Project
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def make_folder(findings: Findings, project: Project, out: Path | None) -> Path:
+def make_folder(findings: BenchFindings, project: Project, out: Path | None) -> Path:
     """Return the folder for a run's files, made and found writable: `out`, or the project's."""
     if out:
         folder = out.expanduser().absolute()
@@ -34,7 +34,7 @@ def make_folder(findings: Findings, project: Project, out: Path | None) -> Path:
     return folder
 
 
-def write_files(findings: Findings, folder: Path) -> dict[str, str]:
+def write_files(findings: BenchFindings, folder: Path) -> dict[str, str]:
     """Write the JSON, the CSV, the page and the best stack file. Return their paths, by kind."""
     texts = {
         "json": ("results.json", json.dumps(findings.plain(), indent=2) + "\n"),
@@ -50,7 +50,7 @@ def write_files(findings: Findings, folder: Path) -> dict[str, str]:
     return {kind: str(folder / name) for kind, (name, _) in texts.items()}
 
 
-def render_csv(findings: Findings) -> str:
+def render_csv(findings: BenchFindings) -> str:
     """Return a row for each measured cell, with all that it takes to repeat it."""
     whole = findings.plain()
     shared = {"load": whole["load"], "llamalift": whole["llamalift"], "format": whole["format"]}

@@ -13,7 +13,7 @@ from llamalift.spec.sections.bench import BenchSpec
 
 
 @dataclass(frozen=True)
-class Findings:
+class BenchFindings:
     """What became of each cell of a run."""
 
     stack: str

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from importlib.resources import files
 
 from llamalift.bench.matrix.place import cell_name, series_name
-from llamalift.bench.report.findings import Findings, format_figure, group_by_reason
+from llamalift.bench.report.findings import BenchFindings, format_figure, group_by_reason
 from llamalift.bench.report.plots import Plot, Point, render_swatch
 from llamalift.bench.results import Result
 
@@ -19,7 +19,7 @@ _KEY = (
 )
 
 
-def render_page(findings: Findings) -> str:
+def render_page(findings: BenchFindings) -> str:
     """Return the page's HTML."""
     title = f"Benchmark of the stack {findings.stack}"
     spent = f" ${findings.spent:.2f} was spent." if findings.spent else ""
@@ -64,7 +64,7 @@ def _class(kind: str) -> str:
     return f' class="{kind}"' if kind else ""
 
 
-def _describe_setting(findings: Findings) -> list[str]:
+def _describe_setting(findings: BenchFindings) -> list[str]:
     """Return the lines that name the models and hosts, which the ranking may leave out."""
     results = findings.results
     models = ", ".join(dict.fromkeys(each.model for each in results))
@@ -79,7 +79,7 @@ def _describe_host(result: Result) -> str:
     return f"{result.gpu} on {host['cloud']}: {host['cores']} cores of {host['cpu']}{price}."
 
 
-def _render_ranking(findings: Findings) -> str:
+def _render_ranking(findings: BenchFindings) -> str:
     titles, rows = findings.table()
     titles = [title.replace("-", "\N{NON-BREAKING HYPHEN}") for title in titles]
 
@@ -97,7 +97,7 @@ def _render_ranking(findings: Findings) -> str:
     return "\n".join([*lines, "</table></div>"])
 
 
-def _render_plots(findings: Findings) -> list[str]:
+def _render_plots(findings: BenchFindings) -> list[str]:
     series: dict[str, list[Result]] = {}
     for result in sorted(findings.results, key=lambda each: each.concurrency):
         series.setdefault(series_name(result, findings.axes), []).append(result)
@@ -144,7 +144,7 @@ def _render_plots(findings: Findings) -> list[str]:
     return [f'<ul class="legend">{legend}</ul>', '<div class="plots">', *figures, "</div>"]
 
 
-def _make_point(findings: Findings, result: Result, y: str, *, by_speed: bool) -> Point:
+def _make_point(findings: BenchFindings, result: Result, y: str, *, by_speed: bool) -> Point:
     value = getattr(result, y)
     spread = result.spread.get(y)
     return Point(
@@ -157,7 +157,7 @@ def _make_point(findings: Findings, result: Result, y: str, *, by_speed: bool) -
     )
 
 
-def _render_unmeasured(findings: Findings) -> Iterator[str]:
+def _render_unmeasured(findings: BenchFindings) -> Iterator[str]:
     for kind, reasons in findings.unmeasured().items():
         if reasons:
             yield _tag("h2", _HEADINGS[kind])
@@ -165,7 +165,7 @@ def _render_unmeasured(findings: Findings) -> Iterator[str]:
             yield _tag("p", "; ".join(names)) + _tag("pre", reason)
 
 
-def _render_details(findings: Findings, rank: int, result: Result) -> str:
+def _render_details(findings: BenchFindings, rank: int, result: Result) -> str:
     facts = {
         "measured": result.measured_at,
         "proven offload": result.verdict,

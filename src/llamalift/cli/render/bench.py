@@ -5,7 +5,7 @@ from textwrap import indent
 
 from llamalift.bench.forecast import RunForecast
 from llamalift.bench.matrix.place import Reasons, count_of
-from llamalift.bench.report.findings import AXIS_TITLES, Findings, group_by_reason
+from llamalift.bench.report.findings import AXIS_TITLES, BenchFindings, group_by_reason
 from llamalift.bench.results import Result
 from llamalift.bench.workflow import BenchResult
 from llamalift.cli.render.hints import adapt
@@ -78,7 +78,7 @@ def _show_machines(output: Output, forecast: RunForecast) -> None:
     output.say(f"{estimate} and ${forecast.cost:.2f}; at most ${forecast.highest_cost:.2f}. {cap}.")
 
 
-def _show_findings(output: Output, findings: Findings) -> None:
+def _show_findings(output: Output, findings: BenchFindings) -> None:
     if findings.results:
         output.say(f"\nMeasured with {findings.describe_load()}:")
         output.columns(*findings.table())

@@ -238,7 +238,11 @@ class Workspace:
 
 
 def export_ahead(project: Project, stack: str) -> Export | None:
-    """Start reading the state, which takes Pulumi about as long as the imports take Python."""
+    """Start reading a stack's state in the background, unless Pulumi would have to be fetched.
+
+    An export takes Pulumi 0.5 s of CPU time, and loading `up` takes Python 0.7 s. Called before
+    those imports, this has the two run side by side, so this module must stay quick to import.
+    """
     if not (project.known_id() and has_pulumi()):
         return None
     pool = ThreadPoolExecutor(1)

@@ -15,7 +15,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import cache_folder
 from llamalift.infra.driver.install.download import VERSION, install_pulumi
-from llamalift.values.builds import release_numbers
+from llamalift.values.catalog.builds import release_numbers
 from llamalift.values.progress import Report
 
 OLDEST_VERSION = "3.125.0"
