@@ -10,7 +10,8 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.onhost.download.proxies import suspect_variables
 from llamalift.plan.routes.choice import needs_commit, possible_routes
 from llamalift.plan.routes.versions import PINNED_SOURCE, pinned_version
-from llamalift.spec.sections.engine import LATEST, Backend
+from llamalift.spec.routes import Backend
+from llamalift.spec.sections.engine import LATEST
 from llamalift.spec.stack import Spec
 from llamalift.values.builds import COMMITS, RELEASES, build_number
 from llamalift.values.lock import LockedEngine, LockedRelease, Resolved

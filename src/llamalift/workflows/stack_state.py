@@ -14,8 +14,8 @@ from llamalift.infra.provider.server import recheck, served_by
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.project import DEFAULT_NAME, Project
-from llamalift.provision.deploy import NoAnswer
 from llamalift.provision.prove import NotReady
+from llamalift.provision.recheck import NoAnswer
 from llamalift.targets.rented.guard import note_ending
 from llamalift.targets.rented.release import status_of
 from llamalift.values.machine import Machine

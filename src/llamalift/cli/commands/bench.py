@@ -34,8 +34,8 @@ def bench(
     # Or gRPC, which the Automation API loads, logs a line at each fork. It reads this on import.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
-    from llamalift.cli.billing import warn_of_orphans
     from llamalift.cli.render.bench import show_forecast, show_result
+    from llamalift.workflows.billing import warn_of_orphans
 
     with running(folder, as_json=as_json) as output:
         request = BenchRequest(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Discard, Folder, Json, Yes, running
+from llamalift.cli.options import AcceptHostKey, Discard, Folder, Json, Yes, intent_with, running
 from llamalift.project.project import Project, check_stack_name
 
 
@@ -31,12 +31,19 @@ def down(
     as_json: Json = False,
 ) -> None:
     """Stop the stack's machine, and confirm that it has stopped."""
-    from llamalift.cli.down import take_down
-    from llamalift.cli.down_by_id import stop_by_id
+    from llamalift.cli.render.stack.down import show_down
+    from llamalift.workflows.down import workflow
+    from llamalift.workflows.down.by_id import down_by_id
+    from llamalift.workflows.stack import Stack
 
-    with running(folder, as_json) as output:
+    with running(folder, as_json=as_json) as output:
+        intent = intent_with(yes=yes, discard=discard, accept_host_key=accept_host_key)
+        options = workflow.DownOptions(purge=purge, forget=forget, unprotect=unprotect)
         if machine is not None:
-            stop_by_id(output, machine, yes, unprotect)
+            result = down_by_id(machine, intent, output, unprotect=unprotect)
+        elif stack is None:
+            result = workflow.down_only_running(Project.find(folder), intent, output, options)
         else:
-            name = None if stack is None else check_stack_name(stack)
-            take_down(output, Project.find(folder), name, yes, purge, forget, unprotect)
+            name = check_stack_name(stack)
+            result = workflow.down(Stack(Project.find(folder), name), intent, output, options)
+        show_down(output, result)

@@ -1,17 +1,15 @@
 """The `keys` command."""
 
-from llamalift.cli.options import Folder, Json, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import Folder, Json, StackName, find_stack, running
 
 
-def keys(folder: Folder = None, stack: Stack = "local", as_json: Json = False) -> None:
+def keys(folder: Folder = None, stack: StackName = "local", as_json: Json = False) -> None:
     """Print the server's key, and that of each member of its gateway."""
     from llamalift.spec.sections.gateway import SERVER_KEY
-    from llamalift.workflows import stack as stacks
     from llamalift.workflows.keys import list_keys
 
-    with running(folder, as_json) as output:
-        result = list_keys(stacks.Stack(Project.find(folder), check_stack_name(stack)))
+    with running(folder, as_json=as_json) as output:
+        result = list_keys(find_stack(folder, stack))
         if not as_json:
             output.table({SERVER_KEY: result.api_key, **result.members})
         output.result({"api_key": result.api_key, "members": result.members})

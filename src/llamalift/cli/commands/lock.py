@@ -1,17 +1,27 @@
 """The `lock` command."""
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 
 
 def lock(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
     """Write the stack's lock file anew."""
-    from llamalift.cli import planning
+    from llamalift.workflows.plan import renew_lock
 
-    with running(folder, as_json) as output:
-        planning.renew_lock(output, Project.find(folder), check_stack_name(stack))
+    with running(folder, as_json=as_json) as output:
+        chosen = find_stack(folder, stack)
+        written = renew_lock(chosen, intent_with(accept_host_key=accept_host_key), output)
+        output.say(f"Wrote {chosen.project.lock_file(chosen.name)}.")
+        output.result(written.plain())

@@ -4,14 +4,22 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, project_if_any, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    project_if_any,
+    running,
+)
 from llamalift.errors import BadInput
-from llamalift.project.project import Project, check_stack_name
 
 
 def status(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     everything: Annotated[bool, typer.Option("--all", help="Show every stack.")] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep showing GPUs, slots, speed and spend.")
@@ -20,16 +28,22 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the machine, what it costs, and whether its server is still proven."""
-    from llamalift.cli.status import show_all, show_status
+    from llamalift.cli.render.stack.status import show_all, show_status
+    from llamalift.workflows.status import workflow
 
-    with running(folder, as_json) as output:
+    with running(folder, as_json=as_json) as output:
         if everything and watch:
-            raise BadInput("--watch follows one stack. Leave --all out.")
+            raise BadInput("--watch follows one stack.", remedy="Leave --all out.")
+        intent = intent_with(accept_host_key=accept_host_key)
+        if everything:
+            here = project_if_any(folder)
+            show_all(output, workflow.status_of_all(here, intent, output), here)
+            return
+        chosen = find_stack(folder, stack)
         if watch:
-            from llamalift.cli.watch import keep_watching
+            from llamalift.cli.render.stack.watch import show_readings
+            from llamalift.workflows.status.watch import watch_server
 
-            keep_watching(output, Project.find(folder), check_stack_name(stack))
-        elif everything:
-            show_all(output, project_if_any(folder))
+            show_readings(output, chosen.name, watch_server(chosen, intent))
         else:
-            show_status(output, Project.find(folder), check_stack_name(stack))
+            show_status(output, workflow.status(chosen, intent, output))

@@ -1,6 +1,5 @@
 """The `up` command."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -11,8 +10,9 @@ from llamalift.cli.options import (
     Folder,
     Json,
     Locked,
-    Stack,
+    StackName,
     Yes,
+    intent_with,
     running,
 )
 from llamalift.project.project import Project, check_stack_name
@@ -20,7 +20,7 @@ from llamalift.project.project import Project, check_stack_name
 
 def up(
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     yes: Yes = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
@@ -39,14 +39,36 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Create the stack's server, or repair it."""
-    from llamalift.infra.driver.workspace import export_ahead
+    from llamalift.workflows.up.head_start import export_ahead
 
-    with running(folder, as_json) as output:
+    with running(folder, as_json=as_json) as output:
         project, name = Project.find(folder), check_stack_name(stack)
         export = export_ahead(project, name)
-        from llamalift.cli.up import bring_up
-        from llamalift.project.keys import ROTATE_VARIABLE
+        # Pulumi reads the state while these load.
+        from llamalift.cli.render.stack.up import ready_json, show_ready
+        from llamalift.workflows.stack import Stack
+        from llamalift.workflows.up import workflow
 
-        if rotate:
-            os.environ[ROTATE_VARIABLE] = ",".join(rotate)
-        bring_up(output, project, name, yes, replace, wait, export, connect)
+        intent = intent_with(
+            yes=yes,
+            replace=replace,
+            wait=wait,
+            rotate=" ".join(rotate or ()).replace(",", " ").split(),
+            discard=discard,
+            locked=locked,
+            accept_host_key=accept_host_key,
+        )
+        chosen = Stack(project, name)
+        result = workflow.up(chosen, intent, output, export)
+        show_ready(output, chosen, result, will_connect=connect)
+        summary = ready_json(chosen, result)
+        if connect and result.plan.base_url:
+            from llamalift.cli.render.serving.connect import show_after_up
+            from llamalift.workflows.billing import mentioning_bills
+            from llamalift.workflows.serving.connect import open_tunnel
+
+            with mentioning_bills(chosen, intent):
+                summary |= show_after_up(output, open_tunnel(chosen, intent, output))
+        elif connect:
+            output.note("With serve: false there is no server to connect to.")
+        output.result(summary)

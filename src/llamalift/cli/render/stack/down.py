@@ -1,0 +1,38 @@
+"""What `down` prints."""
+
+from llamalift.cli.render.output import Output
+from llamalift.workflows.down.result import DownResult
+
+
+def show_down(output: Output, result: DownResult) -> None:
+    """Print what came of a `down`, as text and as JSON. Raise its failure, if it has one."""
+    summary: dict[str, object] = {
+        "stack": result.stack,
+        "state": "absent",
+        "stopped": [each.machine.summary() for each in result.outcomes if each.is_stopped],
+    }
+    if result.stack is None and not result.outcomes:
+        output.say(
+            "No other stack is running." if result.others_may_run else "No stack is running."
+        )
+    else:
+        show_endings(output, result)
+        summary["still_billing"] = result.still_billing.items
+    output.result(summary)
+
+
+def show_endings(output: Output, result: DownResult) -> None:
+    """Print what became of each machine, and what still bills. Raise any failure."""
+    for outcome in result.outcomes:
+        output.say(outcome.summary)
+    if result.failure:
+        for other in result.failures:
+            if other is not result.failure:
+                output.note(f"error: {other}")
+        raise result.failure
+    if not result.outcomes:
+        output.say(f"Stack {result.stack} is not running.")
+    for warning in result.still_billing.warnings:
+        output.note(warning)
+    if items := result.still_billing.items:
+        output.say("\n  ".join(["Still billing on that account:", *items]))

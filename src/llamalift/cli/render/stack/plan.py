@@ -1,0 +1,133 @@
+"""What `plan` prints."""
+
+from llamalift.cli.render.drafts import drafting_json, drafting_rows
+from llamalift.cli.render.memory import context_row, memory_json, memory_rows, serving_rows
+from llamalift.cli.render.output import Output
+from llamalift.plan.model import ModelPlan
+from llamalift.plan.offers import offer_capacity, preference
+from llamalift.plan.routes.versions import describe_version, route_version
+from llamalift.spec.routes import route_info
+from llamalift.values.progress import size
+from llamalift.workflows.plan import PlanResult
+
+Rows = list[tuple[str, str]]
+
+_RUNNERS_UP = 3
+
+
+def show_plan(output: Output, stack: str, result: PlanResult) -> None:
+    """Print the machine, the engine, each model's memory, the cost and the warnings."""
+    plan = result.plan
+    rows = _machine_rows(result)
+    rows += [("Engine", _describe_engine(result)), ("Build", _describe_build(result))]
+    offers = [(str(offer), offer_capacity(offer, plan.engine)) for offer in result.offers]
+    for model, drafts in zip(plan.models, result.offered_drafts, strict=True):
+        rows += _file_rows(model)
+        rows += drafting_rows(model, drafts)
+        rows += memory_rows(model, result.capacity, plan)
+        rows.append(context_row(model, plan.models, result.capacity, offers))
+    rows += serving_rows(plan, result.capacity)
+    if plan.packages:
+        rows.append(("Packages", ", ".join(plan.packages)))
+    if plan.keep:
+        rows.append(("Keep", f"{', '.join(plan.keep.folders)}, in {plan.keep.place}"))
+    rows += [("Transfer", _describe_transfers(result)), ("Cost", _describe_cost(result))]
+    output.say(f"Stack {stack}")
+    output.table(rows)
+    for warning in result.warnings:
+        output.note(f"warning: {warning}")
+    output.result(_plan_json(stack, result))
+
+
+def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
+    plan = result.plan
+    return {
+        "stack": stack,
+        "install": result.engine.install,
+        "build": result.engine.version,
+        "models": [
+            {**memory_json(model, result.capacity, plan), **drafting_json(model, drafts)}
+            for model, drafts in zip(plan.models, result.offered_drafts, strict=True)
+        ],
+        "offers": [offer.plain() for offer in result.offers],
+        "job": plan.job.plain() if plan.job else None,
+        "warnings": result.warnings,
+        "notes": result.notes,
+        "download_bytes": result.download_bytes,
+        "upload_bytes": result.upload_bytes,
+        "usd_per_hour": result.offers[0].price if result.offers else 0,
+    }
+
+
+def _machine_rows(result: PlanResult) -> Rows:
+    plan = result.plan
+    if not result.offers:
+        rows = [("Machine", str(plan.machine.login or "this computer"))]
+        if plan.job:
+            rows.append(("Job", f"{plan.job}; Slurm would take it"))
+        return rows
+    first, *others = result.offers
+    is_preferred = preference(plan.machine, first) == plan.preferred_gpu
+    rows = [("Machine", f"{first}, as the lock file prefers" if is_preferred else str(first))]
+    for place, offer in enumerate(others[:_RUNNERS_UP], 2):
+        rows.append((f"Choice {place}", str(offer)))
+    return rows
+
+
+def _describe_engine(result: PlanResult) -> str:
+    wanted, engine = result.plan.engine, result.engine
+    text = f"{wanted.server}, backend {wanted.backend}, install {engine.install}"
+    if engine.why is not None:
+        return f"{text}, since {engine.why} (the host may force another)"
+    if engine.route:
+        return text
+    if engine.locked_route:
+        return f"{text}: {engine.locked_route}, which the lock file names"
+    return f"{text}: the quickest of {', '.join(engine.routes)} that works on the host"
+
+
+def _describe_build(result: PlanResult) -> str:
+    plan, engine = result.plan, result.engine
+    if engine.version:
+        return describe_version(plan, engine.version)
+    if engine.route and (unpinned := route_info(engine.route).unpinned_build):
+        return unpinned
+    return ", ".join(
+        f"{route_version(plan, route) or 'the newest'} by {route}" for route in engine.routes
+    )
+
+
+def _file_rows(model: ModelPlan) -> Rows:
+    rows = []
+    for part in model.parts:
+        text = f"{size(part.size)} from {part.locked.source}"
+        # A tag, a folder or a repository may stand for any of several files.
+        if not (part.locked.converted or part.locked.source.lower().endswith(".gguf")):
+            text += f" ({part.locked.files[0].path})"
+        if part.role == "main":
+            rows.append(("Model", f"{model.alias}, {text}"))
+        else:
+            rows.append((part.role.capitalize(), text))
+    return rows
+
+
+def _describe_transfers(result: PlanResult) -> str:
+    parts = []
+    if result.download_bytes:
+        parts.append(f"{size(result.download_bytes)} to download")
+    if result.upload_bytes:
+        parts.append(f"{size(result.upload_bytes)} to upload")
+    if result.engine_bytes:
+        parts.append(f"about {size(result.engine_bytes)} for the engine")
+    return ", ".join(parts) or "none: the files are used where they lie"
+
+
+def _describe_cost(result: PlanResult) -> str:
+    if not result.offers:
+        is_on_cluster = result.plan.machine.kind.is_on_cluster
+        return "what the site charges for the job" if is_on_cluster else "nothing is rented"
+    offer = result.offers[0]
+    cost = f"${offer.price:.2f} an hour"
+    if offer.price_basis:
+        cost += f", by {offer.price_basis}; disk and traffic come on top"
+    return cost

@@ -1,0 +1,76 @@
+"""What `up` prints once a stack is ready."""
+
+from llamalift.cli.render.hints import command
+from llamalift.cli.render.output import Output
+from llamalift.plan.offers import expected_capacity
+from llamalift.plan.sizing.context import explain_context, sharers
+from llamalift.values.clouds import kind_of
+from llamalift.values.timeline import draw
+from llamalift.workflows.stack import Stack
+from llamalift.workflows.up.result import UpResult
+
+
+def show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect: bool) -> None:
+    """Print the proof, the models, the machines, what to type next, and where the time went."""
+    rows: dict[str, object] = {
+        "Asked": result.proof.prompt,
+        "Answer": " ".join(result.proof.answer.split()),
+        "Model": "\n".join(f"{each.alias}, {each.context:,} tokens" for each in result.plan.models),
+        **_shared_context_rows(result),
+        "Machine": result.machine,
+    }
+    for name, machine in result.machines.items():
+        if machine != result.machine:
+            rows[f"Machine of {name}"] = machine
+    if result.proof.python:
+        rows["Python"] = result.proof.python
+    if not result.plan.base_url:
+        rows |= {f"File of {model.alias}": model.path for model in result.proof.models}
+        rows["Shell"] = command(stack.project, stack.name, "ssh")
+    elif not will_connect:
+        rows["Base URL"] = _describe_base_url(result)
+        rows["Connect"] = command(stack.project, stack.name, "connect")
+    rows["Stop"] = command(stack.project, stack.name, "down")
+    unchanged = "" if result.changed else "; nothing had to change"
+    output.say(f"\nStack {stack.name} is ready{unchanged}.")
+    output.table(rows)
+    if result.timeline:
+        output.say(f"\n{draw(result.timeline)}")
+
+
+def ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
+    """Return the same for --json."""
+    return {
+        "stack": stack.name,
+        "state": "ready",
+        "changed": result.changed,
+        "base_url": result.plan.base_url,
+        "models": [model.summary() for model in result.plan.models],
+        "machine": result.machine.summary(),
+        "servers": [
+            {"name": name, "machine": machine.summary()}
+            for name, machine in result.machines.items()
+        ],
+        "proof": result.proof.plain(),
+        "timeline": [span.plain() for span in result.timeline],
+    }
+
+
+def _shared_context_rows(result: UpResult) -> dict[str, str]:
+    """Return a row for each model whose requests can fail each other."""
+    models = result.plan.models
+    capacity = expected_capacity(result.plan, result.machine.offer)
+    rows = {}
+    for model in models:
+        if sharers(model) > 1:
+            name = f"Context of {model.alias}" if len(models) > 1 else "Context"
+            rows[name] = "\n".join(explain_context(model, models, capacity))
+    return rows
+
+
+def _describe_base_url(result: UpResult) -> str:
+    kind = kind_of(result.machine.cloud)
+    if kind.is_this_computer:
+        return str(result.plan.base_url)
+    where = "on the job's node" if kind.is_on_cluster else "once connected"
+    return f"{result.plan.base_url}, {where}"

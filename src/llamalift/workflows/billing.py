@@ -1,0 +1,76 @@
+"""Reminders of machines that may be billing, so that none is left unseen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llamalift.errors import LlamaliftError
+from llamalift.project import records
+from llamalift.project.bench_leases import describe_left_billing
+from llamalift.project.project import Abandoned, all_projects
+from llamalift.targets.errors import tells_of_lost_launch
+from llamalift.targets.kinds import target_for, traits_of
+from llamalift.values.console import Console
+from llamalift.values.intent import Intent
+from llamalift.values.machine import Machine
+from llamalift.workflows.stack import Stack
+
+
+@contextmanager
+def mentioning_bills(stack: Stack, intent: Intent) -> Iterator[None]:
+    """Add to any error in the block a note on each of the stack's machines that may be billing."""
+    try:
+        yield
+    except LlamaliftError as error:
+        machines = records.load(stack.project, stack.name)
+        for machine in machines:
+            target = stack.target(machine, intent)
+            if target.traits.metered and machine.id and not target.has_ended(machine):
+                error.note(target.billing_notice(machine))
+        if not tells_of_lost_launch(error):
+            for machine in machines:
+                if machine.phase == "unanswered":
+                    error.note(_describe_unanswered(machine))
+        raise
+
+
+def warn_of_orphans(console: Console) -> bool:
+    """Name what may still run with nobody to stop it, and return whether there is any.
+
+    That is a machine of a project whose folder is gone, or one that a killed `bench` left.
+    """
+    projects = all_projects()
+    abandoned = [project for project in projects if isinstance(project, Abandoned)]
+    warnings = [
+        _describe_orphan(machine)
+        for project in abandoned
+        for machine in records.orphans(project)
+        if target_for(project, machine, Intent()).may_still_run(machine)
+    ]
+    warnings += [
+        f"{record} `llamalift reap` lists what is billing. Then delete that file."
+        for project in abandoned
+        for record in records.damaged(project)
+    ]
+    warnings += [warning for project in projects for warning in describe_left_billing(project)]
+    for warning in warnings:
+        console.advise(f"warning: {warning}")
+    return bool(warnings)
+
+
+def _describe_unanswered(machine: Machine) -> str:
+    return (
+        f"A launch of {machine.offer or machine} got no answer, so it may be billing. "
+        f"`llamalift up -s {machine.stack}` and `llamalift down -s {machine.stack}` both look "
+        "for it."
+    )
+
+
+def _describe_orphan(machine: Machine) -> str:
+    if traits_of(machine).metered:
+        what = f"{machine} may still be billing"
+    else:
+        what = f"the server of the stack {machine.stack} may still run on {machine}"
+    remedy = "`llamalift reap` lists what is."
+    if machine.id:
+        remedy = f"`llamalift down --machine {machine.id}` stops it."
+    return f"{what}, for a project whose folder was moved or deleted. {remedy}"

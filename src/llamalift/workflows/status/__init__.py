@@ -1,0 +1,1 @@
+"""`status`: how each server is, and what it costs. Read `workflow.py` first."""

@@ -1,0 +1,159 @@
+"""The story of `status`, for one stack and for all of them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from llamalift.errors import BadInput, suggest
+from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
+from llamalift.infra.state import PulumiState
+from llamalift.plan.plan import Plan
+from llamalift.project import records
+from llamalift.project.lockfile import read_lock
+from llamalift.project.project import Abandoned, Project, all_projects
+from llamalift.proof.diagnose import Diagnosis
+from llamalift.spec.routes import route_info
+from llamalift.targets.kinds import traits_of
+from llamalift.values.console import Console
+from llamalift.values.intent import Intent
+from llamalift.values.machine import Machine
+from llamalift.values.proof import Proof
+from llamalift.workflows.billing import warn_of_orphans
+from llamalift.workflows.doctor.hosts import explain_health
+from llamalift.workflows.health import Health, check_health
+from llamalift.workflows.stack import Server, Stack
+from llamalift.workflows.status.meter import MeterReading, read_last_meter, read_meter
+
+_STACKS_AT_ONCE = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerStatus:
+    """How one server is. For a stack with no machine, only `health` and `meter` are set."""
+
+    health: Health
+    meter: MeterReading
+    name: str | None = None
+    machine: Machine | None = None
+    is_billing: bool = False
+    """Its machine is using up money, or a cluster's hours."""
+    diagnosis: Diagnosis | None = None
+    """Why it is not ready, or what it failed of before a restart."""
+    plan: Plan | None = None
+    """What it serves, if it is ready."""
+    build: str | None = None
+    """The engine's version, if it is ready and that is known."""
+
+
+@dataclass(frozen=True)
+class StackStatus:
+    """How one stack is."""
+
+    project: Project
+    name: str
+    servers: list[ServerStatus]
+    """Never empty. The first server comes first."""
+    has_lost_records: bool
+    """A machine may be running that nothing here names."""
+    also_rented: list[str]
+    """The project's other stacks that have a machine or a Slurm job."""
+
+
+def status(stack: Stack, intent: Intent, console: Console) -> StackStatus:
+    """Return how each server of a stack is now, by asking the cloud and the host."""
+    with console.working():
+        found = _inspect_stack(stack, intent)
+    warn_of_orphans(console)
+    names = stack.project.stacks()
+    if found.servers[0].health.state == "absent" and stack.name not in names:
+        raise BadInput(f"There is no stack {stack.name}. {suggest(stack.name, names)}")
+    _warn_of_damage(stack.project, console)
+    return found
+
+
+def status_of_all(project: Project | None, intent: Intent, console: Console) -> list[StackStatus]:
+    """Return how this project's stacks are, and those that other projects have up."""
+    projects = all_projects()
+    if project:
+        own_id = project.known_id()
+        projects = [project, *(each for each in projects if each.ensure_id() != own_id)]
+    stacks = [(project, name) for name in project.stacks()] if project else []
+    for each in projects:
+        stacks += [(each, machine.stack) for machine in records.load(each, strict=each is project)]
+    for each in projects:
+        stacks += [(each, record.stack) for record in records.damaged(each) if record.stack]
+
+    def inspect(stack: tuple[Project, str]) -> StackStatus:
+        return _inspect_stack(_open_sparing_pulumi(*stack), intent)
+
+    with console.working(), ThreadPoolExecutor(_STACKS_AT_ONCE) as pool:
+        found = list(pool.map(inspect, dict.fromkeys(stacks)))
+    warn_of_orphans(console)
+    for each in projects:
+        if not isinstance(each, Abandoned):  # the warning of orphans names those
+            _warn_of_damage(each, console)
+    return found
+
+
+def _open_sparing_pulumi(project: Project, name: str) -> Stack:
+    """Return a stack whose state is read only if Pulumi may know something of it."""
+    by_records = Stack(project, name, PulumiState())
+    if isinstance(project, Abandoned):
+        return by_records
+    if by_records.servers() or shared_backend() or name in own_stacks_in_use(project):
+        return Stack(project, name)
+    return by_records
+
+
+def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
+    servers = [_inspect_server(server, intent) for server in stack.servers().values()]
+    metered = {each.stack for each in records.load(stack.project) if traits_of(each).metered}
+    return StackStatus(
+        stack.project,
+        stack.name,
+        servers or [_describe_absent(stack)],
+        has_lost_records=bool(stack.lost_records()),
+        also_rented=sorted(metered - {stack.name}),
+    )
+
+
+def _describe_absent(stack: Stack) -> ServerStatus:
+    if loss := stack.describe_lost_record():
+        health = Health("broken", loss)
+    else:
+        health = Health("absent", stack.state().unreadable)
+    return ServerStatus(health=health, meter=read_last_meter(stack))
+
+
+def _inspect_server(server: Server, intent: Intent) -> ServerStatus:
+    machine = server.machine
+    if isinstance(server.stack.project, Abandoned):
+        has_ended = server.stack.target(machine, intent).has_ended(machine)
+        health = Health("gone" if has_ended else "broken", "its project's folder is gone")
+    else:
+        health = check_health(server, intent)
+    return ServerStatus(
+        name=server.name,
+        machine=machine,
+        health=health,
+        is_billing=traits_of(machine).metered and health.state != "gone",
+        meter=read_meter(server, health, intent),
+        diagnosis=explain_health(server, health, intent),
+        plan=server.require_deployment().plan if health.proof else None,
+        build=_find_build(server, health.proof) if health.proof else None,
+    )
+
+
+def _find_build(server: Server, proof: Proof) -> str | None:
+    """Return the engine's version. An older proof names none; then the plan or the lock does."""
+    if proof.build:
+        return proof.build
+    plan = server.require_deployment().plan
+    if plan.source and route_info(proof.install).compiles:
+        return plan.source.version
+    observed = read_lock(server.stack.project.lock_file(server.stack.name)).observed
+    return plan.engine.version or observed.default_version
+
+
+def _warn_of_damage(project: Project, console: Console) -> None:
+    for record in records.damaged(project):
+        console.note(f"warning: {record}")

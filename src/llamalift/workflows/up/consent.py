@@ -1,0 +1,83 @@
+"""Asking the user before `up` spends or erases anything, and remembering what they agreed to."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from llamalift.plan.offers import NoStock
+from llamalift.plan.plan import Plan
+from llamalift.planner.stop_notice import describe_stop
+from llamalift.spec.stack import Spec
+from llamalift.targets.rented.stock import await_stock
+from llamalift.values.console import Console
+from llamalift.values.intent import Agreement, ApprovedLaunch, Intent
+from llamalift.workflows.stack import Stack
+
+T = TypeVar("T")
+
+
+class Consent:
+    """The questions of one `up`.
+
+    There is one, once the offers are known. With --wait and no stock it comes before the wait
+    instead, since the user may be gone by the time that there is an offer.
+    """
+
+    def __init__(self, stack: Stack, intent: Intent, console: Console) -> None:
+        self.intent = intent
+        self.console = console
+        self._stack = stack
+        self._awaited: dict[str, object] = {}
+        """The terms that were agreed to ahead of a wait for stock, by the server's name."""
+
+    def confirm(self, actions: list[str], launches: dict[str, ApprovedLaunch]) -> Agreement:
+        """Ask about all the actions at once, and return the agreement that Pulumi is held to."""
+        if actions:
+            question = ", and ".join(actions)
+            self._ask(f"{question[0].upper()}{question[1:]}?")
+        return Agreement(
+            project=self._stack.project.ensure_id(),
+            stack=self._stack.name,
+            launches=launches,
+            any_other=self.intent.yes,
+        )
+
+    def run_when_in_stock(
+        self, attempt: Callable[[], T], name: str, wanted: Spec | Plan, *, by_name: bool = False
+    ) -> T:
+        """Return the result of `attempt`. With --wait, ask, and repeat it while there is no stock.
+
+        With `by_name`, the question says which server it is about.
+        """
+        try:
+            with self.console.working():
+                return attempt()
+        except NoStock as error:
+            if not self.intent.wait:
+                raise
+            self.console.note(error.message)
+        if not self.is_given(name, wanted):
+            limit = wanted.machine.max_price
+            price = f"at most ${limit:.2f} an hour" if limit else "whatever it then costs"
+            whose = f" of {name}" if by_name else ""
+            self.say_when_it_stops(wanted)
+            self._ask(f"Wait for stock, and rent the cheapest fit{whose} for {price}?")
+            self._awaited[name] = _terms_of(wanted)
+        with self.console.working():
+            report = self.console.report("machine")
+            return await_stock(attempt, wanted.timeouts.stock, report, wait=True)
+
+    def is_given(self, name: str, wanted: Spec | Plan) -> bool:
+        """Return whether the user agreed to rent this server's machine ahead of a wait."""
+        return self._awaited.get(name) == _terms_of(wanted)
+
+    def say_when_it_stops(self, wanted: Spec | Plan) -> None:
+        """Tell the user what will end the bill, before they agree to start it."""
+        self.console.advise(describe_stop(self._stack.project, wanted.machine, wanted.guard))
+
+    def _ask(self, question: str) -> None:
+        if not self.intent.yes:
+            self.console.confirm(question)
+
+
+def _terms_of(wanted: Spec | Plan) -> object:
+    return wanted.machine.model_dump(mode="json"), wanted.guard.model_dump(mode="json")

@@ -1,0 +1,141 @@
+"""Pulumi's part in `up`: reading the state, listing the program's servers, and applying plans."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from llamalift.infra.driver.events import Busy, PulumiFailed, RunSummary
+from llamalift.infra.driver.program import is_standard
+from llamalift.infra.driver.running import wait_for_pulumi
+from llamalift.infra.driver.workspace import Export, Workspace
+from llamalift.plan.plan import Plan
+from llamalift.project import keys, records
+from llamalift.project.project import DEFAULT_NAME
+from llamalift.spec.stack import Spec
+from llamalift.values.console import Console
+from llamalift.values.intent import Intent
+from llamalift.workflows.health import is_still_proven
+from llamalift.workflows.stack import Server, Stack
+from llamalift.workflows.up.proposal import Proposal
+
+
+@dataclass(frozen=True)
+class PulumiRun:
+    """Runs Pulumi for one `up` of one stack."""
+
+    stack: Stack
+    console: Console
+    workspace: Workspace
+    export: Export | None
+    """A reading of the state that was started earlier, and is still good."""
+
+    @classmethod
+    def prepare(
+        cls, stack: Stack, spec: Spec, console: Console, export: Export | None
+    ) -> "PulumiRun":
+        """Find or fetch Pulumi, and wait for any other that is changing the stack."""
+        with console.working():
+            report = console.report("pulumi")
+            workspace = Workspace(stack.project, spec.mirrors.conda, report)
+            has_waited = wait_for_pulumi(stack.project, stack.name, report)
+        return cls(stack, console, workspace, None if has_waited else export)
+
+    @contextmanager
+    def reading_state(self) -> Iterator[None]:
+        """Read the stack's state while the block runs, and create the stack if it is new."""
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(self.stack.reload, self.workspace, self.export)
+            yield
+            with self.console.working():
+                if not reading.result().exists:
+                    self.workspace.create_stacks([self.stack.name])
+
+    def list_declared_servers(self, plan: Plan, intent: Intent) -> dict[str, Plan]:
+        """Return the plan of each server that the Pulumi program declares, by its name.
+
+        The program that `init` writes declares only `plan`. Any other takes a preview to tell.
+        """
+        if is_standard(self.stack.project):
+            return {DEFAULT_NAME: plan}
+
+        def show_progress(message: str, *, ephemeral: bool) -> None:
+            # The real run says the rest again.
+            if ephemeral:
+                self.console.status(message)
+
+        with self.console.working():
+            self.console.status("pulumi: finding the machines that the program declares")
+            return self.workspace.survey(self.stack.name, intent, show_progress)
+
+    def apply(self, proposal: Proposal, intent: Intent, wanted_keys: keys.Wanted) -> RunSummary:
+        """Run `pulumi up`, held to the agreement in `intent`."""
+        state = self.stack.state()
+        with self.console.working():
+            self.console.status("pulumi: comparing the stack with its machine")
+            if state.pending:
+                self.workspace.recover(self.stack.name, pending=True)
+            server = self._find_unchanged_server(proposal, wanted_keys)
+            if server is None:
+                has_more_to_learn = bool(state.machines or state.foreign or state.unreadable)
+                return self._run(proposal, intent, refresh=has_more_to_learn)
+            # A refresh would ask the cloud what it has just been asked. So Pulumi runs without
+            # one while the host is checked, and runs again only if the host does not pass.
+            with ThreadPoolExecutor(1) as pool:
+                check = pool.submit(is_still_proven, server, intent)
+                run = self._run(proposal, intent, refresh=False)
+                return run if check.result() else self._run(proposal, intent, refresh=True)
+
+    def read_stack_after(self, run: RunSummary) -> Stack:
+        """Return the stack as a run left it, to be described. It may lack its keys."""
+        state = self.stack.state().after_run(list(run.resources.values()))
+        if state:
+            self.stack.forget_state()
+            return Stack(self.stack.project, self.stack.name, state)
+        self.stack.reload(self.workspace)
+        return self.stack
+
+    def _find_unchanged_server(self, proposal: Proposal, wanted_keys: keys.Wanted) -> Server | None:
+        """Return the stack's only server if, by the state alone, there is nothing to do."""
+        state = self.stack.state()
+        if state.foreign or not proposal.keeps_machines or list(proposal.plans) != [DEFAULT_NAME]:
+            return None
+        server = self.stack.first_server()
+        if not (server and server.deployment and server.deployment.ready):
+            return None
+        plan = proposal.plans[DEFAULT_NAME].on(server.machine)
+        is_unchanged = (
+            server.deployment.plan.server_digest() == plan.server_digest()
+            and list(state.machines.values()) == [server.machine]
+            and keys.are_current(server.keys, wanted_keys)
+        )
+        return server if is_unchanged else None
+
+    def _run(self, proposal: Proposal, intent: Intent, *, refresh: bool) -> RunSummary:
+        def show(message: str, *, ephemeral: bool) -> None:
+            if ephemeral:
+                self.console.status(message)
+            elif message not in proposal.warnings:  # the provider repeats some, for plain Pulumi
+                self.console.note(message)
+
+        try:
+            return self.workspace.up(self.stack.name, intent, show, refresh=refresh)
+        except Busy:
+            raise
+        except PulumiFailed as error:
+            # The provider does this too, but not when Pulumi or a resource of the user's fails.
+            for outcome in self._stop_after_failure(proposal.plans, intent):
+                error.note(outcome)
+            raise
+
+    def _stop_after_failure(self, plans: dict[str, Plan], intent: Intent) -> list[str]:
+        """Stop each machine whose own guard has `on_failure: destroy`, and say how that went."""
+        self.stack.forget_state()  # the failed run may have made the keys
+        outcomes = []
+        for machine in records.load(self.stack.project, self.stack.name):
+            plan = plans.get(machine.name)
+            if plan and plan.guard.on_failure == "destroy" and machine.id:
+                target = self.stack.target(machine, intent)
+                if outcome := target.after_failure(machine, plan, self.console.report("machine")):
+                    outcomes.append(outcome)
+        return outcomes

@@ -1,0 +1,53 @@
+"""What `up` returns once a stack is ready."""
+
+from dataclasses import dataclass
+
+from llamalift.plan.plan import Plan
+from llamalift.values.machine import Machine
+from llamalift.values.proof import Proof
+from llamalift.values.timeline import Span
+from llamalift.workflows.stack import Stack
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpResult:
+    """A stack that is ready. `plan`, `proof` and `machine` are those of its first server."""
+
+    changed: bool
+    """Pulumi had something to do."""
+    plan: Plan
+    proof: Proof
+    machine: Machine
+    machines: dict[str, Machine]
+    """Of every server, by its name."""
+    timeline: list[Span]
+    """Where the time went. It is empty unless the server was set up this time."""
+
+
+def describe_result(stack: Stack, started: float, *, changed: bool) -> UpResult:
+    """Return the result of an `up` that began at `started`, from the stack that it left."""
+    servers = stack.servers()
+    server = next((each for each in servers.values() if each.deployment), None)
+    server = server or stack.require_server()
+    deployment = server.require_deployment()
+    return UpResult(
+        changed=changed,
+        plan=deployment.plan,
+        proof=deployment.proof,
+        machine=server.machine,
+        machines={name: each.machine for name, each in servers.items()},
+        timeline=_complete_timeline(deployment.timeline, server.machine, started),
+    )
+
+
+def _complete_timeline(steps: list[Span], machine: Machine, started: float) -> list[Span]:
+    """Put the time that Pulumi and the machine's boot took before the set-up's own steps."""
+    if not steps or steps[0].start < started:
+        return []
+    set_up = steps[0].start
+    launched = machine.launched_at if machine.launched_at > started else set_up
+    before = [
+        Span(step="pulumi", start=started, end=launched, critical=True),
+        Span(step="machine", start=launched, end=set_up, critical=True),
+    ]
+    return [*(span for span in before if span.end > span.start), *steps]

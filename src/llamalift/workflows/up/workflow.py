@@ -1,0 +1,107 @@
+"""The story of `up`: check, plan, decide, confirm, apply."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from llamalift.clouds import open_cloud
+from llamalift.files import is_locked
+from llamalift.infra.driver.config import refuse_unread_config
+from llamalift.infra.driver.running import running_up, up_file
+from llamalift.infra.driver.workspace import Export
+from llamalift.plan.plan import Plan
+from llamalift.planner.planning import StackPlanner
+from llamalift.planner.preflight import before_renting
+from llamalift.project import keys, records
+from llamalift.project.project import DEFAULT_NAME
+from llamalift.spec.load import at_lines, load_spec
+from llamalift.spec.stack import Spec
+from llamalift.targets.kinds import traits_of
+from llamalift.values.console import Console
+from llamalift.values.intent import Intent
+from llamalift.workflows.billing import mentioning_bills, warn_of_orphans
+from llamalift.workflows.reap import timer
+from llamalift.workflows.stack import Stack
+from llamalift.workflows.up.consent import Consent
+from llamalift.workflows.up.proposal import propose_changes
+from llamalift.workflows.up.pulumi_run import PulumiRun
+from llamalift.workflows.up.result import UpResult, describe_result
+
+
+def up(stack: Stack, intent: Intent, console: Console, export: Export | None = None) -> UpResult:
+    """Create the stack's servers, or repair them, and return what is then proven to be up.
+
+    Nothing is rented or erased before the user has agreed to it. Whatever fails, the error names
+    each machine that is still billing. `export` is a reading of the state that has a head start.
+    """
+    started = time.time()
+    project = stack.project
+    # Those two are for plain Pulumi. Here the user's answer sets the price.
+    intent = intent.having(agreed_price=None, agreement=None)
+    consent = Consent(stack, intent, console)
+
+    with mentioning_bills(stack, intent), at_lines(project.stack_file(stack.name)):
+        spec = load_spec(project.stack_file(stack.name))
+        with _as_only_up(stack, spec, console) as has_waited:
+            wanted_keys = keys.wanted(project, spec.server, rotate=intent.rotate)
+            warn_of_orphans(console)
+
+            with _saying_if_nothing_was_rented(stack, spec):
+                # Check: refuse what cannot work, and fetch Pulumi if this computer has none.
+                _refuse_unusable_settings(stack, spec)
+                pulumi = PulumiRun.prepare(stack, spec, console, None if has_waited else export)
+
+                # Plan: resolve the models and the engine, and write the lock file. A Pulumi
+                # program of the user's own may declare more servers than the stack file's.
+                with pulumi.reading_state():
+                    plan = _plan_stack_file(stack, spec, consent)
+                plans = pulumi.list_declared_servers(plan, intent)
+
+                # Decide: keep, start, create or replace each server's machine.
+                proposal = propose_changes(stack, plans, consent)
+
+                # Confirm: one question covers every machine.
+                agreement = consent.confirm(proposal.actions, proposal.launches)
+
+            # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
+            run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
+        return describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
+
+
+@contextmanager
+def _as_only_up(stack: Stack, spec: Spec, console: Console) -> Iterator[bool]:
+    """Wait for any other `up` of the stack, and yield whether there was one."""
+    has_to_wait = is_locked(up_file(stack.project, stack.name))
+    if has_to_wait:
+        console.note(f"Waiting for another `up` of the stack {stack.name} to end.")
+    # The timer must run before a set-up that may fail, and leave a machine for it to stop.
+    if traits_of(spec).billed and (news := timer.revive()):
+        console.note(news)
+    with running_up(stack.project, stack.name):
+        yield has_to_wait
+
+
+def _saying_if_nothing_was_rented(stack: Stack, spec: Spec) -> AbstractContextManager[None]:
+    """Return a block whose errors say that nothing was rented, if the stack has no machine yet."""
+    if traits_of(spec).billed and not records.load(stack.project, stack.name):
+        return before_renting()
+    return nullcontext()
+
+
+def _refuse_unusable_settings(stack: Stack, spec: Spec) -> None:
+    """Refuse Pulumi settings that would be ignored, and credentials that would prompt."""
+    refuse_unread_config(stack.project, stack.name)
+    for cloud in spec.machine.cloud_rows:
+        open_cloud(cloud.name).require_unattended_credentials()
+
+
+def _plan_stack_file(stack: Stack, spec: Spec, consent: Consent) -> Plan:
+    """Return the plan of the stack file's server. Fitting a model to a GPU may wait for stock."""
+    report = consent.console.report("models")
+    planner = StackPlanner(stack.project, consent.intent, commit=True, report=report)
+    lock_file = stack.project.lock_file(stack.name)
+    return consent.run_when_in_stock(
+        lambda: planner.plan_server(spec, stack=stack.name, name=DEFAULT_NAME, lock_file=lock_file),
+        DEFAULT_NAME,
+        spec,
+    )
