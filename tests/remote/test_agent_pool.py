@@ -27,7 +27,8 @@ def host(boot):
 def remote(host, user):
     route = (Hop(host.address, 22, "ubuntu", "host"),)
     key = (user.home / ".ssh/id_ed25519").read_text()
-    with closing(SshHost(route, HostKeys(user.home / "known_hosts"), 60, key)) as ssh:
+    keys = HostKeys(user.home / "known_hosts", accept_changed=False)
+    with closing(SshHost(route, keys, 60, key)) as ssh:
         agent = Agent(ssh, "test", reconnect_seconds=120)
         agent.install()
         yield agent

@@ -32,7 +32,8 @@ def host(lab, boot):
 def remote(host, user):
     hops = (Hop(host.address, 22, "ubuntu", "host"),)
     key = (user.home / ".ssh/id_ed25519").read_text()
-    with closing(SshHost(hops, HostKeys(user.home / "known_hosts"), 60, key)) as ssh:
+    keys = HostKeys(user.home / "known_hosts", accept_changed=False)
+    with closing(SshHost(hops, keys, 60, key)) as ssh:
         agent = Agent(ssh, "test", reconnect_seconds=120)
         agent.install()
         assert not agent.call(read_facts)["systemd"]
