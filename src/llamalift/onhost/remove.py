@@ -10,12 +10,10 @@ from llamalift.onhost.install.debian import changes
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.server import lifecycle, service, strays
 from llamalift.onhost.system import operations
-from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.paths import ROOTS_HOME, USERS_HOME, Paths
 from llamalift.onhost.system.shell import remove_tree
 from llamalift.onhost.system.supervisor.systemd import Systemd
 from llamalift.onhost.work import keep_timer
-
-__all__ = ["remove_tree"]  # TRANSITION
 
 
 class Vacated(TypedDict):
@@ -87,5 +85,5 @@ def _remove_unit(root: Path) -> None:
 def _usual_folder(label: str) -> Path:
     """Return where the agent is installed on a host that is reached by SSH."""
     if os.geteuid() == 0:
-        return Path("/var/lib/llamalift", label)
-    return Path.home() / ".llamalift" / label
+        return ROOTS_HOME / label
+    return Path.home() / USERS_HOME / label

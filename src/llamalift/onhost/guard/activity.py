@@ -62,11 +62,6 @@ class Activity:
         loads = re.findall(rb"(?m)^(\d+) %", self._asking.communicate(timeout=20)[0])
         return time.time() if any(int(load) >= _BUSY_PERCENT for load in loads) else 0
 
-    serving, gpu = sense_tokens, sense_gpu  # TRANSITION
-
-
-Senses = Activity  # TRANSITION
-
 
 def list_terminals() -> list[Path]:
     """Return the device files of the open terminals."""

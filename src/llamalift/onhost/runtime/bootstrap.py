@@ -31,28 +31,39 @@ class Installation(TypedDict):
 
 # Finds the stack's folder and unpacks the agent in it, so that Python compiles it only once.
 # Root's folder is outside its home, which the server, running unprivileged, could not enter.
+# It must parse on a Python that is too old, so as to say so.
 INSTALL = """\
 import base64, io, json, os, shutil, sys, zipfile
-ask = json.load(sys.stdin)
-def answer(**what): print("\\n" + ask["mark"] + json.dumps(what)); sys.exit()
-if sys.version_info < (3, 9): answer(error="The host needs Python 3.9 or newer as python3.")
+request = json.load(sys.stdin)
+
+def answer(**message):
+    print("\\n" + request["mark"] + json.dumps(message))
+    sys.exit()
+
+def is_whole():
+    return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
+
+if sys.version_info < (3, 9):
+    answer(error="The host needs Python 3.9 or newer as python3.")
 admin = os.geteuid() == 0
 home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
-root = ask["root"] or os.path.join(home, ask["label"])
-if not (ask["create"] or os.path.isdir(root)):
+root = request["root"] or os.path.join(home, request["label"])
+if not (request["create"] or os.path.isdir(root)):
     answer(result={"root": "", "admin": admin, "holds": []})
-agent = os.path.join(root, ask["name"])
-code = zipfile.ZipFile(io.BytesIO(base64.b64decode(ask["code"])))
-def whole(): return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
-if not whole():
+agent = os.path.join(root, request["name"])
+code = zipfile.ZipFile(io.BytesIO(base64.b64decode(request["code"])))
+if not is_whole():
     os.umask(0o022)
     os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
-    part = "%s.%s" % (agent, os.urandom(4).hex())
+    part = agent + "." + os.urandom(4).hex()
     code.extractall(part)
     # A cluster purges old files one by one.
-    if os.path.isdir(agent) and not whole(): shutil.rmtree(agent, ignore_errors=True)
-    try: os.rename(part, agent)
-    except OSError: shutil.rmtree(part)
+    if os.path.isdir(agent) and not is_whole():
+        shutil.rmtree(agent, ignore_errors=True)
+    try:
+        os.rename(part, agent)
+    except OSError:
+        shutil.rmtree(part)
 os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
 answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 """
@@ -61,16 +72,21 @@ answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 FROM_MEMORY = """\
 import base64, importlib.util, io, sys, zipfile
 code = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
+
 class Importer:
     def find_spec(self, name, path=None, target=None):
         for ending, package in (".py", False), ("/__init__.py", True):
             file = name.replace(".", "/") + ending
             if name.split(".")[0] == "llamalift" and file in code.namelist():
                 return importlib.util.spec_from_loader(name, self, origin=file, is_package=package)
-    def create_module(self, spec): return None
+
+    def create_module(self, spec):
+        return None
+
     def exec_module(self, module):
         file = module.__spec__.origin
         exec(compile(code.read(file), file, "exec"), vars(module))
+
 sys.meta_path.insert(0, Importer())
 from llamalift.onhost.main import main
 main()

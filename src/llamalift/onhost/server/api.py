@@ -84,5 +84,3 @@ class Api:
         text = self.text(self.about("/metrics", alias))[1]
         rows = re.findall(r"(?m)^llamacpp:(\w+) ([\d.e+-]+)$", text)
         return {name: float(value) for name, value in rows}
-
-    entries, loaded, metrics = list_entries, list_loaded, read_metrics  # TRANSITION

@@ -6,10 +6,10 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from llamalift.debug import hide, suppress
-from llamalift.files import locked, read_json, write_whole
+from llamalift.files import locked, write_whole
 from llamalift.onhost.install import docker, engine
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
@@ -226,16 +226,3 @@ def _require_free_port(wanted: ServerSettings) -> None:
             f"Another program listens on port {port}.",
             remedy="Stop it, or set server.port in the stack file.",
         )
-
-
-# TRANSITION: all below.
-main_pid, engine_pid, is_free, halt = find_monitor_pid, find_engine_pid, is_port_free, halt_server
-saved_key, stamp = read_key, make_stamp
-
-
-def settings(root: Path) -> Any:
-    return read_json(Paths(root).settings)
-
-
-def log_path(root: Path) -> Path:
-    return Paths(root).log

@@ -192,7 +192,3 @@ def main() -> None:
     open_files.raise_limit()
     monitor.run()
     os._exit(0 if monitor.stopping.is_set() else 1)
-
-
-def proven_path(root: Path) -> Path:  # TRANSITION
-    return Paths(root).proven

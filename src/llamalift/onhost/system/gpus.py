@@ -161,11 +161,3 @@ def _number(text: str) -> int | None:
 
 def _query(what: str) -> str:
     return answer(["nvidia-smi", f"--query-{what}", "--format=csv"])
-
-
-# TRANSITION
-variables = pick_variables
-visible = filter_visible
-device_files = list_device_files
-memory_in_use = read_memory_in_use
-usage = read_usage

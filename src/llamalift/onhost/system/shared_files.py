@@ -56,6 +56,3 @@ def _take(descriptor: int, lock: Path) -> bool:
 
 def _say(text: str) -> None:
     send(progress={"text": text})
-
-
-turn, store = lock_path, find_store  # TRANSITION
