@@ -26,6 +26,7 @@ from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
+from llamalift.workflows.billing import warn_of_orphans
 
 _NOT_YET = "The run has not come to it."
 
@@ -65,7 +66,6 @@ def run_bench(
     request: BenchRequest,
     console: Console,
     on_forecast: Callable[[RunForecast], None],
-    warn: Callable[[], object] = object,  # TRANSITION
 ) -> BenchResult | RunForecast:
     """Measure each cell of a stack's matrix that its last run has not, on throwaway stacks.
 
@@ -79,7 +79,7 @@ def run_bench(
     _clear_killed_runs(request, console)
     journal = Journal(request.project, request.stack)
     spec = load_spec(request.project.stack_file(request.stack))
-    warn()
+    warn_of_orphans(console)
     with journal.held():
         forecast = _plan_run(request, spec, _choose_run(request, journal), console)
         if request.report_only:

@@ -8,7 +8,7 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.process import end_orphan
 from llamalift.project import records
-from llamalift.project.bench_leases import Lease, describe_left_billing, list_benched_stacks
+from llamalift.project.bench_leases import Lease, list_benched_stacks
 from llamalift.project.project import Project
 from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
@@ -19,16 +19,14 @@ KILLED = "its `bench` was killed"
 _OVERDUE = "its `bench` did not stop it by its deadline"
 _CENT = 0.01
 
-left_billing = describe_left_billing  # TRANSITION
-
 
 @dataclass
 class Sweep:
     """Clears up after every `bench` that is no longer running, and collects what it found."""
 
     report: Report
-    dry_run: bool = False  # TRANSITION: by keyword
     _: KW_ONLY
+    dry_run: bool
     intent: Intent = field(default_factory=Intent)  # TRANSITION: no default
     reason: str = KILLED
     """Why it stops a machine, for the history."""

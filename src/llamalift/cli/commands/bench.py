@@ -35,7 +35,6 @@ def bench(
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
     from llamalift.cli.render.bench import show_forecast, show_result
-    from llamalift.workflows.billing import warn_of_orphans
 
     with running(folder, as_json=as_json) as output:
         request = BenchRequest(
@@ -47,9 +46,7 @@ def bench(
             report_only=report,
             out=out,
         )
-        result = run_bench(
-            request, output, partial(show_forecast, output), partial(warn_of_orphans, output)
-        )
+        result = run_bench(request, output, partial(show_forecast, output))
         if not isinstance(result, BenchResult):
             output.result(result.plain())
             return

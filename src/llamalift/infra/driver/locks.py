@@ -28,9 +28,6 @@ class Holder:
     computer: str
     user: str
 
-    here = property(lambda self: self.is_local())  # TRANSITION
-    dead = property(lambda self: self.is_dead())  # TRANSITION
-
     def is_local(self) -> bool:
         """Return whether it is this user's on this computer, since cloned machines share a name."""
         if self.computer != socket.gethostname():
@@ -86,9 +83,6 @@ def read_holders(project: Project, stack: str) -> list[Holder]:
         for path, content in store.read(".pulumi/locks", fresh=True).items()
         if path.split("/")[-3:-1] == [str(read_settings(project).get("name", "")), stack]
     ]
-
-
-holders = read_holders  # TRANSITION
 
 
 def _parse_lock(content: bytes) -> Holder:

@@ -57,7 +57,7 @@ class Workspace:
         clear_half_written(project)
         self.pulumi = find_pulumi(mirror, report)
         launchers = write_launchers()
-        self.variables: dict[str, str | None] = {
+        self.variables: Variables = {
             "PATH": _extend_path(launchers, self.pulumi.program.parent),
             "PULUMI_PYTHON_CMD": write_python_command(launchers),
             "PULUMI_SKIP_UPDATE_CHECK": "true",
@@ -109,7 +109,7 @@ class Workspace:
         """Return whether another Pulumi, not known to be dead, is changing the stack."""
         return any(not holder.is_dead() for holder in read_holders(self.project, stack))
 
-    def recover(self, stack: str, pending: bool = False) -> None:  # TRANSITION: by keyword
+    def recover(self, stack: str, *, pending: bool = False) -> None:
         """Clear up after a killed Pulumi, and refuse to go on beside a live one.
 
         `pending` says that the state has unfinished operations, even if no lock is left. A machine
@@ -133,12 +133,8 @@ class Workspace:
             # Not by a refresh, which would wait for a host that may be dead.
             self.edit_state(stack, lambda deployment: deployment.pop("pending_operations", None))
 
-    def up(
-        self, stack: str, intent: Any, on_message: Any = True, *, refresh: bool = True
-    ) -> RunSummary:
+    def up(self, stack: str, intent: Intent, on_message: OnMessage, *, refresh: bool) -> RunSummary:
         """Run `pulumi up`. A state that holds resources other than llamalift's needs `refresh`."""
-        if not isinstance(intent, Intent):  # TRANSITION
-            intent, on_message, refresh = self._inherited(), intent, on_message
         self.recover(stack)
         arguments = ["up", "--stack", stack, *_UNASKED]
         if refresh:
@@ -161,28 +157,10 @@ class Workspace:
             self._stream(["preview", "--stack", stack, "--refresh=false"], variables, on_message)
             return read_declared(Path(folder))
 
-    def preview(
-        self, stack: str, on_message: OnMessage, variables: dict[str, str]
-    ) -> None:  # TRANSITION
-        """Run `pulumi preview` with more variables."""
-        streaming = {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true", **variables}
-        self._stream(["preview", "--stack", stack, "--refresh=false"], streaming, on_message)
-
-    def _inherited(self) -> Intent:  # TRANSITION
-        own = {name: value for name, value in self.variables.items() if value}
-        return Intent.from_variables({**os.environ, **own})
-
     def destroy(
-        self,
-        stack: str,
-        intent: Any,
-        on_message: OnMessage,
-        *,
-        targets: Sequence[str] | None = None,
+        self, stack: str, intent: Intent, on_message: OnMessage, *, targets: Sequence[str] | None
     ) -> None:
         """Destroy the resources of those URNs and what depends on them; with None, everything."""
-        if not isinstance(intent, Intent):  # TRANSITION
-            intent, targets = self._inherited(), intent
         self.recover(stack)
         self.require_plugins(stack)
         # A refresh would only wait for a host that may be dead.
