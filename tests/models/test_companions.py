@@ -5,7 +5,7 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.models.resolve import Resolver, check_access
 from llamalift.spec.sections.model import ModelSpec
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import LockedModel
 from llamalift.values.progress import ignore
 from tests.standins.hub import TOKEN
 from tests.support.hollow import write_hollow

@@ -6,8 +6,8 @@ from llamalift.errors import BadInput
 from llamalift.models.drafts import offered_drafts
 from llamalift.models.resolve import FitTarget, Resolver
 from llamalift.spec.sections.model import ModelSpec
-from llamalift.values.capacity import Capacity
-from llamalift.values.model import LockedModel
+from llamalift.values.facts import Capacity
+from llamalift.values.lock import LockedModel
 from llamalift.values.progress import ignore
 from tests.support.hollow import write_hollow
 from tests.support.models import write_tiny_head, write_tiny_hybrid, write_tiny_model

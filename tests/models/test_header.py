@@ -11,7 +11,7 @@ from llamalift.errors import BadInput
 from llamalift.models.gguf import header as limits
 from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import shape_of
-from llamalift.values.builds import TENSOR_TYPES
+from llamalift.values.catalog.builds import TENSOR_TYPES
 from llamalift.values.shape import Shape
 from tests.support.models import write_tiny_model
 

@@ -5,7 +5,7 @@ import pytest
 from llamalift.cli.render.memory import serving_rows
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.server.router import preset, router_arguments
-from llamalift.plan.sizing.capacity import card_room, need, shortage
+from llamalift.plan.sizing.capacity import card_capacity, need, shortage
 from llamalift.plan.sizing.fitting import what_fits
 from llamalift.planner.planning import StackPlanner
 from llamalift.project.project import Project
@@ -15,7 +15,7 @@ from llamalift.values.lock import Resolved
 from tests.support.hollow import write_hollow
 
 USAGE = "--device --kv-unified --rpc --fit --models-preset"
-CARD = card_room("24gb", 1)
+CARD = card_capacity("24gb", 1)
 BIG, SMALL = {"source": "./big.gguf", "context": 4096}, {"source": "./small.gguf", "context": 4096}
 
 
@@ -50,7 +50,7 @@ def test_models_on_gpus_of_their_own_do_not_count_against_each_other(plan):
     models = [{**SMALL, "proportions": "1,0"}, {**BIG, "proportions": "0,1"}]
     apart = plan(*models, machine={"gpus": 2})
     alone = [need(plan(model).models, CARD).gpus[0] for model in (SMALL, BIG)]
-    assert need(apart.models, card_room("24gb", 2)).gpus == pytest.approx(alone, rel=0.02)
+    assert need(apart.models, card_capacity("24gb", 2)).gpus == pytest.approx(alone, rel=0.02)
     small, big = preset(apart, "/r", ["CUDA0", "CUDA1"], USAGE).split("[big]")
     assert "device = CUDA0\n" in small
     assert "device = CUDA1\n" in big

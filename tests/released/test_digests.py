@@ -12,8 +12,8 @@ import pytest
 from llamalift.infra.provider.server import _digest
 from llamalift.onhost.server.settings import make_stamp
 from llamalift.plan.plan import Plan
-from llamalift.targets.rented.guard import orders
-from llamalift.targets.rented.launch import preparation
+from llamalift.targets.rented.guard import guard_digest
+from llamalift.targets.rented.launch import preparation_digest
 from llamalift.values.machine import Machine
 
 STORED = json.loads(Path(__file__).with_name("0480b24.json").read_text())
@@ -48,13 +48,13 @@ def test_the_machine_is_still_known_as_the_stacks(stored, machine):
 
 
 def test_the_firewall_is_not_set_again(machine, plan):
-    assert preparation(machine, plan) == machine.prepared
+    assert preparation_digest(machine, plan) == machine.prepared
 
 
 def test_the_guard_is_not_armed_again(machine, monkeypatch):
     for variable in ("QUANTACLOUD_API_KEY", "LAMBDA_API_KEY"):
         monkeypatch.setenv(variable, "dummy")
-    assert orders(machine) == machine.armed
+    assert guard_digest(machine) == machine.armed
 
 
 def test_the_record_keeps_every_field(stored, machine):

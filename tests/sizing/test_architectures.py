@@ -10,7 +10,7 @@ from llamalift.plan.sizing.memory import MIB, memory
 from llamalift.proof.log import read_log
 from llamalift.proof.verdict import judge
 from llamalift.provision.prove import expected
-from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
+from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from tests.support.hollow import write_hollow
 from tests.support.oracle import plan_of
 

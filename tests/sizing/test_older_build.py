@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from llamalift.plan.sizing.memory import MIB, usage
-from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
+from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from tests.support import assets
 from tests.support.families import MODELS
 from tests.support.oracle import hollow_plan, rehearse

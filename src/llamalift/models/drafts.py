@@ -15,8 +15,8 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.spec.sections.model import DraftSpec
 from llamalift.spec.source import HubSource, parse_source
-from llamalift.values.heads import head_architecture
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import LockedModel
+from llamalift.values.shape import head_architecture
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,9 @@ from llamalift.spec.source import (
     parse_source,
     without_secrets,
 )
-from llamalift.values.heads import head_kind
-from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import Report
-from llamalift.values.shape import Shape
+from llamalift.values.shape import Shape, head_kind
 
 _QUICK_TO_HASH = 256 << 20
 _MAX_UNHASHED_BYTES = 128 << 20

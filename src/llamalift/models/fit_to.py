@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from llamalift.models.resolve import FitTarget
-from llamalift.plan.offers import NoStock, is_wanted, offer_room, require_gpu_name
-from llamalift.plan.sizing.capacity import card_room
+from llamalift.plan.offers import NoStock, is_wanted, offer_capacity, require_gpu_name
+from llamalift.plan.sizing.capacity import card_capacity
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Capacity
-from llamalift.values.gpus import MEMORY_MIB, is_amd, suggest_gpu
+from llamalift.values.catalog.gpus import MEMORY_MIB, is_amd, suggest_gpu
+from llamalift.values.facts import Capacity
+from llamalift.values.lock import LockedModel
 from llamalift.values.machine import Offer
-from llamalift.values.model import LockedModel
 
 
 def fit_target_of(
@@ -22,7 +22,11 @@ def fit_target_of(
     """Return the named card, or else the largest machine that the stack may rent."""
     machine = spec.machine
     name = "cpu" if spec.engine.backend == "cpu" else f"{machine.gpus} x {machine.gpu}"
-    if name != "cpu" and machine.gpus != "auto" and (named := card_room(machine.gpu, machine.gpus)):
+    if (
+        name != "cpu"
+        and machine.gpus != "auto"
+        and (named := card_capacity(machine.gpu, machine.gpus))
+    ):
         # By the card and not its spelling, so that `a6000` for `RTX A6000` changes no lock. But a
         # lock from before the card was in the table holds the spelling.
         fitted = [lock.fitted.machine.partition(" beside ")[0] for lock in locks if lock.fitted]
@@ -54,7 +58,7 @@ def _largest_offer(spec: Spec, offers: Sequence[Offer]) -> Capacity:
         best = max(stock, key=lambda offer: (offer.ram_gb or 0, -offer.price))
     else:
         best = max(stock, key=lambda offer: (offer.gpus * offer.gpu_mib, -offer.price))
-    return offer_room(best, spec.engine)
+    return offer_capacity(best, spec.engine)
 
 
 def _own_host(spec: Spec) -> Capacity:

@@ -39,6 +39,3 @@ def list_quantisations(source: HubSource) -> tuple[dict[str, Part], list[str]]:
     models = [(tags[path] if counts[tags[path]] == 1 else path, parts[path]) for path in parts]
     problems = [each for each in found if isinstance(each, str)]
     return dict(sorted(models, key=lambda pair: pair[1].size)), problems
-
-
-survey = list_quantisations  # TRANSITION

@@ -18,8 +18,8 @@ from llamalift.plan.part import Part
 from llamalift.plan.sizing.fitting import fit_to
 from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
-from llamalift.values.capacity import Capacity
-from llamalift.values.model import Fitted, LockedModel
+from llamalift.values.facts import Capacity
+from llamalift.values.lock import Fitted, LockedModel
 
 T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec)
 
@@ -32,9 +32,6 @@ class FitTarget:
     """What the stack asks for. While it stays the same, the lock's room stands."""
     room: Callable[[], Capacity]
     """Called only when needed, since it may ask the cloud."""
-
-
-Target = FitTarget  # TRANSITION
 
 
 class Resolver(Finder):

@@ -12,8 +12,8 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Spec
-from llamalift.values.capacity import Capacity
-from llamalift.values.model import LockedModel
+from llamalift.values.facts import Capacity
+from llamalift.values.lock import LockedModel
 
 
 def plan_models(

@@ -12,7 +12,8 @@ from llamalift.folders import cache_folder
 from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig, read_config
 from llamalift.models.sources.hub import HubFile, Repository
 from llamalift.onhost.download.checked_file import CheckedFile
-from llamalift.onhost.download.downloader import download
+from llamalift.onhost.download.downloader import download_file
+from llamalift.onhost.download.http import WebFile
 from llamalift.values.progress import Progress, Report
 
 # Raise it whenever the converter's output changes.
@@ -83,7 +84,8 @@ def convert_repository(
                 report(Progress(name, done, total))
 
             checked = CheckedFile(folder / name, file.size, file.sha256)
-            download(repository.url(name), checked, repository.token(), stall, tell)
+            source = WebFile(repository.url(name), checked.path.name, stall, repository.token())
+            download_file(source, checked, tell)
         _convert(repository.name, folder, target, report)
         shutil.rmtree(folder)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from llamalift.errors import BadInput
-from llamalift.values.builds import TENSOR_TYPES
+from llamalift.values.catalog.builds import TENSOR_TYPES
 from llamalift.values.shape import MAX_LAYERS
 
 MAX_HEADER_BYTES = 128 << 20

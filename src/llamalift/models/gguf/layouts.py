@@ -8,7 +8,7 @@ recurrent state on each layer without.
 import math
 from typing import NamedTuple
 
-from llamalift.values.builds import FIRST_WITH_ARCHITECTURE
+from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from llamalift.values.shape import ENCODERS
 
 

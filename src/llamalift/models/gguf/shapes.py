@@ -13,8 +13,8 @@ from llamalift.models.gguf.caches import cache_columns, score_fields
 from llamalift.models.gguf.header import Header, Read, read_header
 from llamalift.models.gguf.layers import Layers
 from llamalift.models.gguf.layouts import COMPRESSED, DRAFT_HEADS
-from llamalift.values.builds import TENSOR_TYPES
-from llamalift.values.model import ModelFile
+from llamalift.values.catalog.builds import TENSOR_TYPES
+from llamalift.values.lock import ModelFile
 from llamalift.values.shape import Shape
 
 PROJECTOR = "clip"

@@ -8,7 +8,7 @@ from llamalift.errors import BadInput
 from llamalift.models.gguf.shapes import read_shape
 from llamalift.models.sources.file_names import shard_names
 from llamalift.plan.part import Part, Role
-from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import Report
 
 

@@ -28,8 +28,7 @@ from llamalift.models.sources.file_names import (
     without_part,
 )
 from llamalift.plan.part import Role
-from llamalift.values.heads import HEAD_KINDS, HeadKind, head_architecture, head_kind
-from llamalift.values.shape import Shape
+from llamalift.values.shape import HEAD_KINDS, HeadKind, Shape, head_architecture, head_kind
 
 Kind = HeadKind | Literal["model", "projector", "imatrix", "adapter"]
 

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from llamalift.errors import BadInput, suggest
 from llamalift.models.sources.cluster import ClusterFiles
-from llamalift.spec.fields import BadKey, Section, listed
-from llamalift.spec.load import MAX_BYTES, as_text, explain, parse_as, read_text
+from llamalift.spec.fields import BadKey, Section, as_list
+from llamalift.spec.load import MAX_BYTES, as_text, explain_error, parse_as, read_text
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import HubSource, ListedSource, PathSource, parse_source
 from llamalift.spec.stack import Spec
@@ -19,7 +19,7 @@ class ModelList(Section):
     """The file that `machine.slurm.model_list` names."""
 
     format: Annotated[Literal["1"], BeforeValidator(str)] = "1"
-    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(listed), Field(min_length=1)]
+    models: Annotated[tuple[ModelSpec, ...], BeforeValidator(as_list), Field(min_length=1)]
 
 
 def with_listed(spec: Spec, base: Path, cluster: ClusterFiles) -> Spec:
@@ -91,5 +91,5 @@ def _merge_entry(
         own = model.model_dump(exclude_unset=True, exclude={"source"})
         return ModelSpec.model_validate({**entry, **own})
     except ValidationError as error:
-        reason = explain(error.errors()[0])
+        reason = explain_error(error.errors()[0])
         raise BadKey("models", f"with what {where} sets for {name}: {reason}") from None

@@ -9,7 +9,7 @@ from llamalift.models.gguf.shapes import cached_shape
 from llamalift.models.sources.file_names import shard_names
 from llamalift.plan.part import Part, Role
 from llamalift.storage.bucket import Item, Stored
-from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import Progress, Report
 
 _READ_BYTES = 16 << 20

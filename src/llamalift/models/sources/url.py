@@ -8,10 +8,8 @@ from llamalift.errors import BadInput
 from llamalift.models.gguf.shapes import cached_shape
 from llamalift.models.sources import web
 from llamalift.models.sources.file_names import shard_names
-from llamalift.models.sources.web import *  # noqa: F403  # TRANSITION
-from llamalift.models.sources.web import _client, read_url  # noqa: F401  # TRANSITION
 from llamalift.plan.part import Part, Role
-from llamalift.values.model import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile
 
 
 def find(
