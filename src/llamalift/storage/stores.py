@@ -22,7 +22,7 @@ _STALE_SECONDS = 5
 class Store(Protocol):
     """A place for small files, such as launch records."""
 
-    def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
+    def read(self, folder: str, *, fresh: bool = False) -> dict[str, bytes]:
         """Return every JSON file in the folder and below, by its path there.
 
         Unless it must be `fresh`, the answer may be a few seconds old.
@@ -60,7 +60,7 @@ class Folder:
         self.root = root
         self.shared = shared
 
-    def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
+    def read(self, folder: str, *, fresh: bool = False) -> dict[str, bytes]:
         """Return every JSON file in the folder and below, by its path there."""
         self._require_mounted()
         found = {}
@@ -96,7 +96,7 @@ class _Bucket:
         self._session: Any = None
         self._client: Any = None
 
-    def read(self, folder: str, fresh: bool = False) -> dict[str, bytes]:
+    def read(self, folder: str, *, fresh: bool = False) -> dict[str, bytes]:
         when, found = self._read.get(folder, (None, {}))
         if when is not None and not fresh and time.monotonic() - when < _STALE_SECONDS:
             return found
