@@ -5,10 +5,11 @@ import pytest
 
 from llamalift.errors import BadInput, Cancelled
 from llamalift.planner.planning import plan_stack
-from llamalift.planner.preflight import checked_offers
 from llamalift.project.project import Project
 from llamalift.storage import bucket
 from llamalift.storage.builds import FolderStore, Manifest
+from llamalift.targets.kinds import target_for
+from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
 from tests.support.assets import sha256
 from tests.support.models import write_tiny_model
@@ -18,8 +19,8 @@ from tests.support.models import write_tiny_model
 def plan(user, s3):
     def plan(models="./tiny.gguf", **sections):
         user.write_stack("dev", {"machine": {"cloud": "local"}, "models": models, **sections})
-        found = plan_stack(Project(user.project), "dev", commit=True)
-        checked_offers(found)
+        found = plan_stack(Project(user.project), "dev", intent=Intent(), commit=True)
+        target_for(Project(user.project), found, Intent()).check_offers(found)
         return found
 
     return plan

@@ -78,7 +78,9 @@ def fit_model(request: FitRequest, console: Console) -> FitResult:
     spec = _parse_keys(request.keys)
     gpu = _named_gpu(request.gpu)
     cards = {name: _capacity(name, request.gpus) for name in ([gpu] if gpu else COMMON)}
-    resolver = Resolver(request.base, convert=False, stall=Timeouts().stall, report=console.report("model"))
+    resolver = Resolver(
+        request.base, convert=False, stall=Timeouts().stall, report=console.report("model")
+    )
     try:
         with console.working():
             repository = _read_repository(resolver, spec, console)
