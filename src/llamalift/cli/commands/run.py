@@ -4,15 +4,22 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, Stack, running
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    find_stack,
+    intent_with,
+    running,
+)
 from llamalift.errors import BadInput
-from llamalift.project.project import Project, check_stack_name
 
 
 def run(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND")] = None,
     folder: Folder = None,
-    stack: Stack = "local",
+    stack: StackName = "local",
     then: Annotated[
         str | None, typer.Option(metavar="down", help="Stop the machine when the job ends.")
     ] = None,
@@ -33,12 +40,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a command on the machine, as a job that outlives the connection."""
-    from llamalift.cli import jobs
-    from llamalift.workflows.reach import Reach
+    from llamalift.cli.render.run import show_jobs, show_run, show_stopped_job, view_jobs
+    from llamalift.workflows.machine import run as workflow
 
-    code = 0
-    with running(folder, as_json) as output:
-        if sum(map(bool, (command, attach, stop, show))) != 1:
+    with running(folder, as_json=as_json) as output:
+        if [bool(command), attach, stop, show].count(True) != 1:
             raise BadInput("Give one of: -- COMMAND, --attach, --stop, --list.")
         if then not in (None, "down"):
             raise BadInput(f"--then takes only down, and not {then}.")
@@ -46,13 +52,17 @@ def run(
             raise BadInput("--env, --detach and --then are for a new job. Add -- COMMAND.")
         if job is not None and not (attach or stop):
             raise BadInput("--job is for --attach and --stop. Add one, or leave it out.")
-        reach = Reach(Project.find(folder), check_stack_name(stack))
+
+        found = find_stack(folder, stack)
+        intent = intent_with(accept_host_key=accept_host_key)
+        viewer = view_jobs(output, found)
         if command:
-            code = jobs.start(output, reach, command, env or [], bool(then), detach)
-        elif attach:
-            code = jobs.attach(output, reach, job, bool(then))
-        elif stop:
-            jobs.stop(output, reach, job)
+            request = workflow.RunRequest(command, env or (), then_down=bool(then), detach=detach)
+            raise typer.Exit(show_run(output, workflow.run_job(found, request, intent, viewer)))
+        if attach:
+            result = workflow.attach_job(found, job, intent, viewer, then_down=bool(then))
+            raise typer.Exit(show_run(output, result))
+        if stop:
+            show_stopped_job(output, found, workflow.stop_job(found, job, intent))
         else:
-            jobs.show(output, reach)
-    raise typer.Exit(code)
+            show_jobs(output, workflow.list_jobs(found, intent))
