@@ -15,53 +15,22 @@ from llamalift.project.project import Project, check_stack_name
 from llamalift.values.intent import Intent
 
 if TYPE_CHECKING:
-    from llamalift.workflows import stack as workflows_stack  # TRANSITION
+    from llamalift.workflows.stack import Stack
 
 
-def _accept_host_key(given: bool) -> None:
-    # As a variable it also reaches the provider plugin.
-    if given:
-        from llamalift.remote.host_keys import ACCEPT_VARIABLE
-
-        os.environ[ACCEPT_VARIABLE] = "1"
-
-
-def _hold_to_lock(given: bool) -> None:
-    if given:
-        from llamalift.project.lockfile import LOCKED_VARIABLE
-
-        os.environ[LOCKED_VARIABLE] = "1"
-
-
-def _discard(given: bool) -> None:
-    # As a variable it also reaches the provider plugin.
-    if given:
-        from llamalift.targets.final_copy import DISCARD_VARIABLE
-
-        os.environ[DISCARD_VARIABLE] = "1"
-
-
-Discard = Annotated[
-    bool, typer.Option("--discard", callback=_discard, help="Stop without copying `keep` first.")
-]
+Discard = Annotated[bool, typer.Option("--discard", help="Stop without copying `keep` first.")]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Leave out such names, as in '*.pt'.")
 ]
-Locked = Annotated[
-    bool, typer.Option("--locked", callback=_hold_to_lock, help="Refuse any change to the lock.")
-]
+Locked = Annotated[bool, typer.Option("--locked", help="Refuse any change to the lock.")]
 Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")]
 StackName = Annotated[str, typer.Option("-s", "--stack", help="A name from stacks/.")]
-Stack = StackName  # TRANSITION
 UnusedStack = Annotated[str, typer.Option("-s", "--stack", hidden=True)]
 """For a command that has no use for -s, which a script may pass to every command."""
 BaseFolder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Where paths start.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Yes = Annotated[bool, typer.Option("-y", "--yes", help="Agree to spend, and to stop.")]
-AcceptHostKey = Annotated[
-    bool,
-    typer.Option("--accept-host-key", callback=_accept_host_key, help="Trust a changed host key."),
-]
+AcceptHostKey = Annotated[bool, typer.Option("--accept-host-key", help="Trust a changed host key.")]
 
 
 def project_if_any(folder: Path | None) -> Project | None:
@@ -74,7 +43,7 @@ def project_if_any(folder: Path | None) -> Project | None:
         return None
 
 
-def find_stack(folder: Path | None, name: str) -> "workflows_stack.Stack":
+def find_stack(folder: Path | None, name: str) -> "Stack":
     """Return the stack that -C and -s name."""
     # Imported late: it loads SSH and the planner, which --help must not wait for.
     from llamalift.workflows.stack import Stack
@@ -89,9 +58,9 @@ def intent_with(**flags: object) -> Intent:
 
 
 @contextmanager
-def running(folder: Path | None, as_json: bool = False) -> Iterator[Output]:
+def running(folder: Path | None, *, as_json: bool = False) -> Iterator[Output]:
     """Give a command its output, and end it with a message and an exit code if it fails."""
-    output = Output(as_json)
+    output = Output(as_json=as_json)
     try:
         try:
             yield output

@@ -119,18 +119,6 @@ class Project:
             self._has_read_backend = True
         return self._backend
 
-    @property
-    def id(self) -> str:  # TRANSITION
-        return self.ensure_id()
-
-    @property
-    def state(self) -> Path:  # TRANSITION
-        return self.ensure_state()
-
-    @property
-    def backend(self) -> str | None:  # TRANSITION
-        return self.read_backend()
-
     def _link(self) -> str:
         """Make the checkout and the state folder name each other, and return the id."""
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)

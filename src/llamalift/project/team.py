@@ -7,8 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, write_whole
-from llamalift.storage.stores import folder_of as folder_of  # TRANSITION
-from llamalift.storage.stores import url_of as url_of  # TRANSITION
+from llamalift.storage.stores import url_of
 
 FILE = "llamalift.json"
 _MAX_BYTES = 1 << 20

@@ -91,11 +91,6 @@ class Item:
         """Return an address to which anyone can upload one part."""
         return self._sign("upload_part", UploadId=upload.id, PartNumber=number)
 
-    stored = stat  # TRANSITION
-    signed = sign_download  # TRANSITION
-    signed_form = sign_form  # TRANSITION
-    signed_part = sign_part  # TRANSITION
-
     def begin_upload(self, size: int, sha256: str) -> Upload:
         """Begin an upload in parts, or go on with one that was cut.
 

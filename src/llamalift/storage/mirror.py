@@ -34,7 +34,3 @@ def upload_own(plan: Plan, part: Part, report: Report) -> bool:
             item.upload(Path(path), file.sha256, report)
             uploaded = True
     return uploaded
-
-
-place = locate_copy  # TRANSITION
-copy_of = find_copy  # TRANSITION

@@ -1,7 +1,7 @@
 """The `reap` command."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,7 +18,7 @@ def reap(
     as_json: Json = False,
 ) -> None:
     """List all that is billing, and stop our machines that are overdue."""
-    from llamalift.bench.run.cleanup import KILLED, Sweep
+    from llamalift.bench.run.cleanup import Sweep
     from llamalift.cli.render.reap import show_conclusion, show_findings
     from llamalift.workflows.reap import reap as workflow
     from llamalift.workflows.reap import timer
@@ -31,10 +31,10 @@ def reap(
             output.result({"removed": removed})
             return
         request = workflow.ReapRequest(project_if_any(folder), dry_run=dry_run, install=install)
-        bench: Any = Sweep(output.report("machine"), dry_run=dry_run)  # TRANSITION
-        bench.reason = KILLED
+        intent = intent_with()
+        bench = Sweep(output.report("machine"), dry_run=dry_run, intent=intent)
         show = partial(show_findings, output, dry_run=dry_run)
-        result = workflow.reap(request, intent_with(), output, bench, show)
+        result = workflow.reap(request, intent, output, bench, show)
         show_conclusion(output, result)
         if result.problems:
             raise typer.Exit(1)

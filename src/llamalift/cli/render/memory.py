@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from llamalift.cli.render.output import Output
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import RESERVED_MIB, need, usage_in
@@ -90,9 +89,6 @@ def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> d
         "context_shared_by": sharers(model),
         "per_slot_mib": per_slot_mib(model, room),
     }
-
-
-show_rows = Output.table  # TRANSITION
 
 
 def _caches(model: ModelPlan, room: Capacity, plan: Plan | None) -> HostCaches:

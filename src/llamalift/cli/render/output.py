@@ -33,7 +33,7 @@ class _QuietOnBrokenPipe(Console):
 class Output:
     """The CLI's console. Results go to standard output, and all else to standard error."""
 
-    def __init__(self, as_json: bool = False) -> None:
+    def __init__(self, *, as_json: bool = False) -> None:
         self.as_json = as_json
         self._console = _QuietOnBrokenPipe(stderr=True, highlight=False, soft_wrap=True)
         self._live: Live | None = None
@@ -81,18 +81,9 @@ class Output:
                 self._logged[step] = time.monotonic()
                 self.note(f"... {part}")
 
-    def message(self, text: str, ephemeral: bool) -> None:  # TRANSITION: by keyword
-        """Show one of Pulumi's messages: as the status if it is ephemeral, or else as a note."""
-        if ephemeral:
-            self.status(text)
-        else:
-            self.note(text)
-
     def progress_line(self) -> ProgressLine:
         """Return a line on which several steps show their progress together."""
         return ProgressLine(self.status, self.note, interval=0.2)
-
-    board = progress_line  # TRANSITION
 
     def report(self, step: str) -> Report:
         """Return a callback that shows the progress of one step."""
@@ -110,10 +101,8 @@ class Output:
             finally:
                 self._live = None
 
-    def confirm(self, question: str, yes: bool = False) -> None:
+    def confirm(self, question: str) -> None:
         """Ask the user, and raise unless they agree."""
-        if yes:
-            return
         if not sys.stdin.isatty():
             raise BadInput(f"{question} There is no terminal to ask on: pass --yes to agree.")
         try:

@@ -227,7 +227,3 @@ def _ask_guard(target: Target, machine: Machine) -> tuple[GuardReport | None, st
     if report is None:
         return None, "The guard is not running on the host."
     return report, report.problem
-
-
-def Reaping(projects: list[Project], key_of: object, report: Report) -> Reaper:  # TRANSITION
-    return Reaper(projects, Intent(), report)

@@ -14,8 +14,6 @@ from llamalift.project.reap_state import last_success_here, timer_script
 from llamalift.targets.polling import poll
 from llamalift.values.clouds import CLOUDS
 from llamalift.workflows.reap.schedulers import (
-    SERVICE_UNIT,
-    TIMER_UNIT,
     Launchd,
     Scheduler,
     UserSystemd,
@@ -35,9 +33,6 @@ code=$?
 echo $code >{mark}
 exit $code
 """
-
-script_path = timer_script  # TRANSITION
-_SERVICE, _TIMER = SERVICE_UNIT, TIMER_UNIT  # TRANSITION
 
 
 def install() -> list[str]:
