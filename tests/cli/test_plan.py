@@ -6,6 +6,7 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
+from llamalift.values.intent import Intent
 from tests.support.hollow import publish_quantisations, write_hollow
 
 CLEAN = """\
@@ -29,7 +30,7 @@ def planned(user):
     def planned(machine, engine=None, **model):
         stack = {"machine": {"cloud": "quantacloud", **machine}, "engine": engine, "models": model}
         user.write_stack("dev", stack)
-        return plan_stack(Project(user.project), "dev", commit=True).models[0]
+        return plan_stack(Project(user.project), "dev", intent=Intent(), commit=True).models[0]
 
     return planned
 

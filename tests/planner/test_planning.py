@@ -4,6 +4,7 @@ from llamalift.errors import BadInput
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
+from llamalift.values.intent import Intent
 from tests.support.assets import run
 
 
@@ -22,7 +23,7 @@ def upstream(tmp_path):
 def commit(user, tmp_path, **engine):
     stack = {"machine": {"cloud": "quantacloud"}, "engine": engine, "models": "./tiny.gguf"}
     user.write_stack("dev", {**stack, "mirrors": {"llama_cpp": tmp_path.as_uri()}})
-    return plan_stack(Project(user.project), "dev", commit=True).source.commit
+    return plan_stack(Project(user.project), "dev", intent=Intent(), commit=True).source.commit
 
 
 def test_a_version_stays_at_its_commit_until_the_lock_is_renewed(user, tmp_path, upstream):

@@ -8,15 +8,16 @@ import pytest
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM, PINNED_SOURCE
 from llamalift.planner.planning import plan_stack
-from llamalift.planner.preflight import checked_offers
 from llamalift.project.lockfile import update_lock
 from llamalift.project.project import Project
+from llamalift.values.intent import Intent
 from llamalift.values.lock import Observed
 from tests.standins.files import Files
 from tests.standins.quantacloud import offer
 from tests.standins.web import StandIn
 from tests.support.assets import OLDER_SOURCE
 from tests.support.hollow import write_hollow
+from tests.support.stacks import check_offers
 from tests.support.user import NOWHERE
 
 
@@ -35,7 +36,7 @@ def plan(user, cloud, served):
     def plan(engine, models="./tiny.gguf", commit=True, **mirrors):
         stack = {"machine": {"cloud": "quantacloud"}, "engine": engine, "models": models}
         user.write_stack("dev", {**stack, "mirrors": {**served, **mirrors}})
-        return plan_stack(Project(user.project), "dev", commit=commit)
+        return plan_stack(Project(user.project), "dev", intent=Intent(), commit=commit)
 
     return plan
 
@@ -163,7 +164,7 @@ def test_a_model_too_new_for_condas_newest_is_refused_before_renting(plan, tmp_p
     write_channel(tmp_path / "conda", [("7880", "12.9")])
     model = str(write_hollow(tmp_path / "m.gguf", "Qwen3-8B", architecture="qwen35"))
     with pytest.raises(BadInput, match=r"newest build is too old.*lacks the architecture qwen35"):
-        checked_offers(plan({"install": "conda"}, model, commit=False))
+        check_offers(plan({"install": "conda"}, model, commit=False))
 
 
 def test_a_model_newer_than_the_tables_is_a_warning(user, plan, tmp_path):
@@ -181,16 +182,18 @@ def test_plan_passes_over_a_program_that_is_not_published(user, plan):
 
 def test_a_named_or_locked_program_that_is_gone_is_refused_before_renting(user, plan):
     with pytest.raises(BadInput, match=r"is not published\. Use install: auto"):
-        checked_offers(plan({"install": "prebuilt"}))
-    update_lock(user.project / "stacks/dev.lock.json", observed=Observed(install="prebuilt"))
+        check_offers(plan({"install": "prebuilt"}))
+    update_lock(
+        user.project / "stacks/dev.lock.json", locked=False, observed=Observed(install="prebuilt")
+    )
     with pytest.raises(BadInput, match=r"lock file names install prebuilt.*`llamalift lock`"):
-        checked_offers(plan({}))
+        check_offers(plan({}))
 
 
 def test_an_image_that_needs_a_new_driver_is_pointed_out_before_renting(cloud, plan):
     for card, name, warned in (("h100-pcie-80gb", "H100", True), ("l4", "L4", False)):
         cloud.offers[:], warnings = [offer(card, name, 24, 0.3)], []
-        checked_offers(plan({"install": "docker"}), warn=warnings.append)
+        check_offers(plan({"install": "docker"}), warn=warnings.append)
         assert any("needs driver 570" in each for each in warnings) == warned
 
 

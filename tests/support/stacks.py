@@ -6,6 +6,8 @@ from llamalift.clouds import open_cloud
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
 from llamalift.infra.state import PulumiState, parse_state
 from llamalift.project import records
+from llamalift.targets.kinds import target_for
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.workflows.stack import Stack
 from tests.support.plans import plan
@@ -28,6 +30,11 @@ def rent(project, cloud, stack="dev", name="llama", **changes):
 def machine(project, stack="dev", name="llama", **changes):
     fields = {"cloud": "local", "id": name, "label": project.label(stack, name), **changes}
     return Machine(stack=stack, name=name, **fields)
+
+
+def check_offers(plan):
+    """Return the offers that a plan could be served on. That needs nothing of a project."""
+    return target_for(None, plan, Intent()).check_offers(plan)
 
 
 def unknown_to_pulumi(project, name="dev"):

@@ -94,8 +94,8 @@ class PulumiState:
     def after_run(self, resources: list[dict[str, Any]]) -> "PulumiState | None":
         """Return the state that a run left, from the resources that its events showed.
 
-        That spares an export. Events mask secrets, so the result has no usable keys. Return None
-        if they mask the plan too, or show several servers.
+        That spares an export, which takes half a second. Events mask secrets, so the result has no
+        usable keys. Return None if they mask the plan too, or show several servers.
         """
         try:
             (server,) = (each for each in resources if each["type"] == SERVER)

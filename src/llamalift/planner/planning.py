@@ -18,7 +18,7 @@ from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.slurm_job import plan_job, require_suits_slurm
 from llamalift.planner.releases import resolve_commit, resolve_release
 from llamalift.project.kept import plan_keeping
-from llamalift.project.lockfile import is_strict, list_changes, read_lock, update_lock
+from llamalift.project.lockfile import list_changes, read_lock, update_lock
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
@@ -129,14 +129,12 @@ class StackPlanner:
 def plan_stack(
     project: Project,
     stack: str,
+    *,
+    intent: Intent = Intent(),  # noqa: B008  # TRANSITION: no default
     commit: bool,
     report: Report = ignore,
-    *,
-    intent: Intent | None = None,
-    locked: bool = False,  # TRANSITION
 ) -> Plan:
     """Return the plan of the server that a stack file describes. Errors name the file's line."""
-    intent = intent or Intent(locked=locked or is_strict())  # TRANSITION
     planner = StackPlanner(project, intent, commit=commit, report=report)
     path = project.stack_file(stack)
     with at_lines(path):
@@ -149,29 +147,6 @@ def resolved_by(plan: Plan) -> Resolved:
     """Return the part of a lock file that a plan settles: its models' files and its engine."""
     models = tuple(model.locked for model in plan.models)
     return Resolved(models=models, engine=plan.source, release=plan.release)
-
-
-def plan_spec(  # TRANSITION
-    project: Project,
-    spec: Spec,
-    lock_file: Path,
-    commit: bool,
-    report: Report,
-    stack: str | None = None,
-    name: str = DEFAULT_NAME,
-) -> Plan:
-    stack = stack or lock_file.name.removesuffix(".lock.json")
-    planner = StackPlanner(project, Intent(locked=is_strict()), commit=commit, report=report)
-    return planner.plan_server(spec, stack=stack, name=name, lock_file=lock_file)
-
-
-def make_plan(  # TRANSITION
-    project: Project, spec: Spec, locked: Resolved, convert: bool, report: Report
-) -> Plan:
-    return StackPlanner(project, Intent(), commit=convert, report=report).make_plan(spec, locked)
-
-
-resolved = resolved_by  # TRANSITION
 
 
 def _require_few_stacks(project: Project) -> None:

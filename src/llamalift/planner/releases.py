@@ -24,7 +24,8 @@ _BUILD = re.compile(r"b\d+")
 
 def resolve_release(spec: Spec, locked: Resolved) -> LockedRelease | None:
     """Return what the stack's `latest` or vX.Y.Z means, or the default of its route."""
-    engine, name = spec.engine, spec.engine.version
+    engine = spec.engine
+    name = spec.engine.version
     if name is None:
         return _default_release(spec, locked)
     if name != LATEST and not name.startswith("v"):

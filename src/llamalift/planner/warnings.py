@@ -45,9 +45,5 @@ def is_reap_late(succeeded_at: float | None) -> bool:
     return time.time() - (succeeded_at or 0) > REAP_GAP
 
 
-def cautions(project: Project, plan: Plan, shared_state: bool) -> list[str]:  # TRANSITION
-    return list_warnings(project, plan, shared_state=shared_state)
-
-
 def _is_on_ci() -> bool:
     return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in CI_VARIABLES)

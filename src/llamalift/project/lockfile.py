@@ -1,7 +1,6 @@
 """Reading and writing a stack's lock file."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,6 @@ LOCKED_VARIABLE = "LLAMALIFT_LOCKED"  # TRANSITION
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 20
 _REMEDY = "Restore it from git, or write it anew with `llamalift lock`."
-
-
-def is_strict() -> bool:  # TRANSITION
-    """`--locked`. As a variable it also reaches Pulumi's program and plugin, and `fab`."""
-    return os.environ.get(LOCKED_VARIABLE) == "1"
 
 
 def read_lock(path: Path) -> Lock:
@@ -65,12 +59,11 @@ def write_lock(path: Path, lock: Lock) -> None:
     write_whole(path, lock.model_dump_json(indent=2) + "\n")
 
 
-def update_lock(path: Path, *, locked: bool | None = None, **parts: object) -> None:
+def update_lock(path: Path, *, locked: bool, **parts: object) -> None:
     """Replace the named parts of a lock file, such as `resolved` or `observed`.
 
     With `locked` nothing is written. Nor is a file that says the same already.
     """
-    locked = is_strict() if locked is None else locked  # TRANSITION
     current = read_lock(path)
     updated = current.model_copy(update=parts)
     if updated != current and not locked:
@@ -85,7 +78,8 @@ def list_changes(locked: Resolved, now: Resolved) -> list[str]:
             verdict = "not as locked" if model.source in _sources(locked) else "new"
             changes.append(f"{model.source} is {verdict}")
     changes += [f"{source} is gone" for source in sorted(_sources(locked) - _sources(now))]
-    before, after = _version_to_compile(locked), _version_to_compile(now)
+    before = _version_to_compile(locked)
+    after = _version_to_compile(now)
     if before != after:
         changes.append(f"the llama.cpp to compile is {after}, not {before}")
     elif now.release and now.release != locked.release:

@@ -45,7 +45,8 @@ def check_health(server: Server, intent: Intent) -> Health:
 
 def is_still_proven(server: Server, intent: Intent) -> bool:
     """Return whether the very process that was proven still serves, with nothing to repair."""
-    project, deployment = server.stack.project, server.require_deployment()
+    project = server.stack.project
+    deployment = server.require_deployment()
     try:
         proof = recheck(project, deployment.outputs, deployment.inputs, intent, exactly=True)
     except NotReady as error:
@@ -68,7 +69,8 @@ def _check_machine(target: Target, machine: Machine) -> Health | None:
 
 
 def _check_host(server: Server, intent: Intent, doubt: str) -> Health:
-    state, deployment = server.stack.state(), server.deployment
+    state = server.stack.state()
+    deployment = server.deployment
     unready: State = "starting" if state.busy else "broken"
     if deployment is None or deployment.machine.id != server.machine.id:
         reason = state.unreadable or f"the set-up has not finished.{doubt}"

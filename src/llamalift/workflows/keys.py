@@ -66,7 +66,8 @@ def find_gateway(server: Server) -> Gateway | None:
     spec = deployment.plan.server.gateway
     if not spec:
         return None
-    team, authority = deployment.team, None
+    team = deployment.team
+    authority = None
     if not team.get("tls"):
         authority = (
             server.stack.project.ensure_state() / "certificates" / f"{server.stack.name}.pem"

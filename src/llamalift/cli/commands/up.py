@@ -42,7 +42,8 @@ def up(
     from llamalift.workflows.up.head_start import export_ahead
 
     with running(folder, as_json=as_json) as output:
-        project, name = Project.find(folder), check_stack_name(stack)
+        project = Project.find(folder)
+        name = check_stack_name(stack)
         export = export_ahead(project, name)
         # Pulumi reads the state while these load.
         from llamalift.cli.render.stack.up import ready_json, show_ready

@@ -22,7 +22,8 @@ def stop_lost_machines(stopper: Stopper, *, forget: bool) -> None:
 
     A record whose machine is not found is a failure, unless `forget` asks to drop it anyway.
     """
-    stack, console = stopper.stack, stopper.console
+    stack = stopper.stack
+    console = stopper.console
     damaged = stack.lost_records()
     if not damaged:
         return

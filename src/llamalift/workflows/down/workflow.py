@@ -89,7 +89,8 @@ def _require_nothing_hidden(stack: Stack, options: DownOptions) -> None:
     """Refuse to say that a stack is not running if its state is unreadable or its name mistyped."""
     if stack.name in stacks_going_up(stack.project):
         return
-    state, names = stack.state(), stack.project.stacks()
+    state = stack.state()
+    names = stack.project.stacks()
     if state.unreadable:
         raise LlamaliftError(
             f"{state.unreadable}\nNo launch of {stack.name} is recorded on this computer.",
@@ -101,7 +102,8 @@ def _require_nothing_hidden(stack: Stack, options: DownOptions) -> None:
 
 def _end_running_up(stopper: Stopper) -> None:
     """Stop what bills without waiting for the stack's `up`, and then have that end."""
-    stack, console = stopper.stack, stopper.console
+    stack = stopper.stack
+    console = stopper.console
     stopper.confirm(stopper.list_machines())
     # A host of the user's own would only be set up anew.
     stopper.stop([machine for machine in stopper.list_machines() if traits_of(machine).billed])

@@ -46,7 +46,8 @@ class MeterReading:
 
 def read_meter(server: Server, health: Health, intent: Intent) -> MeterReading:
     """Return the reading for a server's machine. The guard on a running host is asked too."""
-    project, machine = server.stack.project, server.machine
+    project = server.stack.project
+    machine = server.machine
     target = server.stack.target(machine, intent)
     if not target.traits.billed:
         ends_at = None if health.state == "gone" else target.ends_at(machine)

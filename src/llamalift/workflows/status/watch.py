@@ -47,7 +47,8 @@ def watch_server(stack: Stack, intent: Intent) -> Iterator[WatchReading]:
 
 def _read_host(server: Server, intent: Intent) -> Iterator[WatchSummary]:
     """Yield readings over one connection, until the server is set up anew or taken down."""
-    stack, deployment = server.stack, server.require_deployment()
+    stack = server.stack
+    deployment = server.require_deployment()
     proof = deployment.proof
     # On other backends the driver's figures are not those of the server's device.
     vendor = VENDORS.get(proof.backend)

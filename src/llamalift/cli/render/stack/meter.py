@@ -9,7 +9,8 @@ from llamalift.workflows.status.meter import MeterReading
 
 def meter_rows(meter: MeterReading) -> dict[str, str]:
     """Return the rows on what a machine costs and when it stops, or on why it has stopped."""
-    history, limits = meter.history, meter.limits
+    history = meter.history
+    limits = meter.limits
     if history is None:
         return {"Time left": describe_time_left(meter)}
     if history.ended_at:

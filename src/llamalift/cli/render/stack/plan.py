@@ -75,7 +75,8 @@ def _machine_rows(result: PlanResult) -> Rows:
 
 
 def _describe_engine(result: PlanResult) -> str:
-    wanted, engine = result.plan.engine, result.engine
+    wanted = result.plan.engine
+    engine = result.engine
     text = f"{wanted.server}, backend {wanted.backend}, install {engine.install}"
     if engine.why is not None:
         return f"{text}, since {engine.why} (the host may force another)"
@@ -87,7 +88,8 @@ def _describe_engine(result: PlanResult) -> str:
 
 
 def _describe_build(result: PlanResult) -> str:
-    plan, engine = result.plan, result.engine
+    plan = result.plan
+    engine = result.engine
     if engine.version:
         return describe_version(plan, engine.version)
     if engine.route and (unpinned := route_info(engine.route).unpinned_build):

@@ -73,7 +73,8 @@ def _machine_rows(server: ServerStatus) -> dict[str, object]:
 
 
 def _serving_rows(server: ServerStatus) -> dict[str, object]:
-    plan, proof = server.plan, server.health.proof
+    plan = server.plan
+    proof = server.health.proof
     if not (plan and proof):
         return {}
     return {
@@ -110,7 +111,8 @@ def _stack_json(stack: StackStatus) -> dict[str, object]:
 
 
 def _server_json(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
-    proof, diagnosis = server.health.proof, server.diagnosis
+    proof = server.health.proof
+    diagnosis = server.diagnosis
     return {
         "stack": stack.name,
         "state": server.health.state,
