@@ -169,7 +169,7 @@ def lost(request, start, project):
 
 def test_a_lost_launch_is_not_sent_again(lost, project):
     assert len(lost.deployments) == 1
-    assert [machine.unanswered for machine in records.load(project)] == [True]
+    assert [machine.phase == "unanswered" for machine in records.load(project)] == [True]
 
 
 def test_down_does_not_forget_a_lost_launch(lost, project):

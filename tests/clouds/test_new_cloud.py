@@ -1,12 +1,15 @@
 """A new cloud is its client, one row and its stand-in. This file holds all three of one."""
 
+import ast
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
+import llamalift
 from llamalift.clouds import open_cloud, rest
 from llamalift.clouds.protocol import Cloud, ListedMachine, Status
 from llamalift.project import records
@@ -169,3 +172,18 @@ def test_reap_finds_what_bills_there(nimbus, user):
     assert [(each.cloud, each.id, each.stack) for each in reaper.findings] == [
         ("nimbus", "nim-0", "dev")
     ]
+
+
+def test_no_other_code_holds_a_clouds_name():
+    source = Path(llamalift.__file__).parent
+    others = set(source.rglob("*.py")) - {
+        *source.glob("clouds/**/*.py"),
+        source / "values/clouds.py",
+    }
+    named = [
+        f"{path.relative_to(source)}:{node.lineno}"
+        for path in others
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and node.value in CLOUDS
+    ]
+    assert named == []

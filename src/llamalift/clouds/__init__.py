@@ -5,8 +5,6 @@ from importlib import import_module
 from llamalift.clouds.protocol import Cloud
 from llamalift.values.clouds import CLOUDS
 
-NAMES = tuple(CLOUDS)  # TRANSITION
-
 
 def open_cloud(name: str, region: str | None = None) -> Cloud:
     """Return the client of a cloud in the table, without calling it.

@@ -177,9 +177,6 @@ class Cloud(ABC):
         """Delete what `prepare` made for this stack alone. It is safe to repeat."""
         return
 
-    def tidy(self, label: str) -> None:  # TRANSITION
-        self.delete_prepared(label)
-
     def why_unsuited(self, machine: Machine, wanted: MachineSpec) -> str | None:
         """Return what the machine was launched with that the stack no longer asks for.
 
@@ -198,6 +195,4 @@ class Cloud(ABC):
         return
 
 
-Refused = CloudRefusal  # TRANSITION
-NoAnswer = NoCloudAnswer  # TRANSITION
 Listed = ListedMachine  # TRANSITION

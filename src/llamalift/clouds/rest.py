@@ -127,7 +127,3 @@ def _client() -> "httpx.Client":
     from llamalift.http_client import open_client
 
     return open_client(timeout=TIMEOUT, headers={"User-Agent": user_agent()})
-
-
-exchange = send_request  # TRANSITION
-api_key = read_key  # TRANSITION

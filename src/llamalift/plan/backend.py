@@ -9,7 +9,7 @@ from llamalift.plan.plan import Plan
 from llamalift.proof.devices import listed_devices
 from llamalift.proof.host_checks import hidden_by
 from llamalift.proof.log import is_software
-from llamalift.spec.sections.engine import Backend
+from llamalift.spec.routes import Backend
 from llamalift.values.facts import Facts, Gpu
 
 # Metal's one device was called Metal until early 2026.

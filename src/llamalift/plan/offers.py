@@ -303,5 +303,3 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
 
 
 offer_room = offer_capacity  # TRANSITION
-expected_room = expected_capacity  # TRANSITION
-rank = rank_offers  # TRANSITION

@@ -4,7 +4,7 @@ from llamalift.plan.drafts import FIRST_WITH_MTP
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
-from llamalift.spec.sections.engine import Backend
+from llamalift.spec.routes import Backend
 from llamalift.values.catalog.builds import (
     BUILDS,
     FIRST_WITH_ARCHITECTURE,
@@ -97,8 +97,3 @@ def _needs(part: Part) -> dict[str, int | None]:
     for name in shape.tensor_types.split():
         needs[f"tensor type {name}"] = FIRST_WITH_TYPE.get(name)
     return needs
-
-
-lacks = why_cannot_load  # TRANSITION
-cannot_serve = why_cannot_serve  # TRANSITION
-unknown_to_tables = unknown_feature_warnings  # TRANSITION

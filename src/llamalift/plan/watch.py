@@ -1,6 +1,6 @@
 """From the host's readings to what `status --watch` shows."""
 
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from llamalift.onhost.server.checks.health import LEFT_THE_GPU
 from llamalift.onhost.server.checks.metrics import Sample
@@ -78,6 +78,3 @@ def _find_warnings(proof: Proof, now: Sample) -> list[str]:
             f"take {needed:,.0f}"
         )
     return [each for each in found if each]
-
-
-digest: Any = summarise_readings  # TRANSITION

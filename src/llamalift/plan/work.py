@@ -79,8 +79,4 @@ def job_environments(root: str, *, packages: bool, bindings: bool) -> list[str]:
     return folders
 
 
-def environments(root: str, packages: bool, bindings: bool) -> list[str]:  # TRANSITION
-    return job_environments(root, packages=packages, bindings=bindings)
-
-
 Keeping = KeepPlan  # TRANSITION

@@ -135,6 +135,3 @@ def _smaller_cache(models: Models) -> Models:
 
 def _capped(models: Models, context: int) -> Models:
     return [m.changed(context=min(context, m.locked.shape.trained_context)) for m in models]
-
-
-require_room = require_capacity  # TRANSITION

@@ -134,6 +134,3 @@ class BenchSpec(Section):
 def with_version(engine: EngineSpec, version: str | None) -> EngineSpec:
     """Return the engine with another version, checked as in a stack file."""
     return EngineSpec(**{**engine.model_dump(exclude_defaults=True), "version": version})
-
-
-counted = split_gpu_count  # TRANSITION

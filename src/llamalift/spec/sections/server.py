@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from llamalift.spec.fields import Lower, Port, Section, Text, is_off
+from llamalift.spec.routes import BINDINGS
 from llamalift.spec.sections import gateway
-from llamalift.spec.sections.engine import BINDINGS, EngineSpec
+from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.gateway import GatewaySpec
 from llamalift.spec.sections.model import ModelSpec
 

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from llamalift.spec.fields import Section, Text, as_list
-from llamalift.spec.sections.engine import BINDINGS
+from llamalift.spec.routes import BINDINGS
 
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _VERSION = r"(?:===?|[<>]=?|[!~]=)\s*[\w.*+!-]+\s*"

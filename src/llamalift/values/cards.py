@@ -1,5 +1,0 @@
-"""Moved."""  # TRANSITION
-
-from llamalift.values.catalog.cards import CARDS, ECC_SHARE, OTHER_WORDS, USUAL, Card
-
-__all__ = ["CARDS", "ECC_SHARE", "OTHER_WORDS", "USUAL", "Card"]
