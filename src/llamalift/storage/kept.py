@@ -3,11 +3,11 @@
 from llamalift.onhost.work import keep_bucket
 from llamalift.onhost.work.file_list import FileEntry
 from llamalift.onhost.work.keep_timer import KeepSettings
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.storage.bucket import LONGEST_SIGNATURE, Item
 
 
-def sign_host_settings(keeping: Keeping, stall: float) -> KeepSettings:
+def sign_host_settings(keeping: KeepPlan, stall: float) -> KeepSettings:
     """Return the settings with which a host copies its kept folders to the bucket.
 
     They let it write under its stack's prefix, read the manifest, and no more.
@@ -27,7 +27,7 @@ def sign_host_settings(keeping: Keeping, stall: float) -> KeepSettings:
     }
 
 
-def read_manifest(keeping: Keeping) -> keep_bucket.Folders:
+def read_manifest(keeping: KeepPlan) -> keep_bucket.Folders:
     """Return what the bucket holds of each kept folder."""
     item = Item(f"{keeping.place}/{keep_bucket.MANIFEST}")
     stored = item.stat()
@@ -49,7 +49,7 @@ def list_entries(folders: keep_bucket.Folders, folder: str) -> list[FileEntry]:
     return entries
 
 
-def sign_entries(keeping: Keeping, folder: str, entries: list[FileEntry]) -> list[FileEntry]:
+def sign_entries(keeping: KeepPlan, folder: str, entries: list[FileEntry]) -> list[FileEntry]:
     """Return the entries, each file with the addresses from which it is downloaded."""
 
     def urls(entry: FileEntry) -> list[str]:

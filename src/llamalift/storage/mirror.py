@@ -5,7 +5,7 @@ from pathlib import Path
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.storage.bucket import Item
-from llamalift.values.model import ModelFile
+from llamalift.values.lock import ModelFile
 from llamalift.values.progress import Report
 
 

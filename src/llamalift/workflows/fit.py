@@ -10,16 +10,16 @@ from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.quantisations import list_quantisations
 from llamalift.models.resolve import FitTarget, Resolver
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.sizing.capacity import card_room, shortage
+from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import longest_context, what_fits
 from llamalift.spec.fields import BadKey
-from llamalift.spec.load import explain
+from llamalift.spec.load import explain_error
 from llamalift.spec.sections.model import SIZING_ONLY, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Timeouts
-from llamalift.values.capacity import Capacity
+from llamalift.values.catalog.gpus import COMMON, MEMORY_MIB, suggest_gpu
 from llamalift.values.console import Console
-from llamalift.values.gpus import COMMON, MEMORY_MIB, suggest_gpu
+from llamalift.values.facts import Capacity
 
 _SUGGESTED_COUNTS = (2, 4, 8)
 
@@ -107,7 +107,7 @@ def _parse_keys(keys: dict[str, str]) -> ModelSpec:
         lines = []
         for each in error.errors():
             key = str(each["loc"][0]) if each["loc"] else "source"
-            lines.append(f"{_flag(key)}: {explain(each)}")
+            lines.append(f"{_flag(key)}: {explain_error(each)}")
         raise BadInput("\n".join(lines)) from None
 
 
@@ -122,7 +122,7 @@ def _named_gpu(typed: str | None) -> str | None:
 
 
 def _capacity(gpu: str, gpus: int) -> Capacity:
-    if capacity := card_room(gpu, gpus):
+    if capacity := card_capacity(gpu, gpus):
         return capacity
     raise BadInput(
         f"--gpu: {gpu} is not a GPU that llamalift knows. {suggest_gpu(gpu, list(MEMORY_MIB))}",

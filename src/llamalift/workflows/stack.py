@@ -20,7 +20,6 @@ from llamalift.targets.kinds import target_for, traits_of
 from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
-from llamalift.workflows.stack_state import StackState as StackState  # TRANSITION
 
 
 class MachineEnded(LlamaliftError):

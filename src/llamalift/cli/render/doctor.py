@@ -6,7 +6,7 @@ from pathlib import Path
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.tables import align_columns
-from llamalift.values.proof import places
+from llamalift.values.proof import describe_sizes
 from llamalift.workflows.doctor.examine import DoctorResult
 
 _MEANINGS = {
@@ -30,8 +30,8 @@ def show_examination(output: Output, result: DoctorResult, folder: Path | None) 
     remedy = None if diagnosis.remedy is None else adapt(diagnosis.remedy, folder)
     rows = {
         "Engine": result.engine,
-        "Weights": places(diagnosis.weights_mib),
-        "KV cache": places(diagnosis.kv_mib),
+        "Weights": describe_sizes(diagnosis.weights_mib),
+        "KV cache": describe_sizes(diagnosis.kv_mib),
         "Cause": diagnosis.cause,
         "Remedy": remedy,
     }

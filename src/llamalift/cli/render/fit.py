@@ -7,7 +7,7 @@ from llamalift.cli.render.memory import context_row, memory_json, memory_rows
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.tables import align_columns
 from llamalift.plan.sizing.context import sharers
-from llamalift.values.gpus import COMMON
+from llamalift.values.catalog.gpus import COMMON
 from llamalift.values.progress import size
 from llamalift.workflows.fit import FitResult, ModelFit, Quantisation
 

@@ -12,16 +12,16 @@ from llamalift.plan.sizing.fitting import Option
 from llamalift.plan.sizing.host_caches import HostCaches, host_caches, plan_caches
 from llamalift.plan.sizing.memory import MIB, Memory
 from llamalift.spec.sections.gateway import PORT
-from llamalift.values.capacity import Capacity
+from llamalift.values.facts import Capacity
 
 _BAR = 40
 
 
 def memory_rows(
-    model: ModelPlan, room: Capacity, plan: Plan | None = None
+    model: ModelPlan, capacity: Capacity, plan: Plan | None = None
 ) -> list[tuple[str, str]]:
     """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others."""
-    usage = usage_in(model, room)
+    usage = usage_in(model, capacity)
     shape = model.locked.shape
     held = usage.on_gpus if usage.gpus else usage.host
     parts = {
@@ -32,11 +32,11 @@ def memory_rows(
     }
     details = ", ".join(f"{mib:,} {what}" for what, mib in parts.items() if mib)
     rows = [("Memory", f"{held.total_mib:,} MiB at {model.context:,} tokens: {details}")]
-    for n, (gpu, have) in enumerate(zip(usage.gpus, room.gpu_mib, strict=True)):
+    for n, (gpu, have) in enumerate(zip(usage.gpus, capacity.gpu_mib, strict=True)):
         name = f"GPU {n}" if len(usage.gpus) > 1 else "GPU"
         if have:
             rows.append((name, _bar(gpu, have)))
-    rows.append(("RAM", _ram_lines(model, room, _caches(model, room, plan))))
+    rows.append(("RAM", _ram_lines(model, capacity, _caches(model, capacity, plan))))
     if not shape.known:
         note = f"the caches of architecture {shape.architecture} are unknown to llamalift"
         rows.append(("Note", f"{note}, so these figures are an upper bound"))
@@ -44,18 +44,18 @@ def memory_rows(
 
 
 def context_row(
-    model: ModelPlan, models: Sequence[ModelPlan], room: Capacity, larger: Sequence[Option] = ()
+    model: ModelPlan, models: Sequence[ModelPlan], capacity: Capacity, larger: Sequence[Option] = ()
 ) -> tuple[str, str]:
     """Return the row that says whether the model's requests can fail each other."""
-    return "Context", "\n".join(explain_context(model, models, room, larger))
+    return "Context", "\n".join(explain_context(model, models, capacity, larger))
 
 
-def serving_rows(plan: Plan, room: Capacity) -> list[tuple[str, str]]:
+def serving_rows(plan: Plan, capacity: Capacity) -> list[tuple[str, str]]:
     """Return the rows on what holds for the models together."""
     rows = []
     count = len(plan.models)
     if at_once := plan.models[0].at_once:
-        needed = need(plan.models, room)
+        needed = need(plan.models, capacity)
         gpus = [f"{mib:,} MiB on GPU {n}" for n, mib in enumerate(needed.gpus)]
         sizes = ", ".join([*gpus, f"{needed.ram:,} MiB of RAM"])
         rows.append(("Together", f"{at_once} of {count} loaded at once: {sizes}, with margins"))
@@ -65,12 +65,12 @@ def serving_rows(plan: Plan, room: Capacity) -> list[tuple[str, str]]:
     return rows
 
 
-def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> dict[str, Any]:
+def memory_json(model: ModelPlan, capacity: Capacity, plan: Plan | None = None) -> dict[str, Any]:
     """Return what `memory_rows` shows, for --json."""
-    usage = usage_in(model, room)
+    usage = usage_in(model, capacity)
     shape = model.locked.shape
-    least = need([model], room).ram
-    caches = _caches(model, room, plan)
+    least = need([model], capacity).ram
+    caches = _caches(model, capacity, plan)
     return {
         **model.summary(),
         "file": model.locked.files[0].path,
@@ -87,19 +87,19 @@ def memory_json(model: ModelPlan, room: Capacity, plan: Plan | None = None) -> d
         "checkpoints_mib": caches.checkpoints_mib,
         "caches_capped": caches.prompt_capped or caches.checkpoints_capped,
         "context_shared_by": sharers(model),
-        "per_slot_mib": per_slot_mib(model, room),
+        "per_slot_mib": per_slot_mib(model, capacity),
     }
 
 
-def _caches(model: ModelPlan, room: Capacity, plan: Plan | None) -> HostCaches:
+def _caches(model: ModelPlan, capacity: Capacity, plan: Plan | None) -> HostCaches:
     if plan is None:
-        return host_caches([model], room)[0]
-    return plan_caches(plan, room)[plan.models.index(model)]
+        return host_caches([model], capacity)[0]
+    return plan_caches(plan, capacity)[plan.models.index(model)]
 
 
-def _ram_lines(model: ModelPlan, room: Capacity, caches: HostCaches) -> str:
-    least = need([model], room).ram
-    first = f"{least:,} MiB of {room.ram_mib:,}" if room.ram_mib else f"{least:,} MiB"
+def _ram_lines(model: ModelPlan, capacity: Capacity, caches: HostCaches) -> str:
+    least = need([model], capacity).ram
+    first = f"{least:,} MiB of {capacity.ram_mib:,}" if capacity.ram_mib else f"{least:,} MiB"
     if tables := math.ceil(model.locked.shape.input_bytes / MIB):
         first += f", with {tables:,} of embedding tables"
     parts = []
@@ -113,12 +113,12 @@ def _ram_lines(model: ModelPlan, room: Capacity, caches: HostCaches) -> str:
     if not parts:
         return first
     second = f"In use it adds up to {' and '.join(parts)}"
-    spare = max(0, room.ram_mib - least) if room.ram_mib else math.inf
+    spare = max(0, capacity.ram_mib - least) if capacity.ram_mib else math.inf
     if caches.prompt_mib is None or caches.total_mib > spare:
         second += ". The kernel may kill the server for that: lower the limits in extra_args"
     elif caches.prompt_capped or caches.checkpoints_capped:
         second += ", capped to this RAM"
-    elif not room.ram_mib:
+    elif not capacity.ram_mib:
         second += ", capped on a host with less RAM"
     return f"{first}\n{second}."
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import STACK_TAG, Listed
+from llamalift.clouds.protocol import STACK_TAG, ListedMachine
 from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked
 from llamalift.project import records
@@ -57,7 +57,7 @@ class Finding:
         )
 
     @classmethod
-    def of_unrecorded(cls, cloud: str, listed: Listed) -> "Finding":
+    def of_unrecorded(cls, cloud: str, listed: ListedMachine) -> "Finding":
         """Describe a machine that only the cloud's list names."""
         label = listed.tags.get(STACK_TAG)
         why = f"tagged {label}, but no record here names it" if label else "no record names it"
@@ -128,7 +128,7 @@ class Reaper:
         return found
 
     def _reap_cloud(self, name: str, recorded: list[tuple[Project, Machine]]) -> None:
-        listed: dict[str, Listed] = {}
+        listed: dict[str, ListedMachine] = {}
         try:
             listed = {each.id: each for each in open_cloud(name).billing()}
             self.other_costs += [f"{name}: {each}" for each in open_cloud(name).other_costs()]
@@ -148,7 +148,9 @@ class Reaper:
                 self.blind = True
         self.findings += [Finding.of_unrecorded(name, each) for each in listed.values()]
 
-    def _reap_machine(self, project: Project, machine: Machine, listed: Listed | None) -> None:
+    def _reap_machine(
+        self, project: Project, machine: Machine, listed: ListedMachine | None
+    ) -> None:
         is_going_up = is_locked(records.acquire_lock(project, machine.stack, machine.name))
         if machine.phase == "preparing":
             return
