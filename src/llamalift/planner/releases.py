@@ -13,7 +13,7 @@ from llamalift.plan.routes.versions import PINNED_SOURCE, pinned_version
 from llamalift.spec.routes import Backend
 from llamalift.spec.sections.engine import LATEST
 from llamalift.spec.stack import Spec
-from llamalift.values.builds import COMMITS, RELEASES, build_number
+from llamalift.values.catalog.builds import COMMITS, RELEASES, build_number
 from llamalift.values.lock import LockedEngine, LockedRelease, Resolved
 
 _log = logging.getLogger(__name__)

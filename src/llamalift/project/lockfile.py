@@ -7,8 +7,7 @@ from typing import Any
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
-from llamalift.values.lock import Lock, Resolved
-from llamalift.values.model import LockedModel
+from llamalift.values.lock import Lock, LockedModel, Resolved
 
 LOCKED_VARIABLE = "LLAMALIFT_LOCKED"  # TRANSITION
 MAX_BYTES = 16 << 20
