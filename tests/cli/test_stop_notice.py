@@ -8,7 +8,7 @@ import pytest
 from llamalift.planner.stop_notice import describe_stop
 from llamalift.project.project import Project
 from llamalift.project.reap_state import note_success, timer_script
-from llamalift.project.scaffold import template
+from llamalift.project.scaffold import read_template
 from llamalift.spec.load import load_spec
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
@@ -52,7 +52,7 @@ def test_only_the_stacks_that_show_a_route_name_one():
 def test_init_and_the_wheel_carry_every_shipped_stack():
     names = {f"stacks/{path.name}" for path in ROOT.glob("stacks/*.yaml")}
     packaging = (ROOT / "pyproject.toml").read_text()
-    assert names <= set(template())
+    assert names <= set(read_template())
     assert [name for name in names if f'"llamalift/template/{name}"' not in packaging] == []
 
 

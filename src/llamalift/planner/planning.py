@@ -130,7 +130,7 @@ def plan_stack(
     project: Project,
     stack: str,
     *,
-    intent: Intent = Intent(),  # noqa: B008  # TRANSITION: no default
+    intent: Intent,
     commit: bool,
     report: Report = ignore,
 ) -> Plan:

@@ -9,7 +9,6 @@ from llamalift.errors import BadInput
 from llamalift.files import write_whole
 from llamalift.values.lock import Lock, LockedModel, Resolved
 
-LOCKED_VARIABLE = "LLAMALIFT_LOCKED"  # TRANSITION
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 20
 _REMEDY = "Restore it from git, or write it anew with `llamalift lock`."

@@ -59,6 +59,3 @@ def write_project(folder: Path) -> list[str]:
 def _add_missing_lines(text: str, wanted: str) -> str:
     missing = [line for line in wanted.splitlines() if line not in text.splitlines()]
     return "\n".join([text.rstrip("\n"), *missing, ""])
-
-
-template = read_template  # TRANSITION

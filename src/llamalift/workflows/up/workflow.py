@@ -36,7 +36,7 @@ def up(stack: Stack, intent: Intent, console: Console, export: Export | None = N
     """
     started = time.time()
     project = stack.project
-    # Those two are for plain Pulumi. Here the user's answer sets the price.
+    # A price or an agreement from the variables is for plain Pulumi. Here the user is asked.
     intent = intent.having(agreed_price=None, agreement=None)
     consent = Consent(stack, intent, console)
 
