@@ -12,9 +12,9 @@ from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.project.project import Project, check_stack_name
-from llamalift.values.intent import Intent
 
 if TYPE_CHECKING:
+    from llamalift.values.intent import Intent
     from llamalift.workflows.stack import Stack
 
 
@@ -51,8 +51,11 @@ def find_stack(folder: Path | None, name: str) -> "Stack":
     return Stack(Project.find(folder), check_stack_name(name))
 
 
-def intent_with(**flags: object) -> Intent:
+def intent_with(**flags: object) -> "Intent":
     """Return what the variables ask for, with each flag that was given laid over it."""
+    # Imported late: pydantic would add a third to the time of --help.
+    from llamalift.values.intent import Intent
+
     given = {name: value for name, value in flags.items() if value}
     return Intent.from_variables(os.environ).having(**given)
 

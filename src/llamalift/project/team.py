@@ -7,7 +7,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, write_whole
-from llamalift.storage.stores import url_of
 
 FILE = "llamalift.json"
 _MAX_BYTES = 1 << 20
@@ -54,6 +53,9 @@ def check_backend(typed: str) -> str:
     if parts.scheme == "s3" and parts.netloc:
         return parts._replace(path=parts.path.rstrip("/")).geturl()
     if url.startswith("/"):
+        # Imported late: every command loads this module, and storage loads Python's HTTP client.
+        from llamalift.storage.stores import url_of
+
         return url_of(Path(url))
     if url.startswith("file:///"):
         return f"file://{Path(url.removeprefix('file://'))}"
