@@ -2,7 +2,7 @@ import pytest
 
 from llamalift.provision.facts import parse_driver
 from llamalift.values.facts import Gpu
-from llamalift.values.progress import Meter, Progress
+from llamalift.values.progress import Progress, ProgressMeter
 
 HEADER = "name, driver_version, memory.total [MiB], compute_cap\n"
 
@@ -31,7 +31,7 @@ def test_a_failing_driver_keeps_its_reason():
 
 def test_the_time_left_of_a_resumed_download_counts_only_new_bytes():
     now = [0.0]
-    meter = Meter(lambda: now[0])
+    meter = ProgressMeter(lambda: now[0])
     assert meter.describe(Progress("m", 4 * 10**9, 10**10)) == "m 4.00 GB of 10.00 GB"
     now[0] = 20
     words = meter.describe(Progress("m", 5 * 10**9, 10**10))

@@ -18,7 +18,6 @@ from llamalift.onhost.system import operations
 from llamalift.plan.plan import Plan
 from llamalift.project.gateway import Team
 from llamalift.project.lockfile import read_lock, update_lock
-from llamalift.provision.recheck import NoAnswer as NoAnswer  # TRANSITION
 from llamalift.remote.agent import Agent
 from llamalift.values.lock import Observed
 from llamalift.values.progress import Progress, ProgressLine, Report

@@ -4,7 +4,7 @@ import secrets
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from llamalift.errors import BadInput
 from llamalift.onhost.work import jobs
@@ -87,15 +87,6 @@ def choose_job(known: list[Job], number: int | None) -> Job:
         if each.job == number:
             return each
     raise BadInput(f"There is no job {number}. The last one is {known[-1].job}.")
-
-
-def start(agent: Agent, plan: Plan, proof: Proof, key: str, *a: Any, **k: Any) -> int:  # TRANSITION
-    """Do as start_job does."""
-    return start_job(agent, plan, proof, key, JobCommand(*a, **k))
-
-
-Run = Job  # TRANSITION
-listing, choose = list_jobs, choose_job  # TRANSITION
 
 
 class Follower:

@@ -12,7 +12,6 @@ from llamalift.folders import state_folder
 from llamalift.remote.ssh_config import Hop, find_openssh
 from llamalift.values.intent import SWITCH_VARIABLES
 
-ACCEPT_VARIABLE = SWITCH_VARIABLES["accept_host_key"]  # TRANSITION
 _REMEDY = (
     "If you trust it, run the command again with --accept-host-key "
     f"({SWITCH_VARIABLES['accept_host_key']}=1 for pulumi and fab)."
@@ -28,13 +27,13 @@ class HostKeyRefused(LlamaliftError):
 class HostKeys:
     """A file in the form of known_hosts. Keys are written as `TYPE BASE64`."""
 
-    def __init__(self, path: Path, *, accept_changed: bool | None = None) -> None:
+    def __init__(self, path: Path, *, accept_changed: bool) -> None:
         """With `accept_changed`, whatever key a host offers becomes its pin."""
         self.path = path
         self._accept_changed = accept_changed
 
     @classmethod
-    def of_user(cls, *, accept_changed: bool | None = None) -> "HostKeys":
+    def of_user(cls, *, accept_changed: bool) -> "HostKeys":
         """Return the pins for hosts that belong to no one project."""
         with suppress(OSError):
             state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -68,10 +67,7 @@ class HostKeys:
 
     def check(self, hop: Hop, expected: list[str], offered: str, digest: str) -> None:
         """Pin the key that a hop offers, or raise HostKeyRefused. `digest` is for the message."""
-        accept = self._accept_changed
-        if accept is None:  # TRANSITION
-            accept = os.environ.get(ACCEPT_VARIABLE) == "1"
-        if offered not in expected and not accept:
+        if offered not in expected and not self._accept_changed:
             if expected:
                 raise HostKeyRefused(
                     f"The host key of {hop.host} has changed, to {digest}. Either the machine was "

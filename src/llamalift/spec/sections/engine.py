@@ -6,16 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from llamalift.spec.fields import Arguments, Lower, Section, Text, listed
+from llamalift.spec.fields import Arguments, Lower, Section, Text, as_list
 from llamalift.spec.routes import BINDINGS, ROUTE_TABLE, Backend, RouteInfo, RouteName, routes_of
-
-__all__ = ["BINDINGS", "LATEST", "Backend", "EngineSpec", "Route"]  # TRANSITION
 
 LATEST = "latest"
 # llama.cpp's stable releases are newer than these numbers, so they can only mean the bindings.
 _BINDINGS_RELEASE = re.compile(r"v0\.[123]\.[1-9]\d*")
-
-Route = RouteName  # TRANSITION
 
 
 class EngineSpec(Section):
@@ -49,7 +45,7 @@ class EngineSpec(Section):
         default=None,
         description="For existing: the llama-server, or llama. A bare name is looked for on PATH.",
     )
-    rpc: Annotated[tuple[Text, ...], BeforeValidator(listed)] = Field(
+    rpc: Annotated[tuple[Text, ...], BeforeValidator(as_list)] = Field(
         default=(),
         description="For rpc: each ggml-rpc-server, with one device, as HOST:PORT seen from the "
         "host.",
