@@ -8,7 +8,7 @@ from pathlib import Path
 from llamalift.files import is_locked
 from llamalift.onhost.system.operations import list_running
 from llamalift.onhost.work import keep_timer
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.storage import kept
 from tests.standins.s3 import names
 from tests.support.waiting import until
@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(agent, s3):
     root, results = Path(agent.root), Path.home() / "results"
-    keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=0.1)
+    keeping = KeepPlan(folders=("results",), name="dev", here="", bucket="s3://team", seconds=0.1)
     results.mkdir()
     agent.call(
         keep_timer.start_timer, settings=kept.sign_host_settings(keeping, 30), unit_user=None
@@ -38,7 +38,7 @@ def test_it_copies_at_intervals_without_being_activity_and_once_more_on_request(
 
 
 def test_arming_again_mends_a_timer_that_is_suspended_or_was_killed(agent, s3):
-    keeping = Keeping(folders=("results",), name="dev", here="", bucket="s3://team", seconds=86400)
+    keeping = KeepPlan(folders=("results",), name="dev", here="", bucket="s3://team", seconds=86400)
     asked = {"settings": kept.sign_host_settings(keeping, 30), "unit_user": None}
     agent.call(keep_timer.start_timer, **asked)
     for number, fault in {signal.SIGSTOP: "is suspended", signal.SIGKILL: "is not running"}.items():

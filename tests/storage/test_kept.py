@@ -10,7 +10,7 @@ import pytest
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.work import keep_bucket
 from llamalift.onhost.work.file_writer import UnreadableFile
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.storage import kept
 from llamalift.transfer import kept_folders
 from llamalift.values.progress import ignore
@@ -22,7 +22,7 @@ def wanted(s3, tmp_path, monkeypatch):
     monkeypatch.setattr(keep_bucket, "PIECE_BYTES", 1000)
     (Path.home() / "results/empty").mkdir(parents=True)
     here = str(tmp_path / "kept")
-    return Keeping(folders=("results", "none"), name="dev", here=here, bucket="s3://team/p")
+    return KeepPlan(folders=("results", "none"), name="dev", here=here, bucket="s3://team/p")
 
 
 def save(wanted):

@@ -1,20 +1,20 @@
 """Which folders a stack keeps, and where."""
 
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.stack import Spec
 
 
 def keeping_of(
     project: Project, stack: str, name: str, folders: tuple[str, ...], bucket: str | None
-) -> Keeping:
+) -> KeepPlan:
     """Return where the server of this name keeps those folders."""
     place = stack if name == DEFAULT_NAME else f"{stack}.{name.replace('/', '-')}"
     here = str(project.root / "kept" / place)
-    return Keeping(folders=folders, name=place, here=here, bucket=bucket)
+    return KeepPlan(folders=folders, name=place, here=here, bucket=bucket)
 
 
-def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> Keeping | None:
+def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> KeepPlan | None:
     """Return what the stack file asks to keep, where and how often, if it keeps anything."""
     if not spec.keep:
         return None

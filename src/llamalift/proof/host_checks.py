@@ -213,8 +213,3 @@ def _check_layers(engine: Engine) -> Check:
     if engine.layers:
         return Check("layers", f"set to {engine.layers}")
     return Check("layers", "unset, so as many as fit" if engine.running else "it is not running")
-
-
-def walk(host: Survey, engine: Engine | None, remote: bool = False) -> list[Check]:  # TRANSITION
-    """Call `check_host`."""
-    return check_host(host, engine, remote=remote)

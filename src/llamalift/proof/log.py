@@ -317,6 +317,3 @@ def _find_load_of_weights(run: ServerRun, *, again: bool = False) -> Load:
     if again or (last.weights and (last.cache or last.has_context)):
         run.all_loads.append(Load())
     return run.all_loads[-1]
-
-
-Run = ServerRun  # TRANSITION

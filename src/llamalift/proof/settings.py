@@ -98,6 +98,3 @@ def _device_order(device: str) -> tuple[int, str]:
 
 def _percent(shares: Sequence[float]) -> str:
     return " and ".join(f"{share:.0%}" for share in shares)
-
-
-Asked = WantedSettings  # TRANSITION

@@ -152,6 +152,3 @@ def _judge_cache(run: ServerRun, load: Load, expected: ExpectedPlacement) -> Jud
             "started with -nkvo.",
         )
     return Judgement("full" if expected.whole else "partial")
-
-
-Expected = ExpectedPlacement  # TRANSITION

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamalift.onhost.work import file_list, keep_bucket, keep_timer
-from llamalift.plan.work import Keeping
+from llamalift.plan.work import KeepPlan
 from llamalift.remote.agent import Agent
 from llamalift.spec.stack import Timeouts
 from llamalift.storage import kept
@@ -32,7 +32,7 @@ class Kept:
         return " ".join(sentences)
 
 
-def copy_off(agent: Agent, keeping: Keeping, report: Report) -> Kept:
+def copy_off(agent: Agent, keeping: KeepPlan, report: Report) -> Kept:
     """Copy the kept folders from the host to the bucket, or with none to this computer."""
     if keeping.bucket:
         return _copy_to_bucket(agent, keeping, report)
@@ -47,7 +47,7 @@ def copy_off(agent: Agent, keeping: Keeping, report: Report) -> Kept:
     return Kept(keeping.folders, keeping.here, total, missing)
 
 
-def fetch(keeping: Keeping, report: Report) -> Kept:
+def fetch(keeping: KeepPlan, report: Report) -> Kept:
     """Copy the kept folders from the bucket to this computer. This needs no machine."""
     manifest = kept.read_manifest(keeping)
     total = Copied()
@@ -60,7 +60,7 @@ def fetch(keeping: Keeping, report: Report) -> Kept:
     return Kept(keeping.folders, keeping.here, total, missing)
 
 
-def _copy_to_bucket(agent: Agent, keeping: Keeping, report: Report) -> Kept:
+def _copy_to_bucket(agent: Agent, keeping: KeepPlan, report: Report) -> Kept:
     settings = kept.sign_host_settings(keeping, Timeouts().stall)
     saved = agent.call_with_progress(keep_timer.copy_now, report)(settings)
     copied = Copied(
@@ -74,7 +74,7 @@ def _copy_to_bucket(agent: Agent, keeping: Keeping, report: Report) -> Kept:
 
 
 def _fetch_folder(
-    keeping: Keeping, manifest: keep_bucket.Folders, folder: str, report: Report
+    keeping: KeepPlan, manifest: keep_bucket.Folders, folder: str, report: Report
 ) -> Copied:
     top = os.path.realpath(_path_here(keeping, folder))
     entries = kept.list_entries(manifest, folder)
@@ -90,5 +90,5 @@ def _fetch_folder(
     return Copied(files=new, bytes=file_list.count_bytes(lacking), unchanged=unchanged)
 
 
-def _path_here(keeping: Keeping, folder: str) -> Path:
+def _path_here(keeping: KeepPlan, folder: str) -> Path:
     return Path(keeping.here, folder.lstrip("/"))

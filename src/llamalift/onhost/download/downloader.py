@@ -162,10 +162,3 @@ def _read_body(response: HTTPResponse, done: int, report: Callable[[int], None])
         yield chunk
         done += len(chunk)
         report(done)
-
-
-def download(  # TRANSITION
-    url: str, file: CheckedFile, token: str | None, stall: float, report: Callable[[int], None]
-) -> None:
-    """Call `download_file`."""
-    download_file(WebFile(url, file.path.name, stall, token), file, report)

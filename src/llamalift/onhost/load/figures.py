@@ -68,9 +68,6 @@ def compute_figures(rounds: Sequence[Round]) -> Figures:
     }
 
 
-figures = compute_figures  # TRANSITION
-
-
 def rounded(value: float) -> float:
     """Return the value with five significant digits."""
     return float(f"{value:.5g}")

@@ -24,11 +24,9 @@ __all__ = [
     "CPU_WHEEL",
     "NO_GPU",
     "KnownError",
-    "Sign",  # TRANSITION
     "explain_failure",
     "find_crash",
     "find_known_error",
-    "find_sign",  # TRANSITION
     "mends_hardware",
 ]
 
@@ -104,7 +102,3 @@ def _first(candidates: Iterable[KnownError], log: str) -> KnownError | None:
         if found := each.find_in(log):
             return found
     return None
-
-
-Sign = KnownError  # TRANSITION
-find_sign = find_known_error  # TRANSITION
