@@ -118,3 +118,17 @@ def test_up_says_it_once_before_it_asks_or_launches(user, cloud, flags, in_stock
     said = user.run("up", "-s", "dev", *flags).stderr
     assert said.count(NOTHING) == 1
     assert said.index(NOTHING) < said.index(then)
+
+
+@pytest.mark.slow
+def test_up_warns_once_of_a_doubtful_flag(user, cloud):
+    cloud.balance = 0
+    model = {"source": "./tiny.gguf", "extra_args": ["--no-such-flag"]}
+    stack = {
+        "machine": {"cloud": "quantacloud"},
+        "models": model,
+        "engine": {"path": "/opt/server"},
+    }
+    user.write_stack("dev", stack)
+    said = user.run("up", "-s", "dev", "--yes").fails(1, "balance is").stderr
+    assert said.count("so `up` checks it on the host") == 1
