@@ -114,7 +114,6 @@ class Cloud(ABC):
         """Make a client. With no `region`, lists cover every region that the account has."""
         self.info = info
         self.region = region
-        self.has_tags, self.key_name = info.has_tags, info.key_name  # TRANSITION
 
     @abstractmethod
     def has_key(self) -> bool:
@@ -193,6 +192,3 @@ class Cloud(ABC):
     def require_unattended_credentials(self) -> None:
         """Refuse credentials that need a person at the terminal, since Pulumi's plugin has none."""
         return
-
-
-Listed = ListedMachine  # TRANSITION

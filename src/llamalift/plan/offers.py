@@ -300,6 +300,3 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
         options.append((words, offer_capacity(offer, plan.engine)))
     return options
-
-
-offer_room = offer_capacity  # TRANSITION

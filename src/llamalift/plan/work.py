@@ -77,6 +77,3 @@ def job_environments(root: str, *, packages: bool, bindings: bool) -> list[str]:
     if bindings:
         folders.append(f"{root}/venv")
     return folders
-
-
-Keeping = KeepPlan  # TRANSITION

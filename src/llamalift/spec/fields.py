@@ -125,6 +125,3 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(split_arguments)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Url = Annotated[Text, AfterValidator(_url)]
-
-
-listed = as_list  # TRANSITION

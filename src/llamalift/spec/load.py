@@ -256,6 +256,3 @@ def explain_error(detail: ErrorDetails) -> str:
     reason = re.sub(r"^(Input|String|Value) should|, unable to .*", "", detail["msg"])
     shown = typed if isinstance(typed, str | int) and len(str(typed)) < 40 else "it"
     return f"{shown or 'it'} should{reason}."
-
-
-explain = explain_error  # TRANSITION

@@ -134,6 +134,3 @@ def parse_duration(text: str) -> float:
         raise ValueError(f"{text} is not a length of time. Write it as 2h, 45m or 1h30m.")
     units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
     return sum(float(number) * units[unit[0]] for number, unit in re.findall(part, words))
-
-
-Meter = ProgressMeter  # TRANSITION

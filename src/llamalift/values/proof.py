@@ -108,6 +108,3 @@ def describe_sizes(sizes: dict[str, float]) -> str:
     """Return each device's MiB in words, the largest first."""
     largest_first = sorted(sizes, key=lambda device: -sizes[device])
     return " and ".join(f"{sizes[device]:,.1f} MiB on {device}" for device in largest_first)
-
-
-places = describe_sizes  # TRANSITION

@@ -104,6 +104,3 @@ def shortage(models: Sequence[ModelPlan], capacity: Capacity) -> str | None:
 
 def _gib(mib: int) -> str:
     return f"{mib / 1024:.1f}"
-
-
-card_room = card_capacity  # TRANSITION

@@ -215,6 +215,3 @@ def _ordered_words(name: str) -> list[str]:
     for written, meant in _SPELLINGS:
         name = re.sub(written, meant, name)
     return [word for word in re.findall(r"[a-z0-9]+", name) if word not in _FILLER]
-
-
-find = find_gpu  # TRANSITION

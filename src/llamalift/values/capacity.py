@@ -1,5 +1,0 @@
-"""Moved."""  # TRANSITION
-
-from llamalift.values.facts import Capacity
-
-__all__ = ["Capacity"]
