@@ -1,9 +1,9 @@
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.plan.job import plan_job, require_suits_slurm, why_another
 from llamalift.plan.routes.source import server_options
 from llamalift.plan.routes.versions import PINNED_SOURCE
+from llamalift.plan.slurm_job import plan_job, require_suits_slurm, why_job_unsuited
 from llamalift.spec.load import parse_spec
 from llamalift.targets.slurm import sbatch
 from tests.support.plans import facts, plan
@@ -57,8 +57,10 @@ def test_memory_follows_from_the_plan_unless_it_is_given():
 
 
 def test_only_what_was_submitted_takes_another_job():
-    assert why_another(job(), job("ssh_to_nodes: false", rest="server: {port: 50000}")) is None
-    assert why_another(job("account: a"), job("account: b")) == "it was submitted with account a"
+    assert why_job_unsuited(job(), job("ssh_to_nodes: false", rest="server: {port: 50000}")) is None
+    assert (
+        why_job_unsuited(job("account: a"), job("account: b")) == "it was submitted with account a"
+    )
 
 
 @pytest.mark.parametrize(("programs", "generator"), [((), "Unix Makefiles"), (("ninja",), "Ninja")])

@@ -1,7 +1,6 @@
 """A stack's secrets: which it asks for, and making those that are missing."""
 
 import os
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,6 @@ from llamalift.spec.sections.server import KEY_RULE, VARIABLE, ServerSpec, is_ke
 from llamalift.text import decode_typed
 from llamalift.values.machine import Machine
 
-ROTATE_VARIABLE = "LLAMALIFT_ROTATE"  # TRANSITION
 _LARGEST_FILE = 1 << 20
 
 # Both are Pulumi's properties, and may have been written by another version.
@@ -32,13 +30,11 @@ def new_api_key() -> str:
     return hide(secrets.token_hex(32))
 
 
-def wanted(project: Project, server: ServerSpec, *, rotate: Sequence[str] | None = None) -> Wanted:
+def wanted(project: Project, server: ServerSpec, *, rotate: Sequence[str]) -> Wanted:
     """Return which secrets the stack asks for, reading the files and variables that it names.
 
     `rotate` names the keys to renew: `server`, members, or `all`.
     """
-    if rotate is None:  # TRANSITION
-        rotate = re.findall(r"[^\s,]+", os.environ.get(ROTATE_VARIABLE, ""))
     fixed = fixed_key(project, server)
     members = list(server.gateway.members) if server.gateway else []
     return {

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
-from llamalift.project.project import Abandoned, Project, all_projects
+from llamalift.project.project import Abandoned, Project
 from llamalift.storage.stores import Store, store_at
 from llamalift.values.machine import History, Machine
 
@@ -134,12 +134,9 @@ def find(project: Project, stack: str, name: str, *, strict: bool = False) -> Ma
     return None
 
 
-def orphans(project: Abandoned | None = None) -> list[Machine]:
+def orphans(project: Abandoned) -> list[Machine]:
     """Return what may still run for a project whose checkout is gone. No backend is asked."""
-    projects = (
-        [project] if project else [p for p in all_projects() if isinstance(p, Abandoned)]
-    )  # TRANSITION
-    machines = [each for project in projects for each in _read_own(project, Machine).values()]
+    machines = _read_own(project, Machine).values()
     return [each for each in machines if each.is_launched and not each.abandoned]
 
 
@@ -314,6 +311,3 @@ def _name(machine: Machine) -> str:
 
 def _file_name(stack: str, name: str) -> str:
     return f"{stack}-{fingerprint(name, 8)}.json"
-
-
-tenures = histories  # TRANSITION

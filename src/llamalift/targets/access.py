@@ -1,7 +1,7 @@
 """Reaching a machine by SSH: through Fabric for the steps, and through OpenSSH for the user."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -132,36 +132,3 @@ class RemoteTarget(Target):
 
     def _ssh_file(self, machine: Machine, ending: str) -> Path:
         return self.project.ensure_state() / "ssh" / f"{machine.label}.{ending}"
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import agent_with_logs as agent_with_logs
-    from llamalift.targets.legacy import host_keys as host_keys
-    from llamalift.targets.legacy import login_command as login_command
-    from llamalift.targets.legacy import refresh_ssh_entry as refresh_ssh_entry
-    from llamalift.targets.legacy import ssh_command as ssh_command
-    from llamalift.targets.legacy import ssh_entry_path as ssh_entry_path
-else:
-
-    def __getattr__(name):
-        if name not in (
-            "host_keys",
-            "agent_on",
-            "agent_with_logs",
-            "ssh_command",
-            "login_command",
-            "ssh_entry_path",
-            "refresh_ssh_entry",
-        ):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)
-
-
-def agent_on(  # TRANSITION
-    project: Project, machine: Machine, key: str | None, seconds: float = 0
-) -> AbstractContextManager[Agent]:
-    from llamalift.targets import legacy
-
-    return legacy.agent_on(project, machine, key, seconds)

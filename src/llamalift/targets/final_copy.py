@@ -7,7 +7,7 @@ from llamalift.project.kept import keeping_of
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.remote.host import Unreachable
 from llamalift.spec.load import load_spec
-from llamalift.targets.errors import NotKept as NotKept  # TRANSITION
+from llamalift.targets.errors import NotKept
 from llamalift.targets.protocol import Target
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
@@ -54,16 +54,3 @@ def _find_keeping(project: Project, machine: Machine) -> KeepPlan | None:
     if not folders:
         return None
     return keeping_of(project, machine.stack, machine.name, folders, bucket)
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import DISCARD_VARIABLE as DISCARD_VARIABLE
-    from llamalift.targets.legacy import last_copy as last_copy
-else:
-
-    def __getattr__(name):
-        if name not in ("DISCARD_VARIABLE", "last_copy"):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

@@ -29,6 +29,3 @@ def poll(
             return
         left = max(0, started + limit - time.monotonic())
         pause = min(max(pause * _GROWTH, first), longest, left)
-
-
-ticks = poll  # TRANSITION

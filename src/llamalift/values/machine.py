@@ -160,18 +160,6 @@ class Machine(Value):
         return self.offer.region if self.offer else None
 
     @property
-    def metered(self) -> bool:  # TRANSITION
-        return bool(self.offer or self.job)
-
-    @property
-    def noun(self) -> str:  # TRANSITION
-        return "job" if self.job else "machine"
-
-    @property
-    def unanswered(self) -> bool:  # TRANSITION
-        return self.phase == "unanswered"
-
-    @property
     def listens_on(self) -> str:
         """The address on the machine at which its server listens."""
         if self.job and self.job.plan.exposed and self.job.node_address:

@@ -4,7 +4,7 @@ import time
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import Cloud, Status
-from llamalift.targets.errors import OtherAccount as OtherAccount  # TRANSITION
+from llamalift.targets.errors import OtherAccount
 from llamalift.values.machine import Machine
 
 

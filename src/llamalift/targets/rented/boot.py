@@ -9,8 +9,7 @@ from llamalift.project import records
 from llamalift.project.keys import public_key
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
-from llamalift.targets.errors import StillBilling as StillBilling  # TRANSITION
-from llamalift.targets.errors import TakenDown
+from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.polling import poll
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
@@ -165,17 +164,3 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     if request.plan.machine.allow_ssh_from and "allow_ssh_from" in CLOUDS[machine.cloud].keys:
         remedy = "Check that allow_ssh_from holds this computer's address."
     raise LlamaliftError(f"No SSH after {duration(limit)}. {failure}", remedy=remedy)
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import after_failure as after_failure
-    from llamalift.targets.legacy import has_moved as has_moved
-    from llamalift.targets.legacy import is_settled as is_settled
-else:
-
-    def __getattr__(name):
-        if name not in ("is_settled", "has_moved", "after_failure"):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

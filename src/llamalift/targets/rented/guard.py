@@ -29,7 +29,7 @@ def limits_of(guard: GuardSpec) -> Limits | None:
 def require_time_left(project: Project, machine: Machine, guard: GuardSpec) -> None:
     """Refuse a new `max_hours` that has passed already, for a machine that has been used."""
     wanted = machine.model_copy(update={"limits": limits_of(guard)})
-    if not (machine.offer and machine.host_key) or wanted.limits == machine.limits:
+    if not machine.host_key or wanted.limits == machine.limits:
         return
     end = wanted.deadline(records.history_of(project, machine))
     if end and end < time.time():
@@ -154,29 +154,3 @@ def _stop_requests(machine: Machine) -> StopRequests | None:
         requests: StopRequests | None = cloud_of(machine).self_stop(str(machine.id))
         return requests
     return None
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import arm as arm
-    from llamalift.targets.legacy import deadline as deadline
-    from llamalift.targets.legacy import extend as extend
-    from llamalift.targets.legacy import host_report as host_report
-    from llamalift.targets.legacy import note_ending as note_ending
-    from llamalift.targets.legacy import orders as orders
-    from llamalift.targets.legacy import warnings as warnings
-else:
-
-    def __getattr__(name):
-        if name not in (
-            "deadline",
-            "arm",
-            "extend",
-            "host_report",
-            "warnings",
-            "note_ending",
-            "orders",
-        ):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

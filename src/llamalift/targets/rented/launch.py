@@ -179,16 +179,3 @@ def _choose_image(request: AcquireRequest, offer: Offer) -> str | None:
     if newest and lock_file:
         update_lock(lock_file, locked=False, machine_images={**images, place: newest})
     return newest
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import Request as Request
-    from llamalift.targets.legacy import preparation as preparation
-else:
-
-    def __getattr__(name):
-        if name not in ("Request", "preparation"):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

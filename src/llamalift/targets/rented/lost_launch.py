@@ -140,15 +140,3 @@ class LostLaunchSearch:
         if is_stranger:
             self._strangers.add(machine.id)
         return False
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import Search as Search
-else:
-
-    def __getattr__(name):
-        if name not in ("Search",):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

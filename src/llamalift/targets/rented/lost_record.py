@@ -34,15 +34,3 @@ def find_tagged(project: Project, stack: str, cloud: str, listed: ListedMachine)
         if listed.tags.get(OWNER_TAG) == machine.owner:
             return machine
     return None
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import guess_own_host as guess_own_host
-else:
-
-    def __getattr__(name):
-        if name not in ("guess_own_host",):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

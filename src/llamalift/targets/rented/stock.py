@@ -125,18 +125,3 @@ def _open_usable(wanted: MachineSpec) -> dict[str, Cloud]:
         keys = "; ".join(f"{cloud.info.key_name} for {name}" for name, cloud in clouds.items())
         raise BadInput("None of the stack's clouds has credentials.", remedy=f"Set one of: {keys}.")
     return usable
-
-
-# TRANSITION from here on
-MYPY = False
-if MYPY:
-    from llamalift.targets.legacy import WAIT_VARIABLE as WAIT_VARIABLE
-    from llamalift.targets.legacy import in_stock as in_stock
-    from llamalift.targets.legacy import is_waiting as is_waiting
-    from llamalift.targets.legacy import when_in_stock as when_in_stock
-else:
-
-    def __getattr__(name):
-        if name not in ("WAIT_VARIABLE", "in_stock", "is_waiting", "when_in_stock"):
-            raise AttributeError(name)
-        return getattr(__import__("llamalift.targets.legacy", fromlist=["old"]), name)

@@ -1,5 +1,0 @@
-"""TRANSITION."""
-
-from llamalift.project.keys import find_ssh_key
-
-known_key = find_ssh_key  # TRANSITION
