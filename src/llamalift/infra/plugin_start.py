@@ -5,12 +5,7 @@ import importlib.util
 import os
 import sys
 
-FORK_VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
-"""Set to 0 before grpc is imported, it keeps gRPC's remarks about forks out of the output.
-
-Where Python starts a subprocess by fork, as on macOS, gRPC logs a line each time. Its fork support
-is for children that go on using gRPC, and llamalift has none.
-"""
+from llamalift.infra.driver.install.python_command import FORK_VARIABLE
 
 
 def main() -> None:

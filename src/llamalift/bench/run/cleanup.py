@@ -27,7 +27,7 @@ class Sweep:
     report: Report
     _: KW_ONLY
     dry_run: bool
-    intent: Intent = field(default_factory=Intent)  # TRANSITION: no default
+    intent: Intent
     reason: str = KILLED
     """Why it stops a machine, for the history."""
     machines: list[tuple[Project, Machine]] = field(default_factory=list)

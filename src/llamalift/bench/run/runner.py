@@ -93,22 +93,24 @@ class Runner:
     def _wait_for_one(self) -> None:
         while all(thread.is_alive() for thread in self._running):
             for worker in self._running.values():
-                lease = worker.lease
-                if self._interrupted:
-                    if not worker.stopped:
-                        self.context.progress.finished(
-                            worker.batch.name, "interrupted, so it is cleared away"
-                        )
-                    worker.stop(_INTERRUPTED)
-                elif lease.hours and time.time() - lease.started >= working_seconds(lease.hours):
-                    worker.stop(
-                        f"Its machine was stopped at its deadline of {duration(lease.hours * 3600)}"
-                        f", for which ${lease.share:.2f} of the budget was set "
-                        "aside. Run `llamalift bench` again to go on; bench.max_hours and "
-                        "bench.budget give it longer."
-                    )
+                self._stop_if_due(worker)
             time.sleep(_POLL_SECONDS)
         self._running = {t: worker for t, worker in self._running.items() if t.is_alive()}
+
+    def _stop_if_due(self, worker: Worker) -> None:
+        """Tell a worker to stop if the run was interrupted, or its machine's time is up."""
+        lease = worker.lease
+        if self._interrupted:
+            if not worker.stopped:
+                news = "interrupted, so it is cleared away"
+                self.context.progress.finished(worker.batch.name, news)
+            worker.stop(_INTERRUPTED)
+        elif lease.hours and time.time() - lease.started >= working_seconds(lease.hours):
+            worker.stop(
+                f"Its machine was stopped at its deadline of {duration(lease.hours * 3600)}, for "
+                f"which ${lease.share:.2f} of the budget was set aside. Run `llamalift bench` "
+                "again to go on; bench.max_hours and bench.budget give it longer."
+            )
 
     def _read_budget_left(self) -> float:
         return left_of(self.context.spec.bench.budget, self.context.journal.read().leases)

@@ -39,9 +39,6 @@ Export = Future[dict[str, Any]]
 
 _UNASKED = ("--yes", "--skip-preview")
 
-Outcome = RunSummary  # TRANSITION
-__all__ = ["Busy", "Export", "Outcome", "PulumiFailed", "Workspace", "export_ahead"]  # TRANSITION
-
 
 class Workspace:
     """The Pulumi CLI, set up for one project. Making one fetches Pulumi if there is none.

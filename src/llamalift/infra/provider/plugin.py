@@ -4,6 +4,7 @@ It is a plugin and no dynamic provider, because only a plugin can record a machi
 failed half-way, be cancelled, and keep plain data in the state.
 """
 
+import logging
 import os
 import queue
 import signal
@@ -35,6 +36,8 @@ from llamalift.values.intent import Intent
 from llamalift.values.progress import ProgressLine
 
 _TIME_TO_ANSWER = 3600
+
+_log = logging.getLogger(__name__)
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -130,6 +133,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     ) -> Iterator[tuple[Resource, Call]]:
         """Give the block the resource and its call, and pass what it raises on to Pulumi."""
         stack, kind, name = _parse_urn(urn)
+        _log.debug("Pulumi asks about %s %s", kind, name)
 
         def log(message: str, severity: Any = engine_pb2.INFO, *, ephemeral: bool = False) -> None:
             request = engine_pb2.LogRequest(

@@ -1,6 +1,5 @@
 """`Server`: all that is on the disk."""
 
-import os
 import threading
 
 from llamalift.debug import hide
@@ -84,7 +83,7 @@ def recheck(
     project: Project,
     state: Properties,
     inputs: Properties,
-    intent: Intent | bool = False,
+    intent: Intent,
     *,
     exactly: bool = False,
 ) -> Proof:
@@ -92,8 +91,6 @@ def recheck(
 
     `exactly` asks whether `up` has nothing to do, and not only whether the server serves.
     """
-    if isinstance(intent, bool):  # TRANSITION
-        exactly, intent = intent, Intent.from_variables(os.environ)
     machine, plan = served_by(inputs)
     team = inputs.get("team") or {}
     server = ProvenServer(

@@ -12,7 +12,13 @@ from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
-from llamalift.infra.plugin_start import FORK_VARIABLE
+
+FORK_VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
+"""Set to 0 before grpc is imported, it keeps gRPC's remarks about forks out of the output.
+
+Where Python starts a subprocess by fork, as on macOS, gRPC logs a line each time. Its fork support
+is for children that go on using gRPC, and llamalift has none.
+"""
 
 # Pulumi's versions differ in the options that come between.
 _QUESTION = '"-m pip list "*"--format json"'
