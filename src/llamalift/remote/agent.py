@@ -54,7 +54,7 @@ def zipapp() -> bytes:
     package = Path(__file__).parents[1]
     members = {"__main__.py": bootstrap.MAIN, "llamalift/__init__.py": ""}
     for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
-        # A Mac's own Python is 3.9, which cannot evaluate our annotations.
+        # A Mac's own Python is 3.9, which cannot evaluate these annotations.
         text = "from __future__ import annotations\n" + path.read_text("utf-8")
         members[f"llamalift/{path.relative_to(package)}"] = text
     buffer = io.BytesIO()
