@@ -17,18 +17,11 @@ from llamalift.onhost.system.paths import GUARD, Paths
 def main() -> None:
     """Read one request, run its function, send the answer and end the process."""
     os.umask(0o022)
-    line = json.loads(sys.stdin.buffer.readline())
-    if old := line.get("call"):  # TRANSITION
-        from llamalift.onhost import old_calls
-
-        function = old_calls.JOBS.get(old) or old_calls.CALLS[old]
-        marks = Marks(detached=old in old_calls.JOBS, counts_as_use=old in old_calls.SETTING_UP)
-    else:
-        function = find_function(line["function"])
-        marks = function.marks
-    request: AgentRequest = line
+    request: AgentRequest = json.loads(sys.stdin.buffer.readline())
     root = Path(request["root"])
-    if request.get("debug"):
+    function = find_function(request["function"])
+    marks: Marks = function.marks
+    if request["debug"]:
         send_debug_lines()
     try:
         if marks.detached:

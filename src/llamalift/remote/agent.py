@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from llamalift import debug
 from llamalift.errors import Cancelled, LlamaliftError
@@ -142,15 +142,8 @@ class Agent:
             if pool:
                 pool.close()
 
-    @overload
-    def call(self, function: "Call[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> T: ...
-    @overload
-    def call(self, function: str, report: Report = ignore, /, **kwargs: Any) -> Any: ...
-    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: "Call[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a call on the host and return its result. It is repeated if the connection breaks."""
-        if isinstance(function, str):  # TRANSITION
-            report = args[0] if args else ignore
-            return self.persist(lambda: self.send(function, kwargs, report), report)
         return self.call_with_progress(function, ignore)(*args, **kwargs)
 
     def call_with_progress(self, function: "Call[P, T]", report: Report) -> Callable[P, T]:
@@ -179,37 +172,25 @@ class Agent:
 
         return run
 
-    @overload
     def call_from_memory(
-        self, function: "Call[P, T]", /, *, folder: str | None = None
-    ) -> Callable[P, T]: ...
-    @overload
-    def call_from_memory(
-        self, function: str, /, *, folder: str | None = None, sudo: bool = False, **old: Any
-    ) -> Any: ...
-    def call_from_memory(
-        self, function: Any, /, *, folder: str | None = None, sudo: bool = False, **old: Any
-    ) -> Any:
+        self, function: "Call[P, T]", *, folder: str | None = None
+    ) -> Callable[P, T]:
         """Return a function that does as `call` does, without installing the agent.
 
         That is for a host whose disk may refuse any write. `folder` replaces the stack's.
         """
         root = folder or self._folder or ""
+        argv = [self.host.python, "-I", "-B", "-c", bootstrap.FROM_MEMORY]
+        if function.marks.as_root:
+            argv = [*_AS_ROOT, *argv]
 
-        def ask(request: bytes, *, as_root: bool) -> Any:
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            request = _encode(function, root, _by_name(function, args, kwargs))
             stdin = [base64.b64encode(zipapp()) + b"\n", request]
-            argv = [self.host.python, "-I", "-B", "-c", bootstrap.FROM_MEMORY]
-            if as_root:
-                argv = [*_AS_ROOT, *argv]
-            return self.persist(lambda: self._exchange(argv, stdin), ignore)
+            result: T = self.persist(lambda: self._exchange(argv, stdin), ignore)
+            return result
 
-        if isinstance(function, str):  # TRANSITION
-            line = json.dumps({"root": root, "call": function, "arguments": old})
-            return ask(line.encode() + b"\n", as_root=sudo)
-        return lambda *args, **kwargs: ask(
-            _encode(function, root, _by_name(function, args, kwargs)),
-            as_root=function.marks.as_root,
-        )
+        return run
 
     def start(
         self, function: "OperationFunction[P, T]", *, name: str, report: Report
@@ -228,32 +209,6 @@ class Agent:
             return result
 
         return run
-
-    # TRANSITION: online, staying, job and send go.
-    @property
-    def online(self) -> "Agent":
-        return self.reach_online()
-
-    staying = reusing_processes
-
-    def job(self, name: str, call: str, report: Report, /, **arguments: Any) -> Any:
-        sudo = name.startswith("apt-")
-        return self.persist(lambda: self.send(call, arguments, report, job=name, sudo=sudo), report)
-
-    def send(
-        self,
-        call: str,
-        arguments: dict[str, Any],
-        report: Report = ignore,
-        job: str | None = None,
-        sudo: bool = False,
-        payload: Iterable[bytes] = (),
-        on_data: Callable[[bytes], None] | None = None,
-    ) -> Any:
-        request = {"root": self.root, "call": call, "operation": job, "arguments": arguments}
-        return self._ask(
-            json.dumps(request).encode() + b"\n", report, payload, on_data, as_root=sudo
-        )
 
     def persist(self, work: Callable[[], T], report: Report) -> T:
         """Do work that is safe to repeat, over a connection that may break."""

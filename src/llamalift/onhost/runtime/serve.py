@@ -25,8 +25,7 @@ def start(answer: Callable[[], None]) -> None:
     while line := _read_request():
         request: AgentRequest = json.loads(line)
         # What is imported here, no later fork has to import again.
-        if ":" in request.get("function", ""):  # TRANSITION
-            find_function(request["function"])
+        find_function(request["function"])
         child = os.fork()
         if not child:
             # Nothing that it runs may read the next request.

@@ -63,6 +63,3 @@ def _send(pid: int, number: signal.Signals) -> None:
             f"The server still runs, since its process {pid} is another user's.",
             remedy="Run `llamalift down` with the login that ran `up`.",
         ) from None
-
-
-find = find_processes  # TRANSITION
