@@ -98,7 +98,3 @@ def _memory(spec: Spec, models: Sequence[ModelPlan], needed: int) -> int:
     if always_compiles(spec.engine):
         building = MIB_PER_COMPILER * (spec.machine.slurm.cpus or 1)
     return math.ceil(max(needed + spare, building) / 1024) * 1024
-
-
-why_another = why_job_unsuited  # TRANSITION
-EXPOSED = SERVER_OPEN_TO_CLUSTER  # TRANSITION
