@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
+from llamalift.plan.model_options.purpose import Purpose, choose_purpose, only_embeds
+from llamalift.plan.model_options.rope import require_context
 from llamalift.plan.part import Part, PartLocation, Role
-from llamalift.plan.server.embeddings import Purpose, choose_purpose, only_embeds
-from llamalift.plan.server.rope import require_context
 from llamalift.spec.drafts import DEFAULT_NGRAM, ngram_types, values_of
 from llamalift.spec.fields import BadKey
 from llamalift.spec.flags import Tuning, read_tuning

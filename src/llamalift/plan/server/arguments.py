@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.model_options.rope import stretch_arguments
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
-from llamalift.plan.server.rope import stretch_arguments
 from llamalift.plan.sizing.memory import cells
 
 Bind = tuple[str, int] | None
