@@ -28,7 +28,7 @@ def stop_lost_machines(stopper: Stopper, *, forget: bool) -> None:
     if not damaged:
         return
     billing = list_billing()
-    # A machine that is known has had its turn, and may have been spared for its kept folders.
+    # A machine that is known has been dealt with, and may have been spared for its kept folders.
     known = [machine.id for machine in stopper.list_machines()]
     tagged = []
     for cloud, listed in billing:

@@ -124,7 +124,7 @@ class Stopper:
 
     @contextmanager
     def collecting_failure(self) -> Iterator[None]:
-        """Keep the block's error for the result, so that the next machine still gets its turn."""
+        """Keep the block's error for the result, so that the next machine is still stopped."""
         try:
             yield
         except Cancelled:
