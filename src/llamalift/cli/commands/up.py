@@ -46,7 +46,7 @@ def up(
         name = check_stack_name(stack)
         export = export_ahead(project, name)
         # Pulumi reads the state while these load.
-        from llamalift.cli.render.stack.up import ready_json, show_ready
+        from llamalift.cli.render.stack.up import show_up
         from llamalift.workflows.stack import Stack
         from llamalift.workflows.up import workflow
 
@@ -60,16 +60,5 @@ def up(
             accept_host_key=accept_host_key,
         )
         chosen = Stack(project, name)
-        result = workflow.up(chosen, intent, output, export)
-        show_ready(output, chosen, result, will_connect=connect)
-        summary = ready_json(chosen, result)
-        if connect and result.plan.base_url:
-            from llamalift.cli.render.serving.connect import show_after_up
-            from llamalift.workflows.billing import mentioning_bills
-            from llamalift.workflows.serving.connect import open_tunnel
-
-            with mentioning_bills(chosen, intent):
-                summary |= show_after_up(output, open_tunnel(chosen, intent, output))
-        elif connect:
-            output.note("With serve: false there is no server to connect to.")
-        output.result(summary)
+        result = workflow.up(chosen, intent, output, connect=connect, export=export)
+        show_up(output, chosen, result, connect=connect)

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from llamalift.errors import LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
+from llamalift.workflows.serving.connect import Connection
 from llamalift.workflows.stack import Stack
 
 
@@ -22,6 +24,10 @@ class UpResult:
     """Of every server, by its name."""
     timeline: list[Span]
     """Where the time went. It is empty unless the server was set up this time."""
+    connection: Connection | None = None
+    """With --connect, unless the stack has no server to connect to."""
+    connect_failure: LlamaliftError | None = None
+    """Why the tunnel could not be opened. The stack is ready all the same."""
 
 
 def describe_result(stack: Stack, started: float, *, changed: bool) -> UpResult:

@@ -3,8 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 from llamalift.clouds import open_cloud
+from llamalift.errors import LlamaliftError
 from llamalift.files import is_locked
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.driver.running import running_up, up_file
@@ -21,6 +23,7 @@ from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.workflows.billing import mentioning_bills, warn_of_orphans
 from llamalift.workflows.reap import timer
+from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.up.consent import Consent
 from llamalift.workflows.up.proposal import propose_changes
@@ -28,11 +31,19 @@ from llamalift.workflows.up.pulumi_run import PulumiRun
 from llamalift.workflows.up.result import UpResult, describe_result
 
 
-def up(stack: Stack, intent: Intent, console: Console, export: Export | None = None) -> UpResult:
+def up(
+    stack: Stack,
+    intent: Intent,
+    console: Console,
+    *,
+    connect: bool = False,
+    export: Export | None = None,
+) -> UpResult:
     """Create the stack's servers, or repair them, and return what is then proven to be up.
 
     Nothing is rented or erased before the user has agreed to it. Whatever fails, the error names
-    each machine that is still billing. `export` is a reading of the state that has a head start.
+    each machine that is still billing. With `connect`, a tunnel to the first server is left open.
+    `export` is a reading of the state that has a head start.
     """
     started = time.time()
     project = stack.project
@@ -65,7 +76,11 @@ def up(stack: Stack, intent: Intent, console: Console, export: Export | None = N
 
             # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
             run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
-        return describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
+        result = describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
+
+    if connect and result.plan.base_url:
+        return _add_connection(result, stack, intent, console)
+    return result
 
 
 @contextmanager
@@ -105,3 +120,14 @@ def _plan_stack_file(stack: Stack, spec: Spec, consent: Consent) -> Plan:
         DEFAULT_NAME,
         spec,
     )
+
+
+def _add_connection(result: UpResult, stack: Stack, intent: Intent, console: Console) -> UpResult:
+    """Open the tunnel. A failure is returned, so that the user still hears of the ready stack."""
+    try:
+        with mentioning_bills(stack, intent):
+            return replace(result, connection=open_tunnel(stack, intent, console))
+    except LlamaliftError as error:
+        return replace(result, connect_failure=error)
+    except OSError as error:
+        return replace(result, connect_failure=LlamaliftError(str(error)))

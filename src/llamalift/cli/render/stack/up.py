@@ -2,6 +2,7 @@
 
 from llamalift.cli.render.hints import command
 from llamalift.cli.render.output import Output
+from llamalift.cli.render.serving.connect import show_after_up
 from llamalift.plan.offers import expected_capacity
 from llamalift.plan.sizing.context import explain_context, sharers
 from llamalift.values.clouds import kind_of
@@ -10,7 +11,20 @@ from llamalift.workflows.stack import Stack
 from llamalift.workflows.up.result import UpResult
 
 
-def show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect: bool) -> None:
+def show_up(output: Output, stack: Stack, result: UpResult, *, connect: bool) -> None:
+    """Print a stack that is ready, as text and as JSON. Raise the tunnel's failure, if any."""
+    _show_ready(output, stack, result, will_connect=connect)
+    summary = _ready_json(stack, result)
+    if result.connect_failure:
+        raise result.connect_failure
+    if result.connection:
+        summary |= show_after_up(output, result.connection)
+    elif connect:
+        output.note("With serve: false there is no server to connect to.")
+    output.result(summary)
+
+
+def _show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect: bool) -> None:
     """Print the proof, the models, the machines, what to type next, and where the time went."""
     rows: dict[str, object] = {
         "Asked": result.proof.prompt,
@@ -38,8 +52,7 @@ def show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect: 
         output.say(f"\n{draw(result.timeline)}")
 
 
-def ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
-    """Return the same for --json."""
+def _ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
     return {
         "stack": stack.name,
         "state": "ready",
