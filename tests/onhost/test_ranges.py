@@ -11,8 +11,8 @@ from llamalift.onhost.download.bandwidth import BandwidthShare
 from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.download.downloader import download_file
 from llamalift.onhost.download.http import WebFile
-from llamalift.onhost.runtime.operations import Job
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.onhost.system.operations import Operation
 from tests.standins.files import Files
 from tests.standins.hub import TOKEN
 
@@ -128,7 +128,7 @@ def test_the_wrong_bytes_never_get_the_name(web, tmp_path, served):
 
 def test_a_job_can_ask_the_others_for_the_link(tmp_path):
     (tmp_path / "jobs").mkdir()
-    models, packages = Job(tmp_path, "models"), Job(tmp_path, "apt-cuda")
+    models, packages = Operation(tmp_path, "models"), Operation(tmp_path, "apt-cuda")
     with packages.fetching() as fetched:
         assert models.link_is_wanted()
         fetched()
