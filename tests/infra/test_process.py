@@ -25,9 +25,12 @@ touch listening
 wait
 """
 RUN_UP = """
+import signal
 from pathlib import Path
 from llamalift.infra.driver.process import PulumiRunner
 
+# A suite that runs in the background has it ignored, which Pulumi undoes and a shell cannot.
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 PulumiRunner(Path("pulumi").absolute(), Path.cwd(), {}).stream(["up"], {}, print)
 """
 
@@ -60,6 +63,10 @@ def test_an_intent_reaches_pulumis_process_alone(workspace, tmp_path, monkeypatc
     seen = dict(line.partition("=")[::2] for line in (tmp_path / "seen").read_text().splitlines())
     assert Intent.from_variables(seen) == intent
     assert "LLAMALIFT_REPLACE" not in os.environ
+
+
+def test_one_flag_may_name_several_keys_to_rotate():
+    assert Intent(rotate=["a,b c", "d"]).rotate == ("a", "b", "c", "d")
 
 
 def test_a_price_that_is_no_number_allows_no_launch():

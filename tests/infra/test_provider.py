@@ -6,7 +6,7 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.infra.properties import UNKNOWN
-from llamalift.infra.provider.base import Call
+from llamalift.infra.provider.base import ResourceCall
 from llamalift.infra.provider.machine import MachineResource
 from llamalift.infra.provider.server import ServerResource
 from llamalift.project.agreement import terms_of
@@ -31,7 +31,7 @@ def call(user, said, monkeypatch):
     monkeypatch.setattr("llamalift.models.resolve.check_access", ignore)
 
     def call(**flags):
-        return Call(
+        return ResourceCall(
             project=Project(user.project),
             stack="dev",
             name="llama",

@@ -5,8 +5,10 @@ variables, and only the driver sets them, for Pulumi's process alone.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
+
+from pydantic import field_validator
 
 from llamalift.debug import log_swallowed
 from llamalift.values.base import Value
@@ -65,6 +67,12 @@ class Intent(Value):
     agreement: Agreement | None = None
     """None under plain Pulumi, which shows its own preview."""
 
+    @field_validator("rotate", mode="before")
+    @classmethod
+    def _split_names(cls, items: Iterable[str]) -> tuple[str, ...]:
+        """Let one item hold several names, apart by commas or white space."""
+        return tuple(name for item in items for name in re.findall(r"[^\s,]+", item))
+
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> "Intent":
         """Read the intent that a process's environment holds."""
@@ -72,7 +80,7 @@ class Intent(Value):
         agreement = variables.get(AGREEMENT_VARIABLE)
         return cls(
             **switches,
-            rotate=tuple(re.findall(r"[^\s,]+", variables.get(ROTATE_VARIABLE, ""))),
+            rotate=(variables.get(ROTATE_VARIABLE, ""),),
             agreed_price=_parse_price(variables.get(PRICE_VARIABLE, "")),
             agreement=Agreement.model_validate_json(agreement) if agreement else None,
         )

@@ -31,7 +31,8 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Find the cheapest GPU and settings for a load, on throwaway stacks."""
-    # Or gRPC, which the Automation API loads, logs a line at each fork. It reads this on import.
+    # Or gRPC, which the Automation API loads, logs a line at each fork. It takes this setting only
+    # from the process's environment. Other commands must not pass it on to the user's programs.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
     from llamalift.cli.render.bench import show_forecast, show_result

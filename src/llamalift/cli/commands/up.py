@@ -54,7 +54,7 @@ def up(
             yes=yes,
             replace=replace,
             wait=wait,
-            rotate=" ".join(rotate or ()).replace(",", " ").split(),
+            rotate=rotate,
             discard=discard,
             locked=locked,
             accept_host_key=accept_host_key,

@@ -15,7 +15,7 @@ Change = Literal["none", "update", "replace"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class ResourceCall:
     """One request from Pulumi, about one resource."""
 
     project: Project
@@ -32,20 +32,20 @@ class Call:
 class Resource(Protocol):
     """One type of resource. It keeps nothing between calls."""
 
-    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+    def diff(self, call: ResourceCall, state: Properties, inputs: Properties) -> Change:
         """Return what it takes to bring the state in line with the inputs."""
 
-    def preview(self, call: Call, inputs: Properties) -> None:
+    def preview(self, call: ResourceCall, inputs: Properties) -> None:
         """Make the checks that creating it would make, and change nothing."""
 
-    def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+    def apply(self, call: ResourceCall, state: Properties | None, inputs: Properties) -> Properties:
         """Create it, or update it from `state`. Return its new state."""
 
-    def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+    def read(self, call: ResourceCall, state: Properties, inputs: Properties) -> Properties | None:
         """Return its state as it is now, or None when it is gone.
 
         An error here would abort `pulumi destroy`.
         """
 
-    def delete(self, call: Call, state: Properties) -> None:
+    def delete(self, call: ResourceCall, state: Properties) -> None:
         """Delete it. Here `state` holds its last inputs too."""

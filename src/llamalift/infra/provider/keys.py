@@ -1,7 +1,7 @@
 """`Keys`: the secrets that outlive a machine."""
 
 from llamalift.infra.properties import secret
-from llamalift.infra.provider.base import Call, Change, Properties
+from llamalift.infra.provider.base import Change, Properties, ResourceCall
 from llamalift.infra.provider.machine import release_machine
 from llamalift.project import keys, records
 
@@ -9,23 +9,23 @@ from llamalift.project import keys, records
 class KeysResource:
     """The API key, the SSH key, and a gateway's keys and authority."""
 
-    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+    def diff(self, call: ResourceCall, state: Properties, inputs: Properties) -> Change:
         """Ask for an update if a key is missing, or is to be renewed."""
         return "none" if keys.are_current(state, inputs.get("wanted") or {}) else "update"
 
-    def preview(self, call: Call, inputs: Properties) -> None:
+    def preview(self, call: ResourceCall, inputs: Properties) -> None:
         """Check nothing, since nothing can stand in the way."""
 
-    def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+    def apply(self, call: ResourceCall, state: Properties | None, inputs: Properties) -> Properties:
         """Make the keys that are missing or to be renewed, and keep the others."""
         made = keys.renewed(call.project, call.stack, state or {}, inputs.get("wanted") or {})
         return {name: secret(value) for name, value in made.items()}
 
-    def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+    def read(self, call: ResourceCall, state: Properties, inputs: Properties) -> Properties | None:
         """Return the keys as they are, since they exist only in the state."""
         return {name: secret(value) for name, value in state.items()}
 
-    def delete(self, call: Call, state: Properties) -> None:
+    def delete(self, call: ResourceCall, state: Properties) -> None:
         """Stop a recorded machine. The keys go last, so Pulumi never heard of one that is left."""
         machine = records.find(call.project, call.stack, call.name, strict=True)
         if machine and not machine.abandoned:

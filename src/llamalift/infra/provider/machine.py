@@ -3,7 +3,7 @@
 from functools import partial
 
 from llamalift.infra.driver.backend import chosen_backend
-from llamalift.infra.provider.base import Call, Change, Properties
+from llamalift.infra.provider.base import Change, Properties, ResourceCall
 from llamalift.plan.plan import Plan
 from llamalift.planner.preflight import before_renting
 from llamalift.planner.warnings import list_warnings
@@ -20,7 +20,7 @@ from llamalift.values.machine import Machine, Offer
 class MachineResource:
     """Its input is the plan and the offer is an output, so that a new price replaces nothing."""
 
-    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+    def diff(self, call: ResourceCall, state: Properties, inputs: Properties) -> Change:
         """Replace a machine that no longer suits the plan, and update one that is not settled."""
         machine = Machine(**state["machine"])
         plan = Plan(**inputs["plan"])
@@ -34,7 +34,7 @@ class MachineResource:
         target.require_time_left(machine, plan)
         return "update"
 
-    def preview(self, call: Call, inputs: Properties) -> None:
+    def preview(self, call: ResourceCall, inputs: Properties) -> None:
         """Say what would be rented, and what the user should know of it."""
         plan = Plan(**inputs["plan"])
         with before_renting():
@@ -42,7 +42,7 @@ class MachineResource:
                 call.progress.finished("machine", f"would rent {offers[0]}")
         _warn_of(call, plan)
 
-    def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+    def apply(self, call: ResourceCall, state: Properties | None, inputs: Properties) -> Properties:
         """Acquire a machine, or make the state's one ready for the plan."""
         request = AcquireRequest(
             project=call.project,
@@ -61,7 +61,7 @@ class MachineResource:
         call.progress.finished("machine", str(machine))
         return {"machine": machine.plain()}
 
-    def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+    def read(self, call: ResourceCall, state: Properties, inputs: Properties) -> Properties | None:
         """Ask whether the machine still runs. It is gone only on a definite answer."""
         machine = Machine(**state["machine"])
         try:
@@ -78,12 +78,12 @@ class MachineResource:
             return {"machine": machine.model_copy(update={"ready": False}).plain()}
         return state
 
-    def delete(self, call: Call, state: Properties) -> None:
+    def delete(self, call: ResourceCall, state: Properties) -> None:
         """Release the machine."""
         release_machine(call, Machine(**state["machine"]), state.get("ssh_key"))
 
 
-def release_machine(call: Call, machine: Machine, ssh_key: str | None) -> None:
+def release_machine(call: ResourceCall, machine: Machine, ssh_key: str | None) -> None:
     """Copy a machine's kept folders, end it, and close the stack's tunnel."""
     target = target_for(call.project, machine, call.intent, ssh_key=ssh_key)
     if remarks := target.release(machine, call.progress.report("machine")).remarks:
@@ -93,7 +93,7 @@ def release_machine(call: Call, machine: Machine, ssh_key: str | None) -> None:
         Tunnel(call.project, call.stack).close()
 
 
-def _find_offers(call: Call, plan: Plan) -> list[Offer]:
+def _find_offers(call: ResourceCall, plan: Plan) -> list[Offer]:
     """Make the checks that are due before a launch, and return the offers that were agreed to."""
     price = require_agreed(call.project, call.stack, call.name, plan, call.intent.agreement)
     target = target_for(call.project, plan, call.intent)
@@ -106,7 +106,7 @@ def _find_offers(call: Call, plan: Plan) -> list[Offer]:
     )
 
 
-def _warn_of(call: Call, plan: Plan) -> None:
+def _warn_of(call: ResourceCall, plan: Plan) -> None:
     shared_state = bool(chosen_backend(call.project))
     for warning in list_warnings(call.project, plan, shared_state=shared_state):
         call.warn(f"warning: {warning}")

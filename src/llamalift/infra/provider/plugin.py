@@ -29,7 +29,7 @@ from llamalift.infra.driver.backend import require_own_exports
 from llamalift.infra.driver.program import SURVEY_VARIABLE, record_declared
 from llamalift.infra.properties import MACHINE, plain
 from llamalift.infra.provider import RESOURCES
-from llamalift.infra.provider.base import Call, Properties, Resource
+from llamalift.infra.provider.base import Properties, Resource, ResourceCall
 from llamalift.project.project import Project
 from llamalift.targets.errors import StillBilling
 from llamalift.values.intent import Intent
@@ -130,7 +130,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     @contextmanager
     def _serving(
         self, urn: str, context: Any, inputs: struct_pb2.Struct | None = None
-    ) -> Iterator[tuple[Resource, Call]]:
+    ) -> Iterator[tuple[Resource, ResourceCall]]:
         """Give the block the resource and its call, and pass what it raises on to Pulumi."""
         stack, kind, name = _parse_urn(urn)
         _log.debug("Pulumi asks about %s %s", kind, name)
@@ -147,7 +147,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
         progress = ProgressLine(lambda line: log(line, ephemeral=True), log, interval=1)
         try:
-            call = Call(
+            call = ResourceCall(
                 project=Project.find(),
                 stack=stack,
                 name=name,
@@ -190,7 +190,7 @@ def _to_struct(properties: Properties) -> struct_pb2.Struct:
     return struct
 
 
-def _choose_id(call: Call, state: Properties) -> str:
+def _choose_id(call: ResourceCall, state: Properties) -> str:
     return str(state["machine"]["id"]) if "machine" in state else call.name
 
 

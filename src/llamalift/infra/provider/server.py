@@ -6,7 +6,7 @@ from llamalift.debug import hide
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.infra.properties import UNKNOWN
-from llamalift.infra.provider.base import Call, Change, Properties
+from llamalift.infra.provider.base import Change, Properties, ResourceCall
 from llamalift.plan.offers import preference
 from llamalift.plan.plan import Plan
 from llamalift.project import records
@@ -25,16 +25,16 @@ from llamalift.values.proof import Proof
 class ServerResource:
     """The engine, the models and the proven server on a machine. A new machine updates it."""
 
-    def diff(self, call: Call, state: Properties, inputs: Properties) -> Change:
+    def diff(self, call: ResourceCall, state: Properties, inputs: Properties) -> Change:
         """Ask for an update unless the server is ready, and was set up from these very inputs."""
         if not state["ready"] or UNKNOWN in inputs.values():
             return "update"
         return "none" if state["digest"] == _digest(inputs) else "update"
 
-    def preview(self, call: Call, inputs: Properties) -> None:
+    def preview(self, call: ResourceCall, inputs: Properties) -> None:
         """Check nothing: the plan and the machine have made every check that needs no host."""
 
-    def apply(self, call: Call, state: Properties | None, inputs: Properties) -> Properties:
+    def apply(self, call: ResourceCall, state: Properties | None, inputs: Properties) -> Properties:
         """Set the server up and prove it. A failure says what became of the machine."""
         machine, plan = served_by(inputs)
         target = target_for(call.project, machine, call.intent, ssh_key=inputs["ssh_key"])
@@ -56,7 +56,7 @@ class ServerResource:
             "timeline": [span.plain() for span in timeline],
         }
 
-    def read(self, call: Call, state: Properties, inputs: Properties) -> Properties | None:
+    def read(self, call: ResourceCall, state: Properties, inputs: Properties) -> Properties | None:
         """Ask the host whether the server is as it was left. It never fails, and is never gone."""
         try:
             machine = Machine(**inputs["machine"])
@@ -69,7 +69,7 @@ class ServerResource:
             call.progress.finished("check", f"not ready: {error}")
             return {**state, "ready": False}
 
-    def delete(self, call: Call, state: Properties) -> None:
+    def delete(self, call: ResourceCall, state: Properties) -> None:
         """Do nothing. It goes with the machine, so that a dead host never blocks a stop."""
 
 
@@ -105,7 +105,7 @@ def recheck(
         return recheck_server(agent, project, server, exactly=exactly)
 
 
-def _set_up(call: Call, target: Target, inputs: Properties) -> SetupResult:
+def _set_up(call: ResourceCall, target: Target, inputs: Properties) -> SetupResult:
     machine, plan = served_by(inputs)
     with target.open(machine, reconnect_seconds(plan)) as agent:
         _forward_cancel(call.cancel, agent.cancel)
