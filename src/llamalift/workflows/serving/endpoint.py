@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.errors import BadInput
+from llamalift.plan.model_options.purpose import Purpose
 from llamalift.plan.plan import Plan
-from llamalift.plan.server.embeddings import Purpose
 from llamalift.values.proof import Proof
 from llamalift.workflows.stack import Server
 
