@@ -10,6 +10,7 @@ from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM, PINNED_
 from llamalift.planner.planning import plan_stack
 from llamalift.project.lockfile import update_lock
 from llamalift.project.project import Project
+from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
 from llamalift.values.lock import Observed
 from tests.standins.files import Files
@@ -193,7 +194,8 @@ def test_a_named_or_locked_program_that_is_gone_is_refused_before_renting(user, 
 def test_an_image_that_needs_a_new_driver_is_pointed_out_before_renting(cloud, plan):
     for card, name, warned in (("h100-pcie-80gb", "H100", True), ("l4", "L4", False)):
         cloud.offers[:], warnings = [offer(card, name, 24, 0.3)], []
-        check_offers(plan({"install": "docker"}), warn=warnings.append)
+        planned = plan({"install": "docker"})
+        target_for(None, planned, Intent()).options(planned, warnings.append)
         assert any("needs driver 570" in each for each in warnings) == warned
 
 
