@@ -65,7 +65,7 @@ def test_stopping_a_job_calls_its_down_off(stack, viewer):
 
 
 def test_then_down_stops_the_machine_without_a_question(stack, viewer, monkeypatch):
-    monkeypatch.setattr(run, "down", lambda stack, intent, console: DownResult(str(intent.yes)))
+    monkeypatch.setattr(run, "down", lambda stack, intent, *_: DownResult(str(intent.yes)))
     assert start(stack, viewer, "true", then_down=True).down == DownResult("True")
 
 

@@ -56,7 +56,7 @@ def test_a_machine_that_has_ended_is_gone_and_costs_nothing_more(first_server, p
 
 def test_a_stack_that_was_taken_down_remembers_why(first_server, project, cloud, console):
     rent(project, cloud)
-    down(unknown_to_pulumi(project), Intent(yes=True), console)
+    down(unknown_to_pulumi(project), Intent(yes=True), console, print)
     assert first_server().meter.history.reason == "it was taken down"
 
 

@@ -40,10 +40,14 @@ def down(
         intent = intent_with(yes=yes, discard=discard, accept_host_key=accept_host_key)
         options = workflow.DownOptions(purge=purge, forget=forget, unprotect=unprotect)
         if machine is not None:
-            result = down_by_id(machine, intent, output, unprotect=unprotect)
+            result = down_by_id(machine, intent, output, output.say, unprotect=unprotect)
         elif stack is None:
-            result = workflow.down_only_running(Project.find(folder), intent, output, options)
+            result = workflow.down_only_running(
+                Project.find(folder), intent, output, output.say, options
+            )
         else:
             name = check_stack_name(stack)
-            result = workflow.down(Stack(Project.find(folder), name), intent, output, options)
+            result = workflow.down(
+                Stack(Project.find(folder), name), intent, output, output.say, options
+            )
         show_down(output, result)

@@ -21,6 +21,7 @@ from llamalift.workflows.down.result import (
     AccountRegion,
     DownResult,
     StopOutcome,
+    Tell,
     list_still_billing,
 )
 from llamalift.workflows.stack import Stack
@@ -33,7 +34,9 @@ class _KnownMachine(NamedTuple):
     machine: Machine
 
 
-def down_by_id(machine_id: str, intent: Intent, console: Console, *, unprotect: bool) -> DownResult:
+def down_by_id(
+    machine_id: str, intent: Intent, console: Console, tell: Tell, *, unprotect: bool
+) -> DownResult:
     """Stop one machine, Slurm job or server, whether or not any project has heard of it."""
     machine_id = machine_id.strip()
     if not machine_id:
@@ -47,7 +50,7 @@ def down_by_id(machine_id: str, intent: Intent, console: Console, *, unprotect: 
             remedy="To go on, add --unprotect.",
         )
     if known and not traits_of(known.machine).billed:
-        return _stop_unbilled(known, intent, console)
+        return _stop_unbilled(known, intent, console, tell)
 
     with console.working():
         cloud, listed = _search_clouds(machine_id, known.machine if known else None)
@@ -63,6 +66,7 @@ def down_by_id(machine_id: str, intent: Intent, console: Console, *, unprotect: 
 
     done = f"Stopped {machine_id}" if listed else f"{machine_id} was stopped already"
     outcome = StopOutcome(machine, f"{done}; {cloud} confirms that it has ended.", is_stopped=True)
+    tell(outcome.summary)
     return DownResult(None, [outcome], list_still_billing([account]))
 
 
@@ -122,12 +126,15 @@ def _list_clouds_to_ask(likely: str) -> list[str]:
     return [likely, *others]
 
 
-def _stop_unbilled(known: _KnownMachine, intent: Intent, console: Console) -> DownResult:
+def _stop_unbilled(
+    known: _KnownMachine, intent: Intent, console: Console, tell: Tell
+) -> DownResult:
     """Stop a Slurm job, or a server on a host of the user's own. Neither erases a disk."""
     released = _release(known, intent, console)
     summary = target_for(known.project, known.machine, intent).describe_released(released)
     if released.outcome == "unreachable":
         raise LlamaliftError(summary)
+    tell(summary)
     return DownResult(None, [StopOutcome(known.machine, summary, is_stopped=True)])
 
 

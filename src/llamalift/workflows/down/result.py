@@ -1,6 +1,6 @@
 """What `down` returns: what it stopped, what failed, and what else bills on the same accounts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from llamalift.clouds.protocol import ListedMachine
 from llamalift.errors import LlamaliftError
 from llamalift.targets.errors import NotKept
 from llamalift.values.machine import Machine
+
+Tell = Callable[[str], None]
+"""Takes each outcome's summary as soon as it is known, since slower work follows."""
 
 
 class AccountRegion(NamedTuple):

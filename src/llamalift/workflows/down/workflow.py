@@ -14,7 +14,7 @@ from llamalift.values.intent import Intent
 from llamalift.workflows.billing import warn_of_orphans
 from llamalift.workflows.down.lost_records import stop_lost_machines
 from llamalift.workflows.down.pulumi_state import destroy_all, drop_ended, forget_unreachable
-from llamalift.workflows.down.result import DownResult, list_still_billing
+from llamalift.workflows.down.result import DownResult, Tell, list_still_billing
 from llamalift.workflows.down.running import find_running_stack
 from llamalift.workflows.down.stopper import Stopper
 from llamalift.workflows.stack import Stack
@@ -36,7 +36,7 @@ _NO_OPTIONS = DownOptions()
 
 
 def down(
-    stack: Stack, intent: Intent, console: Console, options: DownOptions = _NO_OPTIONS
+    stack: Stack, intent: Intent, console: Console, tell: Tell, options: DownOptions = _NO_OPTIONS
 ) -> DownResult:
     """Stop each machine of the stack, and return what came of it.
 
@@ -61,20 +61,23 @@ def down(
 
     # Nothing that follows can leave a machine billing, so it comes last.
     drop_ended(stack, list(stopper.released.values()), console)
+    outcomes = stopper.list_outcomes()
+    for outcome in outcomes:
+        tell(outcome.summary)
     if stopper.failures:
-        return DownResult(stack.name, stopper.list_outcomes(), failures=stopper.failures)
+        return DownResult(stack.name, outcomes, failures=stopper.failures)
     _close_tunnel(stack)
     if options.purge and (failure := destroy_all(stack, intent, console)):
-        return DownResult(stack.name, stopper.list_outcomes(), failures=[failure])
-    return DownResult(stack.name, stopper.list_outcomes(), list_still_billing(stopper.accounts))
+        return DownResult(stack.name, outcomes, failures=[failure])
+    return DownResult(stack.name, outcomes, list_still_billing(stopper.accounts))
 
 
 def down_only_running(
-    project: Project, intent: Intent, console: Console, options: DownOptions
+    project: Project, intent: Intent, console: Console, tell: Tell, options: DownOptions
 ) -> DownResult:
     """Take down the one stack of a project that is running. Several are refused."""
     if stack := find_running_stack(project, intent):
-        return down(stack, intent, console, options)
+        return down(stack, intent, console, tell, options)
     has_orphans = warn_of_orphans(console)
     abandoned = [machine for machine in records.load(project) if machine.phase == "abandoned"]
     for machine in abandoned:

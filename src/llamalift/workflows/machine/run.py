@@ -216,7 +216,7 @@ def _finish(
         return RunResult(job)
     console.note(f"Job {job.job}: {job}")
     # Read anew, since the job may have run for days.
-    result = down(Stack(stack.project, stack.name), intent.having(yes=True), console)
+    result = down(Stack(stack.project, stack.name), intent.having(yes=True), console, console.note)
     if isinstance(result.failure, NotKept):
         # Nor may the guard now do what `down` has refused to.
         with suppress(LlamaliftError), stack.open(intent) as agent:

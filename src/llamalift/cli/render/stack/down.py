@@ -22,9 +22,7 @@ def show_down(output: Output, result: DownResult) -> None:
 
 
 def show_endings(output: Output, result: DownResult) -> None:
-    """Print what became of each machine, and what still bills. Raise any failure."""
-    for outcome in result.outcomes:
-        output.say(outcome.summary)
+    """Print what still bills, or raise any failure. Each machine's end has been told already."""
     if result.failure:
         for other in result.failures:
             if other is not result.failure:
