@@ -6,8 +6,8 @@ Each works on the stack's machine; or, with -H, on any host and with no Pulumi.
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -21,17 +21,12 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.project.project import Project, check_stack_name
 from llamalift.provision.cleanup import clean_host
 from llamalift.provision.steps import STEPS
-from llamalift.remote.agent import Agent
-from llamalift.remote.ssh import SshHost
-from llamalift.remote.ssh_config import find_hops
-from llamalift.spec.stack import Timeouts
-from llamalift.targets.access import project_host_keys
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Address
 from llamalift.values.progress import ProgressLine
 from llamalift.values.timeline import draw
 from llamalift.workflows.stack import Stack
-from llamalift.workflows.stack_host import StackHost, TaskOutput
+from llamalift.workflows.stack_host import StackHost, TaskOutput, open_named_host, open_stack_host
 
 __all__ = ["StackHost", "collection", "stack_task"]
 
@@ -103,26 +98,13 @@ def _remove(host: StackHost) -> None:
     print(clean_host(host.agent, anywhere=False).warning or "Removed.")
 
 
-@contextmanager
-def _open_host(context: Any, stack: Stack, intent: Intent) -> Iterator[StackHost]:
+def _open_host(context: Any, stack: Stack, intent: Intent) -> AbstractContextManager[StackHost]:
     """Open the host that -H names, or else the stack's own machine."""
     progress = ProgressLine(lambda line: _print(f"... {line}"), _print, interval=2)
     output = TaskOutput(progress, _write)
     if isinstance(context, fabric.Connection):
-        hops = find_hops(_address_of(context))
-        keys = project_host_keys(stack.project, intent)
-        with closing(SshHost(hops, keys, Timeouts().connect)) as host:
-            agent = Agent(host, stack.project.label(stack.name))
-            yield StackHost(stack, agent, intent, output, of_stack=False)
-        return
-    if stack.first_server() is None:
-        raise BadInput(
-            f"The stack {stack.name} is not up.",
-            remedy=f"Run `llamalift up -s {stack.name}`, choose another with --stack, or name the "
-            "host: fab -r provision -H ubuntu@ADDRESS TASK",
-        )
-    with stack.open(intent) as agent:
-        yield StackHost(stack, agent, intent, output, of_stack=True)
+        return open_named_host(stack, _address_of(context), intent, output)
+    return open_stack_host(stack, intent, output)
 
 
 def _address_of(connection: fabric.Connection) -> Address:

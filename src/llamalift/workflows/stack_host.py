@@ -1,6 +1,7 @@
 """What a Fabric task gets: a stack's machine, opened, with steps and commands to build on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -21,9 +22,13 @@ from llamalift.provision.prove import prove
 from llamalift.provision.steps import STEPS
 from llamalift.remote.agent import Agent
 from llamalift.remote.ssh import SshHost
+from llamalift.remote.ssh_config import find_hops
+from llamalift.spec.stack import Timeouts
+from llamalift.targets.access import project_host_keys
 from llamalift.targets.slurm.hosts import JobHost
 from llamalift.transfer.copying import Copied, Copier
 from llamalift.values.intent import Intent
+from llamalift.values.machine import Address
 from llamalift.values.progress import ProgressLine
 from llamalift.values.timeline import Span
 from llamalift.workflows.stack import Stack
@@ -144,3 +149,27 @@ class StackHost:
             return start_job(self.agent, served.plan, served.proof, served.api_key, command)
         key = self.api_key or ""
         return start_job(self.agent, self.plan, prove(self.agent, self.plan, key), key, command)
+
+
+@contextmanager
+def open_stack_host(stack: Stack, intent: Intent, output: TaskOutput) -> Iterator[StackHost]:
+    """Open the machine that `up` gave the stack."""
+    if stack.first_server() is None:
+        raise BadInput(
+            f"The stack {stack.name} is not up.",
+            remedy=f"Run `llamalift up -s {stack.name}`, choose another with --stack, or name the "
+            "host: fab -r provision -H ubuntu@ADDRESS TASK",
+        )
+    with stack.open(intent) as agent:
+        yield StackHost(stack, agent, intent, output, of_stack=True)
+
+
+@contextmanager
+def open_named_host(
+    stack: Stack, address: Address, intent: Intent, output: TaskOutput
+) -> Iterator[StackHost]:
+    """Open any host for the stack, without Pulumi."""
+    keys = project_host_keys(stack.project, intent)
+    with closing(SshHost(find_hops(address), keys, Timeouts().connect)) as host:
+        agent = Agent(host, stack.project.label(stack.name))
+        yield StackHost(stack, agent, intent, output, of_stack=False)
