@@ -1,4 +1,6 @@
+import compileall
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 
@@ -32,6 +34,9 @@ def pytest_configure(config):
     # This settles the suite's own temporary folder, before any test sets TMPDIR.
     tempfile.gettempdir()
     config.pluginmanager.register(Tiers())
+    # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would compile the source anew.
+    sys.dont_write_bytecode = False
+    compileall.compile_dir(assets.ROOT / "src", quiet=2)
     if config.getoption("real_cloud"):
         if any(os.environ.get(name) for name in CI_VARIABLES):
             raise pytest.UsageError("--real-cloud spends money, so it never runs in CI.")
