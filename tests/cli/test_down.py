@@ -66,7 +66,7 @@ def test_the_machine_of_a_deleted_checkout_is_named_and_can_be_stopped(user, clo
 def test_an_unanswered_launch_is_looked_for_although_it_took_the_last_stock(user, cloud, stack):
     user.write_stack("dev", {**stack, "timeouts": {"ssh": 0.1, "boot": 0.5, "lag": 0.1}})
     cloud.faults["POST /deployments"] = ["drop"]
-    rent(user, "got no answer")
+    assert rent(user, "got no answer").text.count("may be billing") == 1
     cloud.offers.clear()
     user.run("up", "-s", "dev").fails(1, f"has since gained {cloud.billing[0].id}")
     user.run("down", "--yes").fails(1, cloud.billing[0].id, "--forget")

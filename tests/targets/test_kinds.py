@@ -2,10 +2,9 @@
 
 import pytest
 
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.errors import BadInput
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
-from llamalift.targets.errors import LaunchInDoubt, tells_of_lost_launch
 from llamalift.targets.kinds import target_for, traits_of
 from llamalift.targets.values import GuardReport, Released
 from llamalift.values.intent import Intent
@@ -121,9 +120,3 @@ def test_a_release_is_described_by_what_is_known(project, released, words):
 @pytest.mark.parametrize(("why", "left"), [("it was idle", 60), ("it reached max_hours", None)])
 def test_the_guards_time_left_is_idle_time_only_for_that_limit(why, left):
     assert GuardReport(left=60, why=why).idle_left == left
-
-
-def test_a_lost_launch_is_known_also_when_pulumi_relays_it():
-    error = LaunchInDoubt("A launch got no answer.")
-    assert tells_of_lost_launch(LlamaliftError(str(error)))
-    assert not tells_of_lost_launch(LlamaliftError("It is sold out."))

@@ -4,9 +4,6 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.values.intent import SWITCH_VARIABLES
 from llamalift.values.machine import Machine
 
-NO_ANSWER = "got no answer"
-"""In every message about a launch that may have taken effect."""
-
 
 class StillBilling(LlamaliftError):
     """A machine was rented, or a Slurm job submitted, and is not ready."""
@@ -44,9 +41,10 @@ class NotKept(LlamaliftError):
         self.cause = cause
 
 
-def tells_of_lost_launch(error: LlamaliftError) -> bool:
-    """Return whether an error already says that a launch got no answer.
-
-    Pulumi relays its plugin's errors as text alone, so there the class is lost.
-    """
-    return isinstance(error, LaunchInDoubt) or NO_ANSWER in str(error)
+def describe_unanswered(machine: Machine) -> str:
+    """Say that a launch got no answer, and what to do about it."""
+    return (
+        f"A launch of {machine.offer or machine} got no answer, so it may be billing. "
+        f"`llamalift up -s {machine.stack}` and `llamalift down -s {machine.stack}` both look "
+        "for it."
+    )

@@ -7,7 +7,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.bench_leases import describe_left_billing
 from llamalift.project.project import Abandoned, all_projects
-from llamalift.targets.errors import tells_of_lost_launch
+from llamalift.targets.errors import describe_unanswered
 from llamalift.targets.kinds import target_for, traits_of
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
@@ -26,10 +26,9 @@ def mentioning_bills(stack: Stack, intent: Intent) -> Iterator[None]:
             target = stack.target(machine, intent)
             if target.traits.metered and machine.id and not target.has_ended(machine):
                 error.note(target.billing_notice(machine))
-        if not tells_of_lost_launch(error):
-            for machine in machines:
-                if machine.phase == "unanswered":
-                    error.note(_describe_unanswered(machine))
+        for machine in machines:
+            if machine.phase == "unanswered":
+                error.note(describe_unanswered(machine))
         raise
 
 
@@ -55,14 +54,6 @@ def warn_of_orphans(console: Console) -> bool:
     for warning in warnings:
         console.advise(f"warning: {warning}")
     return bool(warnings)
-
-
-def _describe_unanswered(machine: Machine) -> str:
-    return (
-        f"A launch of {machine.offer or machine} got no answer, so it may be billing. "
-        f"`llamalift up -s {machine.stack}` and `llamalift down -s {machine.stack}` both look "
-        "for it."
-    )
 
 
 def _describe_orphan(machine: Machine) -> str:

@@ -16,7 +16,7 @@ from llamalift.onhost.runtime import bootstrap
 from llamalift.project import records
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
-from llamalift.targets.errors import NO_ANSWER, LaunchInDoubt
+from llamalift.targets.errors import LaunchInDoubt, describe_unanswered
 from llamalift.targets.polling import poll
 from llamalift.targets.rented.accounts import cloud_of, pin_name, require_same_account
 from llamalift.values.machine import Machine
@@ -41,16 +41,11 @@ class LostLaunchSearch:
 
     def find(self) -> Machine | None:
         """Record and return the machine, or None once it is certain that nothing was rented."""
-        stack = self.launch.stack
         try:
             require_same_account(self.launch)
             return self._search()
         except (NoCloudAnswer, CloudRefusal, Cancelled) as error:
-            raise LaunchInDoubt(
-                f"{error}\nA launch {NO_ANSWER}, so {self.launch} may be billing.",
-                remedy=f"Run `llamalift up -s {stack}` or `llamalift down -s {stack}`: "
-                "both look again.",
-            ) from None
+            raise LaunchInDoubt(f"{error}\n{describe_unanswered(self.launch)}") from None
 
     def _search(self) -> Machine | None:
         launch = self.launch
@@ -78,7 +73,7 @@ class LostLaunchSearch:
                 break
         suspect = doubtful[0] if doubtful else ""
         raise LaunchInDoubt(
-            f"A launch of {launch.offer} {NO_ANSWER}, and the account has since gained "
+            f"A launch of {launch.offer} got no answer, and the account has since gained "
             f"{', '.join(doubtful)}, which is billing and which our SSH key does not open.",
             remedy=f"If it is that launch, stop it with `llamalift down --machine {suspect}`. If "
             f"it is someone else's, run `llamalift down -s {launch.stack} --forget`.",

@@ -8,7 +8,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.offers import NoStock
 from llamalift.project import records
 from llamalift.storage import mirror
-from llamalift.targets.errors import NO_ANSWER, StillBilling, TakenDown
+from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.protocol import FindKept, Target
 from llamalift.targets.rented.boot import FailedToBoot
 from llamalift.targets.rented.launch import launch, record_tagged
@@ -66,7 +66,7 @@ class Renting:
             try:
                 machine = launch(self.target, self.request, offer)
                 if machine is None:
-                    self._failures.append(f"A launch of {offer} {NO_ANSWER}, and rented nothing.")
+                    self._failures.append(f"A launch of {offer} got no answer, and rented nothing.")
                     offers.insert(0, offer)
                 elif ready := self._boot(machine):
                     return ready
