@@ -35,3 +35,10 @@ def test_each_link_leads_somewhere(page):
 
 def test_the_readme_leads_to_each_page():
     assert set(PAGES[1:]) <= {target for target, _ in links(PAGES[0])}
+
+
+def test_each_path_in_the_architecture_page_exists():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`([a-z_/]+\.py)`", page)
+    folders = (ROOT, ROOT / "src/llamalift")
+    assert [path for path in paths if not any((each / path).exists() for each in folders)] == []
