@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from llamalift.errors import BadInput
-from llamalift.models.fit_to import target_of
+from llamalift.models.fit_to import fit_target_of
 from llamalift.plan.backend import choose_devices
 from llamalift.plan.offers import (
     NoStock,
@@ -143,18 +143,18 @@ def spec(**machine):
 
 
 def test_what_is_fitted_has_the_most_memory_within_max_price():
-    target = target_of(spec(gpus="auto", max_price=3), lambda: STOCK)
+    target = fit_target_of(spec(gpus="auto", max_price=3), lambda: STOCK)
     assert target.room().name == "2 x rtx-a6000"
 
 
 def test_nothing_is_fitted_to_an_unknown_number_of_ones_own_gpus():
     own = spec(cloud="ssh", host="h", gpu="3090", gpus="auto")
     with pytest.raises(BadInput, match="Write their number"):
-        target_of(own, list).room()
+        fit_target_of(own, list).room()
 
 
 def test_a_lock_from_before_a_card_was_known_keeps_its_fit():
     room = Capacity(name="1 x RTX 3090", gpu_mib=(23027,))
     fitted = Fitted(machine="1 x rtx 3090", room=room, settings="", context=4096)
     locked = QWEN3_8B.model_copy(update={"fitted": fitted})
-    assert target_of(spec(gpu="RTX 3090"), list, [locked]).name == fitted.machine
+    assert fit_target_of(spec(gpu="RTX 3090"), list, [locked]).name == fitted.machine

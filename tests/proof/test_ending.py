@@ -64,7 +64,7 @@ FAILURES = {
     "a shell's kill": (SERVING + "Killed", "killed (SIGKILL)"),
     "a script's kill": (SERVING + "run.sh: line 4:  881 Killed    llama-server -m a", "SIGKILL"),
     "zsh": (SERVING + "zsh: abort      llama-server -m a.gguf", "aborted"),
-    "the sentry": (SERVING + "llamalift: the server ended: Killed", "killed (SIGKILL)"),
+    "the monitor": (SERVING + "llamalift: the server ended: Killed", "killed (SIGKILL)"),
     "a refusal": (LOADING + "llamalift: refused to serve: a.gguf came up with 0", "came up"),
     "an assertion": (SERVING + "/s/ggml.c:91: GGML_ASSERT(a->ne[0] > 0) failed", "a->ne[0] > 0"),
     "an abort": (SERVING + "/s/server-context.cpp:40: pos_min == -1", "pos_min == -1"),

@@ -62,7 +62,7 @@ def test_on_a_stack_it_follows_the_server_and_the_steps(lab, user, boot):
     assert "MiB on CUDA0" in user.run("doctor", "-s", "dev").ok().stdout
     assert "of GPU memory in use" in user.run("status", "-s", "dev").ok().stdout
 
-    # With the sentry killed too, only the journal tells.
+    # With the monitor killed too, only the journal tells.
     no_restart = "[Service]\nRestart=no\n"
     host.write("/run/systemd/system/llamalift-.service.d/once.conf", no_restart)
     host.sh("systemctl daemon-reload; systemctl kill --signal=SIGKILL llamalift-*")

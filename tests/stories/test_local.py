@@ -69,7 +69,7 @@ def test_the_key_outlives_repairs_and_down_until_a_purge(user, stack):
     assert "tiny.gguf" in user.run("logs").ok().stdout
     assert user.run("ssh", "--", "exit 7").code == 7
 
-    # With its sentry, which would start it again.
+    # With its monitor, which would start it again.
     os.killpg(os.getpgid(pid), signal.SIGKILL)
     until(lambda: not is_open("127.0.0.1", stack["server"]["port"]), "the server has died")
     status = user.run("status", "--json").ok().json

@@ -50,7 +50,7 @@ def test_a_server_whose_folder_was_deleted_is_replaced_and_stopped(user, stack):
     engine = user.run("up", "--json").ok().json["proof"]["pid"]
 
     shutil.rmtree(user.data_folder)
-    os.kill(os.getpgid(engine), signal.SIGKILL)  # its sentry
+    os.kill(os.getpgid(engine), signal.SIGKILL)  # its monitor
     assert "Stopped the server" in user.run("down").ok().stdout
     assert not serves(stack)
 

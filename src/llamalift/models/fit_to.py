@@ -36,9 +36,6 @@ def fit_target_of(
     return FitTarget(name, cache(lambda: _own_host(spec)))
 
 
-target_of = fit_target_of  # TRANSITION
-
-
 def _largest_offer(spec: Spec, offers: Sequence[Offer]) -> Capacity:
     machine = spec.machine
     cpu = spec.engine.backend == "cpu"
