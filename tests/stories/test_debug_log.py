@@ -25,16 +25,15 @@ def test_it_shows_the_calls_of_every_process_and_no_secret(lab, user, hub, cloud
 
     up = user.run("up", "-s", "dev", "--yes", "--json").ok()
     assert up.json["proof"]["verdict"] == "full"
-    print(up.stderr)
     host = cloud.billing[0].host
     server_key = host.sh("sed -n 's/^LLAMA_API_KEY=//p' /home/*/.llamalift/*/server/environment")
     member_key = user.run("connect", "-s", "dev", "--member", "ana", "--json").ok().json["api_key"]
     user.run("status", "-s", "dev").ok()
-    print(user.run("down", "--yes").ok().stderr)
+    user.run("down", "--yes").ok()
 
     lines = [line for line in up.stderr.splitlines() if line.startswith("debug: ")]
     # The plugin launches and sets up, and the agent runs the host's commands.
-    for call in ("POST /deployments", "ensure_server", "systemctl", "went on after"):
+    for call in ("POST /api/v1/deployments", "ensure_server", "systemctl", "went on after"):
         assert any(call in line for line in lines), call
     private_key = (user.state / "ssh/id_ed25519").read_text().splitlines()[2]
     secrets = [KEY, TOKEN, SECRET, server_key.strip("\"'"), member_key, private_key, "Signature="]

@@ -216,9 +216,11 @@ def main() -> None:
     print(port, flush=True)
     # If the engine is killed, an orphan must not go on to launch a machine.
     while os.getppid() == parent:
-        with suppress(queue.Empty):
+        try:
             interrupts.get(timeout=0.2)
-            _shut_down(server, provider, parent)
+        except queue.Empty:
+            continue
+        _shut_down(server, provider, parent)
     os._exit(1)
 
 

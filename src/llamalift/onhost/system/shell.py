@@ -83,7 +83,9 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(errors="replace")
     except OSError as error:
-        log_swallowed(error)
+        # A look at every process would fill the log.
+        if not path.is_relative_to("/proc"):
+            log_swallowed(error)
         return ""
 
 
