@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from llamalift.infra.driver.install import python_command
 from llamalift.infra.driver.install.python_command import write_python_command
 
 
@@ -29,3 +30,9 @@ def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path, options):
     (packages / "pulumi_new-1.dist-info/METADATA").write_text("Name: pulumi-new\nVersion: 1\n")
     assert listed() - before == {"pulumi-new"}
     assert subprocess.check_output([python, "-c", "print(6 * 7)"]) == b"42\n"
+
+
+def test_the_first_releases_launcher_still_finds_its_function():
+    from llamalift.infra.python_command import main
+
+    assert main is python_command.main
