@@ -4,6 +4,7 @@ import io
 import logging
 
 import pytest
+from ruamel.yaml import YAML, YAMLError
 
 from llamalift import debug
 
@@ -37,6 +38,13 @@ def test_a_swallowed_error_is_logged_with_its_function(shown, monkeypatch):
 
     tidy_up()
     assert "llamalift.somewhere: tidy_up went on after OSError: the disk is full" in shown()
+
+
+def test_a_parsers_error_is_logged_without_what_it_quotes(shown, monkeypatch):
+    monkeypatch.setitem(globals(), "__name__", "llamalift.somewhere")
+    with debug.suppress(YAMLError):
+        YAML().load("key: s3cr3t\nkey: s3cr3t")
+    assert shown().endswith("after DuplicateKeyError: [hidden]\n")
 
 
 def test_another_error_is_not_swallowed():

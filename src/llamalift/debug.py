@@ -23,6 +23,8 @@ _SECRET_SHAPES = (
     re.compile(r"(\b(?:Bearer|Basic) )\S+"),
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----).*", re.DOTALL),
 )
+# Their errors quote what they were reading, which may be a secret that nobody has named yet.
+_PARSERS = ("pydantic", "ruamel")
 _secrets: set[str] = set()
 
 
@@ -101,7 +103,8 @@ def _log_from_caller(error: BaseException) -> None:
         return
     caller = sys._getframe(2)
     logger = logging.getLogger(caller.f_globals["__name__"])
-    logger.debug("%s went on after %s: %s", caller.f_code.co_name, type(error).__name__, error)
+    text = HIDDEN if type(error).__module__.startswith(_PARSERS) else error
+    logger.debug("%s went on after %s: %s", caller.f_code.co_name, type(error).__name__, text)
 
 
 class _Redacting(logging.Formatter):
