@@ -1,5 +1,7 @@
 """What `up` proposes, asks and refuses before Pulumi runs."""
 
+from dataclasses import fields
+
 import pytest
 
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
@@ -8,8 +10,10 @@ from llamalift.planner.planning import plan_stack
 from llamalift.values.intent import Intent
 from llamalift.workflows.billing import mentioning_bills
 from llamalift.workflows.stack import Stack
+from llamalift.workflows.up import workflow
 from llamalift.workflows.up.consent import Consent
 from llamalift.workflows.up.proposal import propose_changes
+from llamalift.workflows.up.result import UpResult
 from llamalift.workflows.up.workflow import up
 from tests.support.stacks import rent, state_with, unknown_to_pulumi
 
@@ -129,3 +133,13 @@ def test_a_failure_names_a_launch_that_got_no_answer(project, cloud):
     stack = unknown_to_pulumi(project)
     with pytest.raises(LlamaliftError, match="may be billing"), mentioning_bills(stack, Intent()):
         raise LlamaliftError("Something else failed.")
+
+
+def test_ctrl_c_while_the_tunnel_opens_does_not_hide_the_ready_stack(project, console, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(workflow, "open_tunnel", interrupt)
+    ready = UpResult(**{field.name: None for field in fields(UpResult)})
+    result = workflow._add_connection(ready, unknown_to_pulumi(project), Intent(), console)
+    assert isinstance(result.connect_failure, Cancelled)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from llamalift.clouds import open_cloud
-from llamalift.errors import LlamaliftError
+from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.files import is_locked
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.driver.running import running_up, up_file
@@ -131,3 +131,5 @@ def _add_connection(result: UpResult, stack: Stack, intent: Intent, console: Con
         return replace(result, connect_failure=error)
     except OSError as error:
         return replace(result, connect_failure=LlamaliftError(str(error)))
+    except KeyboardInterrupt:
+        return replace(result, connect_failure=Cancelled())
