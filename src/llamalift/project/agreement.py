@@ -9,7 +9,7 @@ from typing import Any
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.values.intent import Agreement
+from llamalift.values.intent import UNREADABLE_AGREEMENT, Agreement
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:
@@ -26,7 +26,8 @@ def require_agreed(
     if agreement is None or not (kind.has_offers or kind.is_on_cluster):
         return math.inf
     # A hook inherits the variable, and may run Pulumi on another stack.
-    if (agreement.project, agreement.stack) != (project.ensure_id(), stack):
+    is_of_another = (agreement.project, agreement.stack) != (project.ensure_id(), stack)
+    if is_of_another and agreement != UNREADABLE_AGREEMENT:
         return math.inf
     launch = agreement.launches.get(name)
     if launch and launch.terms == terms_of(plan):

@@ -45,6 +45,10 @@ class Agreement(Value):
     """With --yes, a machine that no preview could show is rented too."""
 
 
+UNREADABLE_AGREEMENT = Agreement(project="", stack="", launches={})
+"""Stands for a variable that cannot be read. It allows no launch in any stack."""
+
+
 class Intent(Value):
     """The choices of one command. With no flags, nothing is replaced, discarded or trusted anew."""
 
@@ -77,12 +81,11 @@ class Intent(Value):
     def from_variables(cls, variables: Mapping[str, str]) -> "Intent":
         """Read the intent that a process's environment holds."""
         switches = {field: variables.get(name) == "1" for field, name in SWITCH_VARIABLES.items()}
-        agreement = variables.get(AGREEMENT_VARIABLE)
         return cls(
             **switches,
             rotate=(variables.get(ROTATE_VARIABLE, ""),),
             agreed_price=_parse_price(variables.get(PRICE_VARIABLE, "")),
-            agreement=Agreement.model_validate_json(agreement) if agreement else None,
+            agreement=_parse_agreement(variables.get(AGREEMENT_VARIABLE, "")),
         )
 
     def as_variables(self) -> dict[str, str]:
@@ -98,6 +101,17 @@ class Intent(Value):
     def having(self, **changes: object) -> "Intent":
         """Return a copy with these fields changed."""
         return Intent(**{**dict(self), **changes})
+
+
+def _parse_agreement(text: str) -> Agreement | None:
+    if not text:
+        return None
+    try:
+        return Agreement.model_validate_json(text)
+    except ValueError as error:
+        # To raise would also keep a machine from being stopped.
+        log_swallowed(error)
+        return UNREADABLE_AGREEMENT
 
 
 def _parse_price(text: str) -> float | None:
