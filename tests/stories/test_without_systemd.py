@@ -118,6 +118,7 @@ def test_a_detached_gateway_takes_changes_and_outlives_a_crash(host, remote):
     until(lambda: host.sh(master) not in ("", first), "it has started again")
     until(lambda: status_for("bens-key") == 200, "it answers again")
 
+    host.sh(f"rm -r {remote.root}/server")
     remote.call(control.remove_gateway)
     assert not is_open(host.address, 443)
     assert host.sh("ls -d /etc/llamalift-* /run/llamalift-* 2>/dev/null || true") == ""

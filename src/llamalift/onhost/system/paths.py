@@ -80,8 +80,10 @@ class Paths:
         self.dynamic_user_cache = Path("/var/cache", self.server_service.name)
 
         gateway = f"llamalift-gateway-{root.name}"
+        self.gateway_detached = Path("/run", f"{gateway}.detached")
+        """It lies apart, so that root's nginx can be ended when the stack's folder is gone."""
         self.gateway_service = ServiceId(
-            gateway, self.server / "gateway.pid", "gateway", as_root=True
+            gateway, self.gateway_detached / "pid", "gateway", as_root=True
         )
         self.gateway_settings = self.server / "gateway.json"
         self.gateway_log = self.jobs / "gateway.log"

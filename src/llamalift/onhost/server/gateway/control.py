@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import shutil
 import ssl
 import time
@@ -113,7 +114,8 @@ def remove_gateway(root: Path) -> None:
     paths = Paths(root)
     remove_service(paths.gateway_service)
     if paths.nginx_files.exists():
-        as_root(["rm", "-rf", str(paths.nginx_files), str(paths.nginx_run)])
+        folders = (paths.nginx_files, paths.nginx_run, paths.gateway_detached)
+        as_root(["rm", "-rf", *map(str, folders)])
     paths.gateway_settings.unlink(missing_ok=True)
 
 
@@ -171,6 +173,8 @@ def _write_configuration(paths: Paths, settings: GatewaySettings, pem: Path, sta
     text = nginx.render_configuration(settings, paths, pem, stamp, has_ipv6=has_ipv6)
     new = Path(f"{paths.nginx_configuration}.new")
     as_root(["mkdir", "-p", str(paths.nginx_run), str(paths.nginx_files)])
+    if not has_systemd():
+        as_root(["install", "-d", "-o", str(os.getuid()), str(paths.gateway_detached)])
     _write_private(pem, settings["pem"])
     _write_private(new, text)
     code, output = capture([*sudo(), _find_nginx(), "-t", "-c", str(new)])
