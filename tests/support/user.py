@@ -78,7 +78,7 @@ class Result:
 
     def fails(self, code, *words):
         assert self.code == code, self.text
-        assert "Traceback" not in self.text
+        assert "Traceback" not in self.text, self.text
         for word in words:
             assert word in self.text, self.text
         return self

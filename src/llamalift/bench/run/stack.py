@@ -1,6 +1,7 @@
 """One machine's throwaway Pulumi stack, through the Automation API on top of the driver."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pulumi.automation.errors import create_command_error
 from semver import Version
 
 from llamalift.bench.run.journal import Journal
-from llamalift.debug import hide, suppress
+from llamalift.debug import hide, log_swallowed, suppress
 from llamalift.files import write_whole
 from llamalift.infra.component import BareMachine
 from llamalift.infra.driver.events import EventReader, OnMessage, PulumiFailed, explain_failure
@@ -95,6 +96,7 @@ class ThrowawayStack:
         own = read_lock(self._journal.project.lock_file(self._journal.stack))
         write_lock(self._lock_file, Lock(machine_images=own.machine_images))
         events = EventReader(on_message)
+        sys.unraisablehook = _pass_over_abandoned_program
 
         def program() -> None:
             machine = BareMachine(DEFAULT_NAME, plan, self._lock_file)
@@ -140,6 +142,17 @@ class ThrowawayStack:
                 self._workspace.remove_stack(self._name, force=True)
         for path in (self._pid_file, self._lock_file):
             path.unlink(missing_ok=True)
+
+
+def _pass_over_abandoned_program(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Keep a failed program's traceback off the terminal.
+
+    Pulumi's SDK leaves its coroutine unfinished, which then fails whenever it is collected.
+    """
+    if getattr(unraisable.object, "__name__", "") != "run_in_stack":
+        sys.__unraisablehook__(unraisable)
+    elif unraisable.exc_value:
+        log_swallowed(unraisable.exc_value)
 
 
 @contextmanager
