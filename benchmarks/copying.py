@@ -14,8 +14,9 @@ from statistics import median
 from benchmarks.rebuild.payloads import noise
 from benchmarks.rebuild.results import Results
 from benchmarks.rebuild.stage import BYTES_A_SECOND
-from tests.support import assets, hosts
-from tests.support.lab import ENGINE, RPC, Lab
+from tests.support import assets
+from tests.support.lab import hosts
+from tests.support.lab.lab import ENGINE, RPC, Lab
 from tests.support.user import User
 
 # For each link, its payloads' counts of files and bytes in each.

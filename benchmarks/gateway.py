@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.lab import ENGINE, Lab
+from tests.support.lab.lab import ENGINE, Lab
 from tests.support.streams import hold_streams_on, open_streams
 from tests.support.user import User
 from tests.support.waiting import until

@@ -56,7 +56,7 @@ def write_samples(folder: Path) -> None:
 
     from llamalift.plan.routes.versions import PINNED_SOURCE
     from tests.support.assets import llama_cpp
-    from tests.support.hollow import write_hollow
+    from tests.support.gguf.hollow import write_hollow
 
     for vocabulary, model in _CASES.items():
         blob = f"{PINNED_SOURCE.commit}:models/ggml-vocab-{vocabulary}.gguf"

@@ -17,8 +17,8 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.hosts import is_open
-from tests.support.lab import ENGINE, Lab
+from tests.support.lab.hosts import is_open
+from tests.support.lab.lab import ENGINE, Lab
 from tests.support.user import User
 from tests.support.waiting import until
 

@@ -14,11 +14,12 @@ from llamalift.values.clouds import CLOUDS
 from tests.standins import machine
 from tests.standins.cloud import standin_for
 from tests.standins.hub import Hub
-from tests.support import assets, hosts
+from tests.support import assets
 from tests.support.agents import new_agent
-from tests.support.cluster import Cluster
-from tests.support.image import cluster_image
-from tests.support.lab import Lab
+from tests.support.lab import hosts
+from tests.support.lab.cluster import Cluster
+from tests.support.lab.image import cluster_image
+from tests.support.lab.lab import Lab
 from tests.support.tiers import Tiers
 from tests.support.user import User, isolated_environment
 

@@ -20,7 +20,8 @@ from benchmarks.rebuild.overhead import EmptyProgram, LightCommands
 from benchmarks.rebuild.report import CONTENDERS, Report
 from benchmarks.rebuild.results import Results
 from benchmarks.rebuild.stage import LINKS, Stage
-from tests.support import assets, hosts
+from tests.support import assets
+from tests.support.lab import hosts
 
 _CASES = (*CONTENDERS, "noop", "imports", "download")
 _OURS = ("llamalift", "compiling", "cached")

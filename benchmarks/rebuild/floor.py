@@ -2,8 +2,8 @@
 
 from benchmarks.rebuild import model
 from benchmarks.rebuild.peers import FIRST_TOKEN
-from tests.support.hosts import is_open
-from tests.support.lab import ENGINE, RPC
+from tests.support.lab.hosts import is_open
+from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from tests.support import assets
-from tests.support.lab import QUICK_BUILD, RPC
+from tests.support.lab.lab import QUICK_BUILD, RPC
 
 TAG = f"b{int(PINNED_SOURCE.version.removeprefix('b')) + 1}"
 CMAKE_ARGS = [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]

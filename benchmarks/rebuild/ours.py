@@ -10,7 +10,7 @@ from benchmarks.rebuild.servers import hasten
 from benchmarks.rebuild.stage import received
 from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.quantacloud import QuantaCloud
-from tests.support.hosts import BRIDGE
+from tests.support.lab.hosts import BRIDGE
 from tests.support.user import User
 
 _ENGINES = {

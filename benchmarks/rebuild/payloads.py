@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.rebuild import lookalike
 from tests.standins.nvidia import NvidiaRepository
 from tests.support import assets
-from tests.support.registry import Registry
+from tests.support.lab.registry import Registry
 
 _WHEEL_MB, _UNPACKED_MB, _IMAGE_MB = 177, 654, 259
 _PACKAGE_MB = {

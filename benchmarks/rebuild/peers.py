@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.rebuild import lookalike, model, tools
 from benchmarks.rebuild.stage import IMAGE_TAG, received
 from llamalift.plan.routes.versions import PINNED_BINDINGS
-from tests.support.hosts import is_open
+from tests.support.lab.hosts import is_open
 from tests.support.user import isolated_environment
 from tests.support.waiting import until
 

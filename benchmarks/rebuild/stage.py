@@ -9,9 +9,9 @@ from llamalift.plan.routes.versions import PINNED_IMAGE
 from tests.standins import machine
 from tests.standins.hub import Hub
 from tests.support import assets
-from tests.support.hosts import BRIDGE
-from tests.support.lab import Lab
-from tests.support.registry import REGISTRY
+from tests.support.lab.hosts import BRIDGE
+from tests.support.lab.lab import Lab
+from tests.support.lab.registry import REGISTRY
 
 BYTES_A_SECOND = 200_000_000 // 8
 LINKS = {"plain": None, "limited": BYTES_A_SECOND // 4}

@@ -9,7 +9,7 @@ from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
 from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
-from tests.support.hollow import publish_quantisations
+from tests.support.gguf.hollow import publish_quantisations
 
 STACK = {
     "machine": {"cloud": "quantacloud"},

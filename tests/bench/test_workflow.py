@@ -16,7 +16,7 @@ from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.progress import ProgressLine, ignore
 from tests.support.console import ListConsole
-from tests.support.hollow import publish_quantisations
+from tests.support.gguf.hollow import publish_quantisations
 
 
 @pytest.fixture

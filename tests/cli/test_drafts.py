@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.models import write_tiny_head
+from tests.support.gguf.models import write_tiny_head
 
 OFFER = "`draft: eagle3` drafts with the eagle3 head a/b/eagle3-m-Q8_0.gguf"
 

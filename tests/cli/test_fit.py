@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tests.standins.files import Files
-from tests.support.hollow import publish_quantisations, write_hollow
+from tests.support.gguf.hollow import publish_quantisations, write_hollow
 
 
 @pytest.fixture

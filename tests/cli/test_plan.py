@@ -7,7 +7,7 @@ from llamalift.errors import BadInput
 from llamalift.planner.planning import plan_stack
 from llamalift.project.project import Project
 from llamalift.values.intent import Intent
-from tests.support.hollow import publish_quantisations, write_hollow
+from tests.support.gguf.hollow import publish_quantisations, write_hollow
 
 CLEAN = """\
 machine:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.hollow import write_hollow
-from tests.support.models import write_hollow_qwen3, write_tiny_safetensors
+from tests.support.gguf.hollow import write_hollow
+from tests.support.gguf.models import write_hollow_qwen3, write_tiny_safetensors
 
 ROOT = Path(__file__).parents[2]
 LONG_CONTEXT = {"qwen3.context_length": 262144}

@@ -6,7 +6,7 @@ from llamalift.errors import BadInput
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.project.project import Project
 from tests.support import assets
-from tests.support.hosts import is_open
+from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port
 
 

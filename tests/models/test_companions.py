@@ -8,8 +8,8 @@ from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.lock import LockedModel
 from llamalift.values.progress import ignore
 from tests.standins.hub import TOKEN
-from tests.support.hollow import write_hollow
-from tests.support.models import write_tiny_model
+from tests.support.gguf.hollow import write_hollow
+from tests.support.gguf.models import write_tiny_model
 
 WORDS = [f"w{n}" for n in range(1000)]
 

@@ -7,7 +7,7 @@ from llamalift.errors import BadInput
 from llamalift.models.convert.llama import convert
 from llamalift.values.progress import ignore
 from tests.support import assets
-from tests.support.models import write_tiny_safetensors
+from tests.support.gguf.models import write_tiny_safetensors
 
 
 def converted(folder):

@@ -9,8 +9,8 @@ from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.facts import Capacity
 from llamalift.values.lock import LockedModel
 from llamalift.values.progress import ignore
-from tests.support.hollow import write_hollow
-from tests.support.models import write_tiny_head, write_tiny_hybrid, write_tiny_model
+from tests.support.gguf.hollow import write_hollow
+from tests.support.gguf.models import write_tiny_head, write_tiny_hybrid, write_tiny_model
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import shape_of
 from llamalift.values.catalog.builds import TENSOR_TYPES
 from llamalift.values.shape import Shape
-from tests.support.models import write_tiny_model
+from tests.support.gguf.models import write_tiny_model
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 

@@ -10,7 +10,7 @@ from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.standins.hub import STRANGERS_TOKEN, TOKEN
 from tests.support.assets import sha256
-from tests.support.models import write_hollow_qwen3, write_tiny_model, write_tiny_safetensors
+from tests.support.gguf.models import write_hollow_qwen3, write_tiny_model, write_tiny_safetensors
 
 
 @pytest.fixture

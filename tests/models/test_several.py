@@ -12,7 +12,7 @@ from llamalift.project.project import Project
 from llamalift.spec.stack import Spec
 from llamalift.values.intent import Intent
 from llamalift.values.lock import Resolved
-from tests.support.hollow import write_hollow
+from tests.support.gguf.hollow import write_hollow
 
 USAGE = "--device --kv-unified --rpc --fit --models-preset"
 CARD = card_capacity("24gb", 1)

@@ -17,7 +17,7 @@ from tests.standins.files import Files
 from tests.standins.quantacloud import offer
 from tests.standins.web import StandIn
 from tests.support.assets import OLDER_SOURCE
-from tests.support.hollow import write_hollow
+from tests.support.gguf.hollow import write_hollow
 from tests.support.stacks import check_offers
 from tests.support.user import NOWHERE
 

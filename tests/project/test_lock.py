@@ -10,8 +10,8 @@ from llamalift.values.intent import Intent
 from llamalift.values.lock import Observed
 from tests.standins.files import Files
 from tests.standins.quantacloud import offer
-from tests.support.hollow import write_hollow
-from tests.support.models import write_tiny_model
+from tests.support.gguf.hollow import write_hollow
+from tests.support.gguf.models import write_tiny_model
 from tests.support.stacks import check_offers
 
 

@@ -10,7 +10,7 @@ import pytest
 from llamalift.proof.diagnose import diagnose_log
 from llamalift.proof.known_errors import ERRORS, crashes
 from tests.support import assets
-from tests.support.models import write_tiny_model, write_tiny_projector
+from tests.support.gguf.models import write_tiny_model, write_tiny_projector
 from tests.support.waiting import free_port
 
 ON_GPU = "allocating 9.00 MiB on device 0: cudaMalloc failed: out of memory\n"

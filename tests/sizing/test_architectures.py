@@ -11,8 +11,8 @@ from llamalift.proof.log import read_log
 from llamalift.proof.verdict import judge
 from llamalift.provision.prove import expected
 from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
-from tests.support.hollow import write_hollow
-from tests.support.oracle import plan_of
+from tests.support.gguf.hollow import write_hollow
+from tests.support.gguf.oracle import plan_of
 
 TABLE, LAYER = 50 * MIB, 10 * MIB
 

@@ -7,8 +7,8 @@ import pytest
 from llamalift.plan.sizing.memory import MIB, usage
 from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from tests.support import assets
-from tests.support.families import MODELS
-from tests.support.oracle import hollow_plan, rehearse
+from tests.support.gguf.families import MODELS
+from tests.support.gguf.oracle import hollow_plan, rehearse
 
 
 @pytest.fixture(scope="module")

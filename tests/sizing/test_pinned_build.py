@@ -9,12 +9,12 @@ import pytest
 
 from llamalift.plan.sizing.memory import MIB, memory, usage
 from llamalift.spec.sections.model import KvType
-from tests.support.families import MODELS
-from tests.support.hollow import write_from_keys, write_hollow
-from tests.support.hosts import is_open
-from tests.support.layouts import LAYOUTS
-from tests.support.models import write_tiny_encoder
-from tests.support.oracle import free_port, hollow_plan, log_until, plan_of, rehearse
+from tests.support.gguf.families import MODELS
+from tests.support.gguf.hollow import write_from_keys, write_hollow
+from tests.support.gguf.layouts import LAYOUTS
+from tests.support.gguf.models import write_tiny_encoder
+from tests.support.gguf.oracle import free_port, hollow_plan, log_until, plan_of, rehearse
+from tests.support.lab.hosts import is_open
 from tests.support.waiting import until
 
 

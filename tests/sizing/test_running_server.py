@@ -11,15 +11,15 @@ from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes, usage
 from tests.support import assets, plans
-from tests.support.hollow import write_from_keys
-from tests.support.layouts import with_head
-from tests.support.models import (
+from tests.support.gguf.hollow import write_from_keys
+from tests.support.gguf.layouts import with_head
+from tests.support.gguf.models import (
     write_tiny_gemma,
     write_tiny_head,
     write_tiny_hybrid,
     write_tiny_model,
 )
-from tests.support.oracle import free_port, log_until, plan_of
+from tests.support.gguf.oracle import free_port, log_until, plan_of
 from tests.support.waiting import until
 
 WORDS = {"tokenizer.ggml.model": "test", "tokenizer.ggml.tokens": [f"t{n}" for n in range(256)]}

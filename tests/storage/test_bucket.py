@@ -12,7 +12,7 @@ from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
 from tests.support.assets import sha256
-from tests.support.models import write_tiny_model
+from tests.support.gguf.models import write_tiny_model
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from tests.support.hosts import is_open
+from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port, until
 
 

@@ -14,7 +14,7 @@ from llamalift.values.facts import Driver, Facts, Gpu
 from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import ignore
 from llamalift.values.shape import Shape
-from tests.support.hollow import write_hollow
+from tests.support.gguf.hollow import write_hollow
 
 QWEN3_8B = LockedModel(
     source="Qwen/Qwen3-8B-GGUF:Q4_K_M",

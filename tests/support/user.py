@@ -12,9 +12,10 @@ from ruamel.yaml import YAML
 
 from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.project.scaffold import read_template
-from tests.support import assets, hosts
+from tests.support import assets
 from tests.support.forks import run_forked
-from tests.support.models import write_tiny_model
+from tests.support.gguf.models import write_tiny_model
+from tests.support.lab import hosts
 
 _THEIRS = (
     "PULUMI_",

@@ -3,7 +3,7 @@ import pytest
 from llamalift.project.project import Project
 from llamalift.project.scaffold import write_project
 from tests.support.console import ListConsole
-from tests.support.models import write_tiny_model
+from tests.support.gguf.models import write_tiny_model
 from tests.support.renting import hurry
 
 

@@ -7,7 +7,7 @@ from llamalift.project.lockfile import read_lock
 from llamalift.values.intent import Intent
 from llamalift.workflows.plan import preview_stack, renew_lock
 from llamalift.workflows.stack import Stack
-from tests.support.models import write_tiny_model
+from tests.support.gguf.models import write_tiny_model
 
 pytestmark = pytest.mark.usefixtures("cloud")
 
