@@ -69,7 +69,7 @@ def test_only_a_whole_uncached_answer_counts(status, events, error):
     assert error or len(answer.gaps) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_the_servers_own_counters_bear_the_load_out(user):
     agent, port = new_agent(), free_port()
     settings = {"port": port, "router": False, "bindings": None, "engine": {"kind": "program"}}

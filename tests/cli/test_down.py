@@ -7,7 +7,7 @@ import pytest
 from llamalift.project.scaffold import write_project
 from tests.standins.quantacloud import OTHER_KEY
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 
 @pytest.fixture(autouse=True)

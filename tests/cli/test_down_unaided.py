@@ -10,7 +10,7 @@ from tests.standins.proxy import Proxy
 from tests.support.faults import SmallDisk
 from tests.support.renting import hurry, up
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from llamalift.project.project import Project
 from llamalift.values.machine import Limits
 from tests.support.renting import hurry, up
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 _SYSTEMCTL = """\
 #!/bin/sh

@@ -48,7 +48,7 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
     assert written(user) == before
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("changes", "env", "code", "message"),
     [

@@ -105,7 +105,7 @@ def test_a_working_timer_stops_it_while_this_computer_is_awake(describe):
     assert describe(REAP).startswith("The `reap` timer will stop the machine after 8 h")
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 @pytest.mark.parametrize(
     ("flags", "in_stock", "then"),
     [([], True, "Rent it"), (["--yes"], True, "balance is"), (["--wait"], False, "Wait for stock")],
@@ -120,7 +120,7 @@ def test_up_says_it_once_before_it_asks_or_launches(user, cloud, flags, in_stock
     assert said.index(NOTHING) < said.index(then)
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_up_warns_once_of_a_doubtful_flag(user, cloud):
     cloud.balance = 0
     model = {"source": "./tiny.gguf", "extra_args": ["--no-such-flag"]}

@@ -25,7 +25,7 @@ from tests.standins.cloud import standin_for
 from tests.support import assets
 from tests.support.plans import plan
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 
 def pytest_generate_tests(metafunc):

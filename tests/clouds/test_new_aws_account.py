@@ -202,7 +202,7 @@ def test_exported_keys_that_have_expired_are_no_crash(aws, monkeypatch, use):
         USES[use]()
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_at_a_terminal_up_refuses_such_a_profile_before_it_asks_anything(aws, home, user):
     (home / ".aws/config").write_text(MFA_PROFILES)
     user.write_stack("dev", {"machine": {"cloud": "aws"}, "models": "./tiny.gguf"})
@@ -225,7 +225,7 @@ def test_at_a_terminal_up_refuses_such_a_profile_before_it_asks_anything(aws, ho
     assert "export-credentials" in done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_the_next_step_reaches_a_user_through_pulumi(aws, home, user):
     aws.sign_in.log_in(home)
     aws.quotas = {}

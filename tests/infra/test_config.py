@@ -48,7 +48,7 @@ def test_a_key_that_something_may_read_is_left_alone(user, key, program):
     assert check(user, key, program) is None
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_such_a_key_stops_up_but_never_a_stop(user):
     engine = {"path": str(assets.conda_server()), "backend": "cpu"}
     stack = {"machine": {"cloud": "local"}, "engine": engine, "server": {"port": free_port()}}

@@ -10,7 +10,7 @@ import pytest
 from llamalift.infra.driver import command_plugin
 from llamalift.infra.properties import plain, secret
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 HOOKS = [
     {"push": "scripts", "to": "~/work"},
     {"push": "scripts/a.sh"},

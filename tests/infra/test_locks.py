@@ -31,7 +31,7 @@ def test_a_holder_is_dead_once_its_number_is_another_programs(
         assert locks.Holder(process.pid, socket.gethostname(), USER).is_dead() == dead
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_a_stack_whose_first_up_was_killed_before_any_write_is_recovered(user, monkeypatch):
     monkeypatch.setenv("PATH", user.env["PATH"])
     workspace = Workspace(project := Project(user.project))
@@ -47,7 +47,7 @@ def test_a_stack_whose_first_up_was_killed_before_any_write_is_recovered(user, m
     assert not workspace.deployment("dev").get("resources")
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 @pytest.mark.parametrize("name", ["a.json.18f2c.tmp", "a.json"])
 def test_a_half_written_lock_holds_nothing(user, monkeypatch, name):
     monkeypatch.setenv("PATH", user.env["PATH"])

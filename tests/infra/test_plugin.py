@@ -10,7 +10,7 @@ import pytest
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 # A resource that is being made until it is cancelled, and then says what it has made.
 _WITH_SLOW_RESOURCE = """

@@ -8,7 +8,7 @@ from llamalift.infra.driver.install import python_command
 from llamalift.infra.driver.install.python_command import write_python_command
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 @pytest.mark.parametrize("options", [["-v"], []], ids=["as 3.125 asks", "as 3.259 asks"])
 def test_pulumi_hears_of_a_package_that_was_installed_since(tmp_path, options):
     python, packages = write_python_command(tmp_path / "my bin"), tmp_path / "packages"

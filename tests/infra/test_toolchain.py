@@ -49,7 +49,7 @@ def test_the_file_is_left_alone(tmp_path, text, version):
     assert after_pinning(tmp_path, text, version) == text
 
 
-@pytest.mark.slow
+@pytest.mark.hosts
 def test_env_prepares_an_older_project_for_plain_pulumi(user):
     for path in user.project.glob("stacks/*"):
         path.unlink()

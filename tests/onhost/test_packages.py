@@ -12,7 +12,7 @@ from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.work import packages
 from llamalift.values.progress import ignore
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def publish(index, name, version, needs="", code=""):

@@ -16,8 +16,6 @@ def tier_of(item):
     for marker in item.iter_markers():
         if marker.name in (HOSTS, EXHAUSTIVE):
             return marker.name
-        if marker.name == "slow":  # TRANSITION
-            return HOSTS
     return HOSTS if _FIXTURES_WITH_ROOT & set(item.fixturenames) else QUICK
 
 

@@ -14,7 +14,7 @@ from tests.support import assets
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "src/llamalift/values/catalog/builds.json"
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 PINNED = flag_tables()[build_in(PINNED_SOURCE.version)]
 END = "--end-of-the-test"
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 
 
 @pytest.fixture

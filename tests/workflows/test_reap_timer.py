@@ -14,7 +14,7 @@ from llamalift.values.clouds import CLOUDS
 from llamalift.workflows.reap import timer
 from tests.standins import launchd
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.hosts
 _PYTHON = f'exec {shlex.quote(sys.executable)} "$@"'
 
 

@@ -14,6 +14,8 @@ from tests.support.lab.lab import ENGINE, QUICK_BUILD, RPC
 from tests.support.processes import family
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 _CALLS = {
     "quantacloud": (

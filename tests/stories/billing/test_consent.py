@@ -10,7 +10,7 @@ from llamalift.infra.driver.program import is_standard
 from llamalift.project.project import Project
 from tests.support.lab.lab import ENGINE, RPC
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 PROGRAM = """\
 import pulumi
@@ -87,6 +87,7 @@ def test_plan_says_that_it_does_not_cover_a_changed_program(user, stack):
     ],
     ids=["another machine", "other terms"],
 )
+@pytest.mark.hosts
 def test_what_a_preview_does_not_show_is_not_rented(user, cloud, stack, hidden):
     declare(user, hidden)
     code, said = up_answering(user, "y")

@@ -16,6 +16,8 @@ from tests.support.faults import SmallDisk
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import read_until, until
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture
 def stack(lab, user, hub, cloud):
@@ -96,6 +98,7 @@ def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
     assert cloud.billing == []
 
 
+@pytest.mark.hosts
 def test_weights_on_the_cpu_fail_and_the_bill_is_named(user, cloud, stack):
     up(user).ok()
     host = cloud.billing[0].host

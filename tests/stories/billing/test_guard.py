@@ -18,6 +18,8 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.renting import down, status_of, target, up
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 STATE = "/run/llamalift-guard/state.json"
 
 
@@ -57,6 +59,7 @@ def reason(project):
 
 
 @pytest.mark.parametrize("name", ["quantacloud", "lambda"])
+@pytest.mark.hosts
 def test_a_host_ends_itself_after_a_reboot_on_a_full_disk_however_often_it_is_refused(
     project, small_disks, clouds, name
 ):
@@ -158,6 +161,7 @@ class Watch:
         return self.settled() > before
 
 
+@pytest.mark.hosts
 def test_reap_stops_what_is_idle_and_only_real_use_counts(lab, user, hub, cloud):
     hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
     stack = {

@@ -14,7 +14,7 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.processes import family
 from tests.support.waiting import free_port, until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.support import assets
 from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port, until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture
@@ -119,6 +119,7 @@ def test_a_damaged_record_stays_when_the_stack_files_host_has_no_server(user, st
     assert record.exists()
 
 
+@pytest.mark.hosts
 def test_down_while_up_runs_leaves_the_stack_absent(user, stack, hub):
     hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
     user.write_stack("local", {**stack, "models": [{"source": "a/b", "context": 512}]})

@@ -1,6 +1,10 @@
 """--accept-host-key, on each command that works on a machine that is up."""
 
+import pytest
+
 from tests.support.lab.lab import ENGINE, RPC
+
+pytestmark = pytest.mark.exhaustive
 
 COMMANDS = [
     ["logs"],

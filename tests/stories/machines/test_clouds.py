@@ -12,6 +12,8 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.user import User
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 
 @pytest.fixture
 def stack(lab, user, hub):
@@ -35,6 +37,7 @@ def stored(user):
     return user.transcript + "".join(path.read_text(errors="replace") for path in files)
 
 
+@pytest.mark.hosts
 def test_aws_serves_is_paused_and_protected_and_leaves_nothing(user, clouds, stack):
     aws = clouds("aws")
     machine = {"cloud": "aws", "gpu": "l4", "allow_ssh_from": "198.18.0.0/24", "protect": True}
@@ -75,6 +78,7 @@ def test_aws_serves_is_paused_and_protected_and_leaves_nothing(user, clouds, sta
     assert SECRET not in stored(user)
 
 
+@pytest.mark.hosts
 def test_lambda_serves_within_its_rate_limits_and_a_failure_stops_it(user, clouds, stack):
     cloud = clouds("lambda")
     cloud.file_systems.append({"name": "datasets"})

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.support.lab.lab import ENGINE, RPC
+
+pytestmark = pytest.mark.exhaustive
 
 
 def test_auto_settles_on_the_machine_that_is_rented(lab, user, cloud):

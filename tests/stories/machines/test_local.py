@@ -17,7 +17,7 @@ from tests.support.gguf.models import write_tiny_model
 from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port, until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture
@@ -34,6 +34,7 @@ def stack(user):
     user.run("down", "-s", "local")
 
 
+@pytest.mark.hosts
 def test_plain_pulumi_previews_creates_and_destroys(user, stack):
     port = stack["server"]["port"]
     user.shell("pulumi preview -s local").ok()

@@ -16,6 +16,8 @@ from tests.support.lab.hosts import is_open
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 ON_RPC = {"install": "existing", "path": ENGINE, "rpc": [RPC]}
 OURS_COULD_BE = (
     "find /home /root /opt /usr/local /etc/systemd /etc/apt /var/lib/llamalift* 2>&1 | sort"
@@ -109,6 +111,7 @@ def test_a_changed_host_key_is_refused_until_it_is_accepted(user, boot):
     assert "llamalift" not in host.sh("ls /var/lib")
 
 
+@pytest.mark.hosts
 def test_conda_needs_no_root_and_a_dead_host_is_cleaned_later(lab, user, boot):
     host = boot({"/etc/sudoers.d/ubuntu": ""})
     user.write_stack("dev", user.ssh_stack(host, engine={"install": "source"}, mirrors=lab.mirrors))

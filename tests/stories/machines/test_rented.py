@@ -4,6 +4,7 @@ import json
 
 import httpx
 import openai
+import pytest
 
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from tests.standins.hub import TOKEN
@@ -13,6 +14,8 @@ from tests.support.lab.hosts import is_open
 from tests.support.lab.lab import QUICK_BUILD, RPC
 from tests.support.processes import command_lines
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.hosts
 
 
 def ask(client):

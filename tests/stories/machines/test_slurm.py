@@ -13,6 +13,8 @@ from tests.support.lab.cluster import NODES
 from tests.support.processes import command_lines, kill_family
 from tests.support.waiting import read_until, until
 
+pytestmark = pytest.mark.exhaustive
+
 FROM_MODULE = {"install": "existing", "path": "llama-server"}
 MODULES = {"modules": "module load llama.cpp/11312"}
 # Stands between us and Slurm's own, and holds its answer back.
@@ -46,6 +48,7 @@ def listeners(cluster, node):
     return cluster.hosts[node].sh("ss -Hltn | awk '{print $4}'").split()
 
 
+@pytest.mark.hosts
 def test_a_job_serves_through_the_login_node_and_is_cancelled(cluster, user):
     # Someone else has the node's first GPU, on which nothing would fit.
     other = cluster.occupy("-w node2 --gres=gpu:1 --mem=10")

@@ -3,8 +3,12 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.gguf.models import write_tiny_model
 from tests.support.lab.lab import QUICK_BUILD, RPC
+
+pytestmark = pytest.mark.exhaustive
 
 STORE = "/scratch/ubuntu/my 100% own/llamalift"
 

@@ -1,10 +1,14 @@
 """LLAMALIFT_DEBUG=1 on a stack that has every kind of secret."""
 
+import pytest
+
 from tests.standins import machine
 from tests.standins.hub import TOKEN
 from tests.standins.quantacloud import KEY
 from tests.standins.s3 import SECRET
 from tests.support.lab.lab import ENGINE, RPC
+
+pytestmark = pytest.mark.hosts
 
 
 def test_it_shows_the_calls_of_every_process_and_no_secret(lab, user, hub, cloud, s3):

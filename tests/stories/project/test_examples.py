@@ -17,7 +17,7 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.user import User
 from tests.support.waiting import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 EXAMPLES = Path(__file__).parents[3] / "examples"
 WORKFLOW = EXAMPLES / "pull-request/workflow.yml"
 KEY = "the-bots-own-key"

@@ -1,8 +1,12 @@
 """Hooks through the real engine, with a stand-in for the plugin."""
 
+import pytest
+
 from tests.standins import command_plugin
 from tests.support import assets
 from tests.support.lab.lab import ENGINE, RPC
+
+pytestmark = pytest.mark.exhaustive
 
 ASK = 'curl -sf -H "Authorization: Bearer $LLAMALIFT_API_KEY" "$LLAMALIFT_BASE_URL/models"'
 

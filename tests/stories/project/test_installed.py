@@ -13,7 +13,7 @@ from tests.support import assets
 from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 ROOT = Path(__file__).parents[3]
 
 
@@ -59,6 +59,7 @@ def serves(user, port):
     return not is_open("127.0.0.1", port)
 
 
+@pytest.mark.hosts
 def test_from_a_fresh_clone(newcomer, origin, tmp_path):
     newcomer.project = tmp_path / "a clone"
     assets.run("git", "clone", origin[0], newcomer.project)

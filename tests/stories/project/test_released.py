@@ -9,6 +9,8 @@ from tests.support import assets
 from tests.support.gguf.models import write_tiny_model
 from tests.support.lab.lab import ENGINE, RPC
 
+pytestmark = pytest.mark.hosts
+
 RELEASES = ["0480b24"]
 UNITS = "$(cd /etc/systemd/system; echo *llamalift*.service)"
 

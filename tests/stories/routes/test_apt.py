@@ -7,6 +7,8 @@ import pytest
 from tests.standins.machine import nvidia_smi
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 LISTS = "/etc/apt/sources.list.d"
 # Runs a command on a terminal, as `ssh -t` would, until it ends or asks its question.
 ON_A_TERMINAL = """\

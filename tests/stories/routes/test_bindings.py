@@ -14,6 +14,8 @@ from tests.support.held import add_slow_device, held_requests
 from tests.support.lab.lab import QUICK_BUILD, RPC
 from tests.support.waiting import read_until
 
+pytestmark = pytest.mark.exhaustive
+
 WHEEL = {"server": "llama-cpp-python", "install": "wheel"}
 INSTALLED = "dpkg-query -W -f '${db:Status-Status} ${Package}\\n' | grep ^installed"
 
@@ -25,6 +27,7 @@ def wheels(lab):
     lab.publish_wheel("cpu", version=PINNED_BINDINGS)
 
 
+@pytest.mark.hosts
 def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot):
     host = boot()
     write_tiny_model(user.project / "other.gguf", seed=1)

@@ -12,6 +12,8 @@ from tests.support import assets
 from tests.support.lab import hosts
 from tests.support.lab.lab import QUICK_BUILD
 
+pytestmark = pytest.mark.exhaustive
+
 # The stand-in nvcc compiles nothing, so this makes the commonest of failures: a build for the CPU.
 # With RPC it is the build that the other tests have cached.
 NO_CUDA = [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]
@@ -25,6 +27,7 @@ def cuda_stack(lab, user, host, **mirrors):
     user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors={**lab.mirrors, **mirrors}))
 
 
+@pytest.mark.hosts
 def test_everything_is_installed_then_a_build_without_cuda_does_not_serve(lab, user, boot):
     host = boot(nvidia_smi())
     before = host.sh(f"{INSTALLED}; find /etc/apt | sort")

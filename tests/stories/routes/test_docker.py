@@ -10,6 +10,8 @@ from tests.support.lab.lab import RPC
 from tests.support.lab.registry import REGISTRY, Registry
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 INSTALL_DOCKER = "apt-get update; apt-get install -y --no-install-recommends docker.io"
 STATE = "dpkg --get-selections; cat /etc/docker/daemon.json; find /etc/apt | sort"
 
@@ -31,6 +33,7 @@ def status(user):
     return user.run("status", "-s", "dev", "--json").ok().json
 
 
+@pytest.mark.hosts
 def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user, boot):
     digest = registry.publish("server-cuda-b12407", "CUDA0", "/dev/nvidiactl")
     host = boot(nvidia_smi())

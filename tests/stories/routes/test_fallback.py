@@ -9,6 +9,8 @@ from tests.standins.machine import nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support.lab.registry import Registry
 
+pytestmark = pytest.mark.exhaustive
+
 SERVING = "[[ $1 == --help || $1 == --list-devices ]] ||"
 FAULTS = {
     "will not start": ({"first": "kill -ILL $$"}, "built for another CPU"),
@@ -39,6 +41,7 @@ def observed(user):
     return json.loads((user.project / "stacks/dev.lock.json").read_text())["observed"]
 
 
+@pytest.mark.hosts
 def test_a_program_that_is_not_published_gives_way_and_the_model_is_kept(
     lab, bucket, user, hub, boot
 ):

@@ -22,7 +22,10 @@ TWO_GCCS = (
     "ln -sf gcc-11 /usr/bin/gcc"
 )
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="this nvcc is for x86-64")
+pytestmark = [
+    pytest.mark.exhaustive,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="this nvcc is for x86-64"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -15,6 +15,8 @@ from tests.support import assets
 from tests.support.gguf.models import write_tiny_projector
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 SHIPPED = Path(__file__).parents[3] / "stacks/dev.yaml"
 NO_ROOT = {"/etc/sudoers.d/ubuntu": ""}
 
@@ -49,6 +51,7 @@ def answer(user):
     return reply.json()["choices"][0]["message"]["content"]
 
 
+@pytest.mark.hosts
 def test_the_shipped_stack_answers_with_no_compiler_and_again_after_a_stop(
     lab, bucket, user, hub, cloud
 ):

@@ -11,6 +11,8 @@ from tests.standins.s3 import SECRET, names
 from tests.support.assets import sha256
 from tests.support.lab.lab import ENGINE, QUICK_BUILD, RPC
 
+pytestmark = pytest.mark.exhaustive
+
 # The build that the other tests have in ccache. The stand-in nvcc compiles nothing.
 AS_CUDA = {"cmake_args": [*QUICK_BUILD, "-DGGML_CUDA=OFF", "-DGGML_RPC=ON"]}
 AS_RPC = {"cmake_args": QUICK_BUILD, "rpc": [RPC]}

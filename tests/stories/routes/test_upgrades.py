@@ -1,7 +1,11 @@
 """Automatic upgrades, which on a new machine can be in the middle of replacing the driver."""
 
+import pytest
+
 from tests.standins.machine import nvidia_smi
 from tests.support.lab.lab import ENGINE, RPC
+
+pytestmark = pytest.mark.exhaustive
 
 # It goes on for as long as the timers do, and a little longer.
 UPGRADE = """\

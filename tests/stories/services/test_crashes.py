@@ -10,7 +10,7 @@ from tests.support import assets
 from tests.support.local import serve_locally
 from tests.support.waiting import free_port, until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 CANNOT_START = {
     "source": "./tiny.gguf",

@@ -12,6 +12,8 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.streams import describe_error, hold_streams_on, open_streams
 from tests.support.user import User
 
+pytestmark = pytest.mark.exhaustive
+
 
 @dataclass
 class Gateway:

@@ -13,6 +13,8 @@ from tests.support.gguf.models import write_tiny_encoder, write_tiny_model
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import free_port, until
 
+pytestmark = pytest.mark.exhaustive
+
 # As a CUDA build, but one that goes on with the CPU when its GPU has gone.
 FALLS_BACK = f"""\
 #!/bin/bash
@@ -31,6 +33,7 @@ def answers(details, model="tiny"):
     return reply.usage.completion_tokens == 3
 
 
+@pytest.mark.hosts
 def test_a_unit_survives_bad_changes_a_crash_and_a_reboot_but_never_on_the_cpu(user, boot):
     host = boot({**nvidia_smi(), "/opt/llama-server": (FALLS_BACK, 0o755)})
     write_tiny_model(user.project / "other.gguf", seed=1)
@@ -106,7 +109,6 @@ def test_without_root_cron_starts_it_after_a_reboot(lab, user, boot):
     assert host.sh("crontab -u ubuntu -l") == theirs
 
 
-@pytest.mark.slow
 def test_a_local_router_of_an_older_build_keeps_its_keys_and_comes_back(user):
     write_tiny_encoder(user.project / "encoder.gguf")
     stack = {

@@ -12,6 +12,8 @@ from tests.standins import machine
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 UNITS = "$(cd /etc/systemd/system; echo llamalift-g*.service keep-*.service)"
 SUSPEND = f"systemctl kill -s STOP {UNITS}"
 REACH_START_LIMIT = (

@@ -16,6 +16,8 @@ from tests.support.lab.lab import ENGINE, RPC
 from tests.support.processes import command_lines
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 ON_RPC = {"path": ENGINE, "rpc": [RPC]}
 
 # In the server's place: it sends one event, and then keeps the stream open.
@@ -31,6 +33,7 @@ def member(user, name):
     return user.run("connect", "-s", "dev", "--member", name, "--json").ok().json
 
 
+@pytest.mark.hosts
 def test_a_gateway_and_clients_settings_outlive_the_machine(lab, user, cloud):
     files = {**machine.nvidia_smi(), **lab.more_packages()}
     cloud.make_host = lambda keys: lab.host(keys, files=files)

@@ -15,6 +15,8 @@ from tests.support.lab.lab import ENGINE
 from tests.support.user import User
 from tests.support.waiting import read_until, until
 
+pytestmark = pytest.mark.exhaustive
+
 LOG = "/home/ubuntu/.llamalift/*/server/log"
 UNIT = "$(basename /etc/systemd/system/llamalift-dev-*)"
 _CONTEXTS = itertools.cycle(range(2048, 4096, 256))
@@ -94,6 +96,7 @@ def router(lab, tmp_path_factory):
     served.host.delete()
 
 
+@pytest.mark.hosts
 def test_up_waits_for_a_request_and_for_one_that_comes_meanwhile(unit):
     unit.change()
     with held_requests(unit.host, "tiny") as held, unit.user.start("up", "-s", "dev") as up:

@@ -20,6 +20,8 @@ from llamalift.values.progress import ignore
 from tests.support.lab.hosts import BRIDGE, is_open
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.hosts
+
 NO_INIT = "#!/bin/sh\nmkdir -p /run/sshd; /usr/sbin/sshd; exec sleep infinity\n"
 
 

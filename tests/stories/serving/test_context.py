@@ -6,7 +6,7 @@ import pytest
 from tests.support.gguf.models import write_tiny_encoder
 from tests.support.waiting import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 CONTEXT = 1024
 # One request with four prompts is four requests that are sure to run together.

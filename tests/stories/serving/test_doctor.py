@@ -1,8 +1,12 @@
 """`doctor` on a stack, and on a host that somebody set up by hand."""
 
+import pytest
+
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.exhaustive
 
 CUDA_BUILD = {
     "/opt/cuda/llama-server": (gpu_build("/opt/llama.cpp", "CUDA0", "/dev/nvidiactl"), 0o755)
@@ -10,6 +14,7 @@ CUDA_BUILD = {
 MISMATCH = "#!/bin/sh\necho 'Failed to initialize NVML: Driver/library version mismatch'; exit 18\n"
 
 
+@pytest.mark.hosts
 def test_it_walks_the_chain_of_any_host_and_leaves_nothing(user, boot, tmp_path):
     host = boot({**nvidia_smi(), **CUDA_BUILD})
     host.write("/opt/m.gguf", user.model.read_bytes())

@@ -10,7 +10,7 @@ from tests.support.gguf.models import write_tiny_gemma, write_tiny_head, write_t
 from tests.support.local import rpc_device, serve_locally
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from tests.support.gguf.models import write_tiny_encoder
 from tests.support.local import post, rpc_device, serve_locally
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from tests.support import assets
 from tests.support.waiting import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 HIDES_A_FLAG = """\
 #!/bin/bash

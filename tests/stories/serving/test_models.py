@@ -10,6 +10,8 @@ from tests.support.clients import HELLO, client, on_host, stream_together, strea
 from tests.support.gguf.models import write_tiny_encoder, write_tiny_model, write_tiny_projector
 from tests.support.lab.lab import ENGINE, RPC
 
+pytestmark = pytest.mark.exhaustive
+
 SECOND = "127.0.0.1:50053"
 FILES = "cd /home/ubuntu/.llamalift/*/models; stat -c '%n %i %Y %Z' */*.gguf"
 
@@ -26,6 +28,7 @@ def host(boot, user):
     user.run("connect", "-s", "dev", "--close")
 
 
+@pytest.mark.hosts
 def test_several_models_are_each_proven_and_serve_the_openai_client(user, host):
     main = {
         "source": "./tiny.gguf",

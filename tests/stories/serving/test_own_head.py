@@ -9,6 +9,8 @@ from llamalift.plan.sizing.memory import MIB, usage
 from tests.support.gguf.models import write_tiny_hybrid
 from tests.support.gguf.oracle import log_until, plan_of
 
+pytestmark = pytest.mark.exhaustive
+
 OWN_HEAD = ["--spec-type", "draft-mtp,ngram-mod"]
 
 

@@ -10,6 +10,8 @@ from tests.support.gguf.models import write_hollow_qwen3
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 # Stands for an engine that does not obey: it drops some of our flags, and adds its own.
 WRAPPER = """\
 #!/usr/bin/python3
@@ -40,6 +42,7 @@ def doctor_on_its_log(user, host):
     return log, user.run("doctor", "--log", "server.log", "--json").json["verdict"]
 
 
+@pytest.mark.hosts
 def test_each_misleading_n_of_n_fails(user, host):
     listing = host.sh(f"{ENGINE} --rpc {RPC} --list-devices")
     free = int(re.search(r"RPC0: .* (\d+) MiB free", listing)[1])

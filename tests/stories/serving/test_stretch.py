@@ -7,7 +7,7 @@ import pytest
 from tests.support import assets
 from tests.support.local import serve_locally
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.mark.parametrize("build", ["b9222", "pinned"])

@@ -25,6 +25,8 @@ from tests.support.gguf.models import write_tiny_model
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 BENCH = ("bench", "-s", "dev", "--yes", "--json")
 PRICES = {"rtx-a6000": 0.48, "rtx-6000-ada": 0.79, "h100-pcie-80gb": 2.59}
 
@@ -43,6 +45,7 @@ def is_under_load(rental):
     return "round" in rental.host.sh("cat /home/*/.llamalift/*/jobs/load.json || true")
 
 
+@pytest.mark.hosts
 def test_a_matrix_is_measured_ranked_and_cleared_away(user, cloud, hub, stack, tmp_path):
     other = write_tiny_model(tmp_path / "other.gguf", seed=1)
     commit = hub.publish("a/c", {"m-Q8_0.gguf": other})

@@ -14,6 +14,8 @@ from tests.support.lab.hosts import is_open
 from tests.support.lab.lab import ENGINE
 from tests.support.waiting import free_port
 
+pytestmark = pytest.mark.exhaustive
+
 BENCH = ("bench", "-s", "dev", "--json")
 
 
@@ -70,7 +72,6 @@ def local(user):
     }
 
 
-@pytest.mark.slow
 def test_settings_are_compared_on_the_users_own_prompts(user, local, hub, tmp_path):
     hub.publish("a/draft", {"d.gguf": user.model})
     prompts = [{"prompt": "Grüß dich"}, {"messages": [{"role": "user", "content": "x" * 300}]}]
@@ -107,7 +108,6 @@ def is_under_load(user):
     return any("round" in path.read_text() for path in user.data_folder.glob("*/jobs/load.json"))
 
 
-@pytest.mark.slow
 def test_it_outlives_its_terminal_under_nohup_and_ctrl_c_fails_no_cell(user, local):
     user.write_stack("dev", {**local, "bench": {**ENDLESS, "concurrency": [1, 2]}})
     user.program.insert(0, "nohup")
@@ -123,7 +123,6 @@ def test_it_outlives_its_terminal_under_nohup_and_ctrl_c_fails_no_cell(user, loc
     assert nothing_is_left(user)
 
 
-@pytest.mark.slow
 def test_the_next_bench_ends_the_server_of_one_that_was_killed(user, local):
     user.write_stack("dev", {**local, "bench": ENDLESS})
     with started(user, *BENCH) as bench:

@@ -17,6 +17,8 @@ from tests.support.lab.lab import ENGINE
 from tests.support.user import Result
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.exhaustive
+
 ROOT = Path(__file__).parents[3]
 CHECKS = ["facts", "proof", "token", "sizing", "doctor", "guard", "hidden", "cleanup"]
 CUDA_BUILD = "/opt/cuda build/llama-server"
@@ -103,6 +105,7 @@ def left_behind(host):
     return running + host.sh("find /home /root /tmp -type d -name '*gpu-check*'")
 
 
+@pytest.mark.hosts
 def test_a_healthy_gpu_passes_each_check(host):
     done = check(host, *GIVEN).ok()
     found = report(host)
@@ -222,5 +225,6 @@ def test_with_no_gpu_it_says_so_before_it_needs_any_package(host, breakage, said
         (["--model", "a/b", "--random-model"], "not allowed with"),
     ],
 )
+@pytest.mark.hosts
 def test_a_wrong_option_is_refused_at_once(user, words, said):
     user.execute([sys.executable, ROOT / "scripts/test", "--gpu", *words]).fails(2, said)

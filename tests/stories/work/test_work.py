@@ -4,10 +4,14 @@ import json
 import signal
 import sys
 
+import pytest
+
 from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.s3 import SECRET, names
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import read_until, until
+
+pytestmark = pytest.mark.exhaustive
 
 HOME = "/home/ubuntu"
 GATE = "until [ -e gate ]; do sleep 0.05; done"
@@ -56,6 +60,7 @@ def await_stop(cloud):
     cloud.end(machine)
 
 
+@pytest.mark.hosts
 def test_a_researchers_day(lab, user, cloud):
     lab.publish_wheel("cpu", version=PINNED_BINDINGS)
     engine = {"install": "wheel", "version": PINNED_BINDINGS, "serve": False, "rpc": [RPC]}
