@@ -16,8 +16,8 @@ from tests.support.waiting import until
 GATE = "until [ -e gate ]; do sleep 0.02; done"
 
 
-def start(agent, *argv, token=None, then=None):
-    asked = {"argv": argv, "env": {"WORD": "a $b"}, "path": [], "then": then}
+def start(agent, *argv, token=None, then=None, path=()):
+    asked = {"argv": argv, "env": {"WORD": "a $b"}, "path": path, "then": then}
     return agent.call(start_job, {"token": token or repr(argv), "ask_guard": bool(then), **asked})
 
 
@@ -52,6 +52,16 @@ def test_the_exit_codes_are_a_shells(agent, argv, code, words):
     found, _, errors = follow(agent, start(agent, *argv))
     assert found == code
     assert words in errors
+
+
+def test_a_folder_of_path_that_cannot_be_searched_changes_no_exit_code(agent, tmp_path):
+    # A link to itself stops root too.
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "notes.txt").write_text("true")
+    path = [str(tmp_path), str(tmp_path / "loop")]
+    code, _, errors = follow(agent, start(agent, "absent", path=path))
+    assert (code, errors) == (127, b"absent: No such file or directory.\n")
+    assert follow(agent, start(agent, "notes.txt", path=path))[0] == 126
 
 
 def test_each_byte_comes_once_across_breaks_and_the_job_is_activity(agent):

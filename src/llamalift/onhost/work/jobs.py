@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import selectors
+import shutil
 import struct
 import subprocess
 import time
@@ -164,8 +165,8 @@ def _watch(job: _JobFiles, request: JobRequest, lock: IO[str], output: IO[bytes]
             start_new_session=True,
         )
     except OSError as error:
-        _record(output, 2, _explain_failed_start(request["argv"][0], error).encode())
-        code = 127 if isinstance(error, FileNotFoundError) else 126
+        code, message = _explain_failed_start(request["argv"][0], path, error)
+        _record(output, 2, message.encode())
     else:
         with suppress(OSError):
             job.operation.save(pid=process.pid)
@@ -184,15 +185,19 @@ def _watch(job: _JobFiles, request: JobRequest, lock: IO[str], output: IO[bytes]
         _ask_for_stop(job)
 
 
-def _explain_failed_start(program: str, error: OSError) -> str:
-    hint = ""
-    if not isinstance(error, FileNotFoundError):
+def _explain_failed_start(program: str, path: str, error: OSError) -> tuple[int, str]:
+    """Return the exit code that a shell would give, and a message with the remedy."""
+    # One folder of PATH that cannot be searched makes any missing program look forbidden.
+    is_not_on_path = "/" not in program and not shutil.which(program, os.F_OK, path)
+    if not isinstance(error, FileNotFoundError) and not is_not_on_path:
         hint = " A script needs a #! line and chmod +x, or its interpreter's name before it."
-    elif len(program.split()) > 1:
+        return 126, f"{program}: {error.strerror}.{hint}\n"
+    hint = ""
+    if len(program.split()) > 1:
         hint = " No shell reads the command. For one, write: run -- sh -c 'LINE'"
     elif program == "python":
         hint = " This stack has no virtual environment, so write python3."
-    return f"{program}: {error.strerror}.{hint}\n"
+    return 127, f"{program}: No such file or directory.{hint}\n"
 
 
 def _drain(process: "subprocess.Popen[bytes]", output: IO[bytes], *, to_the_end: bool) -> None:
