@@ -24,7 +24,7 @@ KEPT = ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"]
 @pytest.fixture
 def release(tmp_path, monkeypatch):
     """The server of the release's files, for a computer that has no Pulumi."""
-    folders = [f for f in os.environ["PATH"].split(os.pathsep) if not Path(f, "pulumi").exists()]
+    folders = [f for f in os.get_exec_path() if not shutil.which("pulumi", path=f)]
     monkeypatch.setenv("PATH", os.pathsep.join(folders))
     with Files("127.0.0.1", {"release": tmp_path}) as files:
         monkeypatch.setenv(download.MIRROR_VARIABLE, f"{files.url}/release/")

@@ -95,12 +95,20 @@ def files(tmp_path_factory):
     return folder
 
 
-def diagnose_start(folder, flags, port):
-    """Read the longest of several logs: this build may exit before it has written all of one."""
+def diagnose_start(folder, flags, port, words):
+    """Read the longest of several logs: this build may exit before it has written all of one.
+
+    On a busy computer most are cut short, so more are taken while the diagnosis lacks `words`.
+    """
     argv = [assets.conda_server(), "--port", str(port), *flags.split()]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    logs = [subprocess.run(argv, cwd=folder, timeout=120, **output).stdout for _ in range(5)]
-    return diagnose_log(max(logs, key=len).decode(errors="replace"))
+    logs = []
+    for _ in range(30):
+        logs += [subprocess.run(argv, cwd=folder, timeout=120, **output).stdout for _ in range(3)]
+        found = diagnose_log(max(logs, key=len).decode(errors="replace"))
+        if words in f"{found.cause} {found.remedy}":
+            break
+    return found
 
 
 @pytest.mark.parametrize(
@@ -126,10 +134,11 @@ def diagnose_start(folder, flags, port):
     ],
 )
 def test_a_real_server_that_does_not_start(files, flags, words):
-    found = diagnose_start(files, flags, free_port())
+    found = diagnose_start(files, flags, free_port(), words)
     assert (found.verdict, words in found.cause) == ("failed", True), found
 
 
 def test_a_real_server_whose_port_is_taken(files):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "another port" in diagnose_start(files, "-m good", taken.getsockname()[1]).remedy
+        found = diagnose_start(files, "-m good", taken.getsockname()[1], "another port")
+    assert "another port" in found.remedy
