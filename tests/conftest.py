@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import sys
 import tempfile
@@ -35,6 +36,8 @@ def pytest_configure(config):
     # This settles the suite's own temporary folder, before any test sets TMPDIR.
     tempfile.gettempdir()
     config.pluginmanager.register(Tiers())
+    # At its default the garbage collector walks the thousands of collected tests over and over.
+    gc.set_threshold(50_000)
     # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would compile the source anew.
     sys.dont_write_bytecode = False
     compileall.compile_dir(assets.ROOT / "src", quiet=2)

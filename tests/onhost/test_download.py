@@ -38,6 +38,7 @@ def test_a_cut_download_resumes(web, file):
     assert fetch(web, file) == [None, "bytes=1000-", "bytes=1000-", "bytes=3000-"]
 
 
+@pytest.mark.hosts
 def test_a_stalled_download_resumes(web, file):
     release = threading.Event()
     web.faults = [{"gate": lambda offset: offset and release.wait()}]

@@ -64,6 +64,7 @@ def watch(tmp_path, monkeypatch):
     ],
     ids=["idle", "at work", "on its GPU", "spinning", "loading", "loading for ever", "a big model"],
 )
+@pytest.mark.hosts
 def test_a_server_that_does_not_answer(watch, first, then, log_age, state, words):
     condition = watch(first, then, log_age)[0].examine()
     assert (condition.state, words in condition.reason) == (state, True)
@@ -76,6 +77,7 @@ def test_a_server_that_answers_and_has_lost_its_gpu_must_be_restarted(watch, tmp
     assert detector.examine() == hangs.Condition("hung", hangs.LOST_GPU)
 
 
+@pytest.mark.hosts
 def test_a_silent_servers_client_is_not_waited_for(watch):
     client = "client = socket.create_connection(('127.0.0.1', port))"
     detector, _, _ = watch(f"{LISTENS}; {client}", IDLES)

@@ -51,6 +51,7 @@ def test_eight_connections_run_at_once(web, tmp_path):
     assert not together.broken
 
 
+@pytest.mark.hosts
 def test_cuts_stalls_and_refusals_are_outlasted(web, tmp_path):
     release = threading.Event()
     stalls = {"gate": lambda offset: offset % (1 << 19) and release.wait()}

@@ -233,6 +233,7 @@ NARROWED = {
 }
 
 
+@pytest.mark.hosts
 @pytest.mark.parametrize("way", NARROWED)
 def test_a_narrow_window_never_gives_a_wrong_verdict(way):
     placed = [(verdict, log) for verdict, log in LOGS[:20] if verdict != "failed"]

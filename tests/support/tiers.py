@@ -1,7 +1,7 @@
 """The three tiers of tests: which of them a run takes, and the summary of what it left out.
 
 A test's tier is its nearest marker, `hosts` or `exhaustive`, so a function's overrides its file's.
-With neither it is quick, unless it boots hosts.
+With neither it is quick, unless it boots hosts or starts an S3 server.
 """
 
 from collections import Counter
@@ -9,14 +9,14 @@ from collections import Counter
 import pytest
 
 QUICK, HOSTS, EXHAUSTIVE = "quick", "hosts", "exhaustive"
-_FIXTURES_WITH_ROOT = {"lab", "doorways"}
+_SLOW_FIXTURES = {"lab", "doorways", "s3"}
 
 
 def tier_of(item):
     for marker in item.iter_markers():
         if marker.name in (HOSTS, EXHAUSTIVE):
             return marker.name
-    return HOSTS if _FIXTURES_WITH_ROOT & set(item.fixturenames) else QUICK
+    return HOSTS if _SLOW_FIXTURES & set(item.fixturenames) else QUICK
 
 
 def wanted_tiers(config):

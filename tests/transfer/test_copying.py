@@ -80,6 +80,7 @@ def test_a_cut_copy_leaves_the_old_file_and_is_resumed(agent, tmp_path):
     assert os.listdir(target.parent) == ["big"]
 
 
+@pytest.mark.hosts
 def test_links_that_lead_out_are_neither_made_nor_followed(agent, tmp_path):
     outside, target, there = tmp_path / "outside", tmp_path / "here", Path.home() / "it"
     for folder in (outside, target, there / "folder"):
@@ -187,6 +188,7 @@ def test_a_kept_copy_sets_a_newer_file_aside_and_goes_past_a_closed_folder(tmp_p
     assert [path.read_text() for path in sorted(copy.iterdir())] == ["older", "newer"]
 
 
+@pytest.mark.hosts
 def test_a_file_never_takes_the_place_of_a_folder_nor_the_reverse(agent, source, tmp_path):
     (Path.home() / "it/a b/mine").mkdir(parents=True)
     (source / "big").write_bytes(bytes(8 << 20))
