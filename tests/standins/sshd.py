@@ -71,7 +71,7 @@ class Doorway(paramiko.ServerInterface):
                 transport.start_server(threading.Event(), self)
 
     def _run(self, channel, command):
-        with channel, suppress(OSError, EOFError):
+        with suppress(OSError, EOFError), channel:
             done = subprocess.run(
                 ["/bin/sh", "-c", command],
                 input=channel.makefile("rb").read(),
