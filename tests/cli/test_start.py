@@ -10,3 +10,10 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "llamalift.cli.main" in loaded
     assert not loaded & {"pydantic", "pulumi", "paramiko", "httpx", "llamalift.storage"}
+
+
+def test_pulumi_gets_its_head_start_before_any_heavy_library_loads():
+    script = "import sys, llamalift.workflows.up.head_start; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "llamalift.infra.driver.workspace" in loaded
+    assert not set(loaded) & {"pydantic", "pulumi", "paramiko", "httpx"}

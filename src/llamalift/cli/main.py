@@ -69,7 +69,7 @@ def main() -> None:
     """Run the command that the arguments name."""
     debug.start_logging()
     # Most of a command's time is imports, which leave no garbage. This saves 0.1 s of 1 s.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     # A model may answer in any script, whatever the terminal's encoding.
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):

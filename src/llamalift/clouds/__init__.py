@@ -1,6 +1,6 @@
 """The clouds' APIs: one file or folder for each, behind `protocol.Cloud`."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from llamalift.clouds.protocol import Cloud
 from llamalift.values.clouds import CLOUDS
@@ -13,6 +13,5 @@ def open_cloud(name: str, region: str | None = None) -> Cloud:
     each region, naming the `region` spares asking the others.
     """
     info = CLOUDS[name]
-    module, _, class_name = info.client.partition(":")
-    client: type[Cloud] = getattr(import_module(module), class_name)
+    client: type[Cloud] = resolve_name(info.client)
     return client(info, region)

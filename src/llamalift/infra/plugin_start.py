@@ -20,7 +20,7 @@ def main() -> None:
 def _speed_up_imports() -> None:
     """Cut the CPU time of loading the plugin, which Pulumi waits for, from 0.8 s to 0.5 s."""
     # Imports leave no garbage, and collecting it as often as Python does costs 0.1 s.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     # The plugin needs only Pulumi's protocol files. Importing their two parent packages would load
     # the whole SDK, which costs 0.2 s, so those are registered without being run.
     for name in ("pulumi", "pulumi.runtime"):

@@ -67,15 +67,8 @@ def recheck_server(
     return _prove_once(agent, project, server, patient=not exactly)
 
 
-def guard_fault(agent: Agent, machine: Machine) -> str | None:
-    """Return what is wrong with the machine's guard, if it should have one at work."""
-    if not (machine.limits and machine.armed):
-        return None
-    return agent.call(find_fault)
-
-
 def _require_services(agent: Agent, server: ProvenServer) -> None:
-    if fault := guard_fault(agent, server.machine):
+    if server.machine.is_guarded and (fault := agent.call(find_fault)):
         raise NotReady(f"the guard {fault}")
     keep = server.plan.keep
     if keep and keep.bucket:

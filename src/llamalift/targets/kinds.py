@@ -1,5 +1,7 @@
 """The one place that asks which kind a machine is."""
 
+from pkgutil import resolve_name
+
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
@@ -7,20 +9,18 @@ from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.project.records import Damaged
 from llamalift.spec.load import load_spec
 from llamalift.spec.stack import Spec
-from llamalift.targets.owned import LocalTarget, SshTarget
 from llamalift.targets.protocol import KeySource, Target
-from llamalift.targets.rented.target import RentedTarget
-from llamalift.targets.slurm.target import SlurmTarget
 from llamalift.targets.values import Traits
 from llamalift.values.clouds import kind_of
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 
-_TARGETS: dict[str, type[Target]] = {
-    "rented": RentedTarget,
-    "slurm": SlurmTarget,
-    "ssh": SshTarget,
-    "local": LocalTarget,
+# By name, so that a command loads only the kinds that it meets.
+_TARGETS = {
+    "rented": "llamalift.targets.rented.target:RentedTarget",
+    "slurm": "llamalift.targets.slurm.target:SlurmTarget",
+    "ssh": "llamalift.targets.owned:SshTarget",
+    "local": "llamalift.targets.owned:LocalTarget",
 }
 
 
@@ -59,4 +59,5 @@ def guess_own_host(project: Project, record: Damaged) -> Machine | None:
 
 def _class_for(subject: Machine | Plan | Spec) -> type[Target]:
     cloud = subject.cloud if isinstance(subject, Machine) else subject.machine.clouds[0]
-    return _TARGETS[kind_of(cloud).name]
+    target: type[Target] = resolve_name(_TARGETS[kind_of(cloud).name])
+    return target

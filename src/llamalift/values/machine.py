@@ -150,6 +150,11 @@ class Machine(Value):
         return self.phase != "preparing"
 
     @property
+    def is_guarded(self) -> bool:
+        """Whether a guard should be at work on it."""
+        return bool(self.limits and self.armed)
+
+    @property
     def price(self) -> float:
         """USD an hour, which is zero unless it is rented."""
         return self.offer.price if self.offer else 0

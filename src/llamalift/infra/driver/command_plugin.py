@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from llamalift.debug import suppress
@@ -15,8 +15,9 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import file_sha256, read_json
 from llamalift.infra.properties import SERVER, plain
 from llamalift.project.project import Project
-from llamalift.spec.load import load_spec
-from llamalift.spec.stack import Mirrors, Timeouts
+
+if TYPE_CHECKING:
+    from llamalift.spec.stack import Mirrors, Timeouts
 
 _PROVIDER = "pulumi:providers:command"
 _NO_DOWNLOADS = "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"
@@ -39,7 +40,7 @@ def plugin_variables() -> dict[str, str]:
     return {} if set(_installed_sdks()) - {"command"} else {_NO_DOWNLOADS: "true"}
 
 
-def require_command_plugin(mirrors: Mirrors, timeout: float) -> None:
+def require_command_plugin(mirrors: "Mirrors", timeout: float) -> None:
     """Install the plugin that the program's hooks need, unless it is there."""
     version = _installed_sdks()["command"]
     if not _is_installed(version):
@@ -65,8 +66,12 @@ def require_plugins_of_state(
 
 def _settings_of(
     project: Project, stack: str, resources: list[dict[str, Any]]
-) -> tuple[Mirrors, Timeouts]:
+) -> "tuple[Mirrors, Timeouts]":
     """Return the stack file's mirrors and timeouts, or without one those of the last `up`."""
+    # Slow to load, and `export_ahead` has no use for them.
+    from llamalift.spec.load import load_spec
+    from llamalift.spec.stack import Mirrors, Timeouts
+
     with suppress(BadInput):
         spec = load_spec(project.stack_file(stack))
         return spec.mirrors, spec.timeouts
@@ -83,7 +88,7 @@ def _is_installed(version: str) -> bool:
     return whole or bool(shutil.which("pulumi-resource-command"))
 
 
-def _install(pulumi: str, version: str, mirrors: Mirrors, timeout: float) -> None:
+def _install(pulumi: str, version: str, mirrors: "Mirrors", timeout: float) -> None:
     argv = [pulumi, "plugin", "install", "resource", "command", version]
     try:
         done = subprocess.run(
@@ -105,7 +110,7 @@ def _install(pulumi: str, version: str, mirrors: Mirrors, timeout: float) -> Non
         )
 
 
-def _source(mirrors: Mirrors, version: str) -> list[str]:
+def _source(mirrors: "Mirrors", version: str) -> list[str]:
     mirror, checksum = mirrors.command_plugin, mirrors.command_plugin_sha256
     if not (mirror and mirror.startswith("file:")):
         flags = {"server": mirror, "checksum": checksum}

@@ -28,11 +28,11 @@ from llamalift.infra.driver.locks import clear_half_written, read_holders
 from llamalift.infra.driver.process import PulumiRunner, Variables
 from llamalift.infra.driver.program import SURVEY_VARIABLE, read_declared
 from llamalift.project.project import Project
-from llamalift.values.intent import Intent
 from llamalift.values.progress import Report, ignore
 
 if TYPE_CHECKING:
     from llamalift.plan.plan import Plan
+    from llamalift.values.intent import Intent
 
 Export = Future[dict[str, Any]]
 """A stack's state, while Pulumi is still exporting it."""
@@ -63,7 +63,7 @@ class Workspace:
         }
         """What Pulumi needs in this project, as `llamalift env` prints it."""
 
-    def open_runner(self, folder: Path, intent: Intent, pid_file: Path) -> PulumiRunner:
+    def open_runner(self, folder: Path, intent: "Intent", pid_file: Path) -> PulumiRunner:
         """Return a runner for another Pulumi project that shares this one's backend."""
         variables = {**self.variables, **intent.as_variables()}
         return PulumiRunner(self.pulumi.program, folder, variables, pid_file)
@@ -130,7 +130,9 @@ class Workspace:
             # Not by a refresh, which would wait for a host that may be dead.
             self.edit_state(stack, lambda deployment: deployment.pop("pending_operations", None))
 
-    def up(self, stack: str, intent: Intent, on_message: OnMessage, *, refresh: bool) -> RunSummary:
+    def up(
+        self, stack: str, intent: "Intent", on_message: OnMessage, *, refresh: bool
+    ) -> RunSummary:
         """Run `pulumi up`. A state that holds resources other than llamalift's needs `refresh`."""
         self.recover(stack)
         arguments = ["up", "--stack", stack, *_UNASKED]
@@ -140,7 +142,7 @@ class Workspace:
             arguments.append("--refresh=false")
         return self._stream(arguments, intent.as_variables(), on_message)
 
-    def survey(self, stack: str, intent: Intent, on_message: OnMessage) -> "dict[str, Plan]":
+    def survey(self, stack: str, intent: "Intent", on_message: OnMessage) -> "dict[str, Plan]":
         """Return the plan of each server that the program declares, by the server's name.
 
         It runs `pulumi preview`, which changes nothing and asks no cloud.
@@ -155,7 +157,7 @@ class Workspace:
             return read_declared(Path(folder))
 
     def destroy(
-        self, stack: str, intent: Intent, on_message: OnMessage, *, targets: Sequence[str] | None
+        self, stack: str, intent: "Intent", on_message: OnMessage, *, targets: Sequence[str] | None
     ) -> None:
         """Destroy the resources of those URNs and what depends on them; with None, everything."""
         self.recover(stack)

@@ -9,7 +9,6 @@ from llamalift.onhost.guard import install
 from llamalift.onhost.guard.settings import GuardOrders, StopRequests
 from llamalift.project import records
 from llamalift.project.project import Project
-from llamalift.provision.recheck import guard_fault
 from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.protocol import Target
@@ -65,7 +64,8 @@ def arm_guard(target: Target, machine: Machine, history: History | None = None) 
 
 def rearm_if_faulty(target: Target, machine: Machine, agent: Agent) -> str | None:
     """Arm the guard anew if it has stopped, failed or hangs. Return what to tell the user."""
-    if not (fault := guard_fault(agent, machine)):
+    fault = agent.call(install.find_fault) if machine.is_guarded else None
+    if not fault:
         return None
     arm_guard(target, machine)
     outcome = f"the guard {fault}, and was started again"
