@@ -62,6 +62,11 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.slurm)
 
 
+def pytest_collection_finish():
+    # What is loaded by now stays to the end, where pytest collects garbage five times.
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's own state, keys or cloud."""

@@ -37,7 +37,7 @@ def origin(tmp_path_factory):
 def newcomer(user, tmp_path_factory):
     """Has no Pulumi. The three runs share their downloads."""
     outer = assets.OUTER_ENVIRONMENT
-    folders = [f for f in outer["PATH"].split(os.pathsep) if not Path(f, "pulumi").exists()]
+    folders = [f for f in os.get_exec_path(outer) if not shutil.which("pulumi", path=f)]
     user.env |= {
         "PATH": os.pathsep.join(folders),
         "HF_ENDPOINT": outer.get("HF_ENDPOINT"),
