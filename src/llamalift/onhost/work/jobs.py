@@ -188,8 +188,8 @@ def _watch(job: _JobFiles, request: JobRequest, lock: IO[str], output: IO[bytes]
 def _explain_failed_start(program: str, path: str, error: OSError) -> tuple[int, str]:
     """Return the exit code that a shell would give, and a message with the remedy."""
     # One folder of PATH that cannot be searched makes any missing program look forbidden.
-    is_not_on_path = "/" not in program and not shutil.which(program, os.F_OK, path)
-    if not isinstance(error, FileNotFoundError) and not is_not_on_path:
+    may_exist = "/" in program or shutil.which(program, os.F_OK, path)
+    if may_exist and not isinstance(error, FileNotFoundError):
         hint = " A script needs a #! line and chmod +x, or its interpreter's name before it."
         return 126, f"{program}: {error.strerror}.{hint}\n"
     hint = ""
