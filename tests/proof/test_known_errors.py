@@ -103,8 +103,8 @@ def diagnose_start(folder, flags, port, words):
     argv = [assets.conda_server(), "--port", str(port), *flags.split()]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     logs = []
-    for _ in range(30):
-        logs += [subprocess.run(argv, cwd=folder, timeout=120, **output).stdout for _ in range(3)]
+    for _ in range(18):
+        logs += [subprocess.run(argv, cwd=folder, timeout=120, **output).stdout for _ in range(5)]
         found = diagnose_log(max(logs, key=len).decode(errors="replace"))
         if words in f"{found.cause} {found.remedy}":
             break
