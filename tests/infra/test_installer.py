@@ -17,6 +17,7 @@ from llamalift.values.progress import ignore
 from tests.standins import pulumi
 from tests.standins.files import Files
 from tests.support import assets
+from tests.support.user import path_without_pulumi
 
 KEPT = ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"]
 
@@ -24,8 +25,7 @@ KEPT = ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"]
 @pytest.fixture
 def release(tmp_path, monkeypatch):
     """The server of the release's files, for a computer that has no Pulumi."""
-    folders = [f for f in os.get_exec_path() if not shutil.which("pulumi", path=f)]
-    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+    monkeypatch.setenv("PATH", path_without_pulumi(os.environ))
     with Files("127.0.0.1", {"release": tmp_path}) as files:
         monkeypatch.setenv(download.MIRROR_VARIABLE, f"{files.url}/release/")
         yield files

@@ -1,7 +1,5 @@
 """The agent that stays between calls, over real SSH."""
 
-from contextlib import closing
-
 import pytest
 
 from llamalift.errors import Cancelled
@@ -11,10 +9,7 @@ from llamalift.onhost.server.checks.health import await_loaded
 from llamalift.onhost.system.facts import find_missing_programs
 from llamalift.onhost.system.operations import list_running
 from llamalift.onhost.work.jobs import follow_job, start_job
-from llamalift.remote.agent import Agent
-from llamalift.remote.host_keys import HostKeys
-from llamalift.remote.ssh import SshHost
-from llamalift.remote.ssh_config import Hop
+from tests.support.agents import agent_over_ssh
 from tests.support.waiting import until
 
 
@@ -25,12 +20,7 @@ def host(boot):
 
 @pytest.fixture
 def remote(host, user):
-    route = (Hop(host.address, 22, "ubuntu", "host"),)
-    key = (user.home / ".ssh/id_ed25519").read_text()
-    keys = HostKeys(user.home / "known_hosts", accept_changed=False)
-    with closing(SshHost(route, keys, 60, key)) as ssh:
-        agent = Agent(ssh, "test", reconnect_seconds=120)
-        agent.install()
+    with agent_over_ssh(host, user) as agent:
         yield agent
 
 

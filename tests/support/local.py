@@ -1,10 +1,11 @@
-"""A `local` stack whose GPU is an RPC device, for stories that need no booted host."""
+"""`local` stacks, on the CPU or an RPC device, for stories that need no booted host."""
 
 import subprocess
 from contextlib import contextmanager
 
 import httpx
 
+from tests.support import assets
 from tests.support.lab.hosts import is_open
 from tests.support.waiting import free_port, until
 
@@ -20,6 +21,18 @@ def rpc_device(engine):
             yield f"127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+def write_cpu_stack(user):
+    """Write a stack named local that serves the tiny model on the CPU, and return it."""
+    stack = {
+        "machine": {"cloud": "local"},
+        "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
+        "models": [{"source": "./tiny.gguf", "context": 512}],
+        "server": {"port": free_port()},
+    }
+    user.write_stack("local", stack)
+    return stack
 
 
 def serve_locally(user, engine, *models):

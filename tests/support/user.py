@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -192,3 +193,8 @@ class User:
         # `connect` is there to print the key, on standard output.
         self.transcript += done.stderr + ("" if "connect" in argv else done.stdout)
         return Result(done.returncode, done.stdout, done.stderr)
+
+
+def path_without_pulumi(environment):
+    folders = os.get_exec_path(environment)
+    return os.pathsep.join(each for each in folders if not shutil.which("pulumi", path=each))

@@ -15,7 +15,8 @@ from tests.standins.files import Files
 from tests.support import assets
 from tests.support.gguf.models import write_tiny_model
 from tests.support.lab.hosts import is_open
-from tests.support.waiting import free_port, until
+from tests.support.local import write_cpu_stack
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
 
@@ -23,13 +24,7 @@ pytestmark = pytest.mark.exhaustive
 @pytest.fixture
 def stack(user):
     user.use_mac_folders()
-    stack = {
-        "machine": {"cloud": "local"},
-        "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
-        "models": [{"source": "./tiny.gguf", "context": 512}],
-        "server": {"port": free_port()},
-    }
-    user.write_stack("local", stack)
+    stack = write_cpu_stack(user)
     yield stack
     user.run("down", "-s", "local")
 

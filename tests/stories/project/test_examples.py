@@ -12,13 +12,14 @@ from ruamel.yaml import YAML
 
 from llamalift.spec.load import load_spec
 from tests.support import assets
+from tests.support.assets import ROOT
 from tests.support.lab.hosts import is_open
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.user import User
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.exhaustive
-EXAMPLES = Path(__file__).parents[3] / "examples"
+EXAMPLES = ROOT / "examples"
 WORKFLOW = EXAMPLES / "pull-request/workflow.yml"
 KEY = "the-bots-own-key"
 

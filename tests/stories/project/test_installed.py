@@ -1,6 +1,5 @@
 """A new user's first run, against the real package registries and the Hub."""
 
-import os
 import shutil
 import sys
 import zipapp
@@ -10,11 +9,12 @@ import pip
 import pytest
 
 from tests.support import assets
+from tests.support.assets import ROOT
 from tests.support.lab.hosts import is_open
+from tests.support.user import path_without_pulumi
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.exhaustive
-ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +37,8 @@ def origin(tmp_path_factory):
 def newcomer(user, tmp_path_factory):
     """Has no Pulumi. The three runs share their downloads."""
     outer = assets.OUTER_ENVIRONMENT
-    folders = [f for f in os.get_exec_path(outer) if not shutil.which("pulumi", path=f)]
     user.env |= {
-        "PATH": os.pathsep.join(folders),
+        "PATH": path_without_pulumi(outer),
         "HF_ENDPOINT": outer.get("HF_ENDPOINT"),
         "XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "newcomer cache"),
         "PIP_CACHE_DIR": str(assets.CACHE / "pip"),

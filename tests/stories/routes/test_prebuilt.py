@@ -1,7 +1,6 @@
 """The prebuilt route, and the shipped `dev` stack, which takes it."""
 
 import json
-from pathlib import Path
 
 import httpx
 import pytest
@@ -12,12 +11,13 @@ from llamalift.plan.routes.versions import PINNED_PROGRAM
 from tests.standins.machine import nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support import assets
+from tests.support.assets import ROOT
 from tests.support.gguf.models import write_tiny_projector
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
 
-SHIPPED = Path(__file__).parents[3] / "stacks/dev.yaml"
+SHIPPED = ROOT / "stacks/dev.yaml"
 NO_ROOT = {"/etc/sudoers.d/ubuntu": ""}
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from tests.support import assets
-from tests.support.local import serve_locally
-from tests.support.waiting import free_port, until
+from tests.support.local import serve_locally, write_cpu_stack
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
 
@@ -22,13 +22,7 @@ CANNOT_START = {
 @pytest.fixture
 def pid(user):
     """That of a real server, which a `local` stack has proven."""
-    stack = {
-        "machine": {"cloud": "local"},
-        "engine": {"path": str(assets.conda_server()), "backend": "cpu"},
-        "models": [{"source": "./tiny.gguf", "context": 512}],
-        "server": {"port": free_port()},
-    }
-    user.write_stack("local", stack)
+    write_cpu_stack(user)
     yield user.run("up", "--json").ok().json["proof"]["pid"]
     user.run("down", "-s", "local")
 

@@ -2,7 +2,6 @@
 
 import ssl
 import threading
-from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -12,11 +11,8 @@ from llamalift.onhost.guard import install
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server.gateway import control
 from llamalift.onhost.system.facts import read_facts
-from llamalift.remote.agent import Agent
-from llamalift.remote.host_keys import HostKeys
-from llamalift.remote.ssh import SshHost
-from llamalift.remote.ssh_config import Hop
 from llamalift.values.progress import ignore
+from tests.support.agents import agent_over_ssh
 from tests.support.lab.hosts import BRIDGE, is_open
 from tests.support.waiting import until
 
@@ -32,12 +28,7 @@ def host(lab, boot):
 
 @pytest.fixture
 def remote(host, user):
-    hops = (Hop(host.address, 22, "ubuntu", "host"),)
-    key = (user.home / ".ssh/id_ed25519").read_text()
-    keys = HostKeys(user.home / "known_hosts", accept_changed=False)
-    with closing(SshHost(hops, keys, 60, key)) as ssh:
-        agent = Agent(ssh, "test", reconnect_seconds=120)
-        agent.install()
+    with agent_over_ssh(host, user) as agent:
         assert not agent.call(read_facts)["systemd"]
         yield agent
 

@@ -4,7 +4,6 @@ import json
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from llamalift.plan.routes.versions import PINNED_PROGRAM
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support import assets
+from tests.support.assets import ROOT
 from tests.support.gguf.experts import write_experts_model
 from tests.support.lab.lab import ENGINE
 from tests.support.user import Result
@@ -19,7 +19,6 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
 
-ROOT = Path(__file__).parents[3]
 CHECKS = ["facts", "proof", "token", "sizing", "doctor", "guard", "hidden", "cleanup"]
 CUDA_BUILD = "/opt/cuda build/llama-server"
 GIVEN = ["--engine", CUDA_BUILD, "--model", "/mnt/experts.gguf", "--context", "512"]
