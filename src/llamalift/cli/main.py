@@ -2,31 +2,12 @@
 
 import gc
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
 from llamalift import debug
-from llamalift.cli.commands.bench import bench
-from llamalift.cli.commands.chat import chat
-from llamalift.cli.commands.connect import connect
-from llamalift.cli.commands.doctor import doctor
-from llamalift.cli.commands.down import down
-from llamalift.cli.commands.env import env
-from llamalift.cli.commands.extend import extend
-from llamalift.cli.commands.fit import fit
-from llamalift.cli.commands.init import init
-from llamalift.cli.commands.keys import keys
-from llamalift.cli.commands.lock import lock
-from llamalift.cli.commands.logs import logs
-from llamalift.cli.commands.plan import plan
-from llamalift.cli.commands.pull import pull
-from llamalift.cli.commands.push import push
-from llamalift.cli.commands.reap import reap
-from llamalift.cli.commands.run import run
-from llamalift.cli.commands.schema import schema
-from llamalift.cli.commands.ssh import ssh
-from llamalift.cli.commands.status import status
-from llamalift.cli.commands.up import up
 
 app = typer.Typer(
     help="Rent a GPU machine and serve a model on it with llama.cpp.",
@@ -37,32 +18,38 @@ app = typer.Typer(
 )
 
 _COMMANDS = (
-    init,
-    env,
-    plan,
-    lock,
-    up,
-    down,
-    status,
-    reap,
-    extend,
-    connect,
-    chat,
-    keys,
-    logs,
-    doctor,
-    ssh,
-    run,
-    push,
-    pull,
-    fit,
-    schema,
-    bench,
+    "serve",
+    "init",
+    "env",
+    "plan",
+    "lock",
+    "up",
+    "down",
+    "status",
+    "history",
+    "reap",
+    "extend",
+    "connect",
+    "chat",
+    "keys",
+    "logs",
+    "doctor",
+    "ssh",
+    "run",
+    "push",
+    "pull",
+    "fit",
+    "offers",
+    "clouds",
+    "cache",
+    "schema",
+    "bench",
 )
 """In the order that --help shows them."""
 
-for command in _COMMANDS:
-    app.command()(command)
+for name in _COMMANDS:
+    if find_spec(module := f"llamalift.cli.commands.{name}"):
+        app.command()(getattr(import_module(module), name))
 
 
 def main() -> None:
