@@ -32,7 +32,6 @@ from llamalift.values.clouds import CloudInfo
 from llamalift.values.machine import Address, Offer
 
 _NAME = "Lambda"
-_KEYS_PAGE = "on the API keys page of Lambda's cloud console"
 # One request a second and one launch in twelve, with a little room for the network.
 REQUEST_SECONDS = 1.05
 LAUNCH_SECONDS = 12.5
@@ -203,7 +202,7 @@ class LambdaCloud(Cloud):
         raise UnreadableAnswer(_NAME, "list of machines", "its pages do not end")
 
     def _key(self) -> str:
-        return rest.read_key(self.info.key_name, _KEYS_PAGE)
+        return rest.read_key(self.info.key_name, self.info.key_page)
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key()}"}
@@ -215,7 +214,7 @@ class LambdaCloud(Cloud):
         keep_to_rate(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
         status, answer = rest.send_request(_NAME, method, self._base + path, body, self._headers())
         if status == 401:
-            raise BadInput(f"Lambda rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
+            raise BadInput(f"Lambda rejects {self.info.key_name}. Make a key {self.info.key_page}.")
         answer = answer if isinstance(answer, dict) else {}
         if status == 200 and "data" in answer:
             return answer

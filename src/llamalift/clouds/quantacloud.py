@@ -35,7 +35,6 @@ from llamalift.values.clouds import CloudInfo
 from llamalift.values.machine import Address, Offer
 
 _NAME = "QuantaCloud"
-_KEYS_PAGE = "on the API Keys page of console.quantacloud.net"
 _SSH_KEYS = "/users/me/ssh-keys"
 _PAGE = 100
 _STATES: dict[str, MachineState] = {
@@ -168,7 +167,7 @@ class QuantaCloud(Cloud):
             previous = rows
 
     def _headers(self) -> dict[str, str]:
-        return {"X-API-Key": rest.read_key(self.info.key_name, _KEYS_PAGE)}
+        return {"X-API-Key": rest.read_key(self.info.key_name, self.info.key_page)}
 
     def _call(
         self,
@@ -187,7 +186,9 @@ class QuantaCloud(Cloud):
     def _send(self, method: str, path: str, body: Any, headers: dict[str, str]) -> Any:
         status, answer = rest.send_request(_NAME, method, self._base + path, body, headers)
         if status == 401:
-            raise BadInput(f"QuantaCloud rejects {self.info.key_name}. Make a key {_KEYS_PAGE}.")
+            raise BadInput(
+                f"QuantaCloud rejects {self.info.key_name}. Make a key {self.info.key_page}."
+            )
         if 200 <= status < 300 and (answer is not None or path.endswith("/stop")):
             return answer
         said = answer.get("error") if isinstance(answer, dict) else None

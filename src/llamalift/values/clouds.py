@@ -44,6 +44,10 @@ class CloudInfo:
     """Its `Cloud`, as `module:Class`. The module is imported only when the cloud is used."""
     key_name: str
     """What the user sets to give llamalift access, in a message's words."""
+    key_page: str = "in the cloud's console"
+    """Where a key is made, in words that follow `Make a key`."""
+    sign_in: str | None = None
+    """The cloud's own command that gives access without a key, if it has one."""
     variables: tuple[str, ...]
     """How the names of its environment variables begin."""
     id_pattern: str
@@ -70,6 +74,13 @@ class CloudInfo:
     image_facts: Callable[[], Facts] = ubuntu_image_facts
     """Returns what to expect of its default image before there is a host to look at."""
 
+    @property
+    def how_to_get_access(self) -> str:
+        """What a user who has no credentials must do."""
+        if self.sign_in:
+            return f"Run `{self.sign_in}`, or set {self.key_name}."
+        return f"Make a key {self.key_page}, and export it as {self.key_name}."
+
     def has_image(self, image: str) -> bool:
         """Return whether this is the name of one of the cloud's images."""
         return bool(self.image_pattern and re.fullmatch(self.image_pattern, image))
@@ -80,6 +91,7 @@ _ROWS = (
         name="quantacloud",
         client="llamalift.clouds.quantacloud:QuantaCloud",
         key_name="QUANTACLOUD_API_KEY",
+        key_page="on the API Keys page of console.quantacloud.net",
         variables=("QUANTACLOUD_",),
         id_pattern=r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     ),
@@ -87,6 +99,7 @@ _ROWS = (
         name="lambda",
         client="llamalift.clouds.lambda_cloud:LambdaCloud",
         key_name="LAMBDA_API_KEY",
+        key_page="on the API keys page of Lambda's cloud console",
         variables=("LAMBDA_API_",),
         id_pattern=r"[0-9a-f]{32}",
         image_pattern=r"(?!ami-).*",
@@ -98,6 +111,7 @@ _ROWS = (
         name="aws",
         client="llamalift.clouds.aws.cloud:Aws",
         key_name="AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        sign_in="aws login",
         variables=("AWS_",),
         id_pattern=r"i-.*",
         image_pattern=r"ami-.*",
