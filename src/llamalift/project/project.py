@@ -5,6 +5,8 @@ import re
 import secrets
 from pathlib import Path
 
+import platformdirs
+
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, suggest
 from llamalift.files import fingerprint, locked, read_json, write_whole
@@ -14,12 +16,24 @@ from llamalift.project import team
 DEFAULT_NAME = "llama"
 """Of the one LlamaServer in the program that `init` writes."""
 
+DEFAULT_STACK = "local"
+"""What a command means without -s, unless another stack is the one that runs."""
+
+
+class NoProject(BadInput):
+    """A folder lies in no project."""
+
+
+def is_stack_name(name: str) -> bool:
+    """Return whether a stack may have that name."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}", name))
+
 
 def check_stack_name(stack: str) -> str:
     """Return the name of the stack that the user typed, or raise if it cannot be one."""
     # `-s stacks/dev.yaml` is what the shell's completion gives.
     name = re.sub(r"^(\./)?stacks/|\.ya?ml$", "", stack)
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}", name):
+    if not is_stack_name(name):
         raise BadInput(f"{stack} is not a stack's name. Use up to 60 letters, digits, -, _ and .")
     return name
 
@@ -44,14 +58,28 @@ class Project:
         for folder in [start, *start.parents]:
             if (folder / "Pulumi.yaml").is_file() or (folder / ".llamalift/project.json").is_file():
                 return cls(folder)
-        raise BadInput(
+        raise NoProject(
             f"{start} is not in a project: there is no Pulumi.yaml.",
             remedy="Go to one, name it with -C, or make one with `llamalift init DIR`.",
         )
 
+    @classmethod
+    def personal(cls) -> "Project":
+        """Return the project that `serve` uses outside any other, whether or not it exists yet."""
+        return cls((platformdirs.user_config_path("llamalift") / "personal").resolve())
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether this is the project that commands find from any folder."""
+        return self.root == Project.personal().root
+
     def stacks(self) -> list[str]:
         """List the names of the stack files."""
         return sorted({path.stem for path in self.root.glob("stacks/*.y*ml")})
+
+    def takes_stack_files(self) -> bool:
+        """Return whether it is laid out as `init` does it. Other Pulumi projects are not."""
+        return (self.root / "stacks").is_dir() or (self.root / "provision/fabfile.py").is_file()
 
     def stack_file(self, stack: str) -> Path:
         """Return the path of a stack's file, or raise unless there is exactly one."""
@@ -163,6 +191,42 @@ class Abandoned(Project):
     def read_backend(self) -> str | None:
         """Return the backend that the checkout last named."""
         return self._home.get("backend")
+
+
+def projects_in_reach(folder: Path | None) -> list[Project]:
+    """Return the project that -C names, or else the one around here and then the personal one."""
+    personal = Project.personal()
+    if folder or not (personal.root / "Pulumi.yaml").is_file():
+        return [Project.find(folder)]
+    try:
+        here = Project.find()
+    except NoProject:
+        return [personal]
+    is_unrelated = not here.takes_stack_files() and here.known_id() is None
+    return [personal] if here.is_personal or is_unrelated else [here, personal]
+
+
+def find_project(folder: Path | None, stack: str | None = None) -> Project:
+    """Return the first project in reach that knows the stack, or else simply the first."""
+    first, *others = projects_in_reach(folder)
+    for other in others:
+        if stack in other.stacks() and stack not in first.stacks() and not _has_run(first, stack):
+            return other
+    return first
+
+
+def is_in_reach(project: Project, stack: str) -> bool:
+    """Return whether a command that is typed here finds that stack without -C."""
+    with suppress(BadInput, OSError):
+        return find_project(None, stack).root == project.root
+    return False
+
+
+def _has_run(project: Project, stack: str) -> bool:
+    """Return whether the project may have a machine of that stack, although it has no file."""
+    if project.known_id() is None:
+        return False
+    return any(project.ensure_state().glob(f"machines/{stack}-????????.json"))
 
 
 def all_projects() -> list[Project]:

@@ -7,8 +7,16 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Folder, Json, StackName, Yes, intent_with, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Folder,
+    Json,
+    StackName,
+    Yes,
+    find_stack_file,
+    intent_with,
+    running,
+)
 
 
 def bench(
@@ -39,8 +47,7 @@ def bench(
 
     with running(folder, as_json=as_json) as output:
         request = BenchRequest(
-            Project.find(folder),
-            check_stack_name(stack),
+            *find_stack_file(folder, stack),
             intent_with(yes=yes, accept_host_key=accept_host_key),
             dry_run=dry_run,
             fresh=fresh,

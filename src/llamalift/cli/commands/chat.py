@@ -9,7 +9,7 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -19,7 +19,7 @@ from llamalift.cli.options import (
 def chat(
     question: Annotated[list[str], typer.Argument(help="A - stands for standard input.")],
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     model: Annotated[str | None, typer.Option("-m", "--model", metavar="ALIAS")] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,

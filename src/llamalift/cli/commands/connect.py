@@ -9,7 +9,7 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -27,7 +27,7 @@ class Format(str, Enum):
 
 def connect(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     background: Annotated[
         bool, typer.Option("--background", help="Leave the tunnel open, and return.")
     ] = False,

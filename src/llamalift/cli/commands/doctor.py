@@ -9,16 +9,16 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
+    find_stack,
     intent_with,
     running,
 )
-from llamalift.project.project import check_stack_name
 
 
 def doctor(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A saved log, or - for standard input.")
     ] = None,
@@ -36,7 +36,11 @@ def doctor(
     from llamalift.workflows.doctor.examine import DoctorRequest, examine
 
     with running(folder, as_json=as_json) as output:
-        request = DoctorRequest(check_stack_name(stack), folder, log, host, engine)
+        if log or host or engine:
+            request = DoctorRequest(stack or "", folder, log, host, engine)
+        else:
+            found = find_stack(folder, stack)
+            request = DoctorRequest(found.name, found.project.root)
         result = examine(request, intent_with(accept_host_key=accept_host_key), output)
         show_examination(output, result, folder)
         if result.diagnosis.verdict != "full":

@@ -4,15 +4,23 @@ from typing import Annotated
 
 import typer
 
-from llamalift.cli.options import AcceptHostKey, Discard, Folder, Json, Yes, intent_with, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import (
+    AcceptHostKey,
+    Discard,
+    Folder,
+    Json,
+    Yes,
+    find_stack,
+    intent_with,
+    running,
+    stack_option,
+)
+from llamalift.project.project import projects_in_reach
 
 
 def down(
     folder: Folder = None,
-    stack: Annotated[
-        str | None, typer.Option("-s", "--stack", help="Needed unless just one stack is running.")
-    ] = None,
+    stack: Annotated[str | None, stack_option("Needed unless just one stack is running.")] = None,
     yes: Yes = False,
     purge: Annotated[
         bool, typer.Option("--purge", help="Also destroy the keys and your own resources.")
@@ -34,7 +42,7 @@ def down(
     from llamalift.cli.render.stack.down import show_down
     from llamalift.workflows.down import workflow
     from llamalift.workflows.down.by_id import down_by_id
-    from llamalift.workflows.stack import Stack
+    from llamalift.workflows.stack_choice import choose_project_to_stop
 
     with running(folder, as_json=as_json) as output:
         intent = intent_with(yes=yes, discard=discard, accept_host_key=accept_host_key)
@@ -42,12 +50,8 @@ def down(
         if machine is not None:
             result = down_by_id(machine, intent, output, output.say, unprotect=unprotect)
         elif stack is None:
-            result = workflow.down_only_running(
-                Project.find(folder), intent, output, output.say, options
-            )
+            project = choose_project_to_stop(projects_in_reach(folder), output)
+            result = workflow.down_only_running(project, intent, output, output.say, options)
         else:
-            name = check_stack_name(stack)
-            result = workflow.down(
-                Stack(Project.find(folder), name), intent, output, output.say, options
-            )
+            result = workflow.down(find_stack(folder, stack), intent, output, output.say, options)
         show_down(output, result)

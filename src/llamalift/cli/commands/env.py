@@ -2,8 +2,7 @@
 
 import shlex
 
-from llamalift.cli.options import Folder, Json, StackName, running
-from llamalift.project.project import Project, check_stack_name
+from llamalift.cli.options import Folder, Json, StackName, find_stack_file, running
 
 
 def env(folder: Folder = None, stack: StackName = "local", as_json: Json = False) -> None:
@@ -11,7 +10,7 @@ def env(folder: Folder = None, stack: StackName = "local", as_json: Json = False
     from llamalift.workflows.setup.env import prepare_environment
 
     with running(folder, as_json=as_json) as output:
-        variables = prepare_environment(Project.find(folder), check_stack_name(stack), output)
+        variables = prepare_environment(*find_stack_file(folder, stack), output)
         output.result(variables)
         if not as_json:
             for name, value in variables.items():

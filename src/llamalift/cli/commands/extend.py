@@ -11,17 +11,16 @@ from llamalift.cli.options import (
     Json,
     intent_with,
     running,
+    stack_option,
 )
-from llamalift.project.project import Project, check_stack_name
+from llamalift.project.project import check_stack_name, find_project
 from llamalift.values.progress import duration
 
 
 def extend(
     length: Annotated[list[str], typer.Argument(metavar="TIME", help="Such as 2h or 30m.")],
     folder: Folder = None,
-    stack: Annotated[
-        str | None, typer.Option("-s", "--stack", help="Needed unless just one has a guard.")
-    ] = None,
+    stack: Annotated[str | None, stack_option("Needed unless just one has a guard.")] = None,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
@@ -31,7 +30,7 @@ def extend(
     with running(folder, as_json=as_json) as output:
         name = check_stack_name(stack) if stack else None
         intent = intent_with(accept_host_key=accept_host_key)
-        result = workflow.extend(Project.find(folder), name, " ".join(length), intent, output)
+        result = workflow.extend(find_project(folder, name), name, " ".join(length), intent, output)
         words = "is stopped in" if result.deadline else "does not count as idle for"
         output.say(f"The machine of {result.stack} now {words} {duration(result.seconds_left)}.")
         output.result(asdict(result))

@@ -1,9 +1,9 @@
 """The `keys` command."""
 
-from llamalift.cli.options import Folder, Json, StackName, find_stack, running
+from llamalift.cli.options import Folder, Json, RunningStack, find_stack, running
 
 
-def keys(folder: Folder = None, stack: StackName = "local", as_json: Json = False) -> None:
+def keys(folder: Folder = None, stack: RunningStack = None, as_json: Json = False) -> None:
     """Print the server's key, and that of each member of its gateway."""
     from llamalift.spec.sections.gateway import SERVER_KEY
     from llamalift.workflows.keys import list_keys

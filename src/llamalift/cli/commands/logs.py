@@ -8,7 +8,7 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -19,7 +19,7 @@ from llamalift.errors import BadInput
 
 def logs(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing.")] = False,
     lines: Annotated[int, typer.Option("-n", "--lines", min=0, help="How many to show.")] = 500,
     step: Annotated[str, typer.Option(help="A set-up step, such as engine or cuda.")] = "server",

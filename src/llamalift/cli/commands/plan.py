@@ -5,8 +5,8 @@ from llamalift.cli.options import (
     Folder,
     Json,
     Locked,
-    StackName,
-    find_stack,
+    StackFile,
+    find_stack_file,
     intent_with,
     running,
 )
@@ -14,7 +14,7 @@ from llamalift.cli.options import (
 
 def plan(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: StackFile = None,
     locked: Locked = False,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
@@ -22,8 +22,9 @@ def plan(
     """Show what `up` would rent and install. Changes nothing."""
     from llamalift.cli.render.stack.plan import show_plan
     from llamalift.workflows.plan import preview_stack
+    from llamalift.workflows.stack import Stack
 
     with running(folder, as_json=as_json) as output:
-        chosen = find_stack(folder, stack)
+        chosen = Stack(*find_stack_file(folder, stack))
         intent = intent_with(locked=locked, accept_host_key=accept_host_key)
         show_plan(output, chosen.name, preview_stack(chosen, intent, output))

@@ -10,12 +10,13 @@ from llamalift.cli.options import (
     Exclude,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
 )
 from llamalift.errors import BadInput
+from llamalift.project.project import DEFAULT_STACK, find_project
 
 
 def pull(
@@ -31,16 +32,20 @@ def pull(
         bool, typer.Option("--kept", help="Bring the stack's `keep` folders to kept/<stack>/.")
     ] = False,
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:
     """Copy files and folders from the machine. Only what changed is fetched."""
     from llamalift.workflows.machine import copy
+    from llamalift.workflows.stack_choice import keeps_default_in_bucket
 
     with running(folder, as_json=as_json) as output:
         if kept == bool(paths) or (kept and (to or exclude)):
             raise BadInput("Name the files and folders to pull, or give --kept alone.")
+        # A bucket gives back the folders of `local` while that is down and another stack runs.
+        if kept and stack is None and keeps_default_in_bucket(find_project(folder)):
+            stack = DEFAULT_STACK
         found = find_stack(folder, stack)
         intent = intent_with(accept_host_key=accept_host_key)
         if paths:

@@ -10,7 +10,7 @@ from llamalift.cli.options import (
     Exclude,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -24,7 +24,7 @@ def push(
     ] = "~",
     exclude: Exclude = None,
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,
 ) -> None:

@@ -8,7 +8,7 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -19,7 +19,7 @@ from llamalift.errors import BadInput
 def run(
     command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND")] = None,
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     then: Annotated[
         str | None, typer.Option(metavar="down", help="Stop the machine when the job ends.")
     ] = None,

@@ -9,7 +9,7 @@ import typer
 from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     running,
@@ -19,7 +19,7 @@ from llamalift.cli.options import (
 def ssh(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]")] = None,
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     accept_host_key: AcceptHostKey = False,
 ) -> None:
     """Open a shell on the machine, or run a command as ssh would."""

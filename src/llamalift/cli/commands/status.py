@@ -1,5 +1,6 @@
 """The `status` command."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -8,18 +9,19 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     Json,
-    StackName,
+    RunningStack,
     find_stack,
     intent_with,
     project_if_any,
     running,
 )
 from llamalift.errors import BadInput
+from llamalift.project.project import projects_in_reach
 
 
 def status(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: RunningStack = None,
     everything: Annotated[bool, typer.Option("--all", help="Show every stack.")] = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep showing GPUs, slots, speed and spend.")
@@ -29,6 +31,7 @@ def status(
 ) -> None:
     """Show the machine, what it costs, and whether its server is still proven."""
     from llamalift.cli.render.stack.status import show_all, show_status
+    from llamalift.workflows.stack_choice import choose_stack_to_report
     from llamalift.workflows.status import workflow
 
     with running(folder, as_json=as_json) as output:
@@ -39,7 +42,13 @@ def status(
             here = project_if_any(folder)
             show_all(output, workflow.status_of_all(here, intent, output), here)
             return
-        chosen = find_stack(folder, stack)
+        if stack is None and not watch:
+            is_for_person = sys.stdout.isatty() and not as_json
+            chosen = choose_stack_to_report(
+                projects_in_reach(folder), output, is_for_person=is_for_person
+            )
+        else:
+            chosen = find_stack(folder, stack)
         if watch:
             from llamalift.cli.render.stack.watch import show_readings
             from llamalift.workflows.status.watch import watch_server

@@ -10,17 +10,17 @@ from llamalift.cli.options import (
     Folder,
     Json,
     Locked,
-    StackName,
+    StackFile,
     Yes,
+    find_stack_file,
     intent_with,
     running,
 )
-from llamalift.project.project import Project, check_stack_name
 
 
 def up(
     folder: Folder = None,
-    stack: StackName = "local",
+    stack: StackFile = None,
     yes: Yes = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
@@ -42,8 +42,7 @@ def up(
     from llamalift.workflows.up.head_start import export_ahead
 
     with running(folder, as_json=as_json) as output:
-        project = Project.find(folder)
-        name = check_stack_name(stack)
+        project, name = find_stack_file(folder, stack)
         export = export_ahead(project, name)
         # Pulumi reads the state while these load.
         from llamalift.cli.render.stack.up import show_up
