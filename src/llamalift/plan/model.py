@@ -153,7 +153,10 @@ class ModelPlan(PartLocation):
     def identity(self) -> dict[str, Any]:
         """Return what is served and how, but not where it comes from or why it was chosen."""
         places = dict.fromkeys(("origin", "locations", "draft_place", "vision_place"), True)
-        return self.model_dump(mode="json", exclude={**places, "locked": {"fitted"}})
+        # Older locks lack these, and to read them anew must restart nothing.
+        counts = {"shape": {"experts", "used_experts"}}
+        locked: dict[str, Any] = {"fitted": True, "draft": counts, **counts}
+        return self.model_dump(mode="json", exclude={**places, "locked": locked})
 
     def changed(self, **settings: object) -> "ModelPlan":
         """Return a copy with other settings, which are not checked."""

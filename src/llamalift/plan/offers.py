@@ -1,16 +1,18 @@
 """Which offer to rent."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
 from llamalift.plan.sizing.fitting import Option, what_fits
+from llamalift.plan.sizing.speed import ceiling
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
-from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec
+from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec, Preference
+from llamalift.values.catalog.bandwidths import bandwidth_of
 from llamalift.values.catalog.gpus import (
     COMMON,
     MEMORY_MIB,
@@ -59,7 +61,7 @@ def rank_offers(
     preferred: str | None = None,
     obstacle: Obstacle | None = None,
 ) -> list[Offer]:
-    """Return the offers that will do: those of the preferred GPU first, then the cheapest.
+    """Return the offers that will do: those of the preferred GPU first, then by `machine.prefer`.
 
     If none will do it raises, with what would fit.
     """
@@ -90,27 +92,70 @@ def cheaper_with_more_gpus(
     saving = f", which is ${chosen.price - best.price:.2f} an hour less" if chosen else ""
     return (
         f"Several GPUs fit the model: {best}{saving}. Set `gpus: auto` under machine to rent the "
-        "cheapest fit of any number."
+        f"{plan.machine.best_fit} of any number."
     )
 
 
 def preference(machine: MachineSpec, offer: Offer) -> str:
-    """Return what the lock file remembers of an offer: its card, and a count that was chosen."""
-    return f"{offer.gpus} x {offer.gpu}" if machine.gpus == "auto" else offer.gpu
+    """Return what the lock file remembers of an offer: its card, and a count that was chosen.
+
+    A card that was chosen for its speed or value is marked, so that `prefer: price` passes it over.
+    """
+    card = f"{offer.gpus} x {offer.gpu}" if machine.gpus == "auto" else offer.gpu
+    return card if machine.prefer == "price" else f"{card}, for {machine.prefer}"
+
+
+def sort_offers(offers: Iterable[Offer], prefer: Preference) -> list[Offer]:
+    """Return the offers with the best first. Of equals, the cheaper and then the smaller leads.
+
+    A model's ceiling is in proportion to the bandwidth, so the order is the same for every model.
+    For speed and value, a card whose bandwidth is not known comes last.
+    """
+
+    def merit(offer: Offer) -> float:
+        if prefer == "price" or not (bandwidth := offer_bandwidth(offer)):
+            return 0
+        if prefer == "speed":
+            return bandwidth
+        return bandwidth / offer.price if offer.price else math.inf
+
+    return sorted(offers, key=lambda offer: (-merit(offer), offer.price, offer.gpus))
+
+
+def offer_bandwidth(offer: Offer) -> int | None:
+    """Return the GB a second of one of an offer's cards, if they are known."""
+    return bandwidth_of(offer.gpu, offer.gpu_mib)
+
+
+def expected_bandwidth(plan: Plan, offer: Offer | None) -> int | None:
+    """Return the GB a second of the offer's card, or else of the one that the stack names.
+
+    It is None if the models do not run on that card.
+    """
+    if not _uses_cards(plan.engine):
+        return None
+    return offer_bandwidth(offer) if offer else bandwidth_of(plan.machine.gpu)
+
+
+def offer_ceiling(plan: Plan, offer: Offer) -> float | None:
+    """Return the ceiling on tokens a second that an offer sets for the plan's slowest model."""
+    bandwidth = expected_bandwidth(plan, offer)
+    return min(filter(None, (ceiling(model, bandwidth) for model in plan.models)), default=None)
 
 
 def _ranked(
     plan: Plan, offers: Sequence[Offer], preferred: str | None, obstacle: Obstacle | None
 ) -> list[Offer]:
-    offers = [with_disk(plan, offer) for offer in offers]
-    offers.sort(key=lambda offer: (offer.price, offer.gpus))
-    reasons = {offer: _why_unusable(plan, offer, obstacle) for offer in offers}
+    offers = sort_offers((with_disk(plan, offer) for offer in offers), "price")
+    reasons = {offer: why_unusable(plan, offer, obstacle) for offer in offers}
     servable = [offer for offer in offers if not reasons[offer]]
     limit = plan.machine.max_price
     fitting = [offer for offer in offers if not misfit(plan, offer)]
     usable = [offer for offer in fitting if not reasons[offer]]
     if affordable := [offer for offer in usable if limit is None or offer.price <= limit]:
-        return sorted(affordable, key=lambda offer: preference(plan.machine, offer) != preferred)
+        # A card's bandwidth says nothing of a model that does not run on it.
+        best = sort_offers(affordable, plan.machine.prefer if _uses_cards(plan.engine) else "price")
+        return sorted(best, key=lambda offer: preference(plan.machine, offer) != preferred)
     if fitting and reasons[fitting[0]]:
         reason = str(reasons[fitting[0]]).rstrip(".")
         unusable = f"{fitting[0].gpu_name} has room for the model, but cannot be used: {reason}."
@@ -120,7 +165,8 @@ def _ranked(
     raise _nothing_fits(plan, offers, servable)
 
 
-def _why_unusable(plan: Plan, offer: Offer, obstacle: Obstacle | None) -> str | None:
+def why_unusable(plan: Plan, offer: Offer, obstacle: Obstacle | None) -> str | None:
+    """Return why llamalift cannot set up an offer's machine, however much room it has."""
     if is_amd(offer.gpu) and _uses_cards(plan.engine):
         return "a rented machine is set up for NVIDIA. Rent it yourself, and use cloud: ssh"
     return obstacle(offer) if obstacle else None

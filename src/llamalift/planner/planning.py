@@ -64,8 +64,10 @@ class StackPlanner:
             observed = observed.model_copy(update={"gpu": None})
         if self.commit:
             update_lock(lock_file, locked=locked, resolved=resolved_by(plan), observed=observed)
+        # Speed and value are judged anew at each launch, since the last card may not be the best.
+        keeps_gpu = spec.machine.gpu == "auto" and spec.machine.prefer == "price"
         additions = {
-            "preferred_gpu": observed.gpu if spec.machine.gpu == "auto" else None,
+            "preferred_gpu": observed.gpu if keeps_gpu else None,
             "preferred_install": observed.install,
             "preferred_version": observed.default_version,
             "keep": plan_keeping(self.project, stack, name, spec),

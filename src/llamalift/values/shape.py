@@ -62,6 +62,8 @@ class Shape(Value):
         "pooling",
         "classifier",
         "original_context",
+        "experts",
+        "used_experts",
     )
 
     architecture: str
@@ -116,6 +118,9 @@ class Shape(Value):
     """It has a layer that turns an input into a score, as a reranker does."""
     original_context: NonNegativeInt = 0
     """What it was trained on before the file's own RoPE scaling stretched it; 0 for none."""
+    experts: NonNegativeInt = 0
+    used_experts: NonNegativeInt = 0
+    """A layer's experts, and how many work on a token. 0 if it is dense, and in an older lock."""
 
     @property
     def is_encoder(self) -> bool:

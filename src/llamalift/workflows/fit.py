@@ -1,7 +1,10 @@
 """`fit`: sizing a model from its header, with no project and no machine."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -12,14 +15,17 @@ from llamalift.models.resolve import FitTarget, Resolver
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import longest_context, what_fits
-from llamalift.spec.fields import BadKey
+from llamalift.spec.fields import BadKey, Section
 from llamalift.spec.load import explain_error
 from llamalift.spec.sections.model import SIZING_ONLY, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.spec.stack import Timeouts
+from llamalift.values.catalog.bandwidths import bandwidth_of
 from llamalift.values.catalog.gpus import COMMON, MEMORY_MIB, suggest_gpu
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
+
+S = TypeVar("S", bound=Section)
 
 _SUGGESTED_COUNTS = (2, 4, 8)
 
@@ -71,38 +77,60 @@ class FitResult:
     drafted: ModelPlan
     drafts: list[OfferedDraft]
     """The heads that `drafted` could have."""
+    bandwidths: dict[str, int | None]
+    """The GB a second of each of `cards`."""
 
 
 def fit_model(request: FitRequest, console: Console) -> FitResult:
     """Size a model, and each quantisation too if the source names a whole repository."""
-    spec = _parse_keys(request.keys)
+    spec = parse_flags(ModelSpec, request.keys)
     gpu = _named_gpu(request.gpu)
     cards = {name: _capacity(name, request.gpus) for name in ([gpu] if gpu else COMMON)}
-    resolver = Resolver(
-        request.base, convert=False, stall=Timeouts().stall, report=console.report("model")
-    )
-    try:
-        with console.working():
-            repository = _read_repository(resolver, spec, console)
-            # With a context of max, the table of several quantisations is the whole answer.
-            model = None
-            if len(repository) <= 1 or spec.context != "max":
-                model = _resolve(resolver, spec, cards[gpu] if gpu else None)
-            drafted = model or next(iter(repository.values()))
-            drafts = offered_drafts(resolver, drafted)
-    except BadKey as error:
-        raise BadInput(f"{_flag(error.key.partition('.')[2])}: {error.reason}") from None
+    resolver = _open_resolver(request, console)
+    with _naming_flags(), console.working():
+        repository = _read_repository(resolver, spec, console)
+        # With a context of max, the table of several quantisations is the whole answer.
+        model = None
+        if len(repository) <= 1 or spec.context != "max":
+            model = _resolve(resolver, spec, cards[gpu] if gpu else None)
+        drafted = model or next(iter(repository.values()))
+        drafts = offered_drafts(resolver, drafted)
     fit = _judge_fit(model, gpu, request.gpus) if model else None
     quantisations = [
         Quantisation(name, each, {card: longest_context([each], cards[card]) for card in cards})
         for name, each in repository.items()
     ]
-    return FitResult(fit, quantisations, cards, drafted, drafts)
+    bandwidths = {card: bandwidth_of(card) for card in cards}
+    return FitResult(fit, quantisations, cards, drafted, drafts, bandwidths)
 
 
-def _parse_keys(keys: dict[str, str]) -> ModelSpec:
+def size_model(request: FitRequest, console: Console) -> ModelPlan:
+    """Return the plan of the one model that a request means, from its header."""
+    spec = parse_flags(ModelSpec, request.keys)
+    gpu = _named_gpu(request.gpu)
+    capacity = card_capacity(gpu, request.gpus) if gpu else None
+    with _naming_flags(), console.working():
+        return _resolve(_open_resolver(request, console), spec, capacity)
+
+
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    """Have an error about a key of the stack file name its flag instead."""
     try:
-        return ModelSpec.model_validate(keys, context=SIZING_ONLY)
+        yield
+    except BadKey as error:
+        raise BadInput(f"{_flag(error.key.partition('.')[2])}: {error.reason}") from None
+
+
+def _open_resolver(request: FitRequest, console: Console) -> Resolver:
+    report = console.report("model")
+    return Resolver(request.base, convert=False, stall=Timeouts().stall, report=report)
+
+
+def parse_flags(section: type[S], keys: Mapping[str, object]) -> S:
+    """Read flags as the keys of a stack file's section. An error names the flag."""
+    try:
+        return section.model_validate(keys, context=SIZING_ONLY)
     except ValidationError as error:
         lines = []
         for each in error.errors():

@@ -2,14 +2,25 @@
 
 from typing import Any
 
+from llamalift.cli.render.choosing.speed import (
+    format_ceiling,
+    speed_json,
+    speed_rows,
+    speed_rows_by_card,
+)
 from llamalift.cli.render.drafts import drafting_json, drafting_rows
 from llamalift.cli.render.memory import context_row, memory_json, memory_rows
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.tables import align_columns
+from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.context import sharers
+from llamalift.plan.sizing.speed import ceiling
 from llamalift.values.catalog.gpus import COMMON
 from llamalift.values.progress import size
 from llamalift.workflows.fit import FitResult, ModelFit, Quantisation
+
+Bandwidths = dict[str, int | None]
+"""Each card's GB a second, by its name."""
 
 
 def show_fit(output: Output, result: FitResult, gpus: int) -> None:
@@ -17,17 +28,25 @@ def show_fit(output: Output, result: FitResult, gpus: int) -> None:
     drafting = drafting_rows(result.drafted, result.drafts)
     plain = drafting_json(result.drafted, result.drafts)
     if result.fit:
-        _show_model(output, result.fit, drafting, gpus)
-        plain |= _model_json(result.fit)
+        _show_model(output, result.fit, drafting, gpus, result.bandwidths)
+        plain |= _model_json(result.fit, result.bandwidths)
     else:
         output.table(drafting)
     if result.quantisations:
         _show_quantisations(output, result, gpus)
-        plain["quantisations"] = [_quantisation_json(each) for each in result.quantisations]
+        plain["quantisations"] = [
+            _quantisation_json(each, result.bandwidths) for each in result.quantisations
+        ]
     output.result(plain)
 
 
-def _show_model(output: Output, fit: ModelFit, drafting: list[tuple[str, str]], gpus: int) -> None:
+def _show_model(
+    output: Output,
+    fit: ModelFit,
+    drafting: list[tuple[str, str]],
+    gpus: int,
+    bandwidths: Bandwidths,
+) -> None:
     model = fit.model
     rows = [
         ("Model", f"{model.locked.files[0].path}, {size(model.size)}"),
@@ -38,16 +57,22 @@ def _show_model(output: Output, fit: ModelFit, drafting: list[tuple[str, str]], 
     if fit.longest_context is None:
         usual = [f"{gpus} x {card}" if gpus > 1 else card for card in COMMON if card in fit.fits_on]
         rows.append(("Fits", ", ".join(usual) or "none of the usual cards"))
+        rows += speed_rows_by_card(
+            model, {card: bandwidths[card] for card in COMMON if card in fit.fits_on}
+        )
     elif fit.fits:
         rows.append(("Fits", f"{fit.capacity.name}, with up to {fit.longest_context:,} tokens"))
+        (bandwidth,) = bandwidths.values()
+        rows += speed_rows(model, bandwidth)
     output.say(model.locked.source)
     output.table(rows)
     for line in fit.advice:
         output.say(line)
 
 
-def _model_json(fit: ModelFit) -> dict[str, Any]:
+def _model_json(fit: ModelFit, bandwidths: Bandwidths) -> dict[str, Any]:
     has_gpu = fit.longest_context is not None
+    bandwidth = next(iter(bandwidths.values())) if has_gpu else None
     return {
         **memory_json(fit.model, fit.capacity),
         "gpu": fit.capacity.name.partition(" x ")[2] if has_gpu else None,
@@ -55,6 +80,8 @@ def _model_json(fit: ModelFit) -> dict[str, Any]:
         "fits": fit.fits,
         "fits_on": fit.fits_on,
         "longest_context": fit.longest_context,
+        **speed_json(fit.model, bandwidth),
+        "ceilings": _ceilings(fit.model, bandwidths),
     }
 
 
@@ -74,9 +101,31 @@ def _show_quantisations(output: Output, result: FitResult, gpus: int) -> None:
         rows.append([each.name, size(each.model.main.size), *contexts])
     for line in align_columns(rows, indent="  ", right_from=1):
         output.say(line)
+    _show_ceilings(output, result, names)
 
 
-def _quantisation_json(quantisation: Quantisation) -> dict[str, Any]:
+def _show_ceilings(output: Output, result: FitResult, card_names: list[str]) -> None:
+    """Print each quantisation's ceiling, on the cards that have room for it."""
+    rows = []
+    for each in result.quantisations:
+        ceilings = _ceilings(each.model, result.bandwidths)
+        cells = [
+            format_ceiling(tokens) if tokens and each.longest_context[card] else "-"
+            for card, tokens in ceilings.items()
+        ]
+        if set(cells) != {"-"}:
+            rows.append([each.name, *cells])
+    if rows:
+        output.say("The ceiling on tokens a second that memory bandwidth sets:")
+        for line in align_columns([["", *card_names], *rows], indent="  ", right_from=1):
+            output.say(line)
+
+
+def _ceilings(model: ModelPlan, bandwidths: Bandwidths) -> dict[str, float | None]:
+    return {card: ceiling(model, bandwidth) for card, bandwidth in bandwidths.items()}
+
+
+def _quantisation_json(quantisation: Quantisation, bandwidths: Bandwidths) -> dict[str, Any]:
     model = quantisation.model
     return {
         "quantisation": quantisation.name,
@@ -84,4 +133,5 @@ def _quantisation_json(quantisation: Quantisation) -> dict[str, Any]:
         "bytes": model.main.size,
         "upper_bound": not model.locked.shape.known,
         "longest_context": quantisation.longest_context,
+        "ceilings": _ceilings(model, bandwidths),
     }

@@ -19,7 +19,7 @@ from llamalift.values.shape import Shape
 
 PROJECTOR = "clip"
 # Raise it whenever the same header would give another shape.
-_FORMAT = 3
+_FORMAT = 4
 # llama.cpp looks these up on the CPU, even at full offload.
 _INPUT_TENSORS = (
     "token_embd.",
@@ -133,7 +133,15 @@ def _weights(tensors: Mapping[str, int], layers: Layers) -> dict[str, Any]:
         "idle_bytes": idle,
         "layer_bytes": whole,
         "expert_bytes": experts if any(experts) else (),
+        **(_expert_counts(layers) if any(experts) else {}),
     }
+
+
+def _expert_counts(layers: Layers) -> dict[str, int]:
+    """Return how many experts a layer has and uses. Where layers differ, the fewest are used."""
+    count = layers.number("expert_count")
+    used = min(filter(None, layers.each("expert_used_count")), default=0)
+    return {"experts": count, "used_experts": used} if 0 < used <= count else {}
 
 
 def _caches(layers: Layers) -> dict[str, Any]:

@@ -37,7 +37,10 @@ from llamalift.values.clouds import (
 )
 from llamalift.values.machine import Address
 
+Preference = Literal["price", "speed", "value"]
+
 MAX_GPUS = 16
+_BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of the best value"}
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
     *("host", "port", "user", "key_file", "slurm"),
@@ -79,18 +82,19 @@ def _block(value: str) -> str:
 class MachineSpec(Section):
     """Where the server runs: a cloud's machine, a host of your own, or a Slurm job."""
 
+    omitted_at_default = ("prefer",)
+
     cloud: Annotated[
         str | tuple[str, ...],
         BeforeValidator(_clouds),
         WithJsonSchema({"type": "array", "items": {"enum": list(cloud_values())}}),
     ] = Field(
-        description=f"{', '.join(CLOUDS)}, or a list of these, of which the cheapest fit is "
+        description=f"{', '.join(CLOUDS)}, or a list of these, of which the best fit is "
         "taken; or ssh, slurm or local."
     )
     gpu: Annotated[Text, Lower] = Field(
         default="auto",
-        description="auto for the cheapest that fits, a name such as rtx-a6000, or a size such as "
-        "24gb.",
+        description="auto for any that fits, a name such as rtx-a6000, or a size such as 24gb.",
     )
     gpus: Annotated[
         int | Literal["auto"],
@@ -100,11 +104,16 @@ class MachineSpec(Section):
         ),
     ] = Field(
         default=1,
-        description="How many GPUs to rent, and to use. auto rents the cheapest fit of any "
+        description="How many GPUs to rent, and to use. auto rents the best fit of any "
         "number, and uses all of your own host's.",
     )
     max_price: Dollars | None = Field(
         default=None, description="USD an hour for the whole machine."
+    )
+    prefer: Annotated[Preference, Lower] = Field(
+        default="price",
+        description="Which fit is rented: the cheapest, the one with the highest ceiling on tokens "
+        "a second, or the highest ceiling for each dollar.",
     )
     region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(words)] = Field(
         default=(), description="One or a list. Unset: any, but on AWS your default region."
@@ -150,6 +159,11 @@ class MachineSpec(Section):
     def where(self) -> str:
         """The clouds in a message's words, such as `lambda or aws`."""
         return " or ".join(self.clouds)
+
+    @property
+    def best_fit(self) -> str:
+        """What `prefer` asks for in a message's words, such as `cheapest fit`."""
+        return _BEST_FIT[self.prefer]
 
     @property
     def kind(self) -> MachineKind:
