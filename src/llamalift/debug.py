@@ -72,6 +72,12 @@ def redact(text: str) -> str:
     return text
 
 
+def describe_error(error: BaseException) -> str:
+    """Return an error's class and text on one line, without secrets."""
+    text = HIDDEN if type(error).__module__.startswith(_PARSERS) else str(error)
+    return _one_line(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
 def log_swallowed(error: BaseException) -> None:
     """Log an error that the calling `except` block goes on without."""
     _log_from_caller(error)
@@ -103,11 +109,14 @@ def _log_from_caller(error: BaseException) -> None:
         return
     caller = sys._getframe(2)
     logger = logging.getLogger(caller.f_globals["__name__"])
-    text = HIDDEN if type(error).__module__.startswith(_PARSERS) else error
-    logger.debug("%s went on after %s: %s", caller.f_code.co_name, type(error).__name__, text)
+    logger.debug("%s went on after %s", caller.f_code.co_name, describe_error(error))
+
+
+def _one_line(text: str) -> str:
+    # Text from a host or a cloud must not drive the terminal.
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", redact(text))
 
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        # Text from a host or a cloud must not drive the terminal.
-        return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", redact(super().format(record)))
+        return _one_line(super().format(record))

@@ -1,7 +1,13 @@
 """The errors that reach users as a message, with no traceback."""
 
+import os
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+from llamalift import debug
+
+_LONGEST_CAUSE = 300
 
 
 class LlamaliftError(Exception):
@@ -39,6 +45,55 @@ class Cancelled(LlamaliftError):
 
     def __init__(self, message: str = "Interrupted.") -> None:
         super().__init__(message)
+
+
+class Unexpected(LlamaliftError):
+    """An error that llamalift has no words for. LLAMALIFT_DEBUG adds where it was raised."""
+
+    def __init__(self, cause: BaseException) -> None:
+        remedy = "This is a bug."
+        if isinstance(cause, ImportError):
+            remedy = "A library is missing or broken, so install llamalift again."
+        if not debug.is_on():
+            remedy += f" For the details, run the command again with {debug.VARIABLE}=1."
+        summary = debug.describe_error(cause)[:_LONGEST_CAUSE]
+        super().__init__(f"llamalift failed unexpectedly ({summary}).", remedy=remedy)
+        if debug.is_on():
+            self.note(_trace(cause))
+
+
+def as_llamalift_error(error: BaseException) -> LlamaliftError:
+    """Return any exception as an error whose text is fit for users."""
+    if isinstance(error, LlamaliftError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Cancelled()
+    if isinstance(error, FileNotFoundError) and not has_working_folder():
+        return BadInput("The current folder has been deleted.", remedy="Go to one that exists.")
+    if isinstance(error, OSError):
+        return LlamaliftError(str(error))
+    return Unexpected(error)
+
+
+def has_working_folder() -> bool:
+    """Return whether the process's current folder still exists."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _trace(error: BaseException) -> str:
+    """Return the calls that led to an error and to its causes, with no variables and no secrets."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    parts = []
+    for each in reversed(chain):
+        calls = "".join(traceback.format_tb(each.__traceback__))
+        parts.append(f"Traceback (most recent call last):\n{calls}{debug.describe_error(each)}")
+    return "\nThat led to:\n".join(parts)
 
 
 def nearest_word(typed: str, valid: Iterable[str]) -> str | None:

@@ -1,67 +1,51 @@
-"""The program: its commands, and its start."""
+"""The program's start and end. It loads the commands late, so that no failure escapes it."""
 
 import gc
+import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
-
-import typer
 
 from llamalift import debug
-
-app = typer.Typer(
-    help="Rent a GPU machine and serve a model on it with llama.cpp.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # they would show local variables, keys among them
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-_COMMANDS = (
-    "serve",
-    "init",
-    "env",
-    "plan",
-    "lock",
-    "up",
-    "down",
-    "status",
-    "history",
-    "reap",
-    "extend",
-    "connect",
-    "chat",
-    "keys",
-    "logs",
-    "doctor",
-    "ssh",
-    "run",
-    "push",
-    "pull",
-    "fit",
-    "offers",
-    "clouds",
-    "cache",
-    "schema",
-    "bench",
-)
-"""In the order that --help shows them."""
-
-for name in _COMMANDS:
-    if find_spec(module := f"llamalift.cli.commands.{name}"):
-        app.command()(getattr(import_module(module), name))
+from llamalift.cli.render import crash
 
 
 def main() -> None:
-    """Run the command that the arguments name."""
-    debug.start_logging()
+    """Run the command that the arguments name, and exit with its code."""
     # Most of a command's time is imports, which leave no garbage. This saves 0.1 s of 1 s.
     gc.set_threshold(500_000)
+    _prepare_streams()
+    debug.start_logging()
+    crash.catch_background_errors()
+    try:
+        from llamalift.cli.app import run_command
+
+        code = run_command(sys.argv[1:])
+        sys.stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        code = crash.report(error, sys.argv[1:])
+    _drop_unwritable_output()
+    gc.freeze()  # nor is there any use in collecting at the exit, which takes 0.2 s
+    if crash.thread_errors:
+        code = code or 1
+    sys.exit(code)
+
+
+def _prepare_streams() -> None:
+    """Put /dev/null in place of a closed stream, and let the others take any text."""
+    for number, (name, mode) in enumerate((("stdin", "r"), ("stdout", "w"), ("stderr", "w"))):
+        if getattr(sys, name) is None:
+            # It gets the lowest free number, which the next file to be opened would have got.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(number, mode, closefd=False))
     # A model may answer in any script, whatever the terminal's encoding.
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
-    try:
-        app(prog_name="llamalift")
-    finally:
-        gc.freeze()  # nor is there any use in collecting at the exit, which takes 0.2 s
+
+
+def _drop_unwritable_output() -> None:
+    """Discard what a full disk or a closed pipe did not take, or Python would try again at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

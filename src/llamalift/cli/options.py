@@ -11,7 +11,7 @@ import typer
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.debug import suppress
-from llamalift.errors import BadInput, Cancelled, LlamaliftError
+from llamalift.errors import BadInput, LlamaliftError, as_llamalift_error
 from llamalift.project.project import (
     DEFAULT_STACK,
     Project,
@@ -114,12 +114,10 @@ def running(folder: Path | None, *, as_json: bool = False) -> Iterator[Output]:
     try:
         try:
             yield output
-        except KeyboardInterrupt:
-            raise Cancelled from None
         except BrokenPipeError:
             raise typer.Exit from None
-        except OSError as error:
-            raise LlamaliftError(str(error)) from None
+        except (KeyboardInterrupt, OSError) as error:
+            raise as_llamalift_error(error) from None
     except LlamaliftError as error:
         message = adapt(str(error), folder)
         output.note(f"error: {message}")

@@ -29,7 +29,7 @@ def down(
         str | None, typer.Option(metavar="ID", help="Stop this machine, with or without a project.")
     ] = None,
     forget: Annotated[
-        bool, typer.Option("--forget", help="Drop a machine that we can neither stop nor see.")
+        bool, typer.Option("--forget", help="Drop a machine that cannot be stopped or seen.")
     ] = False,
     unprotect: Annotated[
         bool, typer.Option("--unprotect", help="Stop a machine that was protected.")

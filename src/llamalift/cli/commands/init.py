@@ -10,7 +10,9 @@ from llamalift.cli.render.hints import command
 
 
 def init(
-    directory: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Where it goes; the current folder if unset.")
+    ] = Path(),
     folder: Folder = None,
     stack: StackName = "local",
     backend: Annotated[

@@ -29,7 +29,7 @@ def pull(
     ] = None,
     exclude: Exclude = None,
     kept: Annotated[
-        bool, typer.Option("--kept", help="Bring the stack's `keep` folders to kept/<stack>/.")
+        bool, typer.Option("--kept", help="Bring the stack's `keep` folders to kept/STACK/.")
     ] = False,
     folder: Folder = None,
     stack: RunningStack = None,

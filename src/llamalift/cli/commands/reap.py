@@ -17,7 +17,7 @@ def reap(
     uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove the timer.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List all that is billing, and stop our machines that are overdue."""
+    """List all that is billing, and stop llamalift's overdue machines."""
     from llamalift.bench.run.cleanup import Sweep
     from llamalift.cli.render.reap import show_conclusion, show_findings
     from llamalift.workflows.reap import reap as workflow

@@ -17,7 +17,9 @@ from llamalift.errors import BadInput
 
 
 def run(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="A program and its arguments.")
+    ] = None,
     folder: Folder = None,
     stack: RunningStack = None,
     then: Annotated[

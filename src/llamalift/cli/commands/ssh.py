@@ -17,7 +17,9 @@ from llamalift.cli.options import (
 
 
 def ssh(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="To run in place of a shell.")
+    ] = None,
     folder: Folder = None,
     stack: RunningStack = None,
     accept_host_key: AcceptHostKey = False,

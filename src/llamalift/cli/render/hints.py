@@ -5,13 +5,15 @@ import re
 import shlex
 from pathlib import Path
 
-from llamalift.project.project import Project
+from llamalift.errors import has_working_folder
+from llamalift.project.project import Project, is_in_reach
 
 
 def command(project: Project, stack: str, words: str) -> str:
     """Return a command for a stack, with -C if the user is outside the project."""
-    inside = project.root in (Path.cwd(), *Path.cwd().parents)
-    return f"{_program()} {words}{_where(None if inside else project.root)} -s {stack}"
+    inside = has_working_folder() and Path.cwd().is_relative_to(project.root)
+    folder = None if inside or is_in_reach(project, stack) else project.root
+    return f"{_program()} {words}{_where(folder)} -s {stack}"
 
 
 def adapt(message: str, folder: Path | None) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,13 +10,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from llamalift.cli.render.crash import thread_errors
 from llamalift.cli.render.hints import adapt
-from llamalift.cli.render.tables import Pairs, align_columns, align_pairs
+from llamalift.cli.render.tables import Pairs, align_columns, align_pairs, split_columns
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
 from llamalift.values.progress import SEPARATOR, ProgressLine, Report
@@ -48,15 +50,35 @@ class Output:
         for line in align_pairs(rows):
             self.say(line)
 
-    def columns(self, titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """Print rows in aligned columns, below their titles."""
-        for line in align_columns([titles, *rows]):
-            self.say(line)
+    def columns(
+        self,
+        titles: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        *,
+        indent: str = "",
+        right_from: int | None = None,
+    ) -> None:
+        """Print rows in aligned columns below their titles, in parts if a terminal is too narrow.
+
+        The columns from the index `right_from` on are aligned to the right.
+        """
+        table = [titles, *rows]
+        stream = sys.stderr if self.as_json else sys.stdout
+        width = shutil.get_terminal_size().columns if stream.isatty() else sys.maxsize
+        shown = 0
+        for part in split_columns(table, width - len(indent)):
+            if shown:
+                self.say()
+            first_right = right_from and max(1, right_from - shown)
+            for line in align_columns(part, indent=indent, right_from=first_right):
+                self.say(line)
+            shown += len(part[0]) - 1
 
     def result(self, data: Mapping[str, Any]) -> None:
         """Print the command's one JSON object, if --json asks for it."""
         if self.as_json:
-            print(json.dumps(dict(data)), flush=True)
+            failure = {"error": thread_errors[0]} if thread_errors else {}
+            print(json.dumps({**failure, **data}), flush=True)
 
     def note(self, text: str) -> None:
         """Print progress or a warning. The work goes on if the log's disk or reader is gone."""
@@ -71,8 +93,8 @@ class Output:
         """Show what is going on: in place on a terminal, and otherwise as a line now and then."""
         parts = printable(line).split(SEPARATOR)
         if self._live:
-            rows = Text("\n  ".join(parts), no_wrap=True, overflow="ellipsis")
-            self._live.update(Spinner("dots", rows))
+            # In a group it gets a column of its own, in which a long line wraps.
+            self._live.update(Spinner("dots", Group(Text("\n".join(parts), no_wrap=False))))
             return
         for part in parts:
             step = part.partition(":")[0]
@@ -92,10 +114,15 @@ class Output:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Keep the status in view during the block, if there is a terminal."""
-        if not self._console.is_terminal:
+        if not can_redraw(self._console):
             yield
             return
-        with Live(Spinner("dots"), console=self._console, transient=True) as self._live:
+        with Live(
+            Spinner("dots"),
+            console=self._console,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),  # a pipe keeps what is printed meanwhile
+        ) as self._live:
             try:
                 yield
             finally:
@@ -111,6 +138,11 @@ class Output:
             agreed = False
         if not agreed:
             raise Cancelled("Cancelled.")
+
+
+def can_redraw(console: Console) -> bool:
+    """Return whether a console is a terminal that can move its cursor, as TERM=dumb cannot."""
+    return console.file.isatty() and console.is_interactive
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,8 @@
 """Text in aligned columns.
 
-`rich.table` would wrap or cut a line at the terminal's width, and these lines hold commands, keys
-and addresses that people copy and that scripts search.
+`rich.table` would wrap or cut a cell at the terminal's width, and cells hold commands, keys and
+addresses that people copy and that scripts search. A table that is too wide is split between its
+columns instead.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,21 @@ def align_columns(
 
     padded = ([pad(index, cell) for index, cell in enumerate(row)] for row in rows)
     return [(indent + _GAP.join(cells)).rstrip() for cells in padded]
+
+
+def split_columns(rows: Sequence[Sequence[str]], width: int) -> list[list[list[str]]]:
+    """Return the table as parts that fit the width, each of which repeats the first column.
+
+    A part has at least two columns, so one with a very long cell is still too wide.
+    """
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    parts = [[0]]
+    for index in range(1, len(widths)):
+        needed = sum(widths[each] + len(_GAP) for each in parts[-1]) + widths[index]
+        if needed > width and len(parts[-1]) > 1:
+            parts.append([0])
+        parts[-1].append(index)
+    return [[[row[index] for index in part] for row in rows] for part in parts]
 
 
 def align_pairs(rows: Pairs) -> list[str]:

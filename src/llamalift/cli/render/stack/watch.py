@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from llamalift.cli.render.output import Output, printable
+from llamalift.cli.render.output import Output, can_redraw, printable
 from llamalift.cli.render.tables import align_pairs
 from llamalift.debug import suppress
 from llamalift.workflows.status.watch import WatchReading
@@ -21,7 +21,7 @@ def show_readings(output: Output, stack: str, readings: Iterator[WatchReading]) 
         return
     terminal = Console(highlight=False)
     with suppress(KeyboardInterrupt):
-        if terminal.is_terminal:
+        if can_redraw(terminal):
             with Live(_panel(stack, first), console=terminal, auto_refresh=False) as live:
                 for reading in readings:
                     live.update(_panel(stack, reading), refresh=True)

@@ -1,0 +1,90 @@
+"""The command line: its commands, the flags that stand alone, and mistakes in using it."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from llamalift.cli.catalog import EXAMPLES
+from llamalift.cli.completion import (
+    COMPLETION_VARIABLE,
+    enable_completion,
+    install_completion,
+    show_completion,
+)
+from llamalift.cli.help import Command, Program
+from llamalift.cli.render.hints import adapt
+from llamalift.cli.render.output import printable
+from llamalift.errors import BadInput, Cancelled
+
+app = typer.Typer(
+    cls=Program,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would show local variables, keys among them
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name in EXAMPLES:
+    if find_spec(module := f"llamalift.cli.commands.{name}"):
+        app.command(cls=Command)(getattr(import_module(module), name))
+
+
+def _show_version(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        from importlib.metadata import version
+
+        print(f"llamalift {version('llamalift')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+    # `run_command` acts on these two, since Typer has no flag whose value may be left out.
+    install: Annotated[
+        bool,
+        typer.Option("--install-completion", help="Set up Tab in your shell, or the one named."),
+    ] = False,
+    show: Annotated[
+        bool, typer.Option("--show-completion", help="Print that script: bash, zsh or fish.")
+    ] = False,
+) -> None:
+    """Rent a GPU machine and serve a model on it with llama.cpp."""
+
+
+def run_command(words: Sequence[str]) -> int:
+    """Run what the words name, and return the exit code. Wrong words raise `BadInput`."""
+    match words:
+        case ["--install-completion", *shell]:
+            install_completion(shell)
+        case ["--show-completion", *shell]:
+            show_completion(shell)
+        case [] if os.environ.get(COMPLETION_VARIABLE):
+            enable_completion()
+            return _run(words)
+        case []:
+            _run(["--help"])
+            return BadInput.exit_code
+        case _:
+            return _run(words)
+    return 0
+
+
+def _run(words: Sequence[str]) -> int:
+    try:
+        program = typer.main.get_command(app)
+        return int(program.main(words, prog_name="llamalift", standalone_mode=False) or 0)
+    except typer.Abort as error:
+        raise error.__cause__ or Cancelled("Cancelled.") from None
+    except typer.TyperException as error:
+        # Pydantic, which checks the values, puts this before each reason.
+        mistake = BadInput(printable(error.format_message().replace("Value error, ", "")))
+        command = f"{words[0]} " if words and words[0] in EXAMPLES else ""
+        mistake.note(adapt(f"See `llamalift {command}--help`.", None))
+        raise mistake from None

@@ -1,0 +1,42 @@
+"""Shell completion. Typer writes the scripts, and answers them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from typer import completion
+
+from llamalift.errors import BadInput, suggest
+
+COMPLETION_VARIABLE = "_LLAMALIFT_COMPLETE"
+"""Set by a shell's script when it asks."""
+
+_SHELLS = ("bash", "zsh", "fish")
+_NAMES = {"prog_name": "llamalift", "complete_var": COMPLETION_VARIABLE}
+
+
+def enable_completion() -> None:
+    """Let the program answer a shell that asks what may come next."""
+    completion.completion_init()
+
+
+def show_completion(words: Sequence[str]) -> None:
+    """Print the script for the shell that the words name."""
+    print(completion.get_completion_script(shell=_choose_shell(words), **_NAMES))
+
+
+def install_completion(words: Sequence[str]) -> None:
+    """Save the script for the shell that the words name, where that shell will load it."""
+    shell, path = completion.install(shell=_choose_shell(words), **_NAMES)
+    print(f"Wrote {path}. Completion works in each new {shell}.")
+
+
+def _choose_shell(words: Sequence[str]) -> str:
+    """Return the named shell, or else the user's own."""
+    shell = " ".join(words) or Path(os.environ.get("SHELL") or "sh").name
+    if shell not in _SHELLS:
+        raise BadInput(
+            f"llamalift has no completion for {shell}.",
+            remedy=f"Name a shell after the flag. {suggest(shell, _SHELLS)}",
+        )
+    return shell
