@@ -38,6 +38,15 @@ def test_the_ram_counts_the_prompt_cache_and_the_checkpoints(fit, tmp_path):
     assert "13,312 MiB of context checkpoints (32 for each slot)" in result.stderr
 
 
+def test_the_ceiling_counts_only_the_experts_that_work(fit, tmp_path):
+    write_hollow(tmp_path / "m.gguf", "gpt-oss-120b")
+    result = fit("m.gguf", "--gpu", "h100-sxm", "--json").ok()
+    tokens = result.json["ceiling_tokens_per_second"]
+    assert tokens == round(3350e9 / result.json["active_bytes"], 1)
+    assert result.json["active_bytes"] < result.json["bytes"] / 20
+    assert f"a ceiling of {tokens:,.0f} tokens a second" in result.stderr
+
+
 def test_what_does_not_fit_says_what_would(fit, tmp_path):
     write_hollow(tmp_path / "m.gguf", "Llama-3.3-70B", architecture="novel")
     result = fit("m.gguf", "--context", "128k", "--gpu", "a6000", "--json").ok()
@@ -53,6 +62,8 @@ def test_a_repository_is_a_table_of_quantisations_against_gpus(fit, hub, tmp_pat
     assert list(rows) == ["Q2_K", "Q4_K_M", "Q6_K", "Q8_0", "BF16"]
     assert (rows["Q4_K_M"]["t4"], rows["Q4_K_M"]["rtx-a6000"]) == (0, 40960)
     assert result.json["file"] == "m-Q4_K_M.gguf"
+    ceilings = [row["ceilings"]["b200"] for row in result.json["quantisations"]]
+    assert ceilings == sorted(set(ceilings), reverse=True)
     longest = fit("a/b:q4_k_m", "--gpu", "l4", "--context", "max", "--json").ok().json
     assert 0 < longest["context"] == rows["Q4_K_M"]["l4"] < 40960
     assert f" {longest['context']:,} " in result.stderr.partition("Q4_K_M  ")[2]

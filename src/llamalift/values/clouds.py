@@ -56,6 +56,10 @@ class CloudInfo:
     """What its images' names look like, if a stack may choose one."""
     keys: frozenset[str] = frozenset()
     """The keys of `machine` that it has a use for, beyond those of every cloud."""
+    has_public_offers: bool = False
+    """Anyone may read its stock and prices, without credentials."""
+    tells_stock: bool = True
+    """Its offers are what is free now. Otherwise only a launch shows that one is sold out."""
     has_tags: bool = False
     """A launch can carry tags, by which a machine is known without its record."""
     has_private_addresses: bool = False
@@ -94,6 +98,7 @@ _ROWS = (
         key_page="on the API Keys page of console.quantacloud.net",
         variables=("QUANTACLOUD_",),
         id_pattern=r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+        has_public_offers=True,
     ),
     CloudInfo(
         name="lambda",
@@ -116,6 +121,7 @@ _ROWS = (
         id_pattern=r"i-.*",
         image_pattern=r"ami-.*",
         keys=frozenset({"image", "spot", "subnet", "allow_ssh_from"}),
+        tells_stock=False,
         has_tags=True,
         has_private_addresses=True,
         regional=True,

@@ -87,7 +87,7 @@ def fit_model(request: FitRequest, console: Console) -> FitResult:
     gpu = _named_gpu(request.gpu)
     cards = {name: _capacity(name, request.gpus) for name in ([gpu] if gpu else COMMON)}
     resolver = _open_resolver(request, console)
-    with _naming_flags(), console.working():
+    with naming_flags(), console.working():
         repository = _read_repository(resolver, spec, console)
         # With a context of max, the table of several quantisations is the whole answer.
         model = None
@@ -109,17 +109,17 @@ def size_model(request: FitRequest, console: Console) -> ModelPlan:
     spec = parse_flags(ModelSpec, request.keys)
     gpu = _named_gpu(request.gpu)
     capacity = card_capacity(gpu, request.gpus) if gpu else None
-    with _naming_flags(), console.working():
+    with naming_flags(), console.working():
         return _resolve(_open_resolver(request, console), spec, capacity)
 
 
 @contextmanager
-def _naming_flags() -> Iterator[None]:
+def naming_flags() -> Iterator[None]:
     """Have an error about a key of the stack file name its flag instead."""
     try:
         yield
     except BadKey as error:
-        raise BadInput(f"{_flag(error.key.partition('.')[2])}: {error.reason}") from None
+        raise BadInput(f"{flag_of(error.key.partition('.')[2])}: {error.reason}") from None
 
 
 def _open_resolver(request: FitRequest, console: Console) -> Resolver:
@@ -135,11 +135,12 @@ def parse_flags(section: type[S], keys: Mapping[str, object]) -> S:
         lines = []
         for each in error.errors():
             key = str(each["loc"][0]) if each["loc"] else "source"
-            lines.append(f"{_flag(key)}: {explain_error(each)}")
+            flag = f"{flag_of(key)}: " if each["loc"] or key in keys else ""
+            lines.append(f"{flag}{explain_error(each)}")
         raise BadInput("\n".join(lines)) from None
 
 
-def _flag(key: str) -> str:
+def flag_of(key: str) -> str:
     """Return what the command line calls a key of the stack file."""
     return "MODEL" if key == "source" else f"--{key.replace('_', '-')}"
 

@@ -44,7 +44,7 @@ def explain_ceiling(model: ModelPlan) -> list[str]:
         return []
     shape = model.locked.shape
     experts = f" ({shape.used_experts} of {shape.experts} experts)" if shape.experts else ""
-    lines = [f"Each token reads {size(weights.total)} of weights{experts}. A request gets less."]
+    lines = [f"Each token reads {size(weights.total)} of weights{experts}. Real speeds are lower."]
     if weights.in_ram:
         lines.append(f"{size(weights.in_ram)} of them lie in RAM, so expect far less.")
     if model.draft_type or model.ngram_types:
