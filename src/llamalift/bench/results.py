@@ -54,6 +54,12 @@ class Result(CellPlace):
     machine: dict[str, Any]
     stack_file: str
 
+    @property
+    def deviation(self) -> float | None:
+        """That of its throughput from round to round, as a share of it. One round has none."""
+        stdev = self.spread["tokens_per_second"].stdev
+        return None if stdev is None else stdev / self.tokens_per_second
+
     def priced(self, usd_per_hour: float | None) -> "Result":
         """Return it with the cost of its tokens on a machine of that price."""
         cost = usd_per_hour  # unknown, or free

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def make_folder(findings: BenchFindings, project: Project, out: Path | None) -> 
 
 
 def write_files(findings: BenchFindings, folder: Path) -> dict[str, str]:
-    """Write the JSON, the CSV, the page and the best stack file. Return their paths, by kind."""
+    """Write the JSON, the CSV, the page and the best stack files. Return their paths by kind."""
     texts = {
         "json": ("results.json", json.dumps(findings.plain(), indent=2) + "\n"),
         "csv": ("results.csv", render_csv(findings)),
@@ -45,6 +46,14 @@ def write_files(findings: BenchFindings, folder: Path) -> dict[str, str]:
         texts["stack_file"] = ("best.yaml", findings.best.stack_file)
     else:
         (folder / "best.yaml").unlink(missing_ok=True)
+    for earlier in folder.iterdir():
+        if re.fullmatch(r"best-for-\d+\.yaml", earlier.name):
+            earlier.unlink(missing_ok=True)
+    if len(findings.best_by_clients) > 1:
+        for best in findings.best_by_clients:
+            if best.cells:
+                name = f"best-for-{best.concurrency}.yaml"
+                texts[f"stack_file_for_{best.concurrency}"] = (name, best.cells[0].stack_file)
     for name, text in texts.values():
         write_whole(folder / name, text)
     return {kind: str(folder / name) for kind, (name, _) in texts.items()}
@@ -56,7 +65,9 @@ def render_csv(findings: BenchFindings) -> str:
     shared = {"load": whole["load"], "llamalift": whole["llamalift"], "format": whole["format"]}
     rows = [_flatten({**_with_files_by_role(result), **shared}) for result in whole["results"]]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    names = dict.fromkeys(name for row in rows for name in row)
+    # Last, for the spreadsheets that know the other columns by their place.
+    writer = csv.DictWriter(text, sorted(names, key="standing".__eq__))
     writer.writeheader()
     writer.writerows({name: _defuse_formula(value) for name, value in row.items()} for row in rows)
     return text.getvalue()

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
-from llamalift.bench.matrix.place import Reasons, cell_name
+from llamalift.bench.matrix.place import Reasons, cell_name, count_of, series_name
 from llamalift.bench.matrix.workload import Workload
+from llamalift.bench.report.best import BestForClients, best_by_clients, leaders
 from llamalift.bench.results import Result, rank_results
 from llamalift.spec.sections.bench import BenchSpec
+
+Standing = Literal["best", "tie"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,18 @@ class BenchFindings:
         """The first of the ranking that meets the target."""
         return next((each for each in self.results if each.meets(self.bench.target)), None)
 
+    @cached_property
+    def best_by_clients(self) -> list[BestForClients]:
+        """The best for each number of clients, which is the user's load and not a choice."""
+        return best_by_clients(self.results, self.bench.target)
+
+    def standing(self, result: Result) -> Standing | None:
+        """Return whether a result is the best for its number of clients, or in a tie for that."""
+        for best in self.best_by_clients:
+            if any(each is result for each in best.cells):
+                return "tie" if best.is_tie else "best"
+        return None
+
     @property
     def date(self) -> datetime:
         """When the run started."""
@@ -64,17 +79,41 @@ class BenchFindings:
         return " and ".join(f"{ms:,g} ms {what}" for what, ms in limits.items() if ms)
 
     def verdict(self) -> str:
-        """Return the sentence that names the best cell."""
+        """Return the sentence that names the best cell of all, and those that tie with it."""
         limits = self.describe_target()
         target = f" within {limits} (p95)" if limits else ""
-        if not (best := self.best):
+        if not self.best:
             return f"No cell answered every request{target}."
+        best, *tied = leaders(self.results, self.bench.target)
         name = cell_name(best, self.axes)
         speed = f"{format_figure(best.tokens_per_second)} tokens a second"
+        tie = ""
+        if tied:
+            others = "; ".join(cell_name(each, self.axes) for each in tied)
+            tie = f" Within the spread, that is a tie with {others}."
         if best.usd_per_million_tokens is None:
-            return f"Most throughput{target}: {name}, at {speed}. bench.price would give its cost."
+            unpriced = "bench.price would give its cost."
+            return f"Most throughput{target}: {name}, at {speed}.{tie} {unpriced}"
         cost = f"${format_figure(best.usd_per_million_tokens)} a million output tokens"
-        return f"Cheapest{target}: {name}, at {cost} and {speed}."
+        return f"Cheapest{target}: {name}, at {cost} and {speed}.{tie}"
+
+    def describe_best_by_clients(self) -> list[tuple[str, str]]:
+        """Return each number of clients with its best cell in words, or those of a tie."""
+        rows = []
+        for best in self.best_by_clients:
+            lines = [self._describe_cell(each) for each in best.cells]
+            if best.is_tie:
+                lines.insert(0, "a tie between")
+            if not lines:
+                within = " within the target" if self.describe_target() else ""
+                lines = [f"no cell answered every request{within}"]
+            rows.append((count_of(best.concurrency, "client"), "\n".join(lines)))
+        return rows
+
+    def _describe_cell(self, result: Result) -> str:
+        speed = f"{format_figure(result.generation_tokens_per_second)} tokens a second each"
+        price = f", ${result.usd_per_hour:,.2f} an hour" if result.usd_per_hour else ""
+        return f"{series_name(result, self.axes)}: {speed}{price}"
 
     def describe_load(self) -> str:
         """Return the load in words."""
@@ -109,8 +148,21 @@ class BenchFindings:
         target = self.bench.target
         best = self.best
         results = [
-            {"rank": rank, **each.plain(), "meets_target": each.meets(target)}
+            {
+                "rank": rank,
+                **each.plain(),
+                "meets_target": each.meets(target),
+                "standing": self.standing(each),
+            }
             for rank, each in enumerate(self.results, 1)
+        ]
+        by_clients = [
+            {
+                "concurrency": each.concurrency,
+                "tie": each.is_tie,
+                "best": [results[self.results.index(cell)] for cell in each.cells],
+            }
+            for each in self.best_by_clients
         ]
         return {
             "format": 1,
@@ -123,6 +175,7 @@ class BenchFindings:
             "spent_usd": round(self.spent, 4),
             "results": results,
             "best": results[self.results.index(best)] if best else None,
+            "best_by_clients": by_clients,
             **{name: plain_reasons(reasons) for name, reasons in self.unmeasured().items()},
             "warnings": self.warnings(),
         }
@@ -131,7 +184,7 @@ class BenchFindings:
         """Return the ranking's titles and rows. What all cells have in common is left out."""
         titles = ["#", *(AXIS_TITLES[axis] for axis in self.axes), "Clients", "$/M tokens"]
         titles += ["Tokens/s", "First ms (p95)", "Between ms (p95)", "Prompt/s", "Generated/s"]
-        titles += ["Errors", "GPU MiB", "Set-up s"]
+        titles += ["Errors", "GPU MiB", "Set-up s", "Best"]
         rows = [[str(rank), *self._row(each)] for rank, each in enumerate(self.results, 1)]
         if self.describe_target():
             titles.append("Target")
@@ -140,8 +193,7 @@ class BenchFindings:
         return titles, rows
 
     def _row(self, result: Result) -> list[str]:
-        deviation = result.spread["tokens_per_second"].stdev
-        share = "" if deviation is None else f" ±{deviation / result.tokens_per_second:.0%}"
+        share = "" if result.deviation is None else f" ±{result.deviation:.0%}"
         return [
             *result.columns(self.axes),
             format_figure(result.usd_per_million_tokens),
@@ -153,6 +205,7 @@ class BenchFindings:
             str(result.errors),
             format_figure(result.peak_gpu_memory_mib),
             format_figure(result.setup_seconds),
+            self.standing(result) or "",
         ]
 
 

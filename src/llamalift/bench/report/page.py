@@ -15,7 +15,8 @@ _HEADINGS = {"skipped": "Left out", "failed": "Failed", "unfinished": "Not measu
 _KEY = (
     "Tokens/s is the output of all clients, with its deviation from round to round. First and "
     "between are the times to the first token and between tokens: the median, then the 95th "
-    "percentile. Prompt/s and generated/s are the tokens of one request."
+    "percentile. Prompt/s and generated/s are the tokens of one request. Best marks the best for "
+    "its number of clients, or the cells that tie for it within their deviations."
 )
 
 
@@ -33,6 +34,9 @@ def render_page(findings: BenchFindings) -> str:
     ]
     if findings.results:
         body += [
+            _tag("h2", "The best for each number of clients"),
+            _render_best_by_clients(findings),
+            _tag("h2", "Ranking"),
             _render_ranking(findings),
             _tag("p", _KEY, "soft"),
             _tag("h2", "Plots"),
@@ -79,6 +83,14 @@ def _describe_host(result: Result) -> str:
     return f"{result.gpu} on {host['cloud']}: {host['cores']} cores of {host['cpu']}{price}."
 
 
+def _render_best_by_clients(findings: BenchFindings) -> str:
+    rows = (
+        f"<tr>{_tag('th', clients)}{_tag('td', words)}</tr>"
+        for clients, words in findings.describe_best_by_clients()
+    )
+    return f'<table class="by-clients">{"".join(rows)}</table>'
+
+
 def _render_ranking(findings: BenchFindings) -> str:
     titles, rows = findings.table()
     titles = [title.replace("-", "\N{NON-BREAKING HYPHEN}") for title in titles]
@@ -93,7 +105,7 @@ def _render_ranking(findings: BenchFindings) -> str:
 
     lines = ['<div class="scroll"><table class="ranking">', row("th", titles)]
     for texts, result in zip(rows, findings.results, strict=True):
-        lines.append(row("td", texts, "best" if result is findings.best else ""))
+        lines.append(row("td", texts, "best" if findings.standing(result) else ""))
     return "\n".join([*lines, "</table></div>"])
 
 
@@ -122,7 +134,7 @@ def _render_plots(findings: BenchFindings) -> list[str]:
         overview = points("tokens_per_second", by_speed=True)
     target = findings.bench.target
     plots = {
-        "numbers are clients; the ring is the best cell": Plot(
+        "numbers are clients; rings are the best for each number": Plot(
             title, "tokens a second for one client", unit, overview
         ),
         "bars span the rounds": by_clients(
@@ -153,7 +165,7 @@ def _make_point(findings: BenchFindings, result: Result, y: str, *, by_speed: bo
         title=f"{cell_name(result, findings.axes)}: {format_figure(value)}",
         label=str(result.concurrency) if by_speed else "",
         span=(spread.min, spread.max) if spread else None,
-        best=result is findings.best,
+        best=bool(findings.standing(result)),
     )
 
 

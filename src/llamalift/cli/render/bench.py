@@ -1,5 +1,6 @@
 """What `bench` shows: the matrix and its cost before it spends, and the findings at its end."""
 
+import re
 import time
 from textwrap import indent
 
@@ -11,6 +12,9 @@ from llamalift.bench.workflow import BenchResult
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.values.progress import duration
+
+_THROUGHPUT = ("Tokens/s", "Generated/s", "Best")
+_LATENCY = ("First ms (p95)", "Between ms (p95)", "Prompt/s", "GPU MiB")
 
 
 def show_forecast(output: Output, forecast: RunForecast) -> None:
@@ -81,8 +85,7 @@ def _show_machines(output: Output, forecast: RunForecast) -> None:
 def _show_findings(output: Output, findings: BenchFindings) -> None:
     if findings.results:
         output.say(f"\nMeasured with {findings.describe_load()}:")
-        output.columns(*findings.table())
-        output.say()
+        _show_tables(output, findings)
         lines = (line for result in findings.results for line in _describe_versions(result))
         for line in dict.fromkeys(lines):
             output.say(line)
@@ -91,12 +94,38 @@ def _show_findings(output: Output, findings: BenchFindings) -> None:
     for warning in findings.warnings():
         output.note(f"warning: {warning}")
     if findings.results:
+        output.say("\nThe best for each number of clients:")
+        output.table(findings.describe_best_by_clients())
         output.say(f"\n{findings.verdict()}")
     if findings.best:
         output.say(f"Its stack file:\n\n{findings.best.stack_file}")
     if findings.spent:
         budget = f" of ${findings.bench.budget:.2f}" if findings.bench.budget else ""
         output.say(f"Spent about ${findings.spent:.2f}{budget}.")
+
+
+def _show_tables(output: Output, findings: BenchFindings) -> None:
+    """Print the ranking for each number of clients, as two tables that fit a terminal."""
+    titles, texts = findings.table()
+    results = findings.results
+    # The model's name would take most of a line, and only its end differs from row to row.
+    starts = {re.sub(r"[^/:]*$", "", each.model) for each in results}
+    shared = starts.pop() if len(starts) == 1 else ""
+    rows = []
+    for result, row in sorted(zip(results, texts, strict=True), key=lambda r: r[0].concurrency):
+        cells = dict(zip(titles, row, strict=True))
+        cells[AXIS_TITLES["model"]] = result.model.removeprefix(shared)
+        if result.errors:
+            cells["Best"] = "errors"
+        elif not result.meets(findings.bench.target):
+            cells["Best"] = "missed"
+        rows.append(cells)
+    naming = ["Clients", *(AXIS_TITLES[axis] for axis in findings.axes)]
+    cost = ["$/M tokens"] if findings.priced else []
+    for figures in ([*cost, *_THROUGHPUT], _LATENCY):
+        shown = [*naming, *figures]
+        output.columns(shown, [[cells[title] for title in shown] for cells in rows])
+        output.say()
 
 
 def _show_reasons(output: Output, heading: str, reasons: Reasons, axes: list[str]) -> None:

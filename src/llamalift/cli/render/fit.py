@@ -11,7 +11,6 @@ from llamalift.cli.render.choosing.speed import (
 from llamalift.cli.render.drafts import drafting_json, drafting_rows
 from llamalift.cli.render.memory import context_row, memory_json, memory_rows
 from llamalift.cli.render.output import Output
-from llamalift.cli.render.tables import align_columns
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.context import sharers
 from llamalift.plan.sizing.speed import ceiling
@@ -95,12 +94,11 @@ def _show_quantisations(output: Output, result: FitResult, gpus: int) -> None:
 
     names = [card.removesuffix("-blackwell") for card in result.cards]
     sizes = [f"{(card.gpu_mib[0] or 0) / 1024:.0f} GiB" for card in result.cards.values()]
-    rows = [["", "", *names], ["", "", *sizes]]
+    rows = [["", "", *sizes]]
     for each in result.quantisations:
         contexts = [f"{tokens:,}" if tokens else "-" for tokens in each.longest_context.values()]
         rows.append([each.name, size(each.model.main.size), *contexts])
-    for line in align_columns(rows, indent="  ", right_from=1):
-        output.say(line)
+    output.columns(["", "", *names], rows, indent="  ", right_from=1)
     _show_ceilings(output, result, names)
 
 
@@ -117,8 +115,7 @@ def _show_ceilings(output: Output, result: FitResult, card_names: list[str]) -> 
             rows.append([each.name, *cells])
     if rows:
         output.say("The ceiling on tokens a second that memory bandwidth sets:")
-        for line in align_columns([["", *card_names], *rows], indent="  ", right_from=1):
-            output.say(line)
+        output.columns(["", *card_names], rows, indent="  ", right_from=1)
 
 
 def _ceilings(model: ModelPlan, bandwidths: Bandwidths) -> dict[str, float | None]:
