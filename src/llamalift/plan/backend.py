@@ -77,6 +77,23 @@ def gpus_to_use(plan: Plan, sizes: Sequence[int | None]) -> int:
     return max(1, sum(mib is None or mib >= _SMALLEST_WORTH_USING for mib in sizes))
 
 
+def device_sizes(plan: Plan, backend: Backend, facts: Facts) -> list[int | None]:
+    """Return the MiB of each device that the server gets, or None where that is not known."""
+    if backend == "cpu":
+        return []
+    if backend == "rpc":
+        return [None] * len(plan.engine.rpc)
+    cards = gpus_of(backend, facts)
+    if backend == "vulkan":
+        cards = facts.driver.gpus or facts.amd
+    sizes = [gpu.memory_mib for gpu in cards]
+    count = gpus_to_use(plan, sizes)
+    if not sizes:
+        # A Mac's GPU has its RAM, and no more.
+        return [facts.ram_mib if backend == "metal" else None] * count
+    return sorted(sizes, key=lambda mib: -(mib or 0))[:count]
+
+
 def device_names(plan: Plan, backend: Backend) -> str:
     """Return what the devices should be called, for a message."""
     if backend == "rpc":

@@ -56,6 +56,13 @@ def write_project(folder: Path) -> list[str]:
     return list(changes)
 
 
+def write_program(folder: Path) -> None:
+    """Write what a project lacks of all that is not a stack. This makes the personal project."""
+    for name, text in read_template().items():
+        if name in _FILES and not (folder / name).exists():
+            write_whole(folder / name, text)
+
+
 def _add_missing_lines(text: str, wanted: str) -> str:
     missing = [line for line in wanted.splitlines() if line not in text.splitlines()]
     return "\n".join([text.rstrip("\n"), *missing, ""])

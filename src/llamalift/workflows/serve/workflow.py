@@ -1,0 +1,93 @@
+"""The story of `serve`: choose, check, write the stack file, and then `up` and `connect`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamalift.errors import BadInput
+from llamalift.plan.plan import Plan
+from llamalift.project.project import check_stack_name
+from llamalift.spec.load import read_text
+from llamalift.spec.source import without_secrets
+from llamalift.values.console import Console
+from llamalift.values.intent import Intent
+from llamalift.workflows.serve import choices
+from llamalift.workflows.serve.checks import allow_replacing, plan_unwritten, require_agreement
+from llamalift.workflows.serve.stack_text import StackKeys, check_keys, read_keys, write_text
+from llamalift.workflows.serve.writing import trying_file
+from llamalift.workflows.stack import Stack
+from llamalift.workflows.stack_choice import list_started
+from llamalift.workflows.up.result import UpResult
+from llamalift.workflows.up.workflow import up
+
+
+@dataclass(frozen=True)
+class ServeRequest:
+    """What the user typed."""
+
+    model: str
+    keys: StackKeys
+    """What the flags set in the stack file."""
+    stack: str | None = None
+    """Unset, it is named after the model."""
+    folder: Path | None = None
+    """The project's. Unset, it is the one around here, or else the personal one."""
+
+
+@dataclass(frozen=True)
+class ServeResult:
+    """A stack that is ready and connected."""
+
+    stack: Stack
+    file: Path
+    up: UpResult
+
+
+def serve(
+    request: ServeRequest, intent: Intent, console: Console, on_plan: Callable[[str, Plan], None]
+) -> ServeResult:
+    """Write a stack file for a model, bring the stack up, and connect to it.
+
+    A file that says the same already, or that the user has edited, is used as it is. Before one is
+    written, `on_plan` is given the stack's name and what would be served.
+    """
+    project = choices.choose_project(request.folder)
+    given = choices.locate_files({**request.keys, "models.source": request.model}, project)
+    source = given["models.source"]
+    name = check_stack_name(request.stack) if request.stack else choices.name_stack(source, project)
+    stack = Stack(project, name)
+    started = list_started(project)
+
+    path = project.root / "stacks" / f"{name}.yaml"
+    if name in project.stacks():
+        path = project.stack_file(name)
+    stored = _read_stored(path)
+    if stored is None:
+        require_agreement(stack, path, given)
+        console.note(f"{path} was written or edited by hand, and is used as it is.")
+        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+
+    keys = choices.complete_keys(given, stored, console)
+    spec = check_keys(keys)
+    may_hold_port = name in started and keys.get("server.port") == stored.get("server.port")
+    if spec.machine.kind.is_this_computer and not may_hold_port:
+        keys = choices.with_free_port(keys, spec.server.port, is_asked="server.port" in given)
+    if keys == stored:
+        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+
+    plan = plan_unwritten(stack, check_keys(keys), intent, console)
+    intent = allow_replacing(stack, plan, intent)
+    on_plan(name, plan)
+    for other in started:
+        if other != name:
+            console.advise(f"The stack {other} stays up too, until `llamalift down -s {other}`.")
+    if _read_stored(path) != stored:
+        raise BadInput(f"{path} has changed meanwhile.", remedy="Run the command again.")
+    is_secret = "server.api_key" in keys or any(without_secrets(v) != v for v in keys.values())
+    with trying_file(stack, path, write_text(keys), is_secret=is_secret):
+        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+
+
+def _read_stored(path: Path) -> StackKeys | None:
+    """Return the keys that `serve` wrote to a file, if any, or None if the file is the user's."""
+    return read_keys(read_text(path)) if path.exists() else {}
