@@ -7,6 +7,7 @@ import pytest
 from llamalift.errors import BadInput
 from llamalift.infra.properties import UNKNOWN
 from llamalift.infra.provider.base import ResourceCall
+from llamalift.infra.provider.differences import changed_paths
 from llamalift.infra.provider.machine import MachineResource
 from llamalift.infra.provider.server import ServerResource
 from llamalift.project.agreement import terms_of
@@ -86,3 +87,19 @@ def test_a_server_whose_machine_is_not_known_yet_is_updated(call):
 
 def test_a_server_that_cannot_be_asked_reads_as_not_ready(call):
     assert ServerResource().read(call(), {"ready": True}, {"machine": {}}) == {"ready": False}
+
+
+def test_pulumi_is_shown_only_what_has_changed():
+    old = plan({"context": 512})
+    new = plan({"context": 1024}, guard={"max_hours": 8, "enforce": "host"})
+    new = new.model_copy(update={"preferred_install": "docker"})
+    assert changed_paths({"plan": old.plain()}, {"plan": new.plain()}) == {
+        "plan.models[0].context": "UPDATE",
+        "plan.guard.max_hours": "ADD",
+        "plan.guard.enforce": "ADD",
+    }
+
+
+def test_a_machine_that_is_not_known_yet_shows_as_its_id():
+    paths = changed_paths({"machine": OWN_HOST.plain()}, {"machine": UNKNOWN})
+    assert paths == {"machine.id": "UPDATE"}

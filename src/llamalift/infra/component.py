@@ -10,7 +10,7 @@ from typing import Any
 import pulumi
 
 from llamalift.debug import start_logging
-from llamalift.errors import LlamaliftError
+from llamalift.errors import as_llamalift_error
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
 from llamalift.plan.plan import Plan
@@ -168,8 +168,10 @@ def _require_usable_key(key: str) -> str:
 
 @contextmanager
 def _without_traceback() -> Iterator[None]:
-    """Have Pulumi show an error of llamalift's as its message alone."""
+    """Have Pulumi show an error as its message alone."""
     try:
         yield
-    except LlamaliftError as error:
-        raise pulumi.RunError(str(error)) from None
+    except pulumi.RunError:
+        raise
+    except Exception as error:
+        raise pulumi.RunError(str(as_llamalift_error(error))) from None

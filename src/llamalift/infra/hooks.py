@@ -18,9 +18,8 @@ from pulumi_command import local, remote
 
 from llamalift.debug import hide, suppress
 from llamalift.errors import LlamaliftError
-from llamalift.files import file_sha256, fingerprint
 from llamalift.infra.driver.command_plugin import require_command_plugin
-from llamalift.onhost.work import file_list
+from llamalift.infra.hook_digests import chain_digests, find_source, hook_name
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.arguments import host_path
 from llamalift.plan.work import job_environments, job_variables
@@ -55,7 +54,7 @@ class Hooks:
         self._project = project
         self._plan = plan
         self._hooks = hooks
-        self._digests = _chain_digests(project, hooks)
+        self._digests = chain_digests(project, hooks)
         self._on_this_computer = traits_of(plan).shares_files
         if plan.machine.login and not all(hook.local for hook in hooks):
             _require_plain_hops(plan.machine.login)
@@ -82,7 +81,7 @@ class Hooks:
                 additional_secret_outputs=[] if is_upload else ["stdout", "stderr"],
             )
             common = {
-                "resource_name": f"{name}-hook-{number}",
+                "resource_name": hook_name(name, number),
                 "triggers": [rebuild, digest],
                 "opts": options,
             }
@@ -118,7 +117,7 @@ class Hooks:
     def _declare_push(
         self, hook: HookSpec, server: ServerOutputs, common: dict[str, Any]
     ) -> pulumi.Resource:
-        source = _find_source(self._project, hook)
+        source = find_source(self._project, hook)
         to = hook.to or "."
         if self._on_this_computer:
             commands = (["mkdir", "-p", "--", to], ["cp", "-R", "--", str(source), to])
@@ -142,36 +141,6 @@ class Hooks:
 def _run_once(script: str) -> dict[str, Any]:
     """Return the arguments of a command that runs only when it is made or triggered."""
     return {"create": script, "update": _NOTHING, "add_previous_output_in_env": False}
-
-
-def _chain_digests(project: Project, hooks: Sequence[HookSpec]) -> list[str]:
-    """Return a digest of each hook and of those before it. A new digest runs it again."""
-    digests = []
-    so_far = ""
-    for hook in hooks:
-        files = _hash_files(_find_source(project, hook)) if hook.push else None
-        so_far = fingerprint([so_far, hook.identity(), files])
-        digests.append(so_far)
-    return digests
-
-
-def _find_source(project: Project, hook: HookSpec) -> Path:
-    path = (project.root / Path(str(hook.push)).expanduser()).resolve()
-    if not path.exists():
-        raise BadKey("hooks.push", f"there is no file or folder {path}. Correct the path.")
-    return path
-
-
-def _hash_files(source: Path) -> list[tuple[str, str | bool]]:
-    """Return each path with its SHA-256, or with False if it is no file.
-
-    Times would not do, since a colleague's checkout has others.
-    """
-    found: list[tuple[str, str | bool]] = []
-    for entry in file_list.scan_to_push(str(source)):
-        path = Path(file_list.under(str(source), entry["path"]))
-        found.append((entry["path"], file_sha256(path) if entry["kind"] == "file" else False))
-    return found
 
 
 def _write_exports(plan: Plan, proof: dict[str, Any], api_key: str) -> str:

@@ -33,9 +33,14 @@ class Deployment:
         return Machine(**self.inputs["machine"])
 
     @cached_property
+    def stored_plan(self) -> Plan:
+        """The plan as the stack asked for it."""
+        return Plan(**self.inputs["plan"])
+
+    @cached_property
     def plan(self) -> Plan:
         """The plan that was set up, with what only its machine can tell."""
-        return Plan(**self.inputs["plan"]).on(self.machine)
+        return self.stored_plan.on(self.machine)
 
     @cached_property
     def proof(self) -> Proof:
@@ -77,6 +82,8 @@ class PulumiState:
     """By the server's name."""
     names: list[str] = field(default_factory=list)
     """The name of each resource, in the order that Pulumi met them."""
+    hook_digests: dict[str, object] = field(default_factory=dict)
+    """What each hook last ran for, by its resource's name."""
     pending: bool = False
     """A Pulumi was cut off in the middle of an operation."""
     foreign: bool = False
@@ -149,6 +156,11 @@ def parse_state(exported: dict[str, Any]) -> PulumiState:
             if each["type"] == SERVER
         },
         names=[_name_of(each) for each in resources],
+        hook_digests={
+            _name_of(each): each["inputs"]["triggers"][-1]
+            for each in resources
+            if each["type"].startswith("command:") and each.get("inputs", {}).get("triggers")
+        },
         pending=bool(exported.get("pending_operations")),
         foreign=any(is_foreign(each) for each in resources),
     )

@@ -1,13 +1,18 @@
-"""`plan` and `lock`: what `up` would rent and install, and settling it in the lock file."""
+"""`plan`: what `up` would rent and install, and what it would change of a server that runs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamalift.infra.driver.backend import chosen_backend
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.infra.driver.backend import chosen_backend, shared_backend
 from llamalift.infra.driver.config import refuse_unread_config
+from llamalift.infra.driver.install.installer import has_pulumi
 from llamalift.infra.driver.program import is_standard
+from llamalift.infra.driver.workspace import Export, export_ahead
 from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.finder import Finder
+from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.offers import expected_capacity
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
@@ -17,10 +22,12 @@ from llamalift.plan.routes.forecast import engine_bytes
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.sizing.capacity import shortage
 from llamalift.plan.sizing.fitting import what_fits
-from llamalift.planner.planning import StackPlanner, plan_stack, resolved_by
+from llamalift.planner.planning import plan_stack
+from llamalift.planner.stop_notice import describe_stop
 from llamalift.planner.warnings import list_warnings
-from llamalift.project.lockfile import read_lock, write_lock
-from llamalift.project.project import Project
+from llamalift.project import keys, records
+from llamalift.project.lockfile import read_lock
+from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.routes import RouteName
@@ -28,8 +35,8 @@ from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
 from llamalift.values.intent import Intent
-from llamalift.values.lock import Lock, Resolved
-from llamalift.values.machine import Offer
+from llamalift.values.machine import Machine, Offer
+from llamalift.workflows.changes import compare_hooks, compare_plan, compare_secrets, is_set_up
 from llamalift.workflows.stack import Stack
 
 _OWN_PROGRAM = (
@@ -58,6 +65,22 @@ class EnginePreview:
         return self.route or "auto"
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """How the stack file differs from its server. With no arguments, none is known to run."""
+
+    machine: Machine | None = None
+    why_unsuited: str | None = None
+    """Why that machine would have to be replaced."""
+    changes: list[KeyChange] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def kept_machine(self) -> Machine | None:
+        """The machine that `up` would go on with."""
+        return None if self.why_unsuited else self.machine
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlanResult:
     """What `up` would do for the stack file's server."""
@@ -65,8 +88,13 @@ class PlanResult:
     plan: Plan
     offers: list[Offer]
     """In the order that they would be tried. Empty if nothing is rented."""
+    offer: Offer | None
+    """That of the machine which stays, or else the first."""
+    comparison: Comparison
+    stop: str | None
+    """When a rented machine stops."""
     capacity: Capacity
-    """The memory that the first offer has, or that the host is expected to."""
+    """The memory that the offer has, or that the host is expected to."""
     engine: EnginePreview
     offered_drafts: list[list[OfferedDraft]]
     """For each model, the draft heads that it could have."""
@@ -79,7 +107,10 @@ class PlanResult:
 
 
 def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
-    """Plan the stack file's server and rank its offers. Nothing is written or rented."""
+    """Plan the stack file's server, compare it with what runs, and rank its offers.
+
+    Nothing is written or rented.
+    """
     project = stack.project
     notes = []
 
@@ -89,38 +120,84 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
 
     with console.working(), at_lines(project.stack_file(stack.name)):
         refuse_unread_config(project, stack.name)
+        export = _export_if_launched(stack)
         report = console.report("models")
         plan = plan_stack(project, stack.name, intent=intent, commit=False, report=report)
-        offers = stack.target(plan, intent).rank_offers(plan, note)
+        comparison = _compare_with_running(stack, plan, intent, export)
+        kept = comparison.kept_machine
+        offers = _rank_offers(stack, plan, intent, note, is_needed=not kept)
+        offer = kept.offer if kept else next(iter(offers), None)
         drafts = _find_offered_drafts(stack, plan, console)
-        engine = _preview_engine(plan, offers)
-    capacity = expected_capacity(plan, offers[0] if offers else None)
+        engine = _preview_engine(plan, offer)
+    capacity = expected_capacity(plan, offer)
     download_bytes, upload_bytes = _count_transfers(plan)
     return PlanResult(
         plan=plan,
         offers=offers,
+        offer=offer,
+        comparison=comparison,
+        stop=describe_stop(project, plan.machine, plan.guard) if offer else None,
         capacity=capacity,
         engine=engine,
         offered_drafts=drafts,
         download_bytes=download_bytes,
         upload_bytes=upload_bytes,
         engine_bytes=engine_bytes(plan, engine.install),
-        warnings=_collect_warnings(project, plan, capacity),
+        warnings=[*_collect_warnings(project, plan, capacity), *comparison.warnings],
         notes=notes,
     )
 
 
-def renew_lock(stack: Stack, intent: Intent, console: Console) -> Lock:
-    """Resolve the stack's models and engine as if it had no lock file, write one, and return it."""
+def _export_if_launched(stack: Stack) -> Export | None:
+    """Start to read Pulumi's state if a server may run, unless Pulumi would have to be fetched."""
+    if records.load(stack.project, stack.name) or shared_backend():
+        return export_ahead(stack.project, stack.name)
+    return None
+
+
+def _compare_with_running(
+    stack: Stack, plan: Plan, intent: Intent, export: Export | None
+) -> Comparison:
+    """Compare the plan with the stack file's server, if that runs and its state can be read."""
     project = stack.project
-    stack_file = project.stack_file(stack.name)
-    spec = load_spec(stack_file)
-    with console.working(), at_lines(stack_file):
-        planner = StackPlanner(project, intent, commit=True, report=console.report("models"))
-        plan = planner.make_plan(spec, Resolved())
-    lock = Lock(resolved=resolved_by(plan))
-    write_lock(project.lock_file(stack.name), lock)
-    return lock
+    if export or (shared_backend() and has_pulumi()):
+        problem = stack.reload(export=export).unreadable
+    elif records.load(project, stack.name):
+        problem = "Its state is Pulumi's, which `up` fetches and `plan` does not."
+    else:
+        return Comparison()
+    if problem:
+        return Comparison(warnings=[f"The stack is not compared with what runs. {problem}"])
+    server = stack.servers().get(DEFAULT_NAME)
+    if not (server and is_set_up(server)):
+        return Comparison()
+    target = stack.target(server.machine, intent)
+    if target.has_ended(server.machine):
+        return Comparison()
+    changes = compare_plan(server, target, plan)
+    warnings = []
+    if is_standard(project):
+        spec = load_spec(project.stack_file(stack.name))
+        try:
+            changes += compare_hooks(server, spec)
+            changes += compare_secrets(server, spec, keys.wanted(project, spec.server, rotate=()))
+        except BadInput as error:  # whoever only plans need not have the secrets
+            warnings.append(f"Not all is compared with what runs, and `up` would refuse: {error}")
+    return Comparison(server.machine, target.why_unsuited(server.machine, plan), changes, warnings)
+
+
+def _rank_offers(
+    stack: Stack, plan: Plan, intent: Intent, note: Callable[[str], None], *, is_needed: bool
+) -> list[Offer]:
+    """Return the offers. A machine that stays needs none, and may have been the last in stock."""
+    target = stack.target(plan, intent)
+    try:
+        return target.rank_offers(plan, note)
+    except LlamaliftError as error:
+        if is_needed or not target.traits.billed:
+            raise
+        note(f"Another machine could not be rented now. {error.message}")
+        return []
 
 
 def _find_offered_drafts(stack: Stack, plan: Plan, console: Console) -> list[list[OfferedDraft]]:
@@ -135,10 +212,10 @@ def _find_offered_drafts(stack: Stack, plan: Plan, console: Console) -> list[lis
     ]
 
 
-def _preview_engine(plan: Plan, offers: list[Offer]) -> EnginePreview:
+def _preview_engine(plan: Plan, offer: Offer | None) -> EnginePreview:
     routes = possible_routes(plan.engine, in_job=traits_of(plan).queued)
-    if offers:
-        expected = expected_engine(plan, offers[0])
+    if offer:
+        expected = expected_engine(plan, offer)
         why = expected.choice.why if len(routes) > 1 else None
         return EnginePreview(routes, expected.choice.route, expected.version, why)
     if len(routes) == 1:

@@ -67,7 +67,9 @@ def test_an_upgrade_changes_nothing_that_runs(pythons, lab, user, hub, cloud, tm
 
     user.program = today
     assert observe(user, cloud) == before
-    user.run("up", "-s", "dev", "--locked").ok()
+    planned = user.run("plan", "-s", "dev", "--json").ok().json
+    assert (planned["running"]["id"], planned["changes"]) == (before["machine"], [])
+    assert user.run("up", "-s", "dev", "--locked", "--json").ok().json["changes"] == []
     assert observe(user, cloud) == before
     user.run("down", "--yes").ok()
     assert cloud.billing == []
@@ -103,7 +105,9 @@ def test_a_releases_services_are_taken_over(pythons, lab, user, cloud, s3, relea
     assert before[0].count("ActiveState=active") == 4
 
     user.program = today
-    pid = user.run("up", "-s", "dev", "--json").ok().json["proof"]["pid"]
+    taken_over = user.run("up", "-s", "dev", "--json").ok().json
+    pid = taken_over["proof"]["pid"]
+    assert taken_over["changes"] == []
     assert observe_services() == before
 
     # The first change replaces the release's server with today's, on the same machine.

@@ -24,12 +24,13 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provid
 from pulumi.runtime.proto import provider_pb2 as messages
 
 from llamalift.debug import start_logging, suppress
-from llamalift.errors import LlamaliftError
+from llamalift.errors import as_llamalift_error
 from llamalift.infra.driver.backend import require_own_exports
 from llamalift.infra.driver.program import SURVEY_VARIABLE, record_declared
 from llamalift.infra.properties import MACHINE, plain
 from llamalift.infra.provider import RESOURCES
 from llamalift.infra.provider.base import Properties, Resource, ResourceCall
+from llamalift.infra.provider.differences import changed_paths
 from llamalift.project.project import Project
 from llamalift.targets.errors import StillBilling
 from llamalift.values.intent import Intent
@@ -81,8 +82,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             return response(changes=response.DIFF_NONE)
         with self._serving(request.urn, context) as (resource, call):
             change = resource.diff(call, _from_struct(request.olds), _from_struct(request.news))
+        if change == "none":
+            return response(changes=response.DIFF_NONE)
         return response(
-            changes=response.DIFF_NONE if change == "none" else response.DIFF_SOME,
+            changes=response.DIFF_SOME,
+            detailedDiff=_detail(request, replaces=change == "replace"),
+            hasDetailedDiff=True,
             replaces=["plan"] if change == "replace" else [],
             deleteBeforeReplace=change == "replace",
         )
@@ -170,8 +175,23 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             status.details.add().Pack(partial)
             context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
             context.abort(grpc.StatusCode.UNKNOWN, str(error))
-        except (LlamaliftError, OSError) as error:
-            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        except Exception as error:
+            context.abort(grpc.StatusCode.UNKNOWN, str(as_llamalift_error(error)))
+
+
+def _detail(request: Any, *, replaces: bool) -> dict[str, Any]:
+    """Return the properties that Pulumi shows for a resource that changes."""
+    differs = messages.PropertyDiff
+    paths = changed_paths(_from_struct(request.old_inputs), _from_struct(request.news))
+    if not paths:
+        # Given none, Pulumi prints every input. It is the state that needs mending.
+        path = "ready" if "ready" in request.olds else "machine.ready"
+        return {path: differs(kind=differs.DELETE)}
+    suffix = "_REPLACE" if replaces else ""
+    return {
+        path: differs(kind=differs.Kind.Value(kind + suffix), inputDiff=True)
+        for path, kind in paths.items()
+    }
 
 
 def _parse_urn(urn: str) -> tuple[str, str, str]:

@@ -60,7 +60,7 @@ class Consent:
             price = f"at most ${limit:.2f} an hour" if limit else "whatever it then costs"
             whose = f" of {name}" if by_name else ""
             self.say_when_it_stops(wanted)
-            self._ask(f"Wait for stock, and rent the cheapest fit{whose} for {price}?")
+            self._ask(f"Wait for stock, and rent the {wanted.machine.best_fit}{whose} for {price}?")
             self._awaited[name] = _terms_of(wanted)
         with self.console.working():
             report = self.console.report("machine")

@@ -1,14 +1,17 @@
 """What `up` would do about each server's machine. Finding that out rents and erases nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from llamalift.plan.changes.change import KeyChange, describe_changes
 from llamalift.plan.plan import Plan
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.targets.decide import Action, decide
 from llamalift.values.intent import ApprovedLaunch
 from llamalift.values.machine import Machine, Offer
+from llamalift.workflows.changes import compare_plan, is_set_up
 from llamalift.workflows.stack import Server, Stack
 from llamalift.workflows.up.consent import Consent
 
@@ -27,6 +30,8 @@ class Proposal:
     """Every machine stays as it is."""
     warnings: frozenset[str]
     """Those that the user has been shown on the way."""
+    changes: dict[str, list[KeyChange]] = field(default_factory=dict)
+    """How each server that runs differs from its plan, by its name."""
 
 
 @dataclass
@@ -40,12 +45,15 @@ class _MachineChange:
     is_kept: bool = False
 
 
-def propose_changes(stack: Stack, plans: dict[str, Plan], consent: Consent) -> Proposal:
+def propose_changes(
+    stack: Stack, plans: dict[str, Plan], consent: Consent, unplanned: Sequence[KeyChange] = ()
+) -> Proposal:
     """Compare each server's plan with its machine, and show the offers and warnings that follow.
 
     `plans` is by the server's name. A change that needs a flag, such as --replace, is refused here.
+    `unplanned` holds the stack file's changes that no plan shows: those to secrets and hooks.
     """
-    proposer = _Proposer(stack, consent, has_several=len(plans) > 1)
+    proposer = _Proposer(stack, consent, unplanned, has_several=len(plans) > 1)
     servers = stack.servers()
     changes = {
         name: proposer.find_change(name, plan, servers.get(name)) for name, plan in plans.items()
@@ -64,24 +72,33 @@ def propose_changes(stack: Stack, plans: dict[str, Plan], consent: Consent) -> P
         launches={name: change.launch for name, change in changes.items() if change.launch},
         keeps_machines=not dropped and all(change.is_kept for change in changes.values()),
         warnings=frozenset(proposer.warnings),
+        changes=proposer.key_changes,
     )
 
 
 class _Proposer:
-    def __init__(self, stack: Stack, consent: Consent, *, has_several: bool) -> None:
+    def __init__(
+        self, stack: Stack, consent: Consent, unplanned: Sequence[KeyChange], *, has_several: bool
+    ) -> None:
         self._stack = stack
         self._consent = consent
         self._intent = consent.intent
         self._console = consent.console
         self._has_several = has_several
+        self._unplanned = unplanned
         self.warnings: set[str] = set()
+        self.key_changes: dict[str, list[KeyChange]] = {}
 
     def find_change(self, name: str, plan: Plan, server: Server | None) -> _MachineChange:
         machine = self._identify(server.machine) if server else None
         if machine is None:
             return self._create(name, plan)
         target = self._stack.target(machine, self._intent)
-        action = decide(target, machine, target.status(machine), plan)
+        status = target.status(machine)
+        # Before the decision, so that a user who is refused sees which key is the cause.
+        if server and status.alive and is_set_up(server):
+            self._show_key_changes(name, [*compare_plan(server, target, plan), *self._unplanned])
+        action = decide(target, machine, status, plan)
         if action is Action.CREATE:
             return self._create(name, plan)
         if action is Action.REPLACE:
@@ -106,6 +123,12 @@ class _Proposer:
                 f"The program no longer declares {machine.name}, so `up` will "
                 f"{target.describe_release(machine)}."
             )
+
+    def _show_key_changes(self, name: str, changes: list[KeyChange]) -> None:
+        if changes:
+            self.key_changes[name] = changes
+            whose = f"For {name}: " if self._is_named(name) else ""
+            self._console.note(whose + "\n".join(describe_changes(changes)))
 
     def _identify(self, machine: Machine) -> Machine | None:
         """Look for an unanswered launch's machine, which may have taken the last of the stock."""

@@ -1,8 +1,9 @@
 """What `up` returns once a stack is ready."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamalift.errors import LlamaliftError
+from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
@@ -24,6 +25,8 @@ class UpResult:
     """Of every server, by its name."""
     timeline: list[Span]
     """Where the time went. It is empty unless the server was set up this time."""
+    changes: dict[str, list[KeyChange]] = field(default_factory=dict)
+    """How each server that ran before differed from its plan, by its name."""
     connection: Connection | None = None
     """With --connect, unless the stack has no server to connect to."""
     connect_failure: LlamaliftError | None = None

@@ -9,8 +9,10 @@ from llamalift.clouds import open_cloud
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.files import is_locked
 from llamalift.infra.driver.config import refuse_unread_config
+from llamalift.infra.driver.program import is_standard
 from llamalift.infra.driver.running import running_up, up_file
 from llamalift.infra.driver.workspace import Export
+from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
 from llamalift.planner.planning import StackPlanner
 from llamalift.planner.preflight import before_renting
@@ -22,6 +24,7 @@ from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.workflows.billing import mentioning_bills, warn_of_orphans
+from llamalift.workflows.changes import compare_hooks, compare_secrets, is_set_up
 from llamalift.workflows.reap import timer
 from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.stack import Stack
@@ -69,7 +72,9 @@ def up(
                 plans = pulumi.list_declared_servers(plan, intent)
 
                 # Decide: keep, start, create or replace each server's machine.
-                proposal = propose_changes(stack, plans, consent)
+                # What differs from a server that runs is shown, with its cost.
+                unplanned = _compare_unplanned(stack, spec, wanted_keys)
+                proposal = propose_changes(stack, plans, consent, unplanned)
 
                 # Confirm: one question covers every machine.
                 agreement = consent.confirm(proposal.actions, proposal.launches)
@@ -77,6 +82,7 @@ def up(
             # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
             run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
         result = describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
+        result = replace(result, changes=proposal.changes)
 
     if connect and result.plan.base_url:
         return _add_connection(result, stack, intent, console)
@@ -120,6 +126,16 @@ def _plan_stack_file(stack: Stack, spec: Spec, consent: Consent) -> Plan:
         DEFAULT_NAME,
         spec,
     )
+
+
+def _compare_unplanned(stack: Stack, spec: Spec, wanted_keys: keys.Wanted) -> list[KeyChange]:
+    """Return the changes to secrets and hooks, unless the program may set them otherwise."""
+    if not (stack.state().deployments and is_standard(stack.project)):
+        return []
+    server = stack.servers().get(DEFAULT_NAME)
+    if not (server and is_set_up(server)):
+        return []
+    return [*compare_secrets(server, spec, wanted_keys), *compare_hooks(server, spec)]
 
 
 def _add_connection(result: UpResult, stack: Stack, intent: Intent, console: Console) -> UpResult:

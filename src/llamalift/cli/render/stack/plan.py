@@ -1,10 +1,18 @@
 """What `plan` prints."""
 
+from llamalift.cli.render.choosing.speed import (
+    describe_ranked_offer,
+    offer_json,
+    speed_json,
+    speed_rows,
+)
 from llamalift.cli.render.drafts import drafting_json, drafting_rows
+from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.memory import context_row, memory_json, memory_rows, serving_rows
 from llamalift.cli.render.output import Output
+from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.offers import offer_capacity, preference
+from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
 from llamalift.plan.routes.versions import describe_version, route_version
 from llamalift.spec.routes import route_info
 from llamalift.values.progress import size
@@ -16,51 +24,87 @@ _RUNNERS_UP = 3
 
 
 def show_plan(output: Output, stack: str, result: PlanResult) -> None:
-    """Print the machine, the engine, each model's memory, the cost and the warnings."""
+    """Print the machine, the engine, each model's memory, the cost, changes and warnings."""
     plan = result.plan
     rows = _machine_rows(result)
     rows += [("Engine", _describe_engine(result)), ("Build", _describe_build(result))]
     offers = [(str(offer), offer_capacity(offer, plan.engine)) for offer in result.offers]
+    bandwidth = expected_bandwidth(plan, result.offer)
     for model, drafts in zip(plan.models, result.offered_drafts, strict=True):
         rows += _file_rows(model)
         rows += drafting_rows(model, drafts)
         rows += memory_rows(model, result.capacity, plan)
         rows.append(context_row(model, plan.models, result.capacity, offers))
+        rows += speed_rows(model, bandwidth)
     rows += serving_rows(plan, result.capacity)
     if plan.packages:
         rows.append(("Packages", ", ".join(plan.packages)))
     if plan.keep:
         rows.append(("Keep", f"{', '.join(plan.keep.folders)}, in {plan.keep.place}"))
-    rows += [("Transfer", _describe_transfers(result)), ("Cost", _describe_cost(result))]
+    # For a machine that stays, the changes say what is fetched.
+    if not result.comparison.kept_machine:
+        rows.append(("Transfer", _describe_transfers(result)))
+    rows.append(("Cost", _describe_cost(result)))
+    if result.stop:
+        rows.append(("Stop", adapt(result.stop, None)))
     output.say(f"Stack {stack}")
     output.table(rows)
+    _show_comparison(output, result)
     for warning in result.warnings:
         output.note(f"warning: {warning}")
     output.result(_plan_json(stack, result))
 
 
+def _show_comparison(output: Output, result: PlanResult) -> None:
+    comparison = result.comparison
+    machine = comparison.machine
+    if machine is None:
+        return
+    output.say()
+    if not comparison.changes:
+        output.say("No changes: the stack is as the last `up` left it.")
+        return
+    output.say("\n".join(describe_changes(comparison.changes)))
+    if comparison.why_unsuited:
+        remedy = "That takes `llamalift up --replace`."
+        if machine.protect or result.plan.machine.protect:
+            remedy = "It is protected, so `up` would refuse."
+        unsuited = f"The stack no longer suits {machine}: {comparison.why_unsuited}."
+        output.say(f"{unsuited} {adapt(remedy, None)}")
+
+
 def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
     plan = result.plan
+    bandwidth = expected_bandwidth(plan, result.offer)
     return {
         "stack": stack,
         "install": result.engine.install,
         "build": result.engine.version,
         "models": [
-            {**memory_json(model, result.capacity, plan), **drafting_json(model, drafts)}
+            {
+                **memory_json(model, result.capacity, plan),
+                **drafting_json(model, drafts),
+                **speed_json(model, bandwidth),
+            }
             for model, drafts in zip(plan.models, result.offered_drafts, strict=True)
         ],
-        "offers": [offer.plain() for offer in result.offers],
+        "offers": [offer_json(plan, offer) for offer in result.offers],
         "job": plan.job.plain() if plan.job else None,
         "warnings": result.warnings,
         "notes": result.notes,
         "download_bytes": result.download_bytes,
         "upload_bytes": result.upload_bytes,
-        "usd_per_hour": result.offers[0].price if result.offers else 0,
+        "usd_per_hour": result.offer.price if result.offer else 0,
+        "stop": result.stop,
+        "running": machine.summary() if (machine := result.comparison.machine) else None,
+        "changes": [change.plain() for change in result.comparison.changes],
     }
 
 
 def _machine_rows(result: PlanResult) -> Rows:
     plan = result.plan
+    if kept := result.comparison.kept_machine:
+        return [("Machine", f"{kept}, which stays")]
     if not result.offers:
         rows = [("Machine", str(plan.machine.login or "this computer"))]
         if plan.job:
@@ -70,7 +114,7 @@ def _machine_rows(result: PlanResult) -> Rows:
     is_preferred = preference(plan.machine, first) == plan.preferred_gpu
     rows = [("Machine", f"{first}, as the lock file prefers" if is_preferred else str(first))]
     for place, offer in enumerate(others[:_RUNNERS_UP], 2):
-        rows.append((f"Choice {place}", str(offer)))
+        rows.append((f"Choice {place}", describe_ranked_offer(plan, offer)))
     return rows
 
 
@@ -125,10 +169,10 @@ def _describe_transfers(result: PlanResult) -> str:
 
 
 def _describe_cost(result: PlanResult) -> str:
-    if not result.offers:
+    offer = result.offer
+    if not offer:
         is_on_cluster = result.plan.machine.kind.is_on_cluster
         return "what the site charges for the job" if is_on_cluster else "nothing is rented"
-    offer = result.offers[0]
     cost = f"${offer.price:.2f} an hour"
     if offer.price_basis:
         cost += f", by {offer.price_basis}; disk and traffic come on top"

@@ -57,6 +57,11 @@ def _ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
         "stack": stack.name,
         "state": "ready",
         "changed": result.changed,
+        "changes": [
+            {**change.plain(), "server": name}
+            for name, changes in result.changes.items()
+            for change in changes
+        ],
         "base_url": result.plan.base_url,
         "models": [model.summary() for model in result.plan.models],
         "machine": result.machine.summary(),

@@ -1,0 +1,75 @@
+"""Comparing a stack with the server that runs, for `plan` and `up`."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import count, takewhile, zip_longest
+
+from llamalift.debug import HIDDEN
+from llamalift.plan.changes.change import KeyChange
+from llamalift.plan.changes.effects import RunningServer, list_key_changes
+from llamalift.plan.part import Part
+from llamalift.plan.plan import Plan
+from llamalift.project.keys import Wanted
+from llamalift.spec.sections.gateway import SERVER_KEY
+from llamalift.spec.stack import Spec
+from llamalift.targets.protocol import Target
+from llamalift.workflows.stack import Server
+
+
+def is_set_up(server: Server) -> bool:
+    """Return whether a set-up has succeeded on the server's latest machine."""
+    return bool(server.deployment and server.deployment.machine.id == server.machine.id)
+
+
+def compare_plan(server: Server, target: Target, plan: Plan) -> list[KeyChange]:
+    """Return the keys in which a plan differs from the one that the server was set up with."""
+    deployment = server.require_deployment()
+    running = RunningServer(
+        plan=deployment.stored_plan,
+        machine=server.machine,
+        route=deployment.proof.install,
+        backend=deployment.proof.backend,
+        why_unsuited=partial(target.why_unsuited, server.machine),
+        is_at_hand=partial(is_at_hand, shares_files=target.traits.shares_files),
+    )
+    return list_key_changes(running, plan)
+
+
+def is_at_hand(part: Part, *, shares_files: bool) -> bool:
+    """Return whether a host can use a part's files where they lie."""
+    return part.origin == "cluster" or (shares_files and part.origin == "file")
+
+
+def compare_secrets(server: Server, spec: Spec, wanted: Wanted) -> Iterator[KeyChange]:
+    """Yield the changes to keys and certificates, which no plan holds. Their values never show."""
+    deployment = server.require_deployment()
+    fixed = wanted["api_key"]
+    was_fixed = server.keys.get("fixed")
+    is_renewed = not fixed and (was_fixed or SERVER_KEY in wanted["rotate"])
+    if is_renewed or (fixed or server.api_key) != deployment.api_key:
+        key = "server.api_key_file" if spec.server.api_key_file else "server.api_key"
+        yield KeyChange(key, HIDDEN, HIDDEN if fixed else "(a new one)", "restart")
+    if members := [name for name in wanted["rotate"] if name != SERVER_KEY]:
+        yield KeyChange(
+            "server.gateway.members", HIDDEN, f"(new keys: {' '.join(members)})", "reload"
+        )
+    if wanted["tls"] and (tls := deployment.team.get("tls")) and tls != wanted["tls"]:
+        yield KeyChange("server.gateway.tls", HIDDEN, HIDDEN, "reload")
+
+
+def compare_hooks(server: Server, spec: Spec) -> Iterator[KeyChange]:
+    """Yield the hooks that will run, or have gone. A command may hold a secret, so none shows."""
+    ran = server.stack.state().hook_digests
+    if not (ran or spec.hooks):
+        return
+    # Late, since an `up` with nothing to do would wait for it, and few stacks have hooks.
+    from llamalift.infra.hook_digests import chain_digests, hook_name
+
+    before = takewhile(bool, (ran.get(hook_name(server.name, number)) for number in count(1)))
+    after = chain_digests(server.stack.project, spec.hooks)
+    for index, (old, new) in enumerate(zip_longest(before, after)):
+        key = f"hooks[{index}]"
+        if new is None:
+            yield KeyChange(key, "(has run)", None, "none")
+        elif old != new:
+            yield KeyChange(key, "(has run)" if old else None, "(will run)", "reload")
