@@ -13,6 +13,8 @@ COMPLETION_VARIABLE = "_LLAMALIFT_COMPLETE"
 
 _SHELLS = ("bash", "zsh", "fish")
 _NAMES = {"prog_name": "llamalift", "complete_var": COMPLETION_VARIABLE}
+# zsh loads an installed script at the first Tab, which Typer's script alone leaves unanswered.
+_ZSH_FIRST_TAB = 'if [[ $funcstack[1] == _llamalift ]]; then _llamalift_completion "$@"; fi'
 
 
 def enable_completion() -> None:
@@ -22,13 +24,21 @@ def enable_completion() -> None:
 
 def show_completion(words: Sequence[str]) -> None:
     """Print the script for the shell that the words name."""
-    print(completion.get_completion_script(shell=_choose_shell(words), **_NAMES))
+    print(_script(_choose_shell(words)), end="")
 
 
 def install_completion(words: Sequence[str]) -> None:
     """Save the script for the shell that the words name, where that shell will load it."""
     shell, path = completion.install(shell=_choose_shell(words), **_NAMES)
+    path.write_text(_script(shell))
     print(f"Wrote {path}. Completion works in each new {shell}.")
+
+
+def _script(shell: str) -> str:
+    lines = [completion.get_completion_script(shell=shell, **_NAMES)]
+    if shell == "zsh":
+        lines.append(_ZSH_FIRST_TAB)
+    return "\n".join([*lines, ""])
 
 
 def _choose_shell(words: Sequence[str]) -> str:
