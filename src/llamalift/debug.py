@@ -14,6 +14,7 @@ from types import TracebackType
 
 VARIABLE = "LLAMALIFT_DEBUG"
 HIDDEN = "[hidden]"
+ASK_FOR_DETAILS = f"For the details, run the command again with {VARIABLE}=1."
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE|CREDENTIAL", re.IGNORECASE)
 _SHORTEST_SECRET = 6

@@ -55,7 +55,7 @@ class Unexpected(LlamaliftError):
         if isinstance(cause, ImportError):
             remedy = "A library is missing or broken, so install llamalift again."
         if not debug.is_on():
-            remedy += f" For the details, run the command again with {debug.VARIABLE}=1."
+            remedy += f" {debug.ASK_FOR_DETAILS}"
         summary = debug.describe_error(cause)[:_LONGEST_CAUSE]
         super().__init__(f"llamalift failed unexpectedly ({summary}).", remedy=remedy)
         if debug.is_on():

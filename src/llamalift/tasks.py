@@ -17,7 +17,7 @@ from invoke.collection import Collection
 from invoke.exceptions import Exit
 
 from llamalift.debug import start_logging
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.errors import BadInput, LlamaliftError, as_llamalift_error
 from llamalift.project.project import Project, check_stack_name
 from llamalift.provision.cleanup import clean_host
 from llamalift.provision.steps import STEPS
@@ -61,7 +61,11 @@ def _make_task(
             intent = Intent.from_variables(os.environ)
             with _open_host(context, Stack(project, chosen), intent) as host:
                 return work(host, *arguments, **flags)
-        except LlamaliftError as error:
+        except Exception as cause:
+            # An error in a task of the user's own is Fabric's to show.
+            if work.__module__ != __name__ and not isinstance(cause, LlamaliftError):
+                raise
+            error = as_llamalift_error(cause)
             raise Exit(f"error: {error}", error.exit_code) from None
 
     # Invoke makes the flags from the signature.

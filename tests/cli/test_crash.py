@@ -5,8 +5,11 @@ import sys
 
 import pytest
 
+from llamalift.onhost import remove
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.project import records
 from llamalift.project.project import Project
+from tests.support.local import write_cpu_stack
 from tests.support.machines import RENTED
 
 SECRET = "hf_never-to-be-shown"
@@ -100,3 +103,42 @@ def test_closed_streams_are_like_dev_null(user):
 def test_output_to_a_full_disk(user):
     done = in_shell(user, "{llamalift} init --json >/dev/full").fails(1, "No space left")
     assert "Exception ignored" not in done.text
+
+
+def test_a_deleted_working_folder_is_named(user):
+    script = "mkdir gone; cd gone; rmdir ../gone; {llamalift} init here"
+    in_shell(user, script).fails(2, "The current folder has been deleted.")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["status", "-C", "~no-such-user"],
+        ["init", "~no-such-user/a"],
+        ["push", "a", "~no-such-user/a"],
+        ["doctor", "--log", "~no-such-user/a"],
+    ],
+)
+def test_a_path_in_nobodys_home(user, words):
+    user.run(*words).fails(2, "starts at no known home")
+
+
+def test_a_folder_that_is_a_link_to_itself(user):
+    (user.project / "loop").symlink_to("loop")
+    user.run("status", "-C", "loop").fails(2, "loop")
+
+
+def test_a_backend_that_is_no_url(user):
+    user.run("init", "--backend", "s3://[").fails(2, "not a URL")
+
+
+def test_a_bug_on_the_host_arrives_as_a_message(agent):
+    with pytest.raises(HostError, match=r"failed unexpectedly \(TypeError"):
+        agent.call(remove.end_everything, no_such_argument=1)
+
+
+@pytest.mark.hosts
+def test_an_error_in_the_projects_program_is_named_with_its_line(user):
+    write_cpu_stack(user)
+    (user.project / "infra/__main__.py").write_text("import json\njson.loads('x')\n")
+    user.run("up").fails(1, "infra/__main__.py:2: json.decoder.JSONDecodeError", "DEBUG=1")

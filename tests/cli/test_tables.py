@@ -26,3 +26,13 @@ def test_the_further_lines_of_a_value_stay_below_its_first():
 
 def test_a_name_may_come_again():
     assert align_pairs([("GPU", "a"), ("GPU", "b")]) == ["  GPU  a", "  GPU  b"]
+
+
+def test_prose_wraps_below_its_start_and_around_a_command():
+    lines = align_pairs({"Fix": "it bills until you run `llamalift down -s dev`"}, line_width=32)
+    assert lines == ["  Fix  it bills until you run", "       `llamalift down -s dev`"]
+
+
+def test_what_is_copied_never_wraps():
+    rows = {"Stop": "llamalift down -C my project -s dev", "File": "/Users/A Long Name/dev.yaml"}
+    assert align_pairs(rows, line_width=30) == align_pairs(rows)

@@ -46,9 +46,8 @@ def test_one_process_answers_calls_and_failures_until_the_block_ends(host, remot
 
 def test_a_crash_is_reported_and_a_dead_process_or_connection_is_replaced(host, remote):
     with remote.reusing_processes():
-        with pytest.raises(HostError, match="exit code 1") as caught:
+        with pytest.raises(HostError, match=r"failed unexpectedly \(TypeError"):
             remote.call(list_running, no_such_argument=1)
-        assert "TypeError" in caught.value.log
         for harm in ("pkill -KILL -f 'agent-[0-9a-f]+ serve$'", "pkill -f '^sshd: ubuntu'"):
             assert remote.call(list_running) == []
             host.sh(harm)

@@ -146,3 +146,11 @@ def test_any_slip_of_the_hand_gives_a_spec_or_a_message_with_the_files_name(at, 
     except BadInput as error:
         outcome = str(error)[:2]
     assert outcome in ("quantacloud", "x:", "x ")
+
+
+def test_a_sections_keys_are_listed_once_for_all_of_its_unknown_ones():
+    with pytest.raises(BadInput) as caught:
+        parse_spec("machine:\n  cloud: local\n  qqq: 1\n  www: 1\nmodels: a/b\n", "x")
+    first, second = str(caught.value).splitlines()
+    assert first.startswith("x:3: machine.qqq: unknown key. Choose from: cloud")
+    assert second == "x:4: machine.www: unknown key."

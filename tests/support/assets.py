@@ -95,6 +95,17 @@ def actionlint():
     return _conda_program("actionlint", "actionlint")
 
 
+def tool_installer(name):
+    """pipx or uv."""
+
+    def make(folder):
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install"]
+        run(*pip, name, env=OUTER_ENVIRONMENT)
+
+    return cached(name, sys.version, make) / "bin" / name
+
+
 def oldest_python():
     """The Python of a stock Ubuntu 22.04."""
     return _conda_program("python3.10", "python 3.10.*")

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,34 @@ from llamalift.cli.completion import (
 from llamalift.cli.help import Command, Program
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import printable
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
+
+
+class _CheckedCommand(Command):
+    def invoke(self, ctx: Any) -> Any:
+        """Run the command, once each path that it was given leads somewhere."""
+        for value in ctx.params.values():
+            for each in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(each, Path):
+                    _check_path(each)
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # while the command's modules load; Typer would say nothing
+            raise Cancelled from None
+
+
+def _check_path(path: Path) -> None:
+    try:
+        expanded = path.expanduser()
+    except RuntimeError:
+        raise BadInput(f"{path} starts at no known home.", remedy="Write ~/ for yours.") from None
+    try:
+        with suppress(OSError):
+            expanded.resolve()
+    except RuntimeError:
+        raise BadInput(f"{path} is a link that leads back to itself.") from None
+
 
 app = typer.Typer(
     cls=Program,
@@ -30,7 +58,7 @@ app = typer.Typer(
 
 for name in EXAMPLES:
     if find_spec(module := f"llamalift.cli.commands.{name}"):
-        app.command(cls=Command)(getattr(import_module(module), name))
+        app.command(cls=_CheckedCommand)(getattr(import_module(module), name))
 
 
 def _show_version(context: typer.Context, asked: bool) -> None:

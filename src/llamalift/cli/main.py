@@ -4,15 +4,25 @@ import gc
 import os
 import sys
 
-from llamalift import debug
-from llamalift.cli.render import crash
-
 
 def main() -> None:
     """Run the command that the arguments name, and exit with its code."""
     # Most of a command's time is imports, which leave no garbage. This saves 0.1 s of 1 s.
     gc.set_threshold(500_000)
     _prepare_streams()
+    try:
+        code = _run()
+    except KeyboardInterrupt:  # before `crash` has loaded, or while it reports
+        sys.exit("error: Interrupted.")
+    _drop_unwritable_output()
+    gc.freeze()  # nor is there any use in collecting at the exit, which takes 0.2 s
+    sys.exit(code)
+
+
+def _run() -> int:
+    from llamalift import debug
+    from llamalift.cli.render import crash
+
     debug.start_logging()
     crash.catch_background_errors()
     try:
@@ -22,11 +32,9 @@ def main() -> None:
         sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as error:
         code = crash.report(error, sys.argv[1:])
-    _drop_unwritable_output()
-    gc.freeze()  # nor is there any use in collecting at the exit, which takes 0.2 s
     if crash.thread_errors:
-        code = code or 1
-    sys.exit(code)
+        return code or 1
+    return code
 
 
 def _prepare_streams() -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from llamalift.cli.render.crash import shorten_tracebacks
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
 from llamalift.debug import suppress
@@ -119,7 +120,7 @@ def running(folder: Path | None, *, as_json: bool = False) -> Iterator[Output]:
         except (KeyboardInterrupt, OSError) as error:
             raise as_llamalift_error(error) from None
     except LlamaliftError as error:
-        message = adapt(str(error), folder)
+        message = adapt(shorten_tracebacks(str(error)), folder)
         output.note(f"error: {message}")
         output.result({"error": message})
         raise typer.Exit(error.exit_code) from None

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from llamalift.debug import suppress
-from llamalift.errors import LlamaliftError
+from llamalift.errors import LlamaliftError, Unexpected
 from llamalift.onhost.runtime.calls import AgentRequest, Marks, find_function
 from llamalift.onhost.runtime.wire import encode_error, keep_beating, send, send_debug_lines
 from llamalift.onhost.system import operations
@@ -37,6 +37,8 @@ def main() -> None:
         os._exit(1)
     except (LlamaliftError, OSError) as error:
         send(**encode_error(error))
+    except Exception as error:
+        send(**encode_error(Unexpected(error)))
     # A normal exit would race the beating thread for standard output.
     os._exit(0)
 

@@ -45,7 +45,10 @@ def name_backend(root: Path, url: str) -> None:
 def check_backend(typed: str) -> str:
     """Return a backend's address in its usual form, or raise if it cannot be used."""
     url = typed.strip()
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise BadInput("The backend's address is not a URL. Write s3://BUCKET/PREFIX.") from None
     if "@" in parts.netloc or any(
         re.search("(?i)secret|token|password|key_?id", name) for name, _ in parse_qsl(parts.query)
     ):

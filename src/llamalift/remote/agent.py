@@ -289,7 +289,7 @@ class Agent:
             raise LlamaliftError(
                 "The host has no python3.", remedy="Install Python 3.9 or newer there."
             )
-        raise HostError(f"Our agent on the host ended with exit code {code}.", "\n".join(stray))
+        raise HostError(f"The agent on the host ended with exit code {code}.", "\n".join(stray))
 
 
 def _by_name(

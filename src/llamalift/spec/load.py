@@ -81,7 +81,14 @@ def parse_as(kind: type[T], text: str, name: str) -> T:
     except ValidationError as error:
         details = error.errors()
         meant = _meant(details)
+        listed: set[Key] = set()
         for detail in details:
+            if _would_list_keys(detail):
+                section = _unlisted(detail["loc"][:-1])
+                if section in listed:
+                    reader.complain(detail["loc"], "unknown key.")
+                    continue
+                listed.add(section)
             # A key that is missing only because it is misspelt is reported at its line.
             if not (detail["type"] == "missing" and detail["loc"] in meant):
                 reader.complain(detail["loc"], explain_error(detail))
@@ -212,6 +219,13 @@ def _meant(details: list[ErrorDetails]) -> set[Key]:
     unknown = (each for each in details if each["type"] == "extra_forbidden")
     guesses = ((each["loc"][:-1], _nearest_key(each["loc"])) for each in unknown)
     return {(*section, guess) for section, guess in guesses if guess}
+
+
+def _would_list_keys(detail: ErrorDetails) -> bool:
+    """Return whether an error is explained by the list of all of its section's keys."""
+    if detail["type"] != "extra_forbidden" or _LIST_DASH.match(str(detail["loc"][-1])):
+        return False
+    return _nearest_key(detail["loc"]) is None
 
 
 def _nearest_key(unknown: Key) -> str | None:

@@ -21,6 +21,7 @@ from tests.support.waiting import free_port
 pytestmark = pytest.mark.exhaustive
 EXAMPLES = ROOT / "examples"
 WORKFLOW = EXAMPLES / "pull-request/workflow.yml"
+CI_WORKFLOW = EXAMPLES / "ci/workflow.yml"
 KEY = "the-bots-own-key"
 
 
@@ -81,9 +82,39 @@ def test_a_type_checker_passes_that_program_and_finds_mistakes_in_it(user, tmp_p
     ]
 
 
-def test_actionlint_passes_the_workflow_and_its_stack_has_a_guard():
-    assert assets.run(assets.actionlint(), WORKFLOW) == ""
-    assert load_spec(WORKFLOW.with_name("stack.yaml")).guard.enforcer == "host"
+@pytest.mark.parametrize("workflow", [WORKFLOW, CI_WORKFLOW], ids=["pull-request", "ci"])
+def test_actionlint_passes_the_workflow_and_its_stack_has_a_guard(workflow):
+    assert assets.run(assets.actionlint(), workflow) == ""
+    assert load_spec(workflow.with_name("stack.yaml")).guard.enforcer == "host"
+
+
+@pytest.mark.parametrize("passes", [True, False], ids=["tests pass", "tests fail"])
+def test_the_ci_workflow_stops_what_it_rents(lab, user, cloud, tmp_path, passes):
+    stack = YAML().load(CI_WORKFLOW.with_name("stack.yaml"))
+    stack |= {"models": "./tiny.gguf", "engine": {"path": ENGINE, "rpc": [RPC]}}
+    user.write_stack("ci", {**stack, "mirrors": lab.mirrors})
+    user.run("lock", "-s", "ci").ok()
+    tests = CI_WORKFLOW.with_name("test_model.py").read_text()
+    (user.project / "test_model.py").write_text(tests if passes else f"{tests}    assert False\n")
+    user.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{user.env['PATH']}"
+    secrets = {"QUANTACLOUD_API_KEY": user.env.pop("QUANTACLOUD_API_KEY")}
+    (handed_on := tmp_path / "github-env").touch()
+    user.env |= {"CI": "true", "GITHUB_ENV": str(handed_on)}
+
+    steps = YAML().load(CI_WORKFLOW)["jobs"]["test"]["steps"]
+    outcomes = {}
+    for step in (each for each in steps if each.get("name", "Install") != "Install"):
+        if step.get("if") == "always()" or not any(code for code, _ in outcomes.values()):
+            variables = dict(line.split("=", 1) for line in handed_on.read_text().splitlines())
+            variables |= {name: secrets[name] for name in step.get("env", ())}
+            done = user.execute(["bash", "-ec", step["run"]], env=variables)
+            outcomes[step["name"]] = (done.code, len(cloud.billing))
+    assert outcomes == {
+        "Rent and serve": (0, 1),
+        "Connect": (0, 1),
+        "Test": (0 if passes else 1, 1),
+        "Stop the machine": (0, 0),
+    }, user.transcript
 
 
 def test_the_workflows_second_runner_stops_what_a_lost_first_one_left(lab, user, cloud, tmp_path):

@@ -85,6 +85,17 @@ def test_installed_outside_the_checkout(newcomer, origin, tmp_path, form):
     assert serves(newcomer, origin[1])
 
 
+@pytest.mark.parametrize("tool", ["pipx install", "uv tool install"])
+def test_installed_as_a_tool(newcomer, origin, tmp_path, tool):
+    name, *words = tool.split()
+    newcomer.env |= {"PIPX_BIN_DIR": str(tmp_path), "UV_TOOL_BIN_DIR": str(tmp_path)}
+    newcomer.execute([assets.tool_installer(name), *words, f"git+file://{origin[0]}"]).ok()
+    newcomer.program = [tmp_path / "llamalift"]
+    newcomer.run("init", tmp_path / "my own").ok()
+    newcomer.project = tmp_path / "my own"
+    assert serves(newcomer, origin[1])
+
+
 def test_a_python_without_pip_as_debian_ships_it_gets_one(newcomer, tmp_path):
     prefix = shutil.copytree(assets.oldest_python().parents[1], tmp_path / "python", symlinks=True)
     library = prefix / "lib/python3.10"

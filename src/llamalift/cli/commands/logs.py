@@ -21,7 +21,9 @@ def logs(
     folder: Folder = None,
     stack: RunningStack = None,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing.")] = False,
-    lines: Annotated[int, typer.Option("-n", "--lines", min=0, help="How many to show.")] = 500,
+    lines: Annotated[
+        int, typer.Option("-n", "--lines", min=0, max=10**9, help="How many to show.")
+    ] = 500,
     step: Annotated[str, typer.Option(help="A set-up step, such as engine or cuda.")] = "server",
     accept_host_key: AcceptHostKey = False,
     as_json: Json = False,

@@ -5,18 +5,26 @@ The error may be a library that does not load, so this needs only the standard l
 
 import json
 import logging
+import re
 import shlex
 import sys
+import sysconfig
 import threading
 from collections.abc import Sequence
 from itertools import takewhile
+from pathlib import Path
 
+from llamalift import debug
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import Unexpected, as_llamalift_error
 
 thread_errors: list[str] = []
 """The message of each error that has ended a thread. The command goes on, and fails at its end."""
 
+_TRACEBACK = re.compile(
+    r"^Traceback \(most recent call last\):\n(?P<calls>(?:(?: .*)?\n)+)(?P<error>.+)", re.MULTILINE
+)
+_OWN_FOLDER = str(Path(debug.__file__).parent)
 _BILLS_UNKNOWN = "If llamalift has rented a machine, it may be billing. Check the cloud's console."
 
 
@@ -31,6 +39,26 @@ def report(cause: BaseException, words: Sequence[str]) -> int:
         with suppress(OSError):
             print(json.dumps({"error": message}), flush=True)
     return error.exit_code
+
+
+def shorten_tracebacks(message: str) -> str:
+    """Return a message with each traceback of another process cut to its error and its place.
+
+    Pulumi passes on one when the project's program fails. LLAMALIFT_DEBUG keeps it whole.
+    """
+    if not _TRACEBACK.search(message):
+        return message
+    if not debug.is_on():
+        message = f"{_TRACEBACK.sub(_summarise_traceback, message)}\n{debug.ASK_FOR_DETAILS}"
+    return debug.redact(message)
+
+
+def _summarise_traceback(match: re.Match[str]) -> str:
+    """Return the error, after the last line that led to it in a file of the user's."""
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), _OWN_FOLDER)
+    calls = re.findall(r'File "(.+\.py)", line (\d+)', match["calls"])
+    places = [f"{file}:{line}: " for file, line in calls if not file.startswith(libraries)]
+    return "".join([*places[-1:], match["error"]])
 
 
 def catch_background_errors() -> None:

@@ -47,7 +47,7 @@ class Output:
 
     def table(self, rows: Pairs) -> None:
         """Print names and their values, aligned."""
-        for line in align_pairs(rows):
+        for line in align_pairs(rows, line_width=self._width()):
             self.say(line)
 
     def columns(
@@ -63,16 +63,19 @@ class Output:
         The columns from the index `right_from` on are aligned to the right.
         """
         table = [titles, *rows]
-        stream = sys.stderr if self.as_json else sys.stdout
-        width = shutil.get_terminal_size().columns if stream.isatty() else sys.maxsize
         shown = 0
-        for part in split_columns(table, width - len(indent)):
+        for part in split_columns(table, (self._width() or sys.maxsize) - len(indent)):
             if shown:
                 self.say()
             first_right = right_from and max(1, right_from - shown)
             for line in align_columns(part, indent=indent, right_from=first_right):
                 self.say(line)
             shown += len(part[0]) - 1
+
+    def _width(self) -> int | None:
+        """Return the width of the terminal that shows results. A pipe or a file has none."""
+        stream = sys.stderr if self.as_json else sys.stdout
+        return shutil.get_terminal_size().columns if stream.isatty() else None
 
     def result(self, data: Mapping[str, Any]) -> None:
         """Print the command's one JSON object, if --json asks for it."""

@@ -5,12 +5,17 @@ addresses that people copy and that scripts search. A table that is too wide is 
 columns instead.
 """
 
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 
 Pairs = Mapping[str, object] | Sequence[tuple[str, object]]
 """Names and their values. In a sequence, a name may come again."""
 
 _GAP = "  "
+_NARROWEST_PROSE = 20
+_CODE = re.compile(r"`[^`]*`")
+_SIGN_OF_COMMAND = re.compile(r"[/=]| -|^llamalift ")
 
 
 def align_columns(
@@ -53,13 +58,30 @@ def split_columns(rows: Sequence[Sequence[str]], width: int) -> list[list[list[s
     return [[[row[index] for index in part] for row in rows] for part in parts]
 
 
-def align_pairs(rows: Pairs) -> list[str]:
-    """Return an indented line for each name and its value, whose further lines stay below it."""
+def align_pairs(rows: Pairs, *, line_width: int | None = None) -> list[str]:
+    """Return an indented line for each name and its value, whose further lines stay below it.
+
+    With `line_width`, values that are prose wrap there.
+    """
     pairs = list(rows.items()) if isinstance(rows, Mapping) else rows
     width = max((len(name) for name, _ in pairs), default=0)
     lines = []
     for name, value in pairs:
-        first, *further = str(value).split("\n")
+        value_lines = str(value).split("\n")
+        if line_width:
+            room = line_width - width - 2 * len(_GAP)
+            value_lines = [part for line in value_lines for part in _wrap_prose(line, room)]
+        first, *further = value_lines
         lines.append(f"{_GAP}{name:<{width}}{_GAP}{first}")
         lines += [f"{_GAP}{'':<{width}}{_GAP}{line}" for line in further]
     return lines
+
+
+def _wrap_prose(text: str, width: int) -> list[str]:
+    """Break a text at spaces outside backticks, unless it may be a command or hold a path."""
+    is_copied = _SIGN_OF_COMMAND.search(_CODE.sub("", text))
+    if is_copied or len(text) <= width or width < _NARROWEST_PROSE:
+        return [text]
+    joined = _CODE.sub(lambda code: code[0].replace(" ", "\0"), text)
+    lines = textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines] or [text]

@@ -16,14 +16,13 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from llamalift.debug import suppress
-from llamalift.errors import LlamaliftError
+from llamalift.errors import LlamaliftError, Unexpected
 from llamalift.files import fingerprint, is_locked, read_json
 from llamalift.onhost.runtime.calls import Marked, Marks, call, mark
 from llamalift.onhost.runtime.wire import Failure, HostError, decode_error, encode_error, send
@@ -230,8 +229,7 @@ def _start(operation: Operation, work: Callable[[], object]) -> None:
             failure.pop("log", None)  # the caller gets the operation's own
             operation.save(**failure)
         except Exception as error:
-            traceback.print_exc()
-            operation.save(error=f"Unexpected {type(error).__name__}.")
+            operation.save(error=str(Unexpected(error)))
         finally:
             sys.stdout.flush()
 

@@ -1,5 +1,6 @@
 """What `status --watch` shows: a panel on a terminal, and otherwise a line for each reading."""
 
+import shutil
 import time
 from collections.abc import Iterator
 
@@ -41,7 +42,7 @@ def _line(reading: WatchReading) -> str:
 def _panel(stack: str, reading: WatchReading) -> Text:
     now = time.strftime("%H:%M:%S")
     text = Text(f"Stack {stack} is {reading.server['state']} at {now}. Ctrl-C ends this.")
-    for line in align_pairs(_rows(reading)):
+    for line in align_pairs(_rows(reading), line_width=shutil.get_terminal_size().columns):
         text.append(printable(f"\n{line}"))
     for warning in reading.server["warnings"]:
         text.append(printable(f"\nwarning: {warning}"), style="bold red")
