@@ -15,6 +15,11 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("llamalift")
 
 
+def local_cache_folder() -> Path:
+    """Return the folder in which stacks on `local` share their models and engines."""
+    return cache_folder() / "local"
+
+
 def data_folder() -> Path:
-    """Return the folder where stacks on `local` keep their engine, models and log."""
+    """Return the folder where stacks on `local` keep their settings and log."""
     return platformdirs.user_data_path("llamalift")

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from llamalift.debug import suppress
 from llamalift.onhost.install import docker
+from llamalift.onhost.install.cache import leave_cache
 from llamalift.onhost.install.debian import changes
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.server import lifecycle, service, strays
@@ -23,14 +24,17 @@ class Vacated(TypedDict):
     with_packages: list[str]
     """The folders that stay until root has removed the packages that were installed for them."""
     warnings: list[str]
+    cached_bytes: int
+    """The size of the stack's models and engines that stay in the cache."""
 
 
 @call
-def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
+def vacate(root: Path, label: str, *, anywhere: bool, cache: str | None = None) -> Vacated:
     """End the stack's server, and then remove its folder, which may be missing already.
 
     A relative `root` stands for the usual folder. With `anywhere`, a server of that label goes too
     if it was started from another folder, as by another login or with other XDG variables.
+    With a `cache`, the models and engines stay in that.
     """
     running = set(strays.find_processes(label).values())
     expected = root if root.is_absolute() else _usual_folder(label)
@@ -39,12 +43,18 @@ def vacate(root: Path, label: str, *, anywhere: bool) -> Vacated:
     for folder in folders:
         end_everything(folder)
         strays.end_processes(folder)
+    cached_bytes = 0
+    for folder in filter(os.path.isdir, folders):
+        with suppress(OSError):
+            if cache:
+                cached_bytes += leave_cache(folder, Path(cache))
     with_packages = [folder for folder in folders if changes.lists_stack(folder)]
     warnings = [remove_folder(folder) for folder in folders if folder not in with_packages]
     return {
         "found": found,
         "with_packages": [str(folder) for folder in with_packages],
         "warnings": [warning for warning in warnings if warning],
+        "cached_bytes": cached_bytes,
     }
 
 

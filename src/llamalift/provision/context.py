@@ -84,6 +84,8 @@ class Findings:
     fetched_wheel: str | None = None
     """The index whose wheel this set-up has downloaded."""
     has_checked_flags: bool = False
+    engine_folders: dict[str, str] = field(default_factory=dict)
+    """Each engine's usual folder, and the one that this computer's cache gave for it."""
 
 
 @dataclass

@@ -60,6 +60,7 @@ def set_up_server(
 ) -> SetupResult:
     """Run all the steps and write the lock file, or run `only` some. The agent is installed."""
     from llamalift.provision.fallback import run_with_fallback
+    from llamalift.provision.local_cache import using_cache
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.steps import STEPS
 
@@ -71,11 +72,12 @@ def set_up_server(
     if "server" in agent.holds and not only:
         _shut_out_former_members(agent, request)
     try:
-        if only:
-            steps = [step for step in STEPS if step.name in only]
-            timeline = run_steps(context, steps, watcher, by_name=True)
-        else:
-            timeline = run_with_fallback(context, STEPS, watcher)
+        with using_cache(context):
+            if only:
+                steps = [step for step in STEPS if step.name in only]
+                timeline = run_steps(context, steps, watcher, by_name=True)
+            else:
+                timeline = run_with_fallback(context, STEPS, watcher)
     except StepFailed as failure:
         failure.note(_wind_down(context, failure.step, progress))
         raise
@@ -99,6 +101,7 @@ def set_up_trial(
     It is not made the last good server, which would delete the files of the other trials.
     """
     from llamalift.provision.fallback import run_with_fallback
+    from llamalift.provision.local_cache import using_cache
     from llamalift.provision.steps import STEPS
     from llamalift.provision.steps.server import prove_without_commit
 
@@ -106,7 +109,8 @@ def set_up_trial(
     steps = [
         replace(step, run=prove_without_commit) if step.name == "proof" else step for step in STEPS
     ]
-    run_with_fallback(context, steps, watcher)
+    with using_cache(context):
+        run_with_fallback(context, steps, watcher)
     return context
 
 

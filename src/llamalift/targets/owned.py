@@ -19,7 +19,7 @@ from llamalift.targets.final_copy import copy_kept_folders
 from llamalift.targets.protocol import TAKEN_DOWN, FindKept, Target
 from llamalift.targets.values import AcquireRequest, Released, Traits
 from llamalift.values.machine import Machine
-from llamalift.values.progress import Progress, Report
+from llamalift.values.progress import Progress, Report, size
 
 
 class _OwnedTarget(Target):
@@ -64,6 +64,7 @@ class _OwnedTarget(Target):
             )
             return Released(machine, "unreachable", [warning])
         released = Released(machine, "stopped" if cleaned.found else "not found")
+        released.cached_bytes = cleaned.cached_bytes
         released.warn(cleaned.warning)
         return released
 
@@ -103,6 +104,16 @@ class LocalTarget(_OwnedTarget):
         """Record the machine. There is nothing to wait for."""
         machine = self.with_settings(machine, request.plan)
         return records.save(self.project, machine.model_copy(update={"ready": True}))
+
+    def describe_released(self, released: Released) -> str:
+        """Also say what stays in the cache, and how to free it."""
+        if not released.cached_bytes:
+            return super().describe_released(released)
+        return (
+            f"Stopped the server on {released.machine}. What it downloaded or built, "
+            f"{size(released.cached_bytes)}, stays in the cache for the next `up`.\n"
+            "`llamalift cache` lists that, and `llamalift cache --prune` frees it."
+        )
 
     def may_still_run(self, machine: Machine) -> bool:
         """Return whether the stack's server still has a process."""

@@ -76,6 +76,8 @@ class Released:
     warnings: list[str] = field(default_factory=list)
     kept: str | None = None
     """What became of its kept folders."""
+    cached_bytes: int = 0
+    """The size of its models and engines that stay in this computer's cache."""
 
     @property
     def remarks(self) -> str | None:

@@ -7,7 +7,6 @@ NAME.part has gaps, NAME.whole says how much of it has none.
 import hashlib
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from typing import TypedDict
 from llamalift.files import CHUNK, read_json, write_whole
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.system.shared_files import lock_path
+from llamalift.onhost.system.shared_files import free_bytes, lock_path
 
 
 class HostFile(TypedDict):
@@ -167,7 +166,7 @@ def survey_files(root: Path, files: Sequence[HostFile]) -> FileSurvey:
     checked = {file["path"]: CheckedFile.under(root, file) for file in files}
     return {
         "missing": {name: file.received() for name, file in checked.items() if not file.is_whole()},
-        "free": shutil.disk_usage(root).free,
+        "free": free_bytes(root),
     }
 
 

@@ -1,7 +1,6 @@
 """Fetching llama.cpp, and compiling llama-server."""
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -49,7 +48,7 @@ def compile_server(
     operation: Operation, folder: str, options: Sequence[str], parallel: int
 ) -> None:
     """Compile llama-server into `folder` with these options for CMake, unless it is there."""
-    engine = operation.root / folder
+    engine = (operation.root / folder).resolve()
     with lock_path(operation.root, engine, operation.say):
         if is_complete(engine):
             return
@@ -61,7 +60,7 @@ def compile_server(
         operation.run(["cmake", "--build", str(build), *target])
         shutil.rmtree(engine, ignore_errors=True)
         engine.mkdir(parents=True)
-        os.replace(build / "bin", engine / "bin")
+        shutil.move(build / "bin", engine / "bin")
         bundle_openmp(engine / "bin", list(engine.glob("bin/libggml-cpu.so")))
         mark_complete(engine)
         shutil.rmtree(build)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llamalift.files import locked, write_whole
 from llamalift.onhost.download.downloader import Download, download_all
+from llamalift.onhost.install.cache import WAS_DAMAGED
 from llamalift.onhost.install.engine import is_complete, mark_complete
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shared_files import lock_path
@@ -45,6 +46,9 @@ def install(
         listing = shared / "explicit.txt"
         addresses = [Path(file["path"]).as_uri() for file in files[1:]]
         write_whole(listing, "\n".join(["@EXPLICIT", *addresses, ""]))
+        # An engine's files are hard links to the unpacked packages, which so share any damage.
+        if (engine / WAS_DAMAGED).exists():
+            shutil.rmtree(shared / "mamba", ignore_errors=True)
         shutil.rmtree(engine, ignore_errors=True)
         operation.say("unpacking")
         create = ["create", "--yes", "--offline", "--no-rc", "--no-env", "--file", str(listing)]

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from llamalift.files import file_sha256, write_whole
+from llamalift.onhost.install.engine import is_complete
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.shared_files import lock_path
 
 _UNUSED = ".unused"
 _NAME_AND_VERSION = r"([\w.-]+?)-(\d[^-]*?)(-.*\.whl|\.tar\.gz|\.zip)$"
@@ -19,8 +21,15 @@ _NAME_AND_VERSION = r"([\w.-]+?)-(\d[^-]*?)(-.*\.whl|\.tar\.gz|\.zip)$"
 
 @operation
 def make_venv(operation: Operation, folder: str) -> None:
+    """Make a virtual environment for the bindings, unless another stack has filled one there."""
+    venv = (operation.root / folder).resolve()
+    with lock_path(operation.root, venv, operation.say):
+        if not is_complete(venv):
+            _renew_venv(operation, venv)
+
+
+def _renew_venv(operation: Operation, venv: Path) -> None:
     """Make a new virtual environment, unless one is there that pip has not yet touched."""
-    venv = operation.root / folder
     if not (venv / _UNUSED).exists():
         shutil.rmtree(venv, ignore_errors=True)
         operation.run([sys.executable, "-m", "venv", str(venv)])
@@ -38,7 +47,7 @@ class Pip:
         self.downloads = operation.root / downloads
         shutil.rmtree(self.downloads, ignore_errors=True)
         self.downloads.mkdir()
-        make_venv(operation, str(venv))
+        _renew_venv(operation, venv)
         (venv / _UNUSED).unlink()
         self._env = {
             # pip would reuse a wheel that it once built for the CPU.

@@ -25,7 +25,7 @@ def install(
     operation: Operation, folder: str, bucket: str, path: str, sha256: str | None, stall: float
 ) -> None:
     """Download the bucket's `path`, unpack it as `llama`, and note its SHA-256."""
-    engine = operation.root / folder
+    engine = (operation.root / folder).resolve()
     with lock_path(operation.root, engine, operation.say):
         if is_complete(engine):
             return

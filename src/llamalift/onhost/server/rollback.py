@@ -7,7 +7,7 @@ from typing import TypedDict, cast
 
 from llamalift.debug import suppress
 from llamalift.files import read_json, write_whole
-from llamalift.onhost.install import docker, engine
+from llamalift.onhost.install import cache, docker, engine
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import autostart, lifecycle, monitor
@@ -188,7 +188,10 @@ def _require_working(root: Path, good: LastGood, timeout: float) -> None:
 
 
 def _delete_unused(paths: Paths, settings: ServerSettings) -> None:
-    """Delete the texts, images, models and engines that this server does not use."""
+    """Delete the texts, images, models and engines that this server does not use.
+
+    Those in a cache stay there.
+    """
     for folder in set(paths.texts.glob("*")) - {Path(path).parent for path in settings["texts"]}:
         shutil.rmtree(folder, ignore_errors=True)
     chosen = settings["engine"]
@@ -198,4 +201,7 @@ def _delete_unused(paths: Paths, settings: ServerSettings) -> None:
     files = [chosen["path"], *settings["files"]]
     used = {folder for path in files for folder in Path(path).parents}
     for folder in {*paths.models.glob("*"), *paths.engines.glob("*")} - used:
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder.is_symlink():
+            cache.unlink_entry(folder)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)

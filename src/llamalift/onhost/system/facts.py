@@ -19,6 +19,7 @@ from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.system import allocation, gpus, toolkits
 from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.shared_files import free_bytes
 from llamalift.onhost.system.shell import (
     answer,
     capture,
@@ -114,7 +115,7 @@ def read_facts(root: Path) -> HostFacts:
         "systemd": has_systemd(),
         "apt": exists("apt-get") and not in_job,
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "disk_bytes": shutil.disk_usage(root).free + _models_bytes(root),
+        "disk_bytes": free_bytes(root) + _models_bytes(root),
         "programs": [program for program in _PROGRAMS if _has(program)],
         "compiler": shutil.which("c++", path=search_path()) or "/usr/bin/c++",
         "cards": gpus.list_vendors(),

@@ -40,6 +40,8 @@ class Paths:
         self.root = root
         self.models = root / "models"
         self.engines = root / "engines"
+        self.cache = root / "cache"
+        """On the user's own computer, a link to the cache that holds its models and engines."""
         self.jobs = root / "jobs"
         """The locks, states and logs of operations and of users' jobs."""
         self.slurm_output = root / "job" / "output.log"

@@ -1,7 +1,8 @@
-"""The models and engines on a cluster's scratch file system, which a user's Slurm jobs share."""
+"""Models and engines that stacks share: on a cluster's scratch, or in this computer's cache."""
 
 import fcntl
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,24 +21,32 @@ def is_shared(root: Path) -> bool:
     return Paths(root).models.is_symlink()
 
 
-def find_store(root: Path) -> Path:
-    """Return the folder that holds the shared `FOLDERS`."""
-    return Paths(root).models.resolve().parent
+def find_store(root: Path) -> Path | None:
+    """Return the folder that holds what the stack shares with others, if it shares anything."""
+    paths = Paths(root)
+    if is_shared(root):
+        return paths.models.resolve().parent
+    return paths.cache.resolve() if paths.cache.is_dir() else None
 
 
 @contextmanager
 def lock_path(root: Path, path: Path, say: Callable[[str], None] | None = None) -> Iterator[None]:
     """Be the only one to write `path`. Whoever had to wait may find it finished."""
-    if not is_shared(root):
+    if not (store := find_store(root)):
         yield
         return
-    lock = find_store(root) / "locks" / fingerprint([os.path.realpath(path.parent), path.name])
+    lock = store / "locks" / fingerprint([os.path.realpath(path.parent), path.name])
     lock.parent.mkdir(exist_ok=True)
     with lock.open("a") as file:
         while not _take(file.fileno(), lock):
-            (say or _say)(f"waiting for another job that is writing {path.name}")
+            (say or _say)(f"waiting for another stack that is writing {path.name}")
             time.sleep(0.2)
         yield
+
+
+def free_bytes(root: Path) -> int:
+    """Return the room on the disk that takes the stack's models."""
+    return shutil.disk_usage(find_store(root) or root).free
 
 
 def _take(descriptor: int, lock: Path) -> bool:
@@ -49,7 +58,8 @@ def _take(descriptor: int, lock: Path) -> bool:
     except OSError as error:
         raise HostError(
             f"Cannot lock a file in {lock.parent} ({error.strerror}).",
-            remedy="Name a machine.slurm.scratch on a file system with locks.",
+            remedy="Put machine.slurm.scratch, or on `local` XDG_CACHE_HOME, on a file system "
+            "with locks.",
         ) from None
     return True
 

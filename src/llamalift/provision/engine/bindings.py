@@ -15,6 +15,7 @@ from llamalift.plan.routes.source import compilers
 from llamalift.provision.context import OTHER_PACKAGES, Outcome, StepContext
 from llamalift.provision.engine.chosen import engine_settings, require_engine, require_notes
 from llamalift.provision.engine.toolkits import current_build
+from llamalift.provision.local_cache import place_engine
 from llamalift.spec.routes import Backend
 from llamalift.spec.stack import Mirrors
 from llamalift.values.catalog.builds import release_numbers
@@ -87,7 +88,15 @@ def fill_venv(context: StepContext, index: str | None, report: Report) -> Bindin
 
 def wheel_folder(context: StepContext, index: str) -> str:
     """Return the engine's folder for the wheel of an index."""
-    return f"engines/{fingerprint([context.pin_version(), index, context.facts.python])}"
+    version = context.pin_version()
+    locked = context.locked.python
+    is_locked = any(name.startswith(f"{index}/llama_cpp_python-{version}-") for name in locked)
+    return place_engine(
+        context,
+        f"engines/{fingerprint([version, index, context.facts.python])}",
+        f"llama-cpp-python {version}, from the {index} wheel",
+        locked if is_locked else None,
+    )
 
 
 def download_wheel(context: StepContext, index: str, report: Report) -> dict[str, str]:

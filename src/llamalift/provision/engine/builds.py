@@ -5,6 +5,7 @@ from llamalift.onhost.system.facts import find_rocm
 from llamalift.plan.routes.source import Build, common_options, host_options, server_options
 from llamalift.plan.routes.toolkits import cuda_versions
 from llamalift.provision.context import FinishedBuild, StepContext
+from llamalift.provision.local_cache import place_engine
 from llamalift.storage.builds import BucketStore, FolderStore
 from llamalift.values.lock import LockedEngine
 
@@ -38,6 +39,17 @@ def build_with(context: StepContext, cuda_version: str | None) -> Build:
     return Build(cuda_version, [*host_options(facts, context.backend), *options], built_for)
 
 
+def place_build(context: StepContext, cuda_version: str | None) -> Build:
+    """Return what `build_with` does. On this computer, its folder is then a link to the cache."""
+    build = build_with(context, cuda_version)
+    if context.plan.engine.bindings:
+        name = f"llama-cpp-python {context.pin_version()}"
+    else:
+        name = f"llama.cpp {pinned_source(context).version}"
+    place_engine(context, build.folder, f"{name}, compiled for {context.backend}")
+    return build
+
+
 def build_cache(context: StepContext) -> FolderStore | BucketStore | None:
     """Return where builds are kept between machines, if the stack keeps them."""
     wanted = context.plan.cache
@@ -57,7 +69,7 @@ def finished_build(context: StepContext) -> FinishedBuild | None:
 
 
 def _find_build(context: StepContext) -> FinishedBuild | None:
-    builds = [build_with(context, version) for version in _cuda_versions(context)]
+    builds = [place_build(context, version) for version in _cuda_versions(context)]
     on_host = context.agent.call(find_origins, folders=[build.folder for build in builds])
     for build in builds:
         if build.folder in on_host:

@@ -13,6 +13,7 @@ from llamalift.onhost.install.engine import (
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.backend import choose_devices, device_names
 from llamalift.provision.context import StepContext
+from llamalift.provision.local_cache import note_installed
 from llamalift.provision.prove import GpuUnseen
 from llamalift.remote.agent import Agent
 
@@ -43,6 +44,7 @@ def require_engine(context: StepContext, engine: EngineSettings) -> None:
         raise LlamaliftError(
             f"The install made no {engine['path']}.", remedy="Check engine.version."
         )
+    note_installed(context, engine["path"])
 
 
 def chosen_engine(context: StepContext) -> DescribedEngine:

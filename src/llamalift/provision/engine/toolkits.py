@@ -8,7 +8,7 @@ from llamalift.plan.routes.bindings import first_runnable
 from llamalift.plan.routes.source import Build
 from llamalift.plan.routes.toolkits import cuda_versions, toolkit_kind
 from llamalift.provision.context import StepContext
-from llamalift.provision.engine.builds import VULKAN_FOLDER, build_with, finished_build
+from llamalift.provision.engine.builds import VULKAN_FOLDER, finished_build, place_build
 
 
 def cuda_kind(context: StepContext) -> str:
@@ -59,7 +59,7 @@ def current_build(context: StepContext) -> Build:
         raise LlamaliftError(
             f"The host cannot compile for {context.backend}.", remedy="Run the step sdk first."
         )
-    return build_with(context, require_cuda(context))
+    return place_build(context, require_cuda(context))
 
 
 def _lacks_sdk(context: StepContext) -> bool:

@@ -13,6 +13,7 @@ from llamalift.plan.support import why_cannot_serve
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import engine_settings, require_engine
 from llamalift.provision.engine.conda_packages import find_conda_build, install_conda_packages
+from llamalift.provision.local_cache import place_engine
 from llamalift.provision.routes.protocol import NotPublished, Route
 from llamalift.spec.routes import Backend, route_info
 from llamalift.spec.stack import Spec
@@ -57,11 +58,23 @@ class CondaRoute(Route):
         """Install the named or locked build, or else the newest that suits the host."""
         version = context.wanted_version() or _find_newest(context, report)
         spec = conda_spec(context.pin_version(version), context.backend)
-        folder = f"engines/{fingerprint(spec, 12)}"
+        folder = place_engine(
+            context,
+            f"engines/{fingerprint(spec, 12)}",
+            f"conda-forge's llama.cpp {version} for {context.backend}",
+            _locked_packages(context, version),
+        )
         outcome = install_conda_packages(context, "engine", folder, [spec], report)
         require_engine(context, engine_settings(context, "program", f"{folder}/bin/llama-server"))
         build = outcome.observed["conda"]["llama.cpp"].rpartition(" ")[0]
         return replace(outcome, text=f"conda-forge's llama.cpp {build} {outcome.text}")
+
+
+def _locked_packages(context: StepContext, version: str) -> dict[str, str] | None:
+    """Return the lock's packages, unless they are those of another version or backend."""
+    locked = context.locked
+    is_same_build = locked.conda.get("llama.cpp", "").startswith(f"{version.removeprefix('b')} ")
+    return locked.conda if is_same_build and locked.backend == context.backend else None
 
 
 def _find_newest(context: StepContext, report: Report) -> str:

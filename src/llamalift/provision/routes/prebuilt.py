@@ -13,6 +13,7 @@ from llamalift.plan.routes.prebuilt import bucket_url, program_path
 from llamalift.plan.routes.versions import PINNED_PROGRAM
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import engine_settings, require_engine, require_notes
+from llamalift.provision.local_cache import place_engine
 from llamalift.provision.routes.protocol import NotPublished, Route
 from llamalift.spec.routes import Backend, route_info
 from llamalift.spec.stack import Spec
@@ -65,8 +66,9 @@ class PrebuiltRoute(Route):
         locked = context.locked.programs
         version = context.pin_version()
         path = program_path(version, context.facts)
-        folder = f"engines/{fingerprint(path, 12)}"
         what = f"prebuilt llama.cpp {version}"
+        pinned = {path: locked[path]} if path in locked else None
+        folder = place_engine(context, f"engines/{fingerprint(path, 12)}", what, pinned)
         if locked and path not in locked:
             what = context.allow_departure(f"{path} in place of the locked {min(locked)}")
 

@@ -60,7 +60,9 @@ def restore_build(context: StepContext, report: Report) -> Outcome:
 
 
 def needs_save(context: StepContext) -> bool:
-    """Return whether the stack keeps its builds."""
+    """Return whether the stack keeps its builds. This computer's cache has the build itself."""
+    if context.agent.host.is_local and not context.plan.cache.bucket:
+        return False
     return build_cache(context) is not None
 
 

@@ -1,0 +1,60 @@
+"""A set-up's use of the cache on this computer, where `local` stacks keep models and engines."""
+
+import fcntl
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+
+from llamalift.debug import suppress
+from llamalift.folders import cache_folder, local_cache_folder
+from llamalift.onhost.install import cache
+from llamalift.plan.part import Part
+from llamalift.provision.context import StepContext
+
+
+def setup_lock() -> Path:
+    """Return the file on which each set-up holds a shared lock, whatever its machine."""
+    return cache_folder() / "set-up.lock"
+
+
+@contextmanager
+def using_cache(context: StepContext) -> Iterator[None]:
+    """Keep `cache --prune` from what the set-up in this block may need, and link its models."""
+    with ExitStack() as held:
+        # A rented machine must be set up even if the cache cannot be written.
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(setup_lock().open("a")), fcntl.LOCK_SH)
+        if context.agent.host.is_local:
+            parts = (part for model in context.plan.models for part in model.parts)
+            models = [_describe(part) for part in parts if part.origin != "file"]
+            context.agent.call(cache.join_cache, cache=str(local_cache_folder()), models=models)
+        yield
+
+
+def place_engine(
+    context: StepContext, folder: str, name: str, locked: Mapping[str, str] | None = None
+) -> str:
+    """Return the folder in which to look for an engine, and to install it.
+
+    On this computer it is a link to the cache, which lists the engine by `name`. `locked` is what
+    the lock file says that this very engine consists of.
+    """
+    if not context.agent.host.is_local:
+        return folder
+    placed = context.found.engine_folders
+    if folder not in placed:
+        placed[folder] = context.agent.call(cache.link_engine, folder, name, locked or {})
+    return placed[folder]
+
+
+def note_installed(context: StepContext, path: str) -> None:
+    """Have the cache note the files of the engine whose program is at `path`."""
+    if context.agent.host.is_local:
+        context.agent.call(cache.take_inventory, folder="/".join(PurePosixPath(path).parts[:2]))
+
+
+def _describe(part: Part) -> cache.CachedModel:
+    name = PurePosixPath(part.locked.files[0].path).name
+    source = part.locked.source
+    return {"name": source if name in source else f"{source} ({name})", "files": part.host_files()}

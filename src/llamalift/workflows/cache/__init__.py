@@ -1,0 +1,1 @@
+"""The `cache` command: what llamalift keeps on this computer, and pruning it."""
