@@ -5,6 +5,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from llamalift.onhost.install.engine import mark_complete, read_notes
 from llamalift.provision.cleanup import clean_host
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
+from llamalift.storage.cached_models import is_cached
 from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.support import assets
@@ -78,6 +80,14 @@ def test_two_stacks_that_start_at_once_download_once(web):
     assert one_waits.is_set()
     assert len(web.seen) == 1
     assert paths[0].samefile(paths[1])
+
+
+def test_a_model_counts_as_cached_once_it_is_whole(web):
+    part = SimpleNamespace(host_files=lambda: [FILE])
+    agent = join(new_stack("a"), FILE)
+    assert not is_cached(part)
+    download(agent, web)
+    assert is_cached(part)
 
 
 def test_the_same_file_under_another_name_is_neither_fetched_nor_copied(web):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from llamalift.onhost.install.debian.upgrades import settle_upgrades, turn_off_upgrades
 from llamalift.onhost.system.facts import await_cloud_init
-from llamalift.plan.backend import gpus_of, gpus_to_use
+from llamalift.plan.backend import device_sizes
 from llamalift.plan.sizing.fitting import require_capacity
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.builds import finished_build
@@ -90,25 +90,5 @@ def _require_room(context: StepContext) -> None:
     if context.agent.host.is_local:
         parts = (part for model in context.plan.models for part in model.parts)
         in_place = sum(part.size for part in parts if part.origin == "file")
-    require_capacity(
-        context.plan, _device_sizes(context), facts.ram_mib, facts.disk_bytes, in_place
-    )
-
-
-def _device_sizes(context: StepContext) -> list[int | None]:
-    """Return the MiB of each device that the server gets, or None where that is not known."""
-    facts = context.facts
-    backend = context.backend
-    if backend == "cpu":
-        return []
-    if backend == "rpc":
-        return [None] * len(context.plan.engine.rpc)
-    cards = gpus_of(backend, facts)
-    if backend == "vulkan":
-        cards = facts.driver.gpus or facts.amd
-    sizes = [gpu.memory_mib for gpu in cards]
-    count = gpus_to_use(context.plan, sizes)
-    if not sizes:
-        # A Mac's GPU has its RAM, and no more.
-        return [facts.ram_mib if backend == "metal" else None] * count
-    return sorted(sizes, key=lambda mib: -(mib or 0))[:count]
+    devices = device_sizes(context.plan, context.backend, facts)
+    require_capacity(context.plan, devices, facts.ram_mib, facts.disk_bytes, in_place)
