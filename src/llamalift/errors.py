@@ -71,8 +71,17 @@ def as_llamalift_error(error: BaseException) -> LlamaliftError:
     if isinstance(error, FileNotFoundError) and not has_working_folder():
         return BadInput("The current folder has been deleted.", remedy="Go to one that exists.")
     if isinstance(error, OSError):
-        return LlamaliftError(str(error))
+        return LlamaliftError(str(error), remedy=_remedy_for(error))
     return Unexpected(error)
+
+
+def _remedy_for(error: OSError) -> str:
+    """Return advice if the error comes of a home folder that cannot be written."""
+    home = os.path.expanduser("~")
+    is_writable = os.path.isdir(home) and os.access(home, os.W_OK)
+    if is_writable or not f"{error.filename}/".startswith(f"{home}/"):
+        return ""
+    return f"(Your home folder, {home}, cannot be written. Set HOME to one that can.)"
 
 
 def has_working_folder() -> bool:

@@ -9,6 +9,8 @@ from llamalift.onhost import remove
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.remote.agent import Agent
+from llamalift.remote.host import LocalHost
 from tests.support.local import write_cpu_stack
 from tests.support.machines import RENTED
 
@@ -142,3 +144,13 @@ def test_an_error_in_the_projects_program_is_named_with_its_line(user):
     write_cpu_stack(user)
     (user.project / "infra/__main__.py").write_text("import json\njson.loads('x')\n")
     user.run("up").fails(1, "infra/__main__.py:2: json.decoder.JSONDecodeError", "DEBUG=1")
+
+
+def test_a_home_that_cannot_be_written(user):
+    done = user.run("--install-completion", "bash", env={"HOME": "/dev/null"})
+    done.fails(1, "Set HOME to one that can.")
+
+
+def test_a_host_on_which_the_agent_cannot_be_written():
+    with pytest.raises(HostError, match=r"cannot write its folder on the host: .*Not a directory"):
+        Agent(LocalHost(), "dev", folder="/dev/null/dev").install()

@@ -52,19 +52,22 @@ if not (request["create"] or os.path.isdir(root)):
     answer(result={"root": "", "admin": admin, "holds": []})
 agent = os.path.join(root, request["name"])
 code = zipfile.ZipFile(io.BytesIO(base64.b64decode(request["code"])))
-if not is_whole():
-    os.umask(0o022)
-    os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
-    part = agent + "." + os.urandom(4).hex()
-    code.extractall(part)
-    # A cluster purges old files one by one.
-    if os.path.isdir(agent) and not is_whole():
-        shutil.rmtree(agent, ignore_errors=True)
-    try:
-        os.rename(part, agent)
-    except OSError:
-        shutil.rmtree(part)
-os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
+try:
+    if not is_whole():
+        os.umask(0o022)
+        os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
+        part = agent + "." + os.urandom(4).hex()
+        code.extractall(part)
+        # A cluster purges old files one by one.
+        if os.path.isdir(agent) and not is_whole():
+            shutil.rmtree(agent, ignore_errors=True)
+        try:
+            os.rename(part, agent)
+        except OSError:
+            shutil.rmtree(part)
+    os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
+except OSError as error:
+    answer(error="llamalift cannot write its folder on the host: %s." % error, log=str(error))
 answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 """
 
