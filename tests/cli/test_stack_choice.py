@@ -9,7 +9,13 @@ from llamalift.cli.commands.down import down
 from llamalift.cli.options import find_stack, find_stack_file
 from llamalift.cli.render.output import Output
 from llamalift.project import records
-from llamalift.project.project import NoProject, Project, find_project, projects_in_reach
+from llamalift.project.project import (
+    NoProject,
+    Project,
+    all_projects,
+    find_project,
+    projects_in_reach,
+)
 from llamalift.project.scaffold import write_project
 from llamalift.workflows.stack_choice import (
     SeveralRunning,
@@ -91,6 +97,19 @@ def test_an_unrelated_pulumi_project_does_not_hide_the_personal_one(
     (tmp_path / "Pulumi.yaml").touch()
     monkeypatch.chdir(tmp_path)
     assert find_project(None).is_personal
+
+
+def test_the_personal_project_is_found_from_a_deleted_folder(personal, monkeypatch, tmp_path):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert find_project(None).is_personal
+
+
+def test_a_state_whose_link_holds_no_path_is_linked_anew(here):
+    (here.ensure_state() / "project.json").write_text('{"root": 1, "backend": []}')
+    assert [project.read_backend() for project in all_projects()] == [None]
+    assert Project.find().ensure_id() == here.ensure_id()
 
 
 def test_a_named_folder_never_means_the_personal_project(personal, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from llamalift.debug import log_swallowed, suppress
-from llamalift.errors import BadInput, suggest
+from llamalift.errors import BadInput, has_working_folder, suggest
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import state_folder
 from llamalift.project import team
@@ -52,6 +52,8 @@ class Project:
     @classmethod
     def find(cls, start: Path | None = None) -> "Project":
         """Return the project in or around a folder, which by default is the current one."""
+        if start is None and not has_working_folder():
+            raise NoProject("The current folder has been deleted.", remedy="Go to one that exists.")
         start = (start or Path.cwd()).expanduser().resolve()
         if not start.is_dir():
             raise BadInput(f"There is no folder {start}.", remedy="Check -C.")
@@ -131,12 +133,12 @@ class Project:
         if backend := self.read_backend():
             return team.project_id(backend)
         if mine := _id_in(self.root):
-            home = read_json(projects_folder() / mine / "project.json").get("root", str(self.root))
+            home = _read_link(projects_folder() / mine / "project.json").get("root", str(self.root))
             # If the folder that the state names still has this id, this one is a copy of it.
             if home == str(self.root) or _id_in(Path(home)) != mine:
                 return mine
         for link in sorted(projects_folder().glob("*/project.json")):
-            if read_json(link).get("root") == str(self.root):
+            if _read_link(link).get("root") == str(self.root):
                 return link.parent.name
         return None
 
@@ -173,7 +175,7 @@ class Abandoned(Project):
     def __init__(self, state: Path) -> None:
         super().__init__(state / "checkout")
         self._state = state
-        self._home = read_json(state / "project.json")
+        self._home = _read_link(state / "project.json")
 
     @property
     def last_root(self) -> Path:
@@ -233,7 +235,7 @@ def all_projects() -> list[Project]:
     """Return every project that this user has run on this computer."""
     found: list[Project] = []
     for link in sorted(projects_folder().glob("*/project.json")):
-        project = Project(Path(read_json(link).get("root", "")))
+        project = Project(Path(_read_link(link).get("root", "")))
         is_there = False
         with suppress(BadInput, OSError):
             is_there = project.root.is_dir() and project.known_id() == link.parent.name
@@ -244,6 +246,11 @@ def all_projects() -> list[Project]:
 def projects_folder() -> Path:
     """Return the folder that holds the state of each project, under its id."""
     return state_folder() / "projects"
+
+
+def _read_link(path: Path) -> dict[str, str]:
+    """Return what a project's state says of its checkout. What is not text counts as missing."""
+    return {key: value for key, value in read_json(path).items() if isinstance(value, str)}
 
 
 def _id_in(root: Path) -> str | None:

@@ -178,5 +178,5 @@ def _choose_cloud(given: StackKeys, stored: StackKeys, console: Console) -> str:
     if wishes:
         flag = name_flag(wishes[0])
         raise BadInput(f"{flag} asks for a machine, and no cloud has credentials.", remedy=remedy)
-    console.note("No cloud has credentials, so the model is served on this computer.")
+    console.note("No cloud has credentials, so `serve` takes this computer.")
     return "local"

@@ -12,6 +12,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.load import explain_error, parse_spec
+from llamalift.spec.source import UrlSource, parse_source
 from llamalift.spec.stack import Spec
 
 StackKeys = dict[str, str]
@@ -83,6 +84,11 @@ def check_keys(keys: StackKeys) -> Spec:
         for detail in error.errors():
             key = ".".join(part for part in detail["loc"] if isinstance(part, str))
             lines.append(f"{name_flag(key)}: {explain_error(detail)}")
+        if (
+            isinstance(parse_source(keys["models.source"]), UrlSource)
+            and "models.sha256" not in keys
+        ):
+            lines.append("Give a file's checksum with --sha256.")
         raise BadInput("\n".join(lines)) from None
     return parse_spec(write_text(keys), "serve")
 
