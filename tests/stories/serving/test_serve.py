@@ -86,3 +86,13 @@ def test_a_rented_machine_is_kept_when_prices_move_and_flags_change(lab, user, c
     finally:
         user.run("down", "--yes", cwd="/").ok()
     assert cloud.billing == []
+
+
+@pytest.mark.exhaustive
+def test_a_host_of_ones_own_is_served_through_a_tunnel(user, boot):
+    flags = ["--host", f"ubuntu@{boot().address}", "--backend", "cpu", "--json"]
+    try:
+        served = user.run("serve", "tiny.gguf", "--set", f"engine.path={ENGINE}", *flags).ok().json
+        assert list_models(served) == ["tiny"]
+    finally:
+        user.run("down", "--yes").ok()

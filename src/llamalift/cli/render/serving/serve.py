@@ -16,10 +16,11 @@ def show_choice(output: Output, stack: str, plan: Plan) -> None:
         where = f"rented from {machine.where}"
     else:
         where = f"{machine.login or 'this computer'}; nothing is rented"
+    about = "about " if model.locked.converted else ""
     output.say(f"Stack {stack}")
     output.table(
         {
-            "Model": f"{model.locked.source}, {size(model.size)}",
+            "Model": f"{model.locked.source}, {about}{size(model.size)}",
             "Context": f"{model.context:,} tokens",
             "Machine": where,
         }
