@@ -12,6 +12,7 @@ from llamalift.plan.plan import Plan
 from llamalift.project.keys import Wanted
 from llamalift.spec.sections.gateway import SERVER_KEY
 from llamalift.spec.stack import Spec
+from llamalift.storage.cached_models import is_cached
 from llamalift.targets.protocol import Target
 from llamalift.workflows.stack import Server
 
@@ -36,8 +37,10 @@ def compare_plan(server: Server, target: Target, plan: Plan) -> list[KeyChange]:
 
 
 def is_at_hand(part: Part, *, shares_files: bool) -> bool:
-    """Return whether a host can use a part's files where they lie."""
-    return part.origin == "cluster" or (shares_files and part.origin == "file")
+    """Return whether a host can use a part's files where they lie, which may be in its cache."""
+    if not shares_files:
+        return part.origin == "cluster"
+    return part.origin == "file" or is_cached(part)
 
 
 def compare_secrets(server: Server, spec: Spec, wanted: Wanted) -> Iterator[KeyChange]:

@@ -36,7 +36,13 @@ from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine, Offer
-from llamalift.workflows.changes import compare_hooks, compare_plan, compare_secrets, is_set_up
+from llamalift.workflows.changes import (
+    compare_hooks,
+    compare_plan,
+    compare_secrets,
+    is_at_hand,
+    is_set_up,
+)
 from llamalift.workflows.stack import Stack
 
 _OWN_PROGRAM = (
@@ -242,10 +248,12 @@ def _count_transfers(plan: Plan) -> tuple[int, int]:
     """Return the bytes of models that are downloaded for a new host, and those uploaded to it."""
     by_path = {part.host_files()[0]["path"]: part for model in plan.models for part in model.parts}
     parts = by_path.values()
-    download = sum(part.size for part in parts if part.origin not in ("file", "cluster"))
+    shares_files = traits_of(plan).shares_files
+    fetched = (part for part in parts if not is_at_hand(part, shares_files=shares_files))
+    download = sum(part.size for part in fetched if part.origin != "file")
     # Safetensors come to this computer first, unless they have been converted already.
     download += sum(part.size for part in parts if part.locked.commit and _is_unconverted(part))
-    if traits_of(plan).shares_files:
+    if shares_files:
         return download, 0
     return download, sum(part.size for part in parts if part.origin == "file")
 

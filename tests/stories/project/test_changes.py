@@ -4,7 +4,11 @@ import shutil
 
 import pytest
 
+from tests.standins import machine
+from tests.standins.files import Files
+from tests.support import assets
 from tests.support.gguf.models import write_tiny_model
+from tests.support.lab.lab import ENGINE, RPC
 from tests.support.local import write_cpu_stack
 from tests.support.waiting import free_port
 
@@ -19,13 +23,18 @@ def stack(user):
 
 @pytest.fixture
 def change(user, stack):
-    """Bring the stack up. Then plan and apply it as it is, and return what that was to cost."""
-    pids = [user.run("up", "-s", "local", "--json").ok().json["proof"]["pid"]]
+    return bring_up(user, "local", stack)
+
+
+def bring_up(user, name, stack):
+    """Return a function that plans and applies the stack as it then is, and gives the costs."""
+    user.write_stack(name, stack)
+    pids = [user.run("up", "-s", name, "--yes", "--json").ok().json["proof"]["pid"]]
 
     def change():
-        user.write_stack("local", stack)
-        planned = user.run("plan", "-s", "local", "--json").ok().json["changes"]
-        done = user.run("up", "-s", "local", "--json").ok().json
+        user.write_stack(name, stack)
+        planned = user.run("plan", "-s", name, "--json").ok().json["changes"]
+        done = user.run("up", "-s", name, "--json").ok().json
         assert done["changes"] == [{**each, "server": "llama"} for each in planned]
         effects = {each["effect"] for each in planned}
         assert (done["proof"]["pid"] != pids[-1]) == bool(effects & {"restart", "download"})
@@ -67,6 +76,36 @@ def test_each_prediction_comes_true(user, stack, change):
         section[key] = value
         assert change() == expected
     assert "a-fixed-key" not in user.transcript
+
+
+def test_a_model_in_the_cache_is_no_download(user, stack, change, tmp_path):
+    model = stack["models"][0]
+    served = write_tiny_model(tmp_path / "tiny.gguf", seed=1)
+    with Files("127.0.0.1", {"m": tmp_path}) as web:
+        at_url = {**model, "source": f"{web.url}/m/tiny.gguf", "sha256": assets.sha256(served)}
+        for entry, effect in ((at_url, "download"), (model, "restart"), (at_url, "restart")):
+            stack["models"] = [entry]
+            assert change() == {"models[0].source": effect}
+
+
+def test_a_rented_server_outlasts_changes_to_its_guard_and_gateway(lab, user, cloud):
+    files = {**machine.nvidia_smi(), **lab.more_packages()}
+    cloud.make_host = lambda keys: lab.host(keys, files=files)
+    stack = {
+        "machine": {"cloud": "quantacloud"},
+        "engine": {"path": ENGINE, "rpc": [RPC]},
+        "models": [{"source": "./tiny.gguf", "context": 512}],
+        "server": {"gateway": {"members": ["ana"]}},
+        "guard": {"max_hours": 8, "enforce": "host"},
+    }
+    change = bring_up(user, "dev", stack)
+    stack["guard"]["max_hours"] = 9
+    assert change() == {"guard.max_hours": "none"}
+    stack["server"]["gateway"]["members"].append("ben")
+    assert change() == {"server.gateway.members": "reload"}
+    write_tiny_model(user.model, seed=1)
+    assert change() == {"models[0].sha256": "download"}
+    user.run("down", "-s", "dev", "--yes").ok()
 
 
 def test_pulumis_diff_shows_the_changed_key_alone(user, stack, change):

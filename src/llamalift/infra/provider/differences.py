@@ -8,9 +8,7 @@ from llamalift.infra.provider.base import Properties
 
 Kind = Literal["ADD", "DELETE", "UPDATE"]
 
-# These follow from what is shown, or never cause a change.
-_UNSHOWN = {
-    "shape",
+_NO_CAUSE = {
     "fitted",
     "origin",
     "locations",
@@ -20,11 +18,14 @@ _UNSHOWN = {
     "preferred_install",
     "preferred_version",
 }
+"""The fields of a plan that never cause a change."""
 
 
 def changed_paths(old: Properties, new: Properties) -> dict[str, Kind]:
     """Return the path of each input that differs, as Pulumi spells it, and how it differs."""
     found = dict(_compare(old, new, ""))
+    # A model's shape follows from its files, so it shows only where `lock` has changed it alone.
+    found = {path: kind for path, kind in found.items() if ".shape." not in path} or found
     # A preview knows nothing of a machine that is to change. Its id stands for the rest.
     if "machine" in found:
         found["machine.id"] = found.pop("machine")
@@ -35,7 +36,7 @@ def _compare(old: Any, new: Any, path: str) -> Iterator[tuple[str, Kind]]:
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in (old.keys() | new.keys()) - _UNSHOWN:
+        for key in (old.keys() | new.keys()) - _NO_CAUSE:
             yield from _compare(old.get(key), new.get(key), f"{path}.{key}" if path else key)
     elif _holds_sections(old) and _holds_sections(new):
         for index, (before, after) in enumerate(zip_longest(old, new)):

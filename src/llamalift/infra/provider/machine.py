@@ -11,7 +11,7 @@ from llamalift.project.agreement import require_agreed
 from llamalift.targets.acquire import acquire, resume
 from llamalift.targets.decide import Action, decide, needs_reconnecting
 from llamalift.targets.kinds import target_for
-from llamalift.targets.protocol import AcquireRequest
+from llamalift.targets.protocol import TAKEN_DOWN, AcquireRequest
 from llamalift.targets.rented.stock import await_stock
 from llamalift.targets.tunnel import Tunnel
 from llamalift.values.machine import Machine, Offer
@@ -86,7 +86,8 @@ class MachineResource:
 def release_machine(call: ResourceCall, machine: Machine, ssh_key: str | None) -> None:
     """Copy a machine's kept folders, end it, and close the stack's tunnel."""
     target = target_for(call.project, machine, call.intent, ssh_key=ssh_key)
-    if remarks := target.release(machine, call.progress.report("machine")).remarks:
+    reason = "it was replaced" if call.intent.replace else TAKEN_DOWN
+    if remarks := target.release(machine, call.progress.report("machine"), reason).remarks:
         call.warn(remarks)
     # In a replacement the tunnel follows to the next machine.
     if not call.intent.replace:

@@ -102,8 +102,7 @@ class _Judge:
             other = KeyChange("machine", str(self._running.machine), "another", whole)
         else:
             # What the lock file holds beside the keys, such as a model's shape.
-            digests = (self._on_machine(plan).server_digest() for plan in (self.old, self._wanted))
-            other = KeyChange("lock", next(digests), next(digests), whole)
+            other = KeyChange("lock", "(as it was)", "(renewed)", whole)
         return [*changes, other]
 
     def _effect_on_server(self, plan: Plan) -> Effect:
