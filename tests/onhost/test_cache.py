@@ -1,7 +1,9 @@
 """The cache that `local` stacks share, through the real agent."""
 
 import hashlib
+import platform
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,11 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from llamalift.files import write_whole
 from llamalift.folders import local_cache_folder
 from llamalift.onhost.download.checked_file import link_file, survey_files
 from llamalift.onhost.download.downloader import download_all
 from llamalift.onhost.install import cache
 from llamalift.onhost.install.engine import mark_complete, read_notes
+from llamalift.onhost.install.wheels import fetch_wheel
 from llamalift.provision.cleanup import clean_host
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
@@ -66,20 +70,43 @@ def install_engine(agent, notes=None):
     return folder
 
 
-def test_two_stacks_that_start_at_once_download_once(web):
-    first, second = join(new_stack("a"), FILE), join(new_stack("b"), FILE)
+def run_together(web, stacks, work):
+    """Return what `work` gives for each stack. The first file is held back until one waits."""
     one_waits = threading.Event()
-    web.faults = [{"gate": lambda offset: one_waits.wait(60)}]
+    web.faults = [{"gate": lambda offset: one_waits.wait(60)}] * 2
 
     def report(progress):
         if "waiting for another stack" in progress.text:
             one_waits.set()
 
     with ThreadPoolExecutor() as pool:
-        paths = list(pool.map(lambda agent: download(agent, web, FILE, report), [first, second]))
+        results = list(pool.map(lambda agent: work(agent, report), stacks))
     assert one_waits.is_set()
+    return results
+
+
+def test_two_stacks_that_start_at_once_download_a_model_once(web):
+    stacks = [join(new_stack(label), FILE) for label in "ab"]
+    paths = run_together(web, stacks, lambda agent, report: download(agent, web, FILE, report))
     assert len(web.seen) == 1
     assert paths[0].samefile(paths[1])
+
+
+def test_two_stacks_that_start_at_once_download_a_wheel_with_no_checksum_once(web, tmp_path):
+    system = "macosx_11_0" if sys.platform == "darwin" else "linux"
+    name = f"llama_cpp_python-1.0-py3-none-{system}_{platform.machine()}.whl"
+    write_whole(tmp_path / "llama-cpp-python" / name, CONTENT)
+
+    def fetch(agent, report):
+        folder = agent.call(cache.link_engine, ENGINE, "engine", {})
+        return agent.start(fetch_wheel, name="wheel", report=report)(
+            folder, f"{web.url}/m", "1.0", 60
+        )
+
+    first, second = run_together(web, [join(new_stack(label)) for label in "ab"], fetch)
+    assert first == second
+    whole = [seen.path for seen in web.seen if "Range" not in seen.headers]
+    assert whole.count(f"/m/llama-cpp-python/{name}") == 1
 
 
 def test_a_model_counts_as_cached_once_it_is_whole(web):

@@ -17,6 +17,7 @@ from llamalift.onhost.download.http import HttpRefused, WebFile
 from llamalift.onhost.download.pages import ask_size, read_page
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.shared_files import lock_path
 
 
 class FetchedWheel(TypedDict):
@@ -35,6 +36,13 @@ def fetch_wheel(
     operation: Operation, folder: str, index: str, version: str, stall: float
 ) -> FetchedWheel:
     """Download the wheel into `folder`, unless it is there. Never take the source package."""
+    with lock_path(operation.root, (operation.root / folder).resolve(), operation.say):
+        return _fetch_wheel(operation, folder, index, version, stall)
+
+
+def _fetch_wheel(
+    operation: Operation, folder: str, index: str, version: str, stall: float
+) -> FetchedWheel:
     for wheel in (operation.root / folder).glob("*.whl"):
         if was_verified(wheel):
             return {"name": wheel.name, "sha256": read_verified_sha256(wheel)}
