@@ -65,3 +65,19 @@ def test_a_pipe_gets_the_answer_without_the_reasoning(capsys):
         print_piece("reasoning", "Hm.")
         print_piece("answer", "Yes.")
     assert tuple(capsys.readouterr()) == ("Yes.\n", "Hm.\n")
+
+
+def test_ctrl_c_keeps_as_much_of_the_answer_as_has_come():
+    def events():
+        yield event(content="Half")
+        raise KeyboardInterrupt
+
+    result = read_answer("m", events(), lambda kind, text: None)
+    assert (result.answer, result.finish_reason) == ("Half", "interrupted")
+
+
+@pytest.mark.parametrize(("context", "is_full"), [(100, True), (4096, False)])
+def test_a_full_context_is_told_from_the_limit_on_an_answer(context, is_full):
+    timings = {"cache_n": 60, "prompt_n": 10, "predicted_n": 30}
+    last = {"choices": [{"finish_reason": "length"}], "timings": timings}
+    assert read_answer("m", [last], lambda kind, text: None, context).is_context_full is is_full

@@ -20,6 +20,9 @@ class Format(str, Enum):
     """What --format can print."""
 
     env = "env"
+    anthropic = "anthropic"
+    claude = "claude"
+    codex = "codex"
     opencode = "opencode"
     ssh_config = "ssh-config"
     certificate = "certificate"

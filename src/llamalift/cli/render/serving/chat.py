@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from llamalift.cli.render.output import Output, printable
-from llamalift.workflows.serving.chat import ChatResult, OnPiece, PieceKind
+from llamalift.workflows.serving.chat import INTERRUPTED, ChatResult, OnPiece, PieceKind
 
 
 @contextmanager
@@ -33,6 +33,12 @@ def printing_pieces(output: Output) -> Iterator[OnPiece]:
 
 def show_speed(output: Output, result: ChatResult) -> None:
     """Print how fast the answer came, and for --json the whole of it."""
+    output.note(describe_speed(result))
+    output.result(asdict(result))
+
+
+def describe_speed(result: ChatResult) -> str:
+    """Return the line that follows an answer: its speed, and whether it was cut off."""
     parts = [
         f"{result.tokens:,} tokens at {result.tokens_per_second:,.1f} a second",
         f"the first after {result.first_token_ms:,} ms",
@@ -41,5 +47,6 @@ def show_speed(output: Output, result: ChatResult) -> None:
         parts.append(f"{result.draft_acceptance:.0%} of the draft accepted")
     if result.finish_reason == "length":
         parts.append("cut off at the limit of tokens")
-    output.note(f"[{result.model}: {', '.join(parts)}]")
-    output.result(asdict(result))
+    if result.finish_reason == INTERRUPTED:
+        parts.append("stopped")
+    return f"[{result.model}: {', '.join(parts)}]"

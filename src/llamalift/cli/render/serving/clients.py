@@ -2,14 +2,17 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from llamalift.errors import BadInput
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.plan import Plan
 from llamalift.workflows.serving.endpoint import Endpoint
 
 _LONGEST_ANSWER = 32768
+_CLAUDE_TIERS = ("FABLE", "OPUS", "SONNET", "HAIKU")
 
 
 def format_curl(endpoint: Endpoint) -> str:
@@ -47,7 +50,68 @@ def format_variables(endpoint: Endpoint) -> str:
         "SSL_CERT_FILE": endpoint.authority,
         "NODE_EXTRA_CA_CERTS": endpoint.authority,
     }
-    return "\n".join(f"export {n}={shlex.quote(str(value))}" for n, value in found.items() if value)
+    return _format_exports(found)
+
+
+def format_anthropic(endpoint: Endpoint) -> str:
+    """Return the exports with which Anthropic's SDKs find the server."""
+    model, _ = _choose_agent_model(endpoint, "Anthropic's API")
+    found = {
+        # Its clients add /v1 themselves.
+        "ANTHROPIC_BASE_URL": endpoint.origin,
+        "ANTHROPIC_API_KEY": endpoint.key,
+        "ANTHROPIC_MODEL": model.alias,
+        "SSL_CERT_FILE": endpoint.authority,
+        "NODE_EXTRA_CA_CERTS": endpoint.authority,
+    }
+    # A token that the shell already has may be sent in the key's place.
+    return f"{_format_exports(found)}\nunset ANTHROPIC_AUTH_TOKEN"
+
+
+def format_claude(endpoint: Endpoint) -> str:
+    """Return the exports with which Claude Code uses the server for all its work."""
+    model, context = _choose_agent_model(endpoint, "Claude Code")
+    found = {
+        "ANTHROPIC_BASE_URL": endpoint.origin,
+        "ANTHROPIC_AUTH_TOKEN": endpoint.key,
+        # A key that the shell already has would be sent to the server too.
+        "ANTHROPIC_API_KEY": "",
+        "ANTHROPIC_MODEL": model.alias,
+        # A router refuses the names of Anthropic's own models.
+        **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": model.alias for tier in _CLAUDE_TIERS},
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": context,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": _longest_answer(model, context),
+        # That line opens the prompt and changes, so the server could reuse none of its cache.
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": 0,
+        "NODE_EXTRA_CA_CERTS": endpoint.authority,
+    }
+    return _format_exports(found)
+
+
+def format_codex(endpoint: Endpoint, stack: str) -> str:
+    """Return the TOML with which Codex uses the server, as its configuration or as a profile."""
+    model, context = _choose_agent_model(endpoint, "Codex")
+    provider = _quote_toml(f"llamalift-{stack}")
+    lines = [
+        f"model = {_quote_toml(model.alias)}",
+        f"model_provider = {provider}",
+        f"model_context_window = {context}",
+        "# Only OpenAI's own servers have this tool.",
+        'web_search = "disabled"',
+        "",
+        f"[model_providers.{provider}]",
+        f"name = {_quote_toml(f'llamalift ({stack})')}",
+        f"base_url = {_quote_toml(endpoint.base_url)}",
+        f"experimental_bearer_token = {_quote_toml(endpoint.key)}",
+        'wire_api = "responses"',
+    ]
+    return "\n".join(lines)
+
+
+def prefer_tools(plan: Plan) -> ModelPlan | None:
+    """Return the first model with `tools: true`, or else the first that chats, if any does."""
+    chatting = [model for model in plan.models if not model.embedding]
+    return max(chatting, key=lambda model: bool(model.tools), default=None)
 
 
 def format_opencode(endpoint: Endpoint, stack: str) -> str:
@@ -57,12 +121,12 @@ def format_opencode(endpoint: Endpoint, stack: str) -> str:
         for model, served in zip(endpoint.plan.models, endpoint.models, strict=True)
         if not model.embedding
     }
-    if not models:
+    best = prefer_tools(endpoint.plan)
+    if best is None:
         raise BadInput(
             "The stack serves only embeddings or reranking, and OpenCode needs a model that chats."
         )
     provider = f"llamalift-{stack}"
-    best = next((model.alias for model in endpoint.plan.models if model.tools), next(iter(models)))
     settings = {
         "$schema": "https://opencode.ai/config.json",
         "provider": {
@@ -73,9 +137,9 @@ def format_opencode(endpoint: Endpoint, stack: str) -> str:
                 "models": models,
             }
         },
-        "model": f"{provider}/{best}",
+        "model": f"{provider}/{best.alias}",
         # Any other model for small tasks might push this one out of memory.
-        "small_model": f"{provider}/{best}",
+        "small_model": f"{provider}/{best.alias}",
     }
     return json.dumps(settings, indent=2)
 
@@ -89,9 +153,40 @@ def format_ssh_block(stack: str, entry: Path) -> str:
     return f'\nHost llamalift-{stack}\n  Include "{literal}"'
 
 
+def _choose_agent_model(endpoint: Endpoint, client: str) -> tuple[ModelPlan, int]:
+    """Return the model and its context, for a client that needs more than chat completions."""
+    plan = endpoint.plan
+    if plan.engine.bindings:
+        raise BadInput(
+            f"{client} needs llama-server, and this stack runs the Python bindings.",
+            remedy="Use --format env or opencode, or another engine.install.",
+        )
+    model = prefer_tools(plan)
+    if model is None:
+        raise BadInput(
+            f"The stack serves only embeddings or reranking, and {client} needs a model that chats."
+        )
+    return model, endpoint.models[plan.models.index(model)]["context"]
+
+
+def _format_exports(variables: Mapping[str, object]) -> str:
+    """Return a shell's line for each variable that has a value."""
+    given = {name: str(value) for name, value in variables.items() if value is not None}
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in given.items())
+
+
+def _quote_toml(text: str) -> str:
+    # TOML takes JSON's escapes, but no surrogate pairs and no bare DEL.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def _longest_answer(model: ModelPlan, context: int) -> int:
+    """Return how much of the context a coding agent should keep free for the answer."""
+    return min(model.max_tokens or context // 4, context // 2, _LONGEST_ANSWER)
+
+
 def _opencode_model(model: ModelPlan, context: int) -> dict[str, Any]:
-    # OpenCode keeps this much of the context free for the answer.
-    answer = min(model.max_tokens or context // 4, context // 2, _LONGEST_ANSWER)
+    answer = _longest_answer(model, context)
     entry: dict[str, Any] = {"name": model.alias, "limit": {"context": context, "output": answer}}
     if model.tools:
         entry["tool_call"] = True

@@ -1,6 +1,9 @@
 """What `connect` prints."""
 
+import shlex
 import webbrowser
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -24,6 +27,8 @@ def show_connection(output: Output, connection: Connection) -> dict[str, Any]:
         # The rows then go to standard error, which may be on its way to a log.
         rows["API key"] = rows["Try"] = "in the JSON"
     output.table({name: value for name, value in rows.items() if value})
+    if connection.member and connection.endpoint.authority:
+        output.note(_describe_handover(connection))
     if ending := _describe_ending(connection):
         output.say(ending)
     return details
@@ -36,13 +41,19 @@ def show_after_up(output: Output, connection: Connection) -> dict[str, Any]:
 
 
 def show_settings(output: Output, connection: Connection, client: str) -> None:
-    """Print the settings for a client, `env` or `opencode`, with nothing else beside them."""
+    """Print the settings for a client. How to use them goes to standard error."""
     endpoint = connection.endpoint
-    if client == "env":
-        text = clients.format_variables(endpoint)
-    else:
-        text = clients.format_opencode(endpoint, connection.server.stack.name)
-    show_text(output, text, **_endpoint_json(endpoint))
+    stack = connection.server.stack.name
+    formats = {
+        "env": partial(clients.format_variables, endpoint),
+        "anthropic": partial(clients.format_anthropic, endpoint),
+        "claude": partial(clients.format_claude, endpoint),
+        "codex": partial(clients.format_codex, endpoint, stack),
+        "opencode": partial(clients.format_opencode, endpoint, stack),
+    }
+    show_text(output, formats[client](), **_endpoint_json(endpoint))
+    for advice in _advise_on_settings(connection, client):
+        output.note(advice)
     if ending := _describe_ending(connection):
         output.note(ending)
 
@@ -59,6 +70,32 @@ def open_web_ui(output: Output, connection: Connection) -> None:
     url = f"{connection.endpoint.origin}/"
     if not webbrowser.open(url):
         output.note(f"No browser could be started. Open {url} yourself.")
+
+
+def _advise_on_settings(connection: Connection, client: str) -> Iterator[str]:
+    """Say how the settings are used, and what else the client needs."""
+    endpoint = connection.endpoint
+    if client == "anthropic":
+        yield "With these set, `anthropic.Anthropic()` needs no arguments."
+    if client == "codex":
+        # Codex takes no dot in a profile's name.
+        profile = f"llamalift-{connection.server.stack.name}".replace(".", "-")
+        yield f"Save this as ~/.codex/{profile}.config.toml, and run `codex --profile {profile}`."
+        if endpoint.authority:
+            yield f"Codex also needs CODEX_CA_CERTIFICATE={shlex.quote(str(endpoint.authority))}"
+    model = clients.prefer_tools(endpoint.plan)
+    if client in ("claude", "codex") and model and not model.tools:
+        yield "warning: a coding agent needs tool calls. With `tools: true`, `up` proves them."
+    if connection.member and endpoint.authority:
+        yield _describe_handover(connection)
+
+
+def _describe_handover(connection: Connection) -> str:
+    how = _command(connection, "connect --format certificate")
+    return (
+        f"The certificate's path is this computer's. Give {connection.member} the output of "
+        f"`{how}` as a file, whose path takes its place."
+    )
 
 
 def _rows(connection: Connection, details: dict[str, Any]) -> dict[str, object]:
