@@ -1,4 +1,4 @@
-"""Turning the bytes of a user's file into text."""
+"""Turning the bytes of a user's file into text, and keeping that text harmless."""
 
 import codecs
 
@@ -21,6 +21,11 @@ def decode_output(content: bytes) -> str:
     A byte order mark decides, and otherwise it is UTF-8.
     """
     return str(webencodings.decode(content, "utf-8")[0])
+
+
+def defuse_formula(text: str) -> str:
+    """Return a cell of a CSV file, quoted if a spreadsheet would run it as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _read_on(error: UnicodeError) -> tuple[str, int]:

@@ -9,6 +9,7 @@ import base64
 import itertools
 import os
 import re
+import time
 from functools import cache
 from typing import ClassVar
 from unittest import mock
@@ -101,10 +102,12 @@ class Aws(CloudStandIn):
         self.deployments.append(Rental(instance.id, "dummy", {"moto": instance}, [], "running", 1))
         return self.deployments[-1]
 
-    def pause(self, rental):
+    def pause(self, rental, at=None):
         """Stop, in EC2's sense. It comes back with its disk, and at another address."""
         if rental.host:
             rental.host.power_off()
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(at))
+        rental.offer["moto"]._reason = f"User initiated ({moment} GMT)"
         self._set(rental, "stopped")
 
     def end(self, deployment, status="terminated", why="Client.UserInitiatedShutdown"):

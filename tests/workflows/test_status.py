@@ -1,14 +1,26 @@
 """`status` of stacks whose hosts need not be asked."""
 
+import json
 import shutil
+from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 
+from llamalift.cli.render.output import Output
+from llamalift.cli.render.stack.status import show_all, show_status
 from llamalift.errors import BadInput
+from llamalift.infra.state import PulumiState
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Limits
 from llamalift.workflows.down.workflow import down
+from llamalift.workflows.health import Health, State
+from llamalift.workflows.stack import Server, Stack
+from llamalift.workflows.status.advice import advise
 from llamalift.workflows.status.workflow import status, status_of_all
+from tests.support.machines import RENTED, changed
+from tests.support.plans import plan
+from tests.support.renting import release
 from tests.support.stacks import rent, unknown_to_pulumi
 
 pytestmark = pytest.mark.usefixtures("cloud", "hurried")
@@ -71,3 +83,53 @@ def test_all_shows_the_machine_of_a_deleted_project(project, cloud, console):
     ((server,),) = (stack.servers for stack in status_of_all(None, Intent(), console))
     assert (server.machine, server.health.reason) == (machine, "its project's folder is gone")
     assert f"down --machine {machine.id}" in console.notes[0]
+
+
+NEXT = {
+    "ready": (Health("ready"), {}, "chat"),
+    "ready for embeddings": (Health("ready"), {"embedding": True}, "connect"),
+    "ready with no server": (Health("ready"), {"serve": False}, "ssh"),
+    "loading": (Health("starting", is_servers_fault=True), {}, "logs --follow"),
+    "being set up": (Health("starting"), {"busy": True}, "status"),
+    "booting unattended": (Health("starting"), {}, "up"),
+    "broken": (Health("broken"), {}, "up"),
+    "switched off": (Health("broken", paused=True), {}, "up"),
+    "broken with no file": (Health("broken"), {"stack": "deleted"}, "down"),
+    "gone": (Health("gone"), {}, "up"),
+}
+
+
+@pytest.mark.parametrize(("health", "facts", "words"), NEXT.values(), ids=NEXT)
+def test_each_state_has_its_next_command(project, health, facts, words):
+    usual = plan()
+    models = [changed(usual.models[0], embedding=facts.get("embedding", False))]
+    engine = changed(usual.engine, serve=facts.get("serve", True))
+    deployment = SimpleNamespace(plan=changed(usual, models=models, engine=engine))
+    stack = Stack(project, facts.get("stack", "dev"), PulumiState(busy=facts.get("busy", False)))
+    assert advise(Server(stack, "llama", RENTED, {}, deployment), health).words == words
+
+
+def test_no_state_is_left_out_of_that_table():
+    assert {health.state for health, _, _ in NEXT.values()} | {"absent"} == set(get_args(State))
+
+
+def test_an_absent_stack_names_up_in_text_and_json(project, console, capsys, monkeypatch):
+    monkeypatch.chdir(project.root)
+    show_status(Output(as_json=True), status(unknown_to_pulumi(project), Intent(), console))
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["next"] == "llamalift up -s dev"
+    assert "Next  llamalift up -s dev" in printed.err
+
+
+def test_a_deleted_projects_machine_is_stopped_by_its_id(project, cloud, console, capsys):
+    machine = rent(project, cloud)
+    shutil.rmtree(project.root)
+    show_all(Output(as_json=True), status_of_all(None, Intent(), console), None)
+    (stack,) = json.loads(capsys.readouterr().out)["stacks"]
+    assert stack["next"] == f"llamalift down --machine {machine.id}"
+
+
+def test_all_shows_what_a_stopped_stacks_last_machine_cost(project, cloud, console, capsys):
+    release(project, rent(project, cloud))
+    show_all(Output(), [status(unknown_to_pulumi(project), Intent(), console)], project)
+    assert "about $0.48" in capsys.readouterr().out

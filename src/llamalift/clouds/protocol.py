@@ -65,6 +65,8 @@ class Status:
     private_address: Address | None = None
     ended_by: str | None = None
     """`host` when the machine is known to have ended itself, `quota`, or the guard's words."""
+    since: float | None = field(default=None, compare=False)
+    """When it was switched off or last started, where the cloud tells."""
 
     @property
     def alive(self) -> bool:

@@ -2,12 +2,13 @@
 
 Each is kept in the state folder and in the checkout, so that either can be lost. With a team's
 backend, those of rented machines are kept there too, and that copy counts. Beside each
-record lies its machine's `History`.
+record lies its machine's `History`, and the ledger keeps that of each earlier machine.
 
 Wherever a function takes `strict`, it makes a team's backend that cannot be reached an error.
 """
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from pydantic import ValidationError
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint, write_whole
+from llamalift.project import ledger
 from llamalift.project.project import Abandoned, Project
 from llamalift.storage.stores import Store, store_at
 from llamalift.values.machine import History, Machine
@@ -61,6 +63,8 @@ class Damaged:
 def save(project: Project, machine: Machine, *, strict: bool = False) -> Machine:
     """Write each copy of the machine's record, and return the machine."""
     _write(project, machine, machine, strict=strict)
+    if machine.offer:
+        ledger.add(project, History(machine=machine))
     return machine
 
 
@@ -80,7 +84,13 @@ def try_to(write: Callable[[], object]) -> str | None:
 
 
 def forget(project: Project, machine: Machine) -> None:
-    """Delete each copy of the machine's record."""
+    """Delete each copy of the machine's record. In the ledger the machine then counts as ended."""
+    if machine.job:
+        ended_at = min(time.time(), machine.job.ends_at or time.time())
+        ledger.add(project, History(machine=machine, ended_at=ended_at, exact=False))
+    elif machine.offer and not (history := history_of(project, machine)).ended_at:
+        end = {"ended_at": time.time(), "exact": False, "reason": "it was forgotten"}
+        ledger.add(project, history.model_copy(update={"machine": machine, **end}))
     _delete(project, _name(machine), shared_too=_is_shared(machine))
 
 
@@ -142,10 +152,34 @@ def orphans(project: Abandoned) -> list[Machine]:
 
 def histories(project: Project, stack: str, *, strict: bool = False) -> list[History]:
     """Return the history of the latest machine of each of the stack's servers."""
+    latest = _latest_histories(project, strict=strict)
+    return [history for history in latest if history.machine.stack == stack]
+
+
+def all_histories(project: Project, *, strict: bool = False) -> list[History]:
+    """Return the history of each rented machine and Slurm job that the project has had."""
     if project.known_id() is None:
         return []
-    found = _read_own(project, History) | (_read_shared(project, History, strict=strict) or {})
-    return [history for history in found.values() if history.machine.stack == stack]
+    entries = [*ledger.read(project, strict=strict), *_latest_histories(project, strict=strict)]
+    entries = [each for each in entries if each.machine.id]
+    found = {ledger.key_of(each.machine): each for each in entries}
+    for machine in load(project, strict=strict):
+        if machine.launched_at:
+            history = found.get(ledger.key_of(machine)) or History(machine=machine)
+            found[ledger.key_of(machine)] = history.model_copy(update={"machine": machine})
+    # A machine may be found gone more than once. Its earliest end holds.
+    for each in sorted(entries, key=lambda each: each.ended_at or 0, reverse=True):
+        if each.ended_at:
+            found[ledger.key_of(each.machine)] = each
+    return sorted(found.values(), key=lambda each: each.machine.launched_at)
+
+
+def enter_stop(project: Project, machine: Machine, reason: str) -> None:
+    """Enter in the ledger that a machine which no record names has just been stopped."""
+    with suppress(LlamaliftError, OSError):
+        known = {ledger.key_of(each.machine): each for each in all_histories(project)}
+        history = known.get(ledger.key_of(machine)) or History(machine=machine)
+        ledger.add(project, history.model_copy(update={"ended_at": time.time(), "reason": reason}))
 
 
 def history_of(project: Project, machine: Machine, *, strict: bool = False) -> History:
@@ -160,8 +194,12 @@ def update_history(
     project: Project, machine: Machine, *, strict: bool = False, **changes: object
 ) -> None:
     """Change these fields of the machine's history."""
+    # The file may hold an earlier machine's history that is not in the ledger.
+    for earlier in histories(project, machine.stack):
+        ledger.add(project, earlier)
     history = history_of(project, machine, strict=strict)
     changed = history.model_copy(update={"machine": machine, **changes})
+    ledger.add(project, changed)
     _write(project, machine, changed, strict=strict)
 
 
@@ -175,6 +213,13 @@ def is_same(first: Machine, second: Machine) -> bool:
 def acquire_lock(project: Project, stack: str, name: str) -> Path:
     """Return the file whose lock is held while a server is being given its machine."""
     return project.ensure_state() / "turns" / f"{stack}-{fingerprint(name, 8)}"
+
+
+def _latest_histories(project: Project, *, strict: bool) -> list[History]:
+    if project.known_id() is None:
+        return []
+    found = _read_own(project, History) | (_read_shared(project, History, strict=strict) or {})
+    return list(found.values())
 
 
 def _merged(

@@ -169,6 +169,9 @@ class Target(ABC):
         """Return why a machine that is no longer alive has ended, and keep that for later."""
         return status.detail
 
+    def note_power(self, machine: Machine, status: Status) -> None:
+        """Keep for its cost that a machine was switched off, or on again. It never fails."""
+
     def ends_at(self, machine: Machine) -> float | None:
         """Return when the machine will be stopped however busy it is, if ever."""
         return None

@@ -1,6 +1,8 @@
 """What is rented, and how it is reached."""
 
-from typing import Any, Literal
+import math
+import time
+from typing import Any, ClassVar, Literal
 
 from llamalift.files import fingerprint
 from llamalift.values.base import Value
@@ -165,6 +167,16 @@ class Machine(Value):
         return self.offer.region if self.offer else None
 
     @property
+    def started_at(self) -> float:
+        """When its hours began to count, or zero. A Slurm job's time in the queue does not."""
+        if self.job is None:
+            return self.launched_at
+        if not self.job.node:
+            return 0
+        start = (self.job.ends_at or 0) - self.job.plan.allocation.hours * 3600
+        return max(self.launched_at, start)
+
+    @property
     def listens_on(self) -> str:
         """The address on the machine at which its server listens."""
         if self.job and self.job.plan.exposed and self.job.node_address:
@@ -176,12 +188,6 @@ class Machine(Value):
         if not (self.limits and self.limits.max_hours):
             return None
         return self.launched_at + self.limits.max_hours * 3600 + history.extended
-
-    def spend(self, until: float) -> float:
-        """Return the USD that it has cost by then, estimated from the hourly price."""
-        if not self.launched_at:
-            return 0
-        return max(0, until - self.launched_at) / 3600 * self.price
 
     def summary(self) -> dict[str, Any]:
         """Return the machine as outputs and JSON show it."""
@@ -203,6 +209,8 @@ class Machine(Value):
 class History(Value):
     """What has happened to a stack's latest machine outside Pulumi. It outlives the record."""
 
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("pauses",)
+
     format: Literal[1] = 1
     machine: Machine
     extended: float = 0.0
@@ -215,3 +223,33 @@ class History(Value):
     exact: bool = True
     """Whether llamalift saw it end. Otherwise `ended_at` is the latest that it can have been."""
     reason: str | None = None
+    pauses: tuple[tuple[float, float | None], ...] = ()
+    """From when until when it was switched off. The last has no end while it still is."""
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether it was switched off when it was last seen."""
+        return bool(self.pauses) and self.pauses[-1][1] is None
+
+    @property
+    def ran_until(self) -> float | None:
+        """When it ended, for its cost. One that was found gone did not outlast its own guard."""
+        machine = self.machine
+        stops_itself = machine.armed and machine.limits and machine.limits.enforce == "host"
+        if self.ended_at and not self.exact and stops_itself:
+            return min(self.ended_at, machine.deadline(self) or math.inf)
+        return self.ended_at
+
+    def hours(self, since: float = 0, until: float = math.inf) -> float:
+        """Return the hours that it has been switched on, in all or between those moments."""
+        started_at = self.machine.started_at
+        if not started_at:
+            return 0
+        start = max(since, started_at)
+        end = min(until, self.ran_until or time.time())
+        off = sum(max(0, min(end, last or end) - max(start, first)) for first, last in self.pauses)
+        return max(0, end - start - off) / 3600
+
+    def spend(self) -> float:
+        """Return the USD that it has cost, estimated from the hourly price."""
+        return self.hours() * self.machine.price

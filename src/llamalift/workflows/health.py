@@ -58,6 +58,7 @@ def is_still_proven(server: Server, intent: Intent) -> bool:
 def _check_machine(target: Target, machine: Machine) -> Health | None:
     """Return the server's health if its machine's status settles it."""
     status = target.status(machine)
+    target.note_power(machine, status)
     if not status.alive:
         return Health("gone", target.explain_end(machine, status))
     if status.state == "paused":

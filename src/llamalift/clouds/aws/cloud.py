@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import Any, TypeVar
 
 from llamalift.clouds.answers import UnreadableAnswer, reading
@@ -19,7 +20,7 @@ from llamalift.clouds.protocol import (
     Status,
 )
 from llamalift.clouds.rest import ApiError
-from llamalift.debug import log_swallowed
+from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.onhost.guard.settings import StopRequests
@@ -250,13 +251,25 @@ def _status(instance: dict[str, Any]) -> Status:
     state = _STATES.get(name, "booting")
     if state in ("stopping", "gone"):
         return Status(state, f"{name}, {why}" if why else name, ended_by=_ENDED_BY.get(why or ""))
+    since = _changed_at(instance, state)
     if state != "running":
-        return Status(state, name)
+        return Status(state, name, since=since)
     public, private = (
         Address(host=instance[key], port=22, user="ubuntu") if instance.get(key) else None
         for key in ("PublicIpAddress", "PrivateIpAddress")
     )
-    return Status(state, name, public, private)
+    return Status(state, name, public, private, since=since)
+
+
+def _changed_at(instance: dict[str, Any], state: MachineState) -> float | None:
+    """Return when an instance was switched off, or else last started, if EC2 tells."""
+    with suppress(KeyError, ValueError):
+        if state != "paused":
+            return float(instance["LaunchTime"].timestamp())
+        # As in "User initiated (2026-01-15 01:30:45 GMT)".
+        moment = instance["StateTransitionReason"].rpartition("(")[2]
+        return datetime.fromisoformat(f"{moment[:19]}+00:00").timestamp()
+    return None
 
 
 def _listed(instance: dict[str, Any], region: str) -> ListedMachine:

@@ -14,6 +14,7 @@ from llamalift.targets.polling import poll
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
 from llamalift.targets.rented.launch import make_launch_request, preparation_digest
+from llamalift.targets.rented.stop import record_power
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
@@ -109,6 +110,7 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
             detail = str(error)
             request.report(Progress(f"cannot tell whether {machine.id} is up: {detail}"))
             continue
+        record_power(request.project, machine, status)
         if status.state == "running":
             return records.save(request.project, _with_address(machine, status))
         if status.ended_by == "quota" and machine.offer:

@@ -117,7 +117,7 @@ class Renting:
             self.request.warn(str(error))
             return None
         try:
-            stop_twins(ready, self.request.report, spared=ready.id)
+            stop_twins(self.request.project, ready, self.request.report, spared=ready.id)
         except LlamaliftError as error:
             log_swallowed(error)
             self.request.warn(f"warning: cannot rule out a second machine of this stack. {error}")

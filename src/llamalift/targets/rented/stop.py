@@ -1,9 +1,11 @@
 """Stopping a rented machine, seeing that it has ended, and writing down why."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from llamalift.clouds.protocol import Cloud, CloudRefusal, NoCloudAnswer, Status
+from llamalift.clouds.protocol import Cloud, CloudRefusal, ListedMachine, NoCloudAnswer, Status
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
@@ -40,20 +42,26 @@ def end_launch(target: RemoteTarget, machine: Machine, report: Report, reason: s
     machine = target.identify(machine, report) or machine
     released.machine = machine
     if machine.id:
-        found_ended = stop_machine(machine, report)
+        note_power = partial(record_power, project, machine)
+        found_ended = stop_machine(machine, report, on_status=note_power)
         if found_ended and not before.stopping:
             released.warn(records.try_to(lambda: record_end(project, machine, found_ended, before)))
         elif before.ended_at is None:
             mark_stopping(ended_at=time.time())
         target.host_keys().pin(pin_name(machine), None)
-        stop_twins(machine, report, spared=None)
+        stop_twins(project, machine, report, spared=None)
     elif not machine.launched_at:
         require_same_account(machine)
     delete_leftovers(machine, report)
     return released
 
 
-def stop_machine(machine: Machine, report: Report, cloud: Cloud | None = None) -> Status | None:
+def stop_machine(
+    machine: Machine,
+    report: Report,
+    cloud: Cloud | None = None,
+    on_status: Callable[[Status], None] = lambda status: None,
+) -> Status | None:
     """Ask for the stop until the cloud confirms it. Return its status if it had ended unasked.
 
     Pass `cloud` for a machine that has no offer to name its region.
@@ -65,6 +73,7 @@ def stop_machine(machine: Machine, report: Report, cloud: Cloud | None = None) -
     for waited in poll(_SLOW_END * machine.stop_timeout):
         try:
             status = ask_status(machine, cloud)
+            on_status(status)
             if status.state == "gone":
                 return None if has_asked else status
             last = f"it is {status.detail}"
@@ -95,7 +104,7 @@ def stop_machine(machine: Machine, report: Report, cloud: Cloud | None = None) -
     )
 
 
-def stop_twins(machine: Machine, report: Report, spared: str | None) -> None:
+def stop_twins(project: Project, machine: Machine, report: Report, spared: str | None) -> None:
     """Stop each machine that bears the same tag, but for the one whose id is `spared`.
 
     A launch that was given up for lost may show later than the cloud's lag allows.
@@ -106,6 +115,16 @@ def stop_twins(machine: Machine, report: Report, spared: str | None) -> None:
     for listed in cloud.billing():
         if is_tagged_as(listed, machine) and listed.id != spared:
             stop_machine(machine.model_copy(update={"id": listed.id}), report)
+            records.enter_stop(project, as_listed(machine, listed), "it was a second machine")
+
+
+def as_listed(machine: Machine, listed: ListedMachine) -> Machine:
+    """Return the machine with the id, the launch time and the price that its cloud's list gives."""
+    offer = listed.offer or machine.offer
+    if offer and listed.price:
+        offer = offer.model_copy(update={"price": listed.price})
+    launched_at = listed.launched_at or machine.launched_at
+    return machine.model_copy(update={"id": listed.id, "offer": offer, "launched_at": launched_at})
 
 
 def delete_leftovers(machine: Machine, report: Report, cloud: Cloud | None = None) -> None:
@@ -138,6 +157,21 @@ def record_end(project: Project, machine: Machine, status: Status, history: Hist
         reason = _guess_reason(machine, status, overdue=overdue)
     ended_at = end if overdue and status.ended_by else now
     records.update_history(project, machine, ended_at=ended_at, exact=False, reason=reason)
+
+
+def record_power(project: Project, machine: Machine, status: Status) -> None:
+    """Write when a machine was switched off, or on again, unless its history tells already."""
+    history = records.history_of(project, machine)
+    pauses = list(history.pauses)
+    last_change = (pauses[-1][1] or pauses[-1][0]) if pauses else 0
+    moment = status.since if status.since and status.since >= last_change else time.time()
+    if status.state == "paused" and not history.is_paused:
+        pauses.append((moment, None))
+    elif status.state in ("booting", "running") and history.is_paused:
+        pauses[-1] = (pauses[-1][0], moment)
+    else:
+        return
+    records.try_to(partial(records.update_history, project, machine, pauses=tuple(pauses)))
 
 
 def _guess_reason(machine: Machine, status: Status, *, overdue: bool) -> str:

@@ -24,7 +24,7 @@ from llamalift.targets.rented.launch import preparation_digest
 from llamalift.targets.rented.lost_launch import LostLaunchSearch
 from llamalift.targets.rented.renting import Renting
 from llamalift.targets.rented.stock import keep_affordable, list_stock, rank_stock
-from llamalift.targets.rented.stop import end_launch, record_end, stop_machine
+from llamalift.targets.rented.stop import end_launch, record_end, record_power, stop_machine
 from llamalift.targets.values import AcquireRequest, GuardReport, Released, Traits, Warn
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Report
@@ -126,6 +126,10 @@ class RentedTarget(RemoteTarget):
         reason = records.history_of(self.project, machine).reason
         return reason or f"{machine.cloud} says it is {status.detail}"
 
+    def note_power(self, machine: Machine, status: Status) -> None:
+        """Begin or end a pause in the machine's history."""
+        record_power(self.project, machine, status)
+
     def ends_at(self, machine: Machine) -> float | None:
         """Return when `max_hours`, with any extension, are up."""
         return machine.deadline(records.history_of(self.project, machine))
@@ -169,7 +173,8 @@ class RentedTarget(RemoteTarget):
         """Stop the machine, and wait until the cloud confirms it."""
         if is_latest:
             return end_launch(self, machine, report, reason)
-        stop_machine(machine, report)
+        if not stop_machine(machine, report):
+            records.enter_stop(self.project, machine, reason)
         return Released(machine)
 
     def after_failure(self, machine: Machine, plan: Plan, report: Report) -> str | None:

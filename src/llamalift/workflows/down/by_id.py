@@ -11,7 +11,7 @@ from llamalift.infra.driver.ended import tell_pulumi
 from llamalift.project import records
 from llamalift.project.project import Abandoned, Project, all_projects
 from llamalift.targets.kinds import target_for, traits_of
-from llamalift.targets.protocol import Released
+from llamalift.targets.protocol import TAKEN_DOWN, Released
 from llamalift.targets.rented.stop import delete_leftovers, stop_machine
 from llamalift.values.clouds import CLOUDS, likely_cloud
 from llamalift.values.console import Console
@@ -159,5 +159,14 @@ def _stop_unknown(machine: Machine, account: AccountRegion, console: Console) ->
     report = console.report("machine")
     with console.working():
         stop_machine(machine, report, cloud)
+        _enter_stop(machine)
         if machine.label:
             delete_leftovers(machine, report, cloud)
+
+
+def _enter_stop(machine: Machine) -> None:
+    """Enter the stop in the ledger of the project that launched the machine, if one here did."""
+    for project in all_projects():
+        with suppress(LlamaliftError, OSError):
+            if any(each.machine.id == machine.id for each in records.all_histories(project)):
+                records.enter_stop(project, machine, TAKEN_DOWN)

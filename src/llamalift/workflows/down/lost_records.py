@@ -6,12 +6,13 @@ A rented machine may bear the stack's tag, and the stack file may name a host of
 from functools import partial
 
 from llamalift.clouds import open_cloud
+from llamalift.clouds.protocol import ListedMachine
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.targets.kinds import guess_own_host
-from llamalift.targets.protocol import Released
+from llamalift.targets.protocol import TAKEN_DOWN, Released
 from llamalift.targets.rented.lost_record import find_tagged, list_billing
-from llamalift.targets.rented.stop import delete_leftovers, stop_machine
+from llamalift.targets.rented.stop import as_listed, delete_leftovers, stop_machine
 from llamalift.values.machine import Machine
 from llamalift.workflows.down.result import AccountRegion
 from llamalift.workflows.down.stopper import Stopper, launch_of
@@ -34,13 +35,13 @@ def stop_lost_machines(stopper: Stopper, *, forget: bool) -> None:
     for cloud, listed in billing:
         machine = find_tagged(stack.project, stack.name, cloud, listed)
         if machine and machine.id not in known:
-            tagged.append((machine, listed.region))
+            tagged.append((machine, listed))
     stopper.require_unprotected([machine for machine, _ in tagged])
     stopper.confirm_erasing([f"{machine.id} on {machine.cloud}" for machine, _ in tagged])
     stopped = [
         (machine.cloud, machine.id)
-        for machine, region in tagged
-        if _stop_tagged(stopper, machine, region)
+        for machine, listed in tagged
+        if _stop_tagged(stopper, machine, listed)
     ]
     others = [str(listed.id) for cloud, listed in billing if (cloud, listed.id) not in stopped]
     still_billing = (
@@ -62,11 +63,11 @@ def stop_lost_machines(stopper: Stopper, *, forget: bool) -> None:
             stopper.failures.append(failure)
 
 
-def _stop_tagged(stopper: Stopper, machine: Machine, region: str | None) -> bool:
+def _stop_tagged(stopper: Stopper, machine: Machine, listed: ListedMachine) -> bool:
     """Stop a machine that only its tags name, and return whether it has ended."""
-    cloud = open_cloud(machine.cloud, region)
+    cloud = open_cloud(machine.cloud, listed.region)
     report = stopper.console.report("machine")
-    stopper.accounts.add(AccountRegion(machine.cloud, region))
+    stopper.accounts.add(AccountRegion(machine.cloud, listed.region))
     with stopper.console.working(), stopper.collecting_failure():
         spec = stopper.read_spec()
         if spec and spec.keep and not stopper.intent.discard:
@@ -76,6 +77,7 @@ def _stop_tagged(stopper: Stopper, machine: Machine, region: str | None) -> bool
                 remedy="To stop it without them, add --discard.",
             )
         stop_machine(machine, report, cloud)
+        records.enter_stop(stopper.stack.project, as_listed(machine, listed), TAKEN_DOWN)
         stopper.add_released(machine, Released(machine))
         delete_leftovers(machine, report, cloud)
     return launch_of(machine) in stopper.released

@@ -163,6 +163,8 @@ class Reaper:
                 self.ended.append((project, machine))
             return
 
+        if not self.dry_run:
+            target.note_power(machine, status)
         # Listed at once, so that it shows also if a later step fails.
         finding = Finding.of(project, machine, "running", "it has no guard")
         self.findings.append(finding)

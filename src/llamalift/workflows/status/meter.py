@@ -34,7 +34,7 @@ class MeterReading:
         """USD so far, estimated from the hourly price."""
         if self.history is None:
             return 0
-        return self.history.machine.spend(self.history.ended_at or time.time())
+        return self.history.spend()
 
     @property
     def limits(self) -> Limits | None:

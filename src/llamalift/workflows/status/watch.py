@@ -10,7 +10,7 @@ from llamalift.plan.watch import WatchSummary, summarise_readings
 from llamalift.project import records
 from llamalift.provision.prove import VENDORS
 from llamalift.values.intent import Intent
-from llamalift.values.machine import Machine
+from llamalift.values.machine import History
 from llamalift.workflows.stack import Server, Stack
 
 _INTERVAL = 2
@@ -34,14 +34,15 @@ def watch_server(stack: Stack, intent: Intent) -> Iterator[WatchReading]:
         stack.reload()
         server = stack.require_server()
         machine = server.machine
+        history = records.history_of(stack.project, machine)
         try:
             for reading in _read_host(server, intent):
-                yield _add_spend(reading, machine)
+                yield _add_spend(reading, history)
         except LlamaliftError as error:
             if stack.target(machine, intent).has_ended(machine):
                 raise LlamaliftError(f"The machine {machine} has ended.") from None
             silent = WatchSummary(state="broken", gpus=[], models=[], warnings=[str(error)])
-            yield _add_spend(silent, machine)
+            yield _add_spend(silent, history)
             time.sleep(_INTERVAL)
 
 
@@ -70,6 +71,6 @@ def _read_host(server: Server, intent: Intent) -> Iterator[WatchSummary]:
             time.sleep(_INTERVAL)
 
 
-def _add_spend(reading: WatchSummary, machine: Machine) -> WatchReading:
-    price = machine.offer.price if machine.offer else None
-    return WatchReading(reading, round(machine.spend(time.time()), 4), price)
+def _add_spend(reading: WatchSummary, history: History) -> WatchReading:
+    offer = history.machine.offer
+    return WatchReading(reading, round(history.spend(), 4), offer.price if offer else None)

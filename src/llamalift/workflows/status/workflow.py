@@ -21,6 +21,7 @@ from llamalift.workflows.billing import warn_of_orphans
 from llamalift.workflows.doctor.hosts import explain_health
 from llamalift.workflows.health import Health, check_health
 from llamalift.workflows.stack import Server, Stack
+from llamalift.workflows.status.advice import NextCommand, advise, advise_without_machine
 from llamalift.workflows.status.meter import MeterReading, read_last_meter, read_meter
 
 _STACKS_AT_ONCE = 4
@@ -28,10 +29,11 @@ _STACKS_AT_ONCE = 4
 
 @dataclass(frozen=True, kw_only=True)
 class ServerStatus:
-    """How one server is. For a stack with no machine, only `health` and `meter` are set."""
+    """How one server is. For a stack with no machine, only the first three fields are set."""
 
     health: Health
     meter: MeterReading
+    next_command: NextCommand
     name: str | None = None
     machine: Machine | None = None
     is_billing: bool = False
@@ -121,7 +123,9 @@ def _describe_absent(stack: Stack) -> ServerStatus:
         health = Health("broken", loss)
     else:
         health = Health("absent", stack.state().unreadable)
-    return ServerStatus(health=health, meter=read_last_meter(stack))
+    return ServerStatus(
+        health=health, meter=read_last_meter(stack), next_command=advise_without_machine(stack)
+    )
 
 
 def _inspect_server(server: Server, intent: Intent) -> ServerStatus:
@@ -137,6 +141,7 @@ def _inspect_server(server: Server, intent: Intent) -> ServerStatus:
         health=health,
         is_billing=traits_of(machine).metered and health.state != "gone",
         meter=read_meter(server, health, intent),
+        next_command=advise(server, health),
         diagnosis=explain_health(server, health, intent),
         plan=server.require_deployment().plan if health.proof else None,
         build=_find_build(server, health.proof) if health.proof else None,

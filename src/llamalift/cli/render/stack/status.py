@@ -36,7 +36,7 @@ def show_all(output: Output, stacks: list[StackStatus], here: Project | None) ->
             _title(stack, server, here),
             server.health.state,
             str(server.machine or ""),
-            describe_spend(server.meter) if server.machine else "",
+            describe_spend(server.meter),
             describe_time_left(server.meter),
         ]
         for stack in stacks
@@ -87,17 +87,18 @@ def _serving_rows(server: ServerStatus) -> dict[str, object]:
 
 
 def _advice_rows(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
-    rows: dict[str, object] = {}
-    state = server.health.state
-    if state == "broken" and server.machine is None:
-        # With no machine, only a damaged record makes a stack broken.
-        rows["Next"] = command(stack.project, stack.name, "down")
-    elif state not in ("ready", "starting"):
-        rows["Next"] = command(stack.project, stack.name, "up")
+    rows: dict[str, object] = {"Next": _next_command(stack, server)}
     if server.is_billing:
         rows["Stop"] = command(stack.project, stack.name, "down")
     rows["Also rented"] = ", ".join(stack.also_rented)
     return rows
+
+
+def _next_command(stack: StackStatus, server: ServerStatus) -> str:
+    advised = server.next_command
+    if advised.takes_stack:
+        return command(stack.project, stack.name, advised.words)
+    return adapt(f"`llamalift {advised.words}", None).removeprefix("`")
 
 
 def _stack_json(stack: StackStatus) -> dict[str, object]:
@@ -124,6 +125,7 @@ def _server_json(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
         "build": server.build,
         "proof": proof.plain() if proof else None,
         **meter_json(server.meter),
+        "next": _next_command(stack, server),
     }
 
 
