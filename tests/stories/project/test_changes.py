@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.standins import machine
+from tests.standins import command_plugin, machine
 from tests.standins.files import Files
 from tests.support import assets
 from tests.support.gguf.models import write_tiny_model
@@ -86,6 +86,16 @@ def test_a_model_in_the_cache_is_no_download(user, stack, change, tmp_path):
         for entry, effect in ((at_url, "download"), (model, "restart"), (at_url, "restart")):
             stack["models"] = [entry]
             assert change() == {"models[0].source": effect}
+
+
+def test_a_hook_shows_until_it_has_run(user, stack, tmp_path):
+    command_plugin.publish(tmp_path)
+    stack |= {"hooks": [{"local": "true"}], "mirrors": {"command_plugin": tmp_path.as_uri()}}
+    change = bring_up(user, "local", stack)
+    stack["hooks"].append({"local": "touch ran"})
+    assert change() == {"hooks[1]": "reload"}
+    assert (user.project / "ran").exists()
+    assert change() == {}
 
 
 def test_a_rented_server_outlasts_changes_to_its_guard_and_gateway(lab, user, cloud):
