@@ -41,7 +41,7 @@ def test_each_example_is_a_valid_command_line(name):
 def test_the_first_page_has_each_command_under_its_task_with_an_example(page):
     sections = dict(re.findall(r"(?m)^(\S.*):\n((?: .*\n)+)", page()))
     for title, names in GROUPS.items():
-        for name in set(names) & set(NAMES):
+        for name in names:
             assert f"$ llamalift {EXAMPLES[name][0]}\n" in sections[title]
 
 
@@ -67,7 +67,7 @@ def test_a_narrow_page_keeps_each_flag_and_example_whole(page):
 
 
 def test_an_options_choices_and_default_are_in_its_text(page):
-    assert re.search(r"One of: .*opencode", page("connect", columns=100))
+    assert re.search(r"(?s)One of: .*opencode", page("connect"))
     assert "How many to show. Default: 500" in page("logs")
 
 
@@ -93,3 +93,9 @@ def test_a_mistake_is_named(user, words, said):
 
 def test_a_mistake_is_an_object_under_json(user):
     assert "--yess" in user.run("up", "--yess", "--json").fails(2).json["error"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_option_and_argument_is_explained(name):
+    shown = [each for each in PROGRAM.commands[name].params if not each.hidden]
+    assert [each.name for each in shown if not each.help] == []

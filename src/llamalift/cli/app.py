@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,8 +56,7 @@ app = typer.Typer(
 )
 
 for name in EXAMPLES:
-    if find_spec(module := f"llamalift.cli.commands.{name}"):
-        app.command(cls=_CheckedCommand)(getattr(import_module(module), name))
+    app.command(cls=_CheckedCommand)(getattr(import_module(f"llamalift.cli.commands.{name}"), name))
 
 
 def _show_version(context: typer.Context, asked: bool) -> None:

@@ -22,7 +22,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "lock": ("lock -s dev",),
     },
     "Use the model": {
-        "chat": ('chat "What is a GGUF file?"', "chat -s dev --system 'Be brief.' Why?"),
+        "chat": ('chat "What is a GGUF file?"', "chat -s dev --system 'Be brief.'"),
         "connect": ("connect -s dev", "connect -s dev --format env"),
         "keys": ("keys -s dev",),
     },
@@ -33,10 +33,10 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "ssh": ("ssh -s dev", "ssh -s dev -- nvidia-smi"),
     },
     "Watch money and disk": {
-        "history": ("history",),
+        "history": ("history", "history --all --csv"),
         "extend": ("extend 2h -s dev",),
         "reap": ("reap --dry-run", "reap --install"),
-        "cache": ("cache", "cache --prune"),
+        "cache": ("cache", "cache --prune --older-than 30d"),
     },
     "Find a fault": {
         "logs": ("logs -s dev -f", "logs -s dev --step engine"),

@@ -27,7 +27,7 @@ class Program(TyperGroup):
         name_width = max(map(len, self.commands))
         for title, names in GROUPS.items():
             lines += ["", f"{title}:"]
-            for name in filter(self.commands.__contains__, names):
+            for name in names:
                 summary = _paragraphs(self.commands[name].help)[0]
                 lines += _entry(name, summary, name_width, example=EXAMPLES[name][0])
         lines += _section("Options", _option_rows(self.get_params(ctx)))
