@@ -2,12 +2,13 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.plan import cuda
+from llamalift.plan.backend import needs_gpu
 from llamalift.plan.routes.source import compilers, server_options
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.sizing.memory import memory
 from llamalift.spec.stack import Mirrors
-from llamalift.values.facts import Gpu
+from llamalift.values.facts import Driver, Gpu
 from tests.support.plans import driver, facts, plan
 
 MI300X = Gpu(name="AMD gfx942", memory_mib=None, capability="gfx942")
@@ -104,3 +105,19 @@ def test_an_older_engine_gets_only_the_flags_it_knows():
 def test_the_drain_is_stored_only_when_a_stack_sets_it():
     assert "drain" not in plan().plain()["timeouts"]
     assert plan(timeouts={"drain": 0}).plain()["new_keys"]["timeouts"]["drain"] == 0
+
+
+@pytest.mark.parametrize(
+    ("backend", "host", "is_needed"),
+    [
+        ("auto", None, True),
+        ("auto", facts(), True),
+        ("auto", facts(driver=Driver(), cards=("nvidia",)), True),
+        ("auto", facts(driver=Driver()), False),
+        ("cuda", facts(driver=Driver()), True),
+        ("cpu", facts(), False),
+    ],
+)
+def test_a_host_that_auto_gives_the_cpu_is_not_blamed_for_lacking_a_gpu(backend, host, is_needed):
+    local = plan(machine={"cloud": "local"}, engine={"backend": backend})
+    assert needs_gpu(local, host) is is_needed

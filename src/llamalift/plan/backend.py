@@ -43,6 +43,15 @@ def choose_backend(plan: Plan, facts: Facts) -> Backend:
     return backend
 
 
+def needs_gpu(plan: Plan, facts: Facts | None = None) -> bool:
+    """Return whether the stack uses a GPU of the host's own. Without facts, `auto` may."""
+    if plan.engine.rpc or plan.engine.backend in ("cpu", "rpc"):
+        return False
+    if plan.engine.backend != "auto" or facts is None or plan.machine.kind.is_on_cluster:
+        return True
+    return _detect(plan, facts) != "cpu"
+
+
 def gpus_of(backend: Backend, facts: Facts) -> tuple[Gpu, ...]:
     """Return the GPUs that the engine may use. There are none where only the engine can tell."""
     return tuple(filter_visible(_all_gpus(backend, facts), facts.variables))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from llamalift.onhost.doctor.host import HostSurvey, survey_host
+from llamalift.plan.backend import needs_gpu
 from llamalift.plan.plan import Plan
 from llamalift.proof.diagnose import Diagnosis, diagnose_log, worst_of
 from llamalift.proof.host_checks import Check, Engine, Survey, check_host, first_broken
@@ -47,19 +48,25 @@ def examine_host(agent: Agent, program: str | None) -> Examination:
     return replace(results[0], diagnosis=worst)
 
 
-def examine_stack(agent: Agent, plan: Plan) -> Examination:
+def examine_stack(agent: Agent, plan: Plan, *, has_failed: bool = False) -> Examination:
     """Check a stack's host from the card to the engine, and hold its last log against the plan."""
     found = agent.call(survey_host, ours=True)
-    host = _survey(read_facts(agent), found)
+    facts = read_facts(agent)
+    host = _survey(facts, found)
     engine = next((Engine(**each) for each in found["engines"]), None)
-    if not needs_gpu(plan):
+    has_failed = has_failed or bool(found["failure"]) or not (engine and engine.running)
+    # That `auto` found no GPU explains a server on the CPU, but never one that has failed.
+    is_on_gpu = needs_gpu(plan, facts if has_failed else None)
+    if not is_on_gpu:
         checks = [check for check in check_host(host, engine) if check.name == "libraries"]
     elif engine:
         checks = check_host(host, engine)
     else:
         checks = _checks_without_engine(host)
     if failure := found["failure"]:
-        diagnosis = _diagnose_step(plan, failure["step"], failure["error"], failure["log"])
+        diagnosis = _diagnose_step(
+            failure["step"], failure["error"], failure["log"], is_on_gpu=is_on_gpu
+        )
         return Examination(diagnosis, checks)
     from_log = None
     if engine:
@@ -85,9 +92,9 @@ def _checks_without_engine(host: Survey) -> list[Check]:
     return check_host(host, None)[:-1]
 
 
-def _diagnose_step(plan: Plan, step: str, error: str, log: str) -> Diagnosis:
+def _diagnose_step(step: str, error: str, log: str, *, is_on_gpu: bool) -> Diagnosis:
     cause = f"Step {step} failed: {error}"
-    known = find_known_error(f"{error}\n{log}", needs_gpu=needs_gpu(plan))
+    known = find_known_error(f"{error}\n{log}", needs_gpu=is_on_gpu)
     if known is None:
         return Diagnosis("failed", cause.strip(), f"Read `llamalift logs --step {step}`.")
     return Diagnosis("failed", f"{cause} {known.cause}".strip(), known.remedy)
@@ -102,11 +109,6 @@ def _diagnose_server(plan: Plan, engine: Engine, previous_log: str) -> Diagnosis
 def _is_starting(log: str) -> bool:
     ending = read_log(log)[0].ending
     return not (ending.loaded or ending.fatal or ending.is_stopping)
-
-
-def needs_gpu(plan: Plan) -> bool:
-    """Return whether the stack uses a GPU of the host's own."""
-    return not plan.engine.rpc and plan.engine.backend not in ("cpu", "rpc")
 
 
 def _examine_engine(host: Survey, engine: Engine | None) -> Examination:

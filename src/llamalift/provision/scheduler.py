@@ -9,10 +9,11 @@ from dataclasses import replace
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
+from llamalift.plan.backend import needs_gpu
 from llamalift.proof.host_checks import first_broken
 from llamalift.proof.known_errors import KnownError, find_crash, find_known_error
 from llamalift.provision.context import CHECKING, Outcome, Step, StepContext, StepWatcher
-from llamalift.provision.doctor import examine_stack, needs_gpu
+from llamalift.provision.doctor import examine_stack
 from llamalift.values.progress import duration
 from llamalift.values.timeline import Span, mark_critical
 
@@ -125,7 +126,8 @@ def _find_advice(context: StepContext, step: Step, error: LlamaliftError) -> str
         # A log that only says that no GPU was found leaves the why to the checks of the host.
         if known is None or known.means == "none":
             with suppress(LlamaliftError):
-                if broken := first_broken(examine_stack(context.agent, context.plan).checks):
+                found = examine_stack(context.agent, context.plan, has_failed=True)
+                if broken := first_broken(found.checks):
                     return f"{broken.finding} {broken.remedy}"
         if known is None:
             known = find_crash(log_of(error))
