@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,8 @@ from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.plan.slurm_job import plan_job
-from llamalift.plan.work import KeepPlan
+from llamalift.project.kept import plan_keeping
+from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import section_in
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
@@ -181,10 +183,8 @@ def plan_with(keys):
         planned = plan_model(model, parts, bindings=spec.engine.bindings)
         at_once = spec.server.max_loaded or len(spec.models)
         models.append(planned.changed(at_once=at_once) if len(spec.models) > 1 else planned)
-    seconds = spec.cache.keep_minutes * 60
-    keep = KeepPlan(folders=spec.keep, name="", here="", bucket=spec.cache.bucket)
-    keep = keep.model_copy(update={"seconds": seconds})  # unvalidated, as the planner leaves it
-    decided = {"models": models, "keep": keep if spec.keep else None, "job": plan_job(spec, models)}
+    keep = plan_keeping(Project(Path("/project")), "dev", DEFAULT_NAME, spec)
+    decided = {"models": models, "keep": keep, "job": plan_job(spec, models)}
     return Plan(**{**dict(spec), **decided}, source=PINNED_SOURCE)
 
 

@@ -19,4 +19,5 @@ def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> KeepPla
     if not spec.keep:
         return None
     keeping = keeping_of(project, stack, name, spec.keep, spec.cache.bucket)
-    return keeping.model_copy(update={"seconds": spec.cache.keep_minutes * 60})
+    # Pulumi's state gives it back as a float, and a digest tells 600 from 600.0.
+    return keeping.model_copy(update={"seconds": spec.cache.keep_minutes * 60.0})

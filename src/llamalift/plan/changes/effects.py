@@ -46,8 +46,6 @@ class RunningServer:
 
 def list_key_changes(running: RunningServer, wanted: Plan) -> list[KeyChange]:
     """Return each key whose value differs from the one that runs, with what that costs."""
-    # As Pulumi will hand it over, since a digest tells 600 from 600.0.
-    wanted = Plan(**wanted.plain())
     preferences = {name: getattr(wanted, name) for name in _PREFERENCES}
     judge = _Judge(replace(running, plan=running.plan.model_copy(update=preferences)), wanted)
     changes = [judge.weigh(each) for each in list_differences(judge.old, wanted)]
