@@ -12,7 +12,7 @@ from environment import PYTHON, ROOT, prepare
 
 from gpu_check.options import parse
 
-_ALWAYS = ["gpu_check.story", "llamalift.cli.main", "llamalift.workflows.doctor.hosts"]
+_ALWAYS = ["gpu_check.story", "llamalift.cli.app", "llamalift.workflows.doctor.hosts"]
 _TO_WRITE_A_MODEL = ["gguf", "numpy"]
 _TO_FETCH = ["gguf", "httpx", "huggingface_hub", "numpy", "rattler"]
 
