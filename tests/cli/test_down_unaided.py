@@ -101,6 +101,8 @@ def test_the_machine_of_a_damaged_record_is_found_by_its_tag(project, clouds, us
     damage_records(user)
     assert f"Stopped {machine.id}" in user.run("down", "--yes").ok().stdout
     assert (cloud.billing, cloud.leftovers(), copies_of_records(user)) == ([theirs], [], [])
+    (past,) = records.all_histories(project)
+    assert (past.machine.price, past.reason) == (machine.price, "it was taken down")
 
 
 def test_forget_first_looks_for_the_machine_of_a_damaged_record(project, clouds, user):

@@ -73,6 +73,8 @@ def test_an_upgrade_changes_nothing_that_runs(pythons, lab, user, hub, cloud, tm
     assert observe(user, cloud) == before
     user.run("down", "--yes").ok()
     assert cloud.billing == []
+    (past,) = user.run("history", "--json").ok().json["machines"]
+    assert (past["id"], past["state"]) == (before["machine"], "ended")
 
 
 @pytest.mark.parametrize("release", RELEASES)

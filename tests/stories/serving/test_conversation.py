@@ -84,6 +84,16 @@ def chatting(user, **variables):
             os.close(ours)
 
 
+def pipe(user, text):
+    """Return the questions that were answered."""
+
+    def run(argv, **options):
+        return subprocess.run(argv, input=text, capture_output=True, text=True, **options)
+
+    argv = [*user.program, "chat", "--max-tokens", "4", "--json"]
+    return [turn["question"] for turn in user.execute(argv, start=run).ok().json["turns"]]
+
+
 def test_lines_are_recalled_edited_and_joined(serving):
     with chatting(serving) as terminal:
         terminal.type("one\r")
@@ -116,13 +126,16 @@ def test_ctrl_c_stops_the_answer_and_not_the_conversation(serving):
         assert terminal.leave() == ["two"]
 
 
-def test_each_piped_line_is_a_message(serving):
-    def run(argv, **options):
-        return subprocess.run(argv, input="one\n\ntwo", capture_output=True, text=True, **options)
+def test_a_forgotten_message_can_be_sent_again(serving):
+    assert pipe(serving, "one\n/clear\n/retry\n") == ["one", "one"]
 
-    argv = [*serving.program, "chat", "--max-tokens", "4", "--json"]
-    turns = serving.execute(argv, start=run).ok().json["turns"]
-    assert [turn["question"] for turn in turns] == ["one", "two"]
+
+def test_bytes_that_are_no_text_do_not_fail_a_question(serving):
+    assert serving.run("chat", "--max-tokens", "2", "--json", b"a\xff").ok().json["tokens"] == 2
+
+
+def test_each_piped_line_is_a_message(serving):
+    assert pipe(serving, "one\n\ntwo") == ["one", "two"]
 
 
 @pytest.mark.exhaustive

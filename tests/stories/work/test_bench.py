@@ -82,6 +82,8 @@ def test_a_matrix_is_measured_ranked_and_cleared_away(user, cloud, hub, stack, t
     assert (file["commit"], file["sha256"]) == (commit, file_sha256(other))
     assert {each["gpu"] for each in done.json["skipped"]} == {"l40s"}
     assert 0 < done.json["spent_usd"] <= 5
+    (counted,) = user.run("history", "--json").ok().json["stacks"]
+    assert (counted["stack"], counted["machines"]) == ("bench-dev", 2)
 
     # Each model went to each machine once.
     assert (len(cloud.deployments), len(hub.cdn.downloads())) == (2, 4)

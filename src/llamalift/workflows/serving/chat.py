@@ -176,15 +176,15 @@ def choose_model(plan: Plan, alias: str | None) -> str:
     return alias or aliases[0]
 
 
-def _body(question: Question, alias: str) -> str:
+def _body(question: Question, alias: str) -> bytes:
     messages = [*question.earlier, {"role": "user", "content": question.text}]
     if question.system:
         messages.insert(0, {"role": "system", "content": question.system})
     body: dict[str, object] = {"model": alias, "messages": messages, "stream": True}
     if question.max_tokens:
         body["max_tokens"] = question.max_tokens
-    # In ASCII, since an argument may hold bytes that are not UTF-8.
-    return json.dumps(body, ensure_ascii=True)
+    # An argument may hold bytes that are not UTF-8, which the server would refuse.
+    return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
 def _refusal(what: str, said: object) -> LlamaliftError:
@@ -201,7 +201,7 @@ def _refusal(what: str, said: object) -> LlamaliftError:
 
 
 def _stream_events(
-    endpoint: Endpoint, body: str, stack: str
+    endpoint: Endpoint, body: bytes, stack: str
 ) -> Generator[dict[str, Any], None, None]:
     remedy = f"Check `llamalift status -s {stack}`."
     url = f"{endpoint.base_url}/chat/completions"

@@ -61,7 +61,9 @@ class Conversation:
         return self._continue(self.turns[:-1], self.turns[-1].question, on_piece)
 
     def forget(self, count: int) -> None:
-        """Have the model forget that many of the oldest turns."""
+        """Have the model forget that many of the oldest turns. The last message can be retried."""
+        if self.turns and count >= len(self.turns) and not self._unanswered:
+            self._unanswered = self.turns[-1].question
         self.turns = self.turns[count:]
 
     def close(self) -> None:
