@@ -77,6 +77,7 @@ def test_prune_removes_only_what_no_stack_uses(run):
     used, unused = cache_model("used", stays_up=True), cache_model("unused", stays_up=False)
     pulumi = fill(cache_folder() / f"pulumi-{VERSION}/bin/pulumi")
     fill(cache_folder() / "pulumi-3.0.0/bin/pulumi")
+    fill(cache_folder() / "pulumi-2026-backup/state")
     pruned = run("--prune").ok()
     assert names(pruned.json["removed"]) == {"unused", "Pulumi 3.0.0"}
     assert "Freed 2.0 MB" in pruned.stderr

@@ -6,8 +6,9 @@ from typer.testing import CliRunner
 
 from llamalift.cli.commands.chat import chat
 from llamalift.cli.commands.down import down
-from llamalift.cli.options import find_stack, find_stack_file
+from llamalift.cli.options import find_stack, find_stack_file, find_stack_to_change
 from llamalift.cli.render.output import Output
+from llamalift.files import write_whole
 from llamalift.project import records
 from llamalift.project.project import (
     NoProject,
@@ -130,8 +131,31 @@ def test_a_projects_own_stack_hides_a_personal_one_of_its_name(here, personal):
 
 def test_down_in_a_project_only_mentions_a_personal_stack(here, personal, capsys):
     start(personal, "smol")
-    assert choose_project_to_stop(projects_in_reach(None), Output()).root == here.root
+    assert choose_project_to_stop(None, Output()).root == here.root
     assert "down -s smol" in capsys.readouterr().err
+
+
+def test_down_does_not_leave_a_pulumi_project_that_never_ran(personal, monkeypatch, tmp_path):
+    start(personal, "smol")
+    (tmp_path / "Pulumi.yaml").touch()
+    monkeypatch.chdir(tmp_path)
+    assert choose_project_to_stop(None, Output()).root == tmp_path
+
+
+def test_a_job_does_not_leave_an_idle_project(here, personal):
+    start(personal, "smol")
+    assert find_stack_to_change(None, None).project.root == here.root
+
+
+def test_a_named_personal_stack_is_announced_inside_a_project(personal, capsys):
+    assert find_stack_to_change(None, "smol").project.is_personal
+    assert "your personal stack smol" in capsys.readouterr().err
+
+
+def test_a_stopped_stack_whose_file_is_gone_hides_a_personal_one(here, personal):
+    here.ensure_id()
+    write_whole(here.private / "config/Pulumi.smol.yaml", "")
+    assert not find_project(None, "smol").is_personal
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,23 @@ def test_one_that_its_guard_stopped_counts_until_its_deadline(project, cloud, li
     assert "the guard stopped it" in rental.history.reason
 
 
+def test_one_that_was_seen_to_outlive_its_guard_counts_until_it_is_missed(project, cloud, listed):
+    guarded = {"limits": Limits(max_hours=8, enforce="host"), "armed": "yes"}
+    rent(project, cloud, launched_at=time.time() - 72 * HOUR, **guarded)
+    listed()
+    cloud.end(cloud.billing[0])
+    assert listed()[0].usage.hours == near(72)
+
+
+def test_the_end_of_an_interrupted_stop_is_not_taken_as_seen(project, cloud, listed):
+    rented = rent(project, cloud)
+    records.update_history(project, rented, stopping=True, reason="it was taken down")
+    cloud.end(cloud.billing[0])
+    release(project, rented)
+    history = listed()[0].history
+    assert (history.exact, history.reason) == (False, "it was taken down")
+
+
 def test_one_that_reap_stopped_says_so(project, cloud, listed):
     rent(project, cloud, limits=Limits(max_hours=0.5, enforce="reap"))
     Reaper([project], Intent(), ignore).run()

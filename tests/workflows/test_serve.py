@@ -1,11 +1,13 @@
 """`serve` up to where Pulumi starts: the file that it writes, its choices and its refusals."""
 
+import re
 import socket
 from contextlib import nullcontext, suppress
 
 import pytest
 
 from llamalift.errors import BadInput, Cancelled
+from llamalift.files import write_whole
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.spec.load import parse_spec
@@ -18,7 +20,7 @@ from llamalift.workflows.serve.writing import trying_file
 from llamalift.workflows.stack import Stack
 from tests.support.console import ListConsole
 from tests.support.gguf.models import write_hollow_qwen3
-from tests.support.machines import LOCAL
+from tests.support.machines import LOCAL, changed
 
 MODEL = {"models.source": "team/model-GGUF:Q8_0"}
 LOCAL_KEYS = {**MODEL, "machine.cloud": "local", "models.context": "8192"}
@@ -111,6 +113,25 @@ def test_a_file_that_lost_its_comments_keeps_its_name(user, project):
     assert choices.name_stack("./tiny.gguf", project) == "tiny"
 
 
+@pytest.mark.parametrize(
+    ("source", "name"), [("Team/model-GGUF:Q4_K_M", "model"), ("other/model-GGUF:Q8_0", "model-2")]
+)
+def test_only_another_edition_of_its_model_takes_a_stack_over(project, source, name):
+    (project.root / "stacks/model.yaml").write_text(write_text(LOCAL_KEYS))
+    assert choices.name_stack(source, project) == name
+
+
+def test_a_running_personal_stack_is_not_doubled_inside_a_project(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.chdir(project.root)
+    personal = Project.personal()
+    write_whole(personal.root / "stacks/model.yaml", "# Mine.\n" + write_text(LOCAL_KEYS))
+    records.save(personal, changed(LOCAL, stack="model"))
+    request = ServeRequest(MODEL["models.source"], {"models.context": "512"})
+    with pytest.raises(BadInput, match=re.escape(str(personal.root))):
+        serve(request, Intent(), ListConsole(), print)
+
+
 def test_a_relative_path_is_written_as_the_project_needs_it(user, project, monkeypatch):
     monkeypatch.chdir(user.project / "stacks")
     assert choices.locate_source("../tiny.gguf", project) == "./tiny.gguf"
@@ -185,6 +206,16 @@ def test_a_declined_change_puts_back_the_file_and_its_lock(project):
 
 def test_a_file_stays_once_it_has_led_to_a_machine(project):
     assert fail_with_new_text(project, lambda path: records.save(project, LOCAL)) == "new"
+
+
+def test_a_change_that_a_running_machine_may_have_taken_up_stays(project):
+    records.save(project, LOCAL)
+    path = project.stack_file("dev")
+    trying = trying_file(Stack(project, "dev"), path, "new", is_secret=False)
+    with suppress(Cancelled), trying as on_apply:
+        on_apply()
+        raise Cancelled
+    assert path.read_text() == "new"
 
 
 def test_a_file_that_was_edited_during_the_question_stays(project):

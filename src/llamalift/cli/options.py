@@ -19,6 +19,7 @@ from llamalift.project.project import (
     check_stack_name,
     find_project,
     is_stack_name,
+    nearest_project,
     projects_in_reach,
 )
 
@@ -83,6 +84,18 @@ def find_stack(folder: Path | None, name: str | None) -> "Stack":
     return Stack(*find_stack_file(folder, name))
 
 
+def find_stack_to_change(folder: Path | None, name: str | None) -> "Stack":
+    """Return what `find_stack` does, but never leave a project unless -s says so.
+
+    A script whose own `up` has failed must not go on to write to a personal stack, or to stop it.
+    """
+    from llamalift.workflows.stack_choice import choose_stack
+
+    if name is None:
+        return choose_stack([nearest_project(folder)], Output())
+    return find_stack(folder, name)
+
+
 def find_stack_file(folder: Path | None, name: str | None) -> tuple[Project, str]:
     """Return the project and the name that -C and -s give, for a command that needs no machine.
 
@@ -90,7 +103,10 @@ def find_stack_file(folder: Path | None, name: str | None) -> tuple[Project, str
     """
     if name is not None:
         name = check_stack_name(name)
-        return find_project(folder, name), name
+        project = find_project(folder, name)
+        if project.root != nearest_project(folder).root:
+            Output().note(f"Using your personal stack {name}, since this project has none.")
+        return project, name
     project = find_project(folder)
     if DEFAULT_STACK in project.stacks():
         return project, DEFAULT_STACK

@@ -195,15 +195,23 @@ class Abandoned(Project):
         return self._home.get("backend")
 
 
+def nearest_project(folder: Path | None) -> Project:
+    """Return the project that -C names, or the one around here, or else the personal one."""
+    try:
+        return Project.find(folder)
+    except NoProject:
+        personal = Project.personal()
+        if folder or not (personal.root / "Pulumi.yaml").is_file():
+            raise
+        return personal
+
+
 def projects_in_reach(folder: Path | None) -> list[Project]:
     """Return the project that -C names, or else the one around here and then the personal one."""
+    here = nearest_project(folder)
     personal = Project.personal()
     if folder or not (personal.root / "Pulumi.yaml").is_file():
-        return [Project.find(folder)]
-    try:
-        here = Project.find()
-    except NoProject:
-        return [personal]
+        return [here]
     is_unrelated = not here.takes_stack_files() and here.known_id() is None
     return [personal] if here.is_personal or is_unrelated else [here, personal]
 
@@ -225,10 +233,12 @@ def is_in_reach(project: Project, stack: str) -> bool:
 
 
 def _has_run(project: Project, stack: str) -> bool:
-    """Return whether the project may have a machine of that stack, although it has no file."""
+    """Return whether the project has had that stack, although it has no file of it."""
     if project.known_id() is None:
         return False
-    return any(project.ensure_state().glob(f"machines/{stack}-????????.json"))
+    # Pulumi's settings last until `down --purge`, and launch records can outlast those.
+    has_settings = (project.private / "config" / f"Pulumi.{stack}.yaml").exists()
+    return has_settings or any(project.ensure_state().glob(f"machines/{stack}-????????.json"))
 
 
 def all_projects() -> list[Project]:

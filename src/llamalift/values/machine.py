@@ -209,7 +209,7 @@ class Machine(Value):
 class History(Value):
     """What has happened to a stack's latest machine outside Pulumi. It outlives the record."""
 
-    omitted_at_default: ClassVar[tuple[str, ...]] = ("pauses",)
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("pauses", "outlived")
 
     format: Literal[1] = 1
     machine: Machine
@@ -225,6 +225,8 @@ class History(Value):
     reason: str | None = None
     pauses: tuple[tuple[float, float | None], ...] = ()
     """From when until when it was switched off. The last has no end while it still is."""
+    outlived: bool = False
+    """It was seen running after its deadline, which therefore does not bound its cost."""
 
     @property
     def is_paused(self) -> bool:
@@ -236,7 +238,7 @@ class History(Value):
         """When it ended, for its cost. One that was found gone did not outlast its own guard."""
         machine = self.machine
         stops_itself = machine.armed and machine.limits and machine.limits.enforce == "host"
-        if self.ended_at and not self.exact and stops_itself:
+        if self.ended_at and not self.exact and stops_itself and not self.outlived:
             return min(self.ended_at, machine.deadline(self) or math.inf)
         return self.ended_at
 

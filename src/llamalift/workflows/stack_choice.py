@@ -3,7 +3,9 @@
 `down` and `extend` have rules of their own, since they must not overlook what may be billing.
 """
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
@@ -11,7 +13,13 @@ from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
 from llamalift.infra.driver.running import stacks_going_up
 from llamalift.project import records
 from llamalift.project.kept import plan_keeping
-from llamalift.project.project import DEFAULT_NAME, DEFAULT_STACK, Project
+from llamalift.project.project import (
+    DEFAULT_NAME,
+    DEFAULT_STACK,
+    Project,
+    is_in_reach,
+    nearest_project,
+)
 from llamalift.spec.load import load_spec
 from llamalift.targets.kinds import target_for
 from llamalift.values.console import Console
@@ -92,18 +100,26 @@ def choose_stack_to_report(
     return Stack(first, DEFAULT_STACK)
 
 
-def choose_project_to_stop(projects: Sequence[Project], console: Console) -> Project:
-    """Return the first project, and name what keeps running in the personal one beside it.
+def choose_project_to_stop(folder: Path | None, console: Console) -> Project:
+    """Return the nearest project, and name what keeps running in the personal one beside it.
 
     In a project, `down` alone never reaches beyond it: scripts end with it, whatever is running.
     """
-    first, *others = projects
-    for other in others:
-        for name in list_started(other):
-            console.advise(
-                f"Your personal stack {name} stays up. `llamalift down -s {name}` stops it."
-            )
-    return first
+    nearest = nearest_project(folder)
+    mention_personal_stacks(nearest, folder, console)
+    return nearest
+
+
+def mention_personal_stacks(project: Project, folder: Path | None, console: Console) -> None:
+    """Name each personal stack that runs, to a user who works on a project around here."""
+    personal = Project.personal()
+    if folder or project.is_personal:
+        return
+    for name in list_started(personal):
+        where = "" if is_in_reach(personal, name) else f"-C {shlex.quote(str(personal.root))} "
+        console.advise(
+            f"Your personal stack {name} stays up. `llamalift down {where}-s {name}` stops it."
+        )
 
 
 def keeps_default_in_bucket(project: Project) -> bool:

@@ -15,7 +15,6 @@ from llamalift.cli.options import (
     running,
     stack_option,
 )
-from llamalift.project.project import projects_in_reach
 
 
 def down(
@@ -50,7 +49,7 @@ def down(
         if machine is not None:
             result = down_by_id(machine, intent, output, output.say, unprotect=unprotect)
         elif stack is None:
-            project = choose_project_to_stop(projects_in_reach(folder), output)
+            project = choose_project_to_stop(folder, output)
             result = workflow.down_only_running(project, intent, output, output.say, options)
         else:
             result = workflow.down(find_stack(folder, stack), intent, output, output.say, options)

@@ -11,7 +11,7 @@ from llamalift.cli.options import (
     Folder,
     Json,
     RunningStack,
-    find_stack,
+    find_stack_to_change,
     intent_with,
     running,
 )
@@ -34,5 +34,5 @@ def push(
     with running(folder, as_json=as_json) as output:
         request = copy.CopyRequest([str(path) for path in paths], to, exclude or ())
         intent = intent_with(accept_host_key=accept_host_key)
-        copied = copy.push(find_stack(folder, stack), request, intent, output)
+        copied = copy.push(find_stack_to_change(folder, stack), request, intent, output)
         output.result(copy.summarise_copy(copied))

@@ -9,7 +9,7 @@ from llamalift.cli.options import (
     Folder,
     Json,
     RunningStack,
-    find_stack,
+    find_stack_to_change,
     intent_with,
     running,
 )
@@ -55,7 +55,7 @@ def run(
         if job is not None and not (attach or stop):
             raise BadInput("--job is for --attach and --stop. Add one, or leave it out.")
 
-        found = find_stack(folder, stack)
+        found = find_stack_to_change(folder, stack)
         intent = intent_with(accept_host_key=accept_host_key)
         viewer = view_jobs(output, found)
         if command:

@@ -10,7 +10,7 @@ from llamalift.cli.options import (
     AcceptHostKey,
     Folder,
     RunningStack,
-    find_stack,
+    find_stack_to_change,
     intent_with,
     running,
 )
@@ -28,7 +28,7 @@ def ssh(
     from llamalift.workflows.machine.shell import prepare_shell
 
     with running(folder):
-        found = find_stack(folder, stack)
+        found = find_stack_to_change(folder, stack)
         intent = intent_with(accept_host_key=accept_host_key)
         argv = prepare_shell(found, command or [], intent, is_terminal=os.isatty(0))
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """Stopping a rented machine, seeing that it has ended, and writing down why."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +45,7 @@ def end_launch(target: RemoteTarget, machine: Machine, report: Report, reason: s
     if machine.id:
         note_power = partial(record_power, project, machine)
         found_ended = stop_machine(machine, report, on_status=note_power)
-        if found_ended and not before.stopping:
+        if found_ended:
             released.warn(records.try_to(lambda: record_end(project, machine, found_ended, before)))
         elif before.ended_at is None:
             mark_stopping(ended_at=time.time())
@@ -151,7 +152,7 @@ def record_end(project: Project, machine: Machine, status: Status, history: Hist
     now = time.time()
     end = machine.deadline(history)
     stops_itself = machine.limits is not None and machine.limits.enforce == "host"
-    overdue = stops_itself and end is not None and now >= end
+    overdue = stops_itself and not history.outlived and end is not None and now >= end
     reason = history.reason
     if not history.stopping:
         reason = _guess_reason(machine, status, overdue=overdue)
@@ -160,8 +161,11 @@ def record_end(project: Project, machine: Machine, status: Status, history: Hist
 
 
 def record_power(project: Project, machine: Machine, status: Status) -> None:
-    """Write when a machine was switched off, or on again, unless its history tells already."""
+    """Write that a machine was switched off or on, or runs past its deadline, if that is news."""
     history = records.history_of(project, machine)
+    is_late = status.state == "running" and time.time() > (machine.deadline(history) or math.inf)
+    if is_late and not history.outlived:
+        records.try_to(partial(records.update_history, project, machine, outlived=True))
     pauses = list(history.pauses)
     last_change = (pauses[-1][1] or pauses[-1][0]) if pauses else 0
     moment = status.since if status.since and status.since >= last_change else time.time()

@@ -17,6 +17,8 @@ from llamalift.onhost.install import cache
 from llamalift.remote.host import local_conda_cache
 from llamalift.workflows.cache.users import CacheUser
 
+_PULUMI = re.compile(r"pulumi-\d+\.\d+\.\d+")
+
 EntryKind = Literal["model", "engine", "converted", "build", "conda", "pulumi", "stack", "other"]
 
 # What llamalift calls the folders that it makes. Any other is the user's.
@@ -102,7 +104,7 @@ def _find_tools() -> Iterator[CacheEntry]:
     if conda.is_dir() and not conda.is_symlink():
         stays = _STARTING if is_locked(conda / "lock") else None
         yield CacheEntry("conda", "the packages that engines were installed from", [conda], stays)
-    pulumis = sorted(path for path in cache_folder().glob("pulumi-[0-9]*") if path.is_dir())
+    pulumis = sorted(path for path in cache_folder().glob("*") if _PULUMI.fullmatch(path.name))
     for folder in pulumis:
         version = folder.name.removeprefix("pulumi-")
         stays = _NEEDED if version == PULUMI_VERSION else None

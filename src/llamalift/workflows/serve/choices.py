@@ -141,12 +141,21 @@ def _is_anothers(name: str, source: str, project: Project) -> bool:
         return name == DEFAULT_STACK
     path = project.stack_file(name)
     text = read_text(path)
-    if has_stamp(text):
-        return False
     if text == read_template().get(f"stacks/{name}.yaml"):
         return True
+    spec = load_spec(path)
+    if has_stamp(text) and any(_is_edition_of(each.source, source) for each in spec.models):
+        return False
     # Its comments may have been deleted. A second stack would then rent a second machine.
-    return find_model(load_spec(path), source, project) is None
+    return find_model(spec, source, project) is None
+
+
+def _is_edition_of(first: str, second: str) -> bool:
+    """Return whether two sources differ at most in quantisation, revision or a URL's login."""
+    one, other = parse_source(first), parse_source(second)
+    if isinstance(one, HubSource) and isinstance(other, HubSource):
+        return one.repo.lower() == other.repo.lower()
+    return without_secrets(first) == without_secrets(second)
 
 
 def _choose_cloud(given: StackKeys, stored: StackKeys, console: Console) -> str:

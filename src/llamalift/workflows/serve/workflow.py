@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
-from llamalift.project.project import check_stack_name
+from llamalift.project.project import Project, check_stack_name
 from llamalift.spec.load import read_text
 from llamalift.spec.source import without_secrets
 from llamalift.values.console import Console
@@ -16,7 +16,7 @@ from llamalift.workflows.serve.checks import allow_replacing, plan_unwritten, re
 from llamalift.workflows.serve.stack_text import StackKeys, check_keys, read_keys, write_text
 from llamalift.workflows.serve.writing import trying_file
 from llamalift.workflows.stack import Stack
-from llamalift.workflows.stack_choice import list_started
+from llamalift.workflows.stack_choice import list_started, mention_personal_stacks
 from llamalift.workflows.up.result import UpResult
 from llamalift.workflows.up.workflow import up
 
@@ -51,11 +51,9 @@ def serve(
     A file that says the same already, or that the user has edited, is used as it is. Before one is
     written, `on_plan` is given the stack's name and what would be served.
     """
-    project = choices.choose_project(request.folder)
+    stack = _choose_stack(request, console)
+    project, name = stack.project, stack.name
     given = choices.locate_files({**request.keys, "models.source": request.model}, project)
-    source = given["models.source"]
-    name = check_stack_name(request.stack) if request.stack else choices.name_stack(source, project)
-    stack = Stack(project, name)
     started = list_started(project)
 
     path = project.root / "stacks" / f"{name}.yaml"
@@ -81,11 +79,32 @@ def serve(
     for other in started:
         if other != name:
             console.advise(f"The stack {other} stays up too, until `llamalift down -s {other}`.")
+    mention_personal_stacks(project, request.folder, console)
     if _read_stored(path) != stored:
         raise BadInput(f"{path} has changed meanwhile.", remedy="Run the command again.")
     is_secret = "server.api_key" in keys or any(without_secrets(v) != v for v in keys.values())
-    with trying_file(stack, path, write_text(keys), is_secret=is_secret):
-        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+    with trying_file(stack, path, write_text(keys), is_secret=is_secret) as on_apply:
+        return ServeResult(stack, path, up(stack, intent, console, connect=True, on_apply=on_apply))
+
+
+def _choose_stack(request: ServeRequest, console: Console) -> Stack:
+    """Return the nearest project's stack, unless it would double a personal one that is running."""
+    stack = _stack_in(choices.choose_project(request.folder), request)
+    if request.folder or stack.project.is_personal or stack.name in stack.project.stacks():
+        return stack
+    if started := list_started(Project.personal()):
+        personal = _stack_in(Project.personal(), request)
+        if personal.name in started:
+            console.note(f"Using your personal stack {personal.name}. For one here, add -C .")
+            return personal
+    return stack
+
+
+def _stack_in(project: Project, request: ServeRequest) -> Stack:
+    if request.stack:
+        return Stack(project, check_stack_name(request.stack))
+    source = choices.locate_source(request.model, project)
+    return Stack(project, choices.name_stack(source, project))
 
 
 def _read_stored(path: Path) -> StackKeys | None:

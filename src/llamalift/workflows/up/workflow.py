@@ -1,7 +1,7 @@
 """The story of `up`: check, plan, decide, confirm, apply."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -41,12 +41,14 @@ def up(
     *,
     connect: bool = False,
     export: Export | None = None,
+    on_apply: Callable[[], None] = lambda: None,
 ) -> UpResult:
     """Create the stack's servers, or repair them, and return what is then proven to be up.
 
     Nothing is rented or erased before the user has agreed to it. Whatever fails, the error names
     each machine that is still billing. With `connect`, a tunnel to the first server is left open.
-    `export` is a reading of the state that has a head start.
+    `export` is a reading of the state that has a head start. `on_apply` is called before anything
+    is changed.
     """
     started = time.time()
     project = stack.project
@@ -80,6 +82,7 @@ def up(
                 agreement = consent.confirm(proposal.actions, proposal.launches)
 
             # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
+            on_apply()
             run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
         result = describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
         result = replace(result, changes=proposal.changes)
