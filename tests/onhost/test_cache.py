@@ -71,9 +71,9 @@ def install_engine(agent, notes=None):
 
 
 def run_together(web, stacks, work):
-    """Return what `work` gives for each stack. The first file is held back until one waits."""
+    """Return what `work` gives for each stack. Every file is held back until one waits."""
     one_waits = threading.Event()
-    web.faults = [{"gate": lambda offset: one_waits.wait(60)}] * 2
+    web.faults = [{"gate": lambda offset: one_waits.wait(60)}] * 100
 
     def report(progress):
         if "waiting for another stack" in progress.text:
