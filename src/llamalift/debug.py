@@ -18,9 +18,15 @@ ASK_FOR_DETAILS = f"For the details, run the command again with {VARIABLE}=1."
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE|CREDENTIAL", re.IGNORECASE)
 _SHORTEST_SECRET = 6
+# It ends at the next URL, so that a long run of them is read only once.
+_IN_URL = r"://(?:(?!://)[^\s?])+?"
+_URL_SECRETS = (
+    re.compile(r"(://)[^/\s]+(?=@)"),  # a user and password
+    re.compile(rf"({_IN_URL}\?)[^\s'\"]+"),  # a query, which may be a signature
+    re.compile(rf"((?<!s3){_IN_URL}/t/)[\w-]+(?![\w.-])"),  # a conda channel's token
+)
 _SECRET_SHAPES = (
-    re.compile(r"(://)[^/\s]+(?=@)"),  # a user and password in a URL
-    re.compile(r"(://[^\s?]+\?)[^\s'\"]+"),  # a URL's query, which may be a signature
+    *_URL_SECRETS,
     re.compile(r"(\b(?:Bearer|Basic) )\S+"),
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----).*", re.DOTALL),
 )
@@ -71,6 +77,11 @@ def redact(text: str) -> str:
     for shape in _SECRET_SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
     return text
+
+
+def has_url_secret(text: str) -> bool:
+    """Return whether a URL in the text has a login, a query or a conda channel's token."""
+    return any(shape.search(text) for shape in _URL_SECRETS)
 
 
 def describe_error(error: BaseException) -> str:

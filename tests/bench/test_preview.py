@@ -37,7 +37,7 @@ def test_it_shows_the_matrix_what_does_not_fit_and_the_cost_and_then_asks(user):
     assert machines == [("rtx-a6000", 2), ("h100-pcie-80gb", 4)]
     reasons = {(each["gpu"], each["model"]): each["reason"] for each in shown.json["skipped"]}
     assert "GiB; 1 x RTX A6000 has 45.0" in reasons["rtx-a6000", "a/b:BF16"]
-    assert "no machine with 1 x l40s in stock" in reasons["l40s", "a/b:Q4_K_M"]
+    assert "No machine with 1 x l40s is in stock" in reasons["l40s", "a/b:Q4_K_M"]
     assert 0 < shown.json["estimated_usd"] < shown.json["most_usd"] <= 10
     assert not (user.project / "bench").exists()
     said = ("12 cells", "cannot run", "Estimate: roughly", "Rent 2 machines, for at most", "--yes")

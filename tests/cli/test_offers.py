@@ -1,5 +1,9 @@
 import pytest
 
+from llamalift.cli.render.choosing.offers import show_offers
+from llamalift.cli.render.output import Output
+from llamalift.values.machine import Offer
+from llamalift.workflows.offers import ListedOffer, OffersResult
 from tests.standins.cloud import Refusal
 from tests.standins.quantacloud import offer
 from tests.support.gguf.hollow import write_hollow
@@ -88,3 +92,38 @@ def test_it_fails_if_no_cloud_can_be_asked(offers):
 )
 def test_a_bad_flag_is_named(offers, cloud, words, message):
     offers(*words).fails(2, message)
+
+
+def test_a_slice_is_marked_unless_it_is_named(offers, cloud):
+    result = offers().ok()
+    (part,) = [each for each in result.json["offers"] if each["only_if_named"]]
+    assert f"{part['gpu_name']} *" in result.stderr
+    assert f"only if --gpu or machine.gpu is {part['gpu']}." in result.stderr
+    (named,) = offers("--gpu", part["gpu"]).ok().json["offers"]
+    assert named["only_if_named"] is False
+
+
+def test_an_unlisted_region_is_named_beside_those_that_are_listed(offers, cloud):
+    doubt = "nowhere is misspelt or sold out: there are offers only in us-east-1."
+    assert doubt in offers("--region", "nowhere").ok().stderr
+
+
+def test_too_little_ram_is_said_and_no_ceiling_is_explained(offers, cloud):
+    cloud.offers = [offer("rtx-a6000", "RTX A6000", 48, 0.48)]
+    cloud.offers[0]["specs"]["ram"] = 8
+    said = offers("m.gguf", "--gpu-layers", "1").ok().stderr
+    assert "no: RAM" in said
+    assert "GiB of RAM; 1 x RTX A6000 has 7.5." in said
+    assert "Ceiling is" not in said
+
+
+def test_one_line_says_what_a_clouds_prices_go_by(capsys):
+    t4 = {"id": "t4", "gpu": "t4", "gpu_name": "T4", "gpus": 1, "gpu_mib": 15360}
+    listed = [
+        ListedOffer(Offer(**t4, cloud="aws", region="r", price=0.5, price_basis=basis))
+        for basis in ("a list", "a table")
+    ]
+    show_offers(Output(), OffersResult(listed, None, {}, [], None))
+    assert [line for line in capsys.readouterr().out.splitlines() if "Prices" in line] == [
+        "Prices on aws leave out disk and traffic, and go by a list or a table."
+    ]

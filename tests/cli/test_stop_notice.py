@@ -65,9 +65,16 @@ def test_with_nobody_to_enforce_a_limit_nothing_stops_it(describe, guard, cause)
 
 
 def test_a_host_that_needs_a_key_to_stop_is_said_to_get_it(describe):
-    assert describe({**LIMITS, "enforce": "host"}, ["quantacloud", "lambda", "aws"]) == (
+    assert describe({**LIMITS, "enforce": "host"}) == (
         "The machine will stop itself after 8 h, or after 1 h 30 min idle, which erases its disk; "
         "for that it gets your QUANTACLOUD_API_KEY once SSH is up."
+    )
+
+
+def test_of_several_clouds_a_host_gets_only_its_own_key(describe):
+    assert describe({**LIMITS, "enforce": "host"}, ["quantacloud", "lambda", "aws"]).endswith(
+        "your QUANTACLOUD_API_KEY once SSH is up, but only the key of the cloud that it is rented "
+        "from."
     )
 
 

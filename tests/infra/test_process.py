@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,20 @@ def test_a_failed_run_is_raised_by_its_class(workspace, said, kind):
     with pytest.raises(PulumiFailed) as failure:
         failing.up("dev", Intent(), print, refresh=False)
     assert (type(failure.value), str(failure.value)) == (kind, said)
+
+
+def test_an_interrupt_is_told_when_pulumi_only_says_that_it_was_cancelled(workspace):
+    said = diagnostic("error", "update canceled")
+    interrupted = workspace(f"trap '' INT; echo '{said}'; echo '{diagnostic('info', 'a')}'; exit 1")
+    with pytest.raises(PulumiFailed, match=r"^Interrupted\.$"):
+        interrupted.up(
+            "dev", Intent(), lambda *_, **__: signal.raise_signal(signal.SIGINT), refresh=False
+        )
+
+
+def test_a_run_that_fails_without_a_word_has_an_error_with_words(workspace):
+    with pytest.raises(PulumiFailed, match="exited with 3, and gave no reason"):
+        workspace("exit 3").up("dev", Intent(), print, refresh=False)
 
 
 def test_messages_are_passed_on_without_pulumis_noise():

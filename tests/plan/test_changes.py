@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from llamalift.plan.changes.change import KeyChange, describe_changes
+from llamalift.plan.changes.change import KeyChange, describe_changes, shown
 from llamalift.plan.changes.effects import RunningServer, list_key_changes
 from llamalift.plan.model import plan_model
 from llamalift.plan.part import Part
@@ -294,12 +294,23 @@ def test_fewer_models_in_memory_take_a_restart():
         (SOURCE, {"engine.cmake_args": "-DAPI_TOKEN=hunter2 -DAT=https://a:hunter2@x.example/"}),
         (SLURM, {"machine.slurm.sbatch_args": "--export=ALL,MINE=hunter2"}),
         ({}, {"models.extra_args": "--some-token hunter2"}),
+        ({}, {"models.extra_args": """--chat-template-kwargs '{"api_key": "a\\" hunter2"}'"""}),
+        ({}, {"models.extra_args": "--override-kv my.token=str:hunter2"}),
+        ({}, {"mirrors.conda": "https://conda.example/t/hunter2/conda-forge"}),
     ],
 )
 def test_no_secret_shows(before, after):
     found = changes(before, after)
     assert found
     assert "hunter2" not in f"{[each.plain() for each in found]} {describe_changes(found)}"
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["tokenizer.ggml.add_bos_token=bool:false", '{"add_bos_token": true}', "s3://b/t/x/m.gguf"],
+)
+def test_what_only_resembles_a_secret_shows(word):
+    assert shown([word]) == [word]
 
 
 def test_the_lines_say_what_the_changes_cost_together():

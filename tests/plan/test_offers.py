@@ -148,8 +148,20 @@ def test_an_amd_card_is_not_rented_for_a_cuda_build():
 def test_no_stock_keeps_its_remedy_and_its_notes_apart_from_its_message():
     with pytest.raises(NoStock) as caught:
         rank_offers(plan(), [])
-    problem = "quantacloud has no machine with 1 x GPU in stock."
+    problem = "No machine with 1 GPU is in stock on quantacloud."
     assert caught.value.message == problem
     assert caught.value.describe_without_wait() == (
         f"{problem} Try again later.\nNothing else in stock fits."
+    )
+
+
+def test_a_region_that_no_cloud_lists_is_doubted_and_can_be_waited_for():
+    machine = {"cloud": ["quantacloud", "lambda", "aws"], "region": "us-east1"}
+    stock = [offer("t4", 15360, 0.2, region=region) for region in ("us-east-1", "eu-north-1")]
+    with pytest.raises(NoStock) as caught:
+        rank_offers(plan(machine=machine), stock)
+    assert caught.value.describe_without_wait().splitlines()[0] == (
+        "No machine with 1 GPU is in stock on quantacloud, lambda or aws in us-east1. The region "
+        "us-east1 is misspelt or sold out: there are offers only in eu-north-1, us-east-1, of "
+        "which us-east-1 is the nearest. If the name is right, try again later."
     )

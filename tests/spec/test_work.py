@@ -57,3 +57,22 @@ def test_a_mistake_is_named_at_its_line(line, words):
     with pytest.raises(BadInput, match=r"^x:3: ") as caught:
         parse_spec(BASE + line, "x")
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BASE + 'packages: ["foo @ git+https://hunter2@git.example/a/b"]',
+        BASE + "packages: https://files.example/a.whl?token=hunter2",
+        BASE + "keep: https://files.example/a?token=hunter2",
+        BASE + "engine: {install: 'https://hunter2@git.example/a'}",
+        BASE + "engine: {version: 'https://hunter2@git.example/a'}",
+        BASE + "cache: {bucket: 'https://hunter2@s3.example/a'}",
+        BASE + "'https://hunter2@git.example/a': 1",
+        "models: a/b\nmachine: {cloud: ssh, host: 'ssh://ana:hunter2@box'}",
+    ],
+)
+def test_an_error_does_not_repeat_the_secret_in_an_address(text):
+    with pytest.raises(BadInput) as refusal:
+        parse_spec(text, "x")
+    assert "hunter2" not in str(refusal.value)

@@ -4,7 +4,14 @@ import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from llamalift.values.catalog.cards import CARDS
-from llamalift.values.catalog.gpus import capability, find_gpu, is_amd, is_named, memory_mib
+from llamalift.values.catalog.gpus import (
+    capability,
+    find_gpu,
+    is_amd,
+    is_named,
+    memory_mib,
+    suggest_gpu,
+)
 
 
 @pytest.mark.parametrize(
@@ -120,3 +127,11 @@ def test_a_clouds_card_is_matched_by_another_spelling(slug, name, named):
 )
 def test_the_size_that_a_cloud_names_picks_the_edition(slug, gb, mib):
     assert memory_mib(slug, gb) == mib
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("h1000", "h100"), ("24", "24gb"), ("2xh100", "gpu h100 with gpus 2"), ("a600", "a6000")],
+)
+def test_a_slip_gets_the_name_that_was_meant(typed, meant):
+    assert suggest_gpu(typed, list(CARDS)) == f"Did you mean {meant}?"

@@ -80,3 +80,15 @@ def test_lock_mends_a_damaged_file(stack, console):
     stack.project.lock_file("dev").write_text("<<<<<<< HEAD")
     result = renew_lock(stack, Intent(), console)
     assert (result.unreadable, result.lock) == (True, read_lock(result.path))
+
+
+@pytest.mark.parametrize(
+    ("mirror", "count"),
+    [("hunter2@x.example", 1), ("x.example/?t=hunter2", 1), ("x.example/simple", 0)],
+)
+def test_a_token_in_a_mirror_is_warned_of(stack, console, mirror, count):
+    with stack.project.stack_file("dev").open("a") as file:
+        file.write(f"\nmirrors: {{pypi: 'https://{mirror}'}}\n")
+    warnings = "\n".join(preview_stack(stack, Intent(), console).warnings)
+    assert warnings.count("mirrors.pypi seems to hold a login or a token") == count
+    assert "hunter2" not in warnings

@@ -109,7 +109,7 @@ def test_wait_asks_once_and_before_the_wait(propose, cloud, console):
     assert console.questions == [
         "Wait for stock, and rent the cheapest fit for at most $0.50 an hour?"
     ]
-    assert console.notes[0].endswith("in stock.")
+    assert console.notes[0].endswith("is in stock on quantacloud.")
     assert agreement.launches["llama"].price == 0.5
 
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+_KEYS = ("context", "parallel", "kv", "kv_type", "gpu_layers", "cpu_experts", "draft", "vision")
+
 
 def key_option(metavar: str, text: str) -> Any:
     """Return a flag for a key of the stack file. It is text, to take all that the key does."""
@@ -13,6 +15,12 @@ def key_option(metavar: str, text: str) -> Any:
 def given_keys(**keys: str | None) -> dict[str, str]:
     """Return the keys whose flags were given."""
     return {key: value for key, value in keys.items() if value is not None}
+
+
+def model_keys(command: typer.Context) -> dict[str, str]:
+    """Return a model's keys from a command that takes MODEL and each of the flags for them."""
+    flags = command.params
+    return given_keys(source=flags["model"], **{key: flags[key] for key in _KEYS})
 
 
 ContextFlag = Annotated[str | None, key_option("N", "Tokens for a request: 8192, 32k or max.")]

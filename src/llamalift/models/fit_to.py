@@ -6,7 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from llamalift.models.resolve import FitTarget
-from llamalift.plan.offers import NoStock, is_wanted, offer_capacity, require_gpu_name
+from llamalift.plan.offers import (
+    NoStock,
+    describe_unlisted_regions,
+    is_wanted,
+    offer_capacity,
+    require_gpu_name,
+)
 from llamalift.plan.sizing.capacity import card_capacity
 from llamalift.spec.fields import BadKey
 from llamalift.spec.stack import Spec
@@ -46,11 +52,13 @@ def _largest_offer(spec: Spec, offers: Sequence[Offer]) -> Capacity:
     if not stock:
         price = f" at ${limit:.2f} an hour or less" if machine.max_price else ""
         count = "such GPUs" if machine.gpus == "auto" else f"{machine.gpus} GPU(s)"
-        raise NoStock(
-            f"{machine.where} has no machine with {count} in stock{price}, so "
+        error = NoStock(
+            f"No machine with {count} is in stock on {machine.where}{price}, so "
             "`:auto` and a context of max have nothing to fit to. Raise max_price, name "
             "machine.gpu, or try again later."
         )
+        error.note(describe_unlisted_regions(machine, offers) or "")
+        raise error
     if cpu:
         best = max(stock, key=lambda offer: (offer.ram_gb or 0, -offer.price))
     else:

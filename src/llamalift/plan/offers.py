@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from llamalift.debug import log_swallowed
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.errors import BadInput, LlamaliftError, nearest_word
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
 from llamalift.plan.sizing.fitting import Option, what_fits
@@ -34,6 +34,7 @@ _SPARE_DISK_GB = 30
 # The most GPUs that the clouds put in one machine.
 _MOST_RENTED = 8
 _TRY_LATER_OR_WAIT = "Try again later, or pass --wait."
+_CHECK_OR_WAIT = "If the name is right, try again later, or pass --wait."
 
 Obstacle = Callable[[Offer], str | None]
 """Why the install route cannot serve an offer's card."""
@@ -44,9 +45,10 @@ class NoStock(LlamaliftError):
 
     def describe_without_wait(self) -> str:
         """Return the whole text, for a command that has no --wait."""
-        if self.remedy != _TRY_LATER_OR_WAIT:
+        if self.remedy not in (_TRY_LATER_OR_WAIT, _CHECK_OR_WAIT):
             return str(self)
-        return "\n".join([f"{self.message} Try again later.", *self.notes])
+        remedy = self.remedy.replace(", or pass --wait", "")
+        return "\n".join([f"{self.message} {remedy}", *self.notes])
 
 
 class _OnlySmallStock(NoStock, BadInput):
@@ -213,13 +215,16 @@ def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
     )
 
 
-def expected_capacity(plan: Plan, offer: Offer | None) -> Capacity:
-    """Return the offer's capacity, or else that of the user's host, as far as the stack says."""
+def expected_capacity(plan: Plan, offer: Offer | None, backend: str | None = None) -> Capacity:
+    """Return the offer's capacity, or else that of the user's host, as far as the stack says.
+
+    `backend` is what `backend: auto` has come to on that host, if a server runs there.
+    """
     machine = plan.machine
     engine = plan.engine
     if offer:
         return offer_capacity(offer, engine)
-    if engine.backend == "cpu":
+    if "cpu" in (engine.backend, backend):
         return Capacity(name="the host", gpu_mib=())
     unknown = Capacity(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpu_count))
     if engine.rpc:
@@ -240,6 +245,20 @@ def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
     if model or not size:
         slugs = sorted({*MEMORY_MIB, *(offer.gpu for offer in offers)})
         raise BadKey("machine.gpu", f"{name} is not a GPU. {suggest_gpu(name, slugs)}")
+
+
+def describe_unlisted_regions(wanted: MachineSpec, offers: Sequence[Offer]) -> str | None:
+    """Return a doubt about the regions that no offer has. A cloud may omit one that is sold out."""
+    listed = sorted({offer.region for offer in offers})
+    unlisted = [region for region in wanted.region if region not in listed]
+    if not (listed and unlisted):
+        return None
+    near = nearest_word(unlisted[0], listed)
+    nearest = f", of which {near} is the nearest" if near and len(listed) > 1 else ""
+    return (
+        f"The region {' or '.join(unlisted)} is misspelt or sold out: there are offers only in "
+        f"{', '.join(listed)}{nearest}."
+    )
 
 
 def _has_gpu(offer: Offer, name: str) -> bool:
@@ -299,14 +318,22 @@ def _nothing_fits(plan: Plan, offers: list[Offer], servable: list[Offer]) -> Lla
     if card and _uses_cards(plan.engine) and (reason := shortage(plan.models, card)):
         remedies = what_fits(plan.models, card, _options(plan, servable))
         return _noted(BadInput(f"{reason}."), remedies)
-    name = "GPU" if wanted.gpu == "auto" else wanted.gpu
-    asked_for = f"any {name}" if wanted.gpus == "auto" else f"{wanted.gpus} x {name}"
+    return _noted(_sold_out(wanted, offers), _in_stock(plan, servable))
+
+
+def _sold_out(wanted: MachineSpec, offers: list[Offer]) -> NoStock:
+    """Return the error for when no offer is of the kind that the stack asks for."""
+    if wanted.gpus == "auto":
+        asked_for = "any GPU" if wanted.gpu == "auto" else f"any {wanted.gpu}"
+    elif wanted.gpu == "auto":
+        asked_for = "1 GPU" if wanted.gpus == 1 else f"{wanted.gpus} GPUs"
+    else:
+        asked_for = f"{wanted.gpus} x {wanted.gpu}"
     place = f" in {' or '.join(wanted.region)}" if wanted.region else ""
-    sold_out = NoStock(
-        f"{wanted.where} has no machine with {asked_for} in stock{place}.",
-        remedy=_TRY_LATER_OR_WAIT,
-    )
-    return _noted(sold_out, _in_stock(plan, servable))
+    problem = f"No machine with {asked_for} is in stock on {wanted.where}{place}."
+    if doubt := describe_unlisted_regions(wanted, offers):
+        return NoStock(f"{problem} {doubt}", remedy=_CHECK_OR_WAIT)
+    return NoStock(problem, remedy=_TRY_LATER_OR_WAIT)
 
 
 def _noted(error: LlamaliftError, note: str) -> LlamaliftError:

@@ -24,8 +24,12 @@ def describe_stop(project: Project, machine: MachineSpec, guard: GuardSpec) -> s
     if guard.enforcer == "reap":
         return _describe_reap(project, machine, when)
     line = f"The machine will stop itself {when}, which erases its disk"
-    if keys := _key_variables(machine):
-        return f"{line}; for that it gets your {' or '.join(keys)} once SSH is up."
+    keys = " or ".join(_key_variables(machine))
+    if not keys:
+        return f"{line}."
+    line += f"; for that it gets your {keys} once SSH is up"
+    if len(machine.clouds) > 1:
+        line += ", but only the key of the cloud that it is rented from"
     return f"{line}."
 
 

@@ -3,6 +3,7 @@
 import os
 import time
 
+from llamalift.debug import has_url_secret
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import doubtful_flags
 from llamalift.plan.support import unknown_feature_warnings
@@ -18,6 +19,10 @@ REAP_NOT_RUNNING = (
     "guard.enforce is reap, and no `reap` has succeeded in the last hour, so nothing will stop the "
     "machine. Run `llamalift reap --install`."
 )
+_MIRROR_IN_THE_CLEAR = (
+    "seems to hold a login or a token, which Pulumi stores and shows in the clear. Keep it in the "
+    "host's own settings instead, such as ~/.netrc for pip, or use a mirror that needs none."
+)
 _STATE_LOST_ON_CI = (
     "THIS IS A CI RUNNER, AND THE STATE IS LOCAL. When the job ends the state is lost, and a "
     "machine that was not taken down BILLS UNSEEN. Run `llamalift init --backend URL` and commit "
@@ -31,13 +36,19 @@ def list_warnings(project: Project, plan: Plan, *, shared_state: bool) -> list[s
     `shared_state` says that Pulumi's state is in a backend that outlives this computer.
     """
     target = target_for(project, plan, Intent())
-    warnings = [*unknown_feature_warnings(plan), *doubtful_flags(plan)]
+    warnings = [*unknown_feature_warnings(plan), *doubtful_flags(plan), *mirror_warnings(plan)]
     if target.traits.billed:
         if _is_on_ci() and not shared_state:
             warnings.append(_STATE_LOST_ON_CI)
         if plan.guard.enforcer == "reap" and is_reap_late(last_success(project)):
             warnings.append(REAP_NOT_RUNNING)
     return [*warnings, *target.warnings(plan)]
+
+
+def mirror_warnings(plan: Plan) -> list[str]:
+    """Return a warning for each mirror whose address may hold a secret."""
+    keys = [key for key, address in plan.mirrors if address and has_url_secret(address)]
+    return [f"mirrors.{key} {_MIRROR_IN_THE_CLEAR}" for key in keys]
 
 
 def is_reap_late(succeeded_at: float | None) -> bool:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from llamalift.debug import redact
 from llamalift.errors import BadInput, nearest_word, suggest
 from llamalift.spec.arguments import without_comments
 from llamalift.spec.document import Document, has_curly_quotes, without_noise
@@ -206,7 +207,9 @@ class _Reader:
         nearest = [key, unlisted, *(key[:end] for end in range(len(key) - 1, -1, -1))]
         line = next((self.lines[near] for near in nearest if near in self.lines), 1)
         where = f"{'.'.join(unlisted)}: " if unlisted else ""
-        text = "\n".join(f"{self.name}:{line}: {where}{each}" for each in reason.split("\n"))
+        # A reason may quote what was typed, and that may be an address with a token.
+        reasons = [redact(f"{where}{each}") for each in reason.split("\n")]
+        text = "\n".join(f"{self.name}:{line}: {each}" for each in reasons)
         self.problems.append((line, text))
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from llamalift.debug import redact
 from llamalift.errors import BadInput
 from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.quantisations import list_quantisations
@@ -137,7 +138,7 @@ def parse_flags(section: type[S], keys: Mapping[str, object]) -> S:
             key = str(each["loc"][0]) if each["loc"] else "source"
             flag = f"{flag_of(key)}: " if each["loc"] or key in keys else ""
             lines.append(f"{flag}{explain_error(each)}")
-        raise BadInput("\n".join(lines)) from None
+        raise BadInput(redact("\n".join(lines))) from None
 
 
 def flag_of(key: str) -> str:
@@ -155,7 +156,7 @@ def _capacity(gpu: str, gpus: int) -> Capacity:
         return capacity
     raise BadInput(
         f"--gpu: {gpu} is not a GPU that llamalift knows. {suggest_gpu(gpu, list(MEMORY_MIB))}",
-        remedy=f"For any other card, add its size, as in '{gpu} 24gb', or give the size alone.",
+        remedy="For any other card, add its size, as in 'NAME 24gb', or give the size alone.",
     )
 
 

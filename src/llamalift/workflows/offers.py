@@ -8,6 +8,7 @@ from llamalift.clouds import open_cloud
 from llamalift.debug import log_swallowed, redact
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.offers import (
+    describe_unlisted_regions,
     is_wanted,
     offer_capacity,
     require_gpu_name,
@@ -25,8 +26,10 @@ from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.sections.server import ServerSpec
 from llamalift.spec.stack import Mirrors, Timeouts
+from llamalift.values.catalog.gpus import is_slice
 from llamalift.values.clouds import CLOUDS, kind_of
 from llamalift.values.console import Console
+from llamalift.values.facts import Capacity
 from llamalift.values.machine import Offer
 from llamalift.workflows.fit import FitRequest, flag_of, naming_flags, parse_flags, size_model
 
@@ -50,6 +53,8 @@ class ListedOffer:
     """Why the model cannot run on it."""
     longest_context: int | None = None
     """0 if the model cannot run on it at any."""
+    lacks: str | None = None
+    """`why_not` in a word or two."""
 
     @property
     def in_stock(self) -> bool | None:
@@ -67,6 +72,10 @@ class OffersResult:
     """Of a stack with that model and no other settings."""
     left_out: dict[str, str]
     """Why a cloud's offers are missing, by its name."""
+    unnamed_slices: list[str]
+    """The listed GPUs that are part of a card, and that `up` rents only if `gpu` names them."""
+    region_doubt: str | None
+    """What is to be said of a region that was asked for, and that no cloud lists."""
 
 
 def list_offers(request: OffersRequest, console: Console) -> OffersResult:
@@ -80,7 +89,14 @@ def list_offers(request: OffersRequest, console: Console) -> OffersResult:
         require_gpu_name(wanted.gpu, stock)
     offers = sort_offers((offer for offer in stock if _is_shown(wanted, offer)), wanted.prefer)
     listed = [_judge_fit(plan, offer) if plan else ListedOffer(offer) for offer in offers]
-    return OffersResult(sorted(listed, key=lambda each: bool(each.why_not)), plan, left_out)
+    slices = {offer.gpu for offer in offers if is_slice(offer.gpu) and wanted.gpu == "auto"}
+    return OffersResult(
+        offers=sorted(listed, key=lambda each: bool(each.why_not)),
+        plan=plan,
+        left_out=left_out,
+        unnamed_slices=sorted(slices),
+        region_doubt=describe_unlisted_regions(wanted, stock),
+    )
 
 
 def _parse_machine(keys: dict[str, str]) -> MachineSpec:
@@ -152,8 +168,18 @@ def _is_shown(wanted: MachineSpec, offer: Offer) -> bool:
 def _judge_fit(plan: Plan, offer: Offer) -> ListedOffer:
     offer = with_disk(plan, offer)
     if reason := why_unusable(plan, offer, lambda each: route_obstacle(plan, each)):
-        return ListedOffer(offer, reason, 0)
+        return ListedOffer(offer, reason, 0, "support")
     capacity = offer_capacity(offer, plan.engine)
-    return ListedOffer(
-        offer, shortage(plan.models, capacity), longest_context(plan.models, capacity)
-    )
+    longest = longest_context(plan.models, capacity)
+    if reason := shortage(plan.models, capacity):
+        return ListedOffer(offer, reason, longest, _name_lack(plan, capacity))
+    return ListedOffer(offer, None, longest)
+
+
+def _name_lack(plan: Plan, capacity: Capacity) -> str:
+    """Return what a machine that is too small has too little of."""
+    if shortage(plan.models, Capacity(name=capacity.name, gpu_mib=capacity.gpu_mib)):
+        return "GPU memory"
+    if shortage(plan.models, capacity.model_copy(update={"disk_bytes": None})):
+        return "RAM"
+    return "disk"

@@ -80,6 +80,8 @@ class Comparison:
     """Why that machine would have to be replaced."""
     changes: list[KeyChange] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    backend: str | None = None
+    """What the server runs on, if it stays on its machine and `engine.backend` is as it was."""
 
     @property
     def kept_machine(self) -> Machine | None:
@@ -135,7 +137,7 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         offer = kept.offer if kept else next(iter(offers), None)
         drafts = _find_offered_drafts(stack, plan, console)
         engine = _preview_engine(plan, offer)
-    capacity = expected_capacity(plan, offer)
+    capacity = expected_capacity(plan, offer, comparison.backend)
     download_bytes, upload_bytes = _count_transfers(plan)
     return PlanResult(
         plan=plan,
@@ -189,7 +191,11 @@ def _compare_with_running(
             changes += compare_secrets(server, spec, keys.wanted(project, spec.server, rotate=()))
         except BadInput as error:  # whoever only plans need not have the secrets
             warnings.append(f"Not all is compared with what runs, and `up` would refuse: {error}")
-    return Comparison(server.machine, target.why_unsuited(server.machine, plan), changes, warnings)
+    why_unsuited = target.why_unsuited(server.machine, plan)
+    deployment = server.require_deployment()
+    keeps_backend = not why_unsuited and deployment.plan.engine.backend == plan.engine.backend
+    backend = deployment.proof.backend if keeps_backend else None
+    return Comparison(server.machine, why_unsuited, changes, warnings, backend)
 
 
 def _rank_offers(

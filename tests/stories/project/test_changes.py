@@ -124,3 +124,20 @@ def test_pulumis_diff_shows_the_changed_key_alone(user, stack, change):
     shown = user.shell("pulumi preview -s local --diff").ok().stdout
     assert "context: 512 => 1024" in shown
     assert len(shown.splitlines()) < 40
+
+
+def test_each_up_warns_once_of_a_token_in_a_mirror(user, stack):
+    stack["mirrors"] = {"pypi": "https://hunter2@pypi.example/simple"}
+    user.write_stack("local", stack)
+    for _ in range(2):
+        assert user.run("up").ok().text.count("warning: mirrors.pypi seems to hold") == 1
+
+
+def test_plan_shows_no_gpu_where_auto_has_come_to_the_cpu(user, stack):
+    stack["engine"]["backend"] = "auto"
+    stack["models"].append({"source": "./tiny.gguf", "alias": "other", "context": 512})
+    user.write_stack("local", stack)
+    assert user.run("up", "--json").ok().json["proof"]["backend"] == "cpu"
+    planned = user.run("plan").ok().stdout
+    assert "loaded at once" in planned
+    assert "on GPU" not in planned

@@ -107,6 +107,7 @@ def test_earlier_turns_fill_the_context_and_the_message_is_not_lost(serving):
     with chatting(serving) as terminal:
         terminal.type(f"{LONG}1\r")
         assert "/trim or /clear" in terminal.type(f"{LONG}2\r")
+        assert "takes no words" in terminal.type("/trim it\r")
         terminal.type("/trim\r")
         terminal.type("/retry\r")
         assert terminal.leave() == [f"{LONG}1", f"{LONG}2"]
@@ -128,6 +129,14 @@ def test_ctrl_c_stops_the_answer_and_not_the_conversation(serving):
 
 def test_a_forgotten_message_can_be_sent_again(serving):
     assert pipe(serving, "one\n/clear\n/retry\n") == ["one", "one"]
+
+
+def test_a_command_is_known_in_any_case_and_with_words_after_it(serving):
+    assert pipe(serving, "/help me\n/tmp is full\n/EXIT now\ntwo\n") == ["/tmp is full"]
+
+
+def test_a_format_is_known_in_any_case(serving):
+    assert "ANTHROPIC_BASE_URL" in serving.run("connect", "--format", "Anthropic").ok().stdout
 
 
 def test_bytes_that_are_no_text_do_not_fail_a_question(serving):

@@ -39,7 +39,10 @@ def connect(
     ] = None,
     browser: Annotated[bool, typer.Option("--open", help="Open the web UI.")] = False,
     form: Annotated[
-        Format | None, typer.Option("--format", help="Print a client's settings, and return.")
+        Format | None,
+        typer.Option(
+            "--format", case_sensitive=False, help="Print a client's settings, and return."
+        ),
     ] = None,
     member: Annotated[
         str | None, typer.Option(metavar="NAME", help="The gateway's details for this member.")

@@ -10,6 +10,7 @@ from llamalift.cli.options import BaseFolder, Json, UnusedStack, running
 
 
 def fit(
+    command: typer.Context,
     model: Annotated[str, typer.Argument(help="A source, as in a stack file.")],
     context: flags.ContextFlag = None,
     parallel: flags.ParallelFlag = None,
@@ -29,17 +30,7 @@ def fit(
     from llamalift.cli.render.fit import show_fit
     from llamalift.workflows.fit import FitRequest, fit_model
 
-    keys = flags.given_keys(
-        source=model,
-        context=context,
-        parallel=parallel,
-        kv=kv,
-        kv_type=kv_type,
-        gpu_layers=gpu_layers,
-        cpu_experts=cpu_experts,
-        draft=draft,
-        vision=vision,
-    )
+    keys = flags.model_keys(command)
     with running(None, as_json=as_json) as output:
         request = FitRequest(keys, (folder or Path()).expanduser(), gpu, gpus)
         show_fit(output, fit_model(request, output), gpus)

@@ -11,6 +11,7 @@ from llamalift.cli.sizing_flags import given_keys, key_option
 
 
 def offers(
+    command: typer.Context,
     model: Annotated[
         str | None, typer.Argument(help="A source, as in a stack file.", show_default=False)
     ] = None,
@@ -50,17 +51,7 @@ def offers(
         spot="true" if spot else None,
         prefer=prefer,
     )
-    model_keys = given_keys(
-        source=model,
-        context=context,
-        parallel=parallel,
-        kv=kv,
-        kv_type=kv_type,
-        gpu_layers=gpu_layers,
-        cpu_experts=cpu_experts,
-        draft=draft,
-        vision=vision,
-    )
+    model_keys = flags.model_keys(command)
     with running(None, as_json=as_json) as output:
         request = OffersRequest(machine_keys, model_keys, (folder or Path()).expanduser())
         show_offers(output, list_offers(request, output))

@@ -37,6 +37,8 @@ class PulumiRunner:
     variables: Variables = field(repr=False)
     pid_file: Path | None = None
     """Holds Pulumi's process id, and is locked while it or a plugin lives: see `end_orphan`."""
+    was_signalled: bool = False
+    """Whether a stop signal, such as Ctrl-C, has been passed on to Pulumi."""
     _up: "subprocess.Popen[str] | None" = None
     _interrupted_at: float | None = None
 
@@ -106,19 +108,23 @@ class PulumiRunner:
                 print(process.pid, file=pid_file, flush=True)
             self._up = process if arguments[0] == "up" else None
             if is_operation:
-                stack.enter_context(_forwarding_signals(process))
+                stack.enter_context(self._forwarding_signals(process))
                 stack.enter_context(supervised(process))
             yield process
 
+    @contextmanager
+    def _forwarding_signals(self, process: "subprocess.Popen[str]") -> Iterator[None]:
+        """Pass each stop signal on once, and always as the SIGINT that lets Pulumi save state."""
 
-@contextmanager
-def _forwarding_signals(process: "subprocess.Popen[str]") -> Iterator[None]:
-    """Pass each stop signal on once, and always as the SIGINT that lets Pulumi save its state."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # signals go to the main thread, which has `interrupt_up` for this
-        return
-    with handling_stop_signals(lambda *_: process.send_signal(signal.SIGINT)):
-        yield
+        def forward(*_: object) -> None:
+            self.was_signalled = True
+            process.send_signal(signal.SIGINT)
+
+        if threading.current_thread() is not threading.main_thread():
+            yield  # signals go to the main thread, which has `interrupt_up` for this
+            return
+        with handling_stop_signals(forward):
+            yield
 
 
 def end_orphan(pid_file: Path) -> None:

@@ -205,13 +205,17 @@ class Workspace:
         events = EventReader(on_message)
         if note := self.pin_toolchain():
             events.take_diagnostic("info", note, ephemeral=False)
-        done = self._runner().stream([*arguments, "--json"], variables, events.take_line)
+        runner = self._runner()
+        done = runner.stream([*arguments, "--json"], variables, events.take_line)
         if not done.returncode:
             return events.summary
         reason = events.describe_errors() or strip_decoration(done.stderr)
         if "is currently locked" in reason:
             raise Busy(reason)
-        raise PulumiFailed(reason)
+        # Between two of the provider's calls, nothing is cut short that would tell of it.
+        if runner.was_signalled:
+            raise PulumiFailed(reason or "Interrupted.")
+        raise PulumiFailed(reason or f"Pulumi exited with {done.returncode}, and gave no reason.")
 
 
 def export_ahead(project: Project, stack: str) -> Export | None:

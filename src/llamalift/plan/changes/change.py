@@ -23,8 +23,12 @@ _COSTS: dict[Effect, str] = {
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://\S+")
 _SECRET_NAME = r"(?i:token|key|secret|password|passwd|auth)"
 _SECRET_FLAG = re.compile(rf"-[\w-]*{_SECRET_NAME}")
-# A setting that is named like a secret, or the variables that sbatch is to export.
-_SECRET_SETTING = re.compile(rf"(?s)((?:{_SECRET_NAME}(?::\w+)?|^--export)=).*")
+# A setting that is named like a secret, or the variables that sbatch is to export. One that
+# --override-kv gives the type of a flag or a number is no secret.
+_SECRET_SETTING = re.compile(
+    rf"(?s)((?:{_SECRET_NAME}(?::\w+)?|^--export)=)(?!(?:bool|int|float):).*"
+)
+_SECRET_IN_JSON = re.compile(rf'({_SECRET_NAME}"\s*:\s*)(?:"(?:[^"\\]|\\.)*"?|\d+)')
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ def shown(value: object) -> object:
     """Return a key's value without logins, signatures, and what is named like a secret."""
     if isinstance(value, str):
         text = _URL.sub(lambda url: without_secrets(url[0]), value)
+        text = _SECRET_IN_JSON.sub(rf'\1"{HIDDEN}"', text)
         return redact(_SECRET_SETTING.sub(rf"\1{HIDDEN}", text))
     if isinstance(value, list | tuple):
         return [

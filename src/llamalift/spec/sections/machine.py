@@ -157,8 +157,9 @@ class MachineSpec(Section):
 
     @property
     def where(self) -> str:
-        """The clouds in a message's words, such as `lambda or aws`."""
-        return " or ".join(self.clouds)
+        """The clouds in a message's words, such as `quantacloud, lambda or aws`."""
+        *others, last = self.clouds
+        return f"{', '.join(others)} or {last}" if others else last
 
     @property
     def best_fit(self) -> str:
@@ -204,7 +205,7 @@ class MachineSpec(Section):
         if not (isinstance(data, dict) and isinstance(data.get("host"), str)):
             return data
         match = re.fullmatch(r"(?:(.+)@)?(?:([^:]+):(\d+)|(.+))", data["host"].strip())
-        if not match:
+        if not match or "://" in match[0]:
             return data
         found = {"user": match[1], "port": match[3]}
         for key, value in found.items():

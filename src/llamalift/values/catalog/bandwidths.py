@@ -46,7 +46,8 @@ _TABLE = """
     radeon-pro-w7900:864 radeon-ai-pro-r9700:640
 """
 GB_A_SECOND = {slug: int(gb) for slug, _, gb in (each.partition(":") for each in _TABLE.split())}
-# nvidia-smi tells the SXM edition from the slower PCIe one only by its kind of memory.
+# nvidia-smi tells the SXM edition from the slower PCIe one only by its kind of memory. `find_card`
+# must go on giving the PCIe one for that name, since lock files hold what it gave.
 _H100_SXM = re.compile(r"(?i)\bh100\W+80 ?gb\W+hbm3\b")
 
 

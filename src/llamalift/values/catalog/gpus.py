@@ -93,9 +93,15 @@ def suggest_gpu(name: str, slugs: Sequence[str]) -> str:
 
 
 def nearest_gpu(name: str, slugs: Sequence[str]) -> str | None:
-    """Return the name that this one may be a misspelling of."""
-    # People leave the `rtx-` out, and so must the comparison.
+    """Return what a name that means no card may be a slip for."""
+    if re.fullmatch(r"[1-9]\d?|1\d\d", name):
+        return f"{name}gb"
+    counted = re.fullmatch(r"(\d{1,2}) ?[x*\u00d7] ?(.+)", name)
+    if counted and find_gpu(counted[2]):
+        return f"gpu {counted[2]} with gpus {counted[1]}"
+    # People leave out the `rtx-`, the form and the size, and so must the comparison.
     short = ["auto", *(slug.removeprefix("rtx-") for slug in slugs)]
+    short += [re.split("-pcie|-sxm|-nvl", slug)[0] for slug in short]
     return nearest_word(name.replace(" ", "-"), slugs if name.startswith("rtx") else short)
 
 

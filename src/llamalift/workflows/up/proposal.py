@@ -6,6 +6,7 @@ from functools import partial
 
 from llamalift.plan.changes.change import KeyChange, describe_changes
 from llamalift.plan.plan import Plan
+from llamalift.planner.warnings import mirror_warnings
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.targets.decide import Action, decide
@@ -55,6 +56,10 @@ def propose_changes(
     """
     proposer = _Proposer(stack, consent, unplanned, has_several=len(plans) > 1)
     servers = stack.servers()
+    # The provider warns only when it has a machine to change, and a mirror changes none.
+    for text in sorted({each for plan in plans.values() for each in mirror_warnings(plan)}):
+        consent.console.note(f"warning: {text}")
+        proposer.warnings.add(f"warning: {text}")
     changes = {
         name: proposer.find_change(name, plan, servers.get(name)) for name, plan in plans.items()
     }

@@ -10,7 +10,6 @@ from llamalift.cli.render.choosing.speed import (
 )
 from llamalift.cli.render.output import Output
 from llamalift.plan.offers import offer_bandwidth, offer_ceiling
-from llamalift.plan.plan import Plan
 from llamalift.values.progress import size
 from llamalift.workflows.offers import ListedOffer, OffersResult
 
@@ -24,20 +23,24 @@ def show_offers(output: Output, result: OffersResult) -> None:
     if result.offers:
         titles = ["Machine", "GiB", "Cloud", "Region", "$/hour", "Stock"]
         titles += ["Fits", "Ceiling"] if plan else ["GB/s"]
-        output.columns(titles, [_offer_row(plan, each) for each in result.offers])
+        output.columns(titles, [_offer_row(result, each) for each in result.offers])
         for line in _explain_columns(result):
             output.say(line)
     else:
         output.say("Nothing like that is in stock.")
+    if result.region_doubt:
+        output.advise(result.region_doubt)
     for name, reason in result.left_out.items():
         output.advise(f"{name} is left out. {reason}")
     output.result(_offers_json(result))
 
 
-def _offer_row(plan: Plan | None, listed: ListedOffer) -> list[str]:
+def _offer_row(result: OffersResult, listed: ListedOffer) -> list[str]:
+    plan = result.plan
     offer = listed.offer
+    mark = " *" if offer.gpu in result.unnamed_slices else ""
     row = [
-        f"{offer.gpus} x {offer.gpu_name}",
+        f"{offer.gpus} x {offer.gpu_name}{mark}",
         f"{offer.gpus * offer.gpu_mib / 1024:.0f}",
         offer.cloud,
         offer.region,
@@ -47,32 +50,57 @@ def _offer_row(plan: Plan | None, listed: ListedOffer) -> list[str]:
     if plan is None:
         bandwidth = offer_bandwidth(offer)
         return [*row, f"{bandwidth:,}" if bandwidth else "-"]
-    tokens = offer_ceiling(plan, offer) if listed.longest_context else None
+    tokens = _ceiling(result, listed)
     return [*row, _describe_fit(listed), format_ceiling(tokens) if tokens else "-"]
+
+
+def _ceiling(result: OffersResult, listed: ListedOffer) -> float | None:
+    if result.plan and listed.longest_context:
+        return offer_ceiling(result.plan, listed.offer)
+    return None
 
 
 def _describe_fit(listed: ListedOffer) -> str:
     if not listed.why_not:
         return "yes"
-    return f"to {listed.longest_context:,}" if listed.longest_context else "no"
+    return f"to {listed.longest_context:,}" if listed.longest_context else f"no: {listed.lacks}"
 
 
 def _explain_columns(result: OffersResult) -> list[str]:
     lines = [""]
     if result.plan is None:
         lines.append("GB/s is one card's memory bandwidth. Name a model to see where it fits.")
-    elif sentences := explain_ceiling(result.plan.models[0]):
+    elif any(_ceiling(result, each) for each in result.offers):
         lines.append("Ceiling is the most tokens a second that the card's memory bandwidth allows.")
-        lines += sentences
+        lines += explain_ceiling(result.plan.models[0])
     if any(each.why_not and each.longest_context for each in result.offers):
         lines.append("A number under Fits is the longest context that does.")
-    for each in result.offers:
-        offer = each.offer
-        if not each.in_stock:
-            lines.append(f"{offer.cloud} tells of its stock only at the launch.")
-        if offer.price_basis:
-            lines.append(f"Prices by {offer.price_basis} leave out disk and traffic.")
-    return list(dict.fromkeys(lines))
+    # One row stands for all that lack the same.
+    misfits = {
+        each.lacks: each for each in result.offers if each.lacks and not each.longest_context
+    }
+    lines += [
+        f"Why not ({lack}): {str(each.why_not).rstrip('.')}." for lack, each in misfits.items()
+    ]
+    if result.unnamed_slices:
+        names = " or ".join(result.unnamed_slices)
+        lines.append(f"* Part of a card, which is rented only if --gpu or machine.gpu is {names}.")
+    for cloud in dict.fromkeys(each.offer.cloud for each in result.offers):
+        lines += _explain_cloud(
+            cloud, [each for each in result.offers if each.offer.cloud == cloud]
+        )
+    return lines
+
+
+def _explain_cloud(cloud: str, listed: list[ListedOffer]) -> list[str]:
+    lines = []
+    if not listed[0].in_stock:
+        lines.append(f"{cloud} tells of its stock only at the launch.")
+    if bases := sorted({each.offer.price_basis for each in listed if each.offer.price_basis}):
+        lines.append(
+            f"Prices on {cloud} leave out disk and traffic, and go by {' or '.join(bases)}."
+        )
+    return lines
 
 
 def _offers_json(result: OffersResult) -> dict[str, Any]:
@@ -85,6 +113,7 @@ def _offers_json(result: OffersResult) -> dict[str, Any]:
         {
             **offer_json(plan, each.offer),
             "in_stock": each.in_stock,
+            "only_if_named": each.offer.gpu in result.unnamed_slices,
             "fits": not each.why_not if plan else None,
             "why_not": each.why_not,
             "longest_context": each.longest_context,

@@ -80,7 +80,7 @@ def _take(output: Output, conversation: Conversation, text: str) -> ChatResult |
     if not text:
         return None
     # A message may well begin with a path.
-    if text != "/retry" and re.fullmatch(r"/[a-z?]+", text):
+    if text != "/retry" and re.fullmatch(r"(?i)/[a-z?]+", text):
         _obey(output, conversation, text)
         return None
     with printing_pieces(output) as on_piece:
@@ -119,11 +119,24 @@ def _read_message(read_line: Callable[[str], str | None]) -> str | None:
     if line is None:
         return None
     if not line.lstrip().startswith(_QUOTES):
-        return line.strip()
+        return _normalise_command(line.strip())
     lines = [line.lstrip().removeprefix(_QUOTES)]
     while not lines[-1].rstrip().endswith(_QUOTES) and (line := read_line(". ")) is not None:
         lines.append(line)
     return "\n".join(lines).rstrip().removesuffix(_QUOTES).strip("\n")
+
+
+def _normalise_command(line: str) -> str:
+    """Return the command that a line begins with, in any case, or else the line."""
+    first, *others = line.lower().split() or [""]
+    if first in (*_WAYS_OUT, "/help", "/?"):
+        return first
+    if first not in _COMMANDS:
+        return line
+    if others:
+        remedy = f"Type it alone, or put a message that begins with it between {_QUOTES}."
+        raise BadInput(f"{first} takes no words after it.", remedy=remedy)
+    return first
 
 
 def _read_piped_line(prompt: str) -> str | None:

@@ -77,7 +77,7 @@ def _ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
 def _shared_context_rows(result: UpResult) -> dict[str, str]:
     """Return a row for each model whose requests can fail each other."""
     models = result.plan.models
-    capacity = expected_capacity(result.plan, result.machine.offer)
+    capacity = expected_capacity(result.plan, result.machine.offer, result.proof.backend)
     rows = {}
     for model in models:
         if sharers(model) > 1:
