@@ -88,7 +88,9 @@ def test_one_that_was_seen_to_outlive_its_guard_counts_until_it_is_missed(projec
     rent(project, cloud, launched_at=time.time() - 72 * HOUR, **guarded)
     listed()
     cloud.end(cloud.billing[0])
-    assert listed()[0].usage.hours == near(72)
+    (rental,) = listed()
+    assert rental.usage.hours == near(72)
+    assert "probably the guard stopped it" in rental.history.reason
 
 
 def test_the_end_of_an_interrupted_stop_is_not_taken_as_seen(project, cloud, listed):

@@ -152,11 +152,11 @@ def record_end(project: Project, machine: Machine, status: Status, history: Hist
     now = time.time()
     end = machine.deadline(history)
     stops_itself = machine.limits is not None and machine.limits.enforce == "host"
-    overdue = stops_itself and not history.outlived and end is not None and now >= end
+    overdue = stops_itself and end is not None and now >= end
     reason = history.reason
     if not history.stopping:
         reason = _guess_reason(machine, status, overdue=overdue)
-    ended_at = end if overdue and status.ended_by else now
+    ended_at = end if overdue and status.ended_by and not history.outlived else now
     records.update_history(project, machine, ended_at=ended_at, exact=False, reason=reason)
 
 
