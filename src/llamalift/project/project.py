@@ -253,6 +253,11 @@ def all_projects() -> list[Project]:
     return found
 
 
+def all_project_states() -> list[Abandoned]:
+    """Return every project as its state alone shows it, which takes no network, lock or write."""
+    return [Abandoned(link.parent) for link in sorted(projects_folder().glob("*/project.json"))]
+
+
 def projects_folder() -> Path:
     """Return the folder that holds the state of each project, under its id."""
     return state_folder() / "projects"

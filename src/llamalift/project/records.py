@@ -184,21 +184,18 @@ def enter_stop(project: Project, machine: Machine, reason: str) -> None:
 
 def history_of(project: Project, machine: Machine, *, strict: bool = False) -> History:
     """Return this very launch's history, which is blank if nothing has happened to it."""
-    for history in histories(project, machine.stack, strict=strict):
-        if is_same(history.machine, machine):
-            return history
-    return History(machine=machine)
+    return _pick_history(histories(project, machine.stack, strict=strict), machine)
 
 
 def update_history(
     project: Project, machine: Machine, *, strict: bool = False, **changes: object
 ) -> None:
     """Change these fields of the machine's history."""
+    latest = histories(project, machine.stack, strict=strict)
     # The file may hold an earlier machine's history that is not in the ledger.
-    for earlier in histories(project, machine.stack):
+    for earlier in latest:
         ledger.add(project, earlier)
-    history = history_of(project, machine, strict=strict)
-    changed = history.model_copy(update={"machine": machine, **changes})
+    changed = _pick_history(latest, machine).model_copy(update={"machine": machine, **changes})
     ledger.add(project, changed)
     _write(project, machine, changed, strict=strict)
 
@@ -213,6 +210,13 @@ def is_same(first: Machine, second: Machine) -> bool:
 def acquire_lock(project: Project, stack: str, name: str) -> Path:
     """Return the file whose lock is held while a server is being given its machine."""
     return project.ensure_state() / "turns" / f"{stack}-{fingerprint(name, 8)}"
+
+
+def _pick_history(latest: list[History], machine: Machine) -> History:
+    for history in latest:
+        if is_same(history.machine, machine):
+            return history
+    return History(machine=machine)
 
 
 def _latest_histories(project: Project, *, strict: bool) -> list[History]:

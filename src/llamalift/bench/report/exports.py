@@ -13,8 +13,7 @@ from llamalift.bench.report.page import render_page
 from llamalift.errors import BadInput
 from llamalift.files import write_whole
 from llamalift.project.project import Project
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from llamalift.text import defuse_formula
 
 
 def make_folder(findings: BenchFindings, project: Project, out: Path | None) -> Path:
@@ -69,7 +68,7 @@ def render_csv(findings: BenchFindings) -> str:
     # Last, for the spreadsheets that know the other columns by their place.
     writer = csv.DictWriter(text, sorted(names, key="standing".__eq__))
     writer.writeheader()
-    writer.writerows({name: _defuse_formula(value) for name, value in row.items()} for row in rows)
+    writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
 
@@ -94,7 +93,5 @@ def _flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def _defuse_formula(value: Any) -> Any:
-    """Quote text that a spreadsheet would run as a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{value}" if risky else value
+def _csv_cell(value: object) -> object:
+    return defuse_formula(value) if isinstance(value, str) else value

@@ -98,12 +98,10 @@ def _with_bills(error: Exception) -> str:
 def _describe_bills() -> list[str]:
     from llamalift.cli.render.hints import adapt
     from llamalift.project import records
-    from llamalift.project.project import Abandoned, projects_folder
+    from llamalift.project.project import all_project_states
 
     lines = []
-    for link in sorted(projects_folder().glob("*/project.json")):
-        # Seen from its state alone, a project is read with no network, no lock and no write.
-        project = Abandoned(link.parent)
+    for project in all_project_states():
         for machine in records.orphans(project):
             if machine.offer:
                 flags = ["-C", str(project.last_root), "-s", machine.stack]

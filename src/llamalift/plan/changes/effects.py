@@ -108,10 +108,9 @@ class _Judge:
         old, new = self._on_machine(self.old), self._on_machine(plan)
         if old.server_digest() == new.server_digest():
             return "none"
-        is_same = self._engine(old) == self._engine(new) and self._command(old) == self._command(
-            new
-        )
-        return "reload" if is_same else "restart"
+        if self._engine(old) == self._engine(new) and self._command(old) == self._command(new):
+            return "reload"
+        return "restart"
 
     def _on_machine(self, plan: Plan) -> Plan:
         placed = plan.on(self._running.machine)

@@ -10,7 +10,7 @@ from llamalift.onhost.install import cache, engine
 from llamalift.onhost.system.paths import Paths
 from llamalift.project import records
 from llamalift.project.lockfile import read_lock
-from llamalift.project.project import Abandoned, Project, projects_folder
+from llamalift.project.project import Project, all_project_states
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,7 @@ def find_users() -> list[CacheUser]:
     here = [folder.resolve() for folder in data_folder().glob("*") if Paths(folder).jobs.is_dir()]
     folders = {*here, *cache.list_stack_folders(local_cache_folder())}
     users = []
-    for link in sorted(projects_folder().glob("*/project.json")):
-        # This reads the state alone, and so asks no backend and writes in no checkout.
-        state = Abandoned(link.parent)
+    for state in all_project_states():
         for machine in records.orphans(state):
             folder = next((each for each in folders if each.name == machine.label), None)
             folders -= {folder}

@@ -10,6 +10,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.onhost.server.lifecycle import is_port_free
 from llamalift.project.project import DEFAULT_STACK, NoProject, Project
 from llamalift.project.scaffold import read_template
+from llamalift.spec.fields import words
 from llamalift.spec.load import load_spec, read_text
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import (
@@ -161,7 +162,7 @@ def _is_edition_of(first: str, second: str) -> bool:
 def _choose_cloud(given: StackKeys, stored: StackKeys, console: Console) -> str:
     """Return the flag's cloud, or the file's, or those with credentials, or this computer."""
     if given.get("machine.cloud"):
-        return ", ".join(re.findall(r"[^\s,]+", given["machine.cloud"].lower()))
+        return ", ".join(words(given["machine.cloud"].lower()))
     if given.get("machine.host"):
         return "ssh"
     wishes = [

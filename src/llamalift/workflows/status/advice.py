@@ -37,9 +37,8 @@ def advise(server: Server, health: Health) -> NextCommand:
     if health.state == "ready":
         return _advise_use(server.require_deployment().plan)
     if stack.state().busy:
-        return NextCommand(
-            "status"
-        )  # an `up` is at work, which leaves nothing to do but look again
+        # An `up` is at work, which leaves nothing to do but look again.
+        return NextCommand("status")
     if health.state == "starting" and health.is_servers_fault:
         return NextCommand("logs --follow")
     # Also for a machine that boots: with no `up` at work, nothing would set it up.
