@@ -52,6 +52,11 @@ def test_any_edit_makes_a_file_the_users(edit):
     assert read_keys(edit(write_text(LOCAL_KEYS))) is None
 
 
+def test_a_refused_value_is_quoted_without_its_token():
+    with pytest.raises(BadInput, match=r"git\+https://\[hidden\]@git\.example/a is not a package"):
+        check_keys({**LOCAL_KEYS, "packages": "git+https://ghp_token@git.example/a"})
+
+
 def test_the_clouds_with_credentials_are_listed_and_guarded(clouds):
     clouds("quantacloud")
     clouds("lambda")

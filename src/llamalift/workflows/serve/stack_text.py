@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from llamalift.debug import redact
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.spec.load import explain_error, parse_spec
@@ -89,7 +90,7 @@ def check_keys(keys: StackKeys) -> Spec:
             and "models.sha256" not in keys
         ):
             lines.append("Give a file's checksum with --sha256.")
-        raise BadInput("\n".join(lines)) from None
+        raise BadInput(redact("\n".join(lines))) from None
     return parse_spec(write_text(keys), "serve")
 
 
