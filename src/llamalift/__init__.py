@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from llamalift.spec.sections.gateway import GatewaySpec
     from llamalift.spec.sections.guard import GuardSpec
     from llamalift.spec.sections.machine import MachineSpec
-    from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
+    from llamalift.spec.sections.model import ModelSpec
+    from llamalift.spec.sections.parts import DraftSpec, VisionSpec
     from llamalift.spec.sections.server import ServerSpec
     from llamalift.spec.sections.slurm import SlurmSpec
     from llamalift.spec.sections.work import HookSpec
@@ -24,7 +25,8 @@ else:
         "MachineSpec": "spec.sections.machine",
         "ServerSpec": "spec.sections.server",
         "SlurmSpec": "spec.sections.slurm",
-        **dict.fromkeys(("DraftSpec", "ModelSpec", "VisionSpec"), "spec.sections.model"),
+        "ModelSpec": "spec.sections.model",
+        **dict.fromkeys(("DraftSpec", "VisionSpec"), "spec.sections.parts"),
         **dict.fromkeys(("CacheSpec", "Mirrors", "Spec", "Timeouts"), "spec.stack"),
     }
 

@@ -13,7 +13,7 @@ from llamalift.models.sources.file_names import quantisation, shard_names
 from llamalift.plan.drafts import HeadType, has_own_head, head_type, no_head, type_of_kind
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
-from llamalift.spec.sections.model import DraftSpec
+from llamalift.spec.sections.parts import DraftSpec
 from llamalift.spec.source import HubSource, parse_source
 from llamalift.values.lock import LockedModel
 from llamalift.values.shape import head_architecture

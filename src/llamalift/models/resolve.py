@@ -16,7 +16,8 @@ from llamalift.plan.drafts import NoHead
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
 from llamalift.plan.sizing.fitting import fit_to
-from llamalift.spec.sections.model import DraftSpec, ModelSpec, VisionSpec
+from llamalift.spec.sections.model import ModelSpec
+from llamalift.spec.sections.parts import DraftSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
 from llamalift.values.facts import Capacity
 from llamalift.values.lock import Fitted, LockedModel

@@ -4,7 +4,7 @@ from typing import Literal
 
 from llamalift.spec.drafts import values_of
 from llamalift.spec.fields import BadKey
-from llamalift.spec.sections.model import DraftSpec
+from llamalift.spec.sections.parts import DraftSpec
 from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from llamalift.values.lock import LockedModel
 from llamalift.values.shape import HeadKind, Shape, head_kind

@@ -33,7 +33,7 @@ class ModelPlan(PartLocation):
     `origin` and `locations` are those of the main model's files.
     """
 
-    omitted_at_default = ("head", "ngram")
+    omitted_at_default = ("extra_location", "head", "ngram")
 
     locked: LockedModel
     alias: str
@@ -63,7 +63,7 @@ class ModelPlan(PartLocation):
     @property
     def main(self) -> Part:
         """The files of the model itself."""
-        return Part(role="main", locked=self.locked, origin=self.origin, locations=self.locations)
+        return _located("main", self.locked, self)
 
     @property
     def draft(self) -> Part | None:
@@ -152,7 +152,7 @@ class ModelPlan(PartLocation):
 
     def identity(self) -> dict[str, Any]:
         """Return what is served and how, but not where it comes from or why it was chosen."""
-        places = dict.fromkeys(("origin", "locations", "draft_place", "vision_place"), True)
+        places = dict.fromkeys((*PartLocation.model_fields, "draft_place", "vision_place"), True)
         # Older locks lack these, and to read them anew must restart nothing.
         counts = {"shape": {"experts", "used_experts"}}
         locked: dict[str, Any] = {"fitted": True, "draft": counts, **counts}
@@ -198,6 +198,7 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
         ),
         origin=main.origin,
         locations=main.locations,
+        extra_location=main.extra_location,
         alias=spec.alias or _default_alias(spec, main.locked),
         context=spec.context if isinstance(spec.context, int) else default,
         # llama.cpp counts the output as a layer.
@@ -244,15 +245,25 @@ def _or_all(count: Literal["all"] | int, whole: int) -> Literal["all"] | int:
 def _part(role: Role, locked: LockedModel | None, place: PartLocation | None) -> Part | None:
     if not (locked and place):
         return None
-    return Part(role=role, locked=locked, origin=place.origin, locations=place.locations)
+    return _located(role, locked, place)
+
+
+def _located(role: Role, locked: LockedModel, place: PartLocation) -> Part:
+    return Part(
+        role=role,
+        locked=locked,
+        origin=place.origin,
+        locations=place.locations,
+        extra_location=place.extra_location,
+    )
 
 
 def _place(part: Part | None) -> PartLocation | None:
-    return PartLocation(origin=part.origin, locations=part.locations) if part else None
+    return PartLocation(**part.model_dump(include=set(PartLocation.model_fields))) if part else None
 
 
 def _default_alias(spec: ModelSpec, locked: LockedModel) -> str:
     source = parse_source(spec.source)
-    name = source.repo if isinstance(source, HubSource) else locked.files[0].path
+    name = source.repo if isinstance(source, HubSource) else locked.file_name
     name = re.sub(r"(?i)(-\d{5}-of-\d{5})?[-_.]gguf$", "", PurePosixPath(name).name)
     return re.sub(r"[^\w.-]+", "-", name).lower() or "model"

@@ -1,9 +1,10 @@
 """The files that one of a model's sources stands for."""
 
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from llamalift.files import fingerprint
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.base import Value
 from llamalift.values.lock import LockedModel
 
@@ -16,9 +17,13 @@ Role = Literal["main", "draft", "vision"]
 class PartLocation(Value):
     """Where a part's files come from."""
 
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("extra_location",)
+
     origin: Literal["hub", "url", "s3", "file", "cluster"]
     locations: tuple[str, ...]
     """For each locked file, its address, or its path on the user's computer or the cluster."""
+    extra_location: str | None = None
+    """The same for the extra file of a recipe. With a commit, that file lies on the Hub."""
 
 
 class Part(PartLocation):
@@ -29,8 +34,24 @@ class Part(PartLocation):
 
     @property
     def size(self) -> int:
-        """The bytes of all its files."""
+        """The bytes that are served. For a recipe's result that is an estimate."""
+        return self.locked.shape.tensor_bytes if self.locked.recipe else self.source_size
+
+    @property
+    def source_size(self) -> int:
+        """The bytes of its locked files."""
         return sum(file.size for file in self.locked.files)
+
+    @property
+    def key(self) -> str:
+        """A name for what is served, which changes with its files and with its recipe."""
+        checksums = [file.sha256 for file in self.locked.files]
+        if not (recipe := self.locked.recipe):
+            return fingerprint(checksums, 12)
+        paths = [file.path for file in self.locked.files]
+        scripts = recipe.scripts.sha256 if recipe.scripts else None
+        extra = recipe.extra.file.sha256 if recipe.extra else None
+        return fingerprint([paths, checksums, recipe.result, scripts, recipe.quantize, extra], 16)
 
     @property
     def needs_token(self) -> bool:
@@ -38,8 +59,13 @@ class Part(PartLocation):
         return self.locked.needs_token
 
     def host_files(self) -> list["HostFile"]:
-        """Return the files as they lie on the host: shards together, under their own names."""
-        folder = f"models/{fingerprint([file.sha256 for file in self.locked.files], 12)}"
+        """Return the files as they lie on the host: shards together, under their own names.
+
+        A recipe's result has an estimated size, and no checksum.
+        """
+        folder = f"models/{self.key}"
+        if recipe := self.locked.recipe:
+            return [{"path": f"{folder}/{recipe.result}", "size": self.size, "sha256": ""}]
         return [
             {
                 "path": f"{folder}/{PurePosixPath(file.path).name}",
@@ -48,3 +74,13 @@ class Part(PartLocation):
             }
             for file in self.locked.files
         ]
+
+
+def is_made_on_machine(part: Part, machine: MachineSpec) -> bool:
+    """Return whether a part's recipe is carried out on the machine, and not on this computer.
+
+    The machine does it where that spares an upload. A Slurm job may have no network.
+    """
+    if not part.locked.recipe or machine.kind.is_on_cluster:
+        return False
+    return machine.kind.is_this_computer or part.origin != "file"

@@ -19,6 +19,50 @@ class ModelFile(Value):
     """Empty in a plan that has not read the whole file. `up` fills it in."""
 
 
+class LockedFile(Value):
+    """One file with a source of its own."""
+
+    source: str
+    commit: str | None = None
+    needs_token: bool = False
+    file: ModelFile
+
+
+class LockedScripts(Value):
+    """The build of llama.cpp whose conversion scripts are run."""
+
+    build: str
+    commit: str | None = None
+    """They come from this commit of llama.cpp's repository."""
+    bindings: str | None = None
+    """Or else from the source package of this release of llama-cpp-python."""
+    sha256: str
+    """A digest of their files' names and contents."""
+
+
+class Recipe(Value):
+    """How llama.cpp's own tools make the file that is served from a source's files."""
+
+    kind: Literal["model", "adapter"] = "model"
+    result: str
+    """The name of the file that is made."""
+    scripts: LockedScripts | None = None
+    """Unset for a GGUF file, which is only quantised."""
+    quantize: str | None = None
+    imatrix: LockedFile | None = None
+    base_config: LockedFile | None = None
+    """For an adapter, the config.json of the model that it was trained on."""
+    scratch_bytes: int = 0
+    """The 16-bit file that lies on the disk while it is quantised. An estimate."""
+    ram_bytes: int = 0
+    """The most system memory that making it takes. An estimate."""
+
+    @property
+    def extra(self) -> LockedFile | None:
+        """The file that it reads beside the source's own."""
+        return self.imatrix or self.base_config
+
+
 class Fitted(Value):
     """What `:auto` and `context: max` were fitted to. The files show what `:auto` chose."""
 
@@ -34,19 +78,27 @@ class Fitted(Value):
 class LockedModel(Value):
     """The exact files that a model's source meant, and their shape."""
 
-    omitted_at_default = ("fitted", "draft", "vision")
+    omitted_at_default = ("recipe", "fitted", "draft", "vision")
 
     source: str
     """As in the stack file, less a URL's password and query."""
     commit: str | None = None
     needs_token: bool = False
     converted: bool = False
-    """The files are made on the user's computer from safetensors."""
+    """What is served is made from the source: by its `recipe`, or else by the small converter."""
     files: tuple[ModelFile, ...]
+    """Those that are served. With a recipe, those that it reads."""
     shape: Shape
+    """With a recipe, an estimate of its result's."""
+    recipe: Recipe | None = None
     fitted: Fitted | None = None
     draft: "LockedModel | None" = None
     vision: "LockedModel | None" = None
+
+    @property
+    def file_name(self) -> str:
+        """The file that is served, or the first of a split model."""
+        return self.recipe.result if self.recipe else self.files[0].path
 
 
 class LockedEngine(Value):

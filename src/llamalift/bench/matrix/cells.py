@@ -15,7 +15,8 @@ from llamalift.plan.sizing.memory import CELL_BLOCK
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.bench import split_gpu_count, with_version
 from llamalift.spec.sections.engine import EngineSpec
-from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
+from llamalift.spec.sections.model import KvType, ModelSpec
+from llamalift.spec.sections.parts import DraftSpec
 from llamalift.spec.sections.server import ServerSpec
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from llamalift.spec.fields import Dollars, Lower, Section, Text, Tokens, as_list, is_off, separated
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MachineSpec
-from llamalift.spec.sections.model import DraftSpec, KvType, ModelSpec
+from llamalift.spec.sections.model import KvType, ModelSpec
+from llamalift.spec.sections.parts import DraftSpec
 from llamalift.values.progress import parse_duration
 
 _COUNTED = re.compile(r"(\d{1,9}) ?[x*\N{MULTIPLICATION SIGN}] ?(\S.*)")
