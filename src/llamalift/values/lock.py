@@ -32,12 +32,11 @@ class LockedScripts(Value):
     """The build of llama.cpp whose conversion scripts are run."""
 
     build: str
-    commit: str | None = None
-    """They come from this commit of llama.cpp's repository."""
-    bindings: str | None = None
-    """Or else from the source package of this release of llama-cpp-python."""
+    """Such as b12651, or the release of the bindings that bundles it."""
     sha256: str
     """A digest of their files' names and contents."""
+    instead_of: str | None = None
+    """The engine's own build, if its scripts could not be fetched."""
 
 
 class Recipe(Value):
