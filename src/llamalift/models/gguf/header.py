@@ -5,7 +5,7 @@ import math
 import struct
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from llamalift.errors import BadInput
@@ -33,6 +33,25 @@ Read = Callable[[int, int], bytes]
 """Gives the bytes at an offset, up to a length."""
 
 
+class TensorForm(NamedTuple):
+    """A tensor's type and dimensions."""
+
+    kind: int
+    """The number of the type that it has."""
+    dimensions: tuple[int, ...]
+    """In ggml's order, which is the reverse of PyTorch's."""
+
+    @property
+    def row(self) -> int:
+        """The values in one row. A type's block must divide them."""
+        return self.dimensions[0] if self.dimensions else 1
+
+    @property
+    def values(self) -> int:
+        """The values in all rows."""
+        return math.prod(self.dimensions)
+
+
 @dataclass(frozen=True)
 class Header:
     """What a GGUF file says before its weights."""
@@ -44,13 +63,13 @@ class Header:
     types: frozenset[int]
     token_digests: dict[int, str]
     """Of the first so many tokens, at counts that any vocabulary of a like size shares."""
+    forms: dict[str, TensorForm] = field(default_factory=dict)
 
 
 class _TensorInfo(NamedTuple):
     offset: int
     name: str
-    kind: int
-    values: int
+    form: TensorForm
 
 
 def read_header(name: str, size: int, read: Read) -> Header:
@@ -76,13 +95,15 @@ def read_header(name: str, size: int, read: Read) -> Header:
     room = size - math.ceil(cursor.position / alignment) * alignment
     ends = [*(row.offset for row in rows[1:]), room]
     tensors = {}
-    for (offset, tensor, kind, values), end in zip(rows, ends, strict=False):
+    for (offset, tensor, form), end in zip(rows, ends, strict=False):
         # For a type that is newer than our table, the room up to the next tensor is its size.
-        _, block, length = TENSOR_TYPES.get(kind, ("", 0, 0))
-        tensors[tensor] = values // block * length if block else max(0, end - offset)
+        _, block, length = TENSOR_TYPES.get(form.kind, ("", 0, 0))
+        tensors[tensor] = form.values // block * length if block else max(0, end - offset)
         if offset + tensors[tensor] > room:
             raise cursor.damaged("it is cut short")
-    return Header(metadata, tensors, frozenset(row.kind for row in rows), cursor.token_digests)
+    types = frozenset(row.form.kind for row in rows)
+    forms = {row.name: row.form for row in rows}
+    return Header(metadata, tensors, types, cursor.token_digests, forms)
 
 
 class _Cursor:
@@ -201,6 +222,6 @@ class _Cursor:
 
     def tensor(self) -> _TensorInfo:
         name = self.label()
-        values = math.prod(self.scalar("Q") for _ in range(self.count(4, "dimensions", "I")))
+        lengths = tuple(self.scalar("Q") for _ in range(self.count(4, "dimensions", "I")))
         kind = self.scalar("I")
-        return _TensorInfo(self.scalar("Q"), name, kind, values)
+        return _TensorInfo(self.scalar("Q"), name, TensorForm(kind, lengths))

@@ -15,10 +15,10 @@ class Layers:
     Layers are counted as llama.cpp counts them: a looped model has one for each pass through one.
     """
 
-    def __init__(self, architecture: str, keys: Mapping[str, Any]) -> None:
+    def __init__(self, architecture: str, keys: Mapping[str, Any], *, exact: bool = True) -> None:
         self.architecture = architecture
         self.keys = keys
-        self.known = is_known(architecture)
+        self.known = exact and is_known(architecture)
         self.stored = self.number("block_count")
         self.width = self.number("embedding_length")
         if not 0 < self.stored <= MAX_LAYERS:

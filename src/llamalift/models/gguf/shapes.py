@@ -76,8 +76,11 @@ def cached_shape(where: str, files: Sequence[ModelFile], readers: Sequence[Read]
     return shape
 
 
-def shape_of(name: str, shards: Sequence[Header]) -> Shape:
-    """Return a model's shape from the headers of its parts, or refuse what is no model."""
+def shape_of(name: str, shards: Sequence[Header], *, exact: bool = True) -> Shape:
+    """Return a model's shape from the headers of its parts, or refuse what is no model.
+
+    A header that is not `exact` may lack keys, so its caches are only bounded from above.
+    """
     metadata = shards[0].metadata
     if (count := metadata.get("split.count") or 1) != len(shards):
         raise BadInput(
@@ -95,7 +98,7 @@ def shape_of(name: str, shards: Sequence[Header]) -> Shape:
             if architecture in COMPRESSED and not any(".nextn." in each for each in tensors):
                 # The first files of DeepSeek V4 name a prediction layer that they do not hold.
                 own["nextn_predict_layers"] = 0
-            layers = Layers(architecture, own)
+            layers = Layers(architecture, own, exact=exact)
             fields = {**_weights(tensors, layers), **_caches(layers), **_words(shards[0], own)}
             fields |= _purpose(tensors, own)
         return Shape(

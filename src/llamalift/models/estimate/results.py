@@ -1,0 +1,96 @@
+"""The size of a converted or quantised model, and the disk and RAM that making it takes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from llamalift.errors import BadInput
+from llamalift.models.estimate.keys import CHECKED, converted_keys, text_config
+from llamalift.models.estimate.purpose import converted_pooling
+from llamalift.models.estimate.quantised import KINDS, ModelTraits, bytes_of, quantise
+from llamalift.models.estimate.stored import read_tensors
+from llamalift.models.estimate.tensors import converted_tensors
+from llamalift.models.gguf.header import Header, TensorForm
+from llamalift.models.gguf.layers import Layers
+from llamalift.models.gguf.shapes import shape_of
+from llamalift.models.sources.checkpoint import Checkpoint
+from llamalift.values.shape import Shape
+
+_SCRIPT_BYTES = 1 << 30
+_SCRIPT_BYTES_PER_VALUE = 12
+_QUANTISER_BYTES = 256 << 20
+_QUANTISER_BYTES_PER_VALUE = 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a recipe will make, and what it needs meanwhile."""
+
+    shape: Shape
+    scratch_bytes: int
+    """The 16-bit file that lies on the disk while it is quantised."""
+    ram_bytes: int
+    """The most system memory that converting or quantising takes."""
+
+
+def estimate_conversion(
+    checkpoint: Checkpoint, architecture: str, weights: Sequence[str], quantize: str | None
+) -> Estimate:
+    """Return what converting a checkpoint gives, from its config.json and its files' headers.
+
+    `architecture` is the name that the GGUF file will have for it, and `weights` are the paths of
+    the safetensors files. Without `quantize` the result has 16 bits.
+    """
+    config = text_config(checkpoint.config)
+    forms = converted_tensors(read_tensors(checkpoint, weights), config, architecture)
+    keys = converted_keys(config, architecture, forms)
+    pooling = converted_pooling(checkpoint, config, architecture)
+    if pooling == "rank":
+        forms.setdefault("cls.output.weight", TensorForm(KINDS["F16"], (1, 1)))
+    header = _with_forms(
+        Header({"general.architecture": architecture, **keys}, {}, frozenset(), {}), forms
+    )
+    exact = architecture in CHECKED
+    try:
+        shape = shape_of(checkpoint.name, [header], exact=exact)
+    except BadInput:
+        raise BadInput(
+            f"The config.json of {checkpoint.name} gives no usable layers, width or vocabulary.",
+            remedy="Put the model's own config.json beside its safetensors, or name a GGUF file.",
+        ) from None
+    ram = _SCRIPT_BYTES + _SCRIPT_BYTES_PER_VALUE * _largest(forms)
+    scratch = 0
+    if quantize:
+        scratch = shape.tensor_bytes
+        shape = _quantised_shape(checkpoint.name, header, quantize, exact=exact)
+    # Only the script can tell which tokens it will write, so no marks of them are given.
+    return Estimate(shape.model_copy(update={"pooling": pooling, "tokenizer": {}}), scratch, ram)
+
+
+def estimate_quantising(name: str, shards: Sequence[Header], quantize: str) -> Estimate:
+    """Return what quantising a GGUF model gives, from the headers of its files."""
+    shape_of(name, shards)  # refuses what is no model
+    forms = {tensor: form for shard in shards for tensor, form in shard.forms.items()}
+    joined = replace(shards[0], metadata={**shards[0].metadata, "split.count": 1}, forms=forms)
+    ram = _QUANTISER_BYTES + _QUANTISER_BYTES_PER_VALUE * _largest(forms)
+    return Estimate(_quantised_shape(name, joined, quantize, exact=True), 0, ram)
+
+
+def _quantised_shape(name: str, header: Header, quantize: str, *, exact: bool) -> Shape:
+    architecture = header.metadata["general.architecture"]
+    own = {key.removeprefix(f"{architecture}."): value for key, value in header.metadata.items()}
+    layers = Layers(architecture, own, exact=exact)
+    heads_per_key = layers.heads[0] // layers.kv_heads[0] if layers.kv_heads[0] else 0
+    experts = layers.number("expert_count")
+    traits = ModelTraits(architecture, layers.stored, experts, heads_per_key, exact)
+    result = _with_forms(header, quantise(header.forms, quantize, traits))
+    return shape_of(name, [result], exact=exact)
+
+
+def _with_forms(header: Header, forms: dict[str, TensorForm]) -> Header:
+    sizes = {name: bytes_of(form) for name, form in forms.items()}
+    types = frozenset(form.kind for form in forms.values())
+    return replace(header, tensors=sizes, types=types, forms=forms)
+
+
+def _largest(forms: Mapping[str, TensorForm]) -> int:
+    return max((form.values for form in forms.values()), default=0)
