@@ -209,7 +209,7 @@ def test_devices_are_named_as_the_engine_lists_them(backend, gpus, devices, chos
 
 def test_the_bindings_leave_a_gpu_alone_that_was_not_chosen():
     listing = "  CUDA0: T4 (15000 MiB, 1 MiB free)\n  CUDA1: L40S (46000 MiB, 1 MiB free)\n"
-    (model,) = bindings.settings(plan(engine=BINDINGS), ["/m"], ["CUDA1"], listing)["models"]
+    (model,) = bindings.settings(plan(engine=BINDINGS), "/root", ["CUDA1"], listing)["models"]
     assert (model["tensor_split"], model["n_gpu_layers"]) == ([0, 1], -1)
 
 

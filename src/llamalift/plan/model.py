@@ -33,7 +33,7 @@ class ModelPlan(PartLocation):
     `origin` and `locations` are those of the main model's files.
     """
 
-    omitted_at_default = ("extra_location", "head", "ngram")
+    omitted_at_default = ("extra_location", "head", "ngram", "lora_places", "lora_scales")
 
     locked: LockedModel
     alias: str
@@ -52,6 +52,9 @@ class ModelPlan(PartLocation):
     draft_tokens: int | None = None
     draft_place: PartLocation | None = None
     vision_place: PartLocation | None = None
+    lora_places: tuple[PartLocation, ...] = ()
+    lora_scales: tuple[float, ...] = ()
+    """Both follow the order of the lock's adapters."""
     embedding: bool = False
     """It generates nothing. That holds for a reranker too."""
     tools: bool = False
@@ -76,9 +79,15 @@ class ModelPlan(PartLocation):
         return _part("vision", self.locked.vision, self.vision_place)
 
     @property
+    def adapters(self) -> list[Part]:
+        """The files of its LoRA adapters, in the stack file's order."""
+        pairs = zip(self.locked.lora, self.lora_places, strict=False)
+        return [_located("lora", locked, place) for locked, place in pairs]
+
+    @property
     def parts(self) -> list[Part]:
         """All of those that it has, the main one first."""
-        return [part for part in (self.main, self.draft, self.vision) if part]
+        return [part for part in (self.main, self.draft, self.vision, *self.adapters) if part]
 
     @property
     def own_head(self) -> bool:
@@ -144,6 +153,11 @@ class ModelPlan(PartLocation):
         settings = self.model_dump(include={"alias", "context", "parallel", "embedding"})
         if self.rerank:
             settings |= {"embedding": False, "rerank": True}
+        if self.lora_scales:
+            settings["lora"] = [
+                {"source": part.locked.source, "scale": scale, "bytes": part.size}
+                for part, scale in zip(self.adapters, self.lora_scales, strict=True)
+            ]
         return {**settings, "source": self.locked.source, "bytes": self.size}
 
     def host_files(self) -> list["HostFile"]:
@@ -152,7 +166,8 @@ class ModelPlan(PartLocation):
 
     def identity(self) -> dict[str, Any]:
         """Return what is served and how, but not where it comes from or why it was chosen."""
-        places = dict.fromkeys((*PartLocation.model_fields, "draft_place", "vision_place"), True)
+        others = ("draft_place", "vision_place", "lora_places")
+        places = dict.fromkeys((*PartLocation.model_fields, *others), True)
         # Older locks lack these, and to read them anew must restart nothing.
         counts = {"shape": {"experts", "used_experts"}}
         locked: dict[str, Any] = {"fitted": True, "draft": counts, **counts}
@@ -176,6 +191,7 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
     main = parts[0]
     shape = parts[0].locked.shape
     others = {part.role: part for part in parts[1:]}
+    adapters = [part for part in parts if part.role == "lora"]
     nested = {role: part.locked for role, part in others.items()}
     purpose = choose_purpose(spec, main.locked, bindings=bindings)
     embedding = purpose != "text"
@@ -194,7 +210,12 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
         tokens = draft_tokens(spec.draft, head, spec.extra_args)
     return ModelPlan(
         locked=main.locked.model_copy(
-            update={"fitted": None, "draft": nested.get("draft"), "vision": nested.get("vision")}
+            update={
+                "fitted": None,
+                "draft": nested.get("draft"),
+                "vision": nested.get("vision"),
+                "lora": tuple(part.locked for part in adapters),
+            }
         ),
         origin=main.origin,
         locations=main.locations,
@@ -209,6 +230,7 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
         draft_tokens=tokens,
         draft_place=_place(others.get("draft")),
         vision_place=_place(others.get("vision")),
+        lora_places=tuple(filter(None, map(_place, adapters))),
         embedding=embedding,
         extra_args=words,
         bindings=bindings,

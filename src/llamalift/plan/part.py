@@ -1,5 +1,6 @@
 """The files that one of a model's sources stands for."""
 
+import re
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -11,7 +12,7 @@ from llamalift.values.lock import LockedModel
 if TYPE_CHECKING:
     from llamalift.onhost.download.checked_file import HostFile
 
-Role = Literal["main", "draft", "vision"]
+Role = Literal["main", "draft", "vision", "lora"]
 
 
 class PartLocation(Value):
@@ -27,7 +28,7 @@ class PartLocation(Value):
 
 
 class Part(PartLocation):
-    """A model, its draft or its projector: the locked files, and where they come from."""
+    """A model, its draft, its projector or an adapter: the locked files, and their places."""
 
     role: Role
     locked: LockedModel
@@ -68,12 +69,17 @@ class Part(PartLocation):
             return [{"path": f"{folder}/{recipe.result}", "size": self.size, "sha256": ""}]
         return [
             {
-                "path": f"{folder}/{PurePosixPath(file.path).name}",
+                "path": f"{folder}/{self._name_on_host(file.path)}",
                 "size": file.size,
                 "sha256": file.sha256,
             }
             for file in self.locked.files
         ]
+
+    def _name_on_host(self, path: str) -> str:
+        name = PurePosixPath(path).name
+        # llama.cpp splits its list of adapters at , and :, and a router's file has no ; or #.
+        return re.sub("[,:;#]", "-", name) if self.role == "lora" else name
 
 
 def is_made_on_machine(part: Part, machine: MachineSpec) -> bool:

@@ -38,7 +38,7 @@ def list_observed(lock: Lock) -> list[LockChange]:
 def _resolved_entries(lock: Lock) -> Iterator[tuple[str, str]]:
     resolved = lock.resolved
     for model in resolved.models:
-        for part in filter(None, (model, model.draft, model.vision)):
+        for part in filter(None, (model, model.draft, model.vision, *model.lora)):
             yield from _part_entries(part)
     if engine := resolved.engine:
         yield "engine to compile", f"{engine.version} ({engine.commit[:12]})"

@@ -102,6 +102,8 @@ def _is_same(model: LockedModel | None, locked: LockedModel | None) -> bool:
         and _has_same_files(model, locked)
         and _is_same(model.draft, locked.draft)
         and _is_same(model.vision, locked.vision)
+        and len(model.lora) == len(locked.lora)
+        and all(map(_is_same, model.lora, locked.lora))
     )
 
 

@@ -20,6 +20,7 @@ _REPEATING = re.compile(r"offloading (\d{1,5}) repeating")
 _FILE = re.compile(
     r"loaded meta(?: data with .{0,60}? from (.+?) \(version)?|llama\.cpp: loading model from (.+)"
 )
+_ADAPTER = re.compile(r"loading lora adapter from '(.+)' \.\.\.")
 _FIGURE = re.compile(
     r"\b(n_vocab|n_embd|n_layer|n_ctx_train|n_ctx_(?:per_)?seq|n_ctx_slot|new slot, n_ctx|"
     r"splits)\s*=\s*(\d{1,9})"
@@ -123,6 +124,8 @@ class ServerRun:
     devices: dict[str, str] = field(default_factory=dict)
     """Each device's description."""
     projector_on_cpu: bool = False
+    adapters: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each LoRA adapter's file, in the order of their loads, the MiB on each device."""
     expects_draft: bool = False
     ending: RunEnding = field(default_factory=RunEnding)
     name: str | None = None
@@ -239,6 +242,9 @@ def _read_line(run: ServerRun, line: str) -> None:
     if match := _FILE.search(line):
         run.ending.fatal = None
         run.all_loads.append(Load(file=match[1] or match[2], is_draft=run.expects_draft))
+    elif match := _ADAPTER.search(line):
+        run.adapters.pop(match[1], None)
+        run.adapters[match[1]] = {}
     elif "loading draft model" in line:
         run.expects_draft = True
     elif match := _OFFLOADED.search(line):
@@ -294,21 +300,31 @@ def _read_buffer(run: ServerRun, before: str, mib: float) -> None:
         words = before.rpartition(": ")[2].split()[:1]
     if not words:
         return
-    if kind in ("compute", "output", "input", "LoRA"):
+    if kind == "LoRA":
+        if run.adapters:
+            next(reversed(run.adapters.values()))[_name_device(run, words[-1])] = mib
+        return
+    if kind in ("compute", "output", "input"):
         run.all_loads[-1].has_context |= kind == "compute"
         return
     buffers = _find_load_of_weights(run).weights if kind == "model" else run.all_loads[-1].cache
-    device, _, endpoint = words[-1].removesuffix("]").partition("[")
+    device = _name_device(run, words[-1])
+    buffers[device] = round(buffers.get(device, 0.0) + mib, 2)
+    load = run.all_loads[-1]
+    if kind != "model" and load.has_context:
+        load.head_cache[device] = round(load.head_cache.get(device, 0.0) + mib, 2)
+
+
+def _name_device(run: ServerRun, buffer: str) -> str:
+    """Return the device that a buffer lies on."""
+    device, _, endpoint = buffer.removesuffix("]").partition("[")
     if endpoint:
         # Each RPC server numbers its own: both may read RPC0[HOST:PORT].
         named = [name for name, about in run.devices.items() if about.startswith(f"{endpoint})")]
         number = device.removeprefix("RPC")
         if number.isdigit() and int(number) < len(named):
-            device = named[int(number)]
-    buffers[device] = round(buffers.get(device, 0.0) + mib, 2)
-    load = run.all_loads[-1]
-    if kind != "model" and load.has_context:
-        load.head_cache[device] = round(load.head_cache.get(device, 0.0) + mib, 2)
+            return named[int(number)]
+    return device
 
 
 def _find_load_of_weights(run: ServerRun, *, again: bool = False) -> Load:

@@ -12,14 +12,16 @@ from llamalift.onhost.server.settings import ServedModel
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.arguments import host_path
+from llamalift.plan.sizing.adapters import adapter_bytes
 from llamalift.plan.sizing.memory import CELL_BLOCK, MIB, memory, usage
 from llamalift.plan.sizing.placement import first_gpu_layer, gpu_bytes, unsure_bytes
+from llamalift.proof.adapters import WantedAdapter, adapters_problem
 from llamalift.proof.log import ServerRun, read_log
 from llamalift.proof.settings import WantedSettings, settings_problem
 from llamalift.proof.verdict import ExpectedPlacement, judge, memory_problem
 from llamalift.remote.agent import Agent
 from llamalift.spec.flags import flash_attention
-from llamalift.values.proof import Proof
+from llamalift.values.proof import AdapterProof, Proof
 
 PROMPT = "What is the capital of France? Answer in one sentence."
 _LONG_DRAFT = 24
@@ -96,6 +98,8 @@ def describe_for_host(model: ModelPlan) -> ServedModel:
         served["rerank"] = True
     if model.ngram_types:
         served["ngram"] = True
+    if model.adapters:
+        served["lora"] = True
     return served
 
 
@@ -132,7 +136,8 @@ def _expected_draft(model: ModelPlan, backend: str) -> ExpectedPlacement | None:
 
 def _alone(model: ModelPlan) -> ModelPlan:
     """Return the model less its other files, which the log tells of apart."""
-    return model.changed(locked=model.locked.model_copy(update={"draft": None, "vision": None}))
+    others = {"draft": None, "vision": None, "lora": ()}
+    return model.changed(locked=model.locked.model_copy(update=others))
 
 
 def _least_cache_mib(model: ModelPlan) -> float:
@@ -163,6 +168,8 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
     fields = _report_fields(model, report)
     _require(plan, model, memory_problem(run, report["gpu_memory_mib"]), run)
     _require(plan, model, settings_problem(_wanted_settings(model, backend), run, fields), run)
+    adapters = _wanted_adapters(model, agent.root, backend)
+    _require(plan, model, adapters_problem(adapters, run, report.get("lora_scales")), run)
     load = next(load for load in run.loads if load.weights)
     drafted = report.get("drafted")
     return {
@@ -177,6 +184,15 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
         "flash_attention": load.flash_attention,
         "draft_acceptance": round(report["accepted"] / drafted, 3) if drafted else None,
         "draft_type": model.head,
+        "lora": [
+            AdapterProof(
+                source=each.name,
+                path=each.path,
+                scale=each.scale,
+                weights_mib=run.adapters[each.path],
+            )
+            for each in adapters
+        ],
         "prompt": PROMPT,
     }
 
@@ -205,6 +221,19 @@ def _wanted_settings(model: ModelPlan, backend: str) -> WantedSettings:
         ngram=_ngrams_must_show(model),
         tools=model.tools,
     )
+
+
+def _wanted_adapters(model: ModelPlan, root: str, backend: str) -> list[WantedAdapter]:
+    one_gpu = () if backend == "cpu" else (1,)
+    return [
+        WantedAdapter(
+            name=part.locked.source,
+            path=host_path(root, part),
+            scale=scale,
+            gpu_bytes=adapter_bytes(model, part.locked.shape, one_gpu)[0],
+        )
+        for part, scale in zip(model.adapters, model.lora_scales, strict=True)
+    ]
 
 
 def _ngrams_must_show(model: ModelPlan) -> bool:

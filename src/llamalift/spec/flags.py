@@ -58,9 +58,7 @@ _RESERVED = {
     "-mm --mmproj -mmu --mmproj-url --no-mmproj-offload -mmdev --mmproj-device "
     "--clip-model-path": "set vision, whose projector lies on the first GPU",
     "--no-mmproj --no-mmproj-auto": "remove it, since only the key vision loads a projector",
-    "--lora --lora-scaled --lora-path": (
-        "an adapter is neither locked nor sized, so merge it with llama-export-lora"
-    ),
+    "--lora --lora-scaled --lora-path": "set lora, which takes a source and a scale",
     "-lv --verbosity --log-verbosity -v --verbose --log-verbose --log-disable --log-file "
     "--log-jsonl --log-colors": "the proof reads the log",
     "--embedding --embeddings": "set embedding",

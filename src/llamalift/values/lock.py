@@ -77,7 +77,7 @@ class Fitted(Value):
 class LockedModel(Value):
     """The exact files that a model's source meant, and their shape."""
 
-    omitted_at_default = ("recipe", "fitted", "draft", "vision")
+    omitted_at_default = ("recipe", "fitted", "draft", "vision", "lora")
 
     source: str
     """As in the stack file, less a URL's password and query."""
@@ -93,6 +93,8 @@ class LockedModel(Value):
     fitted: Fitted | None = None
     draft: "LockedModel | None" = None
     vision: "LockedModel | None" = None
+    lora: "tuple[LockedModel, ...]" = ()
+    """Each was checked against the files above. Their scales are settings, and are not locked."""
 
     @property
     def file_name(self) -> str:

@@ -5,10 +5,23 @@ from collections.abc import Iterator
 from llamalift.values.base import Value
 
 
+class AdapterProof(Value):
+    """Where one LoRA adapter lies in memory, and how strongly the server applies it."""
+
+    source: str
+    path: str
+    """Of its file on the host."""
+    scale: float
+    weights_mib: dict[str, float]
+
+    def __str__(self) -> str:
+        return f"adapter {self.source} at scale {self.scale:g}, {describe_sizes(self.weights_mib)}"
+
+
 class ModelProof(Value):
     """Where one model lies in memory, and what it answered."""
 
-    omitted_at_default = ("draft_type", "ngram_drafted", "scores")
+    omitted_at_default = ("draft_type", "ngram_drafted", "scores", "lora")
 
     alias: str
     path: str
@@ -43,6 +56,7 @@ class ModelProof(Value):
     """Tokens that n-grams drafted of a text that repeats."""
     scores: tuple[float, ...] | None = None
     """A reranker's, for a document that answers the prompt and for one that does not."""
+    lora: tuple[AdapterProof, ...] = ()
 
     def __str__(self) -> str:
         where = {
@@ -53,6 +67,7 @@ class ModelProof(Value):
 
     def _describe_memory(self) -> Iterator[str]:
         yield f"weights {describe_sizes(self.weights_mib)}"
+        yield from map(str, self.lora)
         if self.kv_mib:
             yield f"KV cache {describe_sizes(self.kv_mib)}"
         if self.context:

@@ -64,6 +64,8 @@ class Shape(Value):
         "original_context",
         "experts",
         "used_experts",
+        "adapter",
+        "trained_on",
     )
 
     architecture: str
@@ -121,6 +123,10 @@ class Shape(Value):
     experts: NonNegativeInt = 0
     used_experts: NonNegativeInt = 0
     """A layer's experts, and how many work on a token. 0 if it is dense, and in an older lock."""
+    adapter: bool = False
+    """It is a LoRA adapter. It has a vocabulary only if it adapts the output, and no context."""
+    trained_on: str = ""
+    """The model that an adapter names as its base, if it names one."""
 
     @property
     def is_encoder(self) -> bool:

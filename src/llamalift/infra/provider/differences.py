@@ -14,6 +14,7 @@ _NO_CAUSE = {
     "locations",
     "draft_place",
     "vision_place",
+    "lora_places",
     "preferred_gpu",
     "preferred_install",
     "preferred_version",

@@ -89,6 +89,8 @@ class Contents:
 
     def pick(self, role: Role, tag: str | None, path: str | None) -> list[str]:
         """Return the parts of the file that a source means. A draft is a head if no model fits."""
+        if role == "lora":
+            return self._pick_adapter(tag, path)
         if path and path.lower().endswith(".gguf"):
             parts = named_file(self.where, self.sizes, path)
             if role == "main" and self._read_kind(parts[0]) in (*HEAD_KINDS, "imatrix"):
@@ -115,11 +117,32 @@ class Contents:
             raise no_such_tag(where, choices, tag)
         raise BadInput(f"{where} holds no GGUF model. Check the source.")
 
+    def _pick_adapter(self, tag: str | None, path: str | None) -> list[str]:
+        """Return the adapter that a source means. Of several, it has to name one."""
+        if path and path.lower().endswith(".gguf"):
+            return named_file(self.where, self.sizes, path)
+        where = f"{self.where}/{path}" if path else self.where
+        within = [first for first in self.firsts if not path or first.startswith(f"{path}/")]
+        found = [first for first in within if self._kind(first) == "adapter"]
+        if not found:
+            raise BadInput(
+                f"{where} holds no adapter: none in GGUF, and no adapter_config.json of PEFT's.",
+                remedy="Name the adapter's own file or folder. A whole model goes in source.",
+            )
+        matches = matching(found, tag)[:1] if tag else found
+        if tag and not matches:
+            raise no_such_tag(where, found, tag)
+        if len(matches) > 1:
+            raise BadInput(f"{where} has several adapters: {', '.join(found)}. Name one in source.")
+        return matches
+
     def pick_unambiguous(self, role: Role) -> list[str]:
         """Return the parts of a folder's only model, or of its only Q4_K_M.
 
         Unlike a repository, a folder may hold unrelated models, so the first is no answer.
         """
+        if role == "lora":
+            return self._pick_adapter(None, None)
         default = [*filter(self.is_model, matching(self.firsts, DEFAULT_QUANTISATION))]
         exact = [first for first in default if quantisation(first) == DEFAULT_QUANTISATION]
         models = exact or default or [*filter(self.is_model, self.firsts)]
@@ -194,6 +217,8 @@ class Contents:
         models = tags_of(self._models(self.firsts))
         if not models:
             use = ", and give this as its draft" if self._is_head(other) else ""
+            if self._kind(other) == "adapter":
+                use = ", and put this under lora"
             return BadInput(f"{problem} {where} holds no GGUF model: name one that does{use}.")
         names = (path if tag == path else f"{tag} ({path})" for path, tag in models.items())
         return BadInput(f"{problem} Name one of its models: {', '.join(names)}.")
@@ -231,6 +256,8 @@ class Contents:
             return self._shapeless_kind(first)
         if shape.architecture == PROJECTOR:
             return "projector"
+        if shape.adapter:
+            return "adapter"
         return head_kind(shape) or "model"
 
     def _shapeless_kind(self, first: str) -> Kind:

@@ -28,10 +28,11 @@ class _ServedModel(TypedDict):
 
 
 class ServedModel(_ServedModel, total=False):
-    """What the host has to know of a model to try it. These two are there only when they hold."""
+    """What the host has to know of a model to try it. These are there only when they hold."""
 
     rerank: bool
     ngram: bool
+    lora: bool
 
 
 class BindingsSettings(TypedDict):

@@ -19,7 +19,7 @@ from llamalift.plan.routes.choice import possible_routes
 from llamalift.plan.routes.forecast import engine_bytes
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.server import router
-from llamalift.plan.server.arguments import host_path, server_arguments
+from llamalift.plan.server.arguments import server_arguments
 from llamalift.spec.routes import RouteName, route_info
 from llamalift.values.machine import Machine
 
@@ -171,8 +171,7 @@ class _Judge:
         takes_all = bool(devices) and not plan.engine.rpc and plan.machine.gpus == "auto"
         command: object
         if plan.engine.bindings:
-            paths = [host_path("", model.main) for model in plan.models]
-            command = bindings.settings(plan, paths, devices, "")
+            command = bindings.settings(plan, "", devices, "")
         elif router.is_routed(plan):
             preset = router.preset(plan, "", devices, _USAGE)
             command = router.router_arguments(plan, preset, _USAGE, None)

@@ -1,6 +1,8 @@
 """A planned model, read back as the keys of its entry in the stack file."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
@@ -48,7 +50,27 @@ def model_values(old: ModelPlan, new: ModelPlan) -> tuple[Values, Values]:
         parts = getattr(old, role), getattr(new, role)
         for key, values in _compare_parts(*parts).items():
             before[prefix + key], after[prefix + key] = values
+    for key, values in _compare_adapters(old, new):
+        before[key], after[key] = values
     return before | _settings(old), after | _settings(new)
+
+
+def _compare_adapters(
+    old: ModelPlan, new: ModelPlan
+) -> Iterator[tuple[str, tuple[object, object]]]:
+    """Yield each adapter's keys with both their values. Requests name an adapter by its place."""
+    for index, (was, now) in enumerate(zip_longest(old.adapters, new.adapters)):
+        for key, values in _compare_parts(was, now).items():
+            yield f"lora[{index}].{key}", values
+        if was and now:
+            yield f"lora[{index}].scale", (old.lora_scales[index], new.lora_scales[index])
+            if was.locked.source == now.locked.source:
+                yield f"lora[{index}].base", (_base_of(was), _base_of(now))
+
+
+def _base_of(adapter: Part) -> str | None:
+    recipe = adapter.locked.recipe
+    return recipe.base_config.source if recipe and recipe.base_config else None
 
 
 def _compare_parts(old: Part | None, new: Part | None) -> dict[str, tuple[object, object]]:
@@ -127,12 +149,14 @@ def fields_of(key: str, old: ModelPlan, new: ModelPlan) -> Values:
         return {"locked": old.locked.model_copy(update={role: getattr(new.locked, role)})}
 
     if key in ("source", "sha256"):
-        companions = {"draft": old.locked.draft, "vision": old.locked.vision}
+        companions = {role: getattr(old.locked, role) for role in ("draft", "vision", "lora")}
         return {"locked": new.locked.model_copy(update=companions), **taken("origin", "locations")}
     if key.startswith("draft."):
         return with_part("draft") | taken(*_DRAFT_FIELDS)
     if key.startswith("vision."):
         return with_part("vision") | taken("vision_place")
+    if key.startswith("lora["):
+        return with_part("lora") | taken("lora_places", "lora_scales")
     return taken(key) if key in ModelPlan.model_fields else taken("extra_args", "embedding")
 
 
@@ -141,4 +165,6 @@ def part_of(key: str, model: ModelPlan) -> tuple[Part, ...]:
     for prefix, role in _PARTS.items():
         if key in (f"{prefix}source", f"{prefix}sha256") and (part := getattr(model, role)):
             return (part,)
+    if match := re.fullmatch(r"lora\[(\d+)\]\.(source|sha256|base)", key):
+        return tuple(model.adapters[int(match[1]) :][:1])
     return ()

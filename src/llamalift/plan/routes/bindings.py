@@ -80,10 +80,11 @@ def index_name(backend: Backend, cuda_version: str | None) -> str:
     return "metal" if backend == "metal" else "cpu"
 
 
-def settings(
-    plan: Plan, paths: Sequence[str], devices: Sequence[str], listing: str
-) -> BindingsSettings:
-    """Return the settings that onhost/server/launcher.py reads."""
+def settings(plan: Plan, root: str, devices: Sequence[str], listing: str) -> BindingsSettings:
+    """Return the settings that onhost/server/launcher.py reads.
+
+    `root` is llamalift's folder on the host.
+    """
     # The bindings take no list of devices, so the others get a share of nothing.
     seen = [device.name for device in listed_devices(listing)]
     split = {}
@@ -95,10 +96,17 @@ def settings(
         "rpc": list(plan.engine.rpc),
         "devices": list(devices),
         "models": [
-            {"model_alias": model.alias, "model": path, **_model(model, on_gpu=on_gpu), **split}
-            for model, path in zip(plan.models, paths, strict=True)
+            {**_names(model, root), **_model(model, on_gpu=on_gpu), **split}
+            for model in plan.models
         ],
     }
+
+
+def _names(model: ModelPlan, root: str) -> dict[str, object]:
+    """Return a model's alias, and the paths of its files. The bindings take one adapter."""
+    parts = zip(("model", "lora_path"), (model.main, *model.adapters), strict=False)
+    paths = {key: f"{root}/{part.host_files()[0]['path']}" for key, part in parts}
+    return {"model_alias": model.alias, **paths}
 
 
 def _model(model: ModelPlan, *, on_gpu: bool) -> dict[str, object]:

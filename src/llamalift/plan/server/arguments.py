@@ -8,6 +8,7 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.model_options.rope import stretch_arguments
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
+from llamalift.plan.server.adapters import adapter_arguments
 from llamalift.plan.sizing.memory import cells
 
 Bind = tuple[str, int] | None
@@ -84,6 +85,8 @@ def model_arguments(
             words += ["--no-mmproj-offload"]
         if used and "--mmproj-device" in flags:
             words += ["--mmproj-device", names.partition(",")[0]]
+    adapters = [host_path(root, part) for part in model.adapters]
+    words += adapter_arguments(adapters, model.lora_scales, usage, routed=len(plan.models) > 1)
     # That flag came a week after the server began to lift its cap by itself.
     if "--log-jsonl" not in flags:
         words += stretch_arguments(model.context, model.locked.shape, model.extra_args)

@@ -5,10 +5,12 @@ severalfold between builds, so they are an upper bound.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.sizing.adapters import adapter_bytes
 from llamalift.plan.sizing.placement import cpu_expert_layers, first_gpu_layer, split
 from llamalift.values.catalog.builds import TENSOR_TYPES
 from llamalift.values.lock import LockedModel
@@ -106,7 +108,7 @@ def memory(model: ModelPlan, gpus: int = 1) -> Memory:
 
 
 def usage(model: ModelPlan, shares: Sequence[float]) -> Usage:
-    """Return what a model takes with its draft and its projector, on each device.
+    """Return what a model takes with its draft, its projector and its adapters, on each device.
 
     `shares` holds the size of each GPU, in any unit. With none, all is in system memory.
     """
@@ -119,6 +121,8 @@ def usage(model: ModelPlan, shares: Sequence[float]) -> Usage:
         total += _head_context(model, (draft or model.locked).shape, shares)
     if vision := model.locked.vision:
         total += _projector(model, vision.shape, shares)
+    if model.locked.lora:
+        total += _adapters(model, [each.shape for each in model.locked.lora], shares)
     return total
 
 
@@ -285,6 +289,18 @@ def _projector(model: ModelPlan, shape: Shape, shares: Sequence[float]) -> Usage
     compute = patches * (shape.activations * _FLOAT + patches * (_FLOAT + 2 + scores))
     held = [Memory()] * (len(shares) + 1)
     held[_first(shares)] = Memory(weights=shape.gpu_bytes, compute=compute)
+    return Usage(tuple(held[:-1]), held[-1])
+
+
+def _adapters(model: ModelPlan, shapes: Sequence[Shape], shares: Sequence[float]) -> Usage:
+    """Return what LoRA adapters take. They are applied in turn, so they share room to compute."""
+    weights = sum((adapter_bytes(model, shape, shares) for shape in shapes), Counter())
+    widest = max(max(shape.activations, shape.vocabulary) for shape in shapes)
+    compute = model.tuning.micro_batch * widest * _FLOAT
+    held = [
+        Memory(weights=weights[place], compute=compute if weights[place] else 0)
+        for place in (*range(len(shares)), None)
+    ]
     return Usage(tuple(held[:-1]), held[-1])
 
 

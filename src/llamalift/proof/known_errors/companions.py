@@ -88,11 +88,32 @@ ERRORS = (
         r"arch and LoRA arch mismatch|LoRA tensor .* (does not exist in base|has incorrect shape)|"
         r"tensor .* has incorrect shape \(hint: maybe wrong base",
         "The LoRA adapter was made for another model.",
-        "Use the base model that the adapter's card names, or remove --lora.",
+        "Use the base model that the adapter's card names, or remove the adapter.",
+    ),
+    KnownError(
+        r"LoRA tensor .* (has unexpected suffix|is missing one component)|"
+        r"lora_a tensor is not transposed",
+        "The adapter holds tensors that are no LoRA factors, or is in a format of the past.",
+        "Give its PEFT folder under lora, or convert it again with convert_lora_to_gguf.py.",
+    ),
+    KnownError(
+        r"LoRA tensor .* targets a prism\.hadamard",
+        "The adapter changes a table that this model's file stores rotated.",
+        "Use an adapter that leaves the embeddings alone, or another file of the model.",
+    ),
+    KnownError(
+        r"failed to allocate buffer for lora adapter",
+        "There is no memory left for the LoRA adapter.",
+        "Free the GPU of other programs, or choose a smaller quantisation of the model.",
+    ),
+    KnownError(
+        r"lora-scaled format: FNAME:SCALE",
+        "This build takes an adapter and its scale as one word, and a path with no colon.",
+        "Write --lora-scaled FILE:SCALE, or in a stack file set lora.",
     ),
     KnownError(
         r"failed to (load|apply) lora adapter",
-        "The file given to --lora is missing, damaged, or no LoRA adapter in GGUF.",
+        "The adapter's file is missing, damaged, or no LoRA adapter in GGUF.",
         "Check its path, and convert the adapter with llama.cpp's convert_lora_to_gguf.py.",
     ),
     KnownError(

@@ -22,7 +22,7 @@ from llamalift.transfer.single_file import FileCopier
 from llamalift.values.progress import Report, size
 
 _SIGNATURES = 4
-_ROLE_SUFFIXES = {"main": "", "draft": "'s draft", "vision": "'s projector"}
+_ROLE_SUFFIXES = {"main": "", "draft": "'s draft", "vision": "'s projector", "lora": "'s adapter"}
 
 
 def bring_models(context: StepContext, report: Report) -> Outcome:

@@ -16,7 +16,7 @@ from llamalift.onhost.server.lifecycle import Started, ensure_server
 from llamalift.onhost.server.settings import BindingsSettings, ServerRequest
 from llamalift.plan.routes import bindings
 from llamalift.plan.server import router
-from llamalift.plan.server.arguments import host_path, server_arguments
+from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import chosen_engine, unseen_error, usable_devices
@@ -220,8 +220,7 @@ def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
     usage = engine["help"]
     devices = usable_devices(context)
     if plan.engine.bindings:
-        paths = [host_path(root, model.main) for model in plan.models]
-        return _Launch(bindings=bindings.settings(plan, paths, devices, engine["listing"]))
+        return _Launch(bindings=bindings.settings(plan, root, devices, engine["listing"]))
     # A Mac's GPU has no memory of its own.
     with_own_memory = 0 if context.backend == "metal" else len(devices)
     plan = with_capped_caches(plan, context.facts, with_own_memory, usage)

@@ -1,14 +1,22 @@
-"""The sections that name files beside a model: its draft and its vision projector."""
+"""The sections that name files beside a model: its draft, its projector and its adapters."""
 
 import os
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from llamalift.spec import drafts
-from llamalift.spec.fields import Section, Sha256, Text, as_list
+from llamalift.spec.fields import Section, Sha256, Text, as_list, is_off
 from llamalift.spec.source import (
     HubSource,
+    PathSource,
     UrlSource,
     canonical_source,
     parse_source,
@@ -16,6 +24,7 @@ from llamalift.spec.source import (
     without_secrets,
 )
 
+MAX_ADAPTERS = 64
 SIZING_ONLY = {"sizing_only": True}
 """The validation context for a model that is never downloaded, and so needs no checksum."""
 
@@ -131,3 +140,60 @@ class VisionSpec(SourcedSpec):
     """A vision projector (mmproj). `auto` takes the one beside the model."""
 
     auto_words = ("auto", "true", "yes", "on")
+
+
+class LoraSpec(SourcedSpec):
+    """A LoRA adapter, which the server applies to the model's weights."""
+
+    source: Text = Field(
+        description="A GGUF adapter, in any form that a model's source takes; or a folder or "
+        "repository that PEFT saved, which is converted."
+    )
+    scale: float = Field(
+        default=1.0,
+        ge=-100,
+        le=100,
+        description="How strongly it is applied. With 0 it is loaded, and only a request that "
+        "asks for it gets it.",
+    )
+    base: Text | None = Field(
+        default=None,
+        description="For a PEFT adapter on a GGUF model: the repository or folder with the "
+        "config.json of the model that it was trained on. Unset, the one that it names.",
+    )
+
+    @field_validator("scale")
+    @classmethod
+    def _rounded(cls, value: float) -> float:
+        """Keep what the server's 32 bits can hold. It exits on a number that is too small."""
+        return round(value, 6) + 0.0
+
+    @field_validator("base")
+    @classmethod
+    def _repository_or_folder(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        source = parse_source(value)
+        is_repository = isinstance(source, HubSource) and not source.tag
+        if not (is_repository or isinstance(source, PathSource)):
+            raise ValueError("write OWNER/REPO, or a folder that starts with ./, / or ~.")
+        return canonical_source(value)
+
+
+def _as_adapters(value: Any) -> Any:
+    return () if value is None or is_off(value) else as_list(value)
+
+
+def _each_once(adapters: tuple[LoraSpec, ...]) -> tuple[LoraSpec, ...]:
+    if len(adapters) > MAX_ADAPTERS:
+        raise ValueError(f"a model takes at most {MAX_ADAPTERS} adapters.")
+    sources = [without_secrets(adapter.source) for adapter in adapters]
+    for source in sources:
+        if sources.count(source) > 1:
+            raise ValueError(f"{source} is listed twice. List it once, with the scales added up.")
+    return adapters
+
+
+Adapters = Annotated[
+    tuple[LoraSpec, ...], BeforeValidator(_as_adapters), AfterValidator(_each_once)
+]

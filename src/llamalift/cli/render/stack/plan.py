@@ -145,6 +145,7 @@ def _describe_build(result: PlanResult) -> str:
 
 def _file_rows(model: ModelPlan) -> Rows:
     rows = []
+    scales = iter(model.lora_scales)
     for part in model.parts:
         text = f"{size(part.size)} from {part.locked.source}"
         # A tag, a folder or a repository may stand for any of several files.
@@ -152,6 +153,8 @@ def _file_rows(model: ModelPlan) -> Rows:
             text += f" ({part.locked.files[0].path})"
         if part.role == "main":
             rows.append(("Model", f"{model.alias}, {text}"))
+        elif part.role == "lora":
+            rows.append(("Adapter", f"{text}, at scale {next(scales):g}"))
         else:
             rows.append((part.role.capitalize(), text))
     return rows

@@ -67,6 +67,8 @@ class SmokeReport(_FirstAnswer, total=False):
     drafted: int
     accepted: int
     repetition: Repetition
+    lora_scales: dict[str, float]
+    """Each adapter's, by its path."""
     tool_call: str
     no_tool_call: str
     """Why the model called no tool."""
@@ -90,6 +92,9 @@ def run_smoke_test(
     found["context"] = said.get("default_generation_settings", {}).get("n_ctx")
     found["senses"] = [name for name in ("vision", "audio") if said.get("modalities", {}).get(name)]
     found["web_ui"] = api.text("/")[0] == 200
+    if model.get("lora"):
+        status, listed = api.ask(api.about("/lora-adapters", alias, load=True))
+        found["lora_scales"] = {each["path"]: each["scale"] for each in listed if status == 200}
     if model["max_tokens"]:
         # The grammar ends the answer at once, and the reply names the limit that it had.
         reply = _post(root, api, "/completion", alias, prompt=prompt, grammar='root ::= "a"')
