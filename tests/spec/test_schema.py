@@ -59,6 +59,18 @@ def test_it_takes_what_the_reader_takes(text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "machine: {max_price: 1}\nguard: {max_hours: 8}",
+        "extends: base\nmachine: {gpus: 2}\nmodels: [{context: 32k}]\nguard: off\nserver: null",
+        "machine: {cloud: '${CLOUD}', spot: '${SPOT:-no}'}\nmodels: {context: '${CONTEXT}'}",
+    ],
+)
+def test_it_takes_a_base_a_change_to_one_and_variables(text):
+    assert mistakes(text) == []
+
+
+@pytest.mark.parametrize(
     ("right", "wrong"),
     [
         ("server:", "sever:"),

@@ -15,7 +15,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "bench": ("bench -s dev --dry-run", "bench -s dev --out results"),
     },
     "Start, change and stop a stack": {
-        "plan": ("plan -s dev",),
+        "plan": ("plan -s dev", "plan -s dev --merged"),
         "up": ("up -s dev --connect", "up -s dev --locked --yes"),
         "status": ("status -s dev", "status --all", "status -s dev --watch"),
         "down": ("down -s dev", "down -s dev --purge --yes"),

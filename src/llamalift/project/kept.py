@@ -2,7 +2,7 @@
 
 from llamalift.plan.work import KeepPlan
 from llamalift.project.project import DEFAULT_NAME, Project
-from llamalift.spec.stack import Spec
+from llamalift.spec.stack import KeepSections, Spec
 
 
 def keeping_of(
@@ -14,7 +14,9 @@ def keeping_of(
     return KeepPlan(folders=folders, name=place, here=here, bucket=bucket)
 
 
-def plan_keeping(project: Project, stack: str, name: str, spec: Spec) -> KeepPlan | None:
+def plan_keeping(
+    project: Project, stack: str, name: str, spec: Spec | KeepSections
+) -> KeepPlan | None:
     """Return what the stack file asks to keep, where and how often, if it keeps anything."""
     if not spec.keep:
         return None

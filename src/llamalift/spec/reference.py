@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from llamalift.spec.fields import Section, section_in
+from llamalift.spec.reading.tree import EXTENDS, EXTENDS_MEANS
 from llamalift.spec.stack import Spec
 
 _OPENING = """\
@@ -15,7 +16,8 @@ _OPENING = """\
 `stacks/<stack>.yaml` describes one server. Only `machine.cloud` and one model source are required.
 Mistakes are reported all at once, each with its line. An unknown or repeated key is a mistake.
 [Input and its limits](reference/input.md) says how the file is read. `up` pins what it resolves
-in a [lock file](reference/rebuilds.md#the-lock-file).
+in a [lock file](reference/rebuilds.md#the-lock-file). [Environments](reference/environments.md)
+share settings through `extends` and `${NAME}`.
 
 For completion in an editor, `llamalift schema` prints the [JSON Schema](stack.schema.json). Save it
 as `stack.schema.json`, and begin a stack file with
@@ -43,7 +45,7 @@ def stack_reference() -> str:
 
 def _tables(section: type[Section], path: str, seen: dict[type[Section], str]) -> Iterator[str]:
     """Yield the section's keys, then the sections within it. One that recurs is shown once."""
-    rows = []
+    rows = [] if path else [f"| `{EXTENDS}` |  | {EXTENDS_MEANS} |\n"]
     within = []
     for key, field in section.model_fields.items():
         place = f"{path}.{key}".lstrip(".")

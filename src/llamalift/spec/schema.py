@@ -7,6 +7,7 @@ stricter of the two.
 import re
 from typing import Any
 
+from llamalift.spec.reading.tree import EXTENDS, EXTENDS_MEANS
 from llamalift.spec.stack import Spec
 
 Schema = dict[str, Any]
@@ -18,8 +19,10 @@ _OTHER_FORMS: dict[str, list[Schema]] = {
     "split": [{"type": ["array", "number"]}, _NUMBER_AS_TEXT],
     "type": [{"type": "string", "pattern": r"(?:[Dd]raft-)?(?:simple|mtp|eagle3|d[fs]|lili)"}],
     "pooling": [{"enum": ["rank"]}],
+    "guard": [{"enum": [False, "off", "no", "none", "false"]}],
     "rate_limit": [{"enum": [False, "off", "no", "none", "false"]}],
 }
+_WITH_VARIABLE = {"type": "string", "pattern": r"\$\{"}
 _NOTES = ("description", "default")
 
 
@@ -27,9 +30,15 @@ def stack_schema() -> Schema:
     """Return the JSON Schema of a stack file, in draft 7."""
     strict = Spec.model_json_schema()
     sections = {name: _section(each) for name, each in strict.pop("$defs").items()}
+    root = _section(strict)
+    base = {"description": EXTENDS_MEANS, "type": ["string", "number", "null"]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        **_section(strict),
+        **root,
+        "properties": {EXTENDS: base, **root["properties"]},
+        # A base, or a file that has one, may lack any key. One that looks whole needs a cloud.
+        "if": {"required": ["machine", "models"], "not": {"required": [EXTENDS]}},
+        "then": {"properties": {"machine": {"required": ["cloud"]}}},
         "title": "A llamalift stack file",
         "definitions": sections,
     }
@@ -37,25 +46,20 @@ def stack_schema() -> Schema:
 
 def _section(strict: Schema) -> Schema:
     required = strict.get("required", [])
-    keys = {
-        key: _key(value, required=key in required) for key, value in strict["properties"].items()
-    }
+    keys = {key: _key(value) for key, value in strict["properties"].items()}
     for key in set(keys) & set(_OTHER_FORMS):
         keys[key]["anyOf"] += _OTHER_FORMS[key]
-    section = {name: value for name, value in strict.items() if name != "title"}
+    section = {name: value for name, value in strict.items() if name not in ("title", "required")}
     if required == ["source"] or {"bucket", "members", "certificate", "ngram"} & set(keys):
         # A source or a bucket alone stands for the whole entry, and true or false switches it.
         section["type"] = ["object", "string", "boolean"]
     return {**section, "properties": keys}
 
 
-def _key(strict: Schema, *, required: bool) -> Schema:
+def _key(strict: Schema) -> Schema:
     notes = {note: strict[note] for note in _NOTES if isinstance(strict.get(note), str | int)}
-    forms = _forms(strict)
-    if not required:
-        # An empty key or section means its default.
-        forms.append({"type": "null"})
-    return {**notes, **_any_of(forms)}
+    # An empty key or section means its default.
+    return {**notes, **_any_of([*_forms(strict), _WITH_VARIABLE, {"type": "null"}])}
 
 
 def _forms(strict: Schema) -> list[Schema]:
@@ -71,7 +75,7 @@ def _forms(strict: Schema) -> list[Schema]:
         return forms
     match strict["type"]:
         case "array":
-            item = _forms(strict["items"])
+            item = [*_forms(strict["items"]), _WITH_VARIABLE]
             return [{"type": "array", "items": _any_of(item)}, *item]
         case "string":
             # YAML reads `version: 11223` as a number, and the reader takes it as typed.

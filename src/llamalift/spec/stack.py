@@ -162,8 +162,8 @@ class Spec(Section):
     server: ServerSpec = Field(default=ServerSpec(), description="How the server listens.")
     guard: GuardSpec = Field(
         default=GuardSpec(),
-        description="When a rented machine is stopped. Elsewhere only on_failure counts, and only "
-        "on Slurm.",
+        description="When a rented machine is stopped; off for never. Elsewhere only on_failure "
+        "counts, and only on Slurm.",
     )
     packages: Packages = Field(
         default=(), description="Python packages for your own jobs. They are locked."
@@ -189,6 +189,15 @@ class Spec(Section):
         default=Timeouts(),
         description="How long each wait may last. A download or build has no deadline as a whole.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_base(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "extends" in data:
+            raise ValueError(
+                "extends is for a stack file. Use LlamaServer.from_stack_file, or give every key."
+            )
+        return data
 
     @field_validator("engine")
     @classmethod
@@ -221,3 +230,17 @@ class Spec(Section):
         cls, value: tuple[ModelSpec, ...], info: ValidationInfo
     ) -> tuple[ModelSpec, ...]:
         return servable(value, info.data.get("engine"))
+
+
+class KeepSections(Section):
+    """The sections that say what is kept and where, for a command that needs no others."""
+
+    keep: KeptFolders = ()
+    cache: CacheSpec = CacheSpec()
+
+
+class FetchSections(Section):
+    """The sections that say how Pulumi and its plugin are fetched."""
+
+    mirrors: Mirrors = Mirrors()
+    timeouts: Timeouts = Timeouts()

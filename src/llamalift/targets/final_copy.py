@@ -6,7 +6,8 @@ from llamalift.plan.work import KeepPlan
 from llamalift.project.kept import keeping_of
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.remote.host import Unreachable
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import load_sections
+from llamalift.spec.stack import KeepSections
 from llamalift.targets.errors import NotKept
 from llamalift.targets.protocol import Target
 from llamalift.values.machine import Machine
@@ -48,7 +49,7 @@ def _find_keeping(project: Project, machine: Machine) -> KeepPlan | None:
     bucket = machine.bucket
     with suppress(BadInput):
         if machine.name == DEFAULT_NAME:
-            spec = load_spec(project.stack_file(machine.stack))
+            spec = load_sections(KeepSections, project.stack_file(machine.stack))
             folders = tuple(dict.fromkeys([*folders, *spec.keep]))
             bucket = spec.cache.bucket
     if not folders:

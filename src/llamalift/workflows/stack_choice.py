@@ -20,7 +20,8 @@ from llamalift.project.project import (
     is_in_reach,
     nearest_project,
 )
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import find_mere_bases, load_sections
+from llamalift.spec.stack import KeepSections
 from llamalift.targets.kinds import target_for
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
@@ -51,6 +52,7 @@ def choose_stack(projects: Sequence[Project], console: Console) -> Stack:
     names = project.stacks()
     if not project.is_personal or not names or DEFAULT_STACK in names:
         return Stack(project, DEFAULT_STACK)
+    names = list_stacks(project) or names
     if len(names) > 1:
         raise BadInput("No stack is running.", remedy=f"Name one with -s: {', '.join(names)}.")
     stack = Stack(project, names[0])
@@ -71,6 +73,12 @@ def find_only_running(project: Project) -> Stack | None:
     if len(names) > 1:
         raise SeveralRunning(names)
     return Stack(project, names[0]) if names else None
+
+
+def list_stacks(project: Project) -> list[str]:
+    """List the stack files, without those that are only a base of others."""
+    bases = find_mere_bases(project.root / "stacks")
+    return [name for name in project.stacks() if name not in bases]
 
 
 def list_started(project: Project) -> list[str]:
@@ -126,7 +134,7 @@ def keeps_default_in_bucket(project: Project) -> bool:
     """Return whether the project has a stack `local` whose kept folders lie in a bucket."""
     if DEFAULT_STACK not in project.stacks():
         return False
-    spec = load_spec(project.stack_file(DEFAULT_STACK))
+    spec = load_sections(KeepSections, project.stack_file(DEFAULT_STACK))
     keeping = plan_keeping(project, DEFAULT_STACK, DEFAULT_NAME, spec)
     return bool(keeping and keeping.bucket)
 

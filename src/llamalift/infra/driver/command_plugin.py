@@ -69,11 +69,11 @@ def _settings_of(
 ) -> "tuple[Mirrors, Timeouts]":
     """Return the stack file's mirrors and timeouts, or without one those of the last `up`."""
     # Slow to load, and `export_ahead` has no use for them.
-    from llamalift.spec.load import load_spec
-    from llamalift.spec.stack import Mirrors, Timeouts
+    from llamalift.spec.load import load_sections
+    from llamalift.spec.stack import FetchSections, Mirrors, Timeouts
 
     with suppress(BadInput):
-        spec = load_spec(project.stack_file(stack))
+        spec = load_sections(FetchSections, project.stack_file(stack))
         return spec.mirrors, spec.timeouts
     plans = [each["inputs"]["plan"] for each in resources if each["type"] == SERVER]
     plan = plans[0] if plans else {}

@@ -1,10 +1,10 @@
 """The `guard` section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from llamalift.spec.fields import Lower, Section, time_in
+from llamalift.spec.fields import Lower, Section, is_off, time_in
 from llamalift.spec.sections.machine import MachineSpec
 
 
@@ -35,6 +35,11 @@ class GuardSpec(Section):
     def enforcer(self) -> Literal["host", "reap", "none"]:
         """Who stops the machine: `enforce` with its default, or nobody if there is no limit."""
         return (self.enforce or "host") if self.limited else "none"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switched_off(cls, data: Any) -> Any:
+        return {} if is_off(data) else data
 
     @model_validator(mode="after")
     def _has_something_to_enforce(self) -> "GuardSpec":

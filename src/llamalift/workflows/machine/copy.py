@@ -9,7 +9,8 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.project.kept import plan_keeping
 from llamalift.project.project import DEFAULT_NAME
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import load_sections
+from llamalift.spec.stack import KeepSections
 from llamalift.targets.kinds import traits_of
 from llamalift.transfer import kept_folders
 from llamalift.transfer.copying import Copied, Copier
@@ -74,7 +75,7 @@ def pull(stack: Stack, request: CopyRequest, intent: Intent, console: Console) -
 
 def pull_kept(stack: Stack, intent: Intent, console: Console) -> Copied:
     """Bring the stack's kept folders to this computer. With a bucket, that needs no machine."""
-    spec = load_spec(stack.project.stack_file(stack.name))
+    spec = load_sections(KeepSections, stack.project.stack_file(stack.name))
     keeping = plan_keeping(stack.project, stack.name, DEFAULT_NAME, spec)
     if keeping is None:
         raise BadInput(

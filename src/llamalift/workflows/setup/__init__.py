@@ -1,1 +1,1 @@
-"""Making a project, and readying it for plain Pulumi and Fabric."""
+"""Making a project, showing its stack files, and readying it for plain Pulumi and Fabric."""

@@ -6,7 +6,8 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.project.project import Project, check_stack_name
-from llamalift.spec.load import load_spec
+from llamalift.spec.load import find_mere_bases, load_sections
+from llamalift.spec.stack import FetchSections
 from llamalift.values.console import Console
 
 
@@ -15,7 +16,7 @@ def prepare_environment(project: Project, stack: str, console: Console) -> Mappi
     mirror = None
     # This must work with a broken stack file too: it is the way to `pulumi destroy`.
     with suppress(BadInput):
-        mirror = load_spec(project.stack_file(stack)).mirrors.conda
+        mirror = load_sections(FetchSections, project.stack_file(stack)).mirrors.conda
     with console.working():
         workspace = Workspace(project, mirror, console.report("pulumi"))
         for name, resources in workspace.create_stacks(_valid_stacks(project)).items():
@@ -27,12 +28,13 @@ def prepare_environment(project: Project, stack: str, console: Console) -> Mappi
 
 
 def _valid_stacks(project: Project) -> list[str]:
-    """List the project's stacks, without the files whose names no stack may have."""
+    """List the project's stacks, without mere bases and the files whose names no stack may have."""
+    bases = find_mere_bases(project.root / "stacks")
     names = []
     for name in project.stacks():
         with suppress(BadInput):
             names.append(check_stack_name(name))
-    return names
+    return [name for name in names if name not in bases]
 
 
 def _install_plugins(workspace: Workspace, stack: str, console: Console) -> None:

@@ -21,6 +21,7 @@ from llamalift.workflows.billing import warn_of_orphans
 from llamalift.workflows.doctor.hosts import explain_health
 from llamalift.workflows.health import Health, check_health
 from llamalift.workflows.stack import Server, Stack
+from llamalift.workflows.stack_choice import list_stacks
 from llamalift.workflows.status.advice import NextCommand, advise, advise_without_machine
 from llamalift.workflows.status.meter import MeterReading, read_last_meter, read_meter
 
@@ -78,7 +79,7 @@ def status_of_all(project: Project | None, intent: Intent, console: Console) -> 
     if project:
         own_id = project.known_id()
         projects = [project, *(each for each in projects if each.ensure_id() != own_id)]
-    stacks = [(project, name) for name in project.stacks()] if project else []
+    stacks = [(project, name) for name in list_stacks(project)] if project else []
     for each in projects:
         stacks += [(each, machine.stack) for machine in records.load(each, strict=each is project)]
     for each in projects:

@@ -141,6 +141,8 @@ def _remedy(problem: str, lines: list[str]) -> str:
         return "Use spaces in place of tabs."
     if any(re.match(r" *[\u2010-\u2015\u2212\u2022] ", line) for line in lines):
         return "Start each item of a list with a plain hyphen, not a dash or a bullet."
+    if any(re.match(r"[^\[{]*(?<!\$)[\[{].*\$\{", line) for line in lines):
+        return "Between brackets or braces, put quotes around a variable, as in '${NAME}'."
     if any(quote in line for line in lines for quote in _CURLY_QUOTES):
         return "Use straight quotes in place of curly ones, and check the indentation."
     return "Check the indentation, and put quotes around text that holds ': ' or ' #'."
