@@ -154,14 +154,6 @@ def test_safetensors_are_sized_without_a_download_and_converted_once(hub, resolv
     assert hub.seen == []
 
 
-def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, resolve, tmp_path):
-    folder = write_tiny_safetensors(tmp_path / "repo", architectures=["GPT2LMHeadModel"])
-    hub.publish("a/b", {path.name: path for path in folder.iterdir()})
-    with pytest.raises(BadInput, match=r"GPT2LMHeadModel, and only Llama.*Use a GGUF repository"):
-        resolve("a/b")
-    assert hub.cdn.seen == []
-
-
 def test_a_header_is_fetched_once(hub, resolve, tmp_path):
     hub.publish("a/b", {"m.gguf": write_hollow_qwen3(tmp_path / "m.gguf", "32B")})
     first = resolve("a/b")

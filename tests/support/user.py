@@ -53,6 +53,9 @@ def isolated_environment(home):
         "LAMBDA_API_URL": NOWHERE,
         "AWS_ENDPOINT_URL": NOWHERE,
         "LLAMALIFT_PULUMI_MIRROR": NOWHERE,
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{NOWHERE}/.insteadOf",
+        "GIT_CONFIG_VALUE_0": "https://github.com/",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PULUMI_HOME": str(home / "my pulumi"),  # it ignores HOME
         "PULUMI_SKIP_UPDATE_CHECK": "true",

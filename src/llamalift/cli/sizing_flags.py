@@ -4,7 +4,17 @@ from typing import Annotated, Any
 
 import typer
 
-_KEYS = ("context", "parallel", "kv", "kv_type", "gpu_layers", "cpu_experts", "draft", "vision")
+_KEYS = (
+    "context",
+    "parallel",
+    "kv",
+    "kv_type",
+    "gpu_layers",
+    "cpu_experts",
+    "draft",
+    "vision",
+    "quantize",
+)
 
 
 def key_option(metavar: str, text: str) -> Any:
@@ -32,5 +42,8 @@ GpuLayersFlag = Annotated[str | None, key_option("N", "Layers on the GPUs.")]
 CpuExpertsFlag = Annotated[str | None, key_option("N", "Layers whose experts stay in RAM.")]
 DraftFlag = Annotated[
     str | None, key_option("SOURCE", "auto, mtp, eagle3, dflash, ngram or a source.")
+]
+QuantizeFlag = Annotated[
+    str | None, key_option("TYPE", "Quantise it first: Q4_K_M, Q8_0 and so on.")
 ]
 VisionFlag = Annotated[str | None, key_option("SOURCE", "A vision projector, or auto.")]

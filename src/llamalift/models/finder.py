@@ -1,40 +1,41 @@
 """From a source to its files, their checksums and their shape."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from llamalift.errors import BadInput, suggest
-from llamalift.models.convert import safetensors
+from llamalift.models.convert.checkpoints import CheckpointFinder, require_no_pickles
+from llamalift.models.convert.recipes import plan_quantising
+from llamalift.models.convert.script_choice import ScriptChoice
 from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import cached_shape, read_shape
 from llamalift.models.sources import cluster, hub, s3, url
-from llamalift.models.sources.checksums import sha256_of
+from llamalift.models.sources.checkpoint import Checkpoint
+from llamalift.models.sources.checksums import read_file
 from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.models.sources.contents import Contents, Head
 from llamalift.models.sources.file_names import named_file, pick_projector
+from llamalift.models.sources.hub import on_hub
+from llamalift.models.sources.local import read_local
 from llamalift.plan.part import Part, Role
+from llamalift.spec.fields import BadKey
+from llamalift.spec.quantize import TYPES
 from llamalift.spec.source import (
     ClusterSource,
     HubSource,
     ListedSource,
     PathSource,
     S3Source,
+    Source,
     parse_source,
     without_secrets,
 )
 from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import Report
 from llamalift.values.shape import Shape, head_kind
-
-_QUICK_TO_HASH = 256 << 20
-_MAX_UNHASHED_BYTES = 128 << 20
-
-_Lock = Callable[..., LockedModel]
-"""Makes a lock's entry, with what is known of the source filled in already."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class Finder:
     stall: float
     report: Report
     cluster: ClusterFiles | None = None
+    scripts: ScriptChoice = field(default_factory=ScriptChoice)
+    is_remote: bool = False
+    """The machine is another computer, which could convert what it downloads itself."""
 
     def find(
         self,
@@ -56,8 +60,10 @@ class Finder:
         sha256: tuple[str, ...] = (),
         locked: LockedModel | None = None,
         commit: str | None = None,
+        *,
+        quantize: str | None = None,
     ) -> Part:
-        """Return the part that a source's text names, with its checksums and shape.
+        """Return the part that a source's text names, with its checksums, shape and recipe.
 
         What is locked is taken as it stands, with no request to the Hub.
         """
@@ -65,9 +71,12 @@ class Finder:
         source = parse_source(text)
         if locked and (locked.source != name or commit not in (None, locked.commit)):
             locked = None
+        if locked and not self._has_recipe_for(locked, source, quantize):
+            # Another recipe is made of the same files.
+            commit, locked = locked.commit, None
         hashing = self.report if self.convert else None
         if isinstance(source, HubSource):
-            part = self._from_hub(role, name, source, locked, commit)
+            part = self._from_hub(role, name, source, locked, commit, quantize)
         elif isinstance(source, S3Source):
             part = s3.find(role, source.url, sha256, locked, hashing)
         elif isinstance(source, ClusterSource) and self.cluster:
@@ -78,7 +87,7 @@ class Finder:
                 "Name a file or a repository."
             )
         elif isinstance(source, PathSource):
-            part = self._from_path(role, name, source, locked)
+            part = self._from_path(role, name, source, locked, quantize)
         else:
             part = url.find(role, name, source.url, sha256, locked)
         if role == "main" and head_kind(part.locked.shape):
@@ -86,7 +95,9 @@ class Finder:
                 f"{name} is a draft head, not a model. Name the model's own file, and give the "
                 "head as its draft."
             )
-        found = tuple(file.sha256 for file in part.locked.files)
+        if quantize and not part.locked.recipe:
+            part = plan_quantising(part, quantize)
+        found = tuple(file.sha256 for file in _weights_of(part.locked))
         if sha256 and all(found) and sha256 != found:
             raise BadInput(
                 f"{name} has SHA-256 {', '.join(found)}, not the one in the stack file. "
@@ -116,6 +127,24 @@ class Finder:
             return contents.heads_for(file.name)
         return []
 
+    @property
+    def _checkpoints(self) -> CheckpointFinder:
+        return CheckpointFinder(
+            is_preview=not self.convert,
+            is_remote=self.is_remote,
+            stall=self.stall,
+            report=self.report,
+            scripts=self.scripts,
+        )
+
+    def _has_recipe_for(self, locked: LockedModel, source: Source, quantize: str | None) -> bool:
+        """Return whether a lock's entry is made as the stack asks, or like it not made at all."""
+        if not (recipe := locked.recipe):
+            return quantize is None
+        if recipe.scripts and isinstance(source, HubSource):
+            quantize = quantize or source.tag
+        return recipe.quantize == quantize and self.scripts.allows(recipe.scripts)
+
     def _from_hub(
         self,
         role: Role,
@@ -123,93 +152,65 @@ class Finder:
         source: HubSource,
         locked: LockedModel | None,
         commit: str | None,
+        quantize: str | None,
     ) -> Part:
         repository = open_repository(source, locked, commit)
         # An earlier version may have locked a head as the model. The commit still stands.
         if locked and role == "main" and head_kind(locked.shape):
             locked = None
-        if locked and locked.commit and not locked.converted:
-            return _on_hub(role, repository, locked)
-        lock = partial(
-            LockedModel, source=name, commit=repository.commit, needs_token=repository.needs_token
-        )
-        target = safetensors.converted_path(source.repo, [source.repo, repository.commit])
-        if role != "vision" and target.exists() and not (source.tag or source.path):
-            return self._read_local(role, lock, [target], locked, converted=True)
+        if locked and locked.commit and (locked.recipe or not locked.converted):
+            return on_hub(role, repository, locked)
+        if locked and (part := self._checkpoints.find_converted(role, repository, locked)):
+            return part
         files = repository.files()
         contents = hub_contents(repository, files)
+        checkpoint = Checkpoint.on_hub(repository, files)
+        is_made = quantize and not (source.tag or source.path)
         if role == "vision":
             paths = [pick_projector(source.repo, files, source.tag, source.path)]
-        elif not safetensors.weights_among(files) or contents.has_one_for(role):
+        elif checkpoint.has_weights and (is_made or not contents.has_one_for(role)):
+            quantize = _quantize_by_tag(source, quantize)
+            return self._checkpoints.on_hub(role, name, repository, files, locked, quantize)
+        else:
+            require_no_pickles(checkpoint)
             tag = None if source.automatic else source.tag
             paths = contents.pick(role, tag, source.path)
-        elif source.tag or source.path:
-            raise BadInput(
-                f"{source.repo} holds safetensors and no GGUF file. Write the repository's "
-                "name alone to have it converted to 16 bits, or name a GGUF repository."
-            )
-        else:
-            shape = safetensors.hub_config(repository, files).shape()
-            if not self.convert:
-                return _unconverted(role, lock, target, shape, locked)
-            safetensors.convert_repository(repository, files, target, self.stall, self.report)
-            return self._read_local(role, lock, [target], locked, converted=True)
         return read_from_hub(role, name, repository, files, paths)
 
     def _from_path(
-        self, role: Role, name: str, source: PathSource, locked: LockedModel | None
+        self,
+        role: Role,
+        name: str,
+        source: PathSource,
+        locked: LockedModel | None,
+        quantize: str | None,
     ) -> Part:
         try:
             path = self.base / Path(source.path).expanduser()
         except RuntimeError:
             raise BadInput(f"{source.path} starts at no known home. Write ~/ for yours.") from None
-        lock = partial(LockedModel, source=name)
+        read = partial(read_local, role, name, locked, self.report, is_preview=not self.convert)
         if not path.exists():
             near = [each.name for each in path.parent.glob("*.gguf")]
             raise BadInput(f"There is no model at {path}. {suggest(path.name, near)}".strip())
+        if path.suffix == ".safetensors" and path.is_file():
+            raise BadInput(
+                f"{name} is only a model's weights.", remedy="Name the folder it lies in."
+            )
         if not path.is_dir() and path.suffix.lower() != ".gguf":
-            return self._read_local(role, lock, [path], locked)
+            return read([path])
         folder, file = (path, None) if path.is_dir() else (path.parent, path.name)
         names = [each.name for each in folder.iterdir()]
-        contents = _folder_contents(folder, str(folder), below=False)
         if role == "vision":
-            chosen = [pick_projector(str(folder), names, None, file)]
-        elif file:
-            chosen = named_file(str(folder), names, file)
-        elif not safetensors.weights_among(names) or contents.has_one_for(role):
-            chosen = contents.pick_unambiguous(role)
-        else:
-            shape = safetensors.folder_config(path).shape()
-            target = safetensors.converted_path(path.name, safetensors.folder_identity(path))
-            if not (self.convert or target.exists()):
-                return _unconverted(role, lock, target, shape, locked)
-            safetensors.convert_folder(path, target, self.report)
-            return self._read_local(role, lock, [target], locked, converted=True)
-        return self._read_local(role, lock, [folder / each for each in chosen], locked)
-
-    def _read_local(
-        self,
-        role: Role,
-        lock: _Lock,
-        paths: list[Path],
-        locked: LockedModel | None,
-        *,
-        converted: bool = False,
-    ) -> Part:
-        files = [ModelFile(path=path.name, size=path.stat().st_size, sha256="") for path in paths]
-        # The header comes first, so that a wrong file is refused before gigabytes are hashed.
-        shape = read_shape(files, [partial(_read_file, path) for path in paths])
-        sizes = [file.size for file in files]
-        # A preview needs checksums only to tell whether files of the locked sizes have changed.
-        alike = locked is not None and sizes == [file.size for file in locked.files]
-        may_read = self.convert or alike or sum(sizes) < _QUICK_TO_HASH
-        hashed = tuple(
-            file.model_copy(update={"sha256": sha256_of(path, self.report, may_read=may_read)})
-            for file, path in zip(files, paths, strict=True)
-        )
-        if not (locked and locked.files == hashed):
-            locked = lock(files=hashed, shape=shape, converted=converted)
-        return Part(role=role, locked=locked, origin="file", locations=tuple(map(str, paths)))
+            return read([folder / pick_projector(str(folder), names, None, file)])
+        if file:
+            return read([folder / each for each in named_file(str(folder), names, file)])
+        contents = _folder_contents(folder, str(folder), below=False)
+        checkpoint = Checkpoint.in_folder(folder)
+        if checkpoint.has_weights and (quantize or not contents.has_one_for(role)):
+            return self._checkpoints.in_folder(role, name, folder, checkpoint, locked, quantize)
+        require_no_pickles(checkpoint)
+        return read([folder / each for each in contents.pick_unambiguous(role)])
 
 
 def open_repository(
@@ -229,10 +230,7 @@ def read_from_hub(
     paths: Sequence[str],
 ) -> Part:
     """Return the part made of these files of a repository, after reading their headers."""
-    chosen = tuple(
-        ModelFile(path=path, size=files[path].size, sha256=_hub_sha256(repository, files, path))
-        for path in paths
-    )
+    chosen = repository.lock_files(files, paths)
     locked = LockedModel(
         source=name,
         commit=repository.commit,
@@ -240,7 +238,7 @@ def read_from_hub(
         files=chosen,
         shape=cached_shape(repository.name, chosen, [partial(repository.read, p) for p in paths]),
     )
-    return _on_hub(role, repository, locked)
+    return on_hub(role, repository, locked)
 
 
 def hub_contents(repository: hub.Repository, files: dict[str, hub.HubFile]) -> Contents:
@@ -264,13 +262,13 @@ def _folder_contents(folder: Path, name: str, *, below: bool) -> Contents:
 
     def shape(paths: Sequence[str]) -> Shape:
         files = [ModelFile(path=path, size=sizes[path], sha256="") for path in paths]
-        return read_shape(files, [partial(_read_file, folder / path) for path in paths])
+        return read_shape(files, [partial(read_file, folder / path) for path in paths])
 
     return Contents(
         name,
         sizes,
         shape,
-        lambda path: read_header(path, sizes[path], partial(_read_file, folder / path)),
+        lambda path: read_header(path, sizes[path], partial(read_file, folder / path)),
     )
 
 
@@ -282,31 +280,21 @@ def list_auto_choices(name: str, source: HubSource, locked: LockedModel | None) 
         yield read_from_hub("main", name, repository, files, paths)
 
 
-def _on_hub(role: Role, repository: hub.Repository, locked: LockedModel) -> Part:
-    urls = tuple(repository.url(file.path) for file in locked.files)
-    return Part(role=role, locked=locked, origin="hub", locations=urls)
-
-
-def _hub_sha256(repository: hub.Repository, files: dict[str, hub.HubFile], path: str) -> str:
-    file = files[path]
-    if not file.sha256 and file.size > _MAX_UNHASHED_BYTES:
+def _quantize_by_tag(source: HubSource, quantize: str | None) -> str | None:
+    """Return what a repository of safetensors is quantised to. REPO:Q4_K_M says it as well."""
+    if source.path or (source.tag and source.tag not in TYPES):
         raise BadInput(
-            f"The listing of {repository.name} gives no SHA-256 for {path}, which is over "
-            f"{_MAX_UNHASHED_BYTES >> 20} MiB. Check HF_ENDPOINT, or give its URL with sha256."
+            f"{source.repo} holds safetensors and no GGUF file.",
+            remedy="Write the repository's name alone to have it converted, with a type such as "
+            "Q4_K_M under quantize if you like.",
         )
-    return file.sha256 or hashlib.sha256(repository.read(path, 0, file.size)).hexdigest()
+    if source.tag and quantize not in (None, source.tag):
+        raise BadKey("models.quantize", f"the source asks for {source.tag} already. Keep one.")
+    return source.tag or quantize
 
 
-def _unconverted(
-    role: Role, lock: _Lock, target: Path, shape: Shape, locked: LockedModel | None
-) -> Part:
-    """Return the part that a conversion will make, for a plan that must not run it."""
-    file = ModelFile(path=target.name, size=shape.tensor_bytes, sha256="")
-    locked = locked or lock(files=(file,), shape=shape, converted=True)
-    return Part(role=role, locked=locked, origin="file", locations=(str(target),))
-
-
-def _read_file(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+def _weights_of(locked: LockedModel) -> list[ModelFile]:
+    """Return the files that the key sha256 names. Of safetensors, those are the weights."""
+    if locked.recipe and locked.recipe.scripts:
+        return [file for file in locked.files if file.path.endswith(".safetensors")]
+    return list(locked.files)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.models.convert.imatrix import with_imatrix
 from llamalift.models.drafts import find_head, mismatch
 from llamalift.models.finder import Finder, list_auto_choices, open_repository
 from llamalift.models.gguf.shapes import PROJECTOR
@@ -55,6 +56,9 @@ class Resolver(Finder):
         source = parse_source(spec.source)
         settings = _fitting_digest(spec, bindings=bindings)
         named = [each for each in locks if each.source == name]
+        named.sort(
+            key=lambda each: (each.recipe.quantize if each.recipe else None) != spec.quantize
+        )
         # Two entries may share a source and differ in what was fitted.
         exact = (each for each in named if each.fitted and each.fitted.settings == settings)
         locked = next(exact, named[0] if named else None)
@@ -69,14 +73,14 @@ class Resolver(Finder):
 
         automatic = isinstance(source, HubSource) and source.automatic
         if not (automatic or spec.context == "max"):
-            return planned(self.find("main", spec.source, spec.sha256, locked))
+            return planned(self._find_main(spec, locked))
         if target is None:
             raise BadInput("`:auto` and a context of max need a GPU to fit to. Name one.")
         fitted = locked.fitted if locked else None
         if fitted and fitted.machine != target.name:
             fitted = None
         if fitted and fitted.settings == settings:
-            main = self.find("main", spec.source, spec.sha256, locked)
+            main = self._find_main(spec, locked)
             if main.locked == locked:
                 return planned(main).with_fitted(fitted)
         room = fitted.room if fitted else target.room()
@@ -84,7 +88,7 @@ class Resolver(Finder):
         if isinstance(source, HubSource) and automatic:
             mains = list_auto_choices(name, source, locked)
         else:
-            mains = [self.find("main", spec.source, spec.sha256, locked)]
+            mains = [self._find_main(spec, locked)]
         model = fit_to(_with_heads(planned, mains), room, longest=spec.context == "max")
         return model.with_fitted(
             Fitted(machine=target.name, room=room, settings=settings, context=model.context)
@@ -93,6 +97,10 @@ class Resolver(Finder):
     def around(self, spec: ModelSpec, main: Part) -> ModelPlan:
         """Return the plan of a main part that is already found."""
         return plan_model(spec, _require_matching([main, *self._companions(spec, main, ())]))
+
+    def _find_main(self, spec: ModelSpec, locked: LockedModel | None) -> Part:
+        part = self.find("main", spec.source, spec.sha256, locked, quantize=spec.quantize)
+        return with_imatrix(part, spec.imatrix, self.base, self.report)
 
     def _with_paths(self, spec: ModelSpec, locks: Sequence[LockedModel]) -> ModelSpec:
         """Take OWNER/REPO/FILE.gguf for a path if that file is here, unless it is locked as is."""
@@ -194,6 +202,8 @@ def _fitting_digest(spec: ModelSpec, *, bindings: bool) -> str:
     others = [without_secrets(part.source) if part else None for part in (spec.draft, spec.vision)]
     if spec.draft and (spec.draft.type != "auto" or not spec.draft.has_source):
         others.append(f"{spec.draft.type} {spec.draft.tokens}")
+    if spec.quantize:
+        others.append(spec.quantize)
     if spec.rerank:
         others.append("rerank")
     return fingerprint([spec.model_dump(include=keys), others, spec.tuning.plain(), bindings], 8)

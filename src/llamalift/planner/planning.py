@@ -5,17 +5,19 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from llamalift.errors import BadInput
+from llamalift.models.convert.script_choice import ScriptChoice
 from llamalift.models.fit_to import fit_target_of
 from llamalift.models.resolve import Resolver
 from llamalift.models.several import plan_models
 from llamalift.models.sources import hub
+from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.models.sources.model_list import with_listed
-from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import prebuilt
 from llamalift.plan.routes.choice import needs_commit, require_new_enough
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.slurm_job import plan_job, require_suits_slurm
+from llamalift.planner.expected_builds import list_expected_builds
 from llamalift.planner.releases import resolve_commit, resolve_release
 from llamalift.project.kept import plan_keeping
 from llamalift.project.lockfile import list_changes, read_lock, update_lock
@@ -26,7 +28,7 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
-from llamalift.values.lock import Resolved
+from llamalift.values.lock import Observed, Resolved
 from llamalift.values.progress import Report, ignore
 
 MAX_STACKS = 1000
@@ -52,7 +54,7 @@ class StackPlanner:
             raise BadInput(
                 f"--locked needs {lock_file}.", remedy="Run `llamalift lock`, or `up` without it."
             )
-        plan = self.make_plan(spec, lock.resolved)
+        plan = self.make_plan(spec, lock.resolved, lock.observed)
         observed = lock.observed
         if changes := list_changes(lock.resolved, resolved_by(plan)):
             if locked:
@@ -68,64 +70,74 @@ class StackPlanner:
         keeps_gpu = spec.machine.gpu == "auto" and spec.machine.prefer == "price"
         additions = {
             "preferred_gpu": observed.gpu if keeps_gpu else None,
-            "preferred_install": observed.install,
-            "preferred_version": observed.default_version,
             "keep": plan_keeping(self.project, stack, name, spec),
         }
         plan = plan.model_copy(update=additions)
-        # The lock may hold the route to an older build than the default.
-        require_new_enough(plan)
         require_known_flags(plan)
         return plan
 
-    def make_plan(self, spec: Spec, known: Resolved) -> Plan:
+    def make_plan(self, spec: Spec, known: Resolved, observed: Observed | None = None) -> Plan:
         """Resolve a spec's models and engine, keeping what is `known`, and return its plan.
 
         No lock file is read or written.
         """
-        spec = spec.model_copy(update={"machine": _with_key_found(self.project, spec.machine)})
-        spec, models = self._plan_models(spec, known)
         spec = _with_hub_mirror(spec)
-        release = resolve_release(spec, known)
-        if release and spec.engine.version:
-            engine = spec.engine.model_copy(update={"version": release.version})
-            spec = spec.model_copy(update={"engine": engine})
-        plan = Plan(
-            machine=spec.machine,
-            engine=spec.engine,
-            release=release,
-            source=resolve_commit(spec, known.engine) if needs_commit(spec.engine) else None,
-            models=models,
-            server=spec.server,
-            guard=spec.guard,
-            packages=spec.packages,
-            cache=spec.cache,
-            mirrors=spec.mirrors,
-            timeouts=spec.timeouts,
-            job=plan_job(spec, models),
-        )
+        spec = spec.model_copy(update={"machine": _with_key_found(self.project, spec.machine)})
+        if spec.machine.kind.is_on_cluster:
+            require_suits_slurm(spec)
+        plan = plan_without_models(spec, known, observed or Observed())
+        target = target_for(self.project, spec, self.intent)
+        with target.open_model_files(spec) as cluster:
+            if cluster:
+                spec = with_listed(spec, self.project.root, cluster)
+            fit_to = fit_target_of(spec, lambda: target.stock(spec.machine), known.models)
+            models = plan_models(self.open_resolver(plan, cluster), spec, known.models, fit_to)
+        plan = plan.model_copy(update={"models": models, "job": plan_job(spec, models)})
         _require_distinct_aliases(plan)
         require_new_enough(plan)
         return plan
 
-    def _plan_models(self, spec: Spec, known: Resolved) -> tuple[Spec, tuple[ModelPlan, ...]]:
-        """Return the spec with the models that a cluster lists, and the plan of each model."""
-        root = self.project.root
-        if spec.machine.kind.is_on_cluster:
-            require_suits_slurm(spec)
-        target = target_for(self.project, spec, self.intent)
-        with target.open_model_files(spec) as cluster:
-            if cluster:
-                spec = with_listed(spec, root, cluster)
-            resolver = Resolver(
-                root,
-                convert=self.commit,
-                stall=spec.timeouts.stall,
-                report=self.report,
-                cluster=cluster,
-            )
-            fit_to = fit_target_of(spec, lambda: target.stock(spec.machine), known.models)
-            return spec, plan_models(resolver, spec, known.models, fit_to)
+    def open_resolver(self, plan: Plan, cluster: ClusterFiles | None = None) -> Resolver:
+        """Return what finds models for a plan's machine, and converts them for its engine."""
+        kind = plan.machine.kind
+        scripts = ScriptChoice(
+            mirrors=plan.mirrors,
+            stall=plan.timeouts.stall,
+            named=plan.engine.version,
+            expected=lambda: list_expected_builds(plan),
+        )
+        return Resolver(
+            self.project.root,
+            convert=self.commit,
+            stall=plan.timeouts.stall,
+            report=self.report,
+            cluster=cluster,
+            scripts=scripts,
+            is_remote=not (kind.is_this_computer or kind.is_on_cluster),
+        )
+
+
+def plan_without_models(spec: Spec, known: Resolved, observed: Observed) -> Plan:
+    """Return a plan whose engine is settled, and that has no models yet."""
+    release = resolve_release(spec, known)
+    if release and spec.engine.version:
+        engine = spec.engine.model_copy(update={"version": release.version})
+        spec = spec.model_copy(update={"engine": engine})
+    return Plan(
+        machine=spec.machine,
+        engine=spec.engine,
+        release=release,
+        source=resolve_commit(spec, known.engine) if needs_commit(spec.engine) else None,
+        models=(),
+        server=spec.server,
+        guard=spec.guard,
+        packages=spec.packages,
+        cache=spec.cache,
+        mirrors=spec.mirrors,
+        timeouts=spec.timeouts,
+        preferred_install=observed.install,
+        preferred_version=observed.default_version,
+    )
 
 
 def plan_stack(

@@ -37,6 +37,7 @@ def list_warnings(project: Project, plan: Plan, *, shared_state: bool) -> list[s
     """
     target = target_for(project, plan, Intent())
     warnings = [*unknown_feature_warnings(plan), *doubtful_flags(plan), *mirror_warnings(plan)]
+    warnings += _script_warnings(plan)
     if target.traits.billed:
         if _is_on_ci() and not shared_state:
             warnings.append(_STATE_LOST_ON_CI)
@@ -54,6 +55,17 @@ def mirror_warnings(plan: Plan) -> list[str]:
 def is_reap_late(succeeded_at: float | None) -> bool:
     """Return whether a `reap` that last succeeded then, or never, can no longer be relied on."""
     return time.time() - (succeeded_at or 0) > REAP_GAP
+
+
+def _script_warnings(plan: Plan) -> list[str]:
+    recipes = (part.locked.recipe for model in plan.models for part in model.parts)
+    others = {each.scripts for each in recipes if each and each.scripts and each.scripts.instead_of}
+    return [
+        f"llama.cpp {scripts.build}'s scripts convert, since those of the engine's own build, "
+        f"{scripts.instead_of}, could not be fetched from its git repository. Once that can be "
+        "reached (mirrors.llama_cpp), run `llamalift lock`."
+        for scripts in others
+    ]
 
 
 def _is_on_ci() -> bool:

@@ -2,6 +2,8 @@
 
 import csv
 import re
+import tempfile
+from pathlib import Path
 
 from llamalift.onhost.system import facts
 from llamalift.remote.agent import Agent
@@ -10,7 +12,16 @@ from llamalift.values.facts import Driver, Facts, Gpu
 
 def read_facts(agent: Agent) -> Facts:
     """Ask a host about its system, its GPUs and what it has installed."""
-    found = agent.call(facts.read_facts)
+    return _parse_facts(agent.call(facts.read_facts))
+
+
+def read_own_facts() -> Facts:
+    """Return the facts of this computer, with no agent and no stack's folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        return _parse_facts(facts.read_facts(Path(folder)))
+
+
+def _parse_facts(found: facts.HostFacts) -> Facts:
     driver = Driver()
     if query := found["gpu_query"]:
         driver = parse_driver(query["code"], query["output"], found["gpu_banner"])

@@ -164,7 +164,7 @@ def _capacity(gpu: str, gpus: int) -> Capacity:
 def _read_repository(resolver: Resolver, spec: ModelSpec, console: Console) -> dict[str, ModelPlan]:
     """Return each quantisation by its tag, if the source names a whole repository."""
     source = parse_source(spec.source)
-    if not isinstance(source, HubSource) or source.tag or source.path:
+    if not isinstance(source, HubSource) or source.tag or source.path or spec.quantize:
         return {}
     parts, problems = list_quantisations(source)
     for problem in problems:

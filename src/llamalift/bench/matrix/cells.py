@@ -24,7 +24,7 @@ from llamalift.values.machine import Offer
 
 MAX_CELLS = 256
 # These belong to one source, so another does not inherit them.
-_OF_THE_SOURCE = {"source", "sha256", "alias", "vision"}
+_OF_THE_SOURCE = {"source", "sha256", "quantize", "imatrix", "alias", "vision"}
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,10 @@ class Cell:
     @property
     def place(self) -> CellPlace:
         """Where it lies in the matrix."""
+        name = without_secrets(self.model.source)
         return CellPlace(
             gpu=gpu_label(self.gpu, self.gpus),
-            model=without_secrets(self.model.source),
+            model=f"{name}:{self.model.quantize}" if self.model.quantize else name,
             alias=self.model.alias,
             version=self.engine.version,
             kv_type=self.kv_type,

@@ -12,7 +12,6 @@ from llamalift.bench.matrix.place import CellPlace, Reasons, gpu_label, varying_
 from llamalift.bench.matrix.workload import Workload
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.models.finder import Finder
 from llamalift.models.resolve import check_access
 from llamalift.plan.offers import NoStock, rank_offers, require_gpu_name
 from llamalift.plan.part import Role
@@ -20,7 +19,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import what_fits
-from llamalift.planner.planning import StackPlanner, resolved_by
+from llamalift.planner.planning import StackPlanner, plan_without_models, resolved_by
 from llamalift.project.lockfile import read_lock
 from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.provision.routes.published import expected_engine
@@ -154,24 +153,21 @@ class MatrixPlanner:
                 raise BadKey(key, error.reason) from None
 
     def _find_sources(self, cells: list[Cell]) -> None:
-        planner = self._planner
-        finder = Finder(
-            planner.project.root,
-            convert=planner.commit,
-            stall=self._spec.timeouts.stall,
-            report=planner.report,
-        )
-        wanted: dict[tuple[Role, str, tuple[str, ...]], None] = {}
+        lock = self._lock
+        bare = plan_without_models(self._spec, lock.resolved, lock.observed)
+        finder = self._planner.open_resolver(bare)
+        wanted: dict[tuple[Role, str, tuple[str, ...], str | None], None] = {}
         for cell in cells:
-            wanted["main", cell.model.source, cell.model.sha256] = None
+            wanted["main", cell.model.source, cell.model.sha256, cell.model.quantize] = None
             if cell.draft and cell.draft.has_source:
-                wanted["draft", cell.draft.source, cell.draft.sha256] = None
-        for role, text, sha256 in wanted:
+                wanted["draft", cell.draft.source, cell.draft.sha256, None] = None
+        for role, text, sha256, quantize in wanted:
             source = parse_source(text)
             name = without_secrets(text)
             if not (isinstance(source, HubSource) and source.automatic):
                 known = next((each for each in self._models if each.source == name), None)
-                self._models.insert(0, finder.find(role, text, sha256, known).locked)
+                part = finder.find(role, text, sha256, known, quantize=quantize)
+                self._models.insert(0, part.locked)
 
     def _plan_cell(self, cell: Cell) -> PlannedCell:
         spec = cell.spec(self._spec)

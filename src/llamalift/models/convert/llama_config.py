@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 from llamalift.errors import BadInput
 from llamalift.values.shape import MAX_LAYERS, Shape
 
-USE_GGUF = "Use a GGUF repository of this model, or run llama.cpp's convert_hf_to_gguf.py on it."
+USE_GGUF = "Add quantize: F16, to have llama.cpp's own script convert it."
 
 
 class LlamaConfig(BaseModel):

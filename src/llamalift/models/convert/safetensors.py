@@ -1,15 +1,19 @@
-"""A safetensors source: fetched and converted once, into the user's cache."""
+"""The small converter's sources: a plain Llama, converted once into the user's cache.
 
-import json
+It needs no PyTorch, so a first run starts at once. Any other model gets a recipe.
+"""
+
 import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput
-from llamalift.files import fingerprint, locked, read_json, write_whole
+from llamalift.files import fingerprint, locked, write_whole
 from llamalift.folders import cache_folder
 from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig, read_config
+from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.models.sources.hub import HubFile, Repository
 from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.download.downloader import download_file
@@ -33,21 +37,22 @@ def converted_path(name: str, identity: object) -> Path:
     return cache_folder() / "converted" / fingerprint([_FORMAT, identity]) / f"{stem}-F16.gguf"
 
 
-def hub_config(repository: Repository, files: dict[str, HubFile]) -> LlamaConfig:
-    """Read a repository's config.json, and refuse a model that cannot be converted."""
-    try:
-        config = json.loads(_read_small(repository, files, "config.json"))
-    except (KeyError, ValueError, RecursionError):
-        raise BadInput(f"{repository.name} has no readable config.json. {USE_GGUF}") from None
-    return read_config(repository.name, config)
+def read_llama_config(checkpoint: Checkpoint, *, is_locked: bool) -> LlamaConfig | None:
+    """Return the settings of a model that the small converter takes, or None for any other.
 
+    The tokenizer of one that it has converted before, and that `is_locked` so, is not read again.
+    """
+    config = checkpoint.config
+    with suppress(BadInput):
+        found = read_config(checkpoint.name, config)
+        if not is_locked:
+            from llamalift.models.convert.vocabulary import require_known_tokenizer
 
-def folder_config(folder: Path) -> LlamaConfig:
-    """Read a folder's config.json, and refuse a model that cannot be converted."""
-    for path in (folder / name for name in _SMALL_FILES):
-        if path.exists() and path.stat().st_size > _MAX_SMALL_BYTES:
-            raise BadInput(f"{path} is over 128 MiB. {USE_GGUF}")
-    return read_config(str(folder), read_json(folder / "config.json"))
+            require_known_tokenizer(checkpoint.name, checkpoint.read_json("tokenizer.json") or {})
+        is_small = all(checkpoint.sizes.get(name, 0) <= _MAX_SMALL_BYTES for name in _SMALL_FILES)
+        if is_small and weights_among(checkpoint.sizes):
+            return found
+    return None
 
 
 def folder_identity(folder: Path) -> object:

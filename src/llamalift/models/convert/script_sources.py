@@ -56,7 +56,7 @@ def from_repository(repository: str, build: str, stall: float) -> Files:
         return {
             name: path.read_bytes()
             for name, path in found.items()
-            if name.startswith(_WANTED) and path.is_file()
+            if _is_wanted(name) and path.is_file()
         }
 
 
@@ -78,9 +78,13 @@ def read_archive(path: Path, below: str | None = None) -> Files:
     with tarfile.open(path) as archive:
         for member in archive:
             name = member.name.partition(below)[2] if below else member.name
-            if name.startswith(_WANTED) and (file := archive.extractfile(member)):
+            if _is_wanted(name) and (file := archive.extractfile(member)):
                 files[name] = file.read()
     return files
+
+
+def _is_wanted(name: str) -> bool:
+    return any(name.startswith(each) if each.endswith("/") else name == each for each in _WANTED)
 
 
 def _run(command: Sequence[str], env: Mapping[str, str], failure: str) -> None:

@@ -27,9 +27,8 @@ def write_vocabulary(writer: GGUFWriter, name: str, folder: Path, config: LlamaC
     """Add a folder's tokens, merges, special tokens and chat template to the file."""
     tokenizer = read_json(folder / "tokenizer.json")
     settings = read_json(folder / "tokenizer_config.json")
-    model = tokenizer.get("model", {})
-    if model.get("type") != "BPE":
-        raise BadInput(f"{name} has no tokenizer.json with a BPE vocabulary. {USE_GGUF}")
+    require_known_tokenizer(name, tokenizer)
+    model = tokenizer["model"]
     added = {entry["content"]: entry for entry in tokenizer.get("added_tokens", [])}
     ids: dict[str, int] = {**model["vocab"], **{text: e["id"] for text, e in added.items()}}
     if max(ids.values()) >= config.vocab_size:
@@ -69,6 +68,15 @@ def write_vocabulary(writer: GGUFWriter, name: str, folder: Path, config: LlamaC
         writer.add_chat_template(template)
 
 
+def require_known_tokenizer(name: str, tokenizer: dict[str, Any]) -> None:
+    """Refuse a tokenizer.json that the small converter cannot write."""
+    model = tokenizer.get("model", {})
+    if model.get("type") != "BPE":
+        raise BadInput(f"{name} has no tokenizer.json with a BPE vocabulary. {USE_GGUF}")
+    if not model.get("byte_fallback"):
+        _pre_tokenizer(name, tokenizer)
+
+
 def _steps(part: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     return list(part.get(key, [part])) if part else []
 
@@ -80,7 +88,7 @@ def _pre_tokenizer(name: str, tokenizer: dict[str, Any]) -> str:
         if step.get("use_regex", True) and step.get("individual_digits", True)
     )
     if cuts not in _PRE_TOKENIZERS or _steps(tokenizer.get("normalizer"), "normalizers"):
-        raise BadInput(f"The tokenizer of {name} cuts text in a way we do not know. {USE_GGUF}")
+        raise BadInput(f"The tokenizer of {name} cuts text in an unknown way. {USE_GGUF}")
     return _PRE_TOKENIZERS[cuts]
 
 

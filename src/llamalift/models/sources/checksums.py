@@ -1,12 +1,39 @@
-"""Checksums of files on the user's computer, remembered until the file changes."""
+"""Files on the user's computer, and their checksums, which are remembered until they change."""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from llamalift.files import fingerprint, read_chunks, read_json, write_whole
 from llamalift.folders import cache_folder
+from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import Progress, Report
+
+_QUICK_TO_HASH = 256 << 20
+
+
+def read_file(path: Path, offset: int, length: int) -> bytes:
+    """Return up to `length` bytes of a file, from `offset` on."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def lock_files(
+    paths: Mapping[str, Path], locked: LockedModel | None, report: Report, *, is_preview: bool
+) -> tuple[ModelFile, ...]:
+    """Return the files under their names, with their sizes and checksums.
+
+    A preview hashes large files only to tell whether those of the locked sizes have changed.
+    """
+    sizes = [path.stat().st_size for path in paths.values()]
+    alike = locked is not None and sizes == [file.size for file in locked.files]
+    may_read = not is_preview or alike or sum(sizes) < _QUICK_TO_HASH
+    return tuple(
+        ModelFile(path=name, size=size, sha256=sha256_of(path, report, may_read=may_read))
+        for (name, path), size in zip(paths.items(), sizes, strict=True)
+    )
 
 
 def sha256_of(path: Path, report: Report, *, may_read: bool = True) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
@@ -12,12 +14,15 @@ from pydantic import BaseModel, Field, RootModel, ValidationError
 from llamalift.debug import hide
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.sources import web
+from llamalift.plan.part import Part, Role
 from llamalift.spec.source import split_url, without_secrets
+from llamalift.values.lock import LockedModel, ModelFile
 
 if TYPE_CHECKING:
     import httpx
 
 MAX_FILES = 100_000
+_MAX_UNHASHED_BYTES = 128 << 20
 T = TypeVar("T", bound=BaseModel)
 
 
@@ -124,6 +129,15 @@ class Repository:
             pages.note([row.path for row in rows], url)
         return found
 
+    def lock_files(
+        self, files: Mapping[str, HubFile], paths: Sequence[str]
+    ) -> tuple[ModelFile, ...]:
+        """Return these files of its listing, each with a checksum. Small ones are read for it."""
+        return tuple(
+            ModelFile(path=path, size=files[path].size, sha256=self._sha256(path, files[path]))
+            for path in paths
+        )
+
     def url(self, path: str) -> str:
         """Return the address of one of its files."""
         return file_url(self.name, self.commit, path)
@@ -140,6 +154,16 @@ class Repository:
     def token(self) -> str | None:
         """Return the user's token, if this repository needs it."""
         return token() if self.needs_token else None
+
+    def _sha256(self, path: str, file: HubFile) -> str:
+        if file.sha256:
+            return file.sha256
+        if file.size > _MAX_UNHASHED_BYTES:
+            raise BadInput(
+                f"The listing of {self.name} gives no SHA-256 for {path}, which is over "
+                f"{_MAX_UNHASHED_BYTES >> 20} MiB. Check HF_ENDPOINT, or give its URL with sha256."
+            )
+        return hashlib.sha256(self.read(path, 0, file.size) if file.size else b"").hexdigest()
 
     def _headers(self) -> dict[str, str]:
         secret = self.token()
@@ -185,3 +209,9 @@ class Repository:
             "Check the spelling. If it is private, set HF_TOKEN. A path on this computer starts "
             "with ./."
         )
+
+
+def on_hub(role: Role, repository: Repository, locked: LockedModel) -> Part:
+    """Return the part whose locked files lie in a repository."""
+    urls = tuple(repository.url(file.path) for file in locked.files)
+    return Part(role=role, locked=locked, origin="hub", locations=urls)

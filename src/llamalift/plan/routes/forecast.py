@@ -4,7 +4,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import likely_backend
 from llamalift.spec.routes import ROUTE_TABLE
 from llamalift.values.catalog.gpus import capability
-from llamalift.values.clouds import CLOUDS
+from llamalift.values.clouds import CLOUDS, ubuntu_image_facts
 from llamalift.values.facts import Facts, Gpu
 from llamalift.values.machine import Offer
 
@@ -28,6 +28,14 @@ def rented_facts(offer: Offer) -> Facts:
     image = CLOUDS[offer.cloud].image_facts()
     driver = image.driver.model_copy(update={"gpus": (card,) * offer.gpus})
     return image.model_copy(update={**offered, "driver": driver})
+
+
+def ordinary_facts(gpus: int, *, in_job: bool) -> Facts:
+    """Return the facts of an Ubuntu machine with cards that every route serves."""
+    image = ubuntu_image_facts()
+    card = Gpu(name="GPU", memory_mib=None, capability=_ORDINARY_CARD)
+    driver = image.driver.model_copy(update={"gpus": (card,) * gpus})
+    return image.model_copy(update={"driver": driver, "in_job": in_job})
 
 
 def engine_bytes(plan: Plan, route: str) -> int | None:

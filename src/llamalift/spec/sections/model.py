@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     TypeAdapter,
@@ -16,6 +17,7 @@ from pydantic import (
 from llamalift.debug import suppress
 from llamalift.spec import drafts, flags
 from llamalift.spec.fields import Arguments, Lower, Text, Tokens, as_list, is_off
+from llamalift.spec.quantize import Quantize, canonical_imatrix
 from llamalift.spec.sections.parts import DraftSpec, SourcedSpec, VisionSpec
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
@@ -50,7 +52,18 @@ class ModelSpec(SourcedSpec):
     """A model, and how it is served."""
 
     is_main = True
+    omitted_at_default = ("quantize", "imatrix")
 
+    quantize: Quantize = Field(
+        default=None,
+        description="What llama-quantize makes of safetensors or of a 16-bit GGUF file, such as "
+        "Q4_K_M. Unset, safetensors are served in 16 bits.",
+    )
+    imatrix: Annotated[Text, AfterValidator(canonical_imatrix)] | None = Field(
+        default=None,
+        description="An importance matrix for quantize: a path on your computer, or "
+        "OWNER/REPO/FILE.",
+    )
     alias: Text | None = Field(
         default=None,
         description="The model's name in the API, with no comma. Unset, from the source.",
@@ -172,6 +185,13 @@ class ModelSpec(SourcedSpec):
         if isinstance(data, dict) and str(data.get("pooling")).strip().lower() == "rank":
             return {"rerank": True, **data, "pooling": None}
         return data
+
+    @field_validator("quantize")
+    @classmethod
+    def _one_quantisation(cls, value: str | None, info: ValidationInfo) -> str | None:
+        if value and info.data.get("source", "").endswith(":auto"):
+            raise ValueError(":auto chooses among files that are quantised already. Keep one.")
+        return value
 
     @field_validator("alias")
     @classmethod
