@@ -6,15 +6,18 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
+from llamalift.plan.model_options.answers import Answers, defaults_in_force
+from llamalift.plan.model_options.named_files import NamedFile
 from llamalift.plan.model_options.purpose import Purpose, choose_purpose, only_embeds
 from llamalift.plan.model_options.rope import require_context
 from llamalift.plan.part import Part, PartLocation, Role
 from llamalift.spec.drafts import DEFAULT_NGRAM, ngram_types, values_of
 from llamalift.spec.fields import BadKey
+from llamalift.spec.file_flags import files_in
 from llamalift.spec.flags import Tuning, read_tuning
 from llamalift.spec.sections.model import KvType, ModelSpec
 from llamalift.spec.source import HubSource, parse_source
-from llamalift.values.lock import Fitted, LockedModel
+from llamalift.values.lock import Fitted, LockedModel, Sampling
 
 if TYPE_CHECKING:
     from llamalift.onhost.download.checked_file import HostFile
@@ -33,7 +36,15 @@ class ModelPlan(PartLocation):
     `origin` and `locations` are those of the main model's files.
     """
 
-    omitted_at_default = ("extra_location", "head", "ngram", "lora_places", "lora_scales")
+    omitted_at_default = (
+        "extra_location",
+        "head",
+        "ngram",
+        "lora_places",
+        "lora_scales",
+        "answers",
+        "named_files",
+    )
 
     locked: LockedModel
     alias: str
@@ -45,6 +56,9 @@ class ModelPlan(PartLocation):
     cpu_experts: Literal["all"] | int = 0
     max_tokens: int | None
     extra_args: tuple[str, ...]
+    answers: Answers = Answers()
+    named_files: tuple[NamedFile, ...] = ()
+    """Those of `template` and `extra_args` that are sent from this computer."""
     head: HeadType | None = None
     """The kind of head that drafts: the file `draft`, or with none the model's own layers."""
     ngram: bool = False
@@ -139,6 +153,21 @@ class ModelPlan(PartLocation):
         return words
 
     @property
+    def sampling(self) -> Sampling:
+        """What its keys set, and those of its source's defaults that no flag overrides."""
+        if self.bindings or self.embedding:
+            return {}
+        defaults = defaults_in_force(self.locked.sampling or {}, self.answers, self.extra_args)
+        return defaults | self.answers.sampling
+
+    @property
+    def hosts_own_files(self) -> list[str]:
+        """The files that its server reads, and that are not sent from this computer."""
+        sent = {file.name for file in self.named_files}
+        names = [self.answers.template_file, *files_in(self.extra_args)]
+        return [name for name in names if name and name not in sent]
+
+    @property
     def tuning(self) -> Tuning:
         """What its flags do to memory."""
         return read_tuning(self.arguments)
@@ -171,7 +200,8 @@ class ModelPlan(PartLocation):
         # Older locks lack these, and to read them anew must restart nothing.
         counts = {"shape": {"experts", "used_experts"}}
         locked: dict[str, Any] = {"fitted": True, "draft": counts, **counts}
-        return self.model_dump(mode="json", exclude={**places, "locked": locked})
+        within = {"locked": locked, "named_files": {"__all__": {"location"}}}
+        return self.model_dump(mode="json", exclude={**places, **within})
 
     def changed(self, **settings: object) -> "ModelPlan":
         """Return a copy with other settings, which are not checked."""

@@ -2,6 +2,7 @@
 
 from llamalift.plan.drafts import FIRST_WITH_MTP
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.model_options.answers import why_build_lacks
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.spec.routes import Backend
@@ -39,7 +40,7 @@ def why_cannot_load(model: ModelPlan, build: int) -> str | None:
                 f"{' and the '.join(lacking)}. Use b{max(lacking.values())} or newer "
                 "(engine.version, or `llamalift lock` for today's default), or another file."
             )
-    return _lacks_mtp(model, build, examined)
+    return _lacks_mtp(model, build, examined) or why_build_lacks(model.answers, build, examined)
 
 
 def _lacks_mtp(model: ModelPlan, build: int, examined: int) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from llamalift.plan.model_options.answers import describe_sampling
 from llamalift.values.lock import Lock, LockedModel
 
 
@@ -50,5 +51,7 @@ def _part_entries(part: LockedModel) -> Iterator[tuple[str, str]]:
     yield part.source, ", ".join(f"{file.path} ({file.sha256[:12]})" for file in part.files)
     if part.commit:
         yield f"{part.source} commit", part.commit[:12]
+    if part.sampling:
+        yield f"{part.source} sampling", describe_sampling(part.sampling)
     if part.fitted:
         yield f"{part.source} context", str(part.fitted.context)

@@ -100,6 +100,7 @@ def _is_same(model: LockedModel | None, locked: LockedModel | None) -> bool:
         (model.source, model.commit) == (locked.source, locked.commit)
         and _fitted_context(model) == _fitted_context(locked)
         and _has_same_files(model, locked)
+        and model.sampling == locked.sampling
         and _is_same(model.draft, locked.draft)
         and _is_same(model.vision, locked.vision)
         and len(model.lora) == len(locked.lora)

@@ -1,7 +1,8 @@
 """Whether a running server has the settings that the stack asks for, by its own account."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from llamalift.proof.log import Load, ServerRun
@@ -9,6 +10,8 @@ from llamalift.proof.log import Load, ServerRun
 _ENGINE = "Check extra_args, and that the engine obeys its flags."
 # Of the weights on all GPUs together. Layers of one model differ little, and buffers are padded.
 _SHARE_TOLERANCE = 0.03
+# llama.cpp rewrites a line or two of some templates that are known to fail.
+_LEAST_LIKENESS = 0.8
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class WantedSettings:
     draft: bool = False
     ngram: bool = False
     tools: bool = False
+    sampling: Mapping[str, float] = field(default_factory=dict)
 
 
 def settings_problem(
@@ -36,7 +40,8 @@ def settings_problem(
     `report` is what the server answered. What an older build does not say is not held against it.
     """
     load = next(load for load in run.loads if load.weights)
-    return next(chain(_by_log(asked, run, load), _by_answers(asked, report)), None)
+    problems = _by_log(asked, run, load), _by_answers(asked, report), _by_defaults(asked, report)
+    return next(chain(*problems), None)
 
 
 def _by_log(asked: WantedSettings, run: ServerRun, load: Load) -> Iterator[str]:
@@ -87,9 +92,25 @@ def _by_answers(asked: WantedSettings, report: Mapping[str, object]) -> Iterator
     if asked.tools and not report.get("tool_call"):
         yield (
             f"The model made no tool call: {report.get('no_tool_call')}. Choose a model that was "
-            "trained for tools, name a template on the host with --chat-template-file, or remove "
+            "trained for tools, set template to a Jinja file that has a place for them, or remove "
             "tools."
         )
+
+
+def _by_defaults(asked: WantedSettings, report: Mapping[str, object]) -> Iterator[str]:
+    likeness = report.get("template_likeness")
+    if isinstance(likeness, float) and likeness < _LEAST_LIKENESS:
+        yield f"The server uses another chat template than the stack's. {_ENGINE}"
+    served = report.get("served_sampling")
+    for key, wanted in asked.sampling.items():
+        value = served.get(key) if isinstance(served, dict) else None
+        # The server holds 32-bit floats, and reports a seed of -1 without its sign.
+        if (
+            value is not None
+            and wanted != -1
+            and not math.isclose(value, wanted, rel_tol=1e-6, abs_tol=1e-9)
+        ):
+            yield f"The server samples with {key} {value:g}, not {wanted}. {_ENGINE}"
 
 
 def _device_order(device: str) -> tuple[int, str]:

@@ -100,6 +100,9 @@ def describe_for_host(model: ModelPlan) -> ServedModel:
         served["ngram"] = True
     if model.adapters:
         served["lora"] = True
+    for file in model.named_files:
+        if file.key == "template":
+            served["template"] = file.host_file()["path"]
     return served
 
 
@@ -184,6 +187,12 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
         "flash_attention": load.flash_attention,
         "draft_acceptance": round(report["accepted"] / drafted, 3) if drafted else None,
         "draft_type": model.head,
+        "template": model.answers.template if "template_likeness" in report else None,
+        "sampling": {
+            key: value
+            for key, value in model.sampling.items()
+            if key in report.get("served_sampling", {})
+        },
         "lora": [
             AdapterProof(
                 source=each.name,
@@ -220,6 +229,7 @@ def _wanted_settings(model: ModelPlan, backend: str) -> WantedSettings:
         draft=bool(model.draft_type),
         ngram=_ngrams_must_show(model),
         tools=model.tools,
+        sampling=model.sampling,
     )
 
 

@@ -1,12 +1,21 @@
 """The lock: what a stack's names meant, so that a rebuild gets the same."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from llamalift.values.base import Value
 from llamalift.values.facts import Capacity
 from llamalift.values.shape import Shape
+
+
+def _whole_as_int(value: float) -> float:
+    """Spell each number one way, since Pulumi's state does not tell 40 from 40.0."""
+    return int(value) if float(value).is_integer() else value
+
+
+Sampling = dict[str, Annotated[int | float, AfterValidator(_whole_as_int)]]
+"""Values by the keys of a model's `sampling`."""
 
 
 class ModelFile(Value):
@@ -77,7 +86,7 @@ class Fitted(Value):
 class LockedModel(Value):
     """The exact files that a model's source meant, and their shape."""
 
-    omitted_at_default = ("recipe", "fitted", "draft", "vision", "lora")
+    omitted_at_default = ("recipe", "fitted", "draft", "vision", "lora", "sampling")
 
     source: str
     """As in the stack file, less a URL's password and query."""
@@ -95,6 +104,8 @@ class LockedModel(Value):
     vision: "LockedModel | None" = None
     lora: "tuple[LockedModel, ...]" = ()
     """Each was checked against the files above. Their scales are settings, and are not locked."""
+    sampling: Sampling | None = None
+    """The defaults of a converted model's generation_config.json. Unset, that was never read."""
 
     @property
     def file_name(self) -> str:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from llamalift.values.base import Value
+from llamalift.values.lock import Sampling
 
 
 class AdapterProof(Value):
@@ -21,7 +24,7 @@ class AdapterProof(Value):
 class ModelProof(Value):
     """Where one model lies in memory, and what it answered."""
 
-    omitted_at_default = ("draft_type", "ngram_drafted", "scores", "lora")
+    omitted_at_default = ("draft_type", "ngram_drafted", "scores", "lora", "template", "sampling")
 
     alias: str
     path: str
@@ -57,6 +60,10 @@ class ModelProof(Value):
     scores: tuple[float, ...] | None = None
     """A reranker's, for a document that answers the prompt and for one that does not."""
     lora: tuple[AdapterProof, ...] = ()
+    template: str | None = None
+    """The stack's file, which the server gave as its chat template."""
+    sampling: Sampling = Field(default_factory=dict)
+    """What the stack or generation_config.json sets, and the server gave as its defaults."""
 
     def __str__(self) -> str:
         where = {
@@ -93,6 +100,8 @@ class ModelProof(Value):
             yield f"embeddings of {self.dimensions:,} values"
         if self.senses:
             yield f"takes {' and '.join(self.senses)} input"
+        if self.template:
+            yield f"uses the template {self.template}"
         if self.tool_call:
             yield f"called {self.tool_call}"
 

@@ -1,15 +1,18 @@
 """`plan`: what `up` would rent and install, and what it would change of a server that runs."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.backend import chosen_backend, shared_backend
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.driver.install.installer import has_pulumi
 from llamalift.infra.driver.program import is_standard
 from llamalift.infra.driver.workspace import Export, export_ahead
+from llamalift.infra.hook_digests import find_source
 from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.finder import Finder
 from llamalift.plan.changes.change import KeyChange
@@ -29,8 +32,10 @@ from llamalift.project import keys, records
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.provision.routes.published import expected_engine
+from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.routes import RouteName
+from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
@@ -131,6 +136,7 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         export = _export_if_launched(stack)
         report = console.report("models")
         plan = plan_stack(project, stack.name, intent=intent, commit=False, report=report)
+        file_warnings = _check_other_files(project, load_spec(project.stack_file(stack.name)))
         comparison = _compare_with_running(stack, plan, intent, export)
         kept = comparison.kept_machine
         offers = _rank_offers(stack, plan, intent, note, is_needed=not kept)
@@ -151,9 +157,33 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         download_bytes=download_bytes,
         upload_bytes=upload_bytes,
         engine_bytes=engine_bytes(plan, engine.install),
-        warnings=[*_collect_warnings(project, plan, capacity), *comparison.warnings],
+        warnings=[
+            *_collect_warnings(project, plan, capacity),
+            *file_warnings,
+            *comparison.warnings,
+        ],
         notes=notes,
     )
+
+
+def _check_other_files(project: Project, spec: Spec) -> list[str]:
+    """Refuse a missing file that the stack names outside its models.
+
+    For a secret return a warning, since whoever only plans need not have it.
+    """
+    for hook in spec.hooks:
+        if hook.push:
+            find_source(project, hook)
+    # Any other path may be a name on PATH, or start from the stack's folder.
+    program = os.path.expanduser(spec.engine.path or "")
+    is_here = spec.machine.kind.is_this_computer and os.path.isabs(program)
+    if is_here and not os.access(program, os.X_OK):
+        raise BadKey("engine.path", f"there is no program at {program}. Name its llama-server.")
+    try:
+        keys.wanted(project, spec.server, rotate=())
+    except BadInput as error:
+        return [f"`up` would refuse: {error}"]
+    return []
 
 
 def _export_if_launched(stack: Stack) -> Export | None:
@@ -183,19 +213,16 @@ def _compare_with_running(
     if target.has_ended(server.machine):
         return Comparison()
     changes = compare_plan(server, target, plan)
-    warnings = []
     if is_standard(project):
         spec = load_spec(project.stack_file(stack.name))
-        try:
-            changes += compare_hooks(server, spec)
+        changes += compare_hooks(server, spec)
+        with suppress(BadInput):  # `_check_other_files` warns of it
             changes += compare_secrets(server, spec, keys.wanted(project, spec.server, rotate=()))
-        except BadInput as error:  # whoever only plans need not have the secrets
-            warnings.append(f"Not all is compared with what runs, and `up` would refuse: {error}")
     why_unsuited = target.why_unsuited(server.machine, plan)
     deployment = server.require_deployment()
     keeps_backend = not why_unsuited and deployment.plan.engine.backend == plan.engine.backend
     backend = deployment.proof.backend if keeps_backend else None
-    return Comparison(server.machine, why_unsuited, changes, warnings, backend)
+    return Comparison(server.machine, why_unsuited, changes, backend=backend)
 
 
 def _rank_offers(
@@ -261,7 +288,8 @@ def _count_transfers(plan: Plan) -> tuple[int, int]:
     download += sum(part.size for part in parts if part.locked.commit and _is_unconverted(part))
     if shares_files:
         return download, 0
-    return download, sum(part.size for part in parts if part.origin == "file")
+    named = {file.sha256: file.size for model in plan.models for file in model.named_files}
+    return download, sum(part.size for part in parts if part.origin == "file") + sum(named.values())
 
 
 def _is_unconverted(part: Part) -> bool:

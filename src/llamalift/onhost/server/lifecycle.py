@@ -92,6 +92,7 @@ def _settle(root: Path, request: ServerRequest) -> ServerSettings:
     assert chosen, "the caller has had the engine described"
     words = ["serve", str(Paths(root).bindings)] if request["bindings"] else request["arguments"]
     mounts = [*request["files"], *filter(os.path.exists, request["reads"])]
+    sent = [path for path in request["reads"] if Paths(root).texts in Path(path).parents]
     settings: ServerSettings = {
         "host": request["host"],
         "port": request["port"],
@@ -104,7 +105,7 @@ def _settle(root: Path, request: ServerRequest) -> ServerSettings:
         "plan": request["plan"],
         "argv": engine.build_command(root, chosen, words, mounts, request["port"]),
         "engine": chosen,
-        "texts": list(request["texts"]),
+        "texts": [*request["texts"], *sent],
         "removal": docker.build_removal(root, chosen) if chosen["kind"] == "image" else False,
         "stamp": None,
     }

@@ -33,6 +33,8 @@ class ServedModel(_ServedModel, total=False):
     rerank: bool
     ngram: bool
     lora: bool
+    template: str
+    """The path of its template's file, from the stack's folder."""
 
 
 class BindingsSettings(TypedDict):
@@ -69,7 +71,7 @@ class ServerRequest(ServerOptions):
     texts: dict[str, str]
     """Files that the arguments name, by their paths."""
     reads: list[str]
-    """The paths that those files name in turn."""
+    """Other paths that it reads. Those under texts/ stay for as long as this server may return."""
     key: str
     drain_timeout: float
 

@@ -24,7 +24,7 @@ from llamalift.spec.routes import RouteName, route_info
 from llamalift.values.machine import Machine
 
 # Only the host has the engine's --help. This one has every flag without which a plan is refused.
-_FLAGS = ("--device", "--kv-unified", "--rpc", "--models-preset", "--cache-ram")
+_FLAGS = ("--device", "--kv-unified", "--rpc", "--models-preset", "--cache-ram", "--reasoning")
 _USAGE = " ".join([*_FLAGS, *(f"draft-{head}" for head in get_args(HeadType))])
 _PREFERENCES = ("preferred_install", "preferred_version")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
+from llamalift.plan.changes.answer_keys import answer_fields, compare_answers
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.spec.sections.model import ModelSpec
@@ -52,7 +53,11 @@ def model_values(old: ModelPlan, new: ModelPlan) -> tuple[Values, Values]:
             before[prefix + key], after[prefix + key] = values
     for key, values in _compare_adapters(old, new):
         before[key], after[key] = values
-    return before | _settings(old), after | _settings(new)
+    before |= _settings(old)
+    after |= _settings(new)
+    for key, values in compare_answers(old, new).items():
+        before[key], after[key] = values
+    return before, after
 
 
 def _compare_adapters(
@@ -148,6 +153,8 @@ def fields_of(key: str, old: ModelPlan, new: ModelPlan) -> Values:
     def with_part(role: str) -> Values:
         return {"locked": old.locked.model_copy(update={role: getattr(new.locked, role)})}
 
+    if fields := answer_fields(key, old, new):
+        return fields
     if key in ("source", "sha256"):
         companions = {role: getattr(old.locked, role) for role in ("draft", "vision", "lora")}
         return {"locked": new.locked.model_copy(update=companions), **taken("origin", "locations")}

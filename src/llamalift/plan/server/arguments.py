@@ -5,6 +5,12 @@ from collections.abc import Sequence
 
 from llamalift.errors import LlamaliftError
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.model_options.answers import (
+    reasoning_arguments,
+    sampling_arguments,
+    template_arguments,
+)
+from llamalift.plan.model_options.named_files import with_host_paths
 from llamalift.plan.model_options.rope import stretch_arguments
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
@@ -77,7 +83,7 @@ def model_arguments(
         words += ["--cache-ram", str(plan.job.prompt_cache_mib)]
     if model.embedding:
         words += ["--embeddings"]
-    if model.tools:
+    if model.tools or model.answers.needs_jinja:
         words += ["--jinja"]
     if model.vision:
         words += ["--mmproj", host_path(root, model.vision)]
@@ -91,7 +97,10 @@ def model_arguments(
     if "--log-jsonl" not in flags:
         words += stretch_arguments(model.context, model.locked.shape, model.extra_args)
     words += _draft_arguments(model, root, names, usage)
-    return [*words, *_without_idle_gpus(model)]
+    words += template_arguments(model.answers.template, flags)
+    words += sampling_arguments(model.sampling)
+    words += reasoning_arguments(model.answers, flags)
+    return with_host_paths([*words, *_without_idle_gpus(model)], model.named_files, root)
 
 
 def _draft_arguments(model: ModelPlan, root: str, devices: str, usage: str) -> list[str]:

@@ -178,7 +178,7 @@ ERRORS = (
         r"chat template parsing error|chat template error|"
         r"Unable to generate parser for this template",
         "The engine cannot use the model's chat template.",
-        "Use a newer llama.cpp (engine.version). Or give another template with "
-        "--chat-template-file, or pass --no-jinja --chat-template chatml.",
+        "Use a newer llama.cpp (engine.version). Or set the model's template to a Jinja file, or "
+        "to chatml (--chat-template-file, --chat-template).",
     ),
 )

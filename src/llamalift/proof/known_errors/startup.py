@@ -40,8 +40,8 @@ ERRORS = (
         r"error: failed to open file '(?P<path>.*)'|not a directory: (?P<folder>.+)|"
         r"static assets path not found: (?P<assets>.+)",
         "A flag names {}, which the server cannot open.",
-        "Check extra_args: give the whole path on the host, and let the server's user read it. In "
-        "a container, mount it.",
+        "Check extra_args: name a file of the project, or give the whole path on the host and let "
+        "the server's user read it. In a container, mount it.",
     ),
     KnownError(
         r"Unsupported cache type: (?P<type>\w+)",
@@ -55,8 +55,9 @@ ERRORS = (
     ),
     KnownError(
         r"the supplied chat template is not supported",
-        "--chat-template names no template that the engine has.",
-        "Use a name that --help lists, or pass a Jinja file with --chat-template-file.",
+        "The engine cannot use the chat template that it was given.",
+        "Set the model's template (--chat-template) to a name that --help lists, or to a Jinja "
+        "file that takes a single message from the user.",
     ),
     KnownError(
         r"(invalid|unknown) argument: (?P<flag>-[\w-]*)",

@@ -5,10 +5,12 @@ import re
 from llamalift.onhost.install.engine import try_arguments
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.model_options.answers import why_engine_lacks
 from llamalift.plan.server.build_flags import describe_mistake, server_words
 from llamalift.plan.server.flags import Mistake, find_mistakes
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import chosen_engine
+from llamalift.spec.file_flags import without_file_flags
 from llamalift.values.catalog.flags import flag_tables, read_usage
 from llamalift.values.progress import Report
 
@@ -20,9 +22,10 @@ _BAD_ARGUMENT = re.compile(
 
 
 def needs_flags(context: StepContext) -> bool:
-    """Return whether any model has arguments that llamalift only passes on."""
+    """Return whether any model has arguments or settings that the engine may not know."""
     return not context.plan.engine.bindings and any(
-        model.extra_args for model in context.plan.models
+        model.extra_args or model.answers.template or model.answers.budget
+        for model in context.plan.models
     )
 
 
@@ -32,7 +35,9 @@ def check_flags(context: StepContext, report: Report) -> Outcome:
     if not engine["runs"]:
         return Outcome(changed=True, text="not checked, since the engine does not run")
     require_engine_takes_flags(context)
-    return Outcome(changed=True, text="the engine takes extra_args")
+    has_words = any(model.extra_args for model in context.plan.models)
+    what = "extra_args" if has_words else "the models' settings"
+    return Outcome(changed=True, text=f"the engine takes {what}")
 
 
 def require_engine_takes_flags(context: StepContext) -> None:
@@ -41,7 +46,11 @@ def require_engine_takes_flags(context: StepContext) -> None:
         return
     engine = chosen_engine(context)
     if engine["runs"]:
-        for model in {model.extra_args: model for model in context.plan.models}.values():
+        for model in context.plan.models:
+            if reason := why_engine_lacks(model.answers, engine["help"]):
+                raise HostError(reason)
+        passed = {model.extra_args: model for model in context.plan.models if model.extra_args}
+        for model in passed.values():
             _require_taken(context, model, engine["help"])
     context.found.has_checked_flags = True
 
@@ -50,7 +59,8 @@ def _require_taken(context: StepContext, model: ModelPlan, usage: str) -> None:
     """Ask the engine's own parser, since it may take more than its --help lists."""
     table = _flag_table(usage)
     words = server_words(context.plan, model, table)
-    tried = context.agent.call(try_arguments, words=words)
+    # The engine would stop at a file that has yet to be sent, and read no further.
+    tried = context.agent.call(try_arguments, words=without_file_flags(words))
     if tried["code"] and (complaint := _BAD_ARGUMENT.search(tried["complaint"])):
         raise _refusal(model, find_mistakes(words, table), complaint[0])
     listed = read_usage(usage)

@@ -22,6 +22,8 @@ from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.chosen import chosen_engine, unseen_error, usable_devices
 from llamalift.provision.prove import Disproved, NotReady, describe_for_host, prove
 from llamalift.provision.steps.flags import require_engine_takes_flags
+from llamalift.spec.file_flags import without_file_flags
+from llamalift.transfer.named_files import send_named_files
 from llamalift.values.progress import Progress, Report
 
 _STAYS_DOWN_AFTER_REBOOT = "with neither root nor cron, it takes an `up` to start it after a reboot"
@@ -41,6 +43,7 @@ def start_server(context: StepContext, report: Report) -> Outcome:
     files = [file for model in plan.models for part in model.parts for file in part.host_files()]
     if agent.call(survey_files, files=files)["missing"]:
         raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
+    send_named_files(agent, [file for model in plan.models for file in model.named_files], report)
     with undone_on_failure(context, report):
         launch = _prepare_launch(context, engine)
         context.unsettled = True
@@ -204,7 +207,7 @@ class _Launch:
     texts: dict[str, str] = field(default_factory=dict)
     """The files that the host is to write for it, by their paths."""
     reads: list[str] = field(default_factory=list)
-    """The files that a router's preset names, and its arguments do not."""
+    """The files that it reads, and that need not be arguments of their own."""
 
     def add_text(self, root: str, name: str, text: str) -> str:
         """Have the host write a file, and return its folder."""
@@ -226,14 +229,17 @@ def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
     plan = with_capped_caches(plan, context.facts, with_own_memory, usage)
 
     launch = _Launch()
+    for model in plan.models:
+        launch.reads += [f"{root}/{file.host_file()['path']}" for file in model.named_files]
+        launch.reads += model.hosts_own_files
     # Inside a container's own network, it is the published address that is 127.0.0.1.
     inner_port = engine.get("inner_port")
     bind = ("0.0.0.0", inner_port) if inner_port else None
     if router.is_routed(plan):
         folder = launch.add_text(root, "models.ini", router.preset(plan, root, devices, usage))
         launch.arguments = router.router_arguments(plan, f"{folder}/models.ini", usage, bind)
-        named = (word for model in plan.models for word in model.extra_args)
-        launch.reads = [word for word in named if word.startswith("/") and word != "/"]
+        named = (word for model in plan.models for word in without_file_flags(model.extra_args))
+        launch.reads += [word for word in named if word.startswith("/") and word != "/"]
     else:
         launch.arguments = server_arguments(plan, root, devices, usage, bind)
     if plan.server.web_ui == "auto" and not engine["has_ui"]:

@@ -10,6 +10,7 @@ from llamalift.cli.render.drafts import drafting_json, drafting_rows
 from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.memory import context_row, memory_json, memory_rows, serving_rows
 from llamalift.cli.render.output import Output
+from llamalift.cli.render.stack.answers import answer_rows, answers_json
 from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
@@ -32,6 +33,7 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     bandwidth = expected_bandwidth(plan, result.offer)
     for model, drafts in zip(plan.models, result.offered_drafts, strict=True):
         rows += _file_rows(model)
+        rows += answer_rows(model)
         rows += drafting_rows(model, drafts)
         rows += memory_rows(model, result.capacity, plan)
         rows.append(context_row(model, plan.models, result.capacity, offers))
@@ -83,6 +85,7 @@ def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
         "models": [
             {
                 **memory_json(model, result.capacity, plan),
+                **answers_json(model),
                 **drafting_json(model, drafts),
                 **speed_json(model, bandwidth),
             }

@@ -6,6 +6,7 @@ import math
 import struct
 import time
 import zlib
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -69,6 +70,9 @@ class SmokeReport(_FirstAnswer, total=False):
     repetition: Repetition
     lora_scales: dict[str, float]
     """Each adapter's, by its path."""
+    served_sampling: dict[str, object]
+    template_likeness: float
+    """How much of the template that is served is as in the stack's file, from 0 to 1."""
     tool_call: str
     no_tool_call: str
     """Why the model called no tool."""
@@ -92,6 +96,9 @@ def run_smoke_test(
     found["context"] = said.get("default_generation_settings", {}).get("n_ctx")
     found["senses"] = [name for name in ("vision", "audio") if said.get("modalities", {}).get(name)]
     found["web_ui"] = api.text("/")[0] == 200
+    found["served_sampling"] = said.get("default_generation_settings", {}).get("params", {})
+    if "template" in model and "chat_template" in said:
+        found["template_likeness"] = _compare(root / model["template"], said["chat_template"])
     if model.get("lora"):
         status, listed = api.ask(api.about("/lora-adapters", alias, load=True))
         found["lora_scales"] = {each["path"]: each["scale"] for each in listed if status == 200}
@@ -191,6 +198,11 @@ def _report_ranking(reply: dict[str, Any], seconds: float) -> SmokeReport:
         "tokens_per_second": round(tokens / seconds, 1),
         "gpu_memory_mib": None,
     }
+
+
+def _compare(file: Path, served: str) -> float:
+    written = file.read_text("utf-8", errors="replace")
+    return SequenceMatcher(None, written.split(), served.split()).quick_ratio()
 
 
 def _repeat_a_token(root: Path, api: Api, alias: str) -> Repetition:
