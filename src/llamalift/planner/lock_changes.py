@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llamalift.plan.model_options.answers import describe_sampling
-from llamalift.values.lock import Lock, LockedModel
+from llamalift.values.lock import Lock, LockedModel, Recipe
 
 
 class LockChange(NamedTuple):
@@ -48,10 +48,24 @@ def _resolved_entries(lock: Lock) -> Iterator[tuple[str, str]]:
 
 
 def _part_entries(part: LockedModel) -> Iterator[tuple[str, str]]:
-    yield part.source, ", ".join(f"{file.path} ({file.sha256[:12]})" for file in part.files)
+    if part.recipe and part.recipe.scripts:
+        yield from ((f"{part.source} {file.path}", file.sha256[:12]) for file in part.files)
+    else:
+        yield part.source, ", ".join(f"{file.path} ({file.sha256[:12]})" for file in part.files)
+    if part.recipe:
+        yield f"{part.source} recipe", _describe_recipe(part.recipe)
     if part.commit:
         yield f"{part.source} commit", part.commit[:12]
     if part.sampling:
         yield f"{part.source} sampling", describe_sampling(part.sampling)
     if part.fitted:
         yield f"{part.source} context", str(part.fitted.context)
+
+
+def _describe_recipe(recipe: Recipe) -> str:
+    words = [recipe.quantize or "16 bits"]
+    if recipe.scripts:
+        words.append(f"the scripts of {recipe.scripts.build}")
+    if extra := recipe.extra:
+        words.append(f"{extra.source} ({extra.file.sha256[:12]})")
+    return ", ".join(words)

@@ -26,6 +26,7 @@ class ScriptChoice:
     """The engine's version, if the stack names one."""
     expected: Callable[[], Iterable[str]] = lambda: [PINNED_SOURCE.version]
     """Or else that of each route, in the order in which the machine tries them."""
+    _fetched: dict[str, tuple[LockedScripts, Files]] = field(default_factory=dict, init=False)
 
     def allows(self, locked: LockedScripts | None) -> bool:
         """Return whether locked scripts stand. They do unless the stack names another engine."""
@@ -39,7 +40,9 @@ class ScriptChoice:
         names = name_architectures(checkpoint.config)
         tried = []
         for build in [self.named] if self.named else self.expected():
-            locked, files = self._fetch(build, report)
+            if build not in self._fetched:
+                self._fetched[build] = self._fetch(build, report)
+            locked, files = self._fetched[build]
             known = list_architectures(files)
             if found := [known[name] for name in names if name in known]:
                 return locked, found[0]

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from llamalift.plan.changes.answer_keys import answer_fields, compare_answers
 from llamalift.plan.model import ModelPlan
-from llamalift.plan.part import Part
+from llamalift.plan.part import Part, PartLocation
 from llamalift.spec.sections.model import ModelSpec
 
 Values = dict[str, object]
@@ -19,6 +19,7 @@ _FLAGS = {
 }
 _RERANK = ("--pooling", "rank")
 _PARTS = {"": "main", "draft.": "draft", "vision.": "vision"}
+_RECIPE_KEYS = ("quantize", "imatrix")
 _DRAFT_FIELDS = ("head", "ngram", "draft_tokens", "draft_place")
 
 
@@ -85,7 +86,9 @@ def _compare_parts(old: Part | None, new: Part | None) -> dict[str, tuple[object
     if _names(old) != _names(new):
         return {"source": (_with_file(old), _with_file(new))}
     if old.locked.files != new.locked.files:
-        return {"sha256": (_checksums(old), _checksums(new))}
+        return {"sha256": (_checksums(old, new), _checksums(new, old))}
+    if _scripts_of(old) != _scripts_of(new) and _scripts_of(old) and _scripts_of(new):
+        return {"source": (_with_scripts(old), _with_scripts(new))}
     return {"source": (_with_commit(old), _with_commit(new))}
 
 
@@ -94,6 +97,8 @@ def _names(part: Part) -> list[str]:
 
 
 def _with_file(part: Part) -> str:
+    if _scripts_of(part):
+        return f"{part.locked.source} ({len(part.locked.files)} files)"
     return f"{part.locked.source} ({part.locked.files[0].path})"
 
 
@@ -101,8 +106,30 @@ def _with_commit(part: Part) -> str:
     return f"{part.locked.source} (commit {str(part.locked.commit)[:12]})"
 
 
-def _checksums(part: Part) -> str:
-    return ", ".join(file.sha256[:12] or "(not read yet)" for file in part.locked.files)
+def _scripts_of(part: Part) -> str | None:
+    recipe = part.locked.recipe
+    return recipe.scripts.build if recipe and recipe.scripts else None
+
+
+def _with_scripts(part: Part) -> str:
+    return f"{part.locked.source} (converted by {_scripts_of(part)})"
+
+
+def _checksums(part: Part, other: Part) -> str:
+    """Return the checksums of a part's files. Of safetensors, name the first file that differs."""
+    if not _scripts_of(part):
+        return ", ".join(file.sha256[:12] or "(not read yet)" for file in part.locked.files)
+    file = next(file for file in part.locked.files if file not in other.locked.files)
+    return f"{file.path} {file.sha256[:12] or '(not read yet)'}"
+
+
+def _recipe_settings(model: ModelPlan) -> Values:
+    recipe = model.locked.recipe
+    imatrix = recipe.imatrix if recipe else None
+    return {
+        "quantize": recipe.quantize if recipe else None,
+        "imatrix": f"{imatrix.source} ({imatrix.file.sha256[:12]})" if imatrix else None,
+    }
 
 
 def _settings(model: ModelPlan) -> Values:
@@ -111,6 +138,7 @@ def _settings(model: ModelPlan) -> Values:
     return {
         **{name: getattr(model, name) for name in held},
         **_flag_settings(model),
+        **_recipe_settings(model),
         "embedding": model.embedding and not model.rerank,
         "rerank": model.rerank,
         "draft.type": _draft_type(model),
@@ -155,9 +183,10 @@ def fields_of(key: str, old: ModelPlan, new: ModelPlan) -> Values:
 
     if fields := answer_fields(key, old, new):
         return fields
-    if key in ("source", "sha256"):
+    if key in ("source", "sha256", *_RECIPE_KEYS):
         companions = {role: getattr(old.locked, role) for role in ("draft", "vision", "lora")}
-        return {"locked": new.locked.model_copy(update=companions), **taken("origin", "locations")}
+        place = taken(*PartLocation.model_fields)
+        return {"locked": new.locked.model_copy(update=companions), **place}
     if key.startswith("draft."):
         return with_part("draft") | taken(*_DRAFT_FIELDS)
     if key.startswith("vision."):
@@ -169,6 +198,8 @@ def fields_of(key: str, old: ModelPlan, new: ModelPlan) -> Values:
 
 def part_of(key: str, model: ModelPlan) -> tuple[Part, ...]:
     """Return the part whose files a key names, if it names any."""
+    if key in _RECIPE_KEYS:
+        return (model.main,)
     for prefix, role in _PARTS.items():
         if key in (f"{prefix}source", f"{prefix}sha256") and (part := getattr(model, role)):
             return (part,)
