@@ -21,6 +21,7 @@ from llamalift.values.lock import LockedEngine
 
 ROOT = Path(__file__).parents[2]
 CACHE = platformdirs.user_cache_path("llamalift-tests")
+MICROMAMBA = "micromamba ==2.9.0 0"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The tests replace these, and fetching needs the user's own.
 OUTER_ENVIRONMENT = dict(os.environ)
@@ -73,13 +74,15 @@ def _solve(*specs):
     return asyncio.run(rattler.solve(["conda-forge"], specs, virtual_packages=system))
 
 
-def _conda_program(name, spec):
+def install_conda(folder, *specs):
     import rattler
 
-    def make(folder):
-        asyncio.run(rattler.install(_solve(spec), folder, show_progress=False))
+    asyncio.run(rattler.install(_solve(*specs), folder, show_progress=False))
 
-    return cached(name.replace(".", ""), spec, make) / "bin" / name
+
+def _conda_program(name, spec):
+    folder = cached(name.replace(".", ""), spec, lambda folder: install_conda(folder, spec))
+    return folder / "bin" / name
 
 
 def conda_server():
@@ -118,11 +121,15 @@ def oldest_host_python():
 
 def conda_channel(build="9222 cpu"):
     """A copy of the part of conda-forge that the conda route uses."""
-    specs = [f"llama.cpp =={build}*", "micromamba ==2.9.0 0"]
+    return copy_of_channel("conda", [f"llama.cpp =={build}*", MICROMAMBA])
+
+
+def copy_of_channel(name, specs, *more):
+    """Return a channel with the packages for `specs`, and for each further list of them."""
 
     def make(folder):
         indexes = defaultdict(lambda: {"packages": {}, "packages.conda": {}})
-        for record in _solve(*specs):
+        for record in (record for each in (specs, *more) for record in _solve(*each)):
             _download(record.url, folder / record.subdir / record.file_name)
             section = "packages.conda" if record.file_name.endswith(".conda") else "packages"
             entry = json.loads(record.to_json())
@@ -131,20 +138,24 @@ def conda_channel(build="9222 cpu"):
         for subdir, index in indexes.items():
             (folder / subdir / "repodata.json").write_text(json.dumps(index))
 
-    return cached("conda", specs, make)
+    return cached(name, [specs, *more] if more else specs, make)
 
 
 def smollm2():
     """The safetensors repository, as the Hub serves it."""
     names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    return from_hub("smollm2", SMOLLM2, "12fd25f77366fa6b3b4b768ec3050bf629380bac", names)
+
+
+def from_hub(name, repository, commit, paths):
+    """Return a folder with those files of a repository."""
     hub = OUTER_ENVIRONMENT.get("HF_ENDPOINT", "https://huggingface.co")
-    commit = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 
     def make(folder):
-        for name in names:
-            _download(f"{hub}/{SMOLLM2}/resolve/{commit}/{name}", folder / name)
+        for path in paths:
+            _download(f"{hub}/{repository}/resolve/{commit}/{path}", folder / path)
 
-    return cached("smollm2", [commit, names], make)
+    return cached(name, [commit, paths], make)
 
 
 def pypi():

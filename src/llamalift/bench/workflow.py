@@ -20,6 +20,7 @@ from llamalift.infra.driver.workspace import Workspace
 from llamalift.planner.planning import StackPlanner
 from llamalift.planner.preflight import before_renting
 from llamalift.project.project import Project
+from llamalift.provision.convert.request import EarlyRequest
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import traits_of
@@ -151,6 +152,22 @@ def _report_again(request: BenchRequest, forecast: RunForecast) -> BenchResult:
     return BenchResult(findings, _write_files(request, findings), problems=[], succeeded=True)
 
 
+def _make_models(request: BenchRequest, forecast: RunForecast, console: Console) -> None:
+    """Convert what this computer converts, for all cells, while no lease's hours run yet."""
+    from llamalift.provision.deploy import make_models
+
+    for cell in (cell for batch in forecast.matrix.batches for cell in batch.cells):
+        early = EarlyRequest(
+            plan=cell.plan,
+            lock_file=request.project.lock_file(request.stack),
+            locked=request.intent.locked,
+            report=console.report("models"),
+            cancel=threading.Event(),
+        )
+        for text in make_models(early):
+            console.note(f"models: {text}")
+
+
 def _measure(
     request: BenchRequest, journal: Journal, forecast: RunForecast, console: Console
 ) -> BenchResult:
@@ -170,6 +187,7 @@ def _measure(
         # What can be in the way is found before anything is rented.
         make_folder(_gather_findings(forecast, forecast.run, {}, {}), request.project, request.out)
         Workspace(request.project, spec.mirrors.conda, console.report("pulumi"))
+        _make_models(request, forecast, console)
         journal.write(forecast.run)
         progress = ProgressLine(_unfailing(console.status), _unfailing(console.note), interval=0.2)
         context = RunContext(

@@ -31,16 +31,21 @@ def why_cannot_load(model: ModelPlan, build: int) -> str | None:
     if examined is None:
         return None
     for part in model.parts:
-        lacking = {
-            what: first for what, first in _needs(part).items() if first and first > examined
-        }
-        if lacking:
+        if lacking := list_lacking(part, build):
             return (
                 f"llama.cpp b{build} cannot load {part.locked.source}: it lacks the "
                 f"{' and the '.join(lacking)}. Use b{max(lacking.values())} or newer "
                 "(engine.version, or `llamalift lock` for today's default), or another file."
             )
     return _lacks_mtp(model, build, examined) or why_build_lacks(model.answers, build, examined)
+
+
+def list_lacking(part: Part, build: int) -> dict[str, int]:
+    """Return what a build is known to lack for a part, each with the first that has it."""
+    examined = next_examined(build)
+    if examined is None:
+        return {}
+    return {what: first for what, first in _needs(part).items() if first and first > examined}
 
 
 def _lacks_mtp(model: ModelPlan, build: int, examined: int) -> str | None:

@@ -19,7 +19,7 @@ from llamalift.remote.agent import Agent
 from llamalift.spec.routes import Backend, RouteInfo, RouteName, route_info
 from llamalift.storage.builds import Manifest
 from llamalift.values.facts import Facts
-from llamalift.values.lock import Observed
+from llamalift.values.lock import MadeFile, Observed
 from llamalift.values.progress import Progress, Report
 from llamalift.values.proof import Proof
 
@@ -41,6 +41,8 @@ class Observations(TypedDict, total=False):
     programs: dict[str, str]
     python: dict[str, str]
     requirements: dict[str, str]
+    results: dict[str, MadeFile]
+    tools: dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True, kw_only=True)

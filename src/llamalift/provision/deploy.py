@@ -5,7 +5,8 @@ The steps are imported late, since an `up` with nothing to do needs none of them
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,9 +19,11 @@ from llamalift.onhost.system import operations
 from llamalift.plan.plan import Plan
 from llamalift.project.gateway import Team
 from llamalift.project.lockfile import read_lock, update_lock
+from llamalift.provision.convert.request import EarlyRequest
 from llamalift.remote.agent import Agent
+from llamalift.remote.host import LocalHost
 from llamalift.values.lock import Observed
-from llamalift.values.progress import Progress, ProgressLine, Report
+from llamalift.values.progress import Progress, ProgressLine
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 
@@ -114,11 +117,38 @@ def set_up_trial(
     return context
 
 
-def fetch_models(agent: Agent, plan: Plan, report: Report) -> str:
+def fetch_models(agent: Agent, request: EarlyRequest) -> str:
     """Run the step models ahead of the others, and return what it says."""
     from llamalift.provision.steps.models import bring_models
 
-    return bring_models(_new_context(agent, plan, "", Observed()), report).text
+    with _before_set_up(agent, request) as context:
+        return bring_models(context, request.report).text
+
+
+def make_models(request: EarlyRequest) -> list[str]:
+    """Make the models that this computer makes, before there is a machine. Say what was done."""
+    if not any(part.locked.recipe for model in request.plan.models for part in model.parts):
+        return []
+    from llamalift.provision.convert.steps import make_ahead
+
+    with _before_set_up(Agent(LocalHost(), "convert"), request) as context:
+        return make_ahead(context, request.report)
+
+
+@contextmanager
+def _before_set_up(agent: Agent, request: EarlyRequest) -> Iterator[StepContext]:
+    """Give the block a context, and have a conversion that fails show its log as in a set-up."""
+    from llamalift.onhost.convert.failures import ConversionFailed
+    from llamalift.provision.scheduler import StepFailed
+
+    locked = read_lock(request.lock_file).observed if request.lock_file else Observed()
+    context = _new_context(agent, request.plan, "", locked)
+    context.strict = request.locked
+    agent.cancel = request.cancel
+    try:
+        yield context
+    except ConversionFailed as error:
+        raise StepFailed("convert", error) from None
 
 
 @dataclass(frozen=True)

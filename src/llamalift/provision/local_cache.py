@@ -18,16 +18,24 @@ def setup_lock() -> Path:
 
 
 @contextmanager
-def using_cache(context: StepContext) -> Iterator[None]:
-    """Keep `cache --prune` from what the set-up in this block may need, and link its models."""
+def holding_off_prunes() -> Iterator[None]:
+    """Keep `cache --prune` from what the work in this block may need."""
     with ExitStack() as held:
         # A rented machine must be set up even if the cache cannot be written.
         with suppress(OSError):
             cache_folder().mkdir(parents=True, exist_ok=True)
             fcntl.flock(held.enter_context(setup_lock().open("a")), fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def using_cache(context: StepContext) -> Iterator[None]:
+    """Keep `cache --prune` from what the set-up in this block may need, and link its models."""
+    with holding_off_prunes():
         if context.agent.host.is_local:
             parts = (part for model in context.plan.models for part in model.parts)
-            models = [_describe(part) for part in parts if part.origin != "file"]
+            cached = (part for part in parts if part.origin != "file" or part.locked.recipe)
+            models = [describe_entry(part) for part in cached]
             context.agent.call(cache.join_cache, cache=str(local_cache_folder()), models=models)
         yield
 
@@ -54,7 +62,8 @@ def note_installed(context: StepContext, path: str) -> None:
         context.agent.call(cache.take_inventory, folder="/".join(PurePosixPath(path).parts[:2]))
 
 
-def _describe(part: Part) -> cache.CachedModel:
-    name = PurePosixPath(part.locked.files[0].path).name
+def describe_entry(part: Part) -> cache.CachedModel:
+    """Return a part's entry in the cache, with the name by which it is listed."""
+    name = PurePosixPath(part.locked.file_name).name
     source = part.locked.source
     return {"name": source if name in source else f"{source} ({name})", "files": part.host_files()}

@@ -152,6 +152,11 @@ def _least_cache_mib(model: ModelPlan) -> float:
 def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -> dict[str, object]:
     """Hold one model's log and its answers against the plan, and return the fields of its proof."""
     model = plan.models[index]
+    if any(part.locked.recipe for part in model.parts):
+        # Late, since an `up` with nothing to do would wait for it, and few stacks need it.
+        from llamalift.transfer.made_shapes import with_real_shapes
+
+        model = with_real_shapes(agent, model)
     vendor = VENDORS.get(backend)
     timeout = plan.timeouts.load
     report = None

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from llamalift.debug import suppress
 from llamalift.errors import Cancelled, LlamaliftError
+from llamalift.onhost.convert.failures import ConversionFailed
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.plan.backend import needs_gpu
 from llamalift.proof.host_checks import first_broken
@@ -73,6 +74,9 @@ def log_of(error: LlamaliftError) -> str:
 
 def known_error_in(context: StepContext, error: LlamaliftError) -> KnownError | None:
     """Return the known failure that an error's message or its log shows."""
+    # It has its own remedy, and its log may read like a server's.
+    if isinstance(error, ConversionFailed):
+        return None
     return find_known_error(f"{error}\n{log_of(error)}", needs_gpu=needs_gpu(context.plan))
 
 

@@ -29,6 +29,8 @@ class RouteInfo:
     """It honours `engine.cuda`."""
     takes_path: bool = False
     """It installs nothing, and uses the program at `engine.path`."""
+    has_quantizer: bool = False
+    """Its llama-server comes with llama-quantize."""
     why_not_in_job: str | None = None
     """Why a Slurm job cannot use it."""
     skips_builds: bool = False
@@ -51,6 +53,7 @@ _ROWS = (
         name="prebuilt",
         backends=("cuda",),
         merit="llama.cpp's own program suits the host and needs only the driver",
+        has_quantizer=True,
         install_seconds=30,
         cuda_download_bytes=350_000_000,
     ),
@@ -67,6 +70,7 @@ _ROWS = (
         name="conda",
         backends=("cuda", "metal", "cpu"),
         merit="conda-forge's build suits the host, and needs neither root nor a compile",
+        has_quantizer=True,
         may_lag=True,
         unpinned_build="conda-forge's newest that suits the host",
         why_flags_unknown="llamalift does not know which build conda-forge will give",
@@ -86,6 +90,7 @@ _ROWS = (
         servers=(LLAMA_SERVER, BINDINGS),
         merit="it compiles for this very host",
         compiles=True,
+        has_quantizer=True,
         takes_cuda=True,
         install_seconds=900,
         cuda_download_bytes=1_000_000_000,

@@ -13,6 +13,8 @@ def locate_copy(plan: Plan, part: Part, file: ModelFile) -> Item | None:
     """Return where the file's copy belongs in the bucket, if it is to have one."""
     if not (plan.cache.models and file.sha256) or part.origin in ("s3", "cluster"):
         return None
+    if part.locked.recipe:
+        return None  # its result is kept instead
     if part.origin == "file" and plan.machine.kind.is_this_computer:
         return None  # it is used where it lies
     return Item(f"{plan.cache.bucket}/models/{file.sha256}.gguf")

@@ -315,11 +315,13 @@ def require_models_reachable(plan: Plan) -> None:
     """Check that the stack's bucket exists, and that each model's files can be fetched."""
     # An `up` with nothing to do does not need it.
     from llamalift.models.resolve import check_access
+    from llamalift.storage.results import has_result
 
     if plan.cache.bucket:
         Item(plan.cache.bucket).require_bucket()
     for model in plan.models:
         for part in model.parts:
-            # What the bucket has outlives its source.
-            if not all(mirror.find_copy(plan, part, file) for file in part.locked.files):
+            # What the bucket or the cache has outlives its source.
+            is_mirrored = all(mirror.find_copy(plan, part, file) for file in part.locked.files)
+            if not (is_mirrored or has_result(plan, part)):
                 check_access(part)

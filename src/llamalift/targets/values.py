@@ -9,6 +9,7 @@ from typing import Literal
 from llamalift.plan.plan import Plan
 from llamalift.project.agreement import require_agreed
 from llamalift.project.project import Project
+from llamalift.provision.convert.request import EarlyRequest
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
@@ -59,6 +60,16 @@ class AcquireRequest:
         """Return the record of a machine of which only the stack and the cloud are known."""
         label = self.project.label(self.stack, self.name)
         return Machine(stack=self.stack, name=self.name, label=label, cloud=cloud)
+
+    def for_models(self) -> EarlyRequest:
+        """Return what it takes to make or fetch the models before the machine is there."""
+        return EarlyRequest(
+            plan=self.plan,
+            lock_file=self.lock_file,
+            locked=self.intent.locked,
+            report=self.report,
+            cancel=self.cancel,
+        )
 
     def require_agreed(self) -> float:
         """Refuse a launch that the user has not agreed to. Return the most that it may cost."""

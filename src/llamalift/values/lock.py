@@ -141,8 +141,17 @@ class Resolved(Value):
     release: LockedRelease | None = None
 
 
+class MadeFile(Value):
+    """What a recipe gave."""
+
+    size: int
+    sha256: str
+
+
 class Observed(Value):
     """Seen on the last proven host. It guides the next build, and never causes one."""
+
+    omitted_at_default = ("results", "tools")
 
     gpu: str | None = None
     """Only a preference, since stock changes."""
@@ -162,6 +171,10 @@ class Observed(Value):
     """Each file that pip fetched, and its SHA-256. The names hold the versions."""
     requirements: dict[str, str] = Field(default_factory=dict)
     """The same, for the stack's own `packages`."""
+    results: dict[str, MadeFile] = Field(default_factory=dict)
+    """What each recipe gave, by the key of its part."""
+    tools: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """Each conda environment that made them, with its packages as in `conda`."""
 
 
 class Lock(Value):

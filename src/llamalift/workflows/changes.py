@@ -13,6 +13,7 @@ from llamalift.project.keys import Wanted
 from llamalift.spec.sections.gateway import SERVER_KEY
 from llamalift.spec.stack import Spec
 from llamalift.storage.cached_models import is_cached
+from llamalift.storage.results import FolderResults
 from llamalift.targets.protocol import Target
 from llamalift.workflows.stack import Server
 
@@ -38,6 +39,8 @@ def compare_plan(server: Server, target: Target, plan: Plan) -> list[KeyChange]:
 
 def is_at_hand(part: Part, *, shares_files: bool) -> bool:
     """Return whether a host can use a part's files where they lie, which may be in its cache."""
+    if part.locked.recipe:
+        return shares_files and FolderResults().find(part) is not None
     if not shares_files:
         return part.origin == "cluster"
     return part.origin == "file" or is_cached(part)

@@ -17,7 +17,7 @@ from llamalift.models.drafts import OfferedDraft, offered_drafts
 from llamalift.models.finder import Finder
 from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.offers import expected_capacity
-from llamalift.plan.part import Part
+from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.bindings import ONE_AT_A_TIME
 from llamalift.plan.routes.choice import possible_routes
@@ -36,6 +36,7 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.routes import RouteName
 from llamalift.spec.stack import Spec
+from llamalift.storage.results import BucketResults, find_store_with
 from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
@@ -280,16 +281,32 @@ def _collect_warnings(project: Project, plan: Plan, capacity: Capacity) -> list[
 def _count_transfers(plan: Plan) -> tuple[int, int]:
     """Return the bytes of models that are downloaded for a new host, and those uploaded to it."""
     by_path = {part.host_files()[0]["path"]: part for model in plan.models for part in model.parts}
-    parts = by_path.values()
+    parts = [part for part in by_path.values() if not part.locked.recipe]
+    made = [_count_for_recipe(plan, part) for part in by_path.values() if part.locked.recipe]
     shares_files = traits_of(plan).shares_files
     fetched = (part for part in parts if not is_at_hand(part, shares_files=shares_files))
     download = sum(part.size for part in fetched if part.origin != "file")
     # Safetensors come to this computer first, unless they have been converted already.
     download += sum(part.size for part in parts if part.locked.commit and _is_unconverted(part))
+    download += sum(downloaded for downloaded, _ in made)
     if shares_files:
         return download, 0
     named = {file.sha256: file.size for model in plan.models for file in model.named_files}
-    return download, sum(part.size for part in parts if part.origin == "file") + sum(named.values())
+    upload = sum(part.size for part in parts if part.origin == "file") + sum(named.values())
+    return download, upload + sum(uploaded for _, uploaded in made)
+
+
+def _count_for_recipe(plan: Plan, part: Part) -> tuple[int, int]:
+    """Return the same for a part that has to be made, unless a cache has its result."""
+    store = None
+    with suppress(LlamaliftError):  # `up` says what is wrong with the bucket
+        store = find_store_with(plan, part)
+    if isinstance(store, BucketResults):
+        return part.size, 0
+    if store:
+        return 0, part.size
+    download = 0 if part.origin == "file" else part.source_size
+    return download, 0 if is_made_on_machine(part, plan.machine) else part.size
 
 
 def _is_unconverted(part: Part) -> bool:

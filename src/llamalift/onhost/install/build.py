@@ -45,9 +45,13 @@ def fetch_source(operation: Operation, repository: str, commit: str, stall: floa
 
 @operation
 def compile_server(
-    operation: Operation, folder: str, options: Sequence[str], parallel: int
+    operation: Operation,
+    folder: str,
+    options: Sequence[str],
+    parallel: int,
+    tools: Sequence[str] = (),
 ) -> None:
-    """Compile llama-server into `folder` with these options for CMake, unless it is there."""
+    """Compile llama-server and `tools` into `folder` with CMake's `options`, unless it is there."""
     engine = (operation.root / folder).resolve()
     with lock_path(operation.root, engine, operation.say):
         if is_complete(engine):
@@ -56,7 +60,7 @@ def compile_server(
         operation.run(
             ["cmake", "-S", str(Paths(operation.root).source), "-B", str(build), *options]
         )
-        target = ["--parallel", str(parallel), "--target", "llama-server"]
+        target = ["--parallel", str(parallel), "--target", "llama-server", *tools]
         operation.run(["cmake", "--build", str(build), *target])
         shutil.rmtree(engine, ignore_errors=True)
         engine.mkdir(parents=True)

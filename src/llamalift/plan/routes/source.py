@@ -44,6 +44,11 @@ class Build:
         return fingerprint(self.built_for)
 
     @property
+    def tools(self) -> list[str]:
+        """The targets that are compiled beside llama-server."""
+        return list(self.built_for.get("tools", ()))
+
+    @property
     def folder(self) -> str:
         """Where it lies, within the stack's folder on the host."""
         return f"engines/{self.key}"

@@ -2,6 +2,7 @@
 
 from llamalift.onhost.install.archive import find_origins
 from llamalift.onhost.system.facts import find_rocm
+from llamalift.plan.routes.quantizer import quantizes_on_machine
 from llamalift.plan.routes.source import Build, common_options, host_options, server_options
 from llamalift.plan.routes.toolkits import cuda_versions
 from llamalift.provision.context import FinishedBuild, StepContext
@@ -34,7 +35,9 @@ def build_with(context: StepContext, cuda_version: str | None) -> Build:
     host = {"os": f"{facts.system} {facts.system_version} {facts.arch}", "cpu": facts.cpu}
     if plan.job is not None:
         host["modules"] = " ".join(plan.job.allocation.modules)
-    built_for = {**source, **host, "cuda": cuda_version, "options": options}
+    built_for: dict[str, object] = {**source, **host, "cuda": cuda_version, "options": options}
+    if quantizes_on_machine(plan) and not plan.engine.bindings:
+        built_for["tools"] = ["llama-quantize"]
     # These stay out of the key, so that builds which were cached without them are still found.
     return Build(cuda_version, [*host_options(facts, context.backend), *options], built_for)
 

@@ -3,6 +3,8 @@
 The solver is imported late, since rattler is slow to load.
 """
 
+from typing import NamedTuple
+
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.download.downloader import Download, download_all
 from llamalift.onhost.install import conda
@@ -12,6 +14,17 @@ from llamalift.remote.host import local_conda_cache
 from llamalift.spec.routes import Backend
 from llamalift.values.facts import Facts
 from llamalift.values.progress import Progress, Report
+
+
+class CondaRequest(NamedTuple):
+    """Packages that belong in a folder of the host."""
+
+    specs: list[str]
+    folder: str
+    locked: dict[str, str]
+    """Those that the lock file has for it."""
+    wording: tuple[str, str] | None = None
+    """What to call them and what to advise if they cannot be had, unless they are the engine's."""
 
 
 def find_conda_build(
@@ -26,17 +39,29 @@ def find_conda_build(
 def install_conda_packages(
     context: StepContext, operation: str, folder: str, specs: list[str], report: Report
 ) -> Outcome:
-    """Install the locked packages for `specs`, or else the newest. The text is only a verb."""
+    """Install the engine's packages, or those that compile it, as `install_conda_request` does."""
+    request = CondaRequest(specs, folder, context.locked.conda)
+    return install_conda_request(context, operation, request, report)
+
+
+def install_conda_request(
+    context: StepContext, operation: str, request: CondaRequest, report: Report
+) -> Outcome:
+    """Install the locked packages for the specs, or else the newest. The text is only a verb."""
     agent = context.agent
+    specs, folder, locked, wording = request
     if (builds := agent.call(read_notes, folder=folder)) is not None:
-        return _held_against_lock(context, builds, is_new=False)
-    from llamalift.provision.engine.solver import solve
+        return _held_against_lock(context, builds, locked, is_new=False)
+    from llamalift.provision.engine.solver import Unsolved, solve
 
     report(Progress(f"solving {', '.join(specs)}"))
-    solution = solve(specs, context.facts, context.plan.mirrors.conda, context.locked.conda)
-    _require_unchanged(solution.builds, context.locked.conda)
+    try:
+        solution = solve(specs, context.facts, context.plan.mirrors.conda, locked)
+    except Unsolved as error:
+        raise Unsolved(*wording, error.cause) if wording else error from None
+    _require_unchanged(solution.builds, locked)
     # Before anything is installed, since --locked may refuse it.
-    outcome = _held_against_lock(context, solution.builds, is_new=True)
+    outcome = _held_against_lock(context, solution.builds, locked, is_new=True)
     stall = context.plan.timeouts.stall
     online = agent.reach_online()
     if online is not agent:
@@ -68,9 +93,11 @@ def _require_unchanged(builds: dict[str, str], locked: dict[str, str]) -> None:
             )
 
 
-def _held_against_lock(context: StepContext, builds: dict[str, str], *, is_new: bool) -> Outcome:
+def _held_against_lock(
+    context: StepContext, builds: dict[str, str], locked: dict[str, str], *, is_new: bool
+) -> Outcome:
     text = "installed" if is_new else "found"
-    departs = context.locked.conda not in ({}, builds)
+    departs = locked not in ({}, builds)
     if departs:
         text += f", with {context.allow_departure(OTHER_PACKAGES)}"
     return Outcome(changed=is_new or departs, text=text, observed={"conda": builds})

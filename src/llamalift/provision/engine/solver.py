@@ -24,6 +24,17 @@ _PLATFORMS = {
 }
 
 
+class Unsolved(LlamaliftError):
+    """The channel cannot be read, or has no packages that go together. `cause` says which."""
+
+    def __init__(self, wanted: str, remedy: str, cause: str) -> None:
+        super().__init__(
+            f"Cannot get {wanted} from conda-forge for this host. {remedy}. "
+            f"The solver says: {cause}"
+        )
+        self.cause = cause
+
+
 class Solution(NamedTuple):
     """What a host has to download and link."""
 
@@ -104,8 +115,8 @@ def _solve(specs: list[str], facts: Facts, mirror: str | None, pins: list[str]) 
     try:
         return asyncio.run(solving)
     except Exception as error:  # its errors share no base class
-        raise LlamaliftError(
-            f"Cannot get {specs[0]} from conda-forge for this host. Check engine.version and the "
-            f"network, or use install: source. The solver says: {str(error)[:600].strip()}"
-            f"{suspect_variables(mirror or 'conda-forge')}"
+        raise Unsolved(
+            specs[0],
+            "Check engine.version and the network, or use install: source",
+            f"{str(error)[:600].strip()}{suspect_variables(mirror or 'conda-forge')}",
         ) from None

@@ -8,6 +8,7 @@ from llamalift.plan.routes.choice import Choice, possible_routes
 from llamalift.plan.routes.forecast import rented_facts
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.server.build_flags import require_flags_of
+from llamalift.provision.engine.quantizer import require_quantizers
 from llamalift.provision.routes import load_route
 from llamalift.provision.routes.forecast import forecast
 from llamalift.provision.routes.protocol import NotPublished
@@ -27,7 +28,8 @@ class ExpectedEngine:
 def expected_engine(plan: Plan, offer: Offer) -> ExpectedEngine:
     """Return the first route that has the engine. Raises if the stack or its lock allow none.
 
-    It also raises if that build would exit on a model's `extra_args`.
+    It also raises if that build would exit on a model's `extra_args`, or if the route leaves
+    no llama-quantize that is new enough.
     """
     facts = rented_facts(offer)
     missing: dict[RouteName, str] = {}
@@ -42,6 +44,7 @@ def expected_engine(plan: Plan, offer: Offer) -> ExpectedEngine:
             missing[choice.route] = str(reason)
         else:
             require_flags_of(plan, choice.route, version)
+            require_quantizers(plan, choice.route, facts)
             return ExpectedEngine(choice, version)
 
 

@@ -65,6 +65,7 @@ class SourceRoute(Route):
                 folder=build.folder,
                 options=build.options,
                 parallel=compilers(context.facts),
+                tools=build.tools,
             )
         program = f"{build.folder}/bin/llama-server"
         require_engine(context, engine_settings(context, "program", program))

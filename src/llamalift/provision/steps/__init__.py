@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from llamalift.provision.context import Step, StepContext
+from llamalift.provision.convert import steps as convert
 from llamalift.provision.routes import load_route
 from llamalift.provision.steps import (
     cache,
@@ -46,7 +47,11 @@ STEPS = (
     Step("engine", engine.install_engine, ("cuda", "docker", "sdk", "source", "pip", "restore")),
     _on_request(Step("save", cache.save_build, ("engine",), cache.needs_save)),
     Step("flags", flags.check_flags, ("engine",), flags.needs_flags),
-    Step("server", server.start_server, ("engine", "flags", "models")),
+    Step("converter", convert.install_tools, ("facts",), convert.needs_converter),
+    Step("convert", convert.convert_models, ("converter", "models"), convert.needs_convert),
+    Step("quantize", convert.quantize_models, ("convert", "engine"), convert.needs_quantize),
+    Step("store", convert.store_results, ("quantize",), convert.needs_store),
+    Step("server", server.start_server, ("engine", "flags", "models", "quantize")),
     Step("proof", server.prove_server, ("server",)),
     Step("nginx", gateway.install_nginx, ("packages",), gateway.needs_gateway),
     Step("gateway", gateway.open_gateway, ("nginx", "proof"), gateway.needs_gateway),

@@ -12,8 +12,8 @@ from llamalift.plan.routes.source import Build
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.builds import build_cache, finished_build
 from llamalift.provision.engine.toolkits import current_build
-from llamalift.provision.steps.models import as_download
 from llamalift.storage.builds import Manifest
+from llamalift.transfer.downloads import as_download
 from llamalift.transfer.single_file import FileCopier
 from llamalift.values.progress import Report, size
 

@@ -89,6 +89,7 @@ def _require_room(context: StepContext) -> None:
     in_place = 0
     if context.agent.host.is_local:
         parts = (part for model in context.plan.models for part in model.parts)
-        in_place = sum(part.size for part in parts if part.origin == "file")
+        own = (part for part in parts if part.origin == "file" and not part.locked.recipe)
+        in_place = sum(part.size for part in own)
     devices = device_sizes(context.plan, context.backend, facts)
     require_capacity(context.plan, devices, facts.ram_mib, facts.disk_bytes, in_place)

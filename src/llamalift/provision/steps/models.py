@@ -4,24 +4,18 @@ from pathlib import Path
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.onhost.download.checked_file import (
-    ChecksumMismatch,
-    HostFile,
-    link_file,
-    survey_files,
-)
-from llamalift.onhost.download.downloader import Download, download_all
-from llamalift.onhost.download.http import HttpRefused
+from llamalift.onhost.download.checked_file import ChecksumMismatch, link_file, survey_files
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.slurm.login_node import use_in_place
 from llamalift.plan.part import Part
 from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.convert.steps import bring_result
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
+from llamalift.transfer.downloads import ModelDownloader, as_download
 from llamalift.transfer.single_file import FileCopier
 from llamalift.values.progress import Report, size
 
-_SIGNATURES = 4
 _ROLE_SUFFIXES = {"main": "", "draft": "'s draft", "vision": "'s projector", "lora": "'s adapter"}
 
 
@@ -46,7 +40,8 @@ def needs_mirror(context: StepContext) -> bool:
 def mirror_models(context: StepContext, report: Report) -> Outcome:
     """Have the host copy the models that it downloaded into the bucket."""
     plan = context.plan
-    parts = [part for model in plan.models for part in model.parts]
+    # The step store keeps what a recipe makes.
+    parts = [part for model in plan.models for part in model.parts if not part.locked.recipe]
     try:
         copied = sum(_mirror_part(context, part, report) for part in parts)
     except Cancelled:
@@ -57,11 +52,6 @@ def mirror_models(context: StepContext, report: Report) -> Outcome:
     if not copied:
         return Outcome(changed=False, text="the bucket has the models")
     return Outcome(changed=True, text=f"copied {size(copied)} to {plan.cache.bucket}")
-
-
-def as_download(file: HostFile, url: str) -> Download:
-    """Return the order to download a file from a URL."""
-    return Download(path=file["path"], size=file["size"], sha256=file["sha256"], url=url)
 
 
 def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
@@ -78,6 +68,8 @@ def _mirror_part(context: StepContext, part: Part, report: Report) -> int:
 
 
 def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
+    if part.locked.recipe:
+        return bring_result(context, name, part, report)
     agent = context.agent.reach_online()
     files = part.host_files()
     survey = agent.call(survey_files, files=files)
@@ -121,7 +113,7 @@ def _bring_from_mirror(context: StepContext, part: Part, report: Report) -> bool
         return False
     for file, item in zip(files, items, strict=True):
         try:
-            _download_signed(context, file, item, report)
+            ModelDownloader(context.agent, plan.timeouts.stall, report).download_signed(file, item)
         except HostError as error:
             log_swallowed(error)  # the source still has the file
             if isinstance(error, ChecksumMismatch):
@@ -137,34 +129,14 @@ def _bring_from_origin(context: StepContext, part: Part, report: Report) -> str:
         for file, path in pairs:
             FileCopier(context.agent.reach_online(), report).copy_to_host(file, Path(path))
         return "uploaded"
+    downloader = ModelDownloader(context.agent, context.plan.timeouts.stall, report)
     if part.origin == "s3":
         for file, url in pairs:
-            _download_signed(context, file, Item(url), report)
+            downloader.download_signed(file, Item(url))
     else:
         token = context.hub_token if part.needs_token else None
         files = [as_download(file, url) for file, url in pairs]
         for download in files:
             download["token"] = token
-        _download(context, files, report)
+        downloader.download(files)
     return "downloaded"
-
-
-def _download_signed(context: StepContext, file: HostFile, item: Item, report: Report) -> None:
-    """Download from a bucket, and sign again if that is refused.
-
-    A signature ends with the credentials that made it, perhaps in the middle of the file.
-    """
-    for tries_left in reversed(range(_SIGNATURES)):
-        try:
-            _download(context, [as_download(file, item.sign_download())], report)
-            return
-        except HttpRefused as error:
-            if not tries_left or error.status not in (400, 403):
-                raise
-            log_swallowed(error)
-
-
-def _download(context: StepContext, files: list[Download], report: Report) -> None:
-    context.agent.reach_online().start(download_all, name="models", report=report)(
-        files=files, stall=context.plan.timeouts.stall, last=True
-    )

@@ -19,6 +19,7 @@ from llamalift.plan.server import router
 from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
 from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.convert.steps import require_results
 from llamalift.provision.engine.chosen import chosen_engine, unseen_error, usable_devices
 from llamalift.provision.prove import Disproved, NotReady, describe_for_host, prove
 from llamalift.provision.steps.flags import require_engine_takes_flags
@@ -41,7 +42,9 @@ def start_server(context: StepContext, report: Report) -> Outcome:
     # When this step runs alone, a server that runs is still not stopped for a bad flag.
     require_engine_takes_flags(context)
     files = [file for model in plan.models for part in model.parts for file in part.host_files()]
-    if agent.call(survey_files, files=files)["missing"]:
+    require_results(context)
+    # What a recipe makes has no checksum in the plan.
+    if agent.call(survey_files, files=[file for file in files if file["sha256"]])["missing"]:
         raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
     send_named_files(agent, [file for model in plan.models for file in model.named_files], report)
     with undone_on_failure(context, report):

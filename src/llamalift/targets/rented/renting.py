@@ -84,13 +84,19 @@ class Renting:
         raise self._explain_failure(awaited)
 
     def _upload_and_list_offers(self) -> list[Offer]:
-        """Put the user's own model files in the bucket now, before the meter runs."""
+        """Convert the user's own models, and put them in the bucket, before the meter runs."""
+        # Late, since it brings much of the agent, which `status` and `down` can spare.
+        from llamalift.provision.deploy import make_models
+
         plan = self.request.plan
         offers = self._list_agreed_offers()
+        made = make_models(self.request.for_models())
+        for text in made:
+            self.request.warn(f"models: {text}")
         parts = [part for model in plan.models for part in model.parts]
         uploaded = [mirror.upload_own(plan, part, self._report_unless_cancelled) for part in parts]
-        # An upload may take long enough for the stock to change.
-        return self._list_agreed_offers() if any(uploaded) else offers
+        # Either may take long enough for the stock to change.
+        return self._list_agreed_offers() if made or any(uploaded) else offers
 
     def _list_agreed_offers(self) -> list[Offer]:
         return self.target.options(self.request.plan, agreed=self.request.require_agreed())

@@ -66,7 +66,7 @@ def submit_job(target: RemoteTarget, request: AcquireRequest) -> Machine:
         agent.install()
         machine = with_job(machine, login_key=session.login_key())
         agent.call(login_node.prepare_job_folder, token=machine.token)
-        request.warn(f"models: {deploy.fetch_models(agent, plan, request.report)}")
+        request.warn(f"models: {deploy.fetch_models(agent, request.for_models())}")
         if request.cancel.is_set():
             raise Cancelled
         folder = job_folder(machine)

@@ -23,7 +23,7 @@ class CacheUser:
     folder: Path | None = None
     """Its own, if it is on `local`."""
     paths: set[Path] = field(default_factory=set)
-    """What its folder links to, and its engine."""
+    """What its folder links to, its engine, and the results of its recipes."""
     converted: set[tuple[str, int]] = field(default_factory=set)
     """The name and size of each converted model in its lock file."""
 
@@ -46,9 +46,8 @@ def find_users() -> list[CacheUser]:
             folder = next((each for each in folders if each.name == machine.label), None)
             folders -= {folder}
             converted = _list_converted(Project(state.last_root), machine.stack)
-            users.append(
-                CacheUser(machine.stack, state.last_root, folder, _list_paths(folder), converted)
-            )
+            paths = _list_paths(folder) | _list_results(Project(state.last_root), machine.stack)
+            users.append(CacheUser(machine.stack, state.last_root, folder, paths, converted))
     return users + [CacheUser(each.name, None, each, _list_paths(each)) for each in sorted(folders)]
 
 
@@ -67,6 +66,14 @@ def _list_converted(project: Project, stack: str) -> set[tuple[str, int]]:
         models = read_lock(project.lock_file(stack)).resolved.models
         parts = [part for model in models for part in (model, model.draft) if part]
         return {(file.path, file.size) for part in parts if part.converted for file in part.files}
+    return set()
+
+
+def _list_results(project: Project, stack: str) -> set[Path]:
+    """Return the entries that spare the stack's next machine its recipes."""
+    with suppress(BadInput, OSError):
+        keys = read_lock(project.lock_file(stack)).observed.results
+        return {(Paths(local_cache_folder()).models / key).resolve() for key in keys}
     return set()
 
 

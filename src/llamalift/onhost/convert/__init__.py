@@ -1,0 +1,1 @@
+"""Making a GGUF file with llama.cpp's own script and quantiser."""
