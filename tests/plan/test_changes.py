@@ -21,7 +21,7 @@ from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for
 from llamalift.values.intent import Intent
 from llamalift.values.job import Site, SlurmJob
-from llamalift.values.lock import ModelFile
+from llamalift.values.lock import LockedFile, ModelFile, Recipe
 from llamalift.values.machine import Machine, Offer
 from tests.support.plans import QWEN3_8B
 
@@ -33,6 +33,7 @@ SLURM = {**SSH, "machine.cloud": "slurm", "machine.slurm.scratch": "/s", "engine
 SOURCE = {"engine.install": "source"}
 BINDINGS = {"engine.install": "wheel"}
 DRAFT = {"models.draft.source": "a/draft"}
+LORA = {"models.lora.source": "a/lora"}
 TEAM = {"server.gateway.members": ["ana"]}
 TLS = {**TEAM, "server.gateway.tls.certificate": "c.pem", "server.gateway.tls.key": "k.pem"}
 KEPT = {"keep": ["results"], "cache.bucket": "s3://team"}
@@ -108,6 +109,11 @@ CASES = [
     ("models.draft.ngram", True, "restart", DRAFT),
     ("models.vision.source", "a/eyes", "download", {}),
     ("models.vision.sha256", B, "download", {"models.vision.source": "a/eyes"}),
+    ("models.lora.source", "a/other", "download", LORA),
+    ("models.lora.source", "a/lora", "download", {}),
+    ("models.lora.sha256", B, "download", {**LORA, "models.lora.sha256": A}),
+    ("models.lora.scale", 0.5, "restart", LORA),
+    ("models.lora.base", "a/other", "download", {**LORA, "models.lora.base": "a/base"}),
     ("models.embedding", True, "restart", {"models.context": 512}),
     ("models.pooling", "cls", "restart", {"models.embedding": True}),
     ("models.rerank", True, "restart", {"models.context": 512}),
@@ -163,6 +169,12 @@ def part(role, entry):
     shape = QWEN3_8B.shape.model_copy(update=abilities)
     files = (ModelFile(path="m.gguf", size=size, sha256=sha256),)
     locked = QWEN3_8B.model_copy(update={"source": name, "files": files, "shape": shape})
+    if role == "lora" and entry.base:
+        file = ModelFile(path="config.json", size=700, sha256=entry.base.encode().hex())
+        config = LockedFile(source=entry.base, file=file)
+        recipe = Recipe(kind="adapter", result="lora.gguf", base_config=config)
+        shape = shape.model_copy(update={"tensor_bytes": size})
+        locked = locked.model_copy(update={"recipe": recipe, "shape": shape})
     return Part(role=role, locked=locked, origin="hub", locations=(entry.source,))
 
 
@@ -180,6 +192,7 @@ def plan_with(keys):
     for model in spec.models:
         entries = {"main": model, "draft": model.draft, "vision": model.vision}
         parts = [part(role, each) for role, each in entries.items() if each and "/" in each.source]
+        parts += [part("lora", adapter) for adapter in model.lora]
         planned = plan_model(model, parts, bindings=spec.engine.bindings)
         at_once = spec.server.max_loaded or len(spec.models)
         models.append(planned.changed(at_once=at_once) if len(spec.models) > 1 else planned)
@@ -223,7 +236,8 @@ def test_every_key_of_the_stack_file_has_a_case():
 
 @pytest.mark.parametrize(("key", "value", "effect", "others"), CASES, ids=[c[0] for c in CASES])
 def test_a_key_shows_under_its_own_name_with_its_cost(key, value, effect, others):
-    assert effects(others, {key: value}) == {key.replace("models.", "models[0]."): effect}
+    name = key.replace("models.", "models[0].").replace("lora.", "lora[0].")
+    assert effects(others, {key: value}) == {name: effect}
 
 
 @pytest.mark.parametrize("stack", [{}, SSH, SLURM, BINDINGS, {**TLS, **DRAFT, **KEPT}])

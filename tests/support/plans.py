@@ -53,7 +53,7 @@ def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
     found = {"main": locked, "draft": locked.draft, "vision": locked.vision}
     parts = [
         Part(role=role, locked=each, origin="file", locations=("/model.gguf",))
-        for role, each in found.items()
+        for role, each in [*found.items(), *(("lora", adapter) for adapter in locked.lora)]
         if each
     ]
     models = (plan_model(spec.models[0], parts, bindings=spec.engine.bindings),)

@@ -14,6 +14,7 @@ _KEYS = (
     "draft",
     "vision",
     "quantize",
+    "lora",
 )
 
 
@@ -46,4 +47,5 @@ DraftFlag = Annotated[
 QuantizeFlag = Annotated[
     str | None, key_option("TYPE", "Quantise it first: Q4_K_M, Q8_0 and so on.")
 ]
+LoraFlag = Annotated[str | None, key_option("SOURCE", "A LoRA adapter, in GGUF or from PEFT.")]
 VisionFlag = Annotated[str | None, key_option("SOURCE", "A vision projector, or auto.")]

@@ -7,9 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from llamalift.errors import BadInput, suggest
-from llamalift.models.convert.checkpoints import CheckpointFinder, require_no_pickles
+from llamalift.models.convert.checkpoints import (
+    CheckpointFinder,
+    require_no_peft,
+    require_no_pickles,
+)
 from llamalift.models.convert.recipes import plan_quantising
 from llamalift.models.convert.script_choice import ScriptChoice
+from llamalift.models.gguf.adapters import no_model_but_adapter
 from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import cached_shape, read_shape
 from llamalift.models.sources import cluster, hub, s3, url
@@ -90,6 +95,8 @@ class Finder:
             part = self._from_path(role, name, source, locked, quantize)
         else:
             part = url.find(role, name, source.url, sha256, locked)
+        if role != "lora" and part.locked.shape.adapter:
+            raise no_model_but_adapter(name, part.locked.shape.trained_on)
         if role == "main" and head_kind(part.locked.shape):
             raise BadInput(
                 f"{name} is a draft head, not a model. Name the model's own file, and give the "
@@ -173,6 +180,8 @@ class Finder:
             return self._checkpoints.on_hub(role, name, repository, files, locked, quantize)
         else:
             require_no_pickles(checkpoint)
+            if not contents.has_one_for(role):
+                require_no_peft(checkpoint, source.path)
             tag = None if source.automatic else source.tag
             paths = contents.pick(role, tag, source.path)
         return read_from_hub(role, name, repository, files, paths)
@@ -210,6 +219,8 @@ class Finder:
         if checkpoint.has_weights and (quantize or not contents.has_one_for(role)):
             return self._checkpoints.in_folder(role, name, folder, checkpoint, locked, quantize)
         require_no_pickles(checkpoint)
+        if not contents.has_one_for(role):
+            require_no_peft(checkpoint)
         return read([folder / each for each in contents.pick_unambiguous(role)])
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
+from llamalift.models.adapters.finding import find_adapters
 from llamalift.models.convert.imatrix import with_imatrix
 from llamalift.models.drafts import find_head, mismatch
 from llamalift.models.finder import Finder, list_auto_choices, open_repository
@@ -18,12 +19,12 @@ from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
 from llamalift.plan.sizing.fitting import fit_to
 from llamalift.spec.sections.model import ModelSpec
-from llamalift.spec.sections.parts import DraftSpec, VisionSpec
+from llamalift.spec.sections.parts import DraftSpec, LoraSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
 from llamalift.values.facts import Capacity
 from llamalift.values.lock import Fitted, LockedModel
 
-T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec)
+T = TypeVar("T", ModelSpec, DraftSpec, VisionSpec, LoraSpec)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Resolver(Finder):
         *,
         bindings: bool = False,
     ) -> ModelPlan:
-        """Return a model's plan, with its draft and projector, fitted to `target` where it asks.
+        """Return a model's plan, with its other parts, fitted to `target` where it asks.
 
         What is locked is taken as it stands, with no request to the Hub or the cloud.
         """
@@ -104,7 +105,7 @@ class Resolver(Finder):
 
     def _with_paths(self, spec: ModelSpec, locks: Sequence[LockedModel]) -> ModelSpec:
         """Take OWNER/REPO/FILE.gguf for a path if that file is here, unless it is locked as is."""
-        parts = (part for each in locks for part in (each, each.draft, each.vision))
+        parts = (part for each in locks for part in (each, each.draft, each.vision, *each.lora))
         locked = {part.source for part in parts if part}
 
         def with_path(part: T) -> T:
@@ -116,10 +117,11 @@ class Resolver(Finder):
 
         draft = with_path(spec.draft) if spec.draft else None
         vision = with_path(spec.vision) if spec.vision else None
-        return with_path(spec).model_copy(update={"draft": draft, "vision": vision})
+        lora = tuple(map(with_path, spec.lora))
+        return with_path(spec).model_copy(update={"draft": draft, "vision": vision, "lora": lora})
 
     def _companions(self, spec: ModelSpec, main: Part, locks: Sequence[LockedModel]) -> list[Part]:
-        """Return the model's draft and vision projector, where it has them."""
+        """Return the model's draft, vision projector and adapters, where it has them."""
         parts = []
         if draft := self._draft(spec, main, locks):
             parts.append(draft)
@@ -129,7 +131,7 @@ class Resolver(Finder):
                 text, commit = self._home(spec.source), main.locked.commit
             locked = _locked(text, (each.vision for each in locks))
             parts.append(self.find("vision", text, vision.sha256, locked, commit))
-        return parts
+        return [*parts, *find_adapters(self, spec.lora, main, locks)]
 
     def _draft(self, spec: ModelSpec, main: Part, locks: Sequence[LockedModel]) -> Part | None:
         """Return the draft's file, where it has one."""
@@ -204,6 +206,7 @@ def _fitting_digest(spec: ModelSpec, *, bindings: bool) -> str:
         others.append(f"{spec.draft.type} {spec.draft.tokens}")
     if spec.quantize:
         others.append(spec.quantize)
+    others += [without_secrets(adapter.source) for adapter in spec.lora]
     if spec.rerank:
         others.append("rerank")
     return fingerprint([spec.model_dump(include=keys), others, spec.tuning.plain(), bindings], 8)

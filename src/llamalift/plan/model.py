@@ -231,6 +231,11 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
     longest = _DEFAULT_EMBEDDING_CONTEXT if embedding else LONGEST_DEFAULT_CONTEXT
     default = min(shape.trained_context, longest)
     _require_possible(spec, main.locked)
+    if bindings and [adapter.scale for adapter in spec.lora] not in ([], [1]):
+        raise BadKey(
+            "models.lora",
+            "llama-cpp-python takes one adapter, at scale 1. Use server: llama-server.",
+        )
     if isinstance(spec.context, int):
         require_context(spec.context, main.locked, words, bindings=bindings)
     head = None
@@ -261,6 +266,7 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
         draft_place=_place(others.get("draft")),
         vision_place=_place(others.get("vision")),
         lora_places=tuple(filter(None, map(_place, adapters))),
+        lora_scales=tuple(adapter.scale for adapter in spec.lora),
         embedding=embedding,
         extra_args=words,
         bindings=bindings,

@@ -4,6 +4,7 @@ import os
 import time
 
 from llamalift.debug import has_url_secret
+from llamalift.plan.model_options.adapters import other_base_warnings
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import doubtful_flags
 from llamalift.plan.support import unknown_feature_warnings
@@ -38,6 +39,7 @@ def list_warnings(project: Project, plan: Plan, *, shared_state: bool) -> list[s
     target = target_for(project, plan, Intent())
     warnings = [*unknown_feature_warnings(plan), *doubtful_flags(plan), *mirror_warnings(plan)]
     warnings += _script_warnings(plan)
+    warnings += [each for model in plan.models for each in other_base_warnings(model.locked)]
     if target.traits.billed:
         if _is_on_ci() and not shared_state:
             warnings.append(_STATE_LOST_ON_CI)

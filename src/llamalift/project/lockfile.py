@@ -72,7 +72,12 @@ def list_changes(locked: Resolved, now: Resolved) -> list[str]:
     """Return how what a plan resolved to differs from the lock, as clauses of a sentence."""
     changes = []
     for model in now.models:
-        if not any(_is_same(model, each) for each in locked.models):
+        if same := [each for each in locked.models if _is_same(model, each)]:
+            # Several entries may put different adapters on one model.
+            lists = [_list_adapter_changes(each, model) for each in same]
+            if all(lists):
+                changes += lists[0]
+        else:
             verdict = "not as locked" if model.source in _sources(locked) else "new"
             changes.append(f"{model.source} is {verdict}")
     changes += [f"{source} is gone" for source in sorted(_sources(locked) - _sources(now))]
@@ -83,6 +88,17 @@ def list_changes(locked: Resolved, now: Resolved) -> list[str]:
     elif now.release and now.release != locked.release:
         changes.append(f"the engine is {now.release.version} ({now.release.name}), which is new")
     return changes
+
+
+def _list_adapter_changes(locked: LockedModel, now: LockedModel) -> list[str]:
+    before = {adapter.source: adapter for adapter in locked.lora}
+    after = {adapter.source: adapter for adapter in now.lora}
+    changes = [
+        f"the adapter {source} is {'not as locked' if source in before else 'new'}"
+        for source, adapter in after.items()
+        if not _is_same(adapter, before.get(source))
+    ]
+    return changes + [f"the adapter {source} is gone" for source in before if source not in after]
 
 
 def _sources(resolved: Resolved) -> set[str]:
@@ -100,11 +116,10 @@ def _is_same(model: LockedModel | None, locked: LockedModel | None) -> bool:
         (model.source, model.commit) == (locked.source, locked.commit)
         and _fitted_context(model) == _fitted_context(locked)
         and _has_same_files(model, locked)
+        and model.recipe == locked.recipe
         and model.sampling == locked.sampling
         and _is_same(model.draft, locked.draft)
         and _is_same(model.vision, locked.vision)
-        and len(model.lora) == len(locked.lora)
-        and all(map(_is_same, model.lora, locked.lora))
     )
 
 

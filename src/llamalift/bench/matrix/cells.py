@@ -24,7 +24,7 @@ from llamalift.values.machine import Offer
 
 MAX_CELLS = 256
 # These belong to one source, so another does not inherit them.
-_OF_THE_SOURCE = {"source", "sha256", "quantize", "imatrix", "alias", "vision"}
+_OF_THE_SOURCE = {"source", "sha256", "quantize", "imatrix", "alias", "vision", "lora"}
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,8 @@ def write_stack_text(spec: Spec, offer: Offer | None) -> str:
     if model.get("draft") == {}:
         model["draft"] = "auto"
     model["parallel"] = spec.models[0].parallel
-    for part in filter(None, (model, model.get("draft"), model.get("vision"))):
+    parts = (model, model.get("draft"), model.get("vision"), *model.get("lora", ()))
+    for part in filter(None, parts):
         if "source" in part:
             part["source"] = without_secrets(part["source"])
     text = io.StringIO()

@@ -34,6 +34,7 @@ def offers(
     cpu_experts: flags.CpuExpertsFlag = None,
     draft: flags.DraftFlag = None,
     vision: flags.VisionFlag = None,
+    lora: flags.LoraFlag = None,
     quantize: flags.QuantizeFlag = None,
     folder: BaseFolder = None,
     stack: UnusedStack = "local",

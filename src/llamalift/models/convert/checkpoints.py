@@ -9,6 +9,7 @@ from llamalift.models.convert import safetensors
 from llamalift.models.convert.llama_config import LlamaConfig
 from llamalift.models.convert.recipes import plan_conversion
 from llamalift.models.convert.script_choice import ScriptChoice
+from llamalift.models.gguf.adapters import PEFT_CONFIG, name_base, no_model_but_adapter
 from llamalift.models.sources import hub
 from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.models.sources.checksums import lock_files
@@ -116,6 +117,13 @@ def require_no_pickles(checkpoint: Checkpoint) -> None:
             "code when they are read.",
             remedy="If you trust it, load it with transformers and save it again as safetensors.",
         )
+
+
+def require_no_peft(checkpoint: Checkpoint, folder: str | None = None) -> None:
+    """Refuse an adapter of PEFT's where a model is wanted. `folder` lies within a repository."""
+    config = checkpoint.read_json(f"{folder}/{PEFT_CONFIG}" if folder else PEFT_CONFIG)
+    if isinstance(config, dict):
+        raise no_model_but_adapter(checkpoint.name, name_base(config))
 
 
 def _plain_llama(

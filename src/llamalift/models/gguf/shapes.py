@@ -9,6 +9,7 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.folders import cache_folder
+from llamalift.models.gguf.adapters import is_adapter, read_adapter_shape
 from llamalift.models.gguf.caches import cache_columns, score_fields
 from llamalift.models.gguf.header import Header, Read, read_header
 from llamalift.models.gguf.layers import Layers
@@ -87,6 +88,8 @@ def shape_of(name: str, shards: Sequence[Header], *, exact: bool = True) -> Shap
             f"{name} is one of {count} parts. Keep them together under their own names, "
             "which end in -00001-of-0000N.gguf."
         )
+    if is_adapter(shards[0]):
+        return read_adapter_shape(name, shards[0])
     architecture = str(metadata.get("general.architecture"))
     own = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
     tensors = {tensor: size for shard in shards for tensor, size in shard.tensors.items()}

@@ -84,6 +84,8 @@ class Contents:
 
     def has_one_for(self, role: Role) -> bool:
         """Return whether any file could be a main model, or a draft."""
+        if role == "lora":
+            return True  # no adapter is made of a model's safetensors
         usable = ("model", *HEAD_KINDS) if role == "draft" else ("model",)
         return any(self._likely_kind(first) in usable for first in self.firsts)
 

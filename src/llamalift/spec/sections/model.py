@@ -18,7 +18,7 @@ from llamalift.debug import suppress
 from llamalift.spec import drafts, flags
 from llamalift.spec.fields import Arguments, Lower, Text, Tokens, as_list, is_off
 from llamalift.spec.quantize import Quantize, canonical_imatrix
-from llamalift.spec.sections.parts import DraftSpec, SourcedSpec, VisionSpec
+from llamalift.spec.sections.parts import Adapters, DraftSpec, SourcedSpec, VisionSpec
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 
@@ -118,6 +118,10 @@ class ModelSpec(SourcedSpec):
     vision: VisionSpec | None = Field(
         default=None,
         description="A vision projector's source, or auto for the one beside the model.",
+    )
+    lora: Adapters = Field(
+        default=(),
+        description="LoRA adapters that are put on the model: a source, an entry, or a list.",
     )
     embedding: bool = Field(
         default=False, description="It serves /v1/embeddings. An encoder such as BERT always does."

@@ -1,0 +1,239 @@
+"""From the entries of `lora` to their files, each checked against the model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llamalift.debug import suppress
+from llamalift.errors import BadInput
+from llamalift.models.adapters.matching import BaseModel
+from llamalift.models.adapters.peft import WEIGHTS, PeftAdapter
+from llamalift.models.adapters.places import Place, local_folder, open_place
+from llamalift.models.convert.recipes import name_result
+from llamalift.models.finder import Finder
+from llamalift.models.gguf.adapters import PEFT_CONFIG, read_updates
+from llamalift.models.sources.headers import read_headers
+from llamalift.models.sources.hub import file_url
+from llamalift.plan.part import Part
+from llamalift.spec.sections.parts import LoraSpec
+from llamalift.spec.source import (
+    HubSource,
+    PathSource,
+    canonical_source,
+    parse_source,
+    without_secrets,
+)
+from llamalift.values.lock import LockedFile, LockedModel, Recipe
+
+_BASE_CONFIG = "config.json"
+_SET_BASE = (
+    "Beside the adapter's source, set base to a repository or folder with the config.json of the "
+    "model that it was trained on."
+)
+# PyTorch itself, and the adapter as it is read, as 32-bit values and as it is written.
+_SCRIPT_BYTES = 1 << 30
+_COPIES = 3
+
+
+def find_adapters(
+    finder: Finder, specs: Sequence[LoraSpec], main: Part, locks: Sequence[LockedModel]
+) -> list[Part]:
+    """Return a model's adapters. One that is locked with these very files needs no request."""
+    own = (main.locked.source, main.locked.files)
+    checked = [each for lock in locks if (lock.source, lock.files) == own for each in lock.lora]
+    known = [*checked, *(each for lock in locks for each in lock.lora)]
+    search = _Search(finder, BaseModel(main, finder.base, finder.cluster), checked)
+    parts = []
+    for spec in specs:
+        name = without_secrets(spec.source)
+        parts.append(search.find(spec, next((each for each in known if each.source == name), None)))
+    _require_distinct(parts)
+    return parts
+
+
+@dataclass(frozen=True)
+class _Search:
+    finder: Finder
+    model: BaseModel
+    checked: Sequence[LockedModel]
+    """The adapters that the lock holds for this model, and that therefore suit it."""
+
+    def find(self, spec: LoraSpec, locked: LockedModel | None) -> Part:
+        source = parse_source(spec.source)
+        if locked and locked.recipe and self._still_stands(spec, locked):
+            return self._converted_part(spec, locked)
+        may_be_peft = isinstance(source, PathSource) or (
+            isinstance(source, HubSource) and not source.tag and not (locked and not locked.recipe)
+        )
+        if not may_be_peft or spec.source.lower().endswith(".gguf"):
+            return self._find_gguf(spec, locked)
+        place = open_place(spec.source, self.finder.base, locked)
+        # A GGUF file beside PEFT's own may be from before the last training.
+        if PEFT_CONFIG in place.checkpoint.sizes:
+            return self._converted_part(spec, self._plan_conversion(spec, place, locked))
+        _require_no_other_peft(place)
+        return self._find_gguf(spec, None if locked and locked.recipe else locked, place.commit)
+
+    def _find_gguf(
+        self, spec: LoraSpec, locked: LockedModel | None, commit: str | None = None
+    ) -> Part:
+        part = self.finder.find("lora", spec.source, spec.sha256, locked, commit)
+        name = part.locked.source
+        if not part.locked.shape.adapter:
+            raise BadInput(
+                f"lora: {name} is not a LoRA adapter.",
+                remedy="A whole model goes in source, even one with an adapter merged into it.",
+            )
+        if spec.base:
+            raise BadInput(
+                f"lora: {name} is a GGUF file, and base is only for converting a PEFT adapter.",
+                remedy="Remove base. The model that it is put on is the entry's own source.",
+            )
+        if part.locked not in self.checked:
+            header = read_headers(part, self.finder.cluster)[0]
+            self.model.require_takes(name, part.locked.shape, read_updates(name, header))
+        return part
+
+    def _still_stands(self, spec: LoraSpec, locked: LockedModel) -> bool:
+        """Return whether a locked conversion is the one that would be planned anew."""
+        recipe = locked.recipe
+        if not (recipe and recipe.base_config and locked in self.checked):
+            return False
+        config = recipe.base_config
+        if not self.finder.scripts.allows(recipe.scripts):
+            return False
+        if config.source != self._name_base(spec, locked.shape.trained_on):
+            return False
+        found = {locked.source: locked.files} if not locked.commit else {}
+        found |= {config.source: (config.file,)} if not config.commit else {}
+        with suppress(OSError):
+            return all(
+                open_place(text, self.finder.base).lock([f.path for f in files], self.finder.report)
+                == files
+                for text, files in found.items()
+            )
+        return False
+
+    def _plan_conversion(
+        self, spec: LoraSpec, place: Place, locked: LockedModel | None
+    ) -> LockedModel:
+        name = spec.source
+        report = self.finder.report
+        adapter = PeftAdapter(place.checkpoint)
+        adapter.require_convertible()
+        base_source, base = self._open_base(spec, adapter.trained_on, locked)
+        scripts, architecture = self.finder.scripts.choose(base.checkpoint, report)
+        self.model.require_described_by(name, base_source, base.checkpoint.config, architecture)
+        shape = adapter.shape(self.model.part.locked.shape.architecture)
+        self.model.require_takes(name, shape, adapter.plain_updates())
+        recipe = Recipe(
+            kind="adapter",
+            result=name_result(os.path.normpath(place.checkpoint.name)),
+            scripts=scripts,
+            base_config=LockedFile(
+                source=base_source,
+                commit=base.commit,
+                needs_token=base.needs_token,
+                file=base.lock([_BASE_CONFIG], report)[0],
+            ),
+            ram_bytes=_SCRIPT_BYTES + _COPIES * shape.tensor_bytes,
+        )
+        return LockedModel(
+            source=name,
+            commit=place.commit,
+            needs_token=place.needs_token,
+            converted=True,
+            files=place.lock([PEFT_CONFIG, WEIGHTS], report),
+            shape=shape,
+            recipe=recipe,
+        )
+
+    def _name_base(self, spec: LoraSpec, trained_on: str) -> str | None:
+        """Return the source of the config.json that the script is given, if any is known."""
+        if spec.base:
+            return spec.base
+        if self.model.is_safetensors:
+            return self.model.part.locked.source
+        # Only an adapter of the user's own may point at a folder of theirs.
+        is_own = isinstance(parse_source(spec.source), PathSource)
+        if is_own and trained_on and os.path.isfile(self.finder.base / trained_on / _BASE_CONFIG):
+            return trained_on if trained_on.startswith(("/", "./", "../")) else f"./{trained_on}"
+        with suppress(ValueError):
+            if isinstance(parse_source(trained_on), HubSource):
+                return canonical_source(trained_on)
+        return None
+
+    def _open_base(
+        self, spec: LoraSpec, trained_on: str, locked: LockedModel | None
+    ) -> tuple[str, Place]:
+        """Return the source of the base's config.json, and where that lies."""
+        needs = f"Converting the adapter {spec.source} takes the config.json of its base"
+        if not (text := self._name_base(spec, trained_on)):
+            named = f"{trained_on} is not to be found here" if trained_on else "it names none"
+            raise BadInput(f"{needs}, and {named}.", remedy=_SET_BASE)
+        earlier = locked.recipe.base_config if locked and locked.recipe else None
+        pins = (self.model.part.locked, earlier)
+        pinned = next((each for each in pins if each and each.source == text), None)
+        try:
+            place = open_place(text, self.finder.base, pinned)
+            is_readable = _BASE_CONFIG in place.checkpoint.sizes and place.checkpoint.config
+        except BadInput as error:
+            raise BadInput(f"{needs}. {error}", remedy=_SET_BASE) from None
+        if not is_readable:
+            raise BadInput(f"{needs}, and {text} has none.", remedy=_SET_BASE)
+        return text, place
+
+    def _converted_part(self, spec: LoraSpec, locked: LockedModel) -> Part:
+        found = locked.files[-1].sha256
+        if spec.sha256 not in ((), (found,)):
+            raise BadInput(
+                f"{WEIGHTS} of {locked.source} has SHA-256 {found}, not the one in the stack file.",
+                remedy="Correct the source, or the sha256.",
+            )
+        config = locked.recipe.base_config if locked.recipe else None
+        return Part(
+            role="lora",
+            locked=locked,
+            origin="hub" if locked.commit else "file",
+            locations=tuple(self._locate(locked, file.path) for file in locked.files),
+            extra_location=self._locate(config, config.file.path) if config else None,
+        )
+
+    def _locate(self, locked: LockedModel | LockedFile, path: str) -> str:
+        """Return the address of a locked file on the Hub, or its path on this computer."""
+        source = parse_source(locked.source)
+        if isinstance(source, HubSource):
+            return file_url(source.repo, str(locked.commit), path)
+        folder = source if isinstance(source, PathSource) else PathSource(locked.source)
+        return str(local_folder(folder, self.finder.base) / path)
+
+
+def _require_no_other_peft(place: Place) -> None:
+    """Refuse a folder whose adapters lie further down, or that holds only part of one."""
+    checkpoint = place.checkpoint
+    if any(path.lower().endswith(".gguf") for path in checkpoint.sizes):
+        return
+    if below := [
+        os.path.dirname(path) for path in checkpoint.sizes if path.endswith(f"/{PEFT_CONFIG}")
+    ]:
+        raise BadInput(
+            f"{checkpoint.name} holds no adapter itself.",
+            remedy=f"Name one of its folders: {', '.join(below)}.",
+        )
+    if WEIGHTS in checkpoint.sizes:
+        raise BadInput(
+            f"{checkpoint.name} lacks {PEFT_CONFIG}.", remedy=f"Put it beside {WEIGHTS}."
+        )
+
+
+def _require_distinct(parts: Sequence[Part]) -> None:
+    """Refuse one file under two sources, since the server tells its adapters apart by path."""
+    sources: dict[str, str] = {}
+    for part in parts:
+        name = part.locked.source
+        other = sources.setdefault(part.host_files()[0]["path"], name)
+        if other != name and all(file.sha256 for file in part.locked.files):
+            raise BadInput(
+                f"lora: {other} and {name} are the same file.",
+                remedy="List it once, with the scales added up.",
+            )
