@@ -60,6 +60,7 @@ def variables(monkeypatch):
     monkeypatch.delenv("UNSET", raising=False)
     for name, value in {"X": "x", "EMPTY": "", "N": "9000\n", "MY_TOKEN": SECRET}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("ADDRESS", "https://models.example/a.gguf?signature=s3cr3t")
 
 
 @pytest.fixture
@@ -202,6 +203,7 @@ def test_an_existing_engines_path_is_the_hosts():
         STACK + "hooks:\n  local: 'curl -H \"Authorization: Bearer $KEY\" http://a/b?c=$D'",
         STACK.replace("a/b", "https://huggingface.co/a/b/resolve/main/c.gguf?download=true"),
         SIGNED + "https://me:${MY_TOKEN}@models.example/a.gguf?signature=${MY_TOKEN}",
+        SIGNED + "${ADDRESS}",
     ],
     ids=lambda text: text[-25:],
 )
@@ -219,6 +221,7 @@ def test_the_merged_file_loads_to_the_same_spec_without_a_secret(stack, tmp_path
         STACK + "mirrors: {conda: 'https://conda.example/t/typed-s3cr3t/conda-forge'}",
         STACK + f"hooks: {{local: echo {SECRET}}}",
         SIGNED + "https://me:typed-s3cr3t@${X}.example/a.gguf",
+        SIGNED + "${UNSET:-https://models.example}/a.gguf?a=${X}&signature=typed-s3cr3t",
     ],
     ids=lambda text: text[-25:],
 )

@@ -16,8 +16,13 @@ from llamalift.spec.reading.variables import API_KEY, escape, is_source
 from llamalift.spec.sections.server import VARIABLE
 from llamalift.spec.source import without_secrets
 
-# A variable's name is no secret, and neither is the name of the query's part that it fills.
-_NAMED_VARIABLE = re.compile(r"((?:[?&][\w.-]+=)?\$(?:\w+|\{\w+\}))")
+_NAME = r"\$(?:\w+|\{\w+\})"
+# A query, a login or a header that only names variables holds no secret itself.
+_ONLY_NAMES = re.compile(
+    rf"\?(?:(?:[\w.-]+=)?{_NAME}&?)+(?![^\s'\"])"
+    rf"|(?<=://)(?:(?:[\w.-]+|{_NAME}):)?{_NAME}@"
+    rf"|(?:Bearer|Basic) {_NAME}"
+)
 
 
 def show_data(entry: Entry, key: Key = (), *, folder: Path | None = None) -> Any:
@@ -58,21 +63,21 @@ def _describe_origin(entry: Entry, folder: Path) -> str:
 
 def _shown_text(entry: Entry, text: str, key: Key) -> str:
     """Return a value with a secret as the variable that it came from, or else as [hidden]."""
-    if _hide_secrets(text, key) == text:
-        return escape(key, text)
-    if entry.typed is None:
-        return _hide_secrets(text, key)
-    return _hide_secrets(re.sub(r"(\$\{\w+):-[^{}]*", r"\1", entry.typed), key)
-
-
-def _hide_secrets(text: str, key: Key) -> str:
+    typed = re.sub(r"(\$\{\w+):-[^{}]*", r"\1", entry.typed or text)
     if unlisted(key) == API_KEY:
-        return text if VARIABLE.fullmatch(text.strip()) else HIDDEN
-    if is_source(key) and without_secrets(text) == text:
-        return text
-    parts = _NAMED_VARIABLE.split(text)
-    parts[::2] = map(redact, parts[::2])
-    return "".join(parts)
+        return typed if VARIABLE.fullmatch(typed.strip()) else HIDDEN
+    is_plain_source = is_source(key) and without_secrets(text) == text
+    if is_plain_source or not _has_secret(text):
+        return escape(key, text)
+    # An address may begin with a variable.
+    if entry.typed and not _has_secret(typed if "://" in typed else f"https://{typed}"):
+        return typed
+    return escape(key, redact(text))
+
+
+def _has_secret(text: str) -> bool:
+    rest = _ONLY_NAMES.sub("", text)
+    return redact(rest) != rest
 
 
 def _as_yaml(text: str) -> object:

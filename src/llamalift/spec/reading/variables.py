@@ -91,6 +91,11 @@ def escape(key: Key, text: str) -> str:
     return text.replace("${", "$${") if takes_variables(key, text) else text
 
 
+def unescape(key: Key, typed: str) -> str:
+    """Return the text that `escape` was given."""
+    return typed.replace("$${", "${") if takes_variables(key, typed) else typed
+
+
 def _names_a_file(text: str, folder: Path) -> bool:
     return os.path.exists(folder / os.path.expanduser(text))
 
