@@ -7,6 +7,7 @@ from llamalift.errors import suggest
 from llamalift.spec.fields import is_off
 from llamalift.spec.reading.limits import Tally
 from llamalift.spec.reading.tree import Entry, Key, keys_at
+from llamalift.spec.sections.answers import sampling_key
 from llamalift.spec.sections.server import MAX_MODELS
 from llamalift.spec.source import canonical_source
 
@@ -26,6 +27,9 @@ def merge(base: Entry, own: Entry, tally: Tally, key: Key = ()) -> Entry:
         return own
     if own.get("source") and _source_of(own) != _source_of(base):
         inherited.pop("sha256", None)  # it is another file's
+    if key[-1:] == ("sampling",):
+        named = set(map(sampling_key, own.value))
+        inherited = {n: each for n, each in inherited.items() if sampling_key(n) not in named}
     for _ in inherited | own.value:
         tally.add_value(len(key))
     keys = {

@@ -116,8 +116,7 @@ class SamplingSpec(Section):
             return data
         named = {}
         for typed, value in data.items():
-            key = str(typed).lower().replace("-", "_")
-            key = _OTHER_NAMES.get(key, key)
+            key = sampling_key(str(typed))
             if key in named:
                 raise ValueError(f"{key} is set twice, the second time as {typed}. Keep one.")
             named[key if key in SAMPLING_FLAGS else typed] = value
@@ -129,6 +128,12 @@ class SamplingSpec(Section):
         if isinstance(value, str) and "," in value:
             raise ValueError(f"{value} is ambiguous. Write a number with no comma, as in 0.6.")
         return value.replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else value
+
+
+def sampling_key(typed: str) -> str:
+    """Return the key of `sampling` that a name stands for, such as top_p for Top-P."""
+    key = typed.lower().replace("-", "_")
+    return _OTHER_NAMES.get(key, key)
 
 
 def _template(value: str) -> str:
