@@ -108,6 +108,12 @@ def test_an_architecture_that_the_script_lacks_is_refused(plan, hub, tmp_path):
     assert hub.cdn.seen == []
 
 
+def test_what_converts_and_cannot_be_served_is_refused(plan, tmp_path):
+    write_tiny_safetensors(tmp_path / "dream", architectures=["DreamForCausalLM"])
+    with pytest.raises(BadInput, match="diffusion model"):
+        plan("./dream")
+
+
 def test_other_scripts_stand_in_with_a_warning(plan, tuned, tmp_path):
     planned = plan("./tuned", mirror=write_repository(tmp_path / "old", ["b11312"]))
     assert (recipe(planned).scripts.build, recipe(planned).scripts.instead_of) == (

@@ -8,6 +8,7 @@ MODEL_ARCH_NAMES = {
     MODEL_ARCH.LLAMA:  "llama",
     MODEL_ARCH.QWEN2:  "qwen2",
     MODEL_ARCH.QWEN3:  "qwen3",
+    MODEL_ARCH.DREAM:  "dream",
 }
 """
 _CLASS = """
@@ -16,7 +17,7 @@ class {name}Model(TextModel):
     model_arch = gguf.MODEL_ARCH.{constant}
 """
 _KNOWN = {"b11312": ("Llama", "Qwen2"), "b12182": ("Llama", "Qwen2")}
-_KNOWN["b12651"] = ("Llama", "Qwen2", "Qwen3")
+_KNOWN["b12651"] = ("Llama", "Qwen2", "Qwen3", "Dream")
 
 
 def write_repository(folder, builds=tuple(_KNOWN)):

@@ -20,6 +20,11 @@ from llamalift.values.shape import Shape
 _LONGEST_STEM = 100
 # The script has a vocabulary of its own for these.
 _BRING_THEIR_VOCABULARY = re.compile("Mamba|OpenELM")
+_NOT_SERVED = {
+    "t5": "an encoder with a decoder",
+    "wavtokenizer-dec": "a decoder of sound",
+    **dict.fromkeys(("dream", "llada", "llada-moe", "rnd1"), "a diffusion model"),
+}
 _FLOAT_SUFFIX = re.compile(r"(?i)([-_.](b?f|fp)(16|32))?(\.gguf)?$")
 
 
@@ -29,6 +34,11 @@ def plan_conversion(
     """Return the recipe for a model's safetensors, and the shape that its result will have."""
     _require_tokenizer(checkpoint)
     scripts, architecture = choice.choose(checkpoint, report)
+    if kind := _NOT_SERVED.get(architecture):
+        raise BadInput(
+            f"{checkpoint.name} is {kind}, which llama.cpp converts and its server cannot run.",
+            remedy="Choose another model.",
+        )
     report(Progress(f"sizing {checkpoint.name}"))
     estimate = estimate_conversion(checkpoint, architecture, checkpoint.weights, quantize)
     return _recipe(checkpoint.name, scripts, quantize, estimate), estimate.shape
