@@ -9,11 +9,13 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.models.convert import checkpoints
+from llamalift.models.finder import list_auto_choices
 from llamalift.plan.part import is_made_on_machine
 from llamalift.planner.planning import StackPlanner, resolved_by
 from llamalift.planner.warnings import list_warnings
 from llamalift.project.lockfile import list_changes
 from llamalift.project.project import Project
+from llamalift.spec.source import parse_source
 from llamalift.spec.stack import Spec
 from llamalift.values.intent import Intent
 from llamalift.values.lock import Resolved
@@ -33,7 +35,7 @@ def repository(tmp_path_factory):
 @pytest.fixture
 def plan(tmp_path, repository):
     def plan(model, locked=None, *, cloud="lambda", mirror=repository, **engine):
-        mirrors = {"llama_cpp": mirror, "pypi": NOWHERE}
+        mirrors = {"llama_cpp": mirror, "pypi": NOWHERE, "conda": NOWHERE}
         spec = Spec(machine={"cloud": cloud}, engine=engine, models=[model], mirrors=mirrors)
         planner = StackPlanner(Project(tmp_path), Intent(), commit=True)
         return planner.make_plan(spec, resolved_by(locked) if locked else Resolved())
@@ -166,6 +168,12 @@ def test_a_tag_on_safetensors_is_the_type_to_make(plan, hub, tuned):
     first = plan("a/b:q8_0")
     assert recipe(first).quantize == "Q8_0"
     assert plan("a/b:q8_0", first, mirror=NOWHERE).models == first.models
+
+
+def test_auto_does_not_choose_among_safetensors(hub, tuned):
+    publish(hub, tuned)
+    with pytest.raises(BadInput, match="holds safetensors and no GGUF file"):
+        list(list_auto_choices("a/b:auto", parse_source("a/b:auto"), None))
 
 
 @pytest.mark.parametrize(("source", "on_machine"), [("a/b", True), ("./tuned", False)])

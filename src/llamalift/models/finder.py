@@ -287,21 +287,28 @@ def list_auto_choices(name: str, source: HubSource, locked: LockedModel | None) 
     """Yield what `:auto` may choose, largest first, reading each header only when it is reached."""
     repository = open_repository(source, locked)
     files = repository.files()
-    for paths in hub_contents(repository, files).largest_first():
+    contents = hub_contents(repository, files)
+    if not contents.firsts and Checkpoint.on_hub(repository, files).has_weights:
+        raise _holds_no_gguf(source)
+    for paths in contents.largest_first():
         yield read_from_hub("main", name, repository, files, paths)
 
 
 def _quantize_by_tag(source: HubSource, quantize: str | None) -> str | None:
     """Return what a repository of safetensors is quantised to. REPO:Q4_K_M says it as well."""
     if source.path or (source.tag and source.tag not in TYPES):
-        raise BadInput(
-            f"{source.repo} holds safetensors and no GGUF file.",
-            remedy="Write the repository's name alone to have it converted, with a type such as "
-            "Q4_K_M under quantize if you like.",
-        )
+        raise _holds_no_gguf(source)
     if source.tag and quantize not in (None, source.tag):
         raise BadKey("models.quantize", f"the source asks for {source.tag} already. Keep one.")
     return source.tag or quantize
+
+
+def _holds_no_gguf(source: HubSource) -> BadInput:
+    return BadInput(
+        f"{source.repo} holds safetensors and no GGUF file.",
+        remedy="Write the repository's name alone to have it converted, with a type such as "
+        "Q4_K_M under quantize if you like.",
+    )
 
 
 def _weights_of(locked: LockedModel) -> list[ModelFile]:
