@@ -47,6 +47,10 @@ class Cancelled(LlamaliftError):
         super().__init__(message)
 
 
+class NotStopped(LlamaliftError):
+    """A `with` block could not stop what it had started, which may still be billing."""
+
+
 class Unexpected(LlamaliftError):
     """An error that llamalift has no words for. LLAMALIFT_DEBUG adds where it was raised."""
 

@@ -1,6 +1,7 @@
 """Turning the bytes of a user's file into text, and keeping that text harmless."""
 
 import codecs
+import re
 
 import webencodings
 
@@ -21,6 +22,11 @@ def decode_output(content: bytes) -> str:
     A byte order mark decides, and otherwise it is UTF-8.
     """
     return str(webencodings.decode(content, "utf-8")[0])
+
+
+def printable(text: str) -> str:
+    """Return the text without control characters, so that it cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def defuse_formula(text: str) -> str:

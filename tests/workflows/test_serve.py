@@ -14,7 +14,7 @@ from llamalift.spec.load import parse_spec
 from llamalift.values.intent import Intent
 from llamalift.workflows.serve import choices
 from llamalift.workflows.serve.checks import require_agreement
-from llamalift.workflows.serve.stack_text import check_keys, read_keys, write_text
+from llamalift.workflows.serve.stack_text import check_keys, flatten_keys, read_keys, write_text
 from llamalift.workflows.serve.workflow import ServeRequest, serve
 from llamalift.workflows.serve.writing import trying_file
 from llamalift.workflows.stack import Stack
@@ -50,6 +50,28 @@ def test_a_value_is_read_back_as_it_was_typed(alias):
 )
 def test_any_edit_makes_a_file_the_users(edit):
     assert read_keys(edit(write_text(LOCAL_KEYS))) is None
+
+
+def test_a_list_and_a_dollar_sign_are_read_back_as_they_were_given():
+    keys = {**LOCAL_KEYS, "models.lora": '[{"source": "./${A}.gguf", "scale": "0.5"}]'}
+    assert read_keys(write_text(keys)) == keys
+    (adapter,) = check_keys(keys).models[0].lora
+    assert (adapter.source, adapter.scale) == ("./${A}.gguf", 0.5)
+
+
+def test_each_path_of_a_model_starts_from_the_working_folder(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "g.gbnf").touch()
+    model = {
+        "source": "./m",
+        "lora": [{"source": "./a"}, "team/b"],
+        "extra_args": ["--grammar-file", "g.gbnf"],
+    }
+    keys = choices.locate_files(flatten_keys({**LOCAL_KEYS, "models": model}), project)
+    (found,) = check_keys(keys).models
+    paths = [found.source, found.lora[0].source, found.extra_args[1]]
+    assert paths == [str(tmp_path / name) for name in ("m", "a", "g.gbnf")]
+    assert found.lora[1].source == "team/b"
 
 
 def test_a_refused_value_is_quoted_without_its_token():

@@ -17,9 +17,9 @@ from llamalift.cli.completion import (
 )
 from llamalift.cli.help import Command, Program
 from llamalift.cli.render.hints import adapt
-from llamalift.cli.render.output import printable
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
+from llamalift.text import printable
 
 
 class _CheckedCommand(Command):

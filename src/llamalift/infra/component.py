@@ -14,6 +14,7 @@ from llamalift.errors import as_llamalift_error
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.properties import KEYS, MACHINE, SERVER
 from llamalift.plan.plan import Plan
+from llamalift.planner.lease import within_lease
 from llamalift.planner.planning import StackPlanner
 from llamalift.project.keys import wanted
 from llamalift.project.project import Project
@@ -61,6 +62,7 @@ class LlamaServer(pulumi.ComponentResource):
         lock_file = lock_file or f"{name}.{stack}.lock.json"
         with _without_traceback(), at_lines(spec_file) if spec_file else nullcontext():
             project = Project.find()
+            spec = within_lease(spec, project, stack, intent)
             plan = _make_planner(project, intent).plan_server(
                 spec, stack=stack, name=name, lock_file=project.root / lock_file
             )

@@ -33,6 +33,14 @@ def describe_stop(project: Project, machine: MachineSpec, guard: GuardSpec) -> s
     return f"{line}."
 
 
+def is_reaped(project: Project, machine: MachineSpec) -> bool:
+    """Return whether this computer's `reap` timer works, and has the keys to stop the machine."""
+    exported = read_timer_variables()
+    if exported is None or time.time() - (last_success(project) or 0) > REAP_GAP:
+        return False
+    return all(key in exported for key in _key_variables(machine))
+
+
 def _describe_reap(project: Project, machine: MachineSpec, when: str) -> str:
     age = time.time() - (last_success(project) or 0)
     exported = read_timer_variables()

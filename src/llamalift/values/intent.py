@@ -23,6 +23,7 @@ SWITCH_VARIABLES = {
 ROTATE_VARIABLE = "LLAMALIFT_ROTATE"
 PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
 AGREEMENT_VARIABLE = "LLAMALIFT_AGREEMENT"
+LEASE_VARIABLE = "LLAMALIFT_LEASE"
 
 
 class ApprovedLaunch(Value):
@@ -49,6 +50,15 @@ UNREADABLE_AGREEMENT = Agreement(project="", stack="", launches={})
 """Stands for a variable that cannot be read. It allows no launch in any stack."""
 
 
+class LeaseTerms(Value):
+    """The limits under which a Python program starts a stack. An unset one is the stack's own."""
+
+    format: Literal[1] = 1
+    stack: str
+    max_hours: float | None = None
+    max_price: float | None = None
+
+
 class Intent(Value):
     """The choices of one command. With no flags, nothing is replaced, discarded or trusted anew."""
 
@@ -70,6 +80,8 @@ class Intent(Value):
     """The most that plain Pulumi may pay, in USD an hour."""
     agreement: Agreement | None = None
     """None under plain Pulumi, which shows its own preview."""
+    lease: LeaseTerms | None = None
+    """Set if the stack is started for a `with` block, which stops it again."""
 
     @field_validator("rotate", mode="before")
     @classmethod
@@ -86,6 +98,7 @@ class Intent(Value):
             rotate=(variables.get(ROTATE_VARIABLE, ""),),
             agreed_price=_parse_price(variables.get(PRICE_VARIABLE, "")),
             agreement=_parse_agreement(variables.get(AGREEMENT_VARIABLE, "")),
+            lease=_parse_lease(variables.get(LEASE_VARIABLE, "")),
         )
 
     def as_variables(self) -> dict[str, str]:
@@ -96,6 +109,7 @@ class Intent(Value):
         variables[ROTATE_VARIABLE] = ",".join(self.rotate)
         variables[PRICE_VARIABLE] = "" if self.agreed_price is None else repr(self.agreed_price)
         variables[AGREEMENT_VARIABLE] = self.agreement.model_dump_json() if self.agreement else ""
+        variables[LEASE_VARIABLE] = self.lease.model_dump_json() if self.lease else ""
         return variables
 
     def having(self, **changes: object) -> "Intent":
@@ -112,6 +126,17 @@ def _parse_agreement(text: str) -> Agreement | None:
         # To raise would also keep a machine from being stopped.
         log_swallowed(error)
         return UNREADABLE_AGREEMENT
+
+
+def _parse_lease(text: str) -> LeaseTerms | None:
+    if not text:
+        return None
+    try:
+        return LeaseTerms.model_validate_json(text)
+    except ValueError as error:
+        # To raise would also keep a machine from being stopped.
+        log_swallowed(error)
+        return None
 
 
 def _parse_price(text: str) -> float | None:

@@ -13,8 +13,8 @@ from llamalift.cli.options import (
     intent_with,
     running,
 )
-from llamalift.cli.render.output import printable
 from llamalift.errors import BadInput
+from llamalift.text import printable
 
 
 def logs(

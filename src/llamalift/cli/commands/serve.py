@@ -22,6 +22,8 @@ from llamalift.cli.sizing_flags import (
     GpuFlag,
     GpuLayersFlag,
     KvTypeFlag,
+    LoraFlag,
+    QuantizeFlag,
     VisionFlag,
     key_option,
 )
@@ -31,6 +33,7 @@ Text = str | None
 
 
 def serve(
+    command: typer.Context,
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="OWNER/REPO[:QUANTISATION], a path or a URL.")
     ],
@@ -48,6 +51,8 @@ def serve(
     max_price: Annotated[Text, key_option("USD", "The most to pay for an hour.")] = None,
     region: Annotated[Text, key_option("R", "The cloud's region, or several.")] = None,
     prefer: Annotated[Text, key_option("P", "price, speed or value.")] = None,
+    quantize: QuantizeFlag = None,
+    lora: LoraFlag = None,
     context: ContextFlag = None,
     parallel: Annotated[Text, key_option("N", "Requests served at once; 1 if unset.")] = None,
     kv_type: KvTypeFlag = None,
@@ -88,39 +93,10 @@ def serve(
     """Serve a model: write its stack file, bring it up, and connect."""
     from llamalift.cli.render.serving.serve import show_choice, show_served
     from llamalift.workflows.serve import workflow
-    from llamalift.workflows.serve.stack_text import name_flag
+    from llamalift.workflows.serve.stack_text import keys_of_flags
 
-    flags = {
-        "machine.cloud": cloud,
-        "machine.host": host,
-        "machine.gpu": gpu,
-        "machine.gpus": gpus,
-        "machine.max_price": max_price,
-        "machine.region": region,
-        "machine.prefer": prefer,
-        "engine.install": install,
-        "engine.backend": backend,
-        "models.context": context,
-        "models.parallel": parallel,
-        "models.kv_type": kv_type,
-        "models.gpu_layers": gpu_layers,
-        "models.cpu_experts": cpu_experts,
-        "models.draft": draft,
-        "models.vision": vision,
-        "models.sha256": sha256,
-        "server.port": port,
-        "guard.max_hours": max_hours,
-        "guard.idle_minutes": idle_minutes,
-    }
     with running(folder, as_json=as_json) as output:
-        keys = dict(map(_split_setting, settings or ()))
-        for key, value in flags.items():
-            if value is None:
-                continue
-            # A script's unset variable must not lift a limit such as --max-price.
-            if not value.strip(" ,"):
-                raise BadInput(f"{name_flag(key)} is empty.", remedy="Give it a value.")
-            keys[key] = value
+        keys = dict(map(_split_setting, settings or ())) | keys_of_flags(command.params)
         request = workflow.ServeRequest(model, keys, stack, folder)
         intent = intent_with(yes=yes, replace=replace, wait=wait, accept_host_key=accept_host_key)
         show_served(output, workflow.serve(request, intent, output, partial(show_choice, output)))

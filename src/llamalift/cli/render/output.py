@@ -1,7 +1,6 @@
 """What commands print. With --json, standard output holds one object and nothing else."""
 
 import json
-import re
 import shutil
 import sys
 import time
@@ -20,6 +19,7 @@ from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.tables import Pairs, align_columns, align_pairs, split_columns
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled
+from llamalift.text import printable
 from llamalift.values.progress import SEPARATOR, ProgressLine, Report
 
 # Without a terminal each status is a line of its own, so there are fewer.
@@ -146,8 +146,3 @@ class Output:
 def can_redraw(console: Console) -> bool:
     """Return whether a console is a terminal that can move its cursor, as TERM=dumb cannot."""
     return console.file.isatty() and console.is_interactive
-
-
-def printable(text: str) -> str:
-    """Return the text without control characters, so that it cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

@@ -16,6 +16,7 @@ from llamalift.plan.sizing.fitting import require_capacity
 from llamalift.planner.planning import StackPlanner
 from llamalift.project import records
 from llamalift.project.lockfile import read_lock
+from llamalift.project.project import Project
 from llamalift.provision.facts import read_facts
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
@@ -27,7 +28,7 @@ from llamalift.values.console import Console
 from llamalift.values.facts import Facts
 from llamalift.values.intent import Intent
 from llamalift.workflows.serve.choices import find_model, without_renting
-from llamalift.workflows.serve.stack_text import StackKeys, name_flag
+from llamalift.workflows.serve.stack_text import StackKeys, name_flag, read_value
 from llamalift.workflows.stack import Stack
 
 
@@ -68,18 +69,7 @@ def allow_replacing(stack: Stack, plan: Plan, intent: Intent) -> Intent:
 
 def require_agreement(stack: Stack, path: Path, given: StackKeys) -> None:
     """Refuse flags that a file of the user's own contradicts, since it is never written to."""
-    spec = load_spec(path)
-    source = given["models.source"]
-    model = find_model(spec, source, stack.project)
-    if model is None:
-        differences = [f"it does not serve {without_secrets(source)}"]
-    else:
-        wanted = given if spec.machine.kind.has_offers else without_renting(given)
-        differences = [
-            f"its {key} is not what {name_flag(key)} asks for"
-            for key, value in wanted.items()
-            if value and key != "models.source" and not _says(spec, model, key, value)
-        ]
+    differences = list_differences(load_spec(path), given, stack.project)
     if differences:
         raise BadInput(
             f"{path} was written or edited by hand, so `serve` does not overwrite it, and "
@@ -87,6 +77,20 @@ def require_agreement(stack: Stack, path: Path, given: StackKeys) -> None:
             remedy=f"Edit it and run `llamalift up -s {stack.name}`, or add -s NAME for a second "
             "stack.",
         )
+
+
+def list_differences(spec: Spec, given: StackKeys, project: Project) -> list[str]:
+    """Return a phrase for each of the given keys that a spec contradicts."""
+    source = given["models.source"]
+    model = find_model(spec, source, project)
+    if model is None:
+        return [f"it does not serve {without_secrets(source)}"]
+    wanted = given if spec.machine.kind.has_offers else without_renting(given)
+    return [
+        f"its {key} is not what {name_flag(key)} asks for"
+        for key, value in wanted.items()
+        if value and key != "models.source" and not _says(spec, model, key, value)
+    ]
 
 
 def _says(spec: Spec, model: BaseModel, key: str, value: str) -> bool:
@@ -98,7 +102,8 @@ def _says(spec: Spec, model: BaseModel, key: str, value: str) -> bool:
     if not isinstance(section, BaseModel):
         return False
     try:
-        changed = section.model_validate({**section.model_dump(exclude_unset=True), last: value})
+        keys = {**section.model_dump(exclude_unset=True), last: read_value(key, value)}
+        changed = section.model_validate(keys)
     except ValidationError as error:
         log_swallowed(error)
         return False

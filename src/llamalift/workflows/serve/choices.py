@@ -1,5 +1,6 @@
 """What `serve` decides where no flag does: the project, the stack's name, the cloud, the guard."""
 
+import json
 import os
 import re
 from itertools import count
@@ -11,7 +12,9 @@ from llamalift.onhost.server.lifecycle import is_port_free
 from llamalift.project.project import DEFAULT_STACK, NoProject, Project
 from llamalift.project.scaffold import read_template
 from llamalift.spec.fields import words
+from llamalift.spec.file_flags import rename_files
 from llamalift.spec.load import load_spec, read_text
+from llamalift.spec.sections.answers import BUILT_IN_TEMPLATES
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import (
     HubSource,
@@ -24,12 +27,19 @@ from llamalift.spec.stack import Spec
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.console import Console
 from llamalift.workflows.clouds import check_clouds
-from llamalift.workflows.serve.stack_text import StackKeys, has_stamp, name_flag
+from llamalift.workflows.serve.stack_text import (
+    StackKeys,
+    change_texts,
+    has_stamp,
+    name_flag,
+    read_value,
+)
 
 # Requests that share one context fail each other when it runs out. These wait instead.
 _MODEL_DEFAULTS = {"models.parallel": "1", "models.kv": "per_slot"}
 _GUARD_DEFAULTS = {"guard.max_hours": "8", "guard.idle_minutes": "60", "guard.enforce": "host"}
 _ONLY_FOR_RENTING = ("guard.", "machine.max_price", "machine.prefer")
+_SOURCE_KEYS = {f"models.{key}" for key in ("draft", "vision", "imatrix", "lora", "lora.base")}
 _LONGEST_NAME = 50
 _PORTS_TO_TRY = 100
 
@@ -46,14 +56,28 @@ def choose_project(folder: Path | None) -> Project:
 
 
 def locate_files(keys: StackKeys, project: Project) -> StackKeys:
-    """Return the keys with the model's, its draft's and its projector's source located."""
-    located = {"models.source": locate_source(keys["models.source"], project)}
-    for key in ("models.draft", "models.vision"):
+    """Return the keys with each file of the model located, wherever its path was typed."""
+
+    def locate_if_path(names: tuple[str, ...], text: str) -> str:
+        name = ".".join(names).removesuffix(".source")
+        if name == "models.template" and text.lower() not in ("", *BUILT_IN_TEMPLATES):
+            return _locate_path(text, project)
         # These also take words such as auto, which are no source.
         with suppress(ValueError):
-            if key in keys and isinstance(parse_source(keys[key]), PathSource):
-                located[key] = locate_source(keys[key], project)
-    return keys | located
+            if name in _SOURCE_KEYS and isinstance(parse_source(text), PathSource):
+                return locate_source(text, project)
+        return text
+
+    def locate_if_here(name: str, kind: str) -> str:
+        return _locate_path(name, project) if os.path.exists(name) else name
+
+    located = {key: change_texts(key, text, locate_if_path) for key, text in keys.items()}
+    located["models.source"] = locate_source(keys["models.source"], project)
+    arguments = read_value("models.extra_args", keys.get("models.extra_args", ""))
+    if isinstance(arguments, list):
+        renamed = rename_files([str(word) for word in arguments], locate_if_here)
+        located["models.extra_args"] = json.dumps(renamed)
+    return located
 
 
 def locate_source(typed: str, project: Project) -> str:
@@ -64,8 +88,12 @@ def locate_source(typed: str, project: Project) -> str:
         raise BadInput(f"MODEL: {error}") from None
     if not isinstance(source, PathSource):
         return canonical_source(typed)
+    return _locate_path(source.path, project)
+
+
+def _locate_path(path: str, project: Project) -> str:
     # Links stay: in the Hub's cache only the link has the model's name.
-    whole = Path(os.path.abspath(os.path.expanduser(source.path)))
+    whole = Path(os.path.abspath(os.path.expanduser(path)))
     if whole.is_relative_to(project.root):
         return f"./{whole.relative_to(project.root)}"
     return str(whole)

@@ -44,14 +44,19 @@ class ServeResult:
 
 
 def serve(
-    request: ServeRequest, intent: Intent, console: Console, on_plan: Callable[[str, Plan], None]
+    request: ServeRequest,
+    intent: Intent,
+    console: Console,
+    on_plan: Callable[[str, Plan], None],
+    *,
+    on_apply: Callable[[], None] = lambda: None,
 ) -> ServeResult:
     """Write a stack file for a model, bring the stack up, and connect to it.
 
     A file that says the same already, or that the user has edited, is used as it is. Before one is
-    written, `on_plan` is given the stack's name and what would be served.
+    written, `on_plan` is given the stack's name and what would be served. `on_apply` is `up`'s.
     """
-    stack = _choose_stack(request, console)
+    stack = choose_stack_to_serve(request, console)
     project, name = stack.project, stack.name
     given = choices.locate_files({**request.keys, "models.source": request.model}, project)
     started = list_started(project)
@@ -63,7 +68,7 @@ def serve(
     if stored is None:
         require_agreement(stack, path, given)
         console.note(f"{path} was written or edited by hand, and is used as it is.")
-        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+        return ServeResult(stack, path, up(stack, intent, console, connect=True, on_apply=on_apply))
 
     keys = choices.complete_keys(given, stored, console)
     spec = check_keys(keys)
@@ -71,7 +76,7 @@ def serve(
     if spec.machine.kind.is_this_computer and not may_hold_port:
         keys = choices.with_free_port(keys, spec.server.port, is_asked="server.port" in given)
     if keys == stored:
-        return ServeResult(stack, path, up(stack, intent, console, connect=True))
+        return ServeResult(stack, path, up(stack, intent, console, connect=True, on_apply=on_apply))
 
     plan = plan_unwritten(stack, check_keys(keys), intent, console)
     intent = allow_replacing(stack, plan, intent)
@@ -83,11 +88,16 @@ def serve(
     if _read_stored(path) != stored:
         raise BadInput(f"{path} has changed meanwhile.", remedy="Run the command again.")
     is_secret = "server.api_key" in keys or any(without_secrets(v) != v for v in keys.values())
-    with trying_file(stack, path, write_text(keys), is_secret=is_secret) as on_apply:
-        return ServeResult(stack, path, up(stack, intent, console, connect=True, on_apply=on_apply))
+    with trying_file(stack, path, write_text(keys), is_secret=is_secret) as keep_file:
+
+        def apply() -> None:
+            on_apply()
+            keep_file()
+
+        return ServeResult(stack, path, up(stack, intent, console, connect=True, on_apply=apply))
 
 
-def _choose_stack(request: ServeRequest, console: Console) -> Stack:
+def choose_stack_to_serve(request: ServeRequest, console: Console) -> Stack:
     """Return the nearest project's stack, unless it would double a personal one that is running."""
     stack = _stack_in(choices.choose_project(request.folder), request)
     if request.folder or stack.project.is_personal or stack.name in stack.project.stacks():

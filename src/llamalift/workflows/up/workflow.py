@@ -14,6 +14,7 @@ from llamalift.infra.driver.running import running_up, up_file
 from llamalift.infra.driver.workspace import Export
 from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
+from llamalift.planner.lease import within_lease
 from llamalift.planner.planning import StackPlanner
 from llamalift.planner.preflight import before_renting
 from llamalift.project import keys, records
@@ -29,6 +30,7 @@ from llamalift.workflows.reap import timer
 from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.up.consent import Consent
+from llamalift.workflows.up.ownership import take_over
 from llamalift.workflows.up.proposal import propose_changes
 from llamalift.workflows.up.pulumi_run import PulumiRun
 from llamalift.workflows.up.result import UpResult, describe_result
@@ -58,6 +60,7 @@ def up(
 
     with mentioning_bills(stack, intent), at_lines(project.stack_file(stack.name)):
         spec = load_spec(project.stack_file(stack.name))
+        spec = within_lease(spec, project, stack.name, intent)
         with _as_only_up(stack, spec, console) as has_waited:
             wanted_keys = keys.wanted(project, spec.server, rotate=intent.rotate)
             warn_of_orphans(console)
@@ -83,6 +86,7 @@ def up(
 
             # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
             on_apply()
+            take_over(stack, intent, console)
             run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
         result = describe_result(pulumi.read_stack_after(run), started, changed=run.changed)
         result = replace(result, changes=proposal.changes)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
-from llamalift.cli.render.output import Output, printable
+from llamalift.cli.render.output import Output
+from llamalift.text import printable
 from llamalift.workflows.serving.chat import INTERRUPTED, ChatResult, OnPiece, PieceKind
 
 

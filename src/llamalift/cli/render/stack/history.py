@@ -5,9 +5,9 @@ import sys
 from datetime import datetime, timezone
 from typing import Any
 
-from llamalift.cli.render.output import Output, printable
+from llamalift.cli.render.output import Output
 from llamalift.project.project import Project
-from llamalift.text import defuse_formula
+from llamalift.text import defuse_formula, printable
 from llamalift.workflows.status.history import Consumption, Rental, add_up, by_month, by_stack
 
 _CSV_COLUMNS = (

@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from llamalift.cli.render.output import Output, can_redraw, printable
+from llamalift.cli.render.output import Output, can_redraw
 from llamalift.cli.render.tables import align_pairs
 from llamalift.debug import suppress
+from llamalift.text import printable
 from llamalift.workflows.status.watch import WatchReading
 
 
