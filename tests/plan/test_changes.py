@@ -16,6 +16,7 @@ from llamalift.plan.slurm_job import plan_job
 from llamalift.project.kept import plan_keeping
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.fields import section_in
+from llamalift.spec.sections.answers import SAMPLING_FLAGS
 from llamalift.spec.source import without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for
@@ -119,6 +120,9 @@ CASES = [
     ("models.rerank", True, "restart", {"models.context": 512}),
     ("models.tools", True, "restart", {}),
     ("models.max_tokens", 100, "restart", {}),
+    ("models.template", "chatml", "restart", {}),
+    ("models.reasoning", 0, "restart", {"models.reasoning": "off"}),
+    *((f"models.sampling.{name}", 1, "restart", {}) for name in SAMPLING_FLAGS),
     ("models.extra_args", "--temp 0.5", "restart", {}),
     ("server.port", 9000, "restart", {}),
     ("server.port", 8080, "restart", SLURM),

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
 from llamalift.plan.drafts import HeadType, choose_head, draft_tokens
-from llamalift.plan.model_options.answers import Answers, defaults_in_force
+from llamalift.plan.model_options.answers import Answers, choose_answers, defaults_in_force
 from llamalift.plan.model_options.named_files import NamedFile
 from llamalift.plan.model_options.purpose import Purpose, choose_purpose, only_embeds
 from llamalift.plan.model_options.rope import require_context
@@ -269,6 +269,7 @@ def plan_model(spec: ModelSpec, parts: Sequence[Part], *, bindings: bool = False
         lora_scales=tuple(adapter.scale for adapter in spec.lora),
         embedding=embedding,
         extra_args=words,
+        answers=choose_answers(spec, purpose),
         bindings=bindings,
         **spec.model_dump(include=_AS_WRITTEN),
     )

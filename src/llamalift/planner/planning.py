@@ -1,24 +1,29 @@
 """From a stack file and its lock to a plan."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from llamalift.errors import BadInput
 from llamalift.models.convert.script_choice import ScriptChoice
 from llamalift.models.fit_to import fit_target_of
+from llamalift.models.generation import with_own_sampling, with_sampling
 from llamalift.models.resolve import Resolver
 from llamalift.models.several import plan_models
 from llamalift.models.sources import hub
 from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.models.sources.model_list import with_listed
+from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import prebuilt
 from llamalift.plan.routes.choice import needs_commit, require_new_enough
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.slurm_job import plan_job, require_suits_slurm
 from llamalift.planner.expected_builds import list_expected_builds
+from llamalift.planner.named_files import require_host_can_have_files, with_named_files
 from llamalift.planner.releases import resolve_commit, resolve_release
+from llamalift.project import records
 from llamalift.project.kept import plan_keeping
 from llamalift.project.lockfile import list_changes, read_lock, update_lock
 from llamalift.project.project import DEFAULT_NAME, Project
@@ -74,12 +79,22 @@ class StackPlanner:
         }
         plan = plan.model_copy(update=additions)
         require_known_flags(plan)
+        if any(model.hosts_own_files for model in plan.models):
+            launched = bool(records.find(self.project, stack, name))
+            require_host_can_have_files(spec, plan.models, launched=launched)
         return plan
 
-    def make_plan(self, spec: Spec, known: Resolved, observed: Observed | None = None) -> Plan:
+    def make_plan(
+        self,
+        spec: Spec,
+        known: Resolved,
+        observed: Observed | None = None,
+        *,
+        replaces: Resolved | None = None,
+    ) -> Plan:
         """Resolve a spec's models and engine, keeping what is `known`, and return its plan.
 
-        No lock file is read or written.
+        No lock file is read or written. `replaces` is what a lock that is being renewed held.
         """
         spec = _with_hub_mirror(spec)
         spec = spec.model_copy(update={"machine": _with_key_found(self.project, spec.machine)})
@@ -91,11 +106,22 @@ class StackPlanner:
             if cluster:
                 spec = with_listed(spec, self.project.root, cluster)
             fit_to = fit_target_of(spec, lambda: target.stock(spec.machine), known.models)
-            models = plan_models(self.open_resolver(plan, cluster), spec, known.models, fit_to)
+            # Sampling is settled afterwards, so that it bears on nothing that is fitted.
+            locks = [with_sampling(each, None) for each in known.models]
+            models = plan_models(self.open_resolver(plan, cluster), spec, locks, fit_to)
+        models = self._with_settings(spec, models, known, replaces or Resolved())
         plan = plan.model_copy(update={"models": models, "job": plan_job(spec, models)})
         _require_distinct_aliases(plan)
         require_new_enough(plan)
         return plan
+
+    def _with_settings(
+        self, spec: Spec, models: Sequence[ModelPlan], known: Resolved, replaced: Resolved
+    ) -> tuple[ModelPlan, ...]:
+        """Return the models with the small files that they name, and their sources' sampling."""
+        root = self.project.root
+        named = (with_named_files(model, root, spec.machine.kind) for model in models)
+        return tuple(with_own_sampling(each, root, known.models, replaced.models) for each in named)
 
     def open_resolver(self, plan: Plan, cluster: ClusterFiles | None = None) -> Resolver:
         """Return what finds models for a plan's machine, and converts them for its engine."""

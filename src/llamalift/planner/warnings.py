@@ -8,6 +8,7 @@ from llamalift.plan.model_options.adapters import other_base_warnings
 from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import doubtful_flags
 from llamalift.plan.support import unknown_feature_warnings
+from llamalift.planner.named_files import host_file_warnings
 from llamalift.project.project import Project
 from llamalift.project.reap_state import last_success
 from llamalift.targets.kinds import target_for
@@ -40,6 +41,7 @@ def list_warnings(project: Project, plan: Plan, *, shared_state: bool) -> list[s
     warnings = [*unknown_feature_warnings(plan), *doubtful_flags(plan), *mirror_warnings(plan)]
     warnings += _script_warnings(plan)
     warnings += [each for model in plan.models for each in other_base_warnings(model.locked)]
+    warnings += host_file_warnings(plan)
     if target.traits.billed:
         if _is_on_ci() and not shared_state:
             warnings.append(_STATE_LOST_ON_CI)

@@ -29,6 +29,7 @@ _PAGES = {
     "machine.slurm": "[Slurm](reference/slurm.md)",
     "engine": "[Routes](routes.md)",
     "models": "[Models](reference/models.md)",
+    "models.sampling": "[Templates, sampling and reasoning](reference/answers.md#sampling)",
     "server": "[Serving](reference/serving.md)",
     "server.gateway": "[Team gateway](reference/gateway.md)",
     "guard": "[Billing](reference/billing.md#the-guard)",

@@ -31,13 +31,13 @@ class LockResult:
 
 
 def renew_lock(stack: Stack, intent: Intent, console: Console) -> LockResult:
-    """Resolve the stack's models and engine as if it had no lock file, and write one."""
+    """Resolve the stack's models and engine as if it had no lock file, and write one.
+
+    Only a converted model that was locked without its own sampling stays without it.
+    """
     project = stack.project
     stack_file = project.stack_file(stack.name)
     spec = load_spec(stack_file)
-    with console.working(), at_lines(stack_file):
-        planner = StackPlanner(project, intent, commit=True, report=console.report("models"))
-        plan = planner.make_plan(spec, Resolved())
     path = project.lock_file(stack.name)
     before, unreadable = Lock(), False
     try:
@@ -45,6 +45,9 @@ def renew_lock(stack: Stack, intent: Intent, console: Console) -> LockResult:
     except BadInput as error:  # this command is its remedy
         log_swallowed(error)
         unreadable = True
+    with console.working(), at_lines(stack_file):
+        planner = StackPlanner(project, intent, commit=True, report=console.report("models"))
+        plan = planner.make_plan(spec, Resolved(), replaces=before.resolved)
     lock = Lock(resolved=resolved_by(plan))
     write_lock(path, lock)
     return LockResult(

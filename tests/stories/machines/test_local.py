@@ -96,7 +96,7 @@ def test_a_second_checkout_on_a_named_backend_takes_the_stack_over(user, stack, 
 def test_a_busy_port_and_a_server_that_exits_are_explained(user, stack):
     with socket.create_server(("127.0.0.1", stack["server"]["port"])):
         user.run("up").fails(1, "Step server failed", "set server.port")
-    stack["models"][0]["extra_args"] = "--grammar-file /no/such.gbnf"
+    stack["models"][0]["extra_args"] = "--grammar-file host:/no/such.gbnf"
     user.write_stack("local", stack)
     failed = user.run("up").fails(1, "exited while starting", "/no/such.gbnf", "extra_args")
     assert "billing" not in failed.text

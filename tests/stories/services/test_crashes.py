@@ -15,7 +15,7 @@ pytestmark = pytest.mark.exhaustive
 CANNOT_START = {
     "source": "./tiny.gguf",
     "alias": "bad",
-    "extra_args": "--grammar-file /absent.gbnf",
+    "extra_args": "--grammar-file host:/absent.gbnf",
 }
 
 

@@ -19,6 +19,7 @@ from llamalift.plan.plan import Plan
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import what_fits
+from llamalift.planner.named_files import require_host_can_have_files
 from llamalift.planner.planning import StackPlanner, plan_without_models, resolved_by
 from llamalift.project.lockfile import read_lock
 from llamalift.provision.routes.forecast import route_obstacle
@@ -182,6 +183,7 @@ class MatrixPlanner:
         last = {"preferred_install": locked.install, "preferred_version": locked.default_version}
         plan = plan.model_copy(update=last)
         require_known_flags(plan)
+        require_host_can_have_files(spec, plan.models, launched=False)
         where = plan.machine.model_dump(include={"cloud", "gpu", "spot", "host", "port"})
         key = fingerprint([where, plan.server_digest(), cell.concurrency, self._load.summary()])
         return PlannedCell(key, cell.place, spec, plan, locked)

@@ -9,7 +9,9 @@ from pydantic import BeforeValidator, Field, ValidationError
 from llamalift.errors import BadInput, suggest
 from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.spec.fields import BadKey, Section, as_list
+from llamalift.spec.file_flags import ON_HOST, rename_files
 from llamalift.spec.load import MAX_BYTES, as_text, explain_error, parse_as, read_text
+from llamalift.spec.sections.answers import BUILT_IN_TEMPLATES
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import HubSource, ListedSource, PathSource, parse_source
 from llamalift.spec.stack import Spec
@@ -59,7 +61,25 @@ def _read_entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, di
             if "source" in part:
                 folder = posixpath.dirname(path)
                 part["source"] = _beside(part["source"], base, folder, on_cluster=on_cluster)
+        entry |= _files_beside(model, posixpath.dirname(path), on_cluster=on_cluster)
     return found
+
+
+def _files_beside(model: ModelSpec, folder: str, *, on_cluster: bool) -> dict[str, Any]:
+    """Return the entry's keys that name small files, with their paths taken as a source's are."""
+
+    def beside(name: str) -> str:
+        if name.startswith(ON_HOST):
+            return name
+        path = name if name.startswith("~") else posixpath.join(folder, name)
+        return f"{ON_HOST}{path}" if on_cluster else path
+
+    keys: dict[str, Any] = {}
+    if model.extra_args:
+        keys["extra_args"] = rename_files(model.extra_args, lambda name, _: beside(name))
+    if model.template and model.template not in BUILT_IN_TEMPLATES:
+        keys["template"] = beside(model.template)
+    return keys
 
 
 def _beside(text: str, base: Path, folder: str, *, on_cluster: bool) -> str:

@@ -6,12 +6,15 @@ from typing import Literal
 
 from pydantic import Field
 
+from llamalift.plan.model_options.purpose import Purpose
+from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.answers import (
     BUILT_IN_TEMPLATES,
     SAMPLING_FLAGS,
     is_jinja,
     sampled_by,
 )
+from llamalift.spec.sections.model import ModelSpec
 from llamalift.values.base import Value
 from llamalift.values.lock import Sampling
 
@@ -42,6 +45,23 @@ class Answers(Value):
     def budget(self) -> int | None:
         """The most tokens that the model may think for."""
         return self.reasoning if isinstance(self.reasoning, int) else None
+
+
+def choose_answers(spec: ModelSpec, purpose: Purpose) -> Answers:
+    """Return the entry's settings, and refuse those that cannot work together."""
+    sampling = spec.sampling.chosen() if spec.sampling else {}
+    answers = Answers(template=spec.template, sampling=sampling, reasoning=spec.reasoning)
+    if purpose != "text" and (keys := list(answers.model_dump(exclude_defaults=True))):
+        kind = "a reranker" if purpose == "rerank" else "an embedding model"
+        raise BadKey(f"models.{keys[0]}", f"{kind} generates nothing. Remove the key.")
+    if spec.template and not is_jinja(spec.template) and (spec.tools or spec.reasoning is not None):
+        key = "tools" if spec.tools else "reasoning"
+        raise BadKey(
+            "models.template",
+            f"the built-in {spec.template} has no place for {key}. Name a Jinja file, or remove "
+            f"{key}.",
+        )
+    return answers
 
 
 def defaults_in_force(defaults: Sampling, answers: Answers, words: Sequence[str]) -> Sampling:

@@ -18,6 +18,7 @@ from llamalift.debug import suppress
 from llamalift.spec import drafts, flags
 from llamalift.spec.fields import Arguments, Lower, Text, Tokens, as_list, is_off
 from llamalift.spec.quantize import Quantize, canonical_imatrix
+from llamalift.spec.sections import answers
 from llamalift.spec.sections.parts import Adapters, DraftSpec, SourcedSpec, VisionSpec
 
 KvType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
@@ -138,6 +139,21 @@ class ModelSpec(SourcedSpec):
         default=None,
         description="The length of an answer when the request sets none. A request may ask for "
         "more.",
+    )
+    template: answers.Template | None = Field(
+        default=None,
+        description="The chat template: a Jinja file, or a built-in one such as chatml. Unset, the "
+        "model's own.",
+    )
+    sampling: answers.SamplingSpec | None = Field(
+        default=None,
+        description="Defaults for requests that set none. They stand above those of a converted "
+        "model's generation_config.json.",
+    )
+    reasoning: answers.Reasoning = Field(
+        default=None,
+        description="Whether the model thinks before it answers, or a budget in tokens for that. "
+        "Unset, as its template says.",
     )
     extra_args: Arguments = Field(
         default=(),
@@ -274,6 +290,7 @@ class ModelSpec(SourcedSpec):
             for flag, key in flags.doubled(words).items()
             if info.data.get(key) not in (None, "auto", "layer", ())
         ]
+        problems += answers.clashes(info.data, words)
         if problems:
             raise ValueError("\n".join(problems))
         return tuple(words)

@@ -113,6 +113,9 @@ def servable(models: tuple[ModelSpec, ...], engine: EngineSpec | None) -> tuple[
 
 def _for_bindings(model: ModelSpec) -> ModelSpec:
     changed = [key for key in _NOT_IN_BINDINGS.split() if getattr(model, key)]
+    changed += [
+        key for key in ("template", "sampling", "reasoning") if getattr(model, key) is not None
+    ]
     if model.flash_attention == "off":
         changed.append("flash_attention: off")
     if model.split == "none":
