@@ -49,6 +49,14 @@ def test_plan_names_the_line_of_an_unset_variable(user, stacks):
     result.fails(2, "base.yaml:4: models.context: the variable CONTEXT is not set")
 
 
+def test_plan_warns_that_an_alias_takes_no_variable(user, stacks):
+    user.write_stack(
+        "prod", {"extends": "base", "models": {"source": "./tiny.gguf", "alias": "${A}"}}
+    )
+    (warning,) = user.run("plan", "-s", "prod", "--json").ok().json["warnings"]
+    assert warning.startswith("models.alias is ${A} as it stands")
+
+
 def test_a_mere_base_is_not_listed_as_a_stack(user, stacks):
     listed = user.run("status", "--all", env={"CONTEXT": None}).ok().stdout.split()
     assert "prod" in listed

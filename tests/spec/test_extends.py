@@ -92,6 +92,11 @@ def test_the_result_is_the_base_with_that_change(over, own, old, new):
         (f"{{source: a/b, sha256: {SUM}}}", "{source: c/d}", "c/d"),
         (f"{{source: a/b, sha256: {SUM}}}", "a/b", f"{{source: a/b, sha256: {SUM}}}"),
         ("{source: a/b, draft: c/d}", "{draft: off}", "a/b"),
+        (
+            "{source: a/b, sampling: {temp: 1, top_k: 5}}",
+            "{sampling: {temperature: 0}}",
+            "{source: a/b, sampling: {temperature: 0, top_k: 5}}",
+        ),
         ("{source: a/b, draft: off}", "{draft: {type: mtp}}", "{source: a/b, draft: mtp}"),
         (
             "{source: a/b, draft: c/d}",

@@ -42,6 +42,7 @@ def list_warnings(project: Project, plan: Plan, *, shared_state: bool) -> list[s
     warnings += _script_warnings(plan)
     warnings += [each for model in plan.models for each in other_base_warnings(model.locked)]
     warnings += host_file_warnings(plan)
+    warnings += _unread_variable_warnings(plan)
     if target.traits.billed:
         if _is_on_ci() and not shared_state:
             warnings.append(_STATE_LOST_ON_CI)
@@ -69,6 +70,17 @@ def _script_warnings(plan: Plan) -> list[str]:
         f"{scripts.instead_of}, could not be fetched from its git repository. Once that can be "
         "reached (mirrors.llama_cpp), run `llamalift lock`."
         for scripts in others
+    ]
+
+
+def _unread_variable_warnings(plan: Plan) -> list[str]:
+    """Return a warning for each name with a `${` that neither llamalift nor the host reads."""
+    names = [("models.alias", model.alias) for model in plan.models]
+    names.append(("cache.bucket", plan.cache.bucket or ""))
+    return [
+        f"{key} is {name} as it stands, since no variable is put in there."
+        for key, name in names
+        if "${" in name
     ]
 
 
