@@ -174,8 +174,8 @@ def _run_script(stage: Stage, python: Path, arguments: Sequence[str], float_type
         "PYTHONUNBUFFERED": "1",
     }
     output = ["--outfile", OUTPUT, "--outtype", float_type]
-    # Neither the runner's folder nor the user's packages are importable, and no bytecode is left.
-    argv = [str(python), "-P", "-s", "-B", runner.__file__, *arguments, *output]
+    # Neither the runner's folder nor the user's packages are importable.
+    argv = [str(python), "-P", "-s", runner.__file__, *arguments, *output]
     return stage.run(Path(arguments[0]).name, "converting", argv, variables)
 
 

@@ -52,6 +52,8 @@ def install(
         shutil.rmtree(engine, ignore_errors=True)
         operation.say("unpacking")
         create = ["create", "--yes", "--offline", "--no-rc", "--no-env", "--file", str(listing)]
+        # Python compiles the few modules that it imports sooner than micromamba does all of them.
+        create.append("--no-pyc")
         places = ["--root-prefix", str(shared / "mamba"), "--prefix", str(engine)]
         # It registers each environment under HOME, which is not llamalift's to write in.
         home = {"HOME": str(shared), "XDG_CACHE_HOME": str(shared)}

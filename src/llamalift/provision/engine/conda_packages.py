@@ -54,7 +54,7 @@ def install_conda_request(
         return _held_against_lock(context, builds, locked, is_new=False)
     from llamalift.provision.engine.solver import Unsolved, solve
 
-    report(Progress(f"solving {', '.join(specs)}"))
+    report(Progress(f"solving {wording[0] if wording else ', '.join(specs)}"))
     try:
         solution = solve(specs, context.facts, context.plan.mirrors.conda, locked)
     except Unsolved as error:
