@@ -5,15 +5,19 @@ import json
 import pytest
 
 from llamalift.errors import BadInput
+from llamalift.models.convert import checkpoints
 from llamalift.plan.model_options.answers import Answers, why_engine_lacks
 from llamalift.plan.plan import Plan
 from llamalift.plan.server import router
 from llamalift.plan.server.arguments import server_arguments
-from llamalift.planner.planning import plan_stack
+from llamalift.planner.planning import StackPlanner, plan_stack
+from llamalift.project.lockfile import read_lock
 from llamalift.project.project import Project
 from llamalift.proof.log import Load, ServerRun
 from llamalift.proof.settings import WantedSettings, settings_problem
+from llamalift.spec.stack import Spec
 from llamalift.values.intent import Intent
+from llamalift.values.lock import Resolved
 from tests.support.gguf.models import write_tiny_safetensors
 
 OLD = "--device --kv-unified --reasoning-budget chatml, llama3"
@@ -178,19 +182,34 @@ def test_edited_defaults_are_a_change(user, advise):
         planned(user, "./tuned", locked=True)
 
 
-def test_a_repositorys_defaults_come_from_the_lock_once_it_has_them(user, hub, advise, monkeypatch):
+def test_a_repositorys_defaults_come_from_the_lock_once_it_has_them(user, hub, advise):
     hub.publish("team/tuned", {file.name: file for file in (user.project / "tuned").iterdir()})
     assert own_flags(planned(user, "team/tuned", commit=True)) == AS_FLAGS
     hub.repositories.clear()
     assert own_flags(planned(user, "team/tuned")) == AS_FLAGS
 
 
-def test_a_model_that_was_locked_without_defaults_gets_none_until_the_lock_is_deleted(user, advise):
-    planned(user, "./tuned", commit=True)
+def lock_without_defaults(user, source):
+    """Write the lock file as the first release did, and return its path."""
+    planned(user, source, commit=True)
     path = user.project / "stacks/dev.lock.json"
     lock = json.loads(path.read_text())
     del lock["resolved"]["models"][0]["sampling"]
     path.write_text(json.dumps(lock))
+    return path
+
+
+def test_a_renewal_hands_no_such_model_to_a_script_that_adds_them(user, hub, advise, monkeypatch):
+    hub.publish("team/tuned", {file.name: file for file in (user.project / "tuned").iterdir()})
+    before = read_lock(lock_without_defaults(user, "team/tuned")).resolved
+    monkeypatch.setattr(checkpoints, "MAX_SMALL_UPLOAD", 1)
+    spec = Spec(machine={"cloud": "ssh", "host": "gpu.example"}, models="team/tuned")
+    planner = StackPlanner(Project(user.project), Intent(), commit=True)
+    assert planner.make_plan(spec, Resolved(), replaces=before).models[0].locked == before.models[0]
+
+
+def test_a_model_that_was_locked_without_defaults_gets_none_until_the_lock_is_deleted(user, advise):
+    path = lock_without_defaults(user, "./tuned")
     before = planned(user, "./tuned", commit=True)
     user.run("lock", "-s", "dev").ok()
     after = planned(user, "./tuned", locked=True)

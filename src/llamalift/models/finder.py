@@ -57,6 +57,8 @@ class Finder:
     scripts: ScriptChoice = field(default_factory=ScriptChoice)
     is_remote: bool = False
     """The machine is another computer, which could convert what it downloads itself."""
+    stay_small: frozenset[str] = frozenset()
+    """The sources that llama.cpp's script must not take over, since it writes in their sampling."""
 
     def find(
         self,
@@ -142,6 +144,7 @@ class Finder:
             stall=self.stall,
             report=self.report,
             scripts=self.scripts,
+            stay_small=self.stay_small,
         )
 
     def _has_recipe_for(self, locked: LockedModel, source: Source, quantize: str | None) -> bool:

@@ -39,7 +39,7 @@ def with_own_sampling(
     only_quantised = locked.recipe and not locked.recipe.scripts
     if not locked.converted or only_quantised or model.embedding:
         return model
-    if _keeps_answers(locked, [*locks, *replaced]):
+    if not locked.recipe and locked.source in sources_without_defaults([*locks, *replaced]):
         return model
     source = parse_source(locked.source)
     overridden = {*model.answers.sampling, *sampled_by(model.extra_args)}
@@ -60,15 +60,13 @@ def with_own_sampling(
     return model.changed(locked=with_sampling(locked, sampling))
 
 
-def _keeps_answers(locked: LockedModel, locks: Sequence[LockedModel]) -> bool:
-    """Return whether a lock holds the model without defaults, so that it must get none.
+def sources_without_defaults(locks: Sequence[LockedModel]) -> frozenset[str]:
+    """Return the converted sources that a lock holds without defaults, and that must get none.
 
     Only the small converter made such models. Their stacks' answers must not change unasked.
     """
-    earlier = [each for each in locks if each.source == locked.source]
-    if locked.recipe or not earlier:
-        return False
-    return all(each.converted and not each.recipe and each.sampling is None for each in earlier)
+    small = {each.source for each in locks if each.converted and not each.recipe}
+    return frozenset(small - {each.source for each in locks if each.sampling is not None})
 
 
 def with_sampling(locked: LockedModel, sampling: Sampling | None) -> LockedModel:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
 from llamalift.errors import BadInput
 from llamalift.models.convert.script_choice import ScriptChoice
 from llamalift.models.fit_to import fit_target_of
-from llamalift.models.generation import with_own_sampling, with_sampling
+from llamalift.models.generation import sources_without_defaults, with_own_sampling, with_sampling
 from llamalift.models.resolve import Resolver
 from llamalift.models.several import plan_models
 from llamalift.models.sources import hub
@@ -96,6 +96,7 @@ class StackPlanner:
 
         No lock file is read or written. `replaces` is what a lock that is being renewed held.
         """
+        replaced = replaces or Resolved()
         spec = _with_hub_mirror(spec)
         spec = spec.model_copy(update={"machine": _with_key_found(self.project, spec.machine)})
         if spec.machine.kind.is_on_cluster:
@@ -108,8 +109,10 @@ class StackPlanner:
             fit_to = fit_target_of(spec, lambda: target.stock(spec.machine), known.models)
             # Sampling is settled afterwards, so that it bears on nothing that is fitted.
             locks = [with_sampling(each, None) for each in known.models]
-            models = plan_models(self.open_resolver(plan, cluster), spec, locks, fit_to)
-        models = self._with_settings(spec, models, known, replaces or Resolved())
+            stay_small = sources_without_defaults(replaced.models)
+            resolver = replace(self.open_resolver(plan, cluster), stay_small=stay_small)
+            models = plan_models(resolver, spec, locks, fit_to)
+        models = self._with_settings(spec, models, known, replaced)
         plan = plan.model_copy(update={"models": models, "job": plan_job(spec, models)})
         _require_distinct_aliases(plan)
         require_new_enough(plan)

@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 from gguf import GGUFWriter
 
+from llamalift.plan.routes.versions import PINNED_IMAGE
+from tests.support.lab.registry import Registry
 from tests.support.local import write_cpu_stack
+
+pytestmark = pytest.mark.exhaustive
 
 TEMPLATE = (
     "{% for m in messages %}WORD {{ m.content }}\r\n{% endfor %}"
@@ -44,6 +48,7 @@ def copies(user):
     return [path.read_text() for path in user.home.rglob("texts/*/my_chat.jinja")]
 
 
+@pytest.mark.hosts
 def test_an_edited_template_is_served(user, stack):
     write_template(user, "FIRST")
     settings = {"template": "my chat.jinja", "sampling": {"temperature": 0.3}, "reasoning": False}
@@ -60,7 +65,6 @@ def test_an_edited_template_is_served(user, stack):
     assert ["SECOND" in text for text in copies(user)] == [True]
 
 
-@pytest.mark.exhaustive
 def test_the_last_good_server_comes_back_with_its_own_template(user, stack):
     write_template(user, "FIRST")
     stack["models"][0]["extra_args"] = ["--chat-template-file", "my chat.jinja"]
@@ -71,7 +75,6 @@ def test_the_last_good_server_comes_back_with_its_own_template(user, stack):
     assert prompt_of(user).startswith("FIRST hi")
 
 
-@pytest.mark.exhaustive
 def test_each_model_behind_a_router_gets_its_own(user, stack):
     write_template(user, "OWN")
     write_control_vector(user.project / "calm; 1.gguf")
@@ -86,3 +89,30 @@ def test_each_model_behind_a_router_gets_its_own(user, stack):
     assert proofs[1]["sampling"] == {"top_k": 7, "seed": 4294967294}
     assert prompt_of(user, model="a") == "OWN hi\n"
     assert prompt_of(user, model="b").startswith("<|start_header_id|>user")
+
+
+def write_model_with_files(user):
+    """Return an entry that names a text, and a binary file within a flag's value."""
+    write_template(user, "OWN")
+    write_control_vector(user.project / "calm.gguf")
+    files = {"template": "my chat.jinja", "extra_args": "--control-vector-scaled calm.gguf:0.5"}
+    return {"source": "./tiny.gguf", "context": 512, **files}
+
+
+def test_the_files_reach_a_slurm_job(cluster, user):
+    model = write_model_with_files(user)
+    user.write_stack("dev", cluster.stack(engine={"backend": "cpu"}, models=model))
+    proof = user.run("up", "-s", "dev", "--yes", "--json").ok().json["proof"]
+    assert proof["template"] == "my chat.jinja"
+    user.run("down").ok()
+
+
+def test_the_files_reach_a_container(lab, boot, user):
+    model = write_model_with_files(user)
+    with Registry(lab) as registry:
+        registry.publish(f"server-{PINNED_IMAGE}")
+        engine = {"install": "docker", "backend": "cpu"}
+        stack = user.ssh_stack(boot(), engine=engine, mirrors=lab.mirrors, models=model)
+        user.write_stack("dev", stack)
+        proof = user.run("up", "-s", "dev", "--json").ok().json["proof"]
+    assert (proof["install"], proof["template"]) == ("docker", "my chat.jinja")

@@ -1,5 +1,6 @@
 """From safetensors to a part: one with a recipe, or the file that the small converter makes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ class CheckpointFinder:
     stall: float
     report: Report
     scripts: ScriptChoice
+    stay_small: Collection[str]
+    """The sources that the small converter is to go on converting, whatever their size."""
 
     def find_converted(
         self, role: Role, repository: hub.Repository, locked: LockedModel
@@ -55,7 +58,8 @@ class CheckpointFinder:
         """Return the part for a repository. `locked` is the small converter's entry, if any."""
         checkpoint = Checkpoint.on_hub(repository, files)
         size = sum(checkpoint.sizes[path] for path in checkpoint.weights)
-        spares_upload = self.is_remote and size > MAX_SMALL_UPLOAD and not locked
+        is_new = not locked and name not in self.stay_small
+        spares_upload = self.is_remote and size > MAX_SMALL_UPLOAD and is_new
         origin = _origin(repository)
         if not spares_upload and (config := _plain_llama(checkpoint, locked, quantize)):
             target = _converted_path(repository)

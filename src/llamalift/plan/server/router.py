@@ -14,6 +14,7 @@ from llamalift.plan.server.arguments import (
     shared_arguments,
 )
 from llamalift.spec.fields import BadKey
+from llamalift.spec.file_flags import ON_HOST, rename_files
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
 # Either one starts a comment in the file, which has no quotes and no escapes.
@@ -67,7 +68,15 @@ def require_routable(model: ModelPlan) -> None:
             reason = f"the router cannot read a file's name with ; or #. Rename it, {_APART}."
             raise BadKey("models.source", f"{part.locked.source}: {reason}")
     seen = set()
-    for key, value in _settings(model.extra_args):
+    # A file of the project is sent under a name that the router can read.
+    words = rename_files(
+        model.extra_args, lambda name, _: name if name.startswith(("/", ON_HOST)) else "sent"
+    )
+    template = model.answers.template or ""
+    if template.startswith(ON_HOST) and _COMMENT.search(template):
+        reason = f"the router cannot read a path with ; or #. Rename the file, {_APART}."
+        raise BadKey("models.template", reason)
+    for key, value in _settings(words):
         if _COMMENT.search(value):
             problem = f"the router would cut {key} short at ; or #. Put the text in a file"
         elif (key in seen and key not in _LISTS) or not key:

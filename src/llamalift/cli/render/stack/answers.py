@@ -2,7 +2,6 @@
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.model_options.answers import describe_sampling
-from llamalift.values.progress import size
 
 _OLDER_LOCK = (
     "generation_config.json is not read, so that the answers stay as they were locked. To have it "
@@ -14,7 +13,7 @@ def answer_rows(model: ModelPlan) -> list[tuple[str, str]]:
     """Return a row for each of those that the model has."""
     answers = model.answers
     files = {
-        file.name: f"{file.name}, {size(file.size)} (SHA-256 {file.sha256[:12]})"
+        file.name: f"{file.name}, {file.size:,} bytes (SHA-256 {file.sha256[:12]})"
         for file in model.named_files
     }
     for path in model.hosts_own_files:
