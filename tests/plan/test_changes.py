@@ -118,6 +118,8 @@ CASES = [
     ("models.embedding", True, "restart", {"models.context": 512}),
     ("models.pooling", "cls", "restart", {"models.embedding": True}),
     ("models.rerank", True, "restart", {"models.context": 512}),
+    ("models.quantize", "Q8_0", "download", {}),
+    ("models.imatrix", "./i.gguf", "download", {"models.quantize": "Q8_0"}),
     ("models.tools", True, "restart", {}),
     ("models.max_tokens", 100, "restart", {}),
     ("models.template", "chatml", "restart", {}),
@@ -173,6 +175,12 @@ def part(role, entry):
     shape = QWEN3_8B.shape.model_copy(update=abilities)
     files = (ModelFile(path="m.gguf", size=size, sha256=sha256),)
     locked = QWEN3_8B.model_copy(update={"source": name, "files": files, "shape": shape})
+    if role == "main" and entry.quantize:
+        file = ModelFile(path="i.gguf", size=700, sha256=B)
+        imatrix = LockedFile(source=entry.imatrix, file=file) if entry.imatrix else None
+        recipe = Recipe(result="m.gguf", quantize=entry.quantize, imatrix=imatrix)
+        shape = shape.model_copy(update={"tensor_bytes": size})
+        locked = locked.model_copy(update={"recipe": recipe, "shape": shape})
     if role == "lora" and entry.base:
         file = ModelFile(path="config.json", size=700, sha256=entry.base.encode().hex())
         config = LockedFile(source=entry.base, file=file)

@@ -117,7 +117,6 @@ def _is_same(model: LockedModel | None, locked: LockedModel | None) -> bool:
         and _fitted_context(model) == _fitted_context(locked)
         and _has_same_files(model, locked)
         and model.recipe == locked.recipe
-        and model.recipe == locked.recipe
         and model.sampling == locked.sampling
         and _is_same(model.draft, locked.draft)
         and _is_same(model.vision, locked.vision)

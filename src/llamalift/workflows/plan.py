@@ -36,7 +36,7 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.routes import RouteName
 from llamalift.spec.stack import Spec
-from llamalift.storage.results import BucketResults, find_store_with
+from llamalift.storage.results import BucketResults, find_store_with, has_result
 from llamalift.targets.kinds import traits_of
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
@@ -112,6 +112,8 @@ class PlanResult:
     engine: EnginePreview
     offered_drafts: list[list[OfferedDraft]]
     """For each model, the draft heads that it could have."""
+    cached_results: set[str]
+    """The keys of the parts whose recipes need not be carried out."""
     download_bytes: int
     upload_bytes: int
     engine_bytes: int | None
@@ -155,6 +157,9 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         capacity=capacity,
         engine=engine,
         offered_drafts=drafts,
+        cached_results={
+            part.key for model in plan.models for part in model.parts if has_result(plan, part)
+        },
         download_bytes=download_bytes,
         upload_bytes=upload_bytes,
         engine_bytes=engine_bytes(plan, engine.install),

@@ -11,6 +11,7 @@ from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.memory import context_row, memory_json, memory_rows, serving_rows
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.stack.answers import answer_rows, answers_json
+from llamalift.cli.render.stack.recipes import recipe_json, recipe_rows
 from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
@@ -32,7 +33,7 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     offers = [(str(offer), offer_capacity(offer, plan.engine)) for offer in result.offers]
     bandwidth = expected_bandwidth(plan, result.offer)
     for model, drafts in zip(plan.models, result.offered_drafts, strict=True):
-        rows += _file_rows(model)
+        rows += _file_rows(model, result)
         rows += answer_rows(model)
         rows += drafting_rows(model, drafts)
         rows += memory_rows(model, result.capacity, plan)
@@ -85,6 +86,7 @@ def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
         "models": [
             {
                 **memory_json(model, result.capacity, plan),
+                **recipe_json(model, result),
                 **answers_json(model),
                 **drafting_json(model, drafts),
                 **speed_json(model, bandwidth),
@@ -146,11 +148,13 @@ def _describe_build(result: PlanResult) -> str:
     )
 
 
-def _file_rows(model: ModelPlan) -> Rows:
+def _file_rows(model: ModelPlan, result: PlanResult) -> Rows:
     rows = []
     scales = iter(model.lora_scales)
     for part in model.parts:
         text = f"{size(part.size)} from {part.locked.source}"
+        if part.locked.recipe:
+            text = f"about {text}"
         # A tag, a folder or a repository may stand for any of several files.
         if not (part.locked.converted or part.locked.source.lower().endswith(".gguf")):
             text += f" ({part.locked.files[0].path})"
@@ -160,6 +164,7 @@ def _file_rows(model: ModelPlan) -> Rows:
             rows.append(("Adapter", f"{text}, at scale {next(scales):g}"))
         else:
             rows.append((part.role.capitalize(), text))
+        rows += recipe_rows(part, result)
     return rows
 
 
