@@ -1,6 +1,8 @@
 """What conversions need: real models, llama.cpp's scripts, and their conda environment."""
 
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from llamalift.models.convert.scripts import (
     digest_of,
@@ -54,7 +56,11 @@ def scripts():
 
 @cache
 def _specs():
-    return converter_specs(requirements_of(scripts()[0]))
+    with TemporaryDirectory() as folder:
+        archive = Path(folder, "requirements.tar.gz")
+        git = ["git", "-C", assets.llama_cpp() / "llama.cpp.git"]
+        assets.run(*git, "archive", "-o", archive, PINNED_SOURCE.commit, "requirements")
+        return converter_specs(requirements_of(archive))
 
 
 def python():
@@ -68,3 +74,12 @@ def channel():
     """Return a copy of the part of conda-forge that converting and quantising use."""
     engine = ["llama.cpp ==9222 cpu*", assets.MICROMAMBA]
     return assets.copy_of_channel("converter-channel", _specs(), engine)
+
+
+def write_imatrix(gguf, path):
+    """Have llama-imatrix compute an importance matrix for a model, and return its path."""
+    text = path.with_suffix(".txt")
+    text.write_text("".join(f"Line {number} tells of Paris, in France. " for number in range(20)))
+    program = assets.conda_server().with_name("llama-imatrix")
+    assets.run(program, "-m", gguf, "-f", text, "-o", path, "-c", 64, "--chunks", 1, "-t", 1)
+    return path

@@ -112,6 +112,9 @@ def set_up_trial(
     steps = [
         replace(step, run=prove_without_commit) if step.name == "proof" else step for step in STEPS
     ]
+    if not plan.cache.bucket:
+        # Copying each cell's model to this computer would use up the run's hours.
+        steps = [step for step in steps if step.name != "store"]
     with using_cache(context):
         run_with_fallback(context, steps, watcher)
     return context

@@ -18,7 +18,6 @@ from llamalift.onhost.system.shell import capture
 
 _CONVERTED = "converted.gguf"
 _CONVERTED_WITH = "converted.json"
-_DENSE_MODULES = "--sentence-transformers-dense-modules"
 _OVERFLOW = "overflow encountered in cast"
 _LONGEST_HEADER = 100 << 20
 _SYSTEM_PATH = "/usr/bin:/bin"
@@ -35,6 +34,8 @@ class Order(TypedDict):
     extra: str | None
     """The importance matrix, or for an adapter the config.json of its base."""
     is_adapter: bool
+    lacks_head: bool
+    """The script would look for prediction layers that the files do not hold."""
     float_type: str | None
     """What the script is to write, if the stack says."""
     quantize: str | None
@@ -137,9 +138,10 @@ def _stage_checkpoint(root: Path, stage: Stage, order: Order) -> list[str]:
         return ["scripts/convert_lora_to_gguf.py", folder, "--base", "base"]
     script = "scripts/convert_hf_to_gguf.py"
     has_dense = any(re.match(r"\d+_Dense/", name) for name in order["sources"])
-    if has_dense and _DENSE_MODULES in (stage.folder / script).read_text("utf-8"):
-        return [script, folder, _DENSE_MODULES]
-    return [script, folder]
+    wanted = {"--sentence-transformers-dense-modules": has_dense, "--no-mtp": order["lacks_head"]}
+    # Older scripts lack these flags.
+    code = (stage.folder / script).read_text("utf-8")
+    return [script, folder, *(flag for flag, is_on in wanted.items() if is_on and flag in code)]
 
 
 def _choose_float_type(root: Path, order: Order) -> str:

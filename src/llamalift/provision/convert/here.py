@@ -20,13 +20,18 @@ from llamalift.plan.part import Part
 from llamalift.plan.routes.quantizer import quantizer_type
 from llamalift.provision.context import StepContext
 from llamalift.provision.convert.environments import install_quantizer
-from llamalift.provision.convert.making import convert_part, needs_script, quantize_part
-from llamalift.provision.convert.sources import bring_inputs, recipe_of
+from llamalift.provision.convert.making import (
+    convert_part,
+    needs_script,
+    quantize_part,
+    require_memory,
+)
+from llamalift.provision.convert.sources import bring_inputs
 from llamalift.provision.local_cache import describe_entry, holding_off_prunes
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost, local_folder
 from llamalift.storage.results import FolderResults, ResultManifest
-from llamalift.values.progress import Report, size
+from llamalift.values.progress import Report
 
 
 def make_here(context: StepContext, part: Part, report: Report) -> tuple[ResultManifest, list[str]]:
@@ -41,7 +46,7 @@ def make_here(context: StepContext, part: Part, report: Report) -> tuple[ResultM
     done = []
     with _local_context(context, part) as here:
         if not FolderResults().find(part):
-            _require_memory(here, part)
+            require_memory(here, part)
             if quantizer_type(part):
                 install_quantizer(here, part, report)  # first, since it may be too old
             bring_inputs(here, part, report)
@@ -53,16 +58,6 @@ def make_here(context: StepContext, part: Part, report: Report) -> tuple[ResultM
     if manifest is None:
         raise HostError(f"{part.locked.file_name} was made, and is gone.", remedy="Run `up` again.")
     return manifest, done
-
-
-def _require_memory(here: StepContext, part: Part) -> None:
-    needed = recipe_of(part).ram_bytes
-    if needed > (have := here.facts.ram_mib << 20):
-        raise LlamaliftError(
-            f"Making {part.locked.file_name} may take {size(needed)} of RAM, and this computer has "
-            f"{size(have)}.",
-            remedy="Put the model on the Hub, so that the machine converts it.",
-        )
 
 
 @contextmanager

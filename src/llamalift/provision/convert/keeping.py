@@ -5,8 +5,10 @@ from pathlib import Path
 
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
+from llamalift.folders import local_cache_folder
 from llamalift.onhost.convert.results import find_result, record_result
 from llamalift.onhost.download.checked_file import ChecksumMismatch, survey_files
+from llamalift.onhost.install.cache import lock_cache
 from llamalift.plan.part import Part
 from llamalift.provision.context import StepContext
 from llamalift.storage.results import ResultManifest, ResultStore, result_path
@@ -75,7 +77,8 @@ def save_result(
     copier = FileCopier(context.agent.reach_online(), report)
     target = store.locate(part, manifest)
     if isinstance(target, Path):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        with lock_cache(local_cache_folder()):  # which closes a new cache to other users
+            target.parent.mkdir(parents=True, exist_ok=True)
         if (free := shutil.disk_usage(target.parent).free) < manifest.size:
             raise LlamaliftError(f"It takes {size(manifest.size)}, and {size(free)} are free.")
         copier.copy_from_host(file, target)

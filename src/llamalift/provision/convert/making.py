@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from llamalift.errors import LlamaliftError
 from llamalift.files import file_sha256
 from llamalift.models.convert.scripts import requirements_of, scripts_archive
 from llamalift.onhost.convert import making
@@ -18,7 +19,7 @@ from llamalift.provision.convert.environments import (
 from llamalift.provision.convert.sources import recipe_of, work_path, write_order
 from llamalift.storage.results import result_path
 from llamalift.transfer.single_file import FileCopier
-from llamalift.values.progress import Report
+from llamalift.values.progress import Report, size
 
 
 def needs_script(context: StepContext, part: Part) -> bool:
@@ -28,8 +29,23 @@ def needs_script(context: StepContext, part: Part) -> bool:
     return not context.agent.call(making.is_converted, result_path(part))
 
 
+def require_memory(context: StepContext, part: Part) -> None:
+    """Raise if the host has less RAM than making the part may take."""
+    facts = context.facts
+    have = min(facts.ram_mib, facts.ram_limit_mib or facts.ram_mib) << 20
+    if (needed := recipe_of(part).ram_bytes) > have:
+        where = "this computer" if context.agent.host.is_local else "the host"
+        raise LlamaliftError(
+            f"Making {part.locked.file_name} may take {size(needed)} of RAM, and {where} has "
+            f"{size(have)}.",
+            remedy="Put the model on the Hub and use a larger machine, which then converts it, or "
+            "serve a GGUF file that was made elsewhere.",
+        )
+
+
 def prepare_converter(context: StepContext, part: Part, report: Report) -> Environment:
     """Install the environment that the part's scripts ask for, unless the host has it."""
+    require_memory(context, part)
     requirements = requirements_of(_fetch_scripts(context, part, report))
     return install_converter(context, converter_specs(requirements), report)
 
@@ -61,6 +77,7 @@ def quantize_part(context: StepContext, part: Part, report: Report) -> str:
     agent = context.agent
     wanted = quantizer_type(part)
     assert wanted is not None
+    require_memory(context, part)
     tools = {}
     source = OWN
     program = agent.call(making.find_own_quantizer, wanted)

@@ -20,6 +20,9 @@ from llamalift.transfer.single_file import FileCopier
 from llamalift.values.lock import ModelFile, Recipe
 from llamalift.values.progress import Report, size
 
+# transformers drops the prediction layers of these when it saves a fine-tune.
+_HEAD_IS_ASSUMED = ("qwen3next", "qwen35", "qwen35moe")
+
 
 @dataclass(frozen=True)
 class _Input:
@@ -58,12 +61,14 @@ def write_order(context: StepContext, part: Part) -> Order:
     """Return what the host has to know to make the part's result."""
     recipe = recipe_of(part)
     extra = _extra_input(part)
+    shape = part.locked.shape
     return Order(
         result=result_path(part),
         name=recipe.result.removesuffix(".gguf").removesuffix(f"-{recipe.quantize}"),
         sources={each.name: each.path_for(context) for each in _source_inputs(part)},
         extra=extra.path_for(context) if extra else None,
         is_adapter=recipe.kind == "adapter",
+        lacks_head=shape.architecture in _HEAD_IS_ASSUMED and not shape.idle_bytes,
         float_type=script_type(recipe),
         quantize=quantizer_type(part),
     )
