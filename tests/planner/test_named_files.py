@@ -80,6 +80,7 @@ def test_the_tags_that_transformers_adds_are_taken(user):
         (None, lambda path: path.write_text(" \n"), "is empty"),
         (None, lambda path: path.write_text(TEMPLATE, "utf-16-le"), "is not text"),
         (None, lambda path: path.write_text("a\n{{ messages }"), "line 2 of .* is not Jinja"),
+        (None, lambda path: path.write_text("{{\xa0messages }}", "utf-8"), "no-break space"),
         (None, lambda path: path.write_text("{{ prompt }}"), "never reads `messages`"),
         (None, lambda path: path.write_text(json.dumps({"chat_template": TEMPLATE})), "is JSON"),
         ("--grammar-file", lambda path: path.write_bytes(b"a" * (5 << 20)), "is over 4 MiB"),

@@ -66,7 +66,7 @@ def _require_parsable(path: Path, kind: FileKind, text: str) -> None:
 
 def _why_no_json(text: str) -> str | None:
     try:
-        json.loads(text)
+        json.dumps(json.loads(text), allow_nan=False)
     except (ValueError, RecursionError) as error:
         return str(error)
     return None
@@ -87,6 +87,10 @@ def _require_template(path: Path, text: str) -> None:
         raise BadInput(f"line {error.lineno} of {path} is not Jinja: {reason}.") from None
     except RecursionError:
         raise BadInput(f"{path} nests too deeply to be read. Simplify it.") from None
+    # Jinja takes any space within a tag, and llama.cpp only the plain ones.
+    for line, token, value in parser.lex(text):
+        if token == "whitespace" and not value.isascii():
+            raise BadInput(f"line {line} of {path} has a no-break space in a tag. Use a plain one.")
 
 
 def require_messages(path: Path) -> None:
