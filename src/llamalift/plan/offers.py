@@ -7,6 +7,12 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError, nearest_word
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
+from llamalift.plan.sizing.conversion import (
+    MAKE_ELSEWHERE,
+    conversion_need,
+    conversion_shortage,
+    made_on_machine,
+)
 from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.plan.sizing.speed import ceiling
 from llamalift.spec.fields import BadKey
@@ -185,14 +191,18 @@ def with_disk(plan: Plan, offer: Offer) -> Offer:
     """
     if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
-    models_gb = math.ceil(2 * disk_bytes(plan.models) / 1e9)
+    making = conversion_need(made_on_machine(plan)).disk_bytes
+    models_gb = math.ceil((2 * disk_bytes(plan.models) + making) / 1e9)
     return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + models_gb + _SPARE_DISK_GB})
 
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
     """Return why the plan cannot run on the offer, its price aside."""
-    return _unwanted(plan.machine, offer) or shortage(
-        plan.models, offer_capacity(offer, plan.engine)
+    capacity = offer_capacity(offer, plan.engine)
+    return (
+        _unwanted(plan.machine, offer)
+        or shortage(plan.models, capacity)
+        or conversion_shortage(plan, capacity)
     )
 
 
@@ -343,6 +353,11 @@ def _noted(error: LlamaliftError, note: str) -> LlamaliftError:
 
 def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> tuple[str, str]:
     """Return what the largest of the `asked` offers lacks, and what would fit."""
+    for offer in sorted(asked, key=lambda o: (o.disk_gb or 0, o.ram_gb or 0), reverse=True):
+        capacity = offer_capacity(offer, plan.engine)
+        if not shortage(plan.models, capacity):
+            remedies = f"{_in_stock(plan, others)} {MAKE_ELSEWHERE}" if others else MAKE_ELSEWHERE
+            return f"{conversion_shortage(plan, capacity)}.", remedies
     largest = max(asked, key=lambda o: (o.gpus * o.gpu_mib, o.ram_gb or 0, o.disk_gb or 0))
     capacity = offer_capacity(largest, plan.engine)
     return f"{shortage(plan.models, capacity)}.", what_fits(
@@ -359,7 +374,7 @@ def _in_stock(plan: Plan, offers: list[Offer]) -> str:
 
 
 def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
-    """Return each offer as the keys that would ask for it, with its capacity."""
+    """Return each offer that can make the models as the keys that ask for it, with its capacity."""
     wanted = plan.machine
     options = []
     for offer in (each for each in offers if not is_slice(each.gpu)):
@@ -371,5 +386,7 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
             keys.append(f"region {offer.region}")
         over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
-        options.append((words, offer_capacity(offer, plan.engine)))
+        capacity = offer_capacity(offer, plan.engine)
+        if not conversion_shortage(plan, capacity):
+            options.append((words, capacity))
     return options

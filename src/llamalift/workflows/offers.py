@@ -19,6 +19,7 @@ from llamalift.plan.offers import (
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.versions import PINNED_SOURCE
 from llamalift.plan.sizing.capacity import shortage
+from llamalift.plan.sizing.conversion import conversion_shortage
 from llamalift.plan.sizing.fitting import longest_context
 from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.spec.fields import words
@@ -171,6 +172,8 @@ def _judge_fit(plan: Plan, offer: Offer) -> ListedOffer:
         return ListedOffer(offer, reason, 0, "support")
     capacity = offer_capacity(offer, plan.engine)
     longest = longest_context(plan.models, capacity)
+    if longest and (reason := conversion_shortage(plan, capacity)):
+        return ListedOffer(offer, reason, 0, "room to convert")
     if reason := shortage(plan.models, capacity):
         return ListedOffer(offer, reason, longest, _name_lack(plan, capacity))
     return ListedOffer(offer, None, longest)

@@ -48,7 +48,7 @@ def _show_model(
 ) -> None:
     model = fit.model
     rows = [
-        ("Model", f"{model.locked.files[0].path}, {size(model.size)}"),
+        ("Model", f"{model.locked.file_name}, {size(model.size)}"),
         *drafting,
         *memory_rows(model, fit.capacity),
         context_row(model, [model], fit.capacity),

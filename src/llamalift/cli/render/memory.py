@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import RESERVED_MIB, need, usage_in
 from llamalift.plan.sizing.context import explain_context, per_slot_mib, sharers
+from llamalift.plan.sizing.conversion import conversion_need
 from llamalift.plan.sizing.fitting import Option
 from llamalift.plan.sizing.host_caches import HostCaches, host_caches, plan_caches
 from llamalift.plan.sizing.memory import MIB, Memory
 from llamalift.spec.sections.gateway import PORT
 from llamalift.values.facts import Capacity
+from llamalift.values.progress import size
 
 _BAR = 40
 
@@ -37,6 +40,7 @@ def memory_rows(
         if have:
             rows.append((name, _bar(gpu, have)))
     rows.append(("RAM", _ram_lines(model, capacity, _caches(model, capacity, plan))))
+    rows += _making_rows(model, plan)
     if not shape.known:
         note = f"the caches of architecture {shape.architecture} are unknown to llamalift"
         rows.append(("Note", f"{note}, so these figures are an upper bound"))
@@ -71,9 +75,10 @@ def memory_json(model: ModelPlan, capacity: Capacity, plan: Plan | None = None) 
     shape = model.locked.shape
     least = need([model], capacity).ram
     caches = _caches(model, capacity, plan)
+    making = conversion_need(model.parts)
     return {
         **model.summary(),
-        "file": model.locked.files[0].path,
+        "file": model.locked.file_name,
         "architecture": shape.architecture,
         "upper_bound": not shape.known,
         **(usage.on_gpus if usage.gpus else usage.host).summary(),
@@ -88,7 +93,28 @@ def memory_json(model: ModelPlan, capacity: Capacity, plan: Plan | None = None) 
         "caches_capped": caches.prompt_capped or caches.checkpoints_capped,
         "context_shared_by": sharers(model),
         "per_slot_mib": per_slot_mib(model, capacity),
+        "conversion_disk_bytes": making.disk_bytes,
+        "conversion_ram_bytes": making.ram_bytes,
     }
+
+
+def _making_rows(model: ModelPlan, plan: Plan | None) -> list[tuple[str, str]]:
+    """Return a row on the disk and RAM of each place where the model's recipes are carried out."""
+    places: dict[str, list[Part]] = {}
+    for part in (part for part in model.parts if part.locked.recipe):
+        if plan is None:
+            place = ""
+        elif is_made_on_machine(part, plan.machine) and not plan.machine.kind.is_this_computer:
+            place = ", on the machine"
+        else:
+            place = ", on this computer"
+        places.setdefault(place, []).append(part)
+    rows = []
+    for place, parts in places.items():
+        needed = conversion_need(parts)
+        disk = f"{size(needed.disk_bytes)} of disk beside the result"
+        rows.append(("Making", f"{disk} and up to {size(needed.ram_bytes)} of RAM{place}"))
+    return rows
 
 
 def _caches(model: ModelPlan, capacity: Capacity, plan: Plan | None) -> HostCaches:

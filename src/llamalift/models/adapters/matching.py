@@ -9,7 +9,8 @@ from typing import Any
 from llamalift.errors import BadInput
 from llamalift.models.adapters.peft import plain_dimensions
 from llamalift.models.adapters.places import open_place
-from llamalift.models.estimate.keys import converted_keys, text_config
+from llamalift.models.estimate.config import text_config
+from llamalift.models.estimate.keys import named_keys
 from llamalift.models.estimate.stored import read_tensors
 from llamalift.models.gguf.adapters import EMBEDDINGS, OUTPUT, Update
 from llamalift.models.sources.cluster import ClusterFiles
@@ -56,7 +57,7 @@ class BaseModel:
     ) -> None:
         """Refuse a PEFT adapter whose base, by its config.json, is another model."""
         own = self.part.locked.shape
-        keys = converted_keys(text_config(config), architecture, {})
+        keys = named_keys(text_config(config))
         layers = keys.get("block_count", own.layers)
         width = keys.get("embedding_length", own.width)
         heads = keys.get("attention.head_count", own.heads)

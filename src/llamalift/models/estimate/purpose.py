@@ -9,7 +9,7 @@ from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.values.shape import ENCODERS
 
 # The script reads sentence-transformers' files for these architectures, and for the encoders.
-_POOLED = ("qwen2", "qwen3", "qwen3vl", "llama-embed", "dream", "llada")
+_POOLED = ("qwen2", "qwen3", "qwen3vl", "llama-embed", "mistral3", "lfm2", "dream", "llada")
 _MODES = {"mean": "mean_tokens", "cls": "cls_token", "last": "lasttoken"}
 _RERANKERS = ("qwen3-reranker", "qwen3-vl-reranker")
 _MAX_README_BYTES = 1 << 20
@@ -53,7 +53,8 @@ def _is_qwen_reranker(checkpoint: Checkpoint, config: Mapping[str, Any]) -> bool
     """Return whether the script takes a Qwen3 for a reranker: by its class, name or README."""
     if "sequenceclassification" in str(config.get("architectures")).lower():
         return True
-    if any(name in str(config.get("_name_or_path")).lower() for name in _RERANKERS):
+    names = f"{PurePosixPath(checkpoint.name).name} {config.get('_name_or_path')}".lower()
+    if any(name in names for name in _RERANKERS):
         return True
     if not (size := checkpoint.sizes.get("README.md")):
         return False

@@ -6,17 +6,17 @@ Where an importance matrix changes a type, the larger of the two is taken.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from llamalift.errors import BadInput
+from llamalift.models.estimate.names import UNPLACED, layer_of
 from llamalift.models.gguf.header import TensorForm
+from llamalift.spec.quantize import FLOAT_TYPES
 from llamalift.values.catalog.builds import TENSOR_TYPES
 
 KINDS = {name: number for number, (name, _, _) in TENSOR_TYPES.items()}
 """ggml's number for each type."""
-UNPLACED = "unplaced"
-"""In the name of a tensor whose name in the GGUF file is not known."""
 
-_FLOATS = ("F32", "F16", "BF16")
 _BASE_TYPES = {
     "MXFP4_MOE": "MXFP4",
     "IQ2_S": "IQ2_XS",
@@ -41,7 +41,6 @@ _ROLES = {
     "up": r"ffn_(up|gate)",
     "down": r"ffn_down",
 }
-_LAYER = re.compile(r"blk\.(\d+)\.")
 
 # For each role, the quantisations that give it another type than their base type in all layers.
 _EMBEDDINGS = {
@@ -108,13 +107,19 @@ def quantise(
     return {name: form._replace(kind=mix.kind_of(name, form)) for name, form in forms.items()}
 
 
+@lru_cache(maxsize=1 << 12)
 def _role(name: str) -> str | None:
     return next((role for role, mark in _ROLES.items() if re.search(mark, name)), None)
 
 
 def _layer(name: str) -> int:
-    found = _LAYER.search(name)
-    return int(found[1]) if found else 0
+    return layer_of(name) or 0
+
+
+def _number(forms: Mapping[str, TensorForm], role: str) -> dict[str, int]:
+    """Return the place of each tensor among those of a role."""
+    names = sorted((name for name in forms if _role(name) == role), key=_layer)
+    return {name: index for index, name in enumerate(names)}
 
 
 def _gets_more_bits(index: int, count: int) -> bool:
@@ -124,6 +129,12 @@ def _gets_more_bits(index: int, count: int) -> bool:
 
 def _fitting(wanted: str, row: int) -> int:
     """Return the wanted type, or the one that stands in where its block does not divide a row."""
+    if wanted == "Q1_0" and row % (needed := TENSOR_TYPES[KINDS[wanted]][1]):
+        raise BadInput(
+            f"llama-quantize cannot make Q1_0 of this model: it has rows of {row:,} values, which "
+            f"blocks of {needed} do not divide.",
+            remedy="Choose another quantisation.",
+        )
     for name in (wanted, _FALLBACKS.get(wanted, "IQ4_NL" if wanted[0] == "I" else "Q4_0")):
         block = TENSOR_TYPES[KINDS[name]][1]
         if row % block == 0:
@@ -141,13 +152,13 @@ class _Mix:
         if self.base not in KINDS:
             raise BadInput(f"{quantize} is no quantisation of llama.cpp's.")
         self.is_tied = "output.weight" not in forms
-        values = sorted((name for name in forms if _role(name) == "value"), key=_layer)
-        self.value_indexes = {name: index for index, name in enumerate(values)}
+        self.value_indexes = _number(forms, "value")
+        self.down_indexes = _number(forms, "down")
 
     def kind_of(self, name: str, form: TensorForm) -> int:
         if form.values <= form.row or _NEVER_QUANTISED.search(name):
             return form.kind
-        if self.base in _FLOATS:
+        if self.base in FLOAT_TYPES:
             return KINDS[self.base]
         roles = [_role(name)]
         if UNPLACED in name and not self.model.exact:
@@ -172,7 +183,9 @@ class _Mix:
             return _ATTENTION.get(self.name, self.base)
         layer, layers = _layer(name), self.model.layers
         if role == "down":
-            return self._down(layer, layers)
+            # Without experts llama.cpp counts these tensors, which in a hybrid is not the layer.
+            counted = self.down_indexes.get(name, layer)
+            return self._down(layer if self.model.experts > 1 else counted, layers)
         if role == "up" and self.name == "IQ3_XS" and layers // 8 <= layer < 7 * layers // 8:
             return "IQ3_XXS"
         return self.base

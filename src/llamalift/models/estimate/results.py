@@ -1,20 +1,26 @@
-"""The size of a converted or quantised model, and the disk and RAM that making it takes."""
+"""The size of a converted or quantised model, and the disk and RAM that making it takes.
 
-from collections.abc import Mapping, Sequence
+The header that the result would have is built, and sized like that of any GGUF file.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from llamalift.errors import BadInput
-from llamalift.models.estimate.keys import CHECKED, converted_keys, text_config
+from llamalift.models.estimate.config import text_config
+from llamalift.models.estimate.keys import CHECKED, converted_keys
 from llamalift.models.estimate.purpose import converted_pooling
 from llamalift.models.estimate.quantised import KINDS, ModelTraits, bytes_of, quantise
 from llamalift.models.estimate.stored import read_tensors
-from llamalift.models.estimate.tensors import converted_tensors
+from llamalift.models.estimate.tensors import Forms, converted_tensors
 from llamalift.models.gguf.header import Header, TensorForm
 from llamalift.models.gguf.layers import Layers
 from llamalift.models.gguf.shapes import shape_of
 from llamalift.models.sources.checkpoint import Checkpoint
+from llamalift.spec.quantize import FLOAT_TYPES
 from llamalift.values.shape import Shape
 
+# Both tools work on one tensor at a time, of which they hold several copies.
 _SCRIPT_BYTES = 1 << 30
 _SCRIPT_BYTES_PER_VALUE = 12
 _QUANTISER_BYTES = 256 << 20
@@ -40,36 +46,51 @@ def estimate_conversion(
     `architecture` is the name that the GGUF file will have for it, and `weights` are the paths of
     the safetensors files. Without `quantize` the result has 16 bits.
     """
+    name = checkpoint.name
     config = text_config(checkpoint.config)
-    forms = converted_tensors(read_tensors(checkpoint, weights), config, architecture)
-    keys = converted_keys(config, architecture, forms)
+    # The script writes these types itself.
+    written = quantize if quantize in FLOAT_TYPES else None
+    stored = read_tensors(checkpoint, weights)
+    forms = converted_tensors(stored, config, architecture, written or "F16")
+    if not _largest(forms):
+        raise BadInput(
+            f"The safetensors of {name} hold no weights of a language model.",
+            remedy="Name the folder or repository of the whole model.",
+        )
     pooling = converted_pooling(checkpoint, config, architecture)
+    keys = converted_keys(config, architecture, forms)
     if pooling == "rank":
-        forms.setdefault("cls.output.weight", TensorForm(KINDS["F16"], (1, 1)))
-    header = _with_forms(
-        Header({"general.architecture": architecture, **keys}, {}, frozenset(), {}), forms
-    )
+        # The script makes the classifier of the rows for "yes" and "no".
+        answers = TensorForm(KINDS[written or "F16"], (keys["embedding_length"], 2))
+        forms.setdefault("cls.output.weight", answers)
+    keys["general.architecture"] = architecture
+    header = _with_forms(Header(keys, {}, frozenset(), {}), forms)
     exact = architecture in CHECKED
     try:
-        shape = shape_of(checkpoint.name, [header], exact=exact)
+        shape = shape_of(name, [header], exact=exact)
     except BadInput:
         raise BadInput(
-            f"The config.json of {checkpoint.name} gives no usable layers, width or vocabulary.",
+            f"The config.json of {name} gives no usable layers, width or context.",
             remedy="Put the model's own config.json beside its safetensors, or name a GGUF file.",
         ) from None
-    ram = _SCRIPT_BYTES + _SCRIPT_BYTES_PER_VALUE * _largest(forms)
     scratch = 0
-    if quantize:
+    if quantize and not written:
         scratch = shape.tensor_bytes
-        shape = _quantised_shape(checkpoint.name, header, quantize, exact=exact)
-    # Only the script can tell which tokens it will write, so no marks of them are given.
-    return Estimate(shape.model_copy(update={"pooling": pooling, "tokenizer": {}}), scratch, ram)
+        shape = _quantised_shape(name, header, quantize, exact=exact)
+    # Only the script can tell which tokens it will write, so the shape has no marks of them.
+    shape = shape.model_copy(update={"pooling": pooling, "tokenizer": {}})
+    return Estimate(shape, scratch, _script_ram(forms))
 
 
 def estimate_quantising(name: str, shards: Sequence[Header], quantize: str) -> Estimate:
     """Return what quantising a GGUF model gives, from the headers of its files."""
     shape_of(name, shards)  # refuses what is no model
     forms = {tensor: form for shard in shards for tensor, form in shard.forms.items()}
+    if unknown := {form.kind for form in forms.values()} - set(KINDS.values()):
+        raise BadInput(
+            f"{name} holds tensors of the type {min(unknown)}, which llamalift does not know.",
+            remedy="Name the model's safetensors or its 16-bit file, or leave quantize out.",
+        )
     joined = replace(shards[0], metadata={**shards[0].metadata, "split.count": 1}, forms=forms)
     ram = _QUANTISER_BYTES + _QUANTISER_BYTES_PER_VALUE * _largest(forms)
     return Estimate(_quantised_shape(name, joined, quantize, exact=True), 0, ram)
@@ -86,11 +107,17 @@ def _quantised_shape(name: str, header: Header, quantize: str, *, exact: bool) -
     return shape_of(name, [result], exact=exact)
 
 
-def _with_forms(header: Header, forms: dict[str, TensorForm]) -> Header:
+def _with_forms(header: Header, forms: Forms) -> Header:
     sizes = {name: bytes_of(form) for name, form in forms.items()}
     types = frozenset(form.kind for form in forms.values())
     return replace(header, tensors=sizes, types=types, forms=forms)
 
 
-def _largest(forms: Mapping[str, TensorForm]) -> int:
+def _script_ram(forms: Forms) -> int:
+    """Return the script's peak, which is above the quantiser's. It holds all NVFP4 at once."""
+    repacked = sum(bytes_of(form) for form in forms.values() if form.kind == KINDS["NVFP4"])
+    return _SCRIPT_BYTES + _SCRIPT_BYTES_PER_VALUE * _largest(forms) + repacked
+
+
+def _largest(forms: Forms) -> int:
     return max((form.values for form in forms.values()), default=0)

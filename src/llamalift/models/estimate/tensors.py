@@ -1,109 +1,136 @@
-"""The tensors that llama.cpp's script writes for those of a checkpoint.
-
-A tensor gets its real name only where that decides its type or its device.
-"""
+"""The tensors that llama.cpp's script writes for a checkpoint."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from llamalift.models.estimate.quantised import KINDS, UNPLACED
+from llamalift.models.estimate.config import count, layer_count, section
+from llamalift.models.estimate.names import UNPLACED, gguf_name, layer_of
+from llamalift.models.estimate.quantised import KINDS
 from llamalift.models.estimate.stored import StoredTensor
 from llamalift.models.gguf.header import TensorForm
 
-# Towers for images and sound, as `TextModel.filter_tensors` lists them; then buffers, the scales
-# of quantised weights, and the heads that trained an encoder.
-_LEFT_OUT = re.compile(
-    r"^(model\.)?(mlp|(vit|vpm|siglip2|conformer|connector|merger|resampler|speech_embeddings)\.)"
-    r"|^(model\.)?sound_|(visual|vision|audio|talker|token2wav|code2wav|projector)\."
-    r"|vision_|audio_|image_newline|patch_embed|patch_merge"
-    r"|(att(entio)?n\.(masked_)?bias|inv_freq|position_ids)$"
-    r"|(\.(qzeros|scales|g_idx|input_(global_)?scale|weight_(scale\w*|shape|zero_point))|_scales)$"
-    r"|pooler\.dense|^cls\.(predictions|seq_relationship)|^lm_head\.(dense|layer_norm|bias)"
-)
-_BLOCK = re.compile(r"(?:^|\.)(?:layers?|h|blocks?)\.(\d{1,4})\.(.+)")
+Forms = dict[str, TensorForm]
+
+EXPANDED_LATENT = ("minicpm3", "plm")
+"""Their attention is latent, and yet llama.cpp caches whole keys and values."""
+
 _EXPERT = re.compile(r"(?<=experts)\.\d+")
-_SUFFIX = re.compile(r"(\.(weight|weight_packed|qweight)|_blocks)$")
-_OUTSIDE_BLOCKS = {
-    "per_layer_token_embd": r"embed_tokens_per_layer$",
-    "token_embd": r"(embed_tokens|wte|(word|tok)_embeddings?|embed_in|shared|\.embeddings?)$",
-    "position_embd": r"(wpe|position_embeddings)$",
-    "token_types": r"token_type_embeddings$",
-    "output": r"(lm_head|embed_out|output_layer|^(model\.)?output|^head|transformer\.ff_out)$",
-    "cls.output": r"^(classifier(\.out_proj)?|score)$",
-}
-_INSIDE_BLOCKS = {
-    "ffn_gate_inp": r"(router(\.layer|\.proj)?|(mlp|moe|feed_forward|mixer)\.gate|expert_gate)$",
-    "ssm_conv1d": r"(conv1d|conv\.conv)$",
-    "attn_qkv": r"(qkv(_proj)?|query_key_value|c_attn|W_pack|in_proj_qkvz?)$",
-    "attn_q": r"\b(q_proj|query|wq|q_lin|q)$",
-    "attn_k": r"\b(k_proj|key|wk|k_lin|k)$",
-    "attn_v": r"\b(v_proj|value|wv|v_lin|v)$",
-    "attn_kv_b": r"kv_b_proj$",
-    "attn_output": r"(^|\.)(self_)?att(entio)?n\..*\b(o_proj|out_proj|c_proj|dense|[wW]o|out_lin)$"
-    r"|mixer\.o_proj$",
-    "ffn_down": r"(down_proj|w2|c_proj|4h_to_h|fc2|lin2|output_linear|^output\.dense|mlp\.Wo)$",
-    "ffn_up": r"(up_proj|w3|c_fc|h_to_4h|fc1|lin1|input_linear|intermediate\.dense|mlp\.Wi)$",
-    "ffn_gate": r"(gate_proj|w1)$",
-}
-_KEPT_WHOLE = re.compile(
-    r"ffn_gate_inp|ssm_conv1d|position_embd|token_types|(correction|prediction)_coefs"
-    r"|indexer\.weights_proj|norm\.weight|(?<!\.weight)$"
+_KEPT_AT_32_BITS = re.compile(
+    r"ffn_gate_inp|ssm_conv1d|position_embd|token_types|_coefs|indexer\.proj|norm\.weight$"
+    r"|(?<!\.weight)$"
 )
+_NO_PREDICTION_LAYERS = ("deepseek2", "ernie4_5-moe", "qwen2")
+_NO_OUTPUT = ("gemma", "gemma2")
 
 
 def converted_tensors(
-    stored: Mapping[str, StoredTensor], config: Mapping[str, Any], architecture: str
-) -> dict[str, TensorForm]:
-    """Return the tensors of the 16-bit file, with the experts of each layer stacked."""
-    forms: dict[str, TensorForm] = {}
-    sources: dict[str, str] = {}
+    stored: Mapping[str, StoredTensor],
+    config: Mapping[str, Any],
+    architecture: str,
+    float_type: str = "F16",
+) -> Forms:
+    """Return the tensors that the script writes, with the experts of each layer stacked."""
+    stacks: dict[str, list[StoredTensor]] = {}
     for source, tensor in stored.items():
-        if _LEFT_OUT.search(source):
+        stacks.setdefault(_EXPERT.sub("", source), []).append(tensor)
+    layers = layer_count(config)
+    forms: Forms = {}
+    for source, stack in stacks.items():
+        name = gguf_name(source, layers)
+        if name is None or _is_dropped(name, config, architecture):
             continue
-        form = _unpacked(source, tensor, config, architecture)
-        stack = _EXPERT.sub("", source.replace("language_model.", ""))
-        if not (name := sources.get(stack)):
-            name = sources[stack] = _new_name(stack, forms)
-        if form.values == form.row or _KEPT_WHOLE.search(name):
+        form = _unpacked(source, stack[0], config)
+        if source not in stored:
+            form = form._replace(dimensions=(*form.dimensions, len(stack)))
+        elif _is_transposed(source, form, config, architecture):
+            first, second, *rest = form.dimensions
+            form = form._replace(dimensions=(second, first, *rest))
+        if len(form.dimensions) < 2 or _KEPT_AT_32_BITS.search(name):
             form = form._replace(kind=KINDS["F32"])
-        if _EXPERT.search(source):
-            earlier = forms[name].dimensions[-1] if name in forms else 0
-            form = form._replace(dimensions=(*form.dimensions, earlier + 1))
-        forms[name] = form
+        elif form.kind == KINDS["F16"]:
+            form = form._replace(kind=KINDS[float_type])
+        _add(forms, name, form)
+    if architecture not in EXPANDED_LATENT:
+        _split_latent(forms, config)
     return forms
 
 
-def _new_name(source: str, taken: Mapping[str, TensorForm]) -> str:
-    module = _SUFFIX.sub("", source)
-    is_matrix = module != source or module.endswith("_proj")
-    suffix = ".weight" if is_matrix else ""
-    prefix, roles = "", _OUTSIDE_BLOCKS
-    if block := _BLOCK.search(module):
-        prefix, module, roles = f"blk.{int(block[1])}.", block[2], _INSIDE_BLOCKS
-    role = next((role for role, mark in roles.items() if re.search(mark, module)), None)
-    if not role or not is_matrix:
-        return f"{prefix}{UNPLACED}.{_SUFFIX.sub('', source)}{suffix}"
-    if role != "ffn_gate_inp" and role.startswith("ffn_"):
-        if "shared" in module:
-            role += "_shexp"
-        elif re.search(r"experts|moe\.", module):
-            role += "_exps"
-    if f"{prefix}{role}{suffix}" in taken:
-        return f"{prefix}{role}.{source}"
-    return f"{prefix}{role}{suffix}"
+def _add(forms: Forms, name: str, form: TensorForm) -> None:
+    """Add a tensor. Two of one name are joined if their rows are alike, as the script does."""
+    earlier = forms.get(name)
+    if earlier is None:
+        forms[name] = form
+    elif name == "token_embd.weight" and form == earlier:
+        return  # T5 may hold it three times
+    elif form.row == earlier.row > 0 and form.kind == earlier.kind:
+        rows = (earlier.values + form.values) // form.row
+        forms[name] = form._replace(dimensions=(form.row, rows))
+    else:
+        layer = layer_of(name)
+        prefix = "" if layer is None else f"blk.{layer}."
+        forms[f"{prefix}{UNPLACED}.{len(forms)}.weight"] = form
 
 
-def _unpacked(
-    name: str, tensor: StoredTensor, config: Mapping[str, Any], architecture: str
-) -> TensorForm:
-    """Return a tensor's form once the script has undone the source's own quantisation."""
+def _is_dropped(name: str, config: Mapping[str, Any], architecture: str) -> bool:
+    if name == "output.weight":
+        return architecture in _NO_OUTPUT
+    if architecture not in _NO_PREDICTION_LAYERS or config.get("model_type") == "glm4_moe_lite":
+        return False
+    return 0 < layer_count(config) <= (layer_of(name) or 0)
+
+
+def _unpacked(name: str, tensor: StoredTensor, config: Mapping[str, Any]) -> TensorForm:
+    """Return a tensor's form, whatever the source's own quantisation has packed into its bytes.
+
+    The two kinds of 4-bit floats stay as they are. All else becomes 16 bits.
+    """
     dimensions = tensor.shape[::-1]
-    if name.endswith("_blocks") and tensor.dtype == "U8" and len(dimensions) > 2:
-        return TensorForm(KINDS["MXFP4"], (2 * dimensions[0] * dimensions[1], *dimensions[2:]))
-    if tensor.dtype == "I32" and len(dimensions) == 2:
-        row, rows = tensor.shape if name.endswith("qweight") else dimensions
-        return TensorForm(KINDS["F16"], (row * 8, rows))
-    if architecture == "gpt2" and re.search(r"\.c_(attn|proj|fc)\.weight", name):
-        dimensions = tensor.shape
+    if len(dimensions) < 2:
+        return TensorForm(KINDS["F16"], dimensions)
+    row, rows, *rest = dimensions
+    settings = section(config, "quantization_config")
+    if tensor.dtype == "I32" and name.endswith(".qweight"):
+        return TensorForm(KINDS["F16"], (rows * 32 // _bits(settings), row))
+    if tensor.dtype == "I32" and name.endswith(".weight_packed"):
+        return TensorForm(KINDS["F16"], (row * 32 // _bits(settings), rows, *rest))
+    if tensor.dtype == "U8" and name.endswith("_blocks"):
+        return TensorForm(KINDS["MXFP4"], (2 * row * rows, *rest))
+    if tensor.dtype == "U8" and settings.get("quant_method") == "bitnet":
+        return TensorForm(KINDS["F16"], (row, 4 * rows))
+    if tensor.dtype == "U8":
+        return TensorForm(KINDS["NVFP4"], (2 * row, rows, *rest))
+    if tensor.dtype == "I8" and config.get("expert_dtype") == "fp4":
+        return TensorForm(KINDS["MXFP4"], (2 * row, rows, *rest))
     return TensorForm(KINDS["F16"], dimensions)
+
+
+def _bits(settings: Mapping[str, Any]) -> int:
+    """Return the bits of a packed integer, as GPTQ or compressed-tensors states them."""
+    groups = section(settings, "config_groups")
+    stated = [count(section(section(groups, name), "weights"), "num_bits") for name in groups]
+    return min(filter(None, [count(settings, "bits"), *stated]), default=4)
+
+
+def _is_transposed(
+    name: str, form: TensorForm, config: Mapping[str, Any], architecture: str
+) -> bool:
+    """Return whether a matrix has its outputs along its rows, where ggml has its inputs."""
+    if architecture == "gpt2":
+        return len(form.dimensions) == 2 and bool(re.search(r"\.c_(attn|proj|fc)\.weight", name))
+    if len(form.dimensions) != 3 or not name.endswith("_proj"):
+        return False
+    # Families differ in how they lay out all experts in one tensor.
+    inputs_first = (form.row == count(config, "hidden_size")) != name.endswith("down_proj")
+    return not inputs_first
+
+
+def _split_latent(forms: Forms, config: Mapping[str, Any]) -> None:
+    """Part the matrix that expands a latent into that of the keys and that of the values."""
+    key, value = count(config, "qk_nope_head_dim"), count(config, "v_head_dim")
+    for name in [name for name in forms if name.endswith("attn_kv_b.weight") and key and value]:
+        form = forms.pop(name)
+        share = form.values // (key + value)
+        forms[name.replace("kv_b", "k_b")] = form._replace(dimensions=(key, share))
+        rows = share * value // max(1, form.row)
+        forms[name.replace("kv_b", "v_b")] = form._replace(dimensions=(form.row, rows))
