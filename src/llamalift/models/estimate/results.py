@@ -21,8 +21,9 @@ from llamalift.spec.quantize import FLOAT_TYPES
 from llamalift.values.shape import Shape
 
 # Both tools work on one tensor at a time, of which they hold several copies.
-_SCRIPT_BYTES = 1 << 30
-_SCRIPT_BYTES_PER_VALUE = 12
+_SCRIPT_BYTES = 768 << 20
+_SCRIPT_BYTES_PER_VALUE = 9
+_UNPACKING_BYTES_PER_VALUE = 3
 _QUANTISER_BYTES = 256 << 20
 _QUANTISER_BYTES_PER_VALUE = 8
 
@@ -79,7 +80,7 @@ def estimate_conversion(
         shape = _quantised_shape(name, header, quantize, exact=exact)
     # Only the script can tell which tokens it will write, so the shape has no marks of them.
     shape = shape.model_copy(update={"pooling": pooling, "tokenizer": {}})
-    return Estimate(shape, scratch, _script_ram(forms))
+    return Estimate(shape, scratch, _script_ram(forms, unpacks="quantization_config" in config))
 
 
 def estimate_quantising(name: str, shards: Sequence[Header], quantize: str) -> Estimate:
@@ -113,10 +114,13 @@ def _with_forms(header: Header, forms: Forms) -> Header:
     return replace(header, tensors=sizes, types=types, forms=forms)
 
 
-def _script_ram(forms: Forms) -> int:
+def _script_ram(forms: Forms, *, unpacks: bool) -> int:
     """Return the script's peak, which is above the quantiser's. It holds all NVFP4 at once."""
     repacked = sum(bytes_of(form) for form in forms.values() if form.kind == KINDS["NVFP4"])
-    return _SCRIPT_BYTES + _SCRIPT_BYTES_PER_VALUE * _largest(forms) + repacked
+    per_value = _SCRIPT_BYTES_PER_VALUE
+    if unpacks:
+        per_value += _UNPACKING_BYTES_PER_VALUE
+    return _SCRIPT_BYTES + per_value * _largest(forms) + repacked
 
 
 def _largest(forms: Forms) -> int:
