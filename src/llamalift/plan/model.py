@@ -198,7 +198,7 @@ class ModelPlan(PartLocation):
         others = ("draft_place", "vision_place", "lora_places")
         places = dict.fromkeys((*PartLocation.model_fields, *others), True)
         # Older locks lack these, and to read them anew must restart nothing.
-        counts = {"shape": {"experts", "used_experts"}}
+        counts = {"shape": {"experts", "used_experts", "width"}}
         locked: dict[str, Any] = {"fitted": True, "draft": counts, **counts}
         within = {"locked": locked, "named_files": {"__all__": {"location"}}}
         return self.model_dump(mode="json", exclude={**places, **within})
