@@ -117,7 +117,7 @@ def test_an_adapter_is_held_against_safetensors_too(resolve, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"source": "./a.gguf"}, "put this under lora"),
+        ({"source": "./b.gguf"}, "Name its base, a/base, as source, and put this under lora"),
         ({"source": "./only"}, "put this under lora"),
         ({"draft": "./a.gguf"}, "put this under lora"),
         ({"lora": "./m.gguf"}, "is not a LoRA adapter"),
@@ -131,6 +131,6 @@ def test_a_file_in_the_wrong_role_is_refused(resolve, tmp_path, keys, message):
     write_tiny_safetensors(tmp_path / "own")
     (tmp_path / "only").mkdir()
     write_adapter(tmp_path / "only/a.gguf")
-    write_adapter(tmp_path / "b.gguf", seed=1)
+    write_adapter(tmp_path / "b.gguf", seed=1, base="a/base")
     with pytest.raises(BadInput, match=message):
         resolve(**keys)

@@ -9,6 +9,7 @@ import pytest
 
 from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.standins.machine import nvidia_smi
+from tests.support.gguf.adapters import write_adapter
 from tests.support.gguf.models import write_tiny_model
 from tests.support.held import add_slow_device, held_requests
 from tests.support.lab.lab import QUICK_BUILD, RPC
@@ -31,8 +32,9 @@ def wheels(lab):
 def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot):
     host = boot()
     write_tiny_model(user.project / "other.gguf", seed=1)
+    write_adapter(user.project / "lora.gguf")
     models = [
-        {"source": "./tiny.gguf", "context": 1024, "kv_type": "q8_0"},
+        {"source": "./tiny.gguf", "context": 1024, "kv_type": "q8_0", "lora": "./lora.gguf"},
         {"source": "./other.gguf", "context": 512, "gpu_layers": 2},
     ]
     engine = {**WHEEL, "rpc": [RPC], "version": PINNED_BINDINGS}
@@ -46,6 +48,7 @@ def test_their_server_has_a_key_several_models_and_whole_streams(lab, user, boot
         ("other", "partial", 512),
     ]
     assert all(model["tokens_per_second"] > 0 for model in proof["models"])
+    assert set(proof["lora"][0]["weights_mib"]) == {"RPC0"}
     assert "127.0.0.1:8080" in host.sh("ss -ltn")
 
     details = user.run("connect", "-s", "dev", "--background", "--json").ok().json

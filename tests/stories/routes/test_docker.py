@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.standins.machine import amd_gpu, container_toolkit, nvidia_smi
+from tests.support.gguf.adapters import write_adapter
 from tests.support.lab.hosts import is_open
 from tests.support.lab.lab import RPC
 from tests.support.lab.registry import REGISTRY, Registry
@@ -40,6 +41,7 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
     before = host.sh(STATE)
     host.write("/opt/my, own.jinja", "{{ messages[0].content }}")
     model = {"source": "./tiny.gguf", "extra_args": ["--chat-template-file", "/opt/my, own.jinja"]}
+    model["lora"] = str(write_adapter(user.project / "lora.gguf"))
     engine = {"install": "docker"}
     user.write_stack("dev", user.ssh_stack(host, engine=engine, mirrors=lab.mirrors, models=model))
 
@@ -53,6 +55,7 @@ def test_from_a_bare_host_to_a_container_that_keeps_its_gpu(lab, registry, user,
         {"CUDA0"},
     )
     assert proof["gpu_memory_mib"] > 0
+    assert set(proof["lora"][0]["weights_mib"]) == {"CUDA0"}
     assert host.sh("docker port $(docker ps -q)") == "8080/tcp -> 127.0.0.1:8080"
     assert not is_open(host.address, 8080)
     assert host.sh("ps -o user= -C llama-server") == "ubuntu"

@@ -156,7 +156,8 @@ def only_members_get_in(user, host, ana, trust):
     assert status(headers={"x-api-key": key}) == 200
     assert status(auth=("ana", key), headers={"origin": origin}) == 200
     assert status(auth=("ana", key), headers={"origin": "https://other.example"}) == 403
-    for method, path in [("GET", "/slots"), ("GET", "/metrics"), ("POST", "/models")]:
+    changing = [("POST", "/models"), ("POST", "/lora-adapters")]
+    for method, path in [("GET", "/slots"), ("GET", "/metrics"), *changing]:
         assert status(path, method, auth=("ana", key)) == 403
     from_elsewhere = f"curl -sk -w '%{{http_code}}' -H 'X-Api-Key: {key}' {origin}/v1/models"
     assert host.sh(from_elsewhere).endswith("403")

@@ -50,7 +50,7 @@ def test_downloaded_adapters_lie_where_their_layers_are(user, hub, lab, serve, t
         proof = serve(engine, {"source": "./tiny.gguf", "gpu_layers": 2, "lora": lora}).ok().json
         status = user.run("status", "-s", "local").ok().stdout
     found = [(each["scale"], sorted(each["weights_mib"])) for each in proof["proof"]["lora"]]
-    assert found == [(1, ["CPU", "RPC0"]), (-0.3, ["RPC0"])]
+    assert found == [(1, ["CPU_Mapped", "RPC0"]), (-0.3, ["RPC0"])]
     assert "adapter ./b.gguf at scale -0.3" in status
 
 

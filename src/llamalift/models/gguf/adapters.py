@@ -13,6 +13,7 @@ PEFT_CONFIG = "adapter_config.json"
 EMBEDDINGS = "token_embd.weight"
 OUTPUT = "output.weight"
 _BLOCK = re.compile(r"blk\.(\d{1,4})\.(\w+_(?:ch)?exps)?")
+_HUB_PAGE = re.compile(r"https://huggingface\.co/(\w[\w.-]*/[\w.-]+)")
 _CONVERT_AGAIN = "Convert it again with convert_lora_to_gguf.py, or give its PEFT folder."
 
 
@@ -35,13 +36,13 @@ def read_adapter_shape(name: str, header: Header) -> Shape:
     metadata = header.metadata
     if (kind := metadata.get("adapter.type")) != "lora":
         raise BadInput(f"{name} is an adapter of type {kind}, and llama.cpp loads only LoRA.")
-    page = str(metadata.get("general.base_model.0.repo_url") or "")
+    page = _HUB_PAGE.fullmatch(str(metadata.get("general.base_model.0.repo_url")))
     types = (TENSOR_TYPES.get(kind, [str(kind)])[0] for kind in sorted(header.types))
     return adapter_shape(
         read_updates(name, header),
         architecture=str(metadata.get("general.architecture")),
         tensor_types=" ".join(types),
-        trained_on="/".join(page.split("/")[-2:]) if page.isprintable() else "",
+        trained_on=page[1] if page else "",
     )
 
 

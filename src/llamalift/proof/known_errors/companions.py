@@ -102,16 +102,6 @@ ERRORS = (
         "Use an adapter that leaves the embeddings alone, or another file of the model.",
     ),
     KnownError(
-        r"failed to allocate buffer for lora adapter",
-        "There is no memory left for the LoRA adapter.",
-        "Free the GPU of other programs, or choose a smaller quantisation of the model.",
-    ),
-    KnownError(
-        r"lora-scaled format: FNAME:SCALE",
-        "This build takes an adapter and its scale as one word, and a path with no colon.",
-        "Write --lora-scaled FILE:SCALE, or in a stack file set lora.",
-    ),
-    KnownError(
         r"failed to (load|apply) lora adapter",
         "The adapter's file is missing, damaged, or no LoRA adapter in GGUF.",
         "Check its path, and convert the adapter with llama.cpp's convert_lora_to_gguf.py.",
