@@ -1,11 +1,15 @@
 """Finding GGUF adapters, and holding them against the model."""
 
+from pathlib import Path
+
 import pytest
 
 from llamalift.errors import BadInput
 from llamalift.models.resolve import FitTarget, Resolver
+from llamalift.models.sources.model_list import with_listed
 from llamalift.project.lockfile import list_changes
 from llamalift.spec.sections.model import ModelSpec
+from llamalift.spec.stack import Spec
 from llamalift.values.facts import Capacity
 from llamalift.values.lock import LockedModel, Resolved
 from llamalift.values.progress import ignore
@@ -13,6 +17,9 @@ from tests.support.assets import sha256
 from tests.support.gguf.adapters import TARGETS, write_adapter
 from tests.support.gguf.hollow import write_hollow
 from tests.support.gguf.models import write_tiny_model, write_tiny_safetensors
+
+# 32 MiB, which is more than the cache of 256 tokens.
+LARGE = {"blk.0.ffn_up.weight.lora_a": (2048, 1024), "blk.0.ffn_up.weight.lora_b": (3072, 2048)}
 
 
 @pytest.fixture
@@ -49,6 +56,39 @@ def test_an_adapter_at_an_address_is_found(hub, resolve, tmp_path):
     assert resolve(lora=lora).adapters[0].origin == "url"
 
 
+@pytest.mark.exhaustive
+def test_an_adapter_in_a_bucket_is_checked_where_it_lies(s3, resolve, tmp_path):
+    wrong = write_adapter(tmp_path / "wrong.gguf", {"blk.0.attn_q": (64, 64)})
+    for path in (tmp_path / "a.gguf", wrong):
+        s3.upload_file(str(path), "team", path.name)
+    assert resolve(lora="s3://team/a.gguf").adapters[0].origin == "s3"
+    with pytest.raises(BadInput, match="made for another model"):
+        resolve(lora="s3://team/wrong.gguf")
+
+
+class Cluster:
+    """The files of a folder, as the login node gives them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def size(self, path):
+        return (self.folder / Path(path).name).stat().st_size
+
+    def read(self, path, offset, length):
+        return (self.folder / Path(path).name).read_bytes()[offset : offset + length]
+
+
+def test_an_adapter_in_a_sites_list_lies_beside_the_list(resolve, tmp_path):
+    (tmp_path / "list.yaml").write_text("models: {source: ./m.gguf, alias: it, lora: ./a.gguf}")
+    slurm = {"scratch": "/s", "model_list": "cluster:/site/list.yaml"}
+    spec = Spec(machine={"cloud": "slurm", "host": "login", "slurm": slurm}, models="list:it")
+    cluster = Cluster(tmp_path)
+    (model,) = with_listed(spec, tmp_path, cluster).models
+    (part,) = Resolver(tmp_path, False, 5, ignore, cluster).resolve(model, ()).adapters
+    assert (part.origin, part.locations) == ("cluster", ("/site/a.gguf",))
+
+
 def test_a_locked_adapter_is_checked_again_on_another_model(resolve, tmp_path):
     locked = resolve(lora="./a.gguf").locked
     write_hollow(tmp_path / "m.gguf", "Qwen3-0.6B")
@@ -70,13 +110,10 @@ def test_the_lock_notices_another_file_and_not_another_scale(resolve, tmp_path):
 
 def test_the_longest_context_leaves_room_for_an_adapter(resolve, tmp_path):
     write_hollow(tmp_path / "m.gguf", "Qwen3-0.6B")
-    write_adapter(tmp_path / "a.gguf", {"blk.0.ffn_up": (3072, 1024)}, architecture="qwen3")
-    asked = []
-    target = FitTarget("card", lambda: asked.append(1) or Capacity(name="card", gpu_mib=(4000,)))
+    write_adapter(tmp_path / "a.gguf", architecture="qwen3", targets={}, others=LARGE)
+    target = FitTarget("card", lambda: Capacity(name="card", gpu_mib=(4000,)))
     bare = resolve(target=target, context="max")
-    adapted = resolve([bare.locked], target, context="max", lora="./a.gguf")
-    assert adapted.locked.fitted.settings != bare.locked.fitted.settings
-    assert adapted.context <= bare.context
+    assert resolve([bare.locked], target, context="max", lora="./a.gguf").context < bare.context
 
 
 @pytest.mark.parametrize(
@@ -105,6 +142,13 @@ def test_norms_and_both_tables_may_be_in_an_adapter(resolve, tmp_path):
     others["blk.0.attn_norm.weight"] = (128,)
     write_adapter(tmp_path / "a.gguf", TARGETS | {"output": (259, 128)}, others=others)
     assert resolve(lora="./a.gguf").adapters[0].locked.shape.input_bytes == (259 + 128) * 4 * 4
+
+
+def test_a_table_that_serves_for_input_and_output_cannot_be_adapted(resolve, tmp_path):
+    write_hollow(tmp_path / "m.gguf", "LFM2-1.2B")
+    write_adapter(tmp_path / "a.gguf", {"output": (65536, 2048)}, architecture="lfm2")
+    with pytest.raises(BadInput, match="one table for its input and its output"):
+        resolve(lora="./a.gguf")
 
 
 def test_an_adapter_is_held_against_safetensors_too(resolve, tmp_path):

@@ -9,8 +9,7 @@ from llamalift.proof.verdict import MIB
 
 # The server keeps a scale in 32 bits.
 _SCALE_TOLERANCE = 1e-5
-# A converted adapter's size is an estimate. The log rounds each buffer to a hundredth of a MiB.
-_LEAST_SHARE = 0.98
+# The log rounds each buffer to this.
 _ROUNDING_MIB = 0.01
 
 
@@ -47,7 +46,7 @@ def adapters_problem(
             )
         on_gpus = run.split(buffers)[0]
         planned = adapter.gpu_bytes / MIB
-        if on_gpus < planned * _LEAST_SHARE - _ROUNDING_MIB * len(buffers):
+        if on_gpus < planned - _ROUNDING_MIB * len(buffers):
             return (
                 f"Only {on_gpus:,.2f} of {planned:,.2f} MiB of the adapter {adapter.name} are on "
                 "the GPU, so the CPU would apply it. Use a newer engine."

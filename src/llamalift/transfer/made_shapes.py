@@ -20,7 +20,8 @@ def with_real_shapes(agent: Agent, model: ModelPlan) -> ModelPlan:
     locked = _as_made(agent, model.main)
     if draft := model.draft:
         locked = locked.model_copy(update={"draft": _as_made(agent, draft)})
-    return model.changed(locked=locked)
+    lora = tuple(_as_made(agent, adapter) for adapter in model.adapters)
+    return model.changed(locked=locked.model_copy(update={"lora": lora}))
 
 
 def _as_made(agent: Agent, part: Part) -> LockedModel:

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support import assets
-from tests.support.gguf.adapters import write_adapter
-from tests.support.local import post, rpc_device, serve_locally
+from tests.standins.files import Files
+from tests.support import assets, converting
+from tests.support.gguf.adapters import write_adapter, write_base_config, write_peft
+from tests.support.local import post, rpc_device, serve_locally, write_cpu_stack
 
 CPU = {"backend": "cpu"}
 
@@ -52,6 +53,24 @@ def test_downloaded_adapters_lie_where_their_layers_are(user, hub, lab, serve, t
     found = [(each["scale"], sorted(each["weights_mib"])) for each in proof["proof"]["lora"]]
     assert found == [(1, ["CPU_Mapped", "RPC0"]), (-0.3, ["RPC0"])]
     assert "adapter ./b.gguf at scale -0.3" in status
+
+
+@pytest.mark.exhaustive
+def test_a_peft_folder_answers_as_the_same_factors_do_in_gguf(user, hub, serve, address):
+    hub.publish("a/base", {"config.json": write_base_config(user.project / "base")})
+    write_peft(user.project / "peft", base_model_name_or_path="a/base")
+    write_adapter(user.project / "a.gguf", {f"blk.{n}.ffn_down": (128, 256) for n in range(2)})
+    adapters = {"base": [], "peft": "./peft", "gguf": "./a.gguf"}
+    models = [
+        {"source": "./tiny.gguf", "context": 512, "alias": alias, "lora": lora}
+        for alias, lora in adapters.items()
+    ]
+    with Files(address, {"conda": converting.channel()}) as web:
+        stack = write_cpu_stack(user)
+        mirrors = {"conda": f"{web.url}/conda", "llama_cpp": converting.repository_url()}
+        user.write_stack("local", {**stack, "models": models, "mirrors": mirrors})
+        assert "Adapter of peft" in user.run("up", "-s", "local").ok().stdout
+    assert answer(user, "base") != answer(user, "peft") == answer(user, "gguf")
 
 
 @pytest.mark.exhaustive

@@ -13,6 +13,8 @@ PEFT_CONFIG = "adapter_config.json"
 EMBEDDINGS = "token_embd.weight"
 OUTPUT = "output.weight"
 _BLOCK = re.compile(r"blk\.(\d{1,4})\.(\w+_(?:ch)?exps)?")
+# llama.cpp looks these up on the CPU, even at full offload.
+_TABLE = re.compile(r"(\w+_embd|token_types)\.weight")
 _HUB_PAGE = re.compile(r"https://huggingface\.co/(\w[\w.-]*/[\w.-]+)")
 _CONVERT_AGAIN = "Convert it again with convert_lora_to_gguf.py, or give its PEFT folder."
 
@@ -108,7 +110,7 @@ def adapter_shape(
         whole[layer] += updates[name].size
         experts[layer] += updates[name].size if match[2] else 0
     total = sum(update.size for update in updates.values())
-    inputs = updates[EMBEDDINGS].size if EMBEDDINGS in updates else 0
+    inputs = sum(update.size for name, update in updates.items() if _TABLE.fullmatch(name))
     widest = max((updates[name].dimensions[1] for name in blocks), default=0)
     return Shape(
         architecture=architecture,

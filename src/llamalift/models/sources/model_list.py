@@ -57,11 +57,13 @@ def _read_entries(where: str, base: Path, cluster: ClusterFiles) -> dict[str, di
             raise BadInput(f"{where}: {model.source} needs an alias of its own, to be named by.")
         taken.add(model.alias.lower())
         found[model.alias] = entry = model.model_dump(exclude_unset=True)
-        for part in filter(None, (entry, entry.get("draft"), entry.get("vision"))):
-            if "source" in part:
-                folder = posixpath.dirname(path)
-                part["source"] = _beside(part["source"], base, folder, on_cluster=on_cluster)
-        entry |= _files_beside(model, posixpath.dirname(path), on_cluster=on_cluster)
+        folder = posixpath.dirname(path)
+        parts = (entry, entry.get("draft"), entry.get("vision"), *entry.get("lora", ()))
+        for part in filter(None, parts):
+            for key in ("source", "base"):
+                if part.get(key):
+                    part[key] = _beside(part[key], base, folder, on_cluster=on_cluster)
+        entry |= _files_beside(model, folder, on_cluster=on_cluster)
     return found
 
 

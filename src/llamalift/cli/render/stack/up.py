@@ -30,6 +30,7 @@ def _show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect:
         "Asked": result.proof.prompt,
         "Answer": " ".join(result.proof.answer.split()),
         "Model": "\n".join(f"{each.alias}, {each.context:,} tokens" for each in result.plan.models),
+        **_adapter_rows(result),
         **_shared_context_rows(result),
         "Machine": result.machine,
     }
@@ -72,6 +73,20 @@ def _ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
         "proof": result.proof.plain(),
         "timeline": [span.plain() for span in result.timeline],
     }
+
+
+def _adapter_rows(result: UpResult) -> dict[str, str]:
+    """Return a row for each model with adapters. With no server, the user's code needs the path."""
+    models = result.proof.models
+    rows = {}
+    for model in models:
+        lines = [
+            f"{each.source if result.plan.base_url else each.path}, at scale {each.scale:g}"
+            for each in model.lora
+        ]
+        if lines:
+            rows[f"Adapter of {model.alias}" if len(models) > 1 else "Adapter"] = "\n".join(lines)
+    return rows
 
 
 def _shared_context_rows(result: UpResult) -> dict[str, str]:
