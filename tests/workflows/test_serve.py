@@ -64,13 +64,14 @@ def test_each_path_of_a_model_starts_from_the_working_folder(project, tmp_path, 
     (tmp_path / "g.gbnf").touch()
     model = {
         "source": "./m",
+        "template": "chat.jinja",
         "lora": [{"source": "./a"}, "team/b"],
         "extra_args": ["--grammar-file", "g.gbnf"],
     }
     keys = choices.locate_files(flatten_keys({**LOCAL_KEYS, "models": model}), project)
     (found,) = check_keys(keys).models
-    paths = [found.source, found.lora[0].source, found.extra_args[1]]
-    assert paths == [str(tmp_path / name) for name in ("m", "a", "g.gbnf")]
+    paths = [found.source, found.template, found.lora[0].source, found.extra_args[1]]
+    assert paths == [str(tmp_path / name) for name in ("m", "chat.jinja", "a", "g.gbnf")]
     assert found.lora[1].source == "team/b"
 
 

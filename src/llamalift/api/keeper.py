@@ -17,6 +17,8 @@ from llamalift.values.served import ServedStack
 
 OnProgress = Callable[[str], object]
 
+_STILL_STOPPING = "llamalift: waiting for the stop. It goes on even if this program is killed."
+
 _log = logging.getLogger("llamalift")
 _keepers: set["_Keeper"] = set()
 """Those of the blocks that are open."""
@@ -88,6 +90,8 @@ class _Keeper:
                 break
             except BaseException as raised:
                 interruption = interruption or raised
+                if isinstance(raised, KeyboardInterrupt):
+                    _log.warning(_STILL_STOPPING)
         self._connection.close()
         failure = self._find_failure()
         if interruption is None:
@@ -172,3 +176,4 @@ def _stop_and_end(number: int, frame: object) -> None:
                 _log.error("llamalift: %s", failure)
     finally:
         signal.raise_signal(signal.SIGTERM)
+        os._exit(128 + number)  # a container's first process outlives its own signal

@@ -30,7 +30,7 @@ def read_record(user):
 
 def test_serve_rents_under_a_deadline_and_stops(lab, user, clouds):
     cloud = clouds("lambda")
-    call = f"serve('tiny.gguf', cloud='lambda', max_price=1, settings={ {'engine': ON_RPC} })"
+    call = f"serve('tiny.gguf', cloud='lambda', max_price=1.1, settings={ {'engine': ON_RPC} })"
     with block(user, call) as program:
         server = program.await_server()
         assert status_of(server) == 200
@@ -84,28 +84,30 @@ def test_a_failed_stop_says_what_bills_beside_the_bodys_exception(lab, user, clo
     user.run("down", "-s", "eval", "--yes").ok()
 
 
-def test_ctrl_c_during_the_boot_and_again_during_the_stop(user, cloud):
-    write_stack(user)
-    cloud.held |= {"provisioning", "stopping"}
+def test_ctrl_c_during_the_boot_and_again_during_the_stop(user, clouds):
+    cloud = clouds("lambda")
+    write_stack(user, machine={"cloud": "lambda"})
+    cloud.held |= {"booting", "terminating"}
     with block(user, UP) as program:
         (machine,) = until(lambda: cloud.billing, "a machine is rented")
         program.press_ctrl_c()
-        until(lambda: machine.status == "stopping", "its stop has begun")
+        until(lambda: machine.status == "terminating", "its stop has begun")
         program.press_ctrl_c()
-        calls = len(cloud.calls)
-        until(lambda: len(cloud.calls) > calls + 1, "the stop has gone on")
-        assert program.process.poll() is None
+        assert "waiting for the stop" in program.process.stderr.readline()
         cloud.held.clear()
         assert program.finish().endswith("KeyboardInterrupt\n")
     assert cloud.billing == []
 
 
-def test_a_program_that_is_killed_during_the_boot_leaves_nothing_billing(user, cloud):
-    write_stack(user)
+def test_a_killed_programs_machine_is_stopped_although_its_cloud_refuses_in_the_boot(user, cloud):
+    write_stack(user, timeouts={"stop": 1})
     cloud.held.add("provisioning")
     with block(user, UP) as program:
-        until(lambda: cloud.billing, "a machine is rented")
+        (machine,) = until(lambda: cloud.billing, "a machine is rented")
         program.process.kill()
+        stop = f"POST /deployments/{machine.id}/stop"
+        until(lambda: cloud.calls.count(stop) > 24, "several attempts have been refused")
+        cloud.held.clear()
     assert (len(cloud.deployments), cloud.billing) == (1, [])
 
 

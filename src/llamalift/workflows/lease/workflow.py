@@ -21,7 +21,12 @@ from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.values.served import ModelSummary, ServedStack
 from llamalift.workflows.lease.running import is_running, require_usable
-from llamalift.workflows.lease.stopping import delete_files, list_launches, stop_marked
+from llamalift.workflows.lease.stopping import (
+    delete_files,
+    list_launches,
+    stop_half_started,
+    stop_marked,
+)
 from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.serving.endpoint import local_endpoint, require_port
 from llamalift.workflows.stack import Stack
@@ -169,8 +174,7 @@ class StackLease:
             await_unlocked(up_file(stack.project, stack.name), _SECONDS_FOR_ANOTHER_UP)
         mark = read_mark(stack)
         if mark and self._is_half_started:
-            # Nothing of the block's lies on it yet, and a host that is down must not bar the stop.
-            stop_marked(stack, mark, self._intent.having(discard=True), self._console)
+            stop_half_started(stack, mark, self._intent, self._console)
         elif mark and self._is_marked(mark):
             stop_marked(stack, mark, self._intent, self._console)
 
