@@ -92,6 +92,16 @@ def test_the_pooling_is_that_of_sentence_transformers(folder, settings, pooling)
     assert estimate(folder, "llama").shape.pooling == ""
 
 
+def test_the_layers_after_the_pooling_are_counted(folder):
+    plain = estimate(folder).shape.gpu_bytes
+    for module in ("2_Dense", "3_Dense"):
+        (folder / module).mkdir()
+        write_safetensors(folder / module / "model.safetensors", {"linear.weight": ("F32", [8, 8])})
+    checkpoint = Checkpoint.in_folder(folder)
+    shape = estimate_conversion(checkpoint, "qwen3", checkpoint.weights, None).shape
+    assert shape.gpu_bytes == plain + 2 * 128
+
+
 def test_a_missing_pooling_file_is_refused(folder):
     (folder / "modules.json").write_text(json.dumps(POOLING))
     with pytest.raises(BadInput, match=r"lacks 1_Pooling/config\.json"):

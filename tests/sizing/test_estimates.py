@@ -15,6 +15,7 @@ from llamalift.models.estimate.results import estimate_conversion, estimate_quan
 from llamalift.models.gguf.header import read_header
 from llamalift.models.gguf.shapes import shape_of
 from llamalift.models.sources.checkpoint import Checkpoint
+from llamalift.onhost.convert import runner
 from llamalift.spec.quantize import FLOAT_TYPES, TYPES
 from llamalift.values.shape import ENCODERS, Shape
 from tests.support import converting
@@ -53,6 +54,7 @@ def assert_agrees(ours, real):
         assert real.activations <= ours.activations <= 1.2 * real.activations
     else:
         assert all(a >= b for a, b in zip(ours.kv_values, real.kv_values, strict=True))
+        assert ours.activations >= real.activations
 
 
 def allowance(architecture, quantize):
@@ -91,7 +93,13 @@ def converted(scripts, tmp_path_factory):
     parent = tmp_path_factory.mktemp("checkpoints")
     folders = [write_checkpoint(parent, name) for name in CASES]
     paths = {**os.environ, "PYTHONPATH": f"{scripts}:{scripts}/gguf-py"}
-    run(converting.python(), Path(dry_run.__file__).with_name("driver.py"), *folders, env=paths)
+    run(
+        converting.python(),
+        runner.__file__,
+        Path(dry_run.__file__).with_name("driver.py"),
+        *folders,
+        env=paths,
+    )
     return parent
 
 
@@ -134,7 +142,9 @@ def test_each_quantisation_is_sized_as_the_quantiser_would_make_it(name, convert
 def test_a_real_model_comes_out_as_estimated(repository, scripts, tmp_path):
     folder, plain, small = converting.model(repository), tmp_path / "f16", tmp_path / "q4"
     script = scripts / "convert_hf_to_gguf.py"
-    run(converting.python(), script, folder, "--outtype", "f16", "--outfile", plain)
+    run(
+        converting.python(), runner.__file__, script, folder, "--outtype", "f16", "--outfile", plain
+    )
     run(conda_server().with_name("llama-quantize"), plain, small, "Q4_K_M")
     real = shape_of(repository, [header_of(small)])
     ours = estimate(folder, real.architecture, "Q4_K_M")

@@ -73,7 +73,7 @@ def converted_keys(config: Mapping[str, Any], architecture: str, forms: Forms) -
     keys["context_length"] = _context(keys, config, architecture)
     keys["rope.scaling.original_context_length"] = _original_context(config, architecture)
     blocks = [f"blk.{n}" for n in range(min(keys["block_count"], MAX_LAYERS))]
-    keys |= _feed_forward(forms, blocks)
+    keys |= _feed_forward(config, forms, blocks)
     keys |= _state(keys, config, architecture, forms, blocks)
     if architecture in layouts.RECURRENT:
         return {key: value for key, value in keys.items() if not key.startswith("attention.")}
@@ -116,12 +116,18 @@ def _original_context(config: Mapping[str, Any], architecture: str) -> int:
     return count({**config, **rope}, "original_max_position_embeddings")
 
 
-def _feed_forward(forms: Forms, blocks: Sequence[str]) -> Keys:
+def _feed_forward(config: Mapping[str, Any], forms: Forms, blocks: Sequence[str]) -> Keys:
     """Return the inner width of each layer's dense part, its experts and its shared expert."""
     dense, experts, shared = (
         [_row(forms, f"{block}.ffn_down{suffix}") for block in blocks]
         for suffix in ("", "_exps", "_shexp")
     )
+    if not any(dense + experts):
+        # Its tensors have other names, or it has no such part.
+        return {
+            "feed_forward_length": count(config, "intermediate_size d_ff ffn_hidden_size n_inner"),
+            "expert_feed_forward_length": count(config, "moe_intermediate_size"),
+        }
     return {
         "feed_forward_length": array("Q", map(max, dense, experts)),
         "expert_feed_forward_length": max(experts),

@@ -3,6 +3,7 @@
 The header that the result would have is built, and sized like that of any GGUF file.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from llamalift.models.estimate.config import text_config
 from llamalift.models.estimate.keys import CHECKED, converted_keys
 from llamalift.models.estimate.purpose import converted_pooling
 from llamalift.models.estimate.quantised import KINDS, ModelTraits, bytes_of, quantise
-from llamalift.models.estimate.stored import read_tensors
+from llamalift.models.estimate.stored import StoredTensor, read_tensors
 from llamalift.models.estimate.tensors import Forms, converted_tensors
 from llamalift.models.gguf.header import Header, TensorForm
 from llamalift.models.gguf.layers import Layers
@@ -26,6 +27,7 @@ _SCRIPT_BYTES_PER_VALUE = 9
 _UNPACKING_BYTES_PER_VALUE = 3
 _QUANTISER_BYTES = 256 << 20
 _QUANTISER_BYTES_PER_VALUE = 8
+_DENSE_MODULE = re.compile(r"\d_Dense/model\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def estimate_conversion(
     config = text_config(checkpoint.config)
     # The script writes these types itself.
     written = quantize if quantize in FLOAT_TYPES else None
-    stored = read_tensors(checkpoint, weights)
+    stored = read_tensors(checkpoint, weights) | _read_dense_modules(checkpoint)
     forms = converted_tensors(stored, config, architecture, written or "F16")
     if not _largest(forms):
         raise BadInput(
@@ -95,6 +97,15 @@ def estimate_quantising(name: str, shards: Sequence[Header], quantize: str) -> E
     joined = replace(shards[0], metadata={**shards[0].metadata, "split.count": 1}, forms=forms)
     ram = _QUANTISER_BYTES + _QUANTISER_BYTES_PER_VALUE * _largest(forms)
     return Estimate(_quantised_shape(name, joined, quantize, exact=True), 0, ram)
+
+
+def _read_dense_modules(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
+    """Return the layers that sentence-transformers puts after the pooling."""
+    return {
+        f"{path.partition('/')[0]}.{name}": tensor
+        for path in filter(_DENSE_MODULE.fullmatch, checkpoint.sizes)
+        for name, tensor in read_tensors(checkpoint, [path]).items()
+    }
 
 
 def _quantised_shape(name: str, header: Header, quantize: str, *, exact: bool) -> Shape:

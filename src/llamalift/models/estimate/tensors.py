@@ -32,7 +32,10 @@ def converted_tensors(
 ) -> Forms:
     """Return the tensors that the script writes, with the experts of each layer stacked."""
     stacks: dict[str, list[StoredTensor]] = {}
-    for source, tensor in stored.items():
+    # A reranker keeps its pooler: see `correct_names` in onhost/convert/runner.py.
+    pooler = "classifier." if "classifier.weight" in stored else "pooler."
+    for stored_name, tensor in stored.items():
+        source = stored_name.replace("bert.pooler.", pooler)
         stacks.setdefault(_EXPERT.sub("", source), []).append(tensor)
     layers = layer_count(config)
     forms: Forms = {}
@@ -41,7 +44,7 @@ def converted_tensors(
         if name is None or _is_dropped(name, config, architecture):
             continue
         form = _unpacked(source, stack[0], config)
-        if source not in stored:
+        if len(stack) > 1:
             form = form._replace(dimensions=(*form.dimensions, len(stack)))
         elif _is_transposed(source, form, config, architecture):
             first, second, *rest = form.dimensions
