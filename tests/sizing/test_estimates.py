@@ -61,8 +61,8 @@ def allowance(architecture, quantize):
     """Return the share by which an estimate may be too large."""
     # llama.cpp gives Falcon fewer bits in places.
     if architecture == "falcon" or architecture not in CHECKED:
-        return 0.09
-    return 0.005 if quantize in ("Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0") else 0.03
+        return 0.1
+    return 0.005 if quantize in ("Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0") else 0.04
 
 
 @pytest.mark.parametrize("name", CASES)

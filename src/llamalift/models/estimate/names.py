@@ -39,7 +39,7 @@ _INSIDE_LAYERS = {
     "ssm_conv1d": r"(conv1d|conv\.conv)$",
     "attn_rel_b": r"relative_attention_bias$",
     "indexer.proj": r"indexer\.weights_proj$",
-    UNPLACED: r"indexer\.|compressor\.",
+    UNPLACED: r"indexer\.|compressor\.|attn\.gate_proj",
     "attn_qkv": r"(qkv(_proj)?|query_key_value|c_attn|W_pack|in_proj_(qkvz?|z))$",
     "attn_q": r"\b(q_proj|query|wq|q_lin|q)$",
     "attn_k": r"\b(k_proj|key|wk|k_lin|k)$",

@@ -118,7 +118,7 @@ def _layer(name: str) -> int:
 
 def _number(forms: Mapping[str, TensorForm], role: str) -> dict[str, int]:
     """Return the place of each tensor among those of a role, in the quantiser's order."""
-    names = sorted(name for name in forms if _role(name) == role)
+    names = sorted(name for name in forms if _role(name) == role and name.endswith(".weight"))
     names.sort(key=lambda name: _layer(name) if name.startswith("blk.") else -1)
     return {name: index for index, name in enumerate(names)}
 
