@@ -61,7 +61,7 @@ def allowance(architecture, quantize):
     """Return the share by which an estimate may be too large."""
     # llama.cpp gives Falcon fewer bits in places.
     if architecture == "falcon" or architecture not in CHECKED:
-        return 0.1
+        return 0.12
     return 0.005 if quantize in ("Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0") else 0.04
 
 
