@@ -263,6 +263,12 @@ def _lose_a_shard(folder):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
+def _code_the_tokenizer(folder):
+    (folder / "tokenizer.json").rename(folder / "qwen.tiktoken")
+    settings = {"auto_map": {"AutoTokenizer": ["tokenization_qwen.QWenTokenizer", None]}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
 def _pickle(folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
 
@@ -272,6 +278,7 @@ def _pickle(folder):
     [
         (_lose_a_shard, r"lacks model-2\.safetensors"),
         (_pickle, "pickles"),
+        (_code_the_tokenizer, "code of its own"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "holds no tokenizer"),
         (lambda folder: (folder / "config.json").unlink(), r"no readable config\.json"),
         (lambda folder: (folder / "config.json").write_text("{"), r"no readable config\.json"),

@@ -146,7 +146,7 @@ def test_safetensors_are_sized_without_a_download_and_converted_once(hub, resolv
     folder = write_tiny_safetensors(tmp_path / "repo")
     hub.publish("a/b", {path.name: path for path in folder.iterdir()})
     planned = resolve("a/b", convert=False)
-    assert hub.cdn.seen == []
+    assert hub.cdn.downloads() == []
     converted = resolve("a/b")
     assert converted.locked.shape.model_copy(update={"tokenizer": {}}) == planned.locked.shape
     hub.seen.clear()

@@ -7,9 +7,9 @@ from typing import Any
 
 from llamalift.errors import BadInput
 from llamalift.models.convert import safetensors
-from llamalift.models.convert.llama_config import LlamaConfig
 from llamalift.models.convert.recipes import plan_conversion
 from llamalift.models.convert.script_choice import ScriptChoice
+from llamalift.models.estimate.results import estimate_conversion
 from llamalift.models.gguf.adapters import PEFT_CONFIG, name_base, no_model_but_adapter
 from llamalift.models.sources import hub
 from llamalift.models.sources.checkpoint import Checkpoint
@@ -61,10 +61,10 @@ class CheckpointFinder:
         is_new = not locked and name not in self.stay_small
         spares_upload = self.is_remote and size > MAX_SMALL_UPLOAD and is_new
         origin = _origin(repository)
-        if not spares_upload and (config := _plain_llama(checkpoint, locked, quantize)):
+        if not spares_upload and _is_plain_llama(checkpoint, locked, quantize):
             target = _converted_path(repository)
             if self.is_preview and not target.exists():
-                return _unconverted(role, name, target, config, locked, origin)
+                return _unconverted(role, name, target, checkpoint, locked, origin)
             safetensors.convert_repository(repository, files, target, self.stall, self.report)
             return self._read_converted(role, name, target, locked, origin)
         recipe, shape = plan_conversion(checkpoint, quantize, self.scripts, self.report)
@@ -84,10 +84,10 @@ class CheckpointFinder:
         quantize: str | None,
     ) -> Part:
         """Return the part for a folder. While its files are the locked ones, the lock stands."""
-        if config := _plain_llama(checkpoint, locked, quantize):
+        if _is_plain_llama(checkpoint, locked, quantize):
             target = safetensors.converted_path(folder.name, safetensors.folder_identity(folder))
             if self.is_preview and not target.exists():
-                return _unconverted(role, name, target, config, locked, {})
+                return _unconverted(role, name, target, checkpoint, locked, {})
             safetensors.convert_folder(folder, target, self.report)
             return self._read_converted(role, name, target, locked, {})
         paths = {path: folder / path for path in checkpoint.list_model_files()}
@@ -130,13 +130,13 @@ def require_no_peft(checkpoint: Checkpoint, folder: str | None = None) -> None:
         raise no_model_but_adapter(checkpoint.name, name_base(config))
 
 
-def _plain_llama(
+def _is_plain_llama(
     checkpoint: Checkpoint, locked: LockedModel | None, quantize: str | None
-) -> LlamaConfig | None:
-    """Return a model's settings if the small converter is to convert it."""
+) -> bool:
+    """Return whether the small converter is to convert a model."""
     if quantize or (locked and locked.recipe):
-        return None
-    return safetensors.read_llama_config(checkpoint, is_locked=bool(locked and locked.converted))
+        return False
+    return safetensors.can_convert(checkpoint, is_locked=bool(locked and locked.converted))
 
 
 def _origin(repository: hub.Repository) -> dict[str, Any]:
@@ -151,14 +151,13 @@ def _unconverted(
     role: Role,
     name: str,
     target: Path,
-    config: LlamaConfig,
+    checkpoint: Checkpoint,
     locked: LockedModel | None,
     origin: dict[str, Any],
 ) -> Part:
     """Return the part that the small converter will make, for a plan that must not run it."""
-    shape = config.shape()
-    file = ModelFile(path=target.name, size=shape.tensor_bytes, sha256="")
-    locked = locked or LockedModel(
-        source=name, converted=True, files=(file,), shape=shape, **origin
-    )
+    if not locked:
+        shape = estimate_conversion(checkpoint, "llama", checkpoint.weights, None).shape
+        file = ModelFile(path=target.name, size=shape.tensor_bytes, sha256="")
+        locked = LockedModel(source=name, converted=True, files=(file,), shape=shape, **origin)
     return Part(role=role, locked=locked, origin="file", locations=(str(target),))

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from llamalift.errors import BadInput
-from llamalift.values.shape import MAX_LAYERS, Shape
+from llamalift.values.shape import MAX_LAYERS
 
 USE_GGUF = "Add quantize: F16, to have llama.cpp's own script convert it."
 
@@ -60,30 +60,6 @@ class LlamaConfig(BaseModel):
             kept = min(1.0, max(0.0, (turns - low) / (high - low)))
             factors.append(1 / ((1 - kept) / factor + kept))
         return factors
-
-    def shape(self) -> Shape:
-        """Return the shape that the converted file will have, before anything is downloaded."""
-        attention = 2 * self.head_size * (self.num_attention_heads + self.kv_heads)
-        layer = self.hidden_size * (2 * (attention + 3 * self.intermediate_size) + 2 * 4)
-        embeddings = 2 * self.vocab_size * self.hidden_size
-        on_gpu = self.num_hidden_layers * layer + 4 * self.hidden_size + embeddings
-        widest = max(3 * self.intermediate_size, 4 * self.num_attention_heads * self.head_size)
-        return Shape(
-            architecture="llama",
-            layers=self.num_hidden_layers,
-            trained_context=self.max_position_embeddings,
-            vocabulary=self.vocab_size,
-            tensor_types="F32 F16",
-            tensor_bytes=on_gpu + embeddings,
-            gpu_bytes=on_gpu,
-            input_bytes=embeddings,
-            layer_bytes=(layer,) * self.num_hidden_layers,
-            kv_values=(self.kv_heads * 2 * self.head_size,) * self.num_hidden_layers,
-            heads=self.num_attention_heads,
-            head_size=self.head_size,
-            width=self.hidden_size,
-            activations=6 * self.hidden_size + widest,
-        )
 
 
 def read_config(name: str, config: dict[str, Any]) -> LlamaConfig:

@@ -20,6 +20,7 @@ from llamalift.values.shape import Shape
 _LONGEST_STEM = 100
 # The script has a vocabulary of its own for these.
 _BRING_THEIR_VOCABULARY = re.compile("Mamba|OpenELM")
+_READ_WITHOUT_CODE = re.compile(r"^tokenizer\.(jsonl?|model)$|^[^/]*vocab")
 _NOT_SERVED = {
     "t5": "an encoder with a decoder",
     "wavtokenizer-dec": "a decoder of sound",
@@ -90,10 +91,17 @@ def _recipe(
 
 
 def _require_tokenizer(checkpoint: Checkpoint) -> None:
-    """Refuse a trainer's checkpoint that was saved without its tokenizer."""
+    """Refuse a model that was saved without its tokenizer, or whose tokenizer is its own code."""
     names = name_architectures(checkpoint.config)
     if not (checkpoint.has_tokenizer or _BRING_THEIR_VOCABULARY.match(names[0])):
         raise BadInput(
             f"{checkpoint.name} holds no tokenizer.",
             remedy="Save it there with tokenizer.save_pretrained(), or copy the base model's.",
+        )
+    settings = checkpoint.read_json("tokenizer_config.json")
+    names_code = isinstance(settings, dict) and settings.get("auto_map")
+    if names_code and not any(map(_READ_WITHOUT_CODE.search, checkpoint.sizes)):
+        raise BadInput(
+            f"The tokenizer of {checkpoint.name} is code of its own, which llamalift never runs.",
+            remedy="Use an edition that has a tokenizer.json, or a GGUF file of the model.",
         )

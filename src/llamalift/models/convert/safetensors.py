@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, locked, write_whole
 from llamalift.folders import cache_folder
-from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig, read_config
+from llamalift.models.convert.llama_config import USE_GGUF, read_config
 from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.models.sources.hub import HubFile, Repository
 from llamalift.onhost.download.checked_file import CheckedFile
@@ -37,22 +37,23 @@ def converted_path(name: str, identity: object) -> Path:
     return cache_folder() / "converted" / fingerprint([_FORMAT, identity]) / f"{stem}-F16.gguf"
 
 
-def read_llama_config(checkpoint: Checkpoint, *, is_locked: bool) -> LlamaConfig | None:
-    """Return the settings of a model that the small converter takes, or None for any other.
+def can_convert(checkpoint: Checkpoint, *, is_locked: bool) -> bool:
+    """Return whether the small converter takes a model.
 
     The tokenizer of one that it has converted before, and that `is_locked` so, is not read again.
     """
     config = checkpoint.config
-    with suppress(BadInput):
-        found = read_config(checkpoint.name, config)
+    try:
+        read_config(checkpoint.name, config)
         if not is_locked:
             from llamalift.models.convert.vocabulary import require_known_tokenizer
 
             require_known_tokenizer(checkpoint.name, checkpoint.read_json("tokenizer.json") or {})
-        is_small = all(checkpoint.sizes.get(name, 0) <= _MAX_SMALL_BYTES for name in _SMALL_FILES)
-        if is_small and weights_among(checkpoint.sizes):
-            return found
-    return None
+    except BadInput as error:
+        log_swallowed(error)
+        return False
+    is_small = all(checkpoint.sizes.get(name, 0) <= _MAX_SMALL_BYTES for name in _SMALL_FILES)
+    return is_small and bool(weights_among(checkpoint.sizes))
 
 
 def folder_identity(folder: Path) -> object:

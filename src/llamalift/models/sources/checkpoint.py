@@ -16,7 +16,7 @@ MAX_JSON_BYTES = 128 << 20
 _INDEX = "model.safetensors.index.json"
 _WEIGHTS = re.compile(r"model[^/]*\.safetensors")
 _TOKENIZER = re.compile(
-    r"[^/]*((vocab|tekken)[^/]*\.(json|txt)|tokenizer\.json|\.(model|tiktoken))"
+    r"[^/]*((vocab|tekken)[^/]*\.(json|txt)|tokenizer\.jsonl?|\.(model|model\.v\d|tiktoken))"
 )
 # What the script may read beside the weights. It tells some rerankers by their README.md.
 _SETTINGS = re.compile(
