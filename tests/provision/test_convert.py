@@ -1,12 +1,11 @@
 """Carrying a recipe out, with a real agent and a real llama-quantize, on a tiny GGUF file."""
 
-import threading
-
 import pytest
 
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.folders import local_cache_folder
 from llamalift.onhost.convert.failures import ConversionFailed, explain_failure
+from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.install.engine import choose_engine
 from llamalift.plan.routes.quantizer import FROM_CONDA, OWN, describe_quantizer
 from llamalift.provision.context import StepContext
@@ -120,8 +119,9 @@ def test_a_damaged_result_is_made_again_with_the_same_bytes(new_host):
     set_up(first)
     part = first.plan.models[0].main
     manifest = FolderResults().find(part)
-    (local_cache_folder() / result_path(part)).write_bytes(bytes(manifest.size))
-    FolderResults().add(part, manifest)  # as if the disk had changed it unseen
+    cached = CheckedFile.under(local_cache_folder(), manifest.host_file(part))
+    cached.path.write_bytes(bytes(manifest.size))
+    cached.mark_verified()  # as if the disk had changed it unseen
 
     said = set_up(new_host(Observed(**first.observed), strict=True))
     assert "the copy in your cache folder was damaged" in said
@@ -169,9 +169,7 @@ def test_a_full_disk_is_refused_before_the_download(new_host, web):
 
 
 def test_nothing_is_made_ahead_that_the_machine_makes(new_host):
-    request = EarlyRequest(
-        plan=new_host().plan, lock_file=None, locked=False, report=ignore, cancel=threading.Event()
-    )
+    request = EarlyRequest(plan=new_host().plan, lock_file=None, locked=False, report=ignore)
     assert make_models(request) == []
 
 

@@ -162,7 +162,6 @@ def _make_models(request: BenchRequest, forecast: RunForecast, console: Console)
             lock_file=request.project.lock_file(request.stack),
             locked=request.intent.locked,
             report=console.report("models"),
-            cancel=threading.Event(),
         )
         for text in make_models(early):
             console.note(f"models: {text}")

@@ -8,7 +8,7 @@ from pydantic import Field
 from llamalift.debug import suppress
 from llamalift.folders import local_cache_folder
 from llamalift.onhost.convert.results import find_result, record_result
-from llamalift.onhost.download.checked_file import CheckedFile, HostFile
+from llamalift.onhost.download.checked_file import HostFile
 from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.plan import Plan
 from llamalift.storage.bucket import Item
@@ -50,7 +50,6 @@ class FolderResults:
     def add(self, part: Part, manifest: ResultManifest) -> None:
         """Record a result that is in place, and has been checked."""
         file = manifest.host_file(part)
-        CheckedFile.under(local_cache_folder(), file).mark_verified()
         record_result(local_cache_folder(), tools=manifest.tools, **file)
 
     def drop(self, part: Part, manifest: ResultManifest) -> None:

@@ -1,13 +1,15 @@
 """Real models of several families, converted by llama.cpp's own script and then served."""
 
 import json
+import os
 
 import pytest
 from gguf import GGUFReader
 
 from tests.standins.files import Files
 from tests.support import assets, converting
-from tests.support.lab.lab import ENGINE, RPC
+from tests.support.benching import SHORT
+from tests.support.lab.lab import ENGINE, QUICK_BUILD, RPC
 from tests.support.local import post
 from tests.support.waiting import free_port
 
@@ -147,3 +149,49 @@ def test_a_folder_is_made_here_before_anything_is_rented(lab, user, mirrors, clo
         "quantizer linux-x86_64",
     }
     user.run("down", "--yes").ok()
+
+
+def test_a_machine_is_not_replaced_before_its_successors_model_is_made(lab, user, cloud):
+    stack = {"machine": {"cloud": "quantacloud"}, "engine": ON_RPC, "mirrors": lab.mirrors}
+    user.write_stack("dev", {**stack, "models": "./tiny.gguf"})
+    user.run("up", "-s", "dev", "--yes").ok()
+
+    # Its header is sound, so only llama-quantize finds fault with it.
+    with user.model.open("r+b") as file:
+        file.seek(-4096, os.SEEK_END)
+        file.write(b"\xff" * 4096)
+    stack["machine"]["gpu"] = "h100-pcie-80gb"
+    user.write_stack("dev", {**stack, "models": [{"source": "./tiny.gguf", "quantize": "Q8_0"}]})
+    user.run("up", "-s", "dev", "--yes", "--replace").fails(1, "llama-quantize failed on tiny")
+    assert user.run("status", "-s", "dev", "--json").json["state"] == "ready"
+    user.run("down", "--yes").ok()
+
+
+def test_the_source_route_compiles_its_own_quantiser(lab, user, hub, boot):
+    hub.publish("a/b", {"m.gguf": user.model})
+    engine = {"install": "source", "rpc": [RPC], "cmake_args": QUICK_BUILD}
+    models = [{"source": "a/b", "quantize": "Q8_0"}]
+    user.write_stack(
+        "dev", user.ssh_stack(boot(), engine=engine, mirrors=lab.mirrors, models=models)
+    )
+    said = user.run("up", "-s", "dev", "--yes").ok().stderr
+    assert "quantised to Q8_0 by the engine's own llama-quantize" in said
+    assert "conda" not in said
+
+
+def test_bench_measures_each_quantisation_of_one_source(lab, user, hub, boot):
+    hub.publish("a/b", {"m.gguf": user.model})
+    models = [{"source": "a/b", "alias": name, "quantize": name} for name in ("Q8_0", "Q4_0")]
+    stack = user.ssh_stack(boot(), engine=ON_RPC, mirrors=lab.mirrors)
+    user.write_stack("dev", {**stack, "bench": {**SHORT, "models": models}})
+    done = user.run("bench", "-s", "dev", "--json").ok()
+    assert sorted(each["alias"] for each in done.json["results"]) == ["Q4_0", "Q8_0"]
+    assert "by conda-forge's llama-quantize" in done.stderr
+
+
+def test_a_slurm_job_gets_what_this_computer_has_made(cluster, user):
+    models = [{"source": "./tiny.gguf", "quantize": "Q8_0"}]
+    user.write_stack("dev", cluster.stack(engine=ON_RPC, models=models))
+    said = user.run("up", "-s", "dev", "--yes").ok().stderr
+    assert "on this computer, and uploaded" in said
+    user.run("down", "-s", "dev").ok()

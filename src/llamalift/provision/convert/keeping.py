@@ -7,11 +7,18 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.folders import local_cache_folder
 from llamalift.onhost.convert.results import find_result, record_result
-from llamalift.onhost.download.checked_file import ChecksumMismatch, survey_files
+from llamalift.onhost.download.checked_file import (
+    CheckedFile,
+    ChecksumMismatch,
+    HostFile,
+    survey_files,
+)
 from llamalift.onhost.install.cache import lock_cache
 from llamalift.plan.part import Part
 from llamalift.provision.context import StepContext
+from llamalift.remote.agent import Agent
 from llamalift.storage.results import ResultManifest, ResultStore, result_path
+from llamalift.transfer.copying import Copier
 from llamalift.transfer.downloads import ModelDownloader
 from llamalift.transfer.single_file import FileCopier
 from llamalift.values.lock import MadeFile
@@ -74,14 +81,22 @@ def save_result(
 ) -> None:
     """Copy the host's result into the store."""
     file = manifest.host_file(part)
-    copier = FileCopier(context.agent.reach_online(), report)
+    agent = context.agent.reach_online()
     target = store.locate(part, manifest)
     if isinstance(target, Path):
-        with lock_cache(local_cache_folder()):  # which closes a new cache to other users
-            target.parent.mkdir(parents=True, exist_ok=True)
-        if (free := shutil.disk_usage(target.parent).free) < manifest.size:
-            raise LlamaliftError(f"It takes {size(manifest.size)}, and {size(free)} are free.")
-        copier.copy_from_host(file, target)
+        _pull(agent, file, target, report)
     else:
-        copier.copy_to_bucket(file, target, operation="store", stall=context.plan.timeouts.stall)
+        stall = context.plan.timeouts.stall
+        FileCopier(agent, report).copy_to_bucket(file, target, operation="store", stall=stall)
     store.add(part, manifest)
+
+
+def _pull(agent: Agent, file: HostFile, target: Path, report: Report) -> None:
+    """Copy a file off the host through OpenSSH, as `pull` does, and check it."""
+    with lock_cache(local_cache_folder()):  # which closes a new cache to other users
+        target.parent.mkdir(parents=True, exist_ok=True)
+    if (free := shutil.disk_usage(target.parent).free) < file["size"]:
+        raise LlamaliftError(f"It takes {size(file['size'])}, and {size(free)} are free here.")
+    checked = CheckedFile(target, file["size"], file["sha256"])
+    Copier(agent, report).pull(f"{agent.root}/{file['path']}", checked.part)
+    checked.finish()

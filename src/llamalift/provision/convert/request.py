@@ -1,7 +1,7 @@
 """What is asked of the work on models that comes before a machine is paid for."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamalift.plan.plan import Plan
@@ -17,4 +17,4 @@ class EarlyRequest:
     locked: bool
     """Refuse any departure from the lock file."""
     report: Report
-    cancel: threading.Event
+    cancel: threading.Event = field(default_factory=threading.Event)

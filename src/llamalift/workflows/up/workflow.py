@@ -19,6 +19,8 @@ from llamalift.planner.planning import StackPlanner
 from llamalift.planner.preflight import before_renting
 from llamalift.project import keys, records
 from llamalift.project.project import DEFAULT_NAME
+from llamalift.provision.convert.request import EarlyRequest
+from llamalift.provision.deploy import make_models
 from llamalift.spec.load import at_lines, load_spec
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import traits_of
@@ -83,6 +85,8 @@ def up(
 
                 # Confirm: one question covers every machine.
                 agreement = consent.confirm(proposal.actions, proposal.launches)
+                if DEFAULT_NAME in proposal.launches:
+                    _make_models_for_successor(stack, plans[DEFAULT_NAME], intent, console)
 
             # Apply: Pulumi rents what was agreed to and no more, sets it up, and proves it.
             on_apply()
@@ -143,6 +147,24 @@ def _compare_unplanned(stack: Stack, spec: Spec, wanted_keys: keys.Wanted) -> li
     if not (server and is_set_up(server)):
         return []
     return [*compare_secrets(server, spec, wanted_keys), *compare_hooks(server, spec)]
+
+
+def _make_models_for_successor(stack: Stack, plan: Plan, intent: Intent, console: Console) -> None:
+    """Convert what this computer converts while the machine that is to be replaced still serves.
+
+    The provider would do it before it rents, but by then Pulumi has ended the old machine.
+    """
+    if not (traits_of(plan).billed and records.load(stack.project, stack.name)):
+        return
+    request = EarlyRequest(
+        plan=plan,
+        lock_file=stack.project.lock_file(stack.name),
+        locked=intent.locked,
+        report=console.report("models"),
+    )
+    with console.working():
+        for text in make_models(request):
+            console.note(f"models: {text}")
 
 
 def _add_connection(result: UpResult, stack: Stack, intent: Intent, console: Console) -> UpResult:
