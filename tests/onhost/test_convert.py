@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, GGUFReader
 
-from llamalift.files import read_json
+from llamalift.files import read_json, write_whole
 from llamalift.onhost.convert import making
 from llamalift.onhost.convert.failures import ConversionFailed
 from llamalift.onhost.convert.results import find_result
@@ -33,14 +33,14 @@ TRUSTING = {
 }
 
 
-def convert(agent, folder, result="models/a/m.gguf", report=ignore, **order):
+def convert(agent, folder, result="models/a/m.gguf", report=ignore, build=None, **order):
     """Convert the files of a folder, and return the result's path."""
     sources = {name: str(path) for name, path in converting.files_of(folder).items()}
     usual = dict.fromkeys(("extra", "float_type", "quantize", "is_adapter", "lacks_head"))
     agent.start(making.convert, name="convert", report=report)(
         order={**usual, "result": result, "name": "m", "sources": sources, **order},
         python=str(converting.python()),
-        scripts=str(converting.scripts()[0]),
+        scripts=str(converting.scripts(build)),
         tools={},
     )
     return Path(agent.root, result)
@@ -82,8 +82,34 @@ def test_a_models_own_code_is_not_run_even_if_it_lies_in_the_folder(agent, trust
     assert not (tmp_path / "mark").exists()
 
 
+def test_nor_is_code_that_it_names_in_the_users_own_hub_cache(
+    agent, trusting, tmp_path, monkeypatch
+):
+    commit = "a" * 40
+    cached = tmp_path / "hub/models--other--code"
+    (cached / "snapshots" / commit).mkdir(parents=True)
+    (trusting / "own.py").rename(cached / "snapshots" / commit / "own.py")
+    write_whole(cached / "refs/main", commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(cached.parent))
+    config = trusting / "tokenizer_config.json"
+    config.write_text(config.read_text().replace("own.Own", "other/code--own.Own"))
+    with pytest.raises(ConversionFailed, match="own code, which llamalift never runs"):
+        convert(agent, trusting)
+    assert not (tmp_path / "mark").exists()
+
+
+def test_an_older_builds_script_is_told_of_dense_modules(agent, tmp_path):
+    folder = shutil.copytree(converting.model(converting.EMBEDDER), tmp_path / "model")
+    (folder / "2_Dense").mkdir()
+    (folder / "2_Dense/config.json").write_text("{}")
+    made = convert(agent, folder, build=assets.OLDER_SOURCE.version)
+    assert GGUFReader(made).fields["general.architecture"].contents() == "bert"
+    log = Path(agent.root, "jobs/convert.log").read_text()
+    assert "--sentence-transformers-dense-modules" in log
+
+
 def test_the_script_by_itself_would_run_that_code(trusting, tmp_path):
-    shutil.unpack_archive(converting.scripts()[0], tmp_path / "scripts")
+    shutil.unpack_archive(converting.scripts(), tmp_path / "scripts")
     script = tmp_path / "scripts/convert_hf_to_gguf.py"
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
     with pytest.raises(AssertionError, match="OwnTokenizer"):

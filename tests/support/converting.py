@@ -46,12 +46,13 @@ def repository_url():
     return (assets.llama_cpp() / "llama.cpp.git").as_uri()
 
 
-def scripts():
-    """Return the pinned build's scripts: their archive, and their entry in a lock."""
+def scripts(build=None):
+    """Return the archive of a build's scripts, by default the pinned one's."""
+    build = build or PINNED_SOURCE.version
     mirrors = Mirrors(llama_cpp=repository_url())
-    files = fetch_scripts(PINNED_SOURCE.version, mirrors, 60, ignore)
-    locked = LockedScripts(build=PINNED_SOURCE.version, sha256=digest_of(files))
-    return scripts_archive(locked, mirrors, 60, ignore), locked
+    files = fetch_scripts(build, mirrors, 60, ignore)
+    locked = LockedScripts(build=build, sha256=digest_of(files))
+    return scripts_archive(locked, mirrors, 60, ignore)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Calling the agent, which is what runs on the host."""
 
 import base64
+import copy
 import hashlib
 import io
 import itertools
@@ -130,6 +131,13 @@ class Agent:
         if not login.root:
             login.install()
         return login
+
+    def through(self, host: Host) -> "Agent":
+        """Return this agent as reached another way, where each call has a process of its own."""
+        other = copy.copy(self)
+        other.host = host
+        other._pool = None
+        return other
 
     @contextmanager
     def reusing_processes(self) -> Iterator[None]:

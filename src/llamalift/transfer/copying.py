@@ -1,6 +1,5 @@
 """Copying a file or a folder to the host or from it. What differs moves; nothing is deleted."""
 
-import copy
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
@@ -145,9 +144,7 @@ class Copier:
 
     def _piped(self, on_output: Callable[[IO[bytes]], object]) -> Agent:
         """Return the agent over OpenSSH, with its standard output given to `on_output`."""
-        piped = copy.copy(self.agent)
-        piped.host = Pipe(self.agent.host, on_output)
-        return piped
+        return self.agent.through(Pipe(self.agent.host, on_output))
 
 
 def _name_few(names: Sequence[str]) -> str:
