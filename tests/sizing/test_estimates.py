@@ -84,7 +84,7 @@ def test_each_architecture_that_counts_as_checked_has_a_case():
 @pytest.fixture(scope="module")
 def scripts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripts")
-    shutil.unpack_archive(converting.scripts()[0], folder, filter="data")
+    shutil.unpack_archive(converting.scripts(), folder, filter="data")
     return folder
 
 

@@ -27,8 +27,11 @@ def _distrust_remote_code() -> None:
     resolve = loader.resolve_trust_remote_code
 
     def resolve_as_untrusted(trust_remote_code: object, *args: object, **kwargs: object) -> object:
-        # So transformers takes a class of its own where it has one.
-        return resolve(False, *args, **kwargs)
+        try:
+            # So transformers takes a class of its own where it has one.
+            return resolve(False, *args, **kwargs)
+        except ValueError:
+            raise ValueError(REFUSAL) from None
 
     loader.resolve_trust_remote_code = resolve_as_untrusted
     loader.get_class_from_dynamic_module = _refuse
