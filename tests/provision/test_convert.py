@@ -20,7 +20,7 @@ from llamalift.provision.scheduler import known_error_in
 from llamalift.provision.steps.models import bring_models
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
-from llamalift.storage.results import FolderResults, has_result, result_path
+from llamalift.storage.results import FolderResults, has_result
 from llamalift.transfer.made_shapes import with_real_shapes
 from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
 from llamalift.values.lock import LockedScripts, MadeFile, ModelFile, Observed, Recipe
@@ -109,7 +109,7 @@ def test_a_split_model_is_quantised_and_a_rebuild_fetches_only_the_result(new_ho
     assert not steps.needs_converter(second)
     assert "restored from your cache folder" in set_up(second)
     assert web.seen == []
-    made = assets.sha256(tmp_path / "host 1" / result_path(part))
+    made = assets.sha256(tmp_path / "host 1" / part.path_on_host)
     assert second.observed["results"][part.key].sha256 == made
 
 
@@ -125,7 +125,7 @@ def test_a_damaged_result_is_made_again_with_the_same_bytes(new_host):
 
     said = set_up(new_host(Observed(**first.observed), strict=True))
     assert "the copy in your cache folder was damaged" in said
-    assert assets.sha256(local_cache_folder() / result_path(part)) == manifest.sha256
+    assert assets.sha256(local_cache_folder() / part.path_on_host) == manifest.sha256
 
 
 @pytest.mark.hosts

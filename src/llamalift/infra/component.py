@@ -153,8 +153,7 @@ def _machine_inputs(
     plan: Plan, ssh_key: pulumi.Output[str], lock_file: str | Path
 ) -> dict[str, Any]:
     """Return the inputs of `Machine`. The plan is a secret if a model's URL is signed."""
-    parts = [part for model in plan.models for part in model.parts]
-    urls = (url for part in parts for url in (*part.locations, part.extra_location or ""))
+    urls = (url for part in plan.parts for url in (*part.locations, part.extra_location or ""))
     is_signed = any(without_secrets(url) != url for url in urls)
     return {
         "plan": pulumi.Output.secret(plan.plain()) if is_signed else plan.plain(),

@@ -316,6 +316,6 @@ def _holds_no_gguf(source: HubSource) -> BadInput:
 
 def _weights_of(locked: LockedModel) -> list[ModelFile]:
     """Return the files that the key sha256 names. Of safetensors, those are the weights."""
-    if locked.recipe and locked.recipe.scripts:
+    if locked.scripts:
         return [file for file in locked.files if file.path.endswith(".safetensors")]
     return list(locked.files)

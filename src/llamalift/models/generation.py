@@ -36,8 +36,7 @@ def with_own_sampling(
     of a lock that is being renewed.
     """
     locked = model.locked
-    only_quantised = locked.recipe and not locked.recipe.scripts
-    if not locked.converted or only_quantised or model.embedding:
+    if not locked.is_safetensors or model.embedding:
         return model
     if not locked.recipe and locked.source in sources_without_defaults([*locks, *replaced]):
         return model

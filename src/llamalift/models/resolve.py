@@ -57,9 +57,7 @@ class Resolver(Finder):
         source = parse_source(spec.source)
         settings = _fitting_digest(spec, bindings=bindings)
         named = [each for each in locks if each.source == name]
-        named.sort(
-            key=lambda each: (each.recipe.quantize if each.recipe else None) != spec.quantize
-        )
+        named.sort(key=lambda each: each.quantize != spec.quantize)
         # Two entries may share a source and differ in what was fitted.
         exact = (each for each in named if each.fitted and each.fitted.settings == settings)
         locked = next(exact, named[0] if named else None)

@@ -11,7 +11,6 @@ from llamalift.plan.sizing.conversion import (
     MAKE_ELSEWHERE,
     conversion_need,
     conversion_shortage,
-    made_on_machine,
 )
 from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.plan.sizing.speed import ceiling
@@ -191,7 +190,7 @@ def with_disk(plan: Plan, offer: Offer) -> Offer:
     """
     if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
-    making = conversion_need(made_on_machine(plan)).disk_bytes
+    making = conversion_need(plan.parts_made_on_machine).disk_bytes
     models_gb = math.ceil((2 * disk_bytes(plan.models) + making) / 1e9)
     return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + models_gb + _SPARE_DISK_GB})
 

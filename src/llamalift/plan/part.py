@@ -59,6 +59,11 @@ class Part(PartLocation):
         """Whether the Hub gives its files only for a token."""
         return self.locked.needs_token
 
+    @property
+    def path_on_host(self) -> str:
+        """The file that is served, or a split model's first, within a stack's or cache's folder."""
+        return self.host_files()[0]["path"]
+
     def host_files(self) -> list["HostFile"]:
         """Return the files as they lie on the host: shards together, under their own names.
 

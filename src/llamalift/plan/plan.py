@@ -6,6 +6,7 @@ from pydantic import ValidatorFunctionWrapHandler, field_validator, model_valida
 
 from llamalift.files import fingerprint
 from llamalift.plan.model import ModelPlan
+from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.stored import read_sections, set_new_keys_apart
 from llamalift.plan.work import KeepPlan
 from llamalift.spec.fields import Section
@@ -78,6 +79,21 @@ class Plan(Value):
         port = machine.job.port if self.job.random_port else self.server.port
         server = self.server.model_copy(update={"port": port})
         return self.model_copy(update={"server": server, "listens_on": machine.listens_on})
+
+    @property
+    def parts(self) -> list[Part]:
+        """The parts of all its models. One that two models share comes twice."""
+        return [part for model in self.models for part in model.parts]
+
+    @property
+    def made_parts(self) -> list[Part]:
+        """Those that have a recipe, each once."""
+        return list({part.key: part for part in self.parts if part.locked.recipe}.values())
+
+    @property
+    def parts_made_on_machine(self) -> list[Part]:
+        """Those whose recipes its machine carries out."""
+        return [part for part in self.made_parts if is_made_on_machine(part, self.machine)]
 
     @property
     def base_url(self) -> str | None:

@@ -82,7 +82,7 @@ def lacks_kernel(model: ModelPlan, build: int | None) -> str | None:
 def unknown_feature_warnings(plan: Plan) -> list[str]:
     """Return a warning for each file that holds something which no examined build has."""
     warnings = []
-    for part in (part for model in plan.models for part in model.parts):
+    for part in plan.parts:
         if unknown := [what for what, first in _needs(part).items() if first is None]:
             warnings.append(
                 f"{part.locked.source} has the {' and the '.join(unknown)}, which llama.cpp "

@@ -48,7 +48,7 @@ def _resolved_entries(lock: Lock) -> Iterator[tuple[str, str]]:
 
 
 def _part_entries(part: LockedModel) -> Iterator[tuple[str, str]]:
-    if part.recipe and part.recipe.scripts:
+    if part.scripts:
         yield from ((f"{part.source} {file.path}", file.sha256[:12]) for file in part.files)
     else:
         yield part.source, ", ".join(f"{file.path} ({file.sha256[:12]})" for file in part.files)

@@ -63,13 +63,13 @@ def is_reap_late(succeeded_at: float | None) -> bool:
 
 
 def _script_warnings(plan: Plan) -> list[str]:
-    recipes = (part.locked.recipe for model in plan.models for part in model.parts)
-    others = {each.scripts for each in recipes if each and each.scripts and each.scripts.instead_of}
+    used = {part.locked.scripts for part in plan.parts}
     return [
         f"llama.cpp {scripts.build}'s scripts convert, since those of the engine's own build, "
         f"{scripts.instead_of}, could not be fetched from its git repository. Once that can be "
         "reached (mirrors.llama_cpp), run `llamalift lock`."
-        for scripts in others
+        for scripts in used
+        if scripts and scripts.instead_of
     ]
 
 

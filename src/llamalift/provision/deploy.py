@@ -130,7 +130,7 @@ def fetch_models(agent: Agent, request: EarlyRequest) -> str:
 
 def make_models(request: EarlyRequest) -> list[str]:
     """Make the models that this computer makes, before there is a machine. Say what was done."""
-    if not any(part.locked.recipe for model in request.plan.models for part in model.parts):
+    if not request.plan.made_parts:
         return []
     from llamalift.provision.convert.steps import make_ahead
 
@@ -170,7 +170,7 @@ def _new_context(agent: Agent, plan: Plan, api_key: str, locked: Observed) -> St
     from llamalift.provision.context import StepContext
     from llamalift.provision.routes.selection import choose_for
 
-    gated = any(part.needs_token for model in plan.models for part in model.parts)
+    gated = any(part.needs_token for part in plan.parts)
     hub_token = hub.token() if gated else None
     return StepContext(plan, agent, hide(api_key), hub_token, locked, choose_route=choose_for)
 

@@ -33,7 +33,7 @@ def using_cache(context: StepContext) -> Iterator[None]:
     """Keep `cache --prune` from what the set-up in this block may need, and link its models."""
     with holding_off_prunes():
         if context.agent.host.is_local:
-            parts = (part for model in context.plan.models for part in model.parts)
+            parts = context.plan.parts
             cached = (part for part in parts if part.origin != "file" or part.locked.recipe)
             models = [describe_entry(part) for part in cached]
             context.agent.call(cache.join_cache, cache=str(local_cache_folder()), models=models)

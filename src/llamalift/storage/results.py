@@ -28,7 +28,7 @@ class ResultManifest(Value):
 
     def host_file(self, part: Part) -> HostFile:
         """Return the file as it lies on a host."""
-        return {"path": result_path(part), "size": self.size, "sha256": self.sha256}
+        return {"path": part.path_on_host, "size": self.size, "sha256": self.sha256}
 
 
 class FolderResults:
@@ -39,13 +39,13 @@ class FolderResults:
     def find(self, part: Part) -> ResultManifest | None:
         """Return the manifest of a part's result, if that is here and has not changed."""
         with suppress(OSError, ValueError):
-            if notes := find_result(local_cache_folder(), result_path(part)):
+            if notes := find_result(local_cache_folder(), part.path_on_host):
                 return ResultManifest.model_validate(notes)
         return None
 
     def locate(self, part: Part, manifest: ResultManifest) -> Path:
         """Return the path of a part's result."""
-        return local_cache_folder() / result_path(part)
+        return local_cache_folder() / part.path_on_host
 
     def add(self, part: Part, manifest: ResultManifest) -> None:
         """Record a result that is in place, and has been checked."""
@@ -90,11 +90,6 @@ class BucketResults:
 
 
 ResultStore = FolderResults | BucketResults
-
-
-def result_path(part: Part) -> str:
-    """Return where a part's result lies, from a stack's folder or from the cache's."""
-    return part.host_files()[0]["path"]
 
 
 def result_store(plan: Plan) -> ResultStore | None:

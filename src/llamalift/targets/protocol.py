@@ -319,9 +319,8 @@ def require_models_reachable(plan: Plan) -> None:
 
     if plan.cache.bucket:
         Item(plan.cache.bucket).require_bucket()
-    for model in plan.models:
-        for part in model.parts:
-            # What the bucket or the cache has outlives its source.
-            is_mirrored = all(mirror.find_copy(plan, part, file) for file in part.locked.files)
-            if not (is_mirrored or has_result(plan, part)):
-                check_access(part)
+    for part in plan.parts:
+        # What the bucket or the cache has outlives its source.
+        is_mirrored = all(mirror.find_copy(plan, part, file) for file in part.locked.files)
+        if not (is_mirrored or has_result(plan, part)):
+            check_access(part)

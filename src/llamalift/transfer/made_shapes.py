@@ -8,7 +8,6 @@ from llamalift.onhost.convert.results import find_result, read_range
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part
 from llamalift.remote.agent import Agent
-from llamalift.storage.results import result_path
 from llamalift.values.lock import LockedModel, ModelFile
 
 
@@ -27,7 +26,7 @@ def with_real_shapes(agent: Agent, model: ModelPlan) -> ModelPlan:
 def _as_made(agent: Agent, part: Part) -> LockedModel:
     if not part.locked.recipe:
         return part.locked
-    path = result_path(part)
+    path = part.path_on_host
     notes = agent.call(find_result, path)
     if notes is None:
         raise LlamaliftError(

@@ -108,6 +108,26 @@ class LockedModel(Value):
     """The defaults of a converted model's generation_config.json. Unset, that was never read."""
 
     @property
+    def scripts(self) -> LockedScripts | None:
+        """The scripts that convert it, if it has a recipe for safetensors."""
+        return self.recipe.scripts if self.recipe else None
+
+    @property
+    def is_safetensors(self) -> bool:
+        """Whether its source is safetensors, for llama.cpp's script or the small converter."""
+        return bool(self.scripts) if self.recipe else self.converted
+
+    @property
+    def quantize(self) -> str | None:
+        """The type that its recipe makes, if the stack names one."""
+        return self.recipe.quantize if self.recipe else None
+
+    @property
+    def base_config(self) -> LockedFile | None:
+        """For an adapter that is converted, the config.json of its base."""
+        return self.recipe.base_config if self.recipe else None
+
+    @property
     def file_name(self) -> str:
         """The file that is served, or the first of a split model."""
         return self.recipe.result if self.recipe else self.files[0].path

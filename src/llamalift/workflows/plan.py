@@ -157,9 +157,7 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         capacity=capacity,
         engine=engine,
         offered_drafts=drafts,
-        cached_results={
-            part.key for model in plan.models for part in model.parts if has_result(plan, part)
-        },
+        cached_results={part.key for part in plan.made_parts if has_result(plan, part)},
         download_bytes=download_bytes,
         upload_bytes=upload_bytes,
         engine_bytes=engine_bytes(plan, engine.install),
@@ -285,9 +283,9 @@ def _collect_warnings(project: Project, plan: Plan, capacity: Capacity) -> list[
 
 def _count_transfers(plan: Plan) -> tuple[int, int]:
     """Return the bytes of models that are downloaded for a new host, and those uploaded to it."""
-    by_path = {part.host_files()[0]["path"]: part for model in plan.models for part in model.parts}
+    by_path = {part.path_on_host: part for part in plan.parts}
     parts = [part for part in by_path.values() if not part.locked.recipe]
-    made = [_count_for_recipe(plan, part) for part in by_path.values() if part.locked.recipe]
+    made = [_count_for_recipe(plan, part) for part in plan.made_parts]
     shares_files = traits_of(plan).shares_files
     fetched = (part for part in parts if not is_at_hand(part, shares_files=shares_files))
     download = sum(part.size for part in fetched if part.origin != "file")

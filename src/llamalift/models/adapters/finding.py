@@ -23,7 +23,7 @@ from llamalift.spec.source import (
     parse_source,
     without_secrets,
 )
-from llamalift.values.lock import LockedFile, LockedModel, Recipe
+from llamalift.values.lock import LockedFile, LockedModel, ModelFile, Recipe
 
 _BASE_CONFIG = "config.json"
 _SET_BASE = (
@@ -60,11 +60,12 @@ class _Search:
 
     def find(self, spec: LoraSpec, locked: LockedModel | None) -> Part:
         source = parse_source(spec.source)
-        if locked and locked.recipe and self._still_stands(spec, locked):
+        if locked and self._still_stands(spec, locked):
             return self._converted_part(spec, locked)
-        may_be_peft = isinstance(source, PathSource) or (
-            isinstance(source, HubSource) and not source.tag and not (locked and not locked.recipe)
-        )
+        may_be_peft = isinstance(source, PathSource)
+        if isinstance(source, HubSource):
+            is_locked_as_gguf = locked and not locked.recipe
+            may_be_peft = not (source.tag or is_locked_as_gguf)
         if not may_be_peft or spec.source.lower().endswith(".gguf"):
             return self._find_gguf(spec, locked)
         place = open_place(spec.source, self.finder.base, locked)
@@ -96,22 +97,20 @@ class _Search:
 
     def _still_stands(self, spec: LoraSpec, locked: LockedModel) -> bool:
         """Return whether a locked conversion is the one that would be planned anew."""
-        recipe = locked.recipe
-        if not (recipe and recipe.base_config and locked in self.checked):
-            return False
-        config = recipe.base_config
-        if not self.finder.scripts.allows(recipe.scripts):
+        config = locked.base_config
+        if not (config and locked in self.checked and self.finder.scripts.allows(locked.scripts)):
             return False
         if config.source != self._name_base(spec, locked.shape.trained_on):
             return False
-        found = {locked.source: locked.files} if not locked.commit else {}
-        found |= {config.source: (config.file,)} if not config.commit else {}
+        if not (locked.commit or self._is_unchanged(locked.source, locked.files)):
+            return False
+        return bool(config.commit) or self._is_unchanged(config.source, (config.file,))
+
+    def _is_unchanged(self, source: str, files: tuple[ModelFile, ...]) -> bool:
+        """Return whether a folder on this computer still holds these very files."""
         with suppress(OSError):
-            return all(
-                open_place(text, self.finder.base).lock([f.path for f in files], self.finder.report)
-                == files
-                for text, files in found.items()
-            )
+            place = open_place(source, self.finder.base)
+            return place.lock([file.path for file in files], self.finder.report) == files
         return False
 
     def _plan_conversion(
@@ -152,7 +151,7 @@ class _Search:
         """Return the source of the config.json that the script is given, if any is known."""
         if spec.base:
             return spec.base
-        if self.model.is_safetensors:
+        if self.model.part.locked.is_safetensors:
             return self.model.part.locked.source
         # Only an adapter of the user's own may point at a folder of theirs.
         is_own = isinstance(parse_source(spec.source), PathSource)
@@ -171,7 +170,7 @@ class _Search:
         if not (text := self._name_base(spec, trained_on)):
             named = f"{trained_on} is not to be found here" if trained_on else "it names none"
             raise BadInput(f"{needs}, and {named}.", remedy=_SET_BASE)
-        earlier = locked.recipe.base_config if locked and locked.recipe else None
+        earlier = locked.base_config if locked else None
         pins = (self.model.part.locked, earlier)
         pinned = next((each for each in pins if each and each.source == text), None)
         try:
@@ -190,7 +189,7 @@ class _Search:
                 f"{WEIGHTS} of {locked.source} has SHA-256 {found}, not the one in the stack file.",
                 remedy="Correct the source, or the sha256.",
             )
-        config = locked.recipe.base_config if locked.recipe else None
+        config = locked.base_config
         return Part(
             role="lora",
             locked=locked,
@@ -231,7 +230,7 @@ def _require_distinct(parts: Sequence[Part]) -> None:
     sources: dict[str, str] = {}
     for part in parts:
         name = part.locked.source
-        other = sources.setdefault(part.host_files()[0]["path"], name)
+        other = sources.setdefault(part.path_on_host, name)
         if other != name and all(file.sha256 for file in part.locked.files):
             raise BadInput(
                 f"lora: {other} and {name} are the same file.",

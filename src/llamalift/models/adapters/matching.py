@@ -31,12 +31,6 @@ class BaseModel:
     """The folder that relative paths start from."""
     cluster: ClusterFiles | None
 
-    @property
-    def is_safetensors(self) -> bool:
-        """Whether its source is safetensors, with a config.json beside them."""
-        locked = self.part.locked
-        return bool(locked.recipe.scripts) if locked.recipe else locked.converted
-
     def require_takes(self, name: str, shape: Shape, updates: Mapping[str, Update]) -> None:
         """Refuse an adapter whose architecture, layers or tensors are another model's."""
         own = self.part.locked.shape
@@ -81,7 +75,7 @@ class BaseModel:
     def _dimensions(self) -> dict[str, tuple[int, ...]]:
         """Each tensor's, by its name in GGUF. Of safetensors, only those that are certain."""
         locked = self.part.locked
-        if self.is_safetensors:
+        if locked.is_safetensors:
             checkpoint = open_place(locked.source, self.root, locked).checkpoint
             return plain_dimensions(read_tensors(checkpoint, checkpoint.weights))
         headers = read_headers(self.part, self.cluster)
@@ -89,7 +83,7 @@ class BaseModel:
 
     def _why_not(self, tensor: str, update: Update) -> str | None:
         if tensor not in self._dimensions:
-            is_certain = not self.is_safetensors and tensor != OUTPUT
+            is_certain = not self.part.locked.is_safetensors and tensor != OUTPUT
             return f"it adapts {tensor}, which the model lacks" if is_certain else None
         own = (*self._dimensions[tensor], 1)[:2]
         if own == update.dimensions:

@@ -27,7 +27,7 @@ _FLOAT_BYTES = 4
 def with_imatrix(part: Part, text: str | None, base: Path, report: Report) -> Part:
     """Return a part whose recipe has the importance matrix that `text` names, or none."""
     recipe = part.locked.recipe
-    quantize = recipe.quantize if recipe else None
+    quantize = part.locked.quantize
     if text and quantize in (None, *FLOAT_TYPES):
         raise BadKey(_KEY, "it guides quantising. Set quantize, such as Q4_K_M, or remove it.")
     if quantize in NEED_IMATRIX and not text:

@@ -59,8 +59,7 @@ class _Judge:
         self._wanted = wanted
         self._unsuited = running.why_unsuited(wanted)
         self._whole = self._effect_on_server(wanted)
-        parts = (part for model in self.old.models for part in model.parts)
-        self._paths = {file["path"] for part in parts for file in part.host_files()}
+        self._paths = {file["path"] for part in self.old.parts for file in part.host_files()}
         """The files that are on the host, or have been counted."""
         self._has_counted_engine = False
 

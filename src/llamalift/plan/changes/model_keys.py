@@ -75,8 +75,8 @@ def _compare_adapters(
 
 
 def _base_of(adapter: Part) -> str | None:
-    recipe = adapter.locked.recipe
-    return recipe.base_config.source if recipe and recipe.base_config else None
+    config = adapter.locked.base_config
+    return config.source if config else None
 
 
 def _compare_parts(old: Part | None, new: Part | None) -> dict[str, tuple[object, object]]:
@@ -107,8 +107,8 @@ def _with_commit(part: Part) -> str:
 
 
 def _scripts_of(part: Part) -> str | None:
-    recipe = part.locked.recipe
-    return recipe.scripts.build if recipe and recipe.scripts else None
+    scripts = part.locked.scripts
+    return scripts.build if scripts else None
 
 
 def _with_scripts(part: Part) -> str:
@@ -127,7 +127,7 @@ def _recipe_settings(model: ModelPlan) -> Values:
     recipe = model.locked.recipe
     imatrix = recipe.imatrix if recipe else None
     return {
-        "quantize": recipe.quantize if recipe else None,
+        "quantize": model.locked.quantize,
         "imatrix": f"{imatrix.source} ({imatrix.file.sha256[:12]})" if imatrix else None,
     }
 

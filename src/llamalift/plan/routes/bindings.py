@@ -105,7 +105,7 @@ def settings(plan: Plan, root: str, devices: Sequence[str], listing: str) -> Bin
 def _names(model: ModelPlan, root: str) -> dict[str, object]:
     """Return a model's alias, and the paths of its files. The bindings take one adapter."""
     parts = zip(("model", "lora_path"), (model.main, *model.adapters), strict=False)
-    paths = {key: f"{root}/{part.host_files()[0]['path']}" for key, part in parts}
+    paths = {key: f"{root}/{part.path_on_host}" for key, part in parts}
     return {"model_alias": model.alias, **paths}
 
 

@@ -4,17 +4,17 @@ from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import possible_routes
 from llamalift.plan.support import list_lacking
+from llamalift.spec.quantize import FLOAT_TYPES
 from llamalift.spec.routes import RouteName, route_info
 from llamalift.values.lock import Recipe
 
 OWN = "the engine's own llama-quantize"
 FROM_CONDA = "llama-quantize from conda-forge's CPU build of llama.cpp"
-_FLOAT_TYPES = ("F16", "BF16", "F32")
 
 
 def script_type(recipe: Recipe) -> str | None:
     """Return the recipe's type if the script writes it, so that no quantiser has to run."""
-    if recipe.scripts and recipe.quantize in _FLOAT_TYPES:
+    if recipe.scripts and recipe.quantize in FLOAT_TYPES:
         return recipe.quantize.lower()
     return None
 
@@ -23,12 +23,6 @@ def quantizer_type(part: Part) -> str | None:
     """Return the type that llama-quantize is to make of a part, if it runs at all."""
     recipe = part.locked.recipe
     return recipe.quantize if recipe and not script_type(recipe) else None
-
-
-def quantizes_on_machine(plan: Plan) -> bool:
-    """Return whether any of the plan's parts is quantised on its machine."""
-    parts = (part for model in plan.models for part in model.parts)
-    return any(quantizer_type(part) and is_made_on_machine(part, plan.machine) for part in parts)
 
 
 def needs_conda_quantizer(plan: Plan, part: Part, route: RouteName) -> bool:

@@ -48,5 +48,5 @@ def require_nvidia_repository(plan: Plan, facts: Facts, lacking: str) -> None:
 
 
 def _has_iq_tensors(plan: Plan) -> bool:
-    shapes = (part.locked.shape for model in plan.models for part in model.parts)
+    shapes = (part.locked.shape for part in plan.parts)
     return any(name.startswith("IQ") for shape in shapes for name in shape.tensor_types.split())

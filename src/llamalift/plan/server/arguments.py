@@ -123,7 +123,7 @@ def _draft_arguments(model: ModelPlan, root: str, devices: str, usage: str) -> l
 
 def host_path(root: str, part: Part) -> str:
     """Return the path that llama.cpp is given for a part. Of a split model it is the first file."""
-    return f"{root}/{part.host_files()[0]['path']}"
+    return f"{root}/{part.path_on_host}"
 
 
 def _placement(model: ModelPlan, *, on_gpu: bool) -> list[str]:

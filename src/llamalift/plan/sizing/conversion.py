@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from llamalift.plan.part import Part, is_made_on_machine
+from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import disk_bytes
 from llamalift.values.facts import Capacity
@@ -46,15 +46,9 @@ def conversion_need(parts: Iterable[Part]) -> ConversionNeed:
     return ConversionNeed(disk + sum(tools), ram)
 
 
-def made_on_machine(plan: Plan) -> list[Part]:
-    """Return the parts whose recipes the plan's machine carries out."""
-    parts = (part for model in plan.models for part in model.parts)
-    return [part for part in parts if is_made_on_machine(part, plan.machine)]
-
-
 def conversion_shortage(plan: Plan, capacity: Capacity) -> str | None:
     """Return what a machine lacks to make the plan's models, in words, or None if nothing."""
-    if not (parts := made_on_machine(plan)):
+    if not (parts := plan.parts_made_on_machine):
         return None
     needed = conversion_need(parts)
     if capacity.ram_mib and needed.ram_bytes > capacity.ram_mib << 20:
@@ -75,5 +69,4 @@ def conversion_shortage(plan: Plan, capacity: Capacity) -> str | None:
 
 
 def _describe_work(part: Part) -> str:
-    recipe = part.locked.recipe
-    return f"{'converting' if recipe and recipe.scripts else 'quantising'} {part.locked.source}"
+    return f"{'converting' if part.locked.scripts else 'quantising'} {part.locked.source}"

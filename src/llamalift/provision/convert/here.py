@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llamalift.debug import suppress
-from llamalift.errors import BadInput, LlamaliftError
+from llamalift.errors import LlamaliftError
 from llamalift.files import locked
 from llamalift.folders import local_cache_folder
 from llamalift.onhost.install import cache
@@ -38,11 +38,6 @@ def make_here(context: StepContext, part: Part, report: Report) -> tuple[ResultM
     """Have this computer's cache hold the part's result. Return it, with what had to be done."""
     if manifest := FolderResults().find(part):
         return manifest, []
-    if part.origin == "cluster":
-        raise BadInput(
-            f"{part.locked.source} lies on the cluster, where llamalift quantises nothing.",
-            remedy="Leave quantize out, or name a source that this computer can read.",
-        )
     done = []
     with _local_context(context, part) as here:
         if not FolderResults().find(part):

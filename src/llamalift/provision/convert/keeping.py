@@ -17,7 +17,7 @@ from llamalift.onhost.install.cache import lock_cache
 from llamalift.plan.part import Part
 from llamalift.provision.context import StepContext
 from llamalift.remote.agent import Agent
-from llamalift.storage.results import ResultManifest, ResultStore, result_path
+from llamalift.storage.results import ResultManifest, ResultStore
 from llamalift.transfer.copying import Copier
 from llamalift.transfer.downloads import ModelDownloader
 from llamalift.transfer.single_file import FileCopier
@@ -27,7 +27,7 @@ from llamalift.values.progress import Report, size
 
 def find_on_host(context: StepContext, part: Part) -> ResultManifest | None:
     """Return the manifest of a part's result, if the host has that whole."""
-    notes = context.agent.reach_online().call(find_result, result_path(part))
+    notes = context.agent.reach_online().call(find_result, part.path_on_host)
     return ResultManifest.model_validate(notes) if notes else None
 
 

@@ -17,16 +17,16 @@ from llamalift.provision.convert.environments import (
     install_quantizer,
 )
 from llamalift.provision.convert.sources import recipe_of, work_path, write_order
-from llamalift.storage.results import result_path
 from llamalift.transfer.single_file import FileCopier
+from llamalift.values.lock import LockedScripts
 from llamalift.values.progress import Report, size
 
 
 def needs_script(context: StepContext, part: Part) -> bool:
     """Return whether llama.cpp's script has yet to run for a part whose result the host lacks."""
-    if not recipe_of(part).scripts:
+    if not part.locked.scripts:
         return False
-    return not context.agent.call(making.is_converted, result_path(part))
+    return not context.agent.call(making.is_converted, part.path_on_host)
 
 
 def require_memory(context: StepContext, part: Part) -> None:
@@ -67,9 +67,7 @@ def convert_part(context: StepContext, part: Part, report: Report) -> str:
         scripts=on_host["path"],
         tools=environment.tools,
     )
-    scripts = recipe_of(part).scripts
-    assert scripts is not None
-    return f"converted by the script of llama.cpp {scripts.build}"
+    return f"converted by the script of llama.cpp {_scripts_of(part).build}"
 
 
 def quantize_part(context: StepContext, part: Part, report: Report) -> str:
@@ -95,6 +93,9 @@ def quantize_part(context: StepContext, part: Part, report: Report) -> str:
 
 def _fetch_scripts(context: StepContext, part: Part, report: Report) -> Path:
     plan = context.plan
-    scripts = recipe_of(part).scripts
-    assert scripts is not None
-    return scripts_archive(scripts, plan.mirrors, plan.timeouts.stall, report)
+    return scripts_archive(_scripts_of(part), plan.mirrors, plan.timeouts.stall, report)
+
+
+def _scripts_of(part: Part) -> LockedScripts:
+    assert part.locked.scripts is not None
+    return part.locked.scripts

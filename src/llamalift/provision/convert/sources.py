@@ -14,7 +14,6 @@ from llamalift.plan.part import Part
 from llamalift.plan.routes.quantizer import quantizer_type, script_type
 from llamalift.provision.context import StepContext
 from llamalift.storage.bucket import Item
-from llamalift.storage.results import result_path
 from llamalift.transfer.downloads import ModelDownloader, as_download
 from llamalift.transfer.single_file import FileCopier
 from llamalift.values.lock import ModelFile, Recipe
@@ -54,7 +53,7 @@ def recipe_of(part: Part) -> Recipe:
 
 def work_path(part: Part, name: str) -> str:
     """Return the path of a file that the host needs only until the part's result is whole."""
-    return f"{posixpath.dirname(result_path(part))}/{WORK_FOLDER}/{name}"
+    return f"{posixpath.dirname(part.path_on_host)}/{WORK_FOLDER}/{name}"
 
 
 def write_order(context: StepContext, part: Part) -> Order:
@@ -63,7 +62,7 @@ def write_order(context: StepContext, part: Part) -> Order:
     extra = _extra_input(part)
     shape = part.locked.shape
     return Order(
-        result=result_path(part),
+        result=part.path_on_host,
         name=recipe.result.removesuffix(".gguf").removesuffix(f"-{recipe.quantize}"),
         sources={each.name: each.path_for(context) for each in _source_inputs(part)},
         extra=extra.path_for(context) if extra else None,
@@ -103,7 +102,7 @@ def bring_inputs(context: StepContext, part: Part, report: Report) -> int:
 
 def _require_room(context: StepContext, part: Part, to_bring: int, free: int) -> None:
     needed = to_bring + part.size
-    if quantizer_type(part) and not context.agent.call(is_converted, result_path(part)):
+    if quantizer_type(part) and not context.agent.call(is_converted, part.path_on_host):
         needed += recipe_of(part).scratch_bytes
     if needed > free:
         disk = "this computer's disk" if context.agent.host.is_local else "the host's disk"

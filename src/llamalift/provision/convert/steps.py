@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.part import Part, is_made_on_machine
-from llamalift.plan.plan import Plan
 from llamalift.plan.routes.quantizer import needs_conda_quantizer, quantizer_type
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.convert.environments import install_quantizer
@@ -31,12 +30,6 @@ from llamalift.storage.results import (
     result_store,
 )
 from llamalift.values.progress import Report, size
-
-
-def list_made_parts(plan: Plan) -> list[Part]:
-    """Return the plan's parts that have a recipe. One that two models share comes once."""
-    parts = (part for model in plan.models for part in model.parts if part.locked.recipe)
-    return list({part.key: part for part in parts}.values())
 
 
 def bring_result(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
@@ -68,7 +61,7 @@ def make_ahead(context: StepContext, report: Report) -> list[str]:
     plan = context.plan
     store = result_store(plan)
     said = []
-    for part in list_made_parts(plan):
+    for part in plan.made_parts:
         if is_made_on_machine(part, plan.machine) or (store and store.find(part)):
             continue
         manifest, done = make_here(context, part, report)
@@ -126,7 +119,7 @@ def needs_store(context: StepContext) -> bool:
     """Return whether the host may have a result that belongs in the cache."""
     plan = context.plan
     store = result_store(plan)
-    if store is None or not list_made_parts(plan):
+    if store is None or not plan.made_parts:
         return False
     # This computer's results lie in its cache already, and a cluster keeps its own.
     keeps_itself = context.agent.host.is_local or plan.machine.kind.is_on_cluster
@@ -139,7 +132,7 @@ def store_results(context: StepContext, report: Report) -> Outcome:
     assert store is not None
     saved = 0
     try:
-        for part in list_made_parts(context.plan):
+        for part in context.plan.made_parts:
             if not store.find(part):
                 manifest = _require_on_host(context, part)
                 save_result(context, part, store, manifest, report)
@@ -156,7 +149,7 @@ def store_results(context: StepContext, report: Report) -> Outcome:
 
 def require_results(context: StepContext) -> None:
     """Raise unless the host has all that the plan's recipes make."""
-    for part in list_made_parts(context.plan):
+    for part in context.plan.made_parts:
         _require_on_host(context, part)
 
 
@@ -177,9 +170,7 @@ def _upload_from_here(context: StepContext, part: Part, report: Report) -> str:
 
 def _list_unmade(context: StepContext) -> list[Part]:
     """Return the parts that are made on the host, and whose results it lacks."""
-    plan = context.plan
-    parts = (part for part in list_made_parts(plan) if is_made_on_machine(part, plan.machine))
-    return [part for part in parts if not find_on_host(context, part)]
+    return [part for part in context.plan.parts_made_on_machine if not find_on_host(context, part)]
 
 
 def _list_tools_to_install(context: StepContext) -> tuple[list[Part], list[Part]]:

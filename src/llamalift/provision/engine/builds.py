@@ -2,7 +2,7 @@
 
 from llamalift.onhost.install.archive import find_origins
 from llamalift.onhost.system.facts import find_rocm
-from llamalift.plan.routes.quantizer import quantizes_on_machine
+from llamalift.plan.routes.quantizer import quantizer_type
 from llamalift.plan.routes.source import Build, common_options, host_options, server_options
 from llamalift.plan.routes.toolkits import cuda_versions
 from llamalift.provision.context import FinishedBuild, StepContext
@@ -36,7 +36,7 @@ def build_with(context: StepContext, cuda_version: str | None) -> Build:
     if plan.job is not None:
         host["modules"] = " ".join(plan.job.allocation.modules)
     built_for: dict[str, object] = {**source, **host, "cuda": cuda_version, "options": options}
-    if quantizes_on_machine(plan) and not plan.engine.bindings:
+    if any(map(quantizer_type, plan.parts_made_on_machine)) and not plan.engine.bindings:
         built_for["tools"] = ["llama-quantize"]
     # These stay out of the key, so that builds which were cached without them are still found.
     return Build(cuda_version, [*host_options(facts, context.backend), *options], built_for)

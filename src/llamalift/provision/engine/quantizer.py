@@ -13,7 +13,7 @@ from llamalift.values.facts import Facts
 
 def require_quantizers(plan: Plan, route: RouteName, facts: Facts) -> None:
     """Raise if a part that has yet to be made needs a newer tool than this route would get."""
-    for part in (part for model in plan.models for part in model.parts):
+    for part in plan.made_parts:
         if needs_conda_quantizer(plan, part, route) and not has_result(plan, part):
             require_conda_quantizer(plan, part, facts)
 

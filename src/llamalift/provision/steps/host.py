@@ -88,7 +88,7 @@ def _require_room(context: StepContext) -> None:
     facts = context.facts
     in_place = 0
     if context.agent.host.is_local:
-        parts = (part for model in context.plan.models for part in model.parts)
+        parts = context.plan.parts
         own = (part for part in parts if part.origin == "file" and not part.locked.recipe)
         in_place = sum(part.size for part in own)
     devices = device_sizes(context.plan, context.backend, facts)

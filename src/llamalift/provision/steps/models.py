@@ -41,7 +41,7 @@ def mirror_models(context: StepContext, report: Report) -> Outcome:
     """Have the host copy the models that it downloaded into the bucket."""
     plan = context.plan
     # The step store keeps what a recipe makes.
-    parts = [part for model in plan.models for part in model.parts if not part.locked.recipe]
+    parts = [part for part in plan.parts if not part.locked.recipe]
     try:
         copied = sum(_mirror_part(context, part, report) for part in parts)
     except Cancelled:

@@ -41,7 +41,7 @@ def start_server(context: StepContext, report: Report) -> Outcome:
     engine = chosen_engine(context)
     # When this step runs alone, a server that runs is still not stopped for a bad flag.
     require_engine_takes_flags(context)
-    files = [file for model in plan.models for part in model.parts for file in part.host_files()]
+    files = [file for part in plan.parts for file in part.host_files()]
     require_results(context)
     # What a recipe makes has no checksum in the plan.
     if agent.call(survey_files, files=[file for file in files if file["sha256"]])["missing"]:

@@ -93,8 +93,9 @@ class Renting:
         made = make_models(self.request.for_models())
         for text in made:
             self.request.warn(f"models: {text}")
-        parts = [part for model in plan.models for part in model.parts]
-        uploaded = [mirror.upload_own(plan, part, self._report_unless_cancelled) for part in parts]
+        uploaded = [
+            mirror.upload_own(plan, part, self._report_unless_cancelled) for part in plan.parts
+        ]
         # Either may take long enough for the stock to change.
         return self._list_agreed_offers() if made or any(uploaded) else offers
 
