@@ -38,7 +38,7 @@ from llamalift.spec.source import (
     parse_source,
     without_secrets,
 )
-from llamalift.values.lock import LockedModel, ModelFile
+from llamalift.values.lock import LockedFile, LockedModel, ModelFile
 from llamalift.values.progress import Report
 from llamalift.values.shape import Shape, head_kind
 
@@ -228,7 +228,7 @@ class Finder:
 
 
 def open_repository(
-    source: HubSource, locked: LockedModel | None = None, commit: str | None = None
+    source: HubSource, locked: LockedModel | LockedFile | None = None, commit: str | None = None
 ) -> hub.Repository:
     """Return a repository at its locked commit, or else ask the Hub for the commit."""
     if locked and locked.commit:

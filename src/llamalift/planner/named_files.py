@@ -73,7 +73,8 @@ def require_host_can_have_files(spec: Spec, models: Sequence[ModelPlan], *, laun
     if launched or spec.hooks or spec.keep or spec.machine.image:
         return
     for model in models:
-        for path in model.hosts_own_files:
+        if model.hosts_own_files:
+            path = model.hosts_own_files[0]
             key = "template" if path == model.answers.template else "extra_args"
             raise BadKey(
                 f"models.{key}",

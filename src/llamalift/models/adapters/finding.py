@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
-from llamalift.models.adapters.matching import BaseModel
+from llamalift.models.adapters.folders import SourceFolder, local_path, open_folder
+from llamalift.models.adapters.matching import AdaptedModel
 from llamalift.models.adapters.peft import WEIGHTS, PeftAdapter
-from llamalift.models.adapters.places import Place, local_folder, open_place
 from llamalift.models.convert.recipes import name_result
 from llamalift.models.finder import Finder
 from llamalift.models.gguf.adapters import PEFT_CONFIG, read_updates
@@ -42,25 +42,26 @@ def find_adapters(
     own = (main.locked.source, main.locked.files)
     checked = [each for lock in locks if (lock.source, lock.files) == own for each in lock.lora]
     known = [*checked, *(each for lock in locks for each in lock.lora)]
-    search = _Search(finder, BaseModel(main, finder.base, finder.cluster), checked)
+    adapters = _AdapterFinder(finder, AdaptedModel(main, finder.base, finder.cluster), checked)
     parts = []
     for spec in specs:
         name = without_secrets(spec.source)
-        parts.append(search.find(spec, next((each for each in known if each.source == name), None)))
+        locked = next((each for each in known if each.source == name), None)
+        parts.append(adapters.find(spec, locked))
     _require_distinct(parts)
     return parts
 
 
 @dataclass(frozen=True)
-class _Search:
+class _AdapterFinder:
     finder: Finder
-    model: BaseModel
+    model: AdaptedModel
     checked: Sequence[LockedModel]
     """The adapters that the lock holds for this model, and that therefore suit it."""
 
     def find(self, spec: LoraSpec, locked: LockedModel | None) -> Part:
         source = parse_source(spec.source)
-        if locked and self._still_stands(spec, locked):
+        if locked and self._is_lock_current(spec, locked):
             return self._converted_part(spec, locked)
         may_be_peft = isinstance(source, PathSource)
         if isinstance(source, HubSource):
@@ -68,12 +69,12 @@ class _Search:
             may_be_peft = not (source.tag or is_locked_as_gguf)
         if not may_be_peft or spec.source.lower().endswith(".gguf"):
             return self._find_gguf(spec, locked)
-        place = open_place(spec.source, self.finder.base, locked)
+        folder = open_folder(spec.source, self.finder.base, locked)
         # A GGUF file beside PEFT's own may be from before the last training.
-        if PEFT_CONFIG in place.checkpoint.sizes:
-            return self._converted_part(spec, self._plan_conversion(spec, place, locked))
-        _require_no_other_peft(place)
-        return self._find_gguf(spec, None if locked and locked.recipe else locked, place.commit)
+        if PEFT_CONFIG in folder.checkpoint.sizes:
+            return self._converted_part(spec, self._plan_conversion(spec, folder, locked))
+        _require_no_other_peft(folder)
+        return self._find_gguf(spec, None if locked and locked.recipe else locked, folder.commit)
 
     def _find_gguf(
         self, spec: LoraSpec, locked: LockedModel | None, commit: str | None = None
@@ -95,7 +96,7 @@ class _Search:
             self.model.require_takes(name, part.locked.shape, read_updates(name, header))
         return part
 
-    def _still_stands(self, spec: LoraSpec, locked: LockedModel) -> bool:
+    def _is_lock_current(self, spec: LoraSpec, locked: LockedModel) -> bool:
         """Return whether a locked conversion is the one that would be planned anew."""
         config = locked.base_config
         if not (config and locked in self.checked and self.finder.scripts.allows(locked.scripts)):
@@ -109,16 +110,16 @@ class _Search:
     def _is_unchanged(self, source: str, files: tuple[ModelFile, ...]) -> bool:
         """Return whether a folder on this computer still holds these very files."""
         with suppress(OSError):
-            place = open_place(source, self.finder.base)
-            return place.lock([file.path for file in files], self.finder.report) == files
+            folder = open_folder(source, self.finder.base)
+            return folder.lock([file.path for file in files], self.finder.report) == files
         return False
 
     def _plan_conversion(
-        self, spec: LoraSpec, place: Place, locked: LockedModel | None
+        self, spec: LoraSpec, folder: SourceFolder, locked: LockedModel | None
     ) -> LockedModel:
         name = spec.source
         report = self.finder.report
-        adapter = PeftAdapter(place.checkpoint)
+        adapter = PeftAdapter(folder.checkpoint)
         adapter.require_convertible()
         base_source, base = self._open_base(spec, adapter.trained_on, locked)
         scripts, architecture = self.finder.scripts.choose(base.checkpoint, report)
@@ -127,7 +128,7 @@ class _Search:
         self.model.require_takes(name, shape, adapter.plain_updates())
         recipe = Recipe(
             kind="adapter",
-            result=name_result(os.path.normpath(place.checkpoint.name)),
+            result=name_result(os.path.normpath(folder.checkpoint.name)),
             scripts=scripts,
             base_config=LockedFile(
                 source=base_source,
@@ -139,10 +140,10 @@ class _Search:
         )
         return LockedModel(
             source=name,
-            commit=place.commit,
-            needs_token=place.needs_token,
+            commit=folder.commit,
+            needs_token=folder.needs_token,
             converted=True,
-            files=place.lock([PEFT_CONFIG, WEIGHTS], report),
+            files=folder.lock([PEFT_CONFIG, WEIGHTS], report),
             shape=shape,
             recipe=recipe,
         )
@@ -164,7 +165,7 @@ class _Search:
 
     def _open_base(
         self, spec: LoraSpec, trained_on: str, locked: LockedModel | None
-    ) -> tuple[str, Place]:
+    ) -> tuple[str, SourceFolder]:
         """Return the source of the base's config.json, and where that lies."""
         needs = f"Converting the adapter {spec.source} takes the config.json of its base"
         if not (text := self._name_base(spec, trained_on)):
@@ -174,13 +175,13 @@ class _Search:
         pins = (self.model.part.locked, earlier)
         pinned = next((each for each in pins if each and each.source == text), None)
         try:
-            place = open_place(text, self.finder.base, pinned)
-            is_readable = _BASE_CONFIG in place.checkpoint.sizes and place.checkpoint.config
+            folder = open_folder(text, self.finder.base, pinned)
+            is_readable = _BASE_CONFIG in folder.checkpoint.sizes and folder.checkpoint.config
         except BadInput as error:
             raise BadInput(f"{needs}. {error}", remedy=_SET_BASE) from None
         if not is_readable:
             raise BadInput(f"{needs}, and {text} has none.", remedy=_SET_BASE)
-        return text, place
+        return text, folder
 
     def _converted_part(self, spec: LoraSpec, locked: LockedModel) -> Part:
         found = locked.files[-1].sha256
@@ -204,12 +205,12 @@ class _Search:
         if isinstance(source, HubSource):
             return file_url(source.repo, str(locked.commit), path)
         folder = source if isinstance(source, PathSource) else PathSource(locked.source)
-        return str(local_folder(folder, self.finder.base) / path)
+        return str(local_path(folder, self.finder.base) / path)
 
 
-def _require_no_other_peft(place: Place) -> None:
+def _require_no_other_peft(folder: SourceFolder) -> None:
     """Refuse a folder whose adapters lie further down, or that holds only part of one."""
-    checkpoint = place.checkpoint
+    checkpoint = folder.checkpoint
     if any(path.lower().endswith(".gguf") for path in checkpoint.sizes):
         return
     if below := [

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from llamalift.errors import BadInput
+from llamalift.models.adapters.folders import open_folder
 from llamalift.models.adapters.peft import plain_dimensions
-from llamalift.models.adapters.places import open_place
 from llamalift.models.estimate.config import text_config
 from llamalift.models.estimate.keys import named_keys
 from llamalift.models.estimate.stored import read_tensors
@@ -23,7 +23,7 @@ _DECIDED_LATE = ("bert", "granitehybrid", "mistral3", "nemotron_h")
 
 
 @dataclass(frozen=True)
-class BaseModel:
+class AdaptedModel:
     """The model that adapters are put on."""
 
     part: Part
@@ -34,7 +34,7 @@ class BaseModel:
     def require_takes(self, name: str, shape: Shape, updates: Mapping[str, Update]) -> None:
         """Refuse an adapter whose architecture, layers or tensors are another model's."""
         own = self.part.locked.shape
-        reason = None
+        reason: str | None
         if shape.architecture != own.architecture:
             reason = f"its architecture is {shape.architecture}, and the model's {own.architecture}"
         elif shape.layers > own.layers:
@@ -76,7 +76,7 @@ class BaseModel:
         """Each tensor's, by its name in GGUF. Of safetensors, only those that are certain."""
         locked = self.part.locked
         if locked.is_safetensors:
-            checkpoint = open_place(locked.source, self.root, locked).checkpoint
+            checkpoint = open_folder(locked.source, self.root, locked).checkpoint
             return plain_dimensions(read_tensors(checkpoint, checkpoint.weights))
         headers = read_headers(self.part, self.cluster)
         return {name: form.dimensions for each in headers for name, form in each.forms.items()}

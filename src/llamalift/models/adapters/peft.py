@@ -67,7 +67,8 @@ class PeftAdapter:
                     remedy="Load it with PEFT, and save it again with save_pretrained().",
                 )
             raise BadInput(f"{name} lacks {WEIGHTS}.", remedy=f"Put it beside {PEFT_CONFIG}.")
-        for problem, remedy in _list_problems(self.config):
+        if problems := list(_list_problems(self.config)):
+            problem, remedy = problems[0]
             raise BadInput(f"The adapter {name} {problem}.", remedy=remedy)
         if not self._updates:
             raise BadInput(f"The adapter {name} adapts no tensor.", remedy="Save it again.")

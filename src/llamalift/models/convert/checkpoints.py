@@ -25,7 +25,7 @@ MAX_SMALL_UPLOAD = 1 << 30
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointFinder:
-    """Decides how safetensors become GGUF. Only the small converter runs here and now."""
+    """Decides how safetensors become GGUF. The small converter runs at once, a recipe later."""
 
     is_preview: bool
     """Convert nothing, and hash no large file that is new."""

@@ -11,7 +11,7 @@ from llamalift.models.sources.checksums import read_file, sha256_of
 from llamalift.plan.part import Part
 from llamalift.spec.fields import BadKey
 from llamalift.spec.quantize import FLOAT_TYPES, NEED_IMATRIX
-from llamalift.spec.source import HubSource, PathSource, parse_source
+from llamalift.spec.source import HubSource, parse_source
 from llamalift.values.lock import LockedFile, ModelFile
 from llamalift.values.progress import Report
 from llamalift.values.shape import Shape
@@ -41,16 +41,15 @@ def with_imatrix(part: Part, text: str | None, base: Path, report: Report) -> Pa
     if text:
         source = parse_source(text)
         known = recipe.imatrix if recipe.imatrix and recipe.imatrix.source == text else None
-        if isinstance(source, HubSource) and (
-            known.commit if known else not (base / text).exists()
-        ):
+        # OWNER/REPO/FILE is a path if that file is here, unless the lock says which it is.
+        is_here = not known.commit if known else (base / text).exists()
+        if isinstance(source, HubSource) and not is_here:
             imatrix = known or _find_on_hub(text, source, part.locked.shape)
             location = hub.file_url(source.repo, str(imatrix.commit), imatrix.file.path)
         else:
-            path = base / os.path.expanduser(
-                source.path if isinstance(source, PathSource) else text
-            )
-            imatrix, location = _find_here(text, path, part.locked.shape, report), str(path)
+            path = base / os.path.expanduser(text)
+            imatrix = _find_here(text, path, part.locked.shape, report)
+            location = str(path)
     recipe = recipe.model_copy(update={"imatrix": imatrix})
     locked = part.locked.model_copy(update={"recipe": recipe})
     return part.model_copy(update={"locked": locked, "extra_location": location})

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from llamalift.errors import BadInput
 from llamalift.files import read_json
-from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig, read_config
+from llamalift.models.convert.llama_config import USE_THE_SCRIPT, LlamaConfig, read_config
 from llamalift.models.convert.vocabulary import write_vocabulary
 from llamalift.values.progress import Progress, Report
 
@@ -140,7 +140,7 @@ def _index(name: str, weights: list[Path], config: LlamaConfig) -> dict[str, _Te
             elif layer and layer[2] in _EACH_LAYER:
                 tensors[f"blk.{layer[1]}.{_EACH_LAYER[layer[2]]}.{ending}"] = tensor
             elif ending != "inv_freq":  # llama.cpp computes these itself
-                raise BadInput(f"{name} has a tensor that Llama lacks, {key}. {USE_GGUF}")
+                raise BadInput(f"{name} has a tensor that Llama lacks, {key}. {USE_THE_SCRIPT}")
     layers = range(config.num_hidden_layers)
     needed = ["token_embd", "output_norm"]
     needed += [f"blk.{n}.{part}" for n in layers for part in _EACH_LAYER.values()]
@@ -162,7 +162,9 @@ def _read_safetensors(name: str, file: Path) -> dict[str, _Tensor]:
     if 8 + length + end > file.stat().st_size:
         raise damaged
     if strange := {entry["dtype"] for entry in entries.values()} - set(_STORED_AS):
-        raise BadInput(f"{name} holds {min(strange)} weights, which are not converted. {USE_GGUF}")
+        raise BadInput(
+            f"{name} holds {min(strange)} weights, which are not converted. {USE_THE_SCRIPT}"
+        )
     return {
         key: _Tensor(
             file, 8 + length + entry["data_offsets"][0], entry["dtype"], (*entry["shape"],)

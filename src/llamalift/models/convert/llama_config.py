@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 from llamalift.errors import BadInput
 from llamalift.values.shape import MAX_LAYERS
 
-USE_GGUF = "Add quantize: F16, to have llama.cpp's own script convert it."
+USE_THE_SCRIPT = "Add quantize: F16, to have llama.cpp's own script convert it."
 
 
 class LlamaConfig(BaseModel):
@@ -68,10 +68,12 @@ def read_config(name: str, config: dict[str, Any]) -> LlamaConfig:
     if architectures[0] not in ("LlamaForCausalLM", "llama"):
         raise BadInput(
             f"{name} holds safetensors of the architecture {architectures[0]}, and only Llama "
-            f"(LlamaForCausalLM) is converted here. {USE_GGUF}"
+            f"(LlamaForCausalLM) is converted here. {USE_THE_SCRIPT}"
         )
     if "quantization_config" in config:
-        raise BadInput(f"{name} holds quantised safetensors, which are not converted. {USE_GGUF}")
+        raise BadInput(
+            f"{name} holds quantised safetensors, which are not converted. {USE_THE_SCRIPT}"
+        )
     # transformers 5 moved the base and the scaling into one object.
     if rope := config.get("rope_parameters"):
         config = {**config, "rope_theta": rope.get("rope_theta", 10000.0), "rope_scaling": rope}
@@ -79,7 +81,9 @@ def read_config(name: str, config: dict[str, Any]) -> LlamaConfig:
         found = LlamaConfig.model_validate(config)
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
-        raise BadInput(f"The config.json of {name} has no usable {key}. {USE_GGUF}") from None
+        raise BadInput(f"The config.json of {name} has no usable {key}. {USE_THE_SCRIPT}") from None
     if found.rope_type not in ("default", "linear", "llama3"):
-        raise BadInput(f"{name} uses {found.rope_type} RoPE, which is not converted. {USE_GGUF}")
+        raise BadInput(
+            f"{name} uses {found.rope_type} RoPE, which is not converted. {USE_THE_SCRIPT}"
+        )
     return found

@@ -12,7 +12,7 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint, locked, write_whole
 from llamalift.folders import cache_folder
-from llamalift.models.convert.llama_config import USE_GGUF, read_config
+from llamalift.models.convert.llama_config import USE_THE_SCRIPT, read_config
 from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.models.sources.hub import HubFile, Repository
 from llamalift.onhost.download.checked_file import CheckedFile
@@ -105,5 +105,5 @@ def _convert(name: str, folder: Path, target: Path, report: Report) -> None:
 
 def _read_small(repository: Repository, files: dict[str, HubFile], name: str) -> bytes:
     if files[name].size > _MAX_SMALL_BYTES:
-        raise BadInput(f"{name} in {repository.name} is over 128 MiB. {USE_GGUF}")
+        raise BadInput(f"{name} in {repository.name} is over 128 MiB. {USE_THE_SCRIPT}")
     return repository.read(name, 0, files[name].size)

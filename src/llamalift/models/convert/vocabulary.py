@@ -8,7 +8,7 @@ from gguf import GGUFWriter, TokenType
 
 from llamalift.errors import BadInput
 from llamalift.files import read_json
-from llamalift.models.convert.llama_config import USE_GGUF, LlamaConfig
+from llamalift.models.convert.llama_config import USE_THE_SCRIPT, LlamaConfig
 from llamalift.text import decode_typed
 
 _LLAMA_3_SPLIT = (
@@ -32,7 +32,9 @@ def write_vocabulary(writer: GGUFWriter, name: str, folder: Path, config: LlamaC
     added = {entry["content"]: entry for entry in tokenizer.get("added_tokens", [])}
     ids: dict[str, int] = {**model["vocab"], **{text: e["id"] for text, e in added.items()}}
     if max(ids.values()) >= config.vocab_size:
-        raise BadInput(f"The tokenizer of {name} has more tokens than its weights. {USE_GGUF}")
+        raise BadInput(
+            f"The tokenizer of {name} has more tokens than its weights. {USE_THE_SCRIPT}"
+        )
     texts = {number: text for text, number in ids.items()}
     tokens = [texts.get(number, f"[PAD{number}]") for number in range(config.vocab_size)]
     merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
@@ -72,7 +74,7 @@ def require_known_tokenizer(name: str, tokenizer: dict[str, Any]) -> None:
     """Refuse a tokenizer.json that the small converter cannot write."""
     model = tokenizer.get("model", {})
     if model.get("type") != "BPE":
-        raise BadInput(f"{name} has no tokenizer.json with a BPE vocabulary. {USE_GGUF}")
+        raise BadInput(f"{name} has no tokenizer.json with a BPE vocabulary. {USE_THE_SCRIPT}")
     if not model.get("byte_fallback"):
         _pre_tokenizer(name, tokenizer)
 
@@ -88,7 +90,7 @@ def _pre_tokenizer(name: str, tokenizer: dict[str, Any]) -> str:
         if step.get("use_regex", True) and step.get("individual_digits", True)
     )
     if cuts not in _PRE_TOKENIZERS or _steps(tokenizer.get("normalizer"), "normalizers"):
-        raise BadInput(f"The tokenizer of {name} cuts text in an unknown way. {USE_GGUF}")
+        raise BadInput(f"The tokenizer of {name} cuts text in an unknown way. {USE_THE_SCRIPT}")
     return _PRE_TOKENIZERS[cuts]
 
 

@@ -8,6 +8,7 @@ from llamalift.plan.changes.answer_keys import answer_fields, compare_answers
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part, PartLocation
 from llamalift.spec.sections.model import ModelSpec
+from llamalift.values.lock import LockedScripts
 
 Values = dict[str, object]
 
@@ -87,8 +88,9 @@ def _compare_parts(old: Part | None, new: Part | None) -> dict[str, tuple[object
         return {"source": (_with_file(old), _with_file(new))}
     if old.locked.files != new.locked.files:
         return {"sha256": (_checksums(old, new), _checksums(new, old))}
-    if _scripts_of(old) != _scripts_of(new) and _scripts_of(old) and _scripts_of(new):
-        return {"source": (_with_scripts(old), _with_scripts(new))}
+    before, after = old.locked.scripts, new.locked.scripts
+    if before and after and before.build != after.build:
+        return {"source": (_with_scripts(old, before), _with_scripts(new, after))}
     return {"source": (_with_commit(old), _with_commit(new))}
 
 
@@ -97,7 +99,7 @@ def _names(part: Part) -> list[str]:
 
 
 def _with_file(part: Part) -> str:
-    if _scripts_of(part):
+    if part.locked.scripts:
         return f"{part.locked.source} ({len(part.locked.files)} files)"
     return f"{part.locked.source} ({part.locked.files[0].path})"
 
@@ -106,18 +108,13 @@ def _with_commit(part: Part) -> str:
     return f"{part.locked.source} (commit {str(part.locked.commit)[:12]})"
 
 
-def _scripts_of(part: Part) -> str | None:
-    scripts = part.locked.scripts
-    return scripts.build if scripts else None
-
-
-def _with_scripts(part: Part) -> str:
-    return f"{part.locked.source} (converted by {_scripts_of(part)})"
+def _with_scripts(part: Part, scripts: LockedScripts) -> str:
+    return f"{part.locked.source} (converted by {scripts.build})"
 
 
 def _checksums(part: Part, other: Part) -> str:
     """Return the checksums of a part's files. Of safetensors, name the first file that differs."""
-    if not _scripts_of(part):
+    if not part.locked.scripts:
         return ", ".join(file.sha256[:12] or "(not read yet)" for file in part.locked.files)
     file = next(file for file in part.locked.files if file not in other.locked.files)
     return f"{file.path} {file.sha256[:12] or '(not read yet)'}"
@@ -204,5 +201,6 @@ def part_of(key: str, model: ModelPlan) -> tuple[Part, ...]:
         if key in (f"{prefix}source", f"{prefix}sha256") and (part := getattr(model, role)):
             return (part,)
     if match := re.fullmatch(r"lora\[(\d+)\]\.(source|sha256|base)", key):
-        return tuple(model.adapters[int(match[1]) :][:1])
+        index = int(match[1])
+        return tuple(model.adapters[index : index + 1])
     return ()

@@ -33,4 +33,7 @@ def adapter_arguments(
 
 def _as_field(text: str) -> str:
     """Quote one item of a list that llama.cpp reads as a row of CSV."""
-    return '"{}"'.format(text.replace('"', '""')) if "," in text else text
+    if "," not in text:
+        return text
+    escaped = text.replace('"', '""')
+    return f'"{escaped}"'

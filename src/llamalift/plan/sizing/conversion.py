@@ -30,20 +30,19 @@ class ConversionNeed:
 
 def conversion_need(parts: Iterable[Part]) -> ConversionNeed:
     """Return what making these parts takes. Their files wait together, and they take turns."""
-    disk = ram = 0
-    tools = set()
-    for part in {part.key: part for part in parts if part.locked.recipe}.values():
-        recipe = part.locked.recipe
-        assert recipe is not None
+    disk = ram = converter = quantiser = 0
+    for part in {part.key: part for part in parts}.values():
+        if not (recipe := part.locked.recipe):
+            continue
         disk += recipe.scratch_bytes + (recipe.extra.file.size if recipe.extra else 0)
         if part.origin != "file":  # which is read where it lies
             disk += part.source_size
         ram = max(ram, recipe.ram_bytes)
         if recipe.scripts:
-            tools.add(CONVERTER_BYTES)
+            converter = CONVERTER_BYTES
         if recipe.scratch_bytes or not recipe.scripts:
-            tools.add(QUANTISER_BYTES)
-    return ConversionNeed(disk + sum(tools), ram)
+            quantiser = QUANTISER_BYTES
+    return ConversionNeed(disk + converter + quantiser, ram)
 
 
 def conversion_shortage(plan: Plan, capacity: Capacity) -> str | None:

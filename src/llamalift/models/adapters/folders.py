@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamalift.errors import BadInput
+from llamalift.models.finder import open_repository
 from llamalift.models.sources.checkpoint import Checkpoint
 from llamalift.models.sources.checksums import lock_files
 from llamalift.models.sources.hub import HubFile, Repository
@@ -18,12 +19,12 @@ _FILE_SUFFIXES = (".json", ".safetensors", ".bin")
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceFolder:
     """Reads and locks the files of one folder, by their names within it."""
 
     checkpoint: Checkpoint
-    folder: str
-    """Its path on this computer, or within the repository."""
+    path: str
+    """On this computer, or within the repository."""
     repository: Repository | None = None
     listing: Mapping[str, HubFile] = field(default_factory=dict)
 
@@ -39,25 +40,24 @@ class Place:
 
     def lock(self, names: Sequence[str], report: Report) -> tuple[ModelFile, ...]:
         """Return these files with their checksums."""
-        paths = [os.path.join(self.folder, name) for name in names]
+        paths = [os.path.join(self.path, name) for name in names]
         if self.repository:
             return self.repository.lock_files(self.listing, paths)
         by_name = dict(zip(names, map(Path, paths), strict=True))
         return lock_files(by_name, None, report, is_preview=False)
 
 
-def open_place(text: str, root: Path, locked: LockedModel | LockedFile | None = None) -> Place:
+def open_folder(
+    text: str, root: Path, locked: LockedModel | LockedFile | None = None
+) -> SourceFolder:
     """Return the folder or repository that a source names, at the locked commit if there is one."""
     source = parse_source(text)
     if isinstance(source, PathSource):
-        folder = local_folder(source, root)
-        return Place(Checkpoint.in_folder(folder), str(folder))
+        folder = local_path(source, root)
+        return SourceFolder(Checkpoint.in_folder(folder), str(folder))
     if not isinstance(source, HubSource):
         raise BadInput(f"{text} is neither a folder nor a repository.")
-    if locked and locked.commit:
-        repository = Repository(source.repo, locked.commit, needs_token=locked.needs_token)
-    else:
-        repository = Repository.find(source.repo, source.revision)
+    repository = open_repository(source, locked)
     listing = repository.files()
     within = _without_file(source.path or "")
     prefix = f"{within}/" if within else ""
@@ -66,11 +66,11 @@ def open_place(text: str, root: Path, locked: LockedModel | LockedFile | None = 
         {p.removeprefix(prefix): file.size for p, file in listing.items() if p.startswith(prefix)},
         lambda name, offset, length: repository.read(prefix + name, offset, length),
     )
-    return Place(checkpoint, within, repository, listing)
+    return SourceFolder(checkpoint, within, repository, listing)
 
 
-def local_folder(source: PathSource, root: Path) -> Path:
-    """Return the folder that a path means."""
+def local_path(source: PathSource, root: Path) -> Path:
+    """Return the folder that a path names, or in which the file that it names lies."""
     return root / os.path.expanduser(_without_file(source.path))
 
 
