@@ -1,7 +1,7 @@
 """What a step is, and what the steps share while they set one host up."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, TypedDict
@@ -54,6 +54,13 @@ class Outcome:
     text: str
     """What it did, or why it did nothing."""
     observed: Observations = field(default_factory=Observations)
+
+
+def join_outcomes(outcomes: Iterable[Outcome]) -> Outcome:
+    """Return the outcome of a step that has done several things."""
+    listed = list(outcomes)
+    text = "; ".join(each.text for each in listed)
+    return Outcome(changed=any(each.changed for each in listed), text=text or "nothing to do")
 
 
 class StepWatcher(Protocol):

@@ -132,7 +132,7 @@ def make_models(request: EarlyRequest) -> list[str]:
     """Make the models that this computer makes, before there is a machine. Say what was done."""
     if not request.plan.made_parts:
         return []
-    from llamalift.provision.convert.steps import make_ahead
+    from llamalift.provision.convert.delivery import make_ahead
 
     with _before_set_up(Agent(LocalHost(), "convert"), request) as context:
         return make_ahead(context, request.report)

@@ -1,79 +1,30 @@
-"""The steps that carry recipes out, and what the step models does for a part that has one."""
+"""The steps converter, convert, quantize and store."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from llamalift.errors import Cancelled, LlamaliftError
-from llamalift.plan.part import Part, is_made_on_machine
+from llamalift.plan.part import Part
 from llamalift.plan.routes.quantizer import needs_conda_quantizer, quantizer_type
-from llamalift.provision.context import Outcome, StepContext
+from llamalift.provision.context import Outcome, StepContext, join_outcomes
 from llamalift.provision.convert.environments import install_quantizer
-from llamalift.provision.convert.here import make_here
-from llamalift.provision.convert.keeping import (
-    accept_result,
-    find_on_host,
-    restore_result,
-    save_result,
-)
 from llamalift.provision.convert.making import (
     convert_part,
     needs_script,
     prepare_converter,
     quantize_part,
 )
-from llamalift.provision.convert.sources import bring_inputs
+from llamalift.provision.convert.results import (
+    accept_result,
+    find_on_host,
+    save_result,
+)
 from llamalift.storage.results import (
     BucketResults,
-    FolderResults,
     ResultManifest,
     has_result,
     result_store,
 )
 from llamalift.values.progress import Report, size
-
-
-def bring_result(context: StepContext, name: str, part: Part, report: Report) -> Outcome:
-    """Put a part's result on the host, or else what the host needs to make it."""
-    if manifest := find_on_host(context, part):
-        warning = accept_result(context, part, manifest)
-        return Outcome(changed=bool(warning), text=f"{name} is there{warning}")
-    damaged = ""
-    store = result_store(context.plan)
-    if store and (manifest := store.find(part)):
-        if restore_result(context, part, store, manifest, report):
-            text = f"{name} restored from {store.name}, {size(manifest.size)}"
-            return Outcome(changed=True, text=text + accept_result(context, part, manifest))
-        damaged = f"\nwarning: the copy in {store.name} was damaged, so it is made again."
-    if not is_made_on_machine(part, context.plan.machine):
-        text = f"{name} {_upload_from_here(context, part, report)}"
-    elif brought := bring_inputs(context, part, report):
-        text = f"the source of {name} fetched, {size(brought)}"
-    else:
-        text = f"the source of {name} is there"
-    return Outcome(changed=True, text=text + damaged)
-
-
-def make_ahead(context: StepContext, report: Report) -> list[str]:
-    """Make what is made on this computer, and put it in the bucket. Return what was done.
-
-    It needs no machine, so that none is paid for meanwhile.
-    """
-    plan = context.plan
-    store = result_store(plan)
-    said = []
-    for part in plan.made_parts:
-        if is_made_on_machine(part, plan.machine) or (store and store.find(part)):
-            continue
-        manifest, done = make_here(context, part, report)
-        accept_result(context, part, manifest)
-        if isinstance(store, BucketResults):
-            source = FolderResults().locate(part, manifest)
-            store.locate(part, manifest).upload(source, manifest.sha256, report)
-            store.add(part, manifest)
-            done.append(f"saved in {store.name}")
-        if done:
-            said.append(f"{part.locked.file_name} {' and '.join(done)}, {size(manifest.size)}")
-    return said
 
 
 def needs_converter(context: StepContext) -> bool:
@@ -88,7 +39,9 @@ def install_tools(context: StepContext, report: Report) -> Outcome:
     environments += [prepare_converter(context, part, report) for part in to_convert]
     # What two parts share is told of once, as the first of them found it.
     first = {each.folder: each for each in reversed(environments)}.values()
-    return _join(replace(each.outcome, text=f"{each.name} {each.outcome.text}") for each in first)
+    return join_outcomes(
+        replace(each.outcome, text=f"{each.name} {each.outcome.text}") for each in first
+    )
 
 
 def needs_convert(context: StepContext) -> bool:
@@ -99,7 +52,9 @@ def needs_convert(context: StepContext) -> bool:
 def convert_models(context: StepContext, report: Report) -> Outcome:
     """Convert safetensors with llama.cpp's own script, which runs no code of the model's."""
     parts = [part for part in _list_unmade(context) if needs_script(context, part)]
-    return _join([_describe(context, part, convert_part(context, part, report)) for part in parts])
+    return join_outcomes(
+        [_describe(context, part, convert_part(context, part, report)) for part in parts]
+    )
 
 
 def needs_quantize(context: StepContext) -> bool:
@@ -112,7 +67,9 @@ def quantize_models(context: StepContext, report: Report) -> Outcome:
     parts = list(filter(quantizer_type, _list_unmade(context)))
     if any(needs_script(context, part) for part in parts):
         raise LlamaliftError("The model is not converted.", remedy="Run the step convert first.")
-    return _join([_describe(context, part, quantize_part(context, part, report)) for part in parts])
+    return join_outcomes(
+        [_describe(context, part, quantize_part(context, part, report)) for part in parts]
+    )
 
 
 def needs_store(context: StepContext) -> bool:
@@ -153,21 +110,6 @@ def require_results(context: StepContext) -> None:
         _require_on_host(context, part)
 
 
-def _upload_from_here(context: StepContext, part: Part, report: Report) -> str:
-    """Upload this computer's result, made first if need be. Return the words for that."""
-    # A damaged one is dropped by the first try.
-    for _ in range(2):
-        manifest, done = make_here(context, part, report)
-        warning = accept_result(context, part, manifest)
-        if restore_result(context, part, FolderResults(), manifest, report):
-            made = f"{' and '.join(done)} on this computer, and " if done else ""
-            return f"{made}uploaded, {size(manifest.size)}{warning}"
-    raise LlamaliftError(
-        f"{part.locked.file_name} was damaged twice on its way to the host.",
-        remedy="Check this computer's disk.",
-    )
-
-
 def _list_unmade(context: StepContext) -> list[Part]:
     """Return the parts that are made on the host, and whose results it lacks."""
     return [part for part in context.plan.parts_made_on_machine if not find_on_host(context, part)]
@@ -199,9 +141,3 @@ def _require_on_host(context: StepContext, part: Part) -> ResultManifest:
             remedy="Run the steps models, convert and quantize first.",
         )
     return manifest
-
-
-def _join(outcomes: Iterable[Outcome]) -> Outcome:
-    listed = list(outcomes)
-    text = "; ".join(each.text for each in listed)
-    return Outcome(changed=any(each.changed for each in listed), text=text or "nothing to do")

@@ -8,8 +8,8 @@ from llamalift.onhost.download.checked_file import ChecksumMismatch, link_file, 
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.slurm.login_node import use_in_place
 from llamalift.plan.part import Part
-from llamalift.provision.context import Outcome, StepContext
-from llamalift.provision.convert.steps import bring_result
+from llamalift.provision.context import Outcome, StepContext, join_outcomes
+from llamalift.provision.convert.delivery import bring_result
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.transfer.downloads import ModelDownloader, as_download
@@ -21,14 +21,10 @@ _ROLE_SUFFIXES = {"main": "", "draft": "'s draft", "vision": "'s projector", "lo
 
 def bring_models(context: StepContext, report: Report) -> Outcome:
     """Download or upload the models, and check each file's size and SHA-256."""
-    outcomes = [
+    return join_outcomes(
         _bring_part(context, f"{model.alias}{_ROLE_SUFFIXES[part.role]}", part, report)
         for model in context.plan.models
         for part in model.parts
-    ]
-    return Outcome(
-        changed=any(outcome.changed for outcome in outcomes),
-        text="; ".join(outcome.text for outcome in outcomes),
     )
 
 
