@@ -127,3 +127,12 @@ def test_by_id_drops_the_record_of_a_known_machine(project, cloud, console):
 def test_by_id_lists_what_bills_when_the_id_is_unknown(cloud, console):
     with pytest.raises(BadInput, match=cloud.stranger().id):
         down_by_id("mistyped", YES, console, print, unprotect=False)
+
+
+def test_the_files_protect_counts_although_a_variable_is_not_set(project, cloud, console):
+    rent(project, cloud)
+    text = "machine: {cloud: quantacloud, gpu: '${GPU}', protect: yes}\nmodels: ./tiny.gguf\n"
+    (project.root / "stacks/dev.yaml").write_text(text)
+    with pytest.raises(BadInput, match="is protected"):
+        down(unknown_to_pulumi(project), YES, console, print, DownOptions(unprotect=True))
+    assert len(cloud.billing) == 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
@@ -27,6 +27,7 @@ __all__ = [
     "load_merged",
     "load_sections",
     "load_spec",
+    "names_setting",
     "parse_as",
     "parse_spec",
     "read_text",
@@ -70,6 +71,21 @@ def load_sections(kind: type[T], path: Path) -> T:
         others = Spec.model_fields.keys() - kind.model_fields.keys()
         root = replace(root, value={n: each for n, each in root.value.items() if n not in others})
     return _validate(kind, root, merged.mistakes)
+
+
+def names_setting(path: Path, key: str) -> bool:
+    """Return whether a stack file sets a key such as machine.protect, and not to off.
+
+    No other key is looked at, so their variables need not be set.
+    """
+    entry: Entry | None = _read(path).root
+    for name in key.split("."):
+        entry = entry.get(name) if entry else None
+    if entry is None or entry.problem or not entry.value:
+        return False
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(entry.plain())
+    return True
 
 
 def load_merged(path: Path) -> Merged:

@@ -69,8 +69,7 @@ def _stop_tagged(stopper: Stopper, machine: Machine, listed: ListedMachine) -> b
     report = stopper.console.report("machine")
     stopper.accounts.add(AccountRegion(machine.cloud, listed.region))
     with stopper.console.working(), stopper.collecting_failure():
-        spec = stopper.read_spec()
-        if spec and spec.keep and not stopper.intent.discard:
+        if stopper.file_sets("keep") and not stopper.intent.discard:
             raise LlamaliftError(
                 f"The machine {machine.id} was not stopped, since its kept folders cannot be "
                 "copied without its launch record.",

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.project import records
-from llamalift.spec.load import load_spec
-from llamalift.spec.stack import Spec
+from llamalift.spec.load import names_setting
 from llamalift.targets.kinds import traits_of
 from llamalift.targets.protocol import Released, Target
 from llamalift.values.console import Console
@@ -65,8 +64,7 @@ class Stopper:
 
     def require_unprotected(self, live: list[Machine]) -> None:
         """Refuse if the stack file protects its machines, or did at the last `up`."""
-        spec = self.read_spec()
-        if spec and spec.machine.protect:
+        if self.file_sets("machine.protect"):
             protected = live
         else:
             protected = [machine for machine in live if machine.protect and not self._unprotect]
@@ -138,11 +136,11 @@ class Stopper:
         """Return the target of one of the stack's machines."""
         return self.stack.target(machine, self.intent)
 
-    def read_spec(self) -> Spec | None:
-        """Return what the stack file says, or None if it is missing or broken."""
+    def file_sets(self, key: str) -> bool:
+        """Return whether the stack file sets that key. One that cannot be read sets none."""
         with suppress(BadInput):
-            return load_spec(self.stack.project.stack_file(self.stack.name))
-        return None
+            return names_setting(self.stack.project.stack_file(self.stack.name), key)
+        return False
 
     def _destroy_machines(self) -> list[str]:
         """Have Pulumi delete the machines and what depends on them. Return the launches ended."""
