@@ -118,3 +118,12 @@ def test_a_dear_machine_is_not_rented_without_a_price(user, cloud):
         assert re.search(r"(?s)NoStock: .*at most \$2.00 an hour", program.finish())
     assert cloud.deployments == []
     assert not [*user.project.glob("stacks/tiny*")]
+
+
+def test_a_named_stack_gets_the_same_two_hours(user, cloud):
+    cloud.held.add("provisioning")
+    with block(user, "serve('tiny.gguf', cloud='quantacloud', stack='mine')"):
+        until(lambda: cloud.billing, "a machine is rented")
+        limits = read_record(user)["limits"]
+        cloud.held.clear()
+    assert (limits["max_hours"], cloud.billing) == (2, [])

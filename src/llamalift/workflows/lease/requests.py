@@ -24,7 +24,13 @@ from llamalift.values.served import ServedStack
 from llamalift.workflows.lease.workflow import StackLease
 from llamalift.workflows.serve import choices
 from llamalift.workflows.serve.checks import list_differences
-from llamalift.workflows.serve.stack_text import StackKeys, flatten_keys, has_stamp, keys_of_flags
+from llamalift.workflows.serve.stack_text import (
+    StackKeys,
+    flatten_keys,
+    has_stamp,
+    keys_of_flags,
+    read_keys,
+)
 from llamalift.workflows.serve.workflow import ServeRequest, choose_stack_to_serve, serve
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.stack_choice import list_started
@@ -76,14 +82,16 @@ class Leasing:
         usual = choose_stack_to_serve(request, self.console)
         lease = _make_lease(usual.name, keys)
         with _naming_default_price(is_limited=bool(lease.max_price or name)):
+            defaults = {"guard.max_hours": f"{DEFAULT_HOURS:g}"}
             if name:
+                if _would_get_default_hours(usual):
+                    request = replace(request, keys=defaults | keys)
                 return self._serve(usual, request, lease)
             given = choices.locate_files({**keys, "models.source": request.model}, usual.project)
             digest = fingerprint(given, 6)
             own = Stack(usual.project, f"{usual.name}-{digest}")
             if served := self._join_any(usual, own, given):
                 return served
-            defaults = {"guard.max_hours": f"{DEFAULT_HOURS:g}"}
             if "server.port" not in keys:
                 first = _PORTS[int(digest, 16) % len(_PORTS)]
                 defaults["server.port"] = str(first)
@@ -151,6 +159,14 @@ class Leasing:
     def _apply(self, stack: Stack, on_apply: Callable[[], None]) -> None:
         self.on_stack(stack)
         on_apply()
+
+
+def _would_get_default_hours(stack: Stack) -> bool:
+    """Return whether `serve` would write the command's longer deadline into the stack's file."""
+    if stack.name not in stack.project.stacks():
+        return True
+    stored = read_keys(read_text(stack.project.stack_file(stack.name)))
+    return stored is not None and "guard.max_hours" not in stored
 
 
 def _suits(stack: Stack, given: StackKeys, *, is_usual: bool) -> bool:
