@@ -37,12 +37,18 @@ def _read_json(path: Path) -> Any:
             f"{path} is larger than a lock file may be ({MAX_BYTES >> 20} MiB).", remedy=_REMEDY
         )
     with suppress(RecursionError):
-        data = json.loads(content)
+        data = json.loads(content, parse_int=_within_64_bits)
         if _depth(data) <= MAX_DEPTH:
             return data
     raise BadInput(
         f"{path} nests deeper than a lock file may ({MAX_DEPTH} levels).", remedy=_REMEDY
     )
+
+
+def _within_64_bits(digits: str) -> int:
+    if (number := int(digits)).bit_length() > 64:
+        raise ValueError("no size or count is so large")
+    return number
 
 
 def _depth(value: object) -> int:

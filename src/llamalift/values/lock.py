@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from llamalift.values.base import Value
 from llamalift.values.facts import Capacity
@@ -12,6 +12,11 @@ from llamalift.values.shape import Shape
 def _whole_as_int(value: float) -> float:
     """Spell each number one way, since Pulumi's state does not tell 40 from 40.0."""
     return int(value) if float(value).is_integer() else value
+
+
+def stays_in_folder(path: str) -> bool:
+    """Return whether a path names a file below the folder that it starts from."""
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
 
 
 Sampling = dict[str, Annotated[int | float, AfterValidator(_whole_as_int)]]
@@ -40,7 +45,7 @@ class LockedFile(Value):
 class LockedScripts(Value):
     """The build of llama.cpp whose conversion scripts are run."""
 
-    build: str
+    build: str = Field(pattern=r"^\w[\w.]*$")
     """Such as b12651, or the release of the bindings that bundles it."""
     sha256: str
     """A digest of their files' names and contents."""
@@ -52,7 +57,7 @@ class Recipe(Value):
     """How llama.cpp's own tools make the file that is served from a source's files."""
 
     kind: Literal["model", "adapter"] = "model"
-    result: str
+    result: str = Field(pattern=r"^\w[\w.-]*\.gguf$")
     """The name of the file that is made."""
     scripts: LockedScripts | None = None
     """Unset for a GGUF file, which is only quantised."""
@@ -106,6 +111,13 @@ class LockedModel(Value):
     """Each was checked against the files above. Their scales are settings, and are not locked."""
     sampling: Sampling | None = None
     """The defaults of a converted model's generation_config.json. Unset, that was never read."""
+
+    @model_validator(mode="after")
+    def _recipe_stays_in_its_folder(self) -> "LockedModel":
+        """Refuse such paths for a recipe's inputs, which keep their folders on the host."""
+        if self.recipe and not (self.files and all(stays_in_folder(f.path) for f in self.files)):
+            raise ValueError("a recipe reads files within its source.")
+        return self
 
     @property
     def scripts(self) -> LockedScripts | None:

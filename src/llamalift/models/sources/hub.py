@@ -16,7 +16,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.sources import web
 from llamalift.plan.part import Part, Role
 from llamalift.spec.source import split_url, without_secrets
-from llamalift.values.lock import LockedModel, ModelFile
+from llamalift.values.lock import LockedModel, ModelFile, stays_in_folder
 
 if TYPE_CHECKING:
     import httpx
@@ -38,7 +38,7 @@ class _LargeFile(BaseModel, defer_build=True):
 class _Entry(BaseModel, defer_build=True):
     type: str
     path: str
-    size: int = Field(default=0, ge=0)
+    size: int = Field(default=0, ge=0, lt=1 << 63)
     lfs: _LargeFile | None = None
 
 
@@ -119,7 +119,7 @@ class Repository:
             with web.get(url, self._headers()) as response:
                 rows = self._parsed(response, _Listing).root
             for row in rows:
-                if row.type == "file":
+                if row.type == "file" and stays_in_folder(row.path):
                     found[row.path] = HubFile(row.size, row.lfs.oid if row.lfs else None)
             # A mirror may pass on the Hub's own link. The token must not follow it there.
             if following := response.links.get("next", {}).get("url"):
@@ -148,6 +148,8 @@ class Repository:
         Only this proves access: a gated repository lists its files to anyone.
         """
         with web.get_range(self.url(path), offset, length, self._headers()) as response:
+            if response.status_code == 416 and offset == 0:  # the file is empty
+                return b""
             self._require_success(response, path)
             return web.body_range(response, offset, length)
 
