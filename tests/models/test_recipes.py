@@ -9,16 +9,19 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.models.convert import checkpoints
+from llamalift.models.convert.script_sources import ScriptsUnavailable
 from llamalift.models.finder import list_auto_choices
 from llamalift.plan.part import is_made_on_machine
 from llamalift.planner.planning import StackPlanner, resolved_by
 from llamalift.planner.warnings import list_warnings
-from llamalift.project.lockfile import list_changes
+from llamalift.project.lockfile import list_changes, read_lock, write_lock
 from llamalift.project.project import Project
 from llamalift.spec.source import parse_source
 from llamalift.spec.stack import Spec
+from llamalift.targets.protocol import require_models_reachable
 from llamalift.values.intent import Intent
-from llamalift.values.lock import Resolved
+from llamalift.values.lock import Lock, Resolved
+from tests.standins.hub import TOKEN
 from tests.standins.scripts import write_repository
 from tests.support.gguf.hollow import write_hollow
 from tests.support.gguf.models import write_tiny_model, write_tiny_safetensors
@@ -288,3 +291,61 @@ def test_an_incomplete_folder_is_refused(plan, tuned, damage, message):
     damage(tuned)
     with pytest.raises(BadInput, match=message):
         plan("./tuned")
+
+
+def test_an_empty_file_in_the_repository_is_no_obstacle(plan, hub, tuned):
+    (tuned / "README.md").touch()
+    publish(hub, tuned)
+    planned = plan("a/b")
+    require_models_reachable(planned)
+    assert 0 in [file.size for file in planned.models[0].locked.files]
+
+
+def test_locked_scripts_that_cannot_be_fetched_are_refused_before_renting(plan, hub, tuned):
+    publish(hub, tuned)
+    in_a_clone = plan("a/b", plan("a/b", install="source"), install="source", mirror=NOWHERE)
+    with pytest.raises(ScriptsUnavailable, match="git cannot fetch b12651"):
+        require_models_reachable(in_a_clone)
+
+
+def test_a_locked_matrix_that_needs_a_token_is_refused_before_renting(
+    plan, hub, tuned, tmp_path, monkeypatch
+):
+    publish(hub, tuned)
+    hub.publish("c/d", {"i.gguf": write_imatrix(tmp_path / "i.gguf")}, gated=True)
+    model = {"source": "a/b", "quantize": "Q4_0", "imatrix": "c/d/i.gguf"}
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    locked = plan(model)
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(BadInput, match="c/d is gated"):
+        require_models_reachable(plan(model, locked))
+
+
+@pytest.mark.parametrize("name", ["../../../x.safetensors", "/x.safetensors", "x\0.safetensors"])
+def test_a_listed_file_outside_its_repository_is_not_taken(plan, hub, tuned, name):
+    index = tuned / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": name}}))
+    files = {path.name: path for path in tuned.iterdir()}
+    hub.publish("a/b", {**files, name: tuned / "model.safetensors"})
+    with pytest.raises(BadInput, match=r"a/b lacks .*x.*, which"):
+        plan("a/b")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"b.gguf"', '"../../.profile"'),
+        ('"path": "config.json"', '"path": "../../../config.json"'),
+        ('"path": "config.json"', '"path": "/config.json"'),
+        ('"build": "b12182"', '"build": "../../b12182"'),
+        ('"ram_bytes": ', '"ram_bytes": ' + "9" * 400),
+    ],
+    ids=["result", "above", "absolute", "build", "size"],
+)
+def test_a_lock_whose_recipe_leaves_its_folder_is_damaged(plan, hub, tuned, tmp_path, old, new):
+    publish(hub, tuned)
+    path = tmp_path / "lock.json"
+    write_lock(path, Lock(resolved=resolved_by(plan("a/b"))))
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(BadInput, match="is damaged"):
+        read_lock(path)

@@ -8,6 +8,7 @@ from llamalift.onhost.convert.failures import ConversionFailed, explain_failure
 from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.install.engine import choose_engine
 from llamalift.plan.routes.quantizer import FROM_CONDA, OWN, describe_quantizer
+from llamalift.project.lockfile import write_lock
 from llamalift.provision.context import StepContext
 from llamalift.provision.convert import steps
 from llamalift.provision.convert.environments import converter_specs
@@ -23,7 +24,7 @@ from llamalift.remote.host import LocalHost
 from llamalift.storage.results import FolderResults, has_result
 from llamalift.transfer.made_shapes import with_real_shapes
 from llamalift.values.catalog.builds import FIRST_WITH_ARCHITECTURE
-from llamalift.values.lock import LockedScripts, MadeFile, ModelFile, Observed, Recipe
+from llamalift.values.lock import Lock, LockedScripts, MadeFile, ModelFile, Observed, Recipe
 from llamalift.values.progress import ignore
 from tests.standins.files import Files
 from tests.support import assets
@@ -166,6 +167,17 @@ def test_a_full_disk_is_refused_before_the_download(new_host, web):
     with pytest.raises(LlamaliftError, match=r"tiny-Q8_0\.gguf needs about .* on the host's disk"):
         set_up(context)
     assert web.seen == []
+
+
+def test_a_cached_result_that_is_not_the_locked_one_is_refused_before_renting(new_host, tmp_path):
+    context = new_host()
+    set_up(context)
+    results = {context.plan.models[0].main.key: MadeFile(size=1, sha256="f" * 64)}
+    path = tmp_path / "lock.json"
+    write_lock(path, Lock(observed=Observed(results=results)))
+    request = EarlyRequest(plan=context.plan, lock_file=path, locked=True, report=ignore)
+    with pytest.raises(LlamaliftError, match="locked ffffffffffff, and --locked allows no"):
+        make_models(request)
 
 
 def test_nothing_is_made_ahead_that_the_machine_makes(new_host):

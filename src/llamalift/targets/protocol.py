@@ -314,6 +314,7 @@ class Target(ABC):
 def require_models_reachable(plan: Plan) -> None:
     """Check that the stack's bucket exists, and that each model's files can be fetched."""
     # An `up` with nothing to do does not need it.
+    from llamalift.models.convert.access import check_recipe_access
     from llamalift.models.resolve import check_access
     from llamalift.storage.results import has_result
 
@@ -324,3 +325,5 @@ def require_models_reachable(plan: Plan) -> None:
         is_mirrored = all(mirror.find_copy(plan, part, file) for file in part.locked.files)
         if not (is_mirrored or has_result(plan, part)):
             check_access(part)
+            if part.locked.recipe:
+                check_recipe_access(plan, part.locked.recipe)

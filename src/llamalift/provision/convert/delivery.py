@@ -48,7 +48,10 @@ def make_ahead(context: StepContext, report: Report) -> list[str]:
     store = result_store(plan)
     said = []
     for part in plan.made_parts:
-        if is_made_on_machine(part, plan.machine) or (store and store.find(part)):
+        if store and (stored := store.find(part)):
+            accept_result(context, part, stored)  # so that --locked refuses before the meter runs
+            continue
+        if is_made_on_machine(part, plan.machine):
             continue
         manifest, done = make_here(context, part, report)
         accept_result(context, part, manifest)
