@@ -180,3 +180,21 @@ except llamalift.NoStock as error:
         ("wrong", "attr-defined"),
         ("wrong", "list-item"),
     ]
+
+
+def test_a_colleagues_server_stays_although_a_block_once_started_the_stack(user, stack, tmp_path):
+    (tmp_path / "team").mkdir()
+    user.env |= {"PULUMI_BACKEND_URL": f"file://{tmp_path}/team", "PULUMI_CONFIG_PASSPHRASE": "x"}
+    colleague = {"XDG_STATE_HOME": str(tmp_path / "their state")}
+    with block(user, UP) as program:
+        program.await_server()
+        user.run("down").ok()
+        private = shutil.ignore_patterns(".llamalift")
+        clone = shutil.copytree(user.project, tmp_path / "clone", ignore=private)
+        theirs = user.run("up", "--connect", "--json", env=colleague, cwd=clone).ok().json
+        program.finish()
+    assert status_of(theirs) == 200
+    with block(user, UP) as program:
+        program.await_server()
+        program.finish()
+    assert status_of(theirs) == 200

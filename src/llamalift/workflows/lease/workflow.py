@@ -12,14 +12,16 @@ from datetime import datetime
 from typing import cast
 
 from llamalift.debug import suppress
-from llamalift.errors import NotStopped, as_llamalift_error
+from llamalift.errors import LlamaliftError, NotStopped, as_llamalift_error
 from llamalift.files import await_unlocked, is_locked, locked
+from llamalift.infra.driver.backend import shared_backend
 from llamalift.infra.driver.running import up_file
 from llamalift.infra.state import PulumiState
 from llamalift.targets.tunnel import Tunnel
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.values.served import ModelSummary, ServedStack
+from llamalift.workflows.down.stopper import launch_of
 from llamalift.workflows.lease.running import is_running, require_usable
 from llamalift.workflows.lease.stopping import (
     delete_files,
@@ -30,7 +32,13 @@ from llamalift.workflows.lease.stopping import (
 from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.serving.endpoint import local_endpoint, require_port
 from llamalift.workflows.stack import Stack
-from llamalift.workflows.up.ownership import LeaseMark, lease_file, read_mark, write_mark
+from llamalift.workflows.up.ownership import (
+    LeaseMark,
+    lease_file,
+    read_mark,
+    remove_mark,
+    write_mark,
+)
 
 Start = Callable[[Callable[[], None]], object]
 """Brings a stack up. It hands its argument to `up`, as `on_apply`."""
@@ -105,9 +113,12 @@ class StackLease:
         self._has_turn = True
         await_unlocked(going_up, float("inf"))
         mark = read_mark(stack)
-        if mark and self._is_marked(mark) and list_launches(stack) and not self._has_users():
-            self._console.note(f"Stopping {stack.name}, which an earlier program left running.")
-            stop_marked(stack, mark, self._intent, self._console)
+        if mark and not self._has_users():
+            if list_launches(stack) and self._is_marked(mark):
+                self._console.note(f"Stopping {stack.name}, which an earlier program left running.")
+                stop_marked(stack, mark, self._intent, self._console)
+            elif not list_launches(stack):
+                remove_mark(stack)  # its machine is gone, and the next may be anybody's
         stack.forget_state()
 
     def _start(self, start: Start) -> ServedStack:
@@ -180,7 +191,13 @@ class StackLease:
 
     def _is_marked(self, mark: LeaseMark) -> bool:
         """Return whether the stack has no machine but those that the mark names."""
-        return set(list_launches(self.stack)) <= set(mark.launches)
+        launches = set(list_launches(self.stack))
+        # With such a backend, a colleague's machine is in Pulumi's state and has no record here.
+        if shared_backend():
+            with suppress(LlamaliftError):
+                if set(map(launch_of, self.stack.reload().machines.values())) - launches:
+                    return False
+        return launches <= set(mark.launches)
 
     def _has_users(self) -> bool:
         with lease_file(self.stack, "users").open("a") as users:
