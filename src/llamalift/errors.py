@@ -38,6 +38,8 @@ class BadInput(LlamaliftError):
     """A file, flag or variable that the user gave cannot work."""
 
     exit_code = 2
+    setting: str | None = None
+    """The text in a stack file that has led to it, if it was found only by following that."""
 
 
 class Cancelled(LlamaliftError):

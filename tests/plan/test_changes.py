@@ -234,6 +234,7 @@ def changes(before, after, *, at_hand=False):
         backend="rpc" if old.engine.rpc else "cuda",
         why_unsuited=partial(target_for(None, machine, Intent()).why_unsuited, machine),
         is_at_hand=lambda part: at_hand,
+        is_to_be_made=lambda part: bool(part.locked.recipe),
     )
     return list_key_changes(running, plan_with({**before, **after}))
 
@@ -337,6 +338,12 @@ def test_no_secret_shows(before, after):
 )
 def test_what_only_resembles_a_secret_shows(word):
     assert shown([word]) == [word]
+
+
+def test_a_result_that_has_to_be_made_is_not_called_a_download():
+    total, line = describe_changes(changes({}, {"models.quantize": "Q8_0"}))
+    assert total.startswith("1 change costs a conversion to ")
+    assert "download" not in line
 
 
 def test_the_lines_say_what_the_changes_cost_together():

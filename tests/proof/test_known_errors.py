@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from llamalift.proof.diagnose import diagnose_log
-from llamalift.proof.known_errors import ERRORS, crashes
+from llamalift.proof.known_errors import ERRORS, crashes, find_known_error
 from tests.support import assets
 from tests.support.gguf.models import write_tiny_model, write_tiny_projector
 from tests.support.waiting import free_port
@@ -75,6 +75,11 @@ def test_no_two_errors_share_a_cause():
 def test_an_error_that_needs_other_hardware_or_files(log, words):
     found = diagnose_log(log)
     assert (found.verdict, words in f"{found.cause} {found.remedy}") == ("failed", True), found
+
+
+def test_the_note_on_overrides_that_every_load_prints_is_no_error():
+    note = "Dumping metadata keys/values. Note: KV overrides do not apply in this output."
+    assert find_known_error(note) is None
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import pytest
 
 from llamalift.errors import BadInput
-from llamalift.spec.fields import BadKey
+from llamalift.spec.fields import BadKey, following
 from llamalift.spec.load import at_lines, find_mere_bases, load_spec, parse_spec
 from llamalift.spec.reading.limits import MAX_BASES
 from llamalift.spec.stack import Spec
@@ -223,3 +223,29 @@ def test_a_mere_base_names_the_stacks_to_use(stacks, over):
 def test_a_program_that_gives_extends_is_told_where_it_works():
     with pytest.raises(ValueError, match="from_stack_file"):
         Spec(extends="base")
+
+
+@pytest.mark.parametrize(
+    ("own", "remedy"),
+    [
+        ("models: {temperature: 0.6}", "It belongs under sampling."),
+        ("models: {sampling: {max_tokens: 9}}", "It belongs beside sampling, not under it."),
+        ("models: {draft: {source: a/b, quantize: Q8_0}}", "tokens, ngram."),
+        ("max_price: 1", "It belongs under machine."),
+    ],
+)
+def test_a_key_on_the_wrong_level_is_shown_its_place(stacks, over, own, remedy):
+    assert refusal(stacks, over, own).endswith(remedy)
+
+
+def test_a_source_that_proves_wrong_is_traced_to_its_base(stacks, over):
+    over("models: {context: 4k}")
+
+    def plan():
+        with at_lines(stacks / "prod.yaml"), following("a/embed"):
+            raise BadInput("The Hub has no such repository.")
+
+    assert refusal(stacks, plan).splitlines() == [
+        "The Hub has no such repository.",
+        "base.yaml:9: models.source: it is named here.",
+    ]

@@ -70,7 +70,7 @@ def test_each_refused_flag_is_listed_beside_the_other_mistakes():
     with pytest.raises(BadInput) as caught:
         model("gpu_layers: 5", "kv_type: q8_0", "extra_args: -ngl 6 --port 1 -fa off", "kv: x")
     assert str(caught.value).splitlines() == [
-        "x:6: models.extra_args: --port is ours to set: set server.port.",
+        "x:6: models.extra_args: --port is llamalift's to set: set server.port.",
         "x:6: models.extra_args: they ask for gpu_layers 6, and gpu_layers is 5. Keep one.",
         "x:6: models.extra_args: a quantised kv_type needs flash attention. Leave it on.",
         "x:7: models.kv: x is not supported. Choose from: shared, per_slot.",

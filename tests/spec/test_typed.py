@@ -182,7 +182,7 @@ def test_spaces_that_cannot_be_seen_do_not_run_a_hook_again():
         (f"{STACK}    <<: base\n", "x:6: models.<<: only keys can be merged"),
         (f"{STACK}    extra_args: {{temp: 0.6}}", "flags as on a command line"),
         (f"{STACK}    extra_args: {EN}ngl 9", "en dash"),
-        (f"{STACK}    extra_args: {EM}host 0.0.0.0", "--host is ours to set"),
+        (f"{STACK}    extra_args: {EM}host 0.0.0.0", "--host is llamalift's to set"),
         (STACK.replace("qwen", curly("a: b")), "straight quotes"),
         (STACK.replace("qwen", '"a\tb"'), "control characters"),
         (STACK.replace("- ", f"{EN} "), "plain hyphen"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from llamalift.errors import BadInput, suggest
+from llamalift.errors import BadInput
 from llamalift.models.convert.checkpoints import (
     CheckpointFinder,
     require_no_peft,
@@ -24,7 +24,7 @@ from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.models.sources.contents import Contents, Head
 from llamalift.models.sources.file_names import named_file, pick_projector
 from llamalift.models.sources.hub import on_hub
-from llamalift.models.sources.local import read_local
+from llamalift.models.sources.local import nothing_at, read_local, require_no_models_below
 from llamalift.plan.part import Part, Role
 from llamalift.spec.fields import BadKey
 from llamalift.spec.quantize import TYPES
@@ -203,8 +203,7 @@ class Finder:
             raise BadInput(f"{source.path} starts at no known home. Write ~/ for yours.") from None
         read = partial(read_local, role, name, locked, self.report, is_preview=not self.convert)
         if not path.exists():
-            near = [each.name for each in path.parent.glob("*.gguf")]
-            raise BadInput(f"There is no model at {path}. {suggest(path.name, near)}".strip())
+            raise nothing_at(path, role)
         if path.suffix == ".safetensors" and path.is_file():
             raise BadInput(
                 f"{name} is only a model's weights.", remedy="Name the folder it lies in."
@@ -224,6 +223,8 @@ class Finder:
         require_no_pickles(checkpoint)
         if not contents.has_one_for(role):
             require_no_peft(checkpoint)
+        if not contents.firsts:
+            require_no_models_below(folder)
         return read([folder / each for each in contents.pick_unambiguous(role)])
 
 

@@ -18,6 +18,7 @@ from llamalift.plan.drafts import NoHead
 from llamalift.plan.model import ModelPlan, plan_model
 from llamalift.plan.part import Part
 from llamalift.plan.sizing.fitting import fit_to
+from llamalift.spec.fields import following
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.sections.parts import DraftSpec, LoraSpec, VisionSpec
 from llamalift.spec.source import HubSource, PathSource, parse_source, without_secrets
@@ -98,7 +99,8 @@ class Resolver(Finder):
         return plan_model(spec, _require_matching([main, *self._companions(spec, main, ())]))
 
     def _find_main(self, spec: ModelSpec, locked: LockedModel | None) -> Part:
-        part = self.find("main", spec.source, spec.sha256, locked, quantize=spec.quantize)
+        with following(spec.source):
+            part = self.find("main", spec.source, spec.sha256, locked, quantize=spec.quantize)
         return with_imatrix(part, spec.imatrix, self.base, self.report)
 
     def _with_paths(self, spec: ModelSpec, locks: Sequence[LockedModel]) -> ModelSpec:
@@ -128,7 +130,8 @@ class Resolver(Finder):
             if vision.source == "auto":
                 text, commit = self._home(spec.source), main.locked.commit
             locked = _locked(text, (each.vision for each in locks))
-            parts.append(self.find("vision", text, vision.sha256, locked, commit))
+            with following(vision.source):
+                parts.append(self.find("vision", text, vision.sha256, locked, commit))
         return [*parts, *find_adapters(self, spec.lora, main, locks)]
 
     def _draft(self, spec: ModelSpec, main: Part, locks: Sequence[LockedModel]) -> Part | None:
@@ -141,7 +144,8 @@ class Resolver(Finder):
         if not draft.has_source:
             return None
         locked = _locked(draft.source, (each.draft for each in locks))
-        return self.find("draft", draft.source, draft.sha256, locked)
+        with following(draft.source):
+            return self.find("draft", draft.source, draft.sha256, locked)
 
     def _home(self, text: str) -> str:
         """Return the repository or folder that a model lies in."""

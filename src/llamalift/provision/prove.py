@@ -20,11 +20,13 @@ from llamalift.proof.log import ServerRun, read_log
 from llamalift.proof.settings import WantedSettings, settings_problem
 from llamalift.proof.verdict import ExpectedPlacement, judge, memory_problem
 from llamalift.remote.agent import Agent
+from llamalift.spec.file_flags import flag_name
 from llamalift.spec.flags import flash_attention
 from llamalift.values.proof import AdapterProof, Proof
 
 PROMPT = "What is the capital of France? Answer in one sentence."
 _LONG_DRAFT = 24
+_GRAMMAR_FLAGS = {"grammar", "grammar-file", "j", "json-schema", "jf", "json-schema-file"}
 VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 
 
@@ -100,6 +102,8 @@ def describe_for_host(model: ModelPlan) -> ServedModel:
         served["ngram"] = True
     if model.adapters:
         served["lora"] = True
+    if _GRAMMAR_FLAGS.intersection(map(flag_name, model.extra_args)):
+        served["grammar"] = True
     for file in model.named_files:
         if file.key == "template":
             served["template"] = file.host_file()["path"]

@@ -1,6 +1,8 @@
 """Field types that take values as people write them."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -21,6 +23,16 @@ class BadKey(BadInput):
         super().__init__(f"{key}: {reason}")
         self.key = key
         self.reason = reason
+
+
+@contextmanager
+def following(setting: str) -> Iterator[None]:
+    """Put bad input within the block down to a setting's text, whose line `at_lines` finds."""
+    try:
+        yield
+    except BadInput as error:
+        error.setting = error.setting or setting
+        raise
 
 
 class Section(Value):

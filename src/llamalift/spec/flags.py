@@ -165,7 +165,7 @@ def refusals(words: Sequence[str]) -> list[str]:
         elif flag == "--override-kv" and _SIZING_KEY.search(value):
             instead = "that key changes the model's size, so change it in the file"
         if instead:
-            found.append(f"{flag} is ours to set: {instead}.")
+            found.append(f"{flag} is llamalift's to set: {instead}.")
     return found
 
 

@@ -120,6 +120,19 @@ def at_lines(path: Path) -> Iterator[None]:
         for note in error.notes:
             located.note(note)
         raise located from None
+    except BadInput as error:
+        if error.setting:
+            _note_lines(error, _read(path))
+        raise
+
+
+def _note_lines(error: BadInput, merged: Merged) -> None:
+    """Say where the text behind an error stands, if that could be any of several files."""
+    if len(merged.files) == 1:
+        return
+    for key, entry in merged.root.walk():
+        if entry.value == error.setting and key[-1] != "alias":
+            error.note(f"{entry.origin}: {'.'.join(unlisted(key))}: it is named here.")
 
 
 def find_mere_bases(folder: Path) -> set[str]:

@@ -13,7 +13,7 @@ from llamalift.project.keys import Wanted
 from llamalift.spec.sections.gateway import SERVER_KEY
 from llamalift.spec.stack import Spec
 from llamalift.storage.cached_models import is_cached
-from llamalift.storage.results import FolderResults
+from llamalift.storage.results import FolderResults, has_result
 from llamalift.targets.protocol import Target
 from llamalift.workflows.stack import Server
 
@@ -33,6 +33,7 @@ def compare_plan(server: Server, target: Target, plan: Plan) -> list[KeyChange]:
         backend=deployment.proof.backend,
         why_unsuited=partial(target.why_unsuited, server.machine),
         is_at_hand=partial(is_at_hand, shares_files=target.traits.shares_files),
+        is_to_be_made=lambda part: bool(part.locked.recipe) and not has_result(plan, part),
     )
     return list_key_changes(running, plan)
 

@@ -68,6 +68,14 @@ def test_each_kind_is_downloaded_and_proven_to_draft(user, hub, serve, tmp_path)
     }
 
 
+def test_a_grammar_that_ends_does_not_keep_a_draft_from_being_proven(user, serve):
+    (user.project / "yes.gbnf").write_text('root ::= "yes"')
+    model = {"source": "./tiny.gguf", "extra_args": "--grammar-file yes.gbnf"}
+    proof = serve({**model, "draft": {"source": "./tiny.gguf", "ngram": True}})
+    assert proof["drafted"]
+    assert proof["ngram_drafted"]
+
+
 def test_a_model_with_its_own_head_comes_back_after_a_crash(user, serve):
     write_tiny_hybrid(user.project / "hybrid.gguf")
     proven = serve({"source": "./hybrid.gguf", "extra_args": "--spec-type draft-mtp"})

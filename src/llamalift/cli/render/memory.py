@@ -1,7 +1,7 @@
 """A model's memory, as `plan` and `fit` show it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from llamalift.plan.model import ModelPlan
@@ -21,9 +21,12 @@ _BAR = 40
 
 
 def memory_rows(
-    model: ModelPlan, capacity: Capacity, plan: Plan | None = None
+    model: ModelPlan, capacity: Capacity, plan: Plan | None = None, cached: Collection[str] = ()
 ) -> list[tuple[str, str]]:
-    """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others."""
+    """Return the rows on a model's memory. With its `plan`, it shares the RAM with the others.
+
+    `cached` are the keys of the parts that need not be made.
+    """
     usage = usage_in(model, capacity)
     shape = model.locked.shape
     held = usage.on_gpus if usage.gpus else usage.host
@@ -40,7 +43,7 @@ def memory_rows(
         if have:
             rows.append((name, _bar(gpu, have)))
     rows.append(("RAM", _ram_lines(model, capacity, _caches(model, capacity, plan))))
-    rows += _making_rows(model, plan)
+    rows += _making_rows(model, plan, cached)
     if not shape.known:
         note = f"the caches of architecture {shape.architecture} are unknown to llamalift"
         rows.append(("Note", f"{note}, so these figures are an upper bound"))
@@ -98,10 +101,12 @@ def memory_json(model: ModelPlan, capacity: Capacity, plan: Plan | None = None) 
     }
 
 
-def _making_rows(model: ModelPlan, plan: Plan | None) -> list[tuple[str, str]]:
+def _making_rows(
+    model: ModelPlan, plan: Plan | None, cached: Collection[str]
+) -> list[tuple[str, str]]:
     """Return a row on the disk and RAM of each place where the model's recipes are carried out."""
     places: dict[str, list[Part]] = {}
-    for part in (part for part in model.parts if part.locked.recipe):
+    for part in (part for part in model.parts if part.locked.recipe and part.key not in cached):
         if plan is None:
             place = ""
         elif is_made_on_machine(part, plan.machine) and not plan.machine.kind.is_this_computer:

@@ -15,6 +15,7 @@ from llamalift.models.gguf.adapters import PEFT_CONFIG, read_updates
 from llamalift.models.sources.headers import read_headers
 from llamalift.models.sources.hub import file_url
 from llamalift.plan.part import Part
+from llamalift.spec.fields import following
 from llamalift.spec.sections.parts import LoraSpec
 from llamalift.spec.source import (
     HubSource,
@@ -47,7 +48,8 @@ def find_adapters(
     for spec in specs:
         name = without_secrets(spec.source)
         locked = next((each for each in known if each.source == name), None)
-        parts.append(adapters.find(spec, locked))
+        with following(spec.source):
+            parts.append(adapters.find(spec, locked))
     _require_distinct(parts)
     return parts
 

@@ -26,6 +26,8 @@ _NOT_SERVED = {
     "wavtokenizer-dec": "a decoder of sound",
     **dict.fromkeys(("dream", "llada", "llada-moe", "rnd1"), "a diffusion model"),
 }
+# The Hub's library keeps a download in a folder that is named after the commit.
+_HUB_SNAPSHOT = re.compile(r"/models--[^/]+--([^/]+)/snapshots/[0-9a-f]{40}$")
 _FLOAT_SUFFIX = re.compile(r"(?i)([-_.](b?f|fp)(16|32))?(\.gguf)?$")
 
 
@@ -73,7 +75,9 @@ def plan_quantising(part: Part, quantize: str) -> Part:
 
 def name_result(source_name: str, quantize: str | None = None) -> str:
     """Return the name of the file that is made from a folder, a repository or a file."""
-    stem = re.sub(r"[^\w.-]+", "-", PurePosixPath(source_name).name, flags=re.ASCII).strip(".-")
+    snapshot = _HUB_SNAPSHOT.search(source_name)
+    name = snapshot[1] if snapshot else PurePosixPath(source_name).name
+    stem = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip(".-")
     stem = stem[:_LONGEST_STEM] or "model"
     return f"{stem}-{quantize}.gguf" if quantize else f"{stem}.gguf"
 

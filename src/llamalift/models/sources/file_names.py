@@ -114,9 +114,13 @@ def pick_projector(where: str, paths: Collection[str], tag: str | None, path: st
     found = [each for each in within if is_projector(each)]
     found = found or [each for each in within if "mmproj" in each.lower()]
     if not found:
-        raise BadInput(
-            f"{where} holds no vision projector (mmproj). Name one in vision, or remove the key."
-        )
+        remedy = "Name one in vision, or remove the key."
+        if any(each.endswith(".safetensors") for each in paths):
+            remedy = (
+                "llamalift converts only the language model of safetensors. Name the base model's "
+                "mmproj file in vision, or one from llama.cpp's `convert_hf_to_gguf.py --mmproj`."
+            )
+        raise BadInput(f"{where} holds no vision projector (mmproj).", remedy=remedy)
     if not tag or tag.upper() == "LATEST":
         if len(found) == 1:
             return found[0]

@@ -27,7 +27,8 @@ class Answer:
 
 def time_request(api: Api, prompt: list[int], length: int) -> Answer:
     """Ask for `length` tokens, and time each. A failure is the answer's `error`."""
-    body = json.dumps({"prompt": prompt, "n_predict": length, **_GREEDY_AND_UNCACHED})
+    asked = {"prompt": prompt, "n_predict": length, **_GREEDY_AND_UNCACHED, **api.lift_grammar()}
+    body = json.dumps(asked)
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {api.key}"}
     connection = http.client.HTTPConnection("127.0.0.1", api.settings["port"], timeout=api.timeout)
     try:

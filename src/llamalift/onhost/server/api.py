@@ -61,6 +61,15 @@ class Api:
         # The bindings have no /health, and their /v1/models waits for the request that is running.
         return self.text("/openapi.json" if self.settings["bindings"] else "/health")[0] == 200
 
+    def lift_grammar(self) -> dict[str, object]:
+        """Return what a request that must not end early needs, if the server has its own grammar.
+
+        With a grammar, llama.cpp refuses `ignore_eos` or aborts, and it ignores an empty grammar.
+        So this one takes any text and has no end.
+        """
+        has_grammar = any(model.get("grammar") for model in self.settings.get("models", ()))
+        return {"grammar": "root ::= . root", "ignore_eos": False} if has_grammar else {}
+
     def about(self, path: str, alias: str, *, load: bool = False) -> str:
         """Return the address that tells of one model. A router loads it only with `load`."""
         query = urlencode({"model": alias, "autoload": str(load).lower()})

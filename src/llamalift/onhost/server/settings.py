@@ -33,6 +33,8 @@ class ServedModel(_ServedModel, total=False):
     rerank: bool
     ngram: bool
     lora: bool
+    grammar: bool
+    """Its arguments hold each answer to a grammar or a schema."""
     template: str
     """The path of its template's file, from the stack's folder."""
 

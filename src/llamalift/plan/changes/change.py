@@ -41,6 +41,8 @@ class KeyChange:
     effect: Effect
     download_bytes: int = 0
     """What has to reach the host for it, as far as that is known."""
+    is_made: bool = False
+    """Those bytes are the result of a recipe that has yet to be carried out."""
 
     def plain(self) -> dict[str, object]:
         """Return the change as JSON shows it."""
@@ -84,14 +86,14 @@ def _takes_secret(word: object) -> bool:
 def describe_changes(changes: Sequence[KeyChange]) -> list[str]:
     """Return a line that says what the changes cost together, and an indented one for each."""
     total = dearest(*(change.effect for change in changes))
-    cost = _describe_cost(total, sum(change.download_bytes for change in changes))
+    cost = _describe_cost(total, changes)
     if total == "download":
         cost += ", and a restart"
     elif total in ("none", "reload"):
         cost += ": the server goes on running"
     lines = ["1 change costs " if len(changes) == 1 else f"{len(changes)} changes cost "]
     lines[0] += f"{cost}."
-    costs = [_describe_cost(change.effect, change.download_bytes) for change in changes]
+    costs = [_describe_cost(change.effect, [change]) for change in changes]
     key_width = max(len(change.key) for change in changes)
     cost_width = max(map(len, costs))
     for change, own_cost in zip(changes, costs, strict=True):
@@ -112,7 +114,12 @@ def describe_value(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _describe_cost(effect: Effect, download_bytes: int) -> str:
-    if effect == "download" and download_bytes:
-        return f"a download of {size(download_bytes)}"
-    return _COSTS[effect]
+def _describe_cost(effect: Effect, changes: Sequence[KeyChange]) -> str:
+    if effect != "download":
+        return _COSTS[effect]
+    costs = []
+    if fetched := sum(change.download_bytes for change in changes if not change.is_made):
+        costs.append(f"a download of {size(fetched)}")
+    if made := sum(change.download_bytes for change in changes if change.is_made):
+        costs.append(f"a conversion to {size(made)}")
+    return ", ".join(costs) or _COSTS[effect]

@@ -42,6 +42,8 @@ class RunningServer:
     """Says why a plan needs another machine, if it does."""
     is_at_hand: Callable[[Part], bool]
     """Says whether the host can use a part's files without fetching them."""
+    is_to_be_made: Callable[[Part], bool]
+    """Says whether a part has a recipe whose result is in no cache."""
 
 
 def list_key_changes(running: RunningServer, wanted: Plan) -> list[KeyChange]:
@@ -68,6 +70,7 @@ class _Judge:
         alone = difference.alone
         effect = cheapest(self._effect_on_server(alone), self._whole)
         fetched = self._count_fetched(difference.parts)
+        is_made = bool(fetched) and any(map(self._running.is_to_be_made, difference.parts))
         if self._unsuited and self._running.why_unsuited(alone):
             effect = "replace"
         elif fetched:
@@ -79,7 +82,7 @@ class _Judge:
             # The figure for a build from source is mostly the compiler, which may be there.
             fetched = 0 if route_info(route).compiles else engine_bytes(alone, route) or 0
         before, after = shown(difference.before), shown(difference.after)
-        return KeyChange(difference.key, before, after, effect, fetched)
+        return KeyChange(difference.key, before, after, effect, fetched, is_made)
 
     def account_for_the_whole(self, changes: list[KeyChange]) -> list[KeyChange]:
         """Return the changes, none the cheaper for costing something only together."""

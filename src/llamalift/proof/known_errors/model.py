@@ -119,7 +119,7 @@ ERRORS = (
         "Copy it to a local disk. With --load-mode dio, remove that flag.",
     ),
     KnownError(
-        r"attempt to override|KV override",
+        r"attempt to override|KV override\b",
         "--override-kv gives a key a value that it cannot have.",
         "Write KEY=TYPE:VALUE with the key's own type (int, float, bool or str), or remove the "
         "flag.",

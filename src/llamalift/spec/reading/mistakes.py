@@ -12,6 +12,8 @@ from llamalift.spec.reading.tree import EXTENDS, Entry, Key, Origin, keys_at, un
 from llamalift.values.catalog.gpus import MEMORY_MIB, find_gpu, nearest_gpu
 
 _LIST_DASH = re.compile(r"[\u2010-\u2015\u2022] ")
+# A model's key under one of these is meant for that file, and would do something else beside it.
+_OWN_FILES = ("draft", "vision", "lora")
 
 
 class Mistakes:
@@ -108,7 +110,18 @@ def _would_list_keys(detail: ErrorDetails) -> bool:
     """Return whether an error is explained by the list of all of its section's keys."""
     if detail["type"] != "extra_forbidden" or _LIST_DASH.match(str(detail["loc"][-1])):
         return False
-    return _nearest_key(detail["loc"]) is None
+    return not (_home_of(detail["loc"]) or _nearest_key(detail["loc"]))
+
+
+def _home_of(unknown: Key) -> str | None:
+    """Say where a key belongs that stands one level too high or too low."""
+    *section, name = unlisted(unknown) or ("",)
+    inner = [each for each in keys_at(tuple(section)) if name in keys_at((*section, each))]
+    if len(inner) == 1:
+        return f"under {inner[0]}"
+    if section and name in keys_at(tuple(section[:-1])) and section[-1] not in _OWN_FILES:
+        return f"beside {section[-1]}, not under it"
+    return None
 
 
 def _nearest_key(unknown: Key) -> str | None:
@@ -127,6 +140,8 @@ def explain_error(detail: ErrorDetails) -> str:
     typed = detail["input"]
     if kind == "extra_forbidden" and _LIST_DASH.match(str(detail["loc"][-1])):
         return "start each item of a list with a plain hyphen, not a dash or a bullet."
+    if kind == "extra_forbidden" and (home := _home_of(detail["loc"])):
+        return f"unknown key. It belongs {home}."
     if kind == "extra_forbidden" and (near := _nearest_key(detail["loc"])):
         return f"unknown key. Did you mean {near}?"
     if kind == "extra_forbidden":

@@ -36,7 +36,7 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
         rows += _file_rows(model, result)
         rows += answer_rows(model)
         rows += drafting_rows(model, drafts)
-        rows += memory_rows(model, result.capacity, plan)
+        rows += memory_rows(model, result.capacity, plan, result.cached_results)
         rows.append(context_row(model, plan.models, result.capacity, offers))
         rows += speed_rows(model, bandwidth)
     rows += serving_rows(plan, result.capacity)

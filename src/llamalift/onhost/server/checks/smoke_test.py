@@ -108,6 +108,7 @@ def run_smoke_test(
         found["max_tokens"] = reply.get("generation_settings", {}).get("n_predict")
     if model["draft"]:
         asked = {"prompt": _DRAFT_PROMPT, "n_predict": 96, "ignore_eos": True, "temperature": 0}
+        asked.update(api.lift_grammar())
         timings = _post(root, api, "/completion", alias, **asked).get("timings", {})
         found["drafted"] = timings.get("draft_n", 0)
         found["accepted"] = timings.get("draft_n_accepted", 0)
@@ -209,7 +210,7 @@ def _repeat_a_token(root: Path, api: Api, alias: str) -> Repetition:
     """Force an answer that goes on as its prompt did, and count what was drafted of it."""
     token = _post(root, api, "/tokenize", alias, content="a")["tokens"][-1]
     forced = {"logit_bias": [[token, 1e6]], "samplers": ["top_k"], "top_k": 1}
-    asked = {"prompt": [token] * _REPEATS, "n_predict": _REPEATS, **forced}
+    asked = {"prompt": [token] * _REPEATS, "n_predict": _REPEATS, **forced, **api.lift_grammar()}
     timings = api.ask("/completion", {"model": alias, **asked})[1].get("timings", {})
     passes = timings.get("predicted_n", 0) - timings.get("draft_n_accepted", 0)
     return {"drafted": timings.get("draft_n", 0), "passes": passes}
