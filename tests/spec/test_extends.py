@@ -4,8 +4,9 @@ import pytest
 
 from llamalift.errors import BadInput
 from llamalift.spec.fields import BadKey, following
-from llamalift.spec.load import at_lines, find_mere_bases, load_spec, parse_spec
+from llamalift.spec.load import at_lines, load_spec, parse_spec
 from llamalift.spec.reading.limits import MAX_BASES
+from llamalift.spec.reading.mere_bases import find_mere_bases
 from llamalift.spec.stack import Spec
 
 SUM = "a" * 64

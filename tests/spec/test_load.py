@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llamalift.errors import BadInput
-from llamalift.spec.load import MAX_BYTES, load_spec, parse_spec
+from llamalift.spec.load import load_spec, parse_spec
+from llamalift.spec.reading.limits import MAX_BYTES
 
 CLEAN = """\
 machine:

@@ -11,38 +11,24 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
 from llamalift.spec.fields import BadKey
-from llamalift.spec.reading.bases import Merged, read_with_bases
-from llamalift.spec.reading.limits import MAX_BYTES, Tally, as_text, read_text
-from llamalift.spec.reading.mistakes import Mistakes, explain_error
+from llamalift.spec.reading.bases import Merged, read_merged, read_with_bases
+from llamalift.spec.reading.limits import Tally
+from llamalift.spec.reading.mere_bases import find_extending_stacks, is_whole_stack
+from llamalift.spec.reading.mistakes import Mistakes
 from llamalift.spec.reading.reader import read_entries
-from llamalift.spec.reading.tree import EXTENDS, Entry, unlisted
+from llamalift.spec.reading.tree import Entry, unlisted
 from llamalift.spec.stack import Spec
-
-__all__ = [
-    "MAX_BYTES",
-    "as_text",
-    "at_lines",
-    "explain_error",
-    "find_mere_bases",
-    "load_merged",
-    "load_sections",
-    "load_spec",
-    "names_setting",
-    "parse_as",
-    "parse_spec",
-    "read_text",
-]
 
 T = TypeVar("T", bound=BaseModel)
 
 
 def load_spec(path: Path) -> Spec:
     """Read a stack file, and raise all of its mistakes at once."""
-    merged = _read(path)
+    merged = read_merged(path)
     try:
         return _validate(Spec, merged.root, merged.mistakes)
     except BadInput as error:
-        if not _is_whole(merged.root) and (users := _find_users(path)):
+        if not is_whole_stack(merged.root) and (users := find_extending_stacks(path)):
             error.note(f"{path.stem} is only a base. These stacks extend it: {', '.join(users)}.")
         raise
 
@@ -64,7 +50,7 @@ def load_sections(kind: type[T], path: Path) -> T:
 
     So a command that needs no others works although one of their variables is not set.
     """
-    merged = _read(path)
+    merged = read_merged(path)
     root = merged.root
     if isinstance(root.value, dict):
         # An unknown key stays, since it may be one of those sections, misspelt.
@@ -78,7 +64,7 @@ def names_setting(path: Path, key: str) -> bool:
 
     No other key is looked at, so their variables need not be set.
     """
-    entry: Entry | None = _read(path).root
+    entry: Entry | None = read_merged(path).root
     for name in key.split("."):
         entry = entry.get(name) if entry else None
     if entry is None or entry.problem or not entry.value:
@@ -91,7 +77,7 @@ def names_setting(path: Path, key: str) -> bool:
 def load_merged(path: Path) -> Merged:
     """Return a stack file over its bases, once it has proved to have no mistake."""
     load_spec(path)
-    return _read(path)
+    return read_merged(path)
 
 
 @contextmanager
@@ -100,7 +86,7 @@ def at_lines(path: Path) -> Iterator[None]:
     try:
         yield
     except BadKey as error:
-        root = _read(path).root
+        root = read_merged(path).root
         wanted = tuple(error.key.split("."))
         found = {each.origin: key for key, each in root.walk() if unlisted(key) == wanted}
         mistakes = Mistakes()
@@ -122,7 +108,7 @@ def at_lines(path: Path) -> Iterator[None]:
         raise located from None
     except BadInput as error:
         if error.setting:
-            _note_lines(error, _read(path))
+            _note_lines(error, read_merged(path))
         raise
 
 
@@ -133,48 +119,6 @@ def _note_lines(error: BadInput, merged: Merged) -> None:
     for key, entry in merged.root.walk():
         if entry.value == error.setting and key[-1] != "alias":
             error.note(f"{entry.origin}: {'.'.join(unlisted(key))}: it is named here.")
-
-
-def find_mere_bases(folder: Path) -> set[str]:
-    """Return the names of the folder's files that others extend, and that are no whole stack."""
-    bases = {base for files in _list_bases(folder).values() for base in files}
-    names = set()
-    for path in folder.glob("*.y*ml") if bases else ():
-        with suppress(BadInput):
-            if path.resolve() in bases and not _is_whole(_read(path).root):
-                names.add(path.stem)
-    return names
-
-
-def _find_users(base: Path) -> list[str]:
-    """Return the names of the stacks beside a file that extend it."""
-    users = {name for name, files in _list_bases(base.parent).items() if base.resolve() in files}
-    return sorted(users - find_mere_bases(base.parent))
-
-
-def _list_bases(folder: Path) -> dict[str, set[Path]]:
-    """Return the bases of each stack in the folder that has some, and that can be read."""
-    bases = {}
-    for path in folder.glob("*.y*ml"):
-        with suppress(BadInput):
-            if path.is_file() and EXTENDS in (text := read_text(path)):
-                bases[path.stem] = {
-                    each.resolve() for each in read_with_bases(text, path).files[1:]
-                }
-    return bases
-
-
-def _is_whole(root: Entry) -> bool:
-    """Return whether a file has what every stack needs: a cloud, and each model's source."""
-    machine, models = root.get("machine"), root.get("models")
-    cloud = machine.get("cloud") if machine else None
-    if not (cloud and cloud.value and models and models.value):
-        return False
-    return all(isinstance(each.value, str) or each.text_of("source") for each in models.items())
-
-
-def _read(path: Path) -> Merged:
-    return read_with_bases(read_text(path), path)
 
 
 def _validate(kind: type[T], root: Entry, mistakes: Mistakes) -> T:

@@ -17,7 +17,7 @@ from llamalift.plan.model import ModelPlan
 from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import longest_context, what_fits
 from llamalift.spec.fields import BadKey, Section
-from llamalift.spec.load import explain_error
+from llamalift.spec.reading.mistakes import explain_error
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.sections.parts import SIZING_ONLY
 from llamalift.spec.source import HubSource, parse_source

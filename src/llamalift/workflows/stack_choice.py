@@ -20,7 +20,8 @@ from llamalift.project.project import (
     is_in_reach,
     nearest_project,
 )
-from llamalift.spec.load import find_mere_bases, load_sections
+from llamalift.spec.load import load_sections
+from llamalift.spec.reading.mere_bases import find_mere_bases
 from llamalift.spec.stack import KeepSections
 from llamalift.targets.kinds import target_for
 from llamalift.values.console import Console

@@ -25,7 +25,7 @@ from llamalift.project.lockfile import read_lock
 from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.fields import BadKey
-from llamalift.spec.load import explain_error
+from llamalift.spec.reading.mistakes import explain_error
 from llamalift.spec.source import HubSource, parse_source, without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for, traits_of

@@ -10,7 +10,9 @@ from llamalift.errors import BadInput, suggest
 from llamalift.models.sources.cluster import ClusterFiles
 from llamalift.spec.fields import BadKey, Section, as_list
 from llamalift.spec.file_flags import ON_HOST, rename_files
-from llamalift.spec.load import MAX_BYTES, as_text, explain_error, parse_as, read_text
+from llamalift.spec.load import parse_as
+from llamalift.spec.reading.limits import MAX_BYTES, as_text, read_text
+from llamalift.spec.reading.mistakes import explain_error
 from llamalift.spec.sections.answers import BUILT_IN_TEMPLATES
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import HubSource, ListedSource, PathSource, parse_source

@@ -26,6 +26,11 @@ class Merged:
     """Those of a file as a whole, such as a repeated key. A value's own is its `problem`."""
 
 
+def read_merged(path: Path) -> Merged:
+    """Return the file at `path`, merged over its bases."""
+    return read_with_bases(read_text(path), path)
+
+
 def read_with_bases(text: str, path: Path) -> Merged:
     """Return the text of the file at `path`, merged over its bases."""
     tally = Tally(str(path))

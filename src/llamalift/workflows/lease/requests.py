@@ -14,7 +14,9 @@ from llamalift.files import fingerprint
 from llamalift.plan.offers import NoStock
 from llamalift.planner.lease import DEFAULT_HOURS, DEFAULT_PRICE
 from llamalift.project.project import check_stack_name, find_project
-from llamalift.spec.load import explain_error, load_spec, read_text
+from llamalift.spec.load import load_spec
+from llamalift.spec.reading.limits import read_text
+from llamalift.spec.reading.mistakes import explain_error
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.stack import Spec

@@ -6,7 +6,7 @@ import time
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError, NotStopped, as_llamalift_error
 from llamalift.project import records
-from llamalift.spec.load import read_text
+from llamalift.spec.reading.limits import read_text
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.workflows.down.stopper import launch_of

@@ -13,7 +13,8 @@ from llamalift.project.project import DEFAULT_STACK, NoProject, Project
 from llamalift.project.scaffold import read_template
 from llamalift.spec.fields import words
 from llamalift.spec.file_flags import rename_files
-from llamalift.spec.load import load_spec, read_text
+from llamalift.spec.load import load_spec
+from llamalift.spec.reading.limits import read_text
 from llamalift.spec.sections.answers import BUILT_IN_TEMPLATES
 from llamalift.spec.sections.model import ModelSpec
 from llamalift.spec.source import (

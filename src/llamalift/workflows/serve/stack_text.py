@@ -14,7 +14,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from llamalift.debug import redact, suppress
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
-from llamalift.spec.load import explain_error, parse_spec
+from llamalift.spec.load import parse_spec
+from llamalift.spec.reading.mistakes import explain_error
 from llamalift.spec.reading.variables import escape, unescape
 from llamalift.spec.source import UrlSource, parse_source
 from llamalift.spec.stack import Spec

@@ -7,7 +7,7 @@ from pathlib import Path
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project, check_stack_name
-from llamalift.spec.load import read_text
+from llamalift.spec.reading.limits import read_text
 from llamalift.spec.source import without_secrets
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent

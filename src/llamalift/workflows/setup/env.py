@@ -6,9 +6,10 @@ from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.project.project import Project, check_stack_name
-from llamalift.spec.load import find_mere_bases, load_sections
+from llamalift.spec.load import load_sections
 from llamalift.spec.stack import FetchSections
 from llamalift.values.console import Console
+from llamalift.workflows.stack_choice import list_stacks
 
 
 def prepare_environment(project: Project, stack: str, console: Console) -> Mapping[str, str | None]:
@@ -29,12 +30,11 @@ def prepare_environment(project: Project, stack: str, console: Console) -> Mappi
 
 def _valid_stacks(project: Project) -> list[str]:
     """List the project's stacks, without mere bases and the files whose names no stack may have."""
-    bases = find_mere_bases(project.root / "stacks")
     names = []
-    for name in project.stacks():
+    for name in list_stacks(project):
         with suppress(BadInput):
             names.append(check_stack_name(name))
-    return [name for name in names if name not in bases]
+    return names
 
 
 def _install_plugins(workspace: Workspace, stack: str, console: Console) -> None:
