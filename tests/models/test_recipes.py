@@ -39,7 +39,7 @@ def repository(tmp_path_factory):
 def plan(tmp_path, repository):
     def plan(model, locked=None, *, cloud="lambda", mirror=repository, **engine):
         mirrors = {"llama_cpp": mirror, "pypi": NOWHERE, "conda": NOWHERE}
-        spec = Spec(machine={"cloud": cloud}, engine=engine, models=[model], mirrors=mirrors)
+        spec = Spec(machine={"cloud": cloud}, engine=engine, models=model, mirrors=mirrors)
         planner = StackPlanner(Project(tmp_path), Intent(), commit=True)
         return planner.make_plan(spec, resolved_by(locked) if locked else Resolved())
 
@@ -349,3 +349,13 @@ def test_a_lock_whose_recipe_leaves_its_folder_is_damaged(plan, hub, tuned, tmp_
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(BadInput, match="is damaged"):
         read_lock(path)
+
+
+def test_entries_that_differ_only_in_their_matrix_keep_their_own_locks(plan, hub, tuned, tmp_path):
+    matrix = {"i.gguf": write_imatrix(tmp_path / "i.gguf")}
+    hub.publish("c/d", matrix)
+    plain = {"source": "./tuned", "quantize": "Q4_0", "alias": "plain"}
+    models = [plain, {**plain, "alias": "guided", "imatrix": "c/d/i.gguf"}]
+    first = plan(models)
+    hub.publish("c/d", matrix)
+    assert resolved_by(plan(models, first)) == resolved_by(first)

@@ -58,7 +58,7 @@ class Resolver(Finder):
         source = parse_source(spec.source)
         settings = _fitting_digest(spec, bindings=bindings)
         named = [each for each in locks if each.source == name]
-        named.sort(key=lambda each: each.quantize != spec.quantize)
+        named.sort(key=lambda each: (each.quantize != spec.quantize, _matrix(each) != spec.imatrix))
         # Two entries may share a source and differ in what was fitted.
         exact = (each for each in named if each.fitted and each.fitted.settings == settings)
         locked = next(exact, named[0] if named else None)
@@ -186,6 +186,10 @@ def _with_heads(planned: Callable[[Part], ModelPlan], mains: Iterable[Part]) -> 
             refusal = refusal or error
     if refusal and not found:
         raise refusal
+
+
+def _matrix(locked: LockedModel) -> str | None:
+    return locked.recipe.imatrix.source if locked.recipe and locked.recipe.imatrix else None
 
 
 def _seeks_head(spec: ModelSpec) -> bool:
