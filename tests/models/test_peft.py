@@ -43,6 +43,11 @@ def test_a_folder_is_planned_with_its_two_files_and_its_bases_config(resolve, tm
     assert part.locked.shape.layer_bytes == ((128 + 256) * RANK * 4,) * 2
 
 
+def test_a_folder_may_be_named_like_a_file(resolve, tmp_path):
+    files = write_peft(tmp_path / "tuned.bin", **NAMED)
+    assert resolve(lora="./tuned.bin").adapters[0].locations == tuple(map(str, files.values()))
+
+
 def test_a_locked_repository_comes_back_with_no_request(hub, resolve, tmp_path):
     files = write_peft(tmp_path / "peft", base_model_name_or_path="a/base")
     hub.publish("a/peft", {f"last/{name}": path for name, path in files.items()})

@@ -134,10 +134,10 @@ def test_a_base_as_people_name_it(stacks, name):
 
 
 def test_a_chain_through_another_folder(stacks):
-    (shared := stacks.parent / "shared").mkdir()
+    (shared := stacks.parent / "common").mkdir()
     (shared / "all.yml").write_text(BASE)
     (shared / "big.yaml").write_text("extends: all\nmachine: {max_price: 2, gpus: 2}")
-    (stacks / "prod.yaml").write_text("extends: ../shared/big\nmachine: {max_price: 3}")
+    (stacks / "prod.yaml").write_text("extends: ../common/big\nmachine: {max_price: 3}")
     machine = load_spec(stacks / "prod.yaml").machine
     assert (machine.cloud, machine.gpus, machine.max_price) == ("aws", 2, 3)
 

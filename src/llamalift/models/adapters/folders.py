@@ -71,7 +71,8 @@ def open_folder(
 
 def local_path(source: PathSource, root: Path) -> Path:
     """Return the folder that a path names, or in which the file that it names lies."""
-    return root / os.path.expanduser(_without_file(source.path))
+    path = root / os.path.expanduser(source.path)
+    return path if path.is_dir() else root / os.path.expanduser(_without_file(source.path))
 
 
 def _without_file(path: str) -> str:
