@@ -9,7 +9,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CloudInfo
-from llamalift.values.machine import Address, Machine, Offer
+from llamalift.values.machine import Address, Machine, Offer, Volume
 
 OWNER_TAG = "llamalift-owner"
 STACK_TAG = "llamalift-stack"
@@ -67,6 +67,10 @@ class Status:
     """`host` when the machine is known to have ended itself, `quota`, or the guard's words."""
     since: float | None = field(default=None, compare=False)
     """When it was switched off or last started, where the cloud tells."""
+    price: float | None = field(default=None, compare=False)
+    """USD an hour that it really costs, counted as `Offer.price` is, where the cloud tells."""
+    fault: str | None = None
+    """Why its host will not bring it up, where the cloud shows that."""
 
     @property
     def alive(self) -> bool:
@@ -90,6 +94,18 @@ class ListedMachine:
 
 
 @dataclass(frozen=True)
+class Needs:
+    """The least that a machine must have, for a market that lists only a few of its offers."""
+
+    gpu_mib: int = 0
+    """Of all its GPUs together."""
+    disk_gb: float | None = None
+    cuda: str | None = None
+    avoided_hosts: tuple[str, ...] = ()
+    """Each is an `Offer.host_id`."""
+
+
+@dataclass(frozen=True)
 class LaunchRequest:
     """All that a launch needs."""
 
@@ -105,6 +121,11 @@ class LaunchRequest:
     image: str | None = None
     first_boot: str | None = None
     """A script for root, with no secret. Set exactly when a power-off is to end the machine."""
+    deadline: float | None = None
+    """When a container is to end itself if its guard is never armed."""
+    cuda: str | None = None
+    """The oldest CUDA that a container's driver may have."""
+    volume: Volume | None = None
     machine_id: str | None = None
     """Set when the request only brings a running machine's settings up to date."""
 
@@ -161,6 +182,30 @@ class Cloud(ABC):
 
         It is None where a power-off does that.
         """
+
+    def search(self, wanted: MachineSpec, needs: Needs) -> list[Offer]:
+        """Return what is in stock. It may leave out what falls short of `needs`."""
+        return self.offers(wanted)
+
+    def host_key_fingerprint(self, machine_id: str) -> str | None:
+        """Return the host key's SHA-256 as the machine last printed it, if the cloud shows that."""
+        return None
+
+    def volumes(self) -> list[Volume]:
+        """Return the account's volumes, whoever made them."""
+        return []
+
+    def quote_volume(self, offer: Offer, size_gb: int) -> float | None:
+        """Return a volume's USD a month, or None if there can be none beside the offer."""
+        return None
+
+    def create_volume(self, name: str, offer: Offer, size_gb: int) -> Volume:
+        """Make a volume beside the offer. Never send it again without a definite no."""
+        raise CloudRefusal(f"{self.info.name} has no volumes.")
+
+    def delete_volume(self, volume: Volume) -> None:
+        """Delete a volume with all that it holds. It is safe to repeat."""
+        return
 
     def image(self, offer: Offer, wanted: MachineSpec) -> str | None:
         """Return the image to lock, where the cloud has lasting names for them."""

@@ -44,7 +44,7 @@ def within_lease(spec: Spec, project: Project, stack: str, intent: Intent) -> Sp
 
 def _choose_enforcer(spec: Spec, project: Project) -> str:
     """Return host, unless that would give the machine a key which the stack keeps from it."""
-    needs_key = not all(cloud.power_off_ends_billing for cloud in spec.machine.cloud_rows)
+    needs_key = any(cloud.guard_needs_account_key for cloud in spec.machine.cloud_rows)
     if not (needs_key and spec.guard.enforce == "reap"):
         return "host"
     if not is_reaped(project, spec.machine):

@@ -85,11 +85,10 @@ def _span(seconds: float) -> str:
 
 
 def _key_variables(machine: MachineSpec) -> list[str]:
-    """Name the keys that a stop may take. Where a power-off ends the bill, it takes none."""
+    """Name the keys that a stop may take. On some clouds it takes none."""
     clouds = machine.cloud_rows
     return [
         cloud.key_name
         for cloud in clouds
-        if not cloud.power_off_ends_billing
-        and (len(clouds) == 1 or open_cloud(cloud.name).has_key())
+        if cloud.guard_needs_account_key and (len(clouds) == 1 or open_cloud(cloud.name).has_key())
     ]

@@ -71,12 +71,19 @@ class CloudInfo:
     """`Cloud.prepare` also brings a running machine's settings, such as a firewall, up to date."""
     power_off_ends_billing: bool = False
     """A host can therefore stop itself without the account's key."""
+    rents_containers: bool = False
+    """Its machine is a container on a shared host, with a key that can end that container alone."""
     slow_to_end: bool = False
     """A machine may be `stopping` for much longer than `timeouts.stop`."""
     expiring_credentials: str | None = None
     """What a message calls its credentials, if they are of a kind that expires."""
     image_facts: Callable[[], Facts] = ubuntu_image_facts
     """Returns what to expect of its default image before there is a host to look at."""
+
+    @property
+    def guard_needs_account_key(self) -> bool:
+        """Whether a host can stop its own bill only with the key to the whole account."""
+        return not (self.power_off_ends_billing or self.rents_containers)
 
     @property
     def how_to_get_access(self) -> str:
@@ -108,7 +115,7 @@ _ROWS = (
         variables=("LAMBDA_API_",),
         id_pattern=r"[0-9a-f]{32}",
         image_pattern=r"(?!ami-).*",
-        keys=frozenset({"image"}),
+        keys=frozenset({"image", "volume"}),
         has_tags=True,
         has_private_addresses=True,
     ),
@@ -120,7 +127,7 @@ _ROWS = (
         variables=("AWS_",),
         id_pattern=r"i-.*",
         image_pattern=r"ami-.*",
-        keys=frozenset({"image", "spot", "subnet", "allow_ssh_from"}),
+        keys=frozenset({"image", "spot", "subnet", "allow_ssh_from", "volume"}),
         tells_stock=False,
         has_tags=True,
         has_private_addresses=True,

@@ -14,7 +14,11 @@ Phase = Literal["preparing", "unanswered", "booting", "ready", "abandoned"]
 
 
 class Offer(Value):
-    """A type of machine that a cloud has in stock in one region."""
+    """A type of machine that a cloud has in stock in one region, or in a market, one machine."""
+
+    omitted_at_default: ClassVar[tuple[str, ...]] = (
+        *("cuda", "host_id", "private_host", "link_mbit", "download_price"),
+    )
 
     cloud: str
     id: str
@@ -35,6 +39,16 @@ class Offer(Value):
     """Where the price is from, when it is not the cloud's own figure for the whole launch."""
     architecture: Literal["x86_64", "arm64"] | None = None
     """Of the CPU, where the cloud tells it."""
+    cuda: str | None = None
+    """The newest CUDA that its driver runs, where the cloud tells it."""
+    host_id: str | None = None
+    """The cloud's lasting name for the physical machine, where an offer is of one."""
+    private_host: bool = False
+    """It belongs to neither the cloud nor a data centre that the cloud has vetted."""
+    link_mbit: float | None = None
+    """Megabits a second at which it claims to download."""
+    download_price: float = 0.0
+    """USD for each GB that it downloads."""
 
     @property
     def arm(self) -> bool:
@@ -67,6 +81,22 @@ class Address(Value):
         return login if self.port in (None, 22) else f"{login}:{self.port}"
 
 
+class Volume(Value):
+    """A disk that outlives a stack's machines, and holds its models and its engine."""
+
+    cloud: str
+    id: str
+    name: str
+    region: str
+    """As its cloud's offers name it."""
+    size_gb: int | None = None
+    """Unset where it grows with what it holds."""
+    price: float | None = None
+    """USD a month, where that is known."""
+    zone: str | None = None
+    """Where a machine must be in the same part of the region."""
+
+
 class Limits(Value):
     """A stack's guard, as far as it holds for a machine."""
 
@@ -77,6 +107,8 @@ class Limits(Value):
 
 class Machine(Value):
     """A stack's machine. This is both the launch record and the state of Pulumi's resource."""
+
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("volume",)
 
     format: Literal[1] = 1
     stack: str
@@ -105,6 +137,8 @@ class Machine(Value):
     subnet: str | None = None
     image: str | None = None
     """As the stack named them at the launch."""
+    volume: Volume | None = None
+    """The one that it was launched with."""
     prepared: str | None = None
     """A digest of what was last set at the cloud, such as the firewall's rules."""
     limits: Limits | None = None

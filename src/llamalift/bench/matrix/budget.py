@@ -70,5 +70,5 @@ def _choose_enforcer(spec: Spec) -> Literal["host", "reap"]:
     if spec.guard.enforcer != "none":
         return spec.guard.enforcer
     clouds = spec.machine.cloud_rows
-    needs_no_key = bool(clouds) and all(cloud.power_off_ends_billing for cloud in clouds)
+    needs_no_key = bool(clouds) and not any(cloud.guard_needs_account_key for cloud in clouds)
     return "host" if needs_no_key else "reap"

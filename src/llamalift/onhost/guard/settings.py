@@ -8,8 +8,10 @@ class _Address(TypedDict):
 
 
 class StopCall(_Address, total=False):
-    """The POST that ends the machine."""
+    """A request that ends the machine."""
 
+    method: str
+    """POST, if it is not given."""
     body: dict[str, object]
 
 
@@ -24,16 +26,20 @@ class TellCall(_Address):
 
 class _StopRequests(TypedDict):
     headers: dict[str, str]
-    """These hold the cloud's key."""
-    check: str
-    """An address that answers a GET with 200 while the key works."""
+    """These hold the cloud's key, unless the host has one of its own."""
     stop: StopCall
 
 
 class StopRequests(_StopRequests, total=False):
     """The requests by which a host ends itself."""
 
+    check: str
+    """An address that answers a GET with 200 while the key works."""
     tell: TellCall
+    otherwise: StopCall
+    """What to send if `stop` is refused."""
+    key_variable: str
+    """The variable of a container's first process that holds its own key, a bearer token."""
 
 
 class GuardOrders(TypedDict):

@@ -53,7 +53,7 @@ class GuardSpec(Section):
             return
         if machine.protect and self.on_failure == "destroy":
             raise ValueError("on_failure: destroy and machine.protect contradict. Remove one.")
-        keyed = [row.name for row in machine.cloud_rows if not row.power_off_ends_billing]
+        keyed = [row.name for row in machine.cloud_rows if row.guard_needs_account_key]
         if self.limited and keyed and self.enforce is None:
             raise ValueError(
                 f"on {keyed[0]} a machine that powers itself off keeps billing, so say who stops "

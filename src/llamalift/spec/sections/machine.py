@@ -38,13 +38,14 @@ from llamalift.values.clouds import (
 from llamalift.values.machine import Address
 
 Preference = Literal["price", "speed", "value"]
+Tier = Literal["datacenter", "verified", "any"]
 
 MAX_GPUS = 16
 _BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of the best value"}
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
     *("host", "port", "user", "key_file", "slurm"),
-    *("spot", "subnet", "allow_ssh_from", "image", "region"),
+    *("spot", "subnet", "allow_ssh_from", "image", "region", "tier"),
 )
 
 
@@ -82,7 +83,7 @@ def _block(value: str) -> str:
 class MachineSpec(Section):
     """Where the server runs: a cloud's machine, a host of your own, or a Slurm job."""
 
-    omitted_at_default = ("prefer",)
+    omitted_at_default = ("prefer", "tier")
 
     cloud: Annotated[
         str | tuple[str, ...],
@@ -127,6 +128,11 @@ class MachineSpec(Section):
         default="public", description="Which of its addresses SSH uses, on aws and lambda."
     )
     spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
+    tier: Annotated[Tier, Lower] | None = Field(
+        default=None,
+        description="For runpod and vast: whose hosts may be rented. Unset: verified, which is "
+        "RunPod's Secure Cloud and Vast's verified hosts.",
+    )
     subnet: Text | None = Field(default=None, description="For aws: a subnet's id.")
     allow_ssh_from: Annotated[
         tuple[Annotated[Text, AfterValidator(_block)], ...], BeforeValidator(words)
