@@ -61,6 +61,7 @@ CASES = [
     ("machine.spot", True, "replace", {}),
     ("machine.subnet", "subnet-0123456789abcdef0", "replace", {}),
     ("machine.allow_ssh_from", "203.0.113.7", "none", {}),
+    ("machine.volume", False, "none", {"machine.volume": True}),
     ("machine.protect", True, "none", {}),
     ("machine.host", "new", "replace", SSH),
     ("machine.port", 2222, "replace", SSH),

@@ -108,7 +108,7 @@ class Limits(Value):
 class Machine(Value):
     """A stack's machine. This is both the launch record and the state of Pulumi's resource."""
 
-    omitted_at_default: ClassVar[tuple[str, ...]] = ("volume",)
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("volume", "without_volume")
 
     format: Literal[1] = 1
     stack: str
@@ -139,6 +139,8 @@ class Machine(Value):
     """As the stack named them at the launch."""
     volume: Volume | None = None
     """The one that it was launched with."""
+    without_volume: bool = False
+    """The stack asked for a volume, and the machine was knowingly rented with none."""
     prepared: str | None = None
     """A digest of what was last set at the cloud, such as the firewall's rules."""
     limits: Limits | None = None

@@ -1,6 +1,8 @@
 """The `machine` section."""
 
+import math
 import re
+from decimal import Decimal
 from ipaddress import IPv4Network
 from typing import Annotated, Any, Literal
 
@@ -24,6 +26,7 @@ from llamalift.spec.fields import (
     Port,
     Section,
     Text,
+    is_off,
     words,
 )
 from llamalift.spec.sections.slurm import SlurmSpec
@@ -45,7 +48,7 @@ _BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of t
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
     *("host", "port", "user", "key_file", "slurm"),
-    *("spot", "subnet", "allow_ssh_from", "image", "region", "tier"),
+    *("spot", "subnet", "allow_ssh_from", "image", "region", "tier", "volume"),
 )
 
 
@@ -71,6 +74,20 @@ def _count(value: Any) -> int | str:
     raise ValueError(f"expected a number from 1 to {MAX_GPUS}, or auto.")
 
 
+def _volume(value: Any) -> bool | int:
+    """Read a switch, or a size such as 100, 100GB or 1.5 TB, which is rounded up to whole GB."""
+    text = str(value).strip().lower()
+    if value is None or is_off(value):
+        return False
+    if text in ("true", "yes", "on", "auto"):
+        return True
+    size = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?)\s*(?:([gt])(i?)b?)?", text)
+    if not (size and float(size[1])):
+        raise ValueError("expected true, false, or a size in GB such as 100.")
+    terabyte = 1024 if size[3] else 1000
+    return math.ceil(Decimal(size[1]) * (terabyte if size[2] == "t" else 1))
+
+
 def _block(value: str) -> str:
     try:
         return str(IPv4Network("0.0.0.0/0" if value.lower() == "anywhere" else value, strict=False))
@@ -83,7 +100,7 @@ def _block(value: str) -> str:
 class MachineSpec(Section):
     """Where the server runs: a cloud's machine, a host of your own, or a Slurm job."""
 
-    omitted_at_default = ("prefer", "tier")
+    omitted_at_default = ("prefer", "tier", "volume")
 
     cloud: Annotated[
         str | tuple[str, ...],
@@ -133,6 +150,23 @@ class MachineSpec(Section):
         description="For runpod and vast: whose hosts may be rented. Unset: verified, which is "
         "RunPod's Secure Cloud and Vast's verified hosts.",
     )
+    volume: Annotated[
+        bool | int,
+        PlainValidator(_volume),
+        WithJsonSchema(
+            {
+                "anyOf": [
+                    {"type": "boolean"},
+                    {"type": "number", "exclusiveMinimum": 0},
+                    {"type": "string", "pattern": r"^([0-9.]+ *([gGtT][iI]?[bB]?)?|auto)$"},
+                ]
+            }
+        ),
+    ] = Field(
+        default=False,
+        description="For aws, lambda and runpod: keep the models and the engine on a volume, which "
+        "bills until `down --purge`. true sizes it from the models; or a size in GB.",
+    )
     subnet: Text | None = Field(default=None, description="For aws: a subnet's id.")
     allow_ssh_from: Annotated[
         tuple[Annotated[Text, AfterValidator(_block)], ...], BeforeValidator(words)
@@ -160,6 +194,11 @@ class MachineSpec(Section):
     def gpu_count(self) -> int:
         """How many GPUs the server uses: for `auto` the least, until an offer or a host tells."""
         return 1 if self.gpus == "auto" else self.gpus
+
+    @property
+    def volume_gb(self) -> int | None:
+        """The volume's size, if the stack gives one."""
+        return None if isinstance(self.volume, bool) else self.volume
 
     @property
     def where(self) -> str:
