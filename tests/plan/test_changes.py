@@ -55,6 +55,7 @@ CASES = [
     ("machine.gpus", 2, "replace", SLURM),
     ("machine.max_price", 0.1, "none", {}),
     ("machine.prefer", "speed", "none", {}),
+    ("machine.tries", 5, "none", {}),
     ("machine.region", "eu-west-1", "replace", {}),
     ("machine.image", "ami-0123456789abcdef0", "replace", {}),
     ("machine.address", "private", "none", {}),

@@ -44,6 +44,7 @@ Preference = Literal["price", "speed", "value"]
 Tier = Literal["datacenter", "verified", "any"]
 
 MAX_GPUS = 16
+MAX_TRIES = 10
 _BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of the best value"}
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
@@ -100,7 +101,7 @@ def _block(value: str) -> str:
 class MachineSpec(Section):
     """Where the server runs: a cloud's machine, a host of your own, or a Slurm job."""
 
-    omitted_at_default = ("prefer", "tier", "volume")
+    omitted_at_default = ("prefer", "tier", "volume", "tries")
 
     cloud: Annotated[
         str | tuple[str, ...],
@@ -132,6 +133,13 @@ class MachineSpec(Section):
         default="price",
         description="Which fit is rented: the cheapest, the one with the highest ceiling on tokens "
         "a second, or the highest ceiling for each dollar.",
+    )
+    tries: int = Field(
+        default=3,
+        ge=1,
+        le=MAX_TRIES,
+        description="How many machines one `up` may rent, when each fails to boot or proves bad "
+        "and is given back.",
     )
     region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(words)] = Field(
         default=(), description="One or a list. Unset: any, but on AWS your default region."
