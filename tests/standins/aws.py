@@ -1,8 +1,8 @@
 """EC2 and STS, by moto, behind a front that adds what moto lacks.
 
 That is: credentials, client tokens, stock, quotas, the Free plan, states that take time, a first
-read that finds nothing, a security group that is in use, hosts, the price list and the sign-in.
-moto's addresses are real ones, so none is passed on.
+read that finds nothing, a security group that is in use, the rules for attaching a volume, hosts,
+the price list and the sign-in. moto's addresses are real ones, so none is passed on.
 """
 
 import base64
@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl
 
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
+from moto.ec2.models.elastic_block_store import VolumeAttachment
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import StateReason
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -25,6 +26,7 @@ from werkzeug.test import Client
 from tests.standins.aws_account import PriceList, SignIn
 from tests.standins.cloud import CloudStandIn, Refusal, Rental
 from tests.standins.s3 import SECRET
+from tests.standins.volumes import BlockDevice
 
 REGIONS = ("us-east-1", "eu-west-1")
 IMAGE_NAME = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) {}"
@@ -73,6 +75,8 @@ class Aws(CloudStandIn):
         """vCPUs by region, `g` or `p`, and whether spot. What is missing is 0; None is no limit."""
         self.free_plan, self.unverified = False, set()
         self.price_list, self.sign_in = PriceList(), SignIn()
+        self.volumes = []
+        """Those that CreateVolume made."""
         self._tokens, self._offerings = {}, {}
         for region in REGIONS:
             self.backend(region, "other")
@@ -116,10 +120,17 @@ class Aws(CloudStandIn):
             instance.terminate()
         instance.state_reason = StateReason(why, why)
         super().end(deployment)
+        for volume in [each for each in self.volumes if each.holder is deployment]:
+            self.backend(volume.region, volume.account).volumes[volume.id].attachment = None
+            volume.detach()
         self._set(deployment, "terminated")
 
     def reset(self):
         super().reset()
+        while self.volumes:
+            volume = self.volumes.pop()
+            self.backend(volume.region, volume.account).volumes.pop(volume.id, None)
+            volume.delete()
         for backend in map(self.backend, REGIONS):
             backend.reservations.clear()
 
@@ -162,9 +173,19 @@ class Aws(CloudStandIn):
             items = "".join(f"<item><regionName>{name}</regionName></item>" for name in REGIONS)
             return 200, f"<Response><regionInfo>{items}</regionInfo></Response>".encode()
         if call == "DescribeInstanceTypeOfferings":  # slow in moto, and never changes
-            if region not in self._offerings:
-                self._offerings[region] = self._forward(exchange, key)
-            return self._offerings[region]
+            asked = region, form.get("LocationType")
+            if asked not in self._offerings:
+                self._offerings[asked] = self._forward(exchange, key)
+            return self._offerings[asked]
+        if call == "CreateVolume":
+            return self._create_volume(exchange, key, region)
+        if call in ("AttachVolume", "DeleteVolume"):
+            return self._change_volume(exchange, call, key)
+        if call == "DescribeVolumes":
+            # Each look brings the end of an instance nearer, and so the release of its volume.
+            for holder in [each.holder for each in self.volumes if each.holder]:
+                if holder.status == "shutting-down":
+                    self._advance(holder)
         if call == self.LAUNCH:
             return self._launch(exchange, key, region)
         if call == "DeleteSecurityGroup" and any(
@@ -202,6 +223,43 @@ class Aws(CloudStandIn):
             self._set(self.deployments[-1], "pending")
             self._tokens[zone, form["ClientToken"]] = form, reply
         return reply
+
+    def _create_volume(self, exchange, key, region):
+        form = exchange.form
+        if earlier := self._tokens.get(form["ClientToken"]):
+            return earlier
+        if not 1 <= int(form["Size"]) <= 16384 or int(form.get("Throughput", 125)) > 750:
+            raise Refusal(400, "InvalidParameterValue", "The size or the throughput is wrong.")
+        reply = self._forward(exchange, key)
+        if reply[0] == 200:
+            found = re.search(rb"<volumeId>(.+?)<", reply[1])[1].decode()
+            made = self.backend(region, key).volumes[found]
+            self.volumes.append(BlockDevice(found, made.get_filter_value("tag:Name"), region, key))
+            self.volumes[-1].request = form
+            self._tokens[form["ClientToken"]] = reply
+        return reply
+
+    def _change_volume(self, exchange, call, key):
+        form = exchange.form
+        found = [v for v in self.volumes if (v.id, v.account) == (form["VolumeId"], key)]
+        if not found:
+            raise Refusal(400, "InvalidVolume.NotFound", "The volume does not exist.")
+        (volume,) = found
+        if (holder := volume.holder) and holder.status == "shutting-down":
+            self._advance(holder)
+        if holder:
+            raise Refusal(400, "VolumeInUse", f"{volume.id} is already attached to an instance.")
+        if call == "DeleteVolume":
+            self.volumes.remove(volume)
+            volume.delete()
+            return self._forward(exchange, key)
+        (rental,) = [each for each in self.deployments if each.id == form["InstanceId"]]
+        if rental.status not in ("running", "stopped"):
+            raise Refusal(400, "IncorrectState", f"Instance '{rental.id}' is not 'running'.")
+        if rental.offer["zone"] != volume.request["AvailabilityZone"]:
+            raise Refusal(400, "InvalidVolume.ZoneMismatch", "The volume is in another zone.")
+        volume.attach(rental)
+        return self._forward(exchange, key)
 
     def _require_allowed(self, form, key, region):
         if self.free_plan:
@@ -247,6 +305,12 @@ class Aws(CloudStandIn):
         if call == "TerminateInstances":
             chosen[0].offer["terminated"] = True
             self._set(chosen[0], "shutting-down")
+            # moto lets go of a volume at once, and EC2 only when the instance has ended.
+            for volume in [each for each in self.volumes if each.holder is chosen[0]]:
+                stored = self.backend(volume.region, key).volumes[volume.id]
+                stored.attachment = VolumeAttachment(
+                    stored, chosen[0].offer["moto"], "", "attached"
+                )
         else:
             for rental in chosen:
                 self._advance(rental)
@@ -268,6 +332,7 @@ class Aws(CloudStandIn):
                 rental.host.address = f"{network}.{int(number) + 100}"
             elif self.make_host:
                 rental.host = self.make_host(rental.public_keys, _user_data(rental.request))
+                BlockDevice.make_room_in(rental.host)
             if rental.host:
                 rental.host.boot()
             self._set(rental, following)

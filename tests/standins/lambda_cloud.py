@@ -11,17 +11,27 @@ import uuid
 from typing import ClassVar
 
 from tests.standins.cloud import CloudStandIn, Refusal, Rental
+from tests.standins.volumes import SharedFolder
 
 KEY, SECOND_KEY, OTHER_KEY = (f"secret_{name}_" + "c3" * 16 for name in ("one", "two", "other"))
 JUPYTER_TOKEN = "jupyter" + "d4" * 12
 _ACCOUNTS = {KEY: "ours", SECOND_KEY: "ours", OTHER_KEY: "theirs"}
 _NEXT = {"booting": "active", "terminating": "terminated"}
+_PLACE = {"name": "us-east-1", "description": "a place"}
 _FAMILIES = {
     "lambda-stack-22-04": ("x86_64", "arm64"),
     "gpu-base-22-04": ("x86_64",),
     "lambda-stack-legacy-22-04": ("x86_64",),
 }
-_FIELDS = {"region_name", "instance_type_name", "ssh_key_names", "name", "image", "tags"}
+_FIELDS = {
+    "region_name",
+    "instance_type_name",
+    "ssh_key_names",
+    "name",
+    "image",
+    "tags",
+    "file_system_names",
+}
 
 
 def kind(name, card, cents, regions, gpus=1, architecture="x86_64"):
@@ -65,6 +75,9 @@ class LambdaCloud(CloudStandIn):
         ]
         self.kinds = {each["instance_type"]["name"]: each for each in kinds}
         self.keys, self.file_systems = {"ours": [], "theirs": []}, []
+        self.volumes = []
+        """The file systems that were made through the API. `file_systems` are rows of others."""
+        self.list_path = "/filesystems"
         self.intervals, self._last = {"any": 1, "launch": 12}, {}
 
     def call_of(self, exchange):
@@ -81,6 +94,8 @@ class LambdaCloud(CloudStandIn):
     def reset(self):
         super().reset()
         self.keys = {"ours": [], "theirs": []}
+        while self.volumes:
+            self.volumes.pop().delete()
 
     def answer(self, exchange, call):
         if exchange.headers.get("User-Agent", "").startswith("Python-urllib"):
@@ -91,6 +106,8 @@ class LambdaCloud(CloudStandIn):
         if key not in _ACCOUNTS:
             raise Refusal(401, "global/invalid-api-key", "API key was invalid")
         self._limit(key, ["any", "launch"] if call == self.LAUNCH else ["any"])
+        if call == "GET /filesystems" and self.list_path != "/filesystems":
+            return 405, b"Method Not Allowed"
         body = json.loads(exchange.body or "{}")
         return 200, {"data": self._data(_ACCOUNTS[key], call, body)}
 
@@ -106,8 +123,13 @@ class LambdaCloud(CloudStandIn):
         mine = {each.id: each for each in self.visible(account)}
         if call == "GET /instance-types":
             return self.kinds
-        if call == "GET /filesystems":
-            return self.file_systems
+        if call == f"GET {self.list_path}":
+            others = [{"id": row["name"], "region": _PLACE, **row} for row in self.file_systems]
+            return [*others, *map(self._show_volume, self._volumes_of(account))]
+        if call == "POST /filesystems":
+            return self._show_volume(self._add_volume(account, body))
+        if call.startswith("DELETE /filesystems/"):
+            return {"deleted_ids": [self._delete_volume(account, call.rpartition("/")[2])]}
         if call == "GET /ssh-keys":
             return self.keys[account]
         if call == "POST /ssh-keys":
@@ -143,6 +165,46 @@ class LambdaCloud(CloudStandIn):
         self.keys[account].append({"id": uuid.uuid4().hex, **body})
         return self.keys[account][-1]
 
+    def _volumes_of(self, account):
+        return [each for each in self.volumes if each.account == account]
+
+    def _is_mounted(self, volume):
+        return any(volume in self._mounted_by(each.account, each.request) for each in self.billing)
+
+    def _mounted_by(self, account, request):
+        names = request.get("file_system_names", ())
+        return [each for each in self._volumes_of(account) if each.name in names]
+
+    def _show_volume(self, volume):
+        return {
+            "id": volume.id,
+            "name": volume.name,
+            "mount_point": f"/lambda/nfs/{volume.name}",
+            "is_in_use": self._is_mounted(volume),
+            "region": {**_PLACE, "name": volume.region},
+            "bytes_used": volume.used(),
+        }
+
+    def _add_volume(self, account, body):
+        name, mine = body.get("name", ""), self._volumes_of(account)
+        if set(body) != {"name", "region"} or not re.fullmatch(r"[a-zA-Z][0-9a-zA-Z-]{,59}", name):
+            raise _invalid("a name of letters, digits and hyphens, and a region, are needed")
+        if name in [each.name for each in mine]:
+            raise Refusal(400, "global/duplicate", "a file system of that name already exists")
+        if len(mine) >= 24:
+            raise Refusal(400, "global/quota-exceeded", "the limit of file systems is reached")
+        self.volumes.append(SharedFolder(uuid.uuid4().hex, name, body["region"], account))
+        return self.volumes[-1]
+
+    def _delete_volume(self, account, volume_id):
+        for volume in [each for each in self._volumes_of(account) if each.id == volume_id]:
+            if self._is_mounted(volume):
+                raise Refusal(400, "filesystems/filesystem-in-use", "an instance has it mounted")
+            self.volumes.remove(volume)
+            volume.delete()
+            return volume_id
+        raise Refusal(404, "global/object-does-not-exist", "no such file system")
+
     def _launch(self, account, body):
         entry = self.kinds.get(body.get("instance_type_name"))
         keys = [k for k in self.keys[account] if [k["name"]] == body.get("ssh_key_names")]
@@ -155,6 +217,12 @@ class LambdaCloud(CloudStandIn):
         family = body.get("image", {}).get("family", "lambda-stack-22-04")
         if entry["instance_type"]["architecture"] not in _FAMILIES.get(family, ()):
             raise Refusal(400, "global/object-does-not-exist", "no such image")
+        mounted = self._mounted_by(account, body)
+        if len(mounted) < len(body.get("file_system_names", ())):
+            raise Refusal(400, "global/object-does-not-exist", "no such file system")
+        if any(each.region != body["region_name"] for each in mounted):
+            code = "instance-operations/launch/file-system-in-wrong-region"
+            raise Refusal(400, code, "the file system is in another region")
         if body["region_name"] not in [r["name"] for r in entry["regions_with_capacity_available"]]:
             raise self.SOLD_OUT
         offer, installed = entry["instance_type"], [keys[0]["public_key"]]
@@ -168,7 +236,11 @@ class LambdaCloud(CloudStandIn):
         if following == "terminated":
             self.end(rental)
         elif following:
-            rental.host = self.make_host(rental.public_keys).boot() if self.make_host else None
+            if self.make_host:
+                rental.host = self.make_host(rental.public_keys)
+                for volume in self._mounted_by(rental.account, rental.request):
+                    volume.share_with(rental.host, f"/lambda/nfs/{volume.name}")
+                rental.host.boot()
             rental.status = following
         return shown
 

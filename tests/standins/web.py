@@ -28,7 +28,7 @@ class Exchange(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             standin.handle(self)
 
-    do_GET = do_POST = do_HEAD = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = serve
     # Headers and body are two writes, which would otherwise wait for an acknowledgement.
     disable_nagle_algorithm = True
 

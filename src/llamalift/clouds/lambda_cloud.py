@@ -20,6 +20,7 @@ from llamalift.clouds.protocol import (
     OverQuota,
     SoldOut,
     Status,
+    VolumeInUse,
 )
 from llamalift.clouds.rest import ApiError
 from llamalift.debug import log_swallowed, suppress
@@ -29,7 +30,7 @@ from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.catalog.gpus import find_card, memory_mib
 from llamalift.values.clouds import CloudInfo
-from llamalift.values.machine import Address, Offer
+from llamalift.values.machine import Address, Offer, Volume
 
 _NAME = "Lambda"
 # One request a second and one launch in twelve, with a little room for the network.
@@ -39,6 +40,8 @@ _LAUNCH = "/instance-operations/launch"
 _TERMINATE = "/instance-operations/terminate"
 _MISSING = ("global/object-does-not-exist", "global/not-found")
 _STOPPED_BY = "llamalift guard: "
+# The API tells no price. This is the rate in Lambda's page on billing, in USD a GiB and month.
+_STORAGE_PRICE = 0.20
 _STATES: dict[str, MachineState] = {
     "active": "running",
     "unhealthy": "running",
@@ -60,6 +63,8 @@ _SLUGS = {
 
 class LambdaCloud(Cloud):
     """Lambda's client. The SSH key that it registers is the project's, and costs nothing."""
+
+    volume_price_basis = f"Lambda bills only what it holds, at about ${_STORAGE_PRICE:.2f} a GiB"
 
     def __init__(self, info: CloudInfo, region: str | None = None) -> None:
         super().__init__(info, region)
@@ -118,6 +123,8 @@ class LambdaCloud(Cloud):
             "image": _image(request),
             "tags": [{"key": key, "value": value} for key, value in request.tags.items()],
         }
+        if request.volume:
+            body["file_system_names"] = [request.volume.name]
         keep_to_rate(f"lambda-launch-{fingerprint(self._key())}", LAUNCH_SECONDS)
         try:
             answer = self._call("POST", _LAUNCH, body, repeatable=False)
@@ -152,14 +159,37 @@ class LambdaCloud(Cloud):
         return sorted(live, key=lambda each: each.launched_at or 0)
 
     def other_costs(self) -> list[str]:
-        """Describe the account's file systems."""
+        """Describe the account's file systems, but for the volumes of stacks."""
+        names = [str(row.get("name")) for row in self._file_systems()]
+        return [f"the file system {name}" for name in names if not name.startswith("llamalift-")]
+
+    @reading(_NAME, "list of file systems")
+    def volumes(self) -> list[Volume]:
+        """Return the account's file systems, each at the price of what it holds."""
+        return [_volume(row) for row in self._file_systems()]
+
+    def quote_volume(self, offer: Offer, size_gb: int) -> float | None:
+        """Return the price of holding that much. A file system has no size of its own."""
+        return _storage_price(size_gb * 10**9)
+
+    @reading(_NAME, "record of a file system")
+    def create_volume(
+        self, name: str, offer: Offer, size_gb: int, subnet: str | None = None
+    ) -> Volume:
+        """Make a file system in the offer's region."""
+        body = {"name": name, "region": offer.region}
+        return _volume(self._call("POST", "/filesystems", body, repeatable=False)["data"])
+
+    def delete_volume(self, volume: Volume) -> None:
+        """Delete a file system, unless it is gone already."""
         try:
-            rows = self._call("GET", "/filesystems")["data"]
-        except ApiError as error:  # the path has had two spellings
+            self._call("DELETE", f"/filesystems/{quote(volume.id, safe='')}")
+        except ApiError as error:
+            if error.code == "filesystems/filesystem-in-use":
+                raise VolumeInUse(f"A machine still has the file system {volume.name}.") from None
+            if error.code != "global/object-does-not-exist":
+                raise
             log_swallowed(error)
-            rows = self._call("GET", "/file-systems")["data"]
-        with reading(_NAME, "list of file systems"):
-            return [f"the file system {row.get('name')}" for row in as_rows(rows)]
 
     def stop(self, machine_id: str) -> None:
         """Terminate an instance, unless it is gone already."""
@@ -187,6 +217,14 @@ class LambdaCloud(Cloud):
             return [
                 {key: text_of(row, key) for key in ("id", "name", "public_key")} for row in rows
             ]
+
+    @reading(_NAME, "list of file systems")
+    def _file_systems(self) -> list[Row]:
+        try:
+            return as_rows(self._call("GET", "/filesystems")["data"])
+        except ApiError as error:  # the path has had two spellings
+            log_swallowed(error)
+            return as_rows(self._call("GET", "/file-systems")["data"])
 
     def _instances(self) -> Iterator[Row]:
         # Asked for no page, the API gives them all. A token is followed should it come anyway.
@@ -221,6 +259,8 @@ class LambdaCloud(Cloud):
         if status == 200 and answer and "error" not in answer:
             raise UnreadableAnswer(_NAME, f"answer to {method} {path}", "it lacks 'data'")
         said = answer.get("error")
+        if status == 405:
+            raise ApiError(_NAME, None, {"message": f"it does not take {method} {path}"})
         if not isinstance(said, dict) or status >= 500 or _is_their_fault(said):
             raise rest.unusable_answer(_NAME, status)
         if said.get("code") in ("global/account-inactive", "global/invalid-address"):
@@ -292,6 +332,22 @@ def _listed(row: Row) -> ListedMachine:
         launched_at=int(launched) if launched.isdecimal() else None,
         offer=offers[0] if offers else None,
     )
+
+
+def _volume(row: Row) -> Volume:
+    used = row.get("bytes_used")
+    return Volume(
+        cloud="lambda",
+        id=text_of(row, "id"),
+        name=text_of(row, "name"),
+        region=text_of(row["region"], "name"),
+        # Lambda counts the bytes only every few hours, so none does not mean free of charge.
+        price=_storage_price(used) if used else None,
+    )
+
+
+def _storage_price(size: int) -> float:
+    return round(size / 2**30 * _STORAGE_PRICE, 2)
 
 
 def _offers(entry: Row) -> list[Offer]:

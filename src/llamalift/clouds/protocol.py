@@ -27,6 +27,10 @@ class SoldOut(CloudRefusal):
     """The offer is gone. Another may do."""
 
 
+class VolumeInUse(CloudRefusal):
+    """A machine has the volume. One that has just ended may keep it for some minutes."""
+
+
 class AccountRefusal(CloudRefusal):
     """The cause is the account, so asking again will not help until the user has acted."""
 
@@ -133,6 +137,9 @@ class LaunchRequest:
 class Cloud(ABC):
     """A cloud's API. Each cloud writes the abstract methods; the others suit most as they are."""
 
+    volume_price_basis = ""
+    """What a volume's price is made of, where that is more than the cloud's figure for its size."""
+
     def __init__(self, info: CloudInfo, region: str | None = None) -> None:
         """Make a client. With no `region`, lists cover every region that the account has."""
         self.info = info
@@ -199,9 +206,15 @@ class Cloud(ABC):
         """Return a volume's USD a month, or None if there can be none beside the offer."""
         return None
 
-    def create_volume(self, name: str, offer: Offer, size_gb: int) -> Volume:
+    def create_volume(
+        self, name: str, offer: Offer, size_gb: int, subnet: str | None = None
+    ) -> Volume:
         """Make a volume beside the offer. Never send it again without a definite no."""
         raise CloudRefusal(f"{self.info.name} has no volumes.")
+
+    def attach_volume(self, volume: Volume, machine_id: str) -> bool:
+        """Give a running machine its volume, unless the launch did. Repeat it until it is True."""
+        return True
 
     def delete_volume(self, volume: Volume) -> None:
         """Delete a volume with all that it holds. It is safe to repeat."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from llamalift.clouds.answers import UnreadableAnswer, reading
-from llamalift.clouds.aws import access, api, catalog, images, launch, prices
+from llamalift.clouds.aws import access, api, catalog, images, launch, prices, volumes
 from llamalift.clouds.protocol import (
     STACK_TAG,
     Cloud,
@@ -27,7 +27,7 @@ from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.storage import aws_session
 from llamalift.values.catalog.gpus import is_named
-from llamalift.values.machine import Address, Machine, Offer
+from llamalift.values.machine import Address, Machine, Offer, Volume
 
 T = TypeVar("T")
 
@@ -50,6 +50,8 @@ _MISSING = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 
 class Aws(Cloud):
     """EC2's client. A machine's calls go to the region that it was opened with."""
+
+    volume_price_basis = volumes.PRICE_BASIS
 
     def _choose_region(self) -> str:
         return self.region or api.home_region()
@@ -132,16 +134,42 @@ class Aws(Cloud):
 
     @reading("AWS", "list of disks")
     def other_costs(self) -> list[str]:
-        """Describe the disks that are attached to nothing."""
+        """Describe the disks that are attached to nothing, but for those that `volumes` lists."""
 
         def unattached(region: str) -> list[str]:
             idle = api.filters({"status": ["available"]})
             return [
                 f"the unattached disk {disk['VolumeId']} in {region}, of {disk['Size']} GiB"
                 for disk in api.rows(region, "describe_volumes", "Volumes", Filters=idle)
+                if volumes.NAME_TAG not in [tag["Key"] for tag in disk.get("Tags", ())]
             ]
 
         return self._in_regions(unattached)
+
+    @reading("AWS", "list of disks")
+    def volumes(self) -> list[Volume]:
+        """Return the EBS volumes that llamalift has made in the account."""
+        return self._in_regions(volumes.list_in)
+
+    def quote_volume(self, offer: Offer, size_gb: int) -> float | None:
+        """Return the price of the size and of the throughput."""
+        return volumes.quote(size_gb)
+
+    @reading("AWS", "record of a disk")
+    def create_volume(
+        self, name: str, offer: Offer, size_gb: int, subnet: str | None = None
+    ) -> Volume:
+        """Make an EBS volume in one zone of the offer's region."""
+        return volumes.create(name, offer, size_gb, subnet)
+
+    @reading("AWS", "record of a disk")
+    def attach_volume(self, volume: Volume, machine_id: str) -> bool:
+        """Attach the volume once it is free, since a launch can only make new ones."""
+        return volumes.attach(volume, machine_id)
+
+    def delete_volume(self, volume: Volume) -> None:
+        """Delete an EBS volume."""
+        volumes.delete(volume)
 
     def start(self, machine_id: str) -> None:
         """Start an instance that is switched off."""

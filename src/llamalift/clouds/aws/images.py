@@ -11,7 +11,7 @@ _NAME = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *"
 # Anyone may publish an image of that name.
 _OWNERS = ["amazon", "898082745236"]
 # gp3's default of 125 MB/s would hold the model's download and its load far below the link.
-_DISK_MB_A_SECOND = 500
+DISK_MB_A_SECOND = 500
 
 
 def newest(region: str) -> str:
@@ -44,7 +44,7 @@ def disk(region: str, image_id: str, extra_gb: float) -> dict[str, Any]:
     volume = {
         "VolumeSize": sum(root["Ebs"]["VolumeSize"] for root in roots) + math.ceil(extra_gb),
         "VolumeType": "gp3",
-        "Throughput": _DISK_MB_A_SECOND,
+        "Throughput": DISK_MB_A_SECOND,
         "Encrypted": True,
         "DeleteOnTermination": True,
     }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llamalift.clouds.answers import reading
-from llamalift.clouds.aws import access, api, images
+from llamalift.clouds.aws import access, api, images, volumes
 from llamalift.clouds.aws.refusals import account_refusal
 from llamalift.clouds.protocol import LaunchRequest, SoldOut
 from llamalift.clouds.rest import ApiError
@@ -20,6 +20,9 @@ def prepare(request: LaunchRequest) -> dict[str, Any]:
     """
     region = request.offer.region
     subnets = access.subnets(region, request.wanted.subnet)
+    if request.volume and not request.machine_id:
+        subnets = volumes.subnets_beside(request.volume, subnets)
+        volumes.require_free(request.volume)
     disk = None
     if request.image:
         disk = images.disk(region, request.image, request.offer.disk_gb or 0)
@@ -51,6 +54,8 @@ def launch(request: LaunchRequest, prepared: dict[str, Any]) -> str:
                 continue
             raise (account_refusal(offer, error) or error) from None
     zones = "its subnet's zone" if request.wanted.subnet else "every zone"
+    if request.volume:
+        zones = f"{request.volume.zone}, where its volume is"
     raise SoldOut(f"{offer} is sold out in {zones}.")
 
 

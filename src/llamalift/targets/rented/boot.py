@@ -58,6 +58,7 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
         if machine.armed != guard_digest(machine):
             request.report(Progress("arming the guard"))
             machine = arm_guard(target, machine)
+        _await_volume(request, machine)
     except Exception as error:  # a bug in llamalift must not hide the bill either
         # Limits that the host was not told of do not hold.
         limits = machine.limits if is_new else old_limits
@@ -130,6 +131,22 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
         detail = status.detail
         request.report(Progress(f"{machine.id} is {detail}, {duration(waited)}"))
     raise _NotUpInTime(f"{machine} is not up after {duration(limit)} ({detail}).")
+
+
+def _await_volume(request: AcquireRequest, machine: Machine) -> None:
+    """Wait until the machine has its volume, which the one before it may be slow to let go of."""
+    if not (volume := machine.volume):
+        return
+    limit = request.plan.timeouts.boot
+    for waited in poll(limit, 5, request.cancel):
+        with suppress(NoCloudAnswer):
+            if cloud_of(machine).attach_volume(volume, str(machine.id)):
+                return
+        request.report(Progress(f"attaching the volume {volume.id}, {duration(waited)}"))
+    raise LlamaliftError(
+        f"The volume {volume.id} is not attached after {duration(limit)}.",
+        remedy="See in the cloud's console whether it exists and what has it, then run `up` again.",
+    )
 
 
 def _with_address(machine: Machine, status: Status) -> Machine:
