@@ -141,7 +141,11 @@ class RunPod(CloudStandIn):
         return f"{exchange.command} {exchange.route.removeprefix('/v2')}"
 
     def refusal_body(self, refusal):
-        return {"title": "Error", "status": refusal.status, "detail": refusal.message} | refusal.more
+        return {
+            "title": "Error",
+            "status": refusal.status,
+            "detail": refusal.message,
+        } | refusal.more
 
     def stranger(self, tags=()):
         """Add a pod that was made in the console. `tags` are pairs of `key` and `value`."""
@@ -205,7 +209,9 @@ class RunPod(CloudStandIn):
             return 200, self._page(pods[::-1], exchange.query)
         for pod in pods:
             if f" /pods/{pod.id}" in call:
-                return self._answer_on_pod(pod, call.replace(f" /pods/{pod.id}", ""), exchange, body)
+                return self._answer_on_pod(
+                    pod, call.replace(f" /pods/{pod.id}", ""), exchange, body
+                )
         raise _refusal(404, "pod not found")
 
     def _account_of_pod(self, key, call, body):

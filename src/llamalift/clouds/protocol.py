@@ -127,6 +127,8 @@ class LaunchRequest:
     """A script for root, with no secret. Set exactly when a power-off is to end the machine."""
     deadline: float | None = None
     """When a container is to end itself if its guard is never armed."""
+    idle_seconds: float | None = None
+    """It also does so this long after each start, if that is sooner."""
     cuda: str | None = None
     """The oldest CUDA that a container's driver may have."""
     volume: Volume | None = None

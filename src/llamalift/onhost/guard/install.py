@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -13,9 +14,9 @@ from llamalift.files import read_json, write_whole
 from llamalift.onhost.guard.self_stop import find_key_problem
 from llamalift.onhost.guard.settings import GuardAnswer, GuardOrders, GuardSettings, GuardState
 from llamalift.onhost.runtime import bootstrap
-from llamalift.onhost.runtime.calls import call
+from llamalift.onhost.runtime.calls import call, encode_request
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.system.paths import GUARD, UNITS, Paths
+from llamalift.onhost.system.paths import CONTAINER, GUARD, UNITS, Paths
 from llamalift.onhost.system.shell import capture, read_text
 from llamalift.onhost.system.supervisor import systemd
 from llamalift.onhost.system.supervisor.choice import choose_root_supervisor, remove_service
@@ -49,8 +50,9 @@ systemctl enable --now {GUARD.backstop_timer.name}
 def arm_guard(root: Path, orders: GuardOrders | None, *, must_survive_reboot: bool = True) -> None:
     """Have the guard follow these orders, and wait until it is seen to. With None, remove it.
 
-    Only systemd brings the guard back after a reboot. A host without it is refused unless
-    `must_survive_reboot` is off, which is right only if the machine then cannot bill unseen.
+    Only systemd, or a rented container's start command, brings the guard back after a reboot. Any
+    other host is refused unless `must_survive_reboot` is off, which is right only if the machine
+    then cannot bill unseen.
     """
     if orders is None:
         _remove()
@@ -64,6 +66,15 @@ def arm_guard(root: Path, orders: GuardOrders | None, *, must_survive_reboot: bo
         _await_state(settings["armed_at"])
     if GUARD.backstop_timer.exists():
         capture(["systemctl", "disable", "--now", GUARD.backstop_timer.name])
+    if CONTAINER.home.exists():
+        _take_over_from_start_command(root, is_armed=orders is not None)
+
+
+@call(as_root=True)
+def resume_guard(root: Path) -> None:
+    """Start the guard with the settings that it had before its container was restarted."""
+    _start()
+    _await_state(read_json(GUARD.settings)["armed_at"])
 
 
 @call
@@ -101,16 +112,32 @@ def _seconds_until(end: float | None) -> float | None:
     return None if end is None else end - time.time()
 
 
+def _take_over_from_start_command(root: Path, *, is_armed: bool) -> None:
+    """Write the script that a container runs at each start, in place of its launch's deadline."""
+    script = ""
+    if is_armed:
+        request = shlex.quote(encode_request(resume_guard, root).strip())
+        agent = shlex.join([sys.executable, "-I", "-B", str(_copy_agent())])
+        # The agent's exit code does not tell whether the call worked.
+        script = f"printf '%s\\n' {request} | {agent} | grep -q '\"result\"'\n"
+    path = CONTAINER.guard_script
+    if not path.exists() or read_text(path) != script:
+        write_whole(path, script, 0o600)
+
+
 def _remove() -> None:
     remove_service(GUARD.service)
-    GUARD.login_script.unlink(missing_ok=True)
+    # In a container `GUARD.run` is a link, which stays.
+    for path in (GUARD.login_script, GUARD.state, GUARD.warning):
+        path.unlink(missing_ok=True)
     for folder in (GUARD.home, GUARD.run):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _require_able(orders: GuardOrders, *, must_survive_reboot: bool) -> None:
     powers_off = orders["acts"] and orders["requests"] is None
-    if (must_survive_reboot or powers_off) and not systemd.has_systemd():
+    needs_systemd = powers_off or (must_survive_reboot and not CONTAINER.home.exists())
+    if needs_systemd and not systemd.has_systemd():
         need = "power the machine off" if powers_off else "come back after a reboot"
         raise HostError(
             f"The host does not run systemd, which the guard needs to {need}.",

@@ -8,8 +8,9 @@ import urllib.request
 from http.client import HTTPException
 
 from llamalift.debug import log_swallowed
-from llamalift.onhost.guard.settings import StopRequests
-from llamalift.onhost.system.shell import capture
+from llamalift.onhost.guard.settings import StopCall, StopRequests
+from llamalift.onhost.system.paths import CONTAINER
+from llamalift.onhost.system.shell import capture, read_text
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
@@ -21,6 +22,11 @@ class _NoRedirect(urllib.request.HTTPRedirectHandler):
 
 def find_key_problem(requests: StopRequests, tries: int) -> str | None:
     """Return why this host could not stop itself, if it could not."""
+    if "key_variable" in requests and not read_text(CONTAINER.key):
+        return f"The container could not stop itself: it was given no {requests['key_variable']}."
+    # A key that may stop its container may be refused every read.
+    if "check" not in requests:
+        return None
     status = 0
     for attempt in range(tries):
         time.sleep(min(2**attempt - 1, 10))
@@ -46,18 +52,28 @@ def ask_to_stop(requests: StopRequests | None, why: str, attempt: int) -> str:
         reason = (tell["prefix"] + why)[: tell["limit"]]
         _send(requests, tell["url"], "POST", {tell["field"]: reason})
         time.sleep(1.1)  # the API takes one request a second
-    stop = requests["stop"]
+    status = _send_stop(requests, requests["stop"])
+    # The second way leaves something behind, so a passing failure is no reason to take it.
+    if "otherwise" in requests and (status in (401, 403) or attempt > 2):
+        status = _send_stop(requests, requests["otherwise"])
+    return f"the cloud's API gave HTTP {status}"
+
+
+def _send_stop(requests: StopRequests, stop: StopCall) -> int:
     # Whoever else uses the key shares its rate limit, so this may take some tries.
     for _ in range(5):
-        if (status := _send(requests, stop["url"], "POST", stop.get("body"))) != 429:
+        status = _send(requests, stop["url"], stop.get("method", "POST"), stop.get("body"))
+        if status != 429:
             break
         time.sleep(1 + random.random())
-    return f"the cloud's API gave HTTP {status}"
+    return status
 
 
 def _send(requests: StopRequests, url: str, method: str, body: object = None) -> int:
     """Return the HTTP status, or 0 when nothing answers."""
     headers = dict(requests["headers"])
+    if "key_variable" in requests:
+        headers["Authorization"] = f"Bearer {read_text(CONTAINER.key)}"
     content = None
     if body:
         headers["Content-Type"] = "application/json"

@@ -39,7 +39,10 @@ class StopRequests(_StopRequests, total=False):
     otherwise: StopCall
     """What to send if `stop` is refused."""
     key_variable: str
-    """The variable of a container's first process that holds its own key, a bearer token."""
+    """The variable of a container's first process that holds its own key, a bearer token.
+
+    The start command saves the key for the guard.
+    """
 
 
 class GuardOrders(TypedDict):

@@ -127,4 +127,17 @@ class GuardPaths:
         self.backstop_timer = UNITS / "llamalift-backstop.timer"
 
 
+class ContainerPaths:
+    """Those of a rented container's start command. They are root's alone."""
+
+    def __init__(self) -> None:
+        self.home = Path("/var/lib/llamalift-container")
+        self.key = self.home / "key"
+        """The cloud's key for this container and no other."""
+        self.guard_script = self.home / "start-guard"
+        """It is run at each start. While it exists, the deadline of the launch does not count."""
+        self.server_script = self.home / "start-server"
+
+
 GUARD = GuardPaths()
+CONTAINER = ContainerPaths()

@@ -14,6 +14,7 @@ from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import cloud_of
 from llamalift.targets.values import GuardReport
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import History, Limits, Machine
 from llamalift.values.progress import duration
 
@@ -92,6 +93,23 @@ def first_boot_script(machine: Machine) -> str | None:
     return install.render_backstop(round(min(seconds)))
 
 
+def launch_deadline(machine: Machine) -> float | None:
+    """Return when a container that is launched now ends itself if its guard is never armed."""
+    limits = _start_command_limits(machine)
+    if limits and limits.max_hours:
+        return time.time() + limits.max_hours * 3600
+    idle = launch_idle_seconds(machine)
+    return time.time() + idle if idle else None
+
+
+def launch_idle_seconds(machine: Machine) -> float | None:
+    """Return how long after its start a container with no guard armed counts as idle."""
+    limits = _start_command_limits(machine)
+    if limits and limits.idle_minutes:
+        return machine.boot_timeout + limits.idle_minutes * 60
+    return None
+
+
 def extend_limits(target: Target, machine: Machine, seconds: float) -> str | None:
     """Tell the host of the extension, and then record it. Return a warning, if there is one."""
     assert machine.limits is not None
@@ -131,6 +149,14 @@ def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
         warning=state["warning"],
         problem=state["problem"],
     )
+
+
+def _start_command_limits(machine: Machine) -> Limits | None:
+    """Return the machine's limits if it is a container that enforces them itself."""
+    limits = machine.limits
+    if limits and limits.enforce == "host" and CLOUDS[machine.cloud].rents_containers:
+        return limits
+    return None
 
 
 def _make_orders(machine: Machine, limits: Limits, history: History) -> GuardOrders:

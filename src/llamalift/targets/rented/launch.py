@@ -28,7 +28,7 @@ from llamalift.project.lockfile import read_lock, update_lock
 from llamalift.targets.errors import TakenDown
 from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import cloud_of
-from llamalift.targets.rented.guard import first_boot_script
+from llamalift.targets.rented.guard import first_boot_script, launch_deadline, launch_idle_seconds
 from llamalift.targets.rented.lost_launch import is_tagged_as
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
@@ -55,7 +55,7 @@ def launch(target: Target, request: AcquireRequest, offer: Offer) -> Machine | N
         "others": () if cloud.info.has_tags else tuple(each.id for each in cloud.billing()),
         "prepared": preparation_digest(machine, request.plan),
         # If the stack drops its guard before that is armed, this timer must still be removed.
-        "armed": "at the first boot" if order.first_boot else None,
+        "armed": "at the first boot" if order.first_boot or order.deadline else None,
     }
     if request.cancel.is_set():
         raise Cancelled
@@ -114,6 +114,8 @@ def make_launch_request(
         ports=plan.server.public_ports,
         image=image,
         first_boot=first_boot_script(machine),
+        deadline=launch_deadline(machine),
+        idle_seconds=launch_idle_seconds(machine),
         machine_id=machine.id,
     )
 
