@@ -35,7 +35,10 @@ def test_credentials_are_tried(name, clouds, monkeypatch):
 
 def test_a_cloud_that_is_down_does_not_hide_the_others(cloud, monkeypatch):
     monkeypatch.setenv("LAMBDA_API_KEY", "dummy-key")
-    assert states() == {"quantacloud": "ready", "lambda": "unknown", "aws": "missing"}
+    assert states() == dict.fromkeys(CLOUDS, "missing") | {
+        "quantacloud": "ready",
+        "lambda": "unknown",
+    }
 
 
 def test_a_key_that_the_cloud_quotes_is_not_shown(cloud, user):

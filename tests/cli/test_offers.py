@@ -2,6 +2,7 @@ import pytest
 
 from llamalift.cli.render.choosing.offers import show_offers
 from llamalift.cli.render.output import Output
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Offer
 from llamalift.workflows.offers import ListedOffer, OffersResult
 from tests.standins.cloud import Refusal
@@ -24,7 +25,7 @@ def test_public_offers_are_listed_with_no_project_or_key(offers, cloud, user):
     result = offers()
     assert prices(result) == [0.4, 0.48, 0.79, 0.96, 2.59]
     assert {(each["in_stock"], each["fits"]) for each in result.json["offers"]} == {(True, None)}
-    assert [each["cloud"] for each in result.json["left_out"]] == ["lambda", "aws"]
+    assert [each["cloud"] for each in result.json["left_out"]] == list(CLOUDS)[1:]
     assert "export it as LAMBDA_API_KEY" in result.stderr
 
 

@@ -109,7 +109,8 @@ def test_a_machine_is_launched_listed_reached_and_stopped(client, name, real, us
         address = eventually(
             lambda: getattr(client.status(machine.id), "address", None), "it runs", 1200
         )
-        assert (address.user, client.status(machine.id).state) == ("ubuntu", "running")
+        login = "root" if client.info.rents_containers else "ubuntu"
+        assert (address.user, client.status(machine.id).state) == (login, "running")
         if real:
             eventually(lambda: _greeting(address).startswith(b"SSH-"), "its sshd answers", 300)
     finally:

@@ -5,6 +5,7 @@ import threading
 import time
 
 from llamalift.clouds import lambda_cloud
+from llamalift.clouds.vast import quota
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
 from llamalift.targets import polling
@@ -64,3 +65,4 @@ def hurry(change=setattr):
     change(polling.poll, "__defaults__", (0.02, None, 0.001))
     for name in ("REQUEST_SECONDS", "LAUNCH_SECONDS"):
         change(lambda_cloud, name, 0)
+    change(quota, "FRESH_SECONDS", 0)

@@ -17,7 +17,7 @@ def test_an_ids_form_tells_its_likely_cloud(machine_id, cloud):
         ("host", ["ssh", "slurm"]),
         ("slurm", ["slurm"]),
         ("image", ["aws", "lambda"]),
-        ("region", ["quantacloud", "lambda", "aws"]),
+        ("region", list(CLOUDS)),
     ],
 )
 def test_the_rows_tell_who_has_a_use_for_a_key(key, clouds):

@@ -67,10 +67,10 @@ def send_with_retries(send: Callable[[], T], *, repeatable: bool) -> T:
     return send()
 
 
-def send_request(
+def send_raw(
     cloud: str, method: str, url: str, body: Any, headers: dict[str, str]
-) -> tuple[int, Any]:
-    """Send one request, and return the HTTP status with the JSON answer, or else with None."""
+) -> "httpx.Response":
+    """Send one request, and return whatever answers it."""
     # httpx is slow to import, and Pulumi's plugin opens a cloud without calling it.
     from llamalift.http_client import FAILURES
 
@@ -80,9 +80,16 @@ def send_request(
         raise BadInput(f"The variable that names {cloud}'s API cannot be used: {error}") from None
     _log.debug("%s: %s %s", cloud, method, path)
     try:
-        response = _client().request(method, url, json=body, headers=headers)
+        return shared_client().request(method, url, json=body, headers=headers)
     except FAILURES as error:
         raise NoCloudAnswer(f"{cloud} does not answer ({error}). Check the network.") from None
+
+
+def send_request(
+    cloud: str, method: str, url: str, body: Any, headers: dict[str, str]
+) -> tuple[int, Any]:
+    """Send one request, and return the HTTP status with the JSON answer, or else with None."""
+    response = send_raw(cloud, method, url, body, headers)
     if response.status_code == 429:
         raise Throttled(cloud, response.headers.get("Retry-After"))
     try:
@@ -122,7 +129,7 @@ def user_agent() -> str:
 
 
 @cache
-def _client() -> "httpx.Client":
+def shared_client() -> "httpx.Client":
     """Return the one client, so that polling reuses its certificates and connections."""
     from llamalift.http_client import open_client
 

@@ -138,6 +138,31 @@ _ROWS = (
         slow_to_end=True,
         expiring_credentials="AWS credentials",
     ),
+    CloudInfo(
+        name="runpod",
+        client="llamalift.clouds.runpod.cloud:RunPod",
+        key_name="RUNPOD_API_KEY",
+        key_page="under Settings, API Keys in RunPod's console",
+        variables=("RUNPOD_API_",),
+        id_pattern=r"(?!\d+$)[a-z0-9]{14}",
+        keys=frozenset({"tier", "volume"}),
+        has_tags=True,
+        sizes_disk=True,
+        rents_containers=True,
+    ),
+    CloudInfo(
+        name="vast",
+        client="llamalift.clouds.vast.cloud:Vast",
+        key_name="VAST_API_KEY",
+        key_page="on the Keys page of cloud.vast.ai",
+        variables=("VAST_API_",),
+        id_pattern=r"[0-9]{1,12}",
+        keys=frozenset({"spot", "tier"}),
+        has_public_offers=True,
+        has_tags=True,
+        sizes_disk=True,
+        rents_containers=True,
+    ),
 )
 CLOUDS = {row.name: row for row in _ROWS}
 """The clouds that machines are rented from, by name."""

@@ -17,7 +17,7 @@ class Offer(Value):
     """A type of machine that a cloud has in stock in one region, or in a market, one machine."""
 
     omitted_at_default: ClassVar[tuple[str, ...]] = (
-        *("cuda", "host_id", "private_host", "link_mbit", "download_price"),
+        *("cuda", "host_id", "private_host", "link_mbit", "download_price", "bid"),
     )
 
     cloud: str
@@ -49,6 +49,8 @@ class Offer(Value):
     """Megabits a second at which it claims to download."""
     download_price: float = 0.0
     """USD for each GB that it downloads."""
+    bid: float | None = None
+    """The part of `price` that is bid for a spot machine, where a higher bid takes it away."""
 
     @property
     def arm(self) -> bool:
