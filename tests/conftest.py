@@ -109,13 +109,13 @@ def hub(address, user, monkeypatch):
 @pytest.fixture
 def clouds(address, user, monkeypatch, request):
     """Starts a cloud's stand-in, by the cloud's name, and gives the user its key."""
-    make_host = None
+    make_host = make_container = None
     if "lab" in request.fixturenames:
         lab, files = (
             request.getfixturevalue("lab"),
             {**machine.nvidia_smi(), **machine.cloud_init()},
         )
-        reused, hosts_made = lab.address(), []
+        reused, hosts_made, make_container = lab.address(), [], lab.container
 
         def make_host(keys, more=None):
             # A machine gets the address of the one before it, as clouds do.
@@ -125,9 +125,11 @@ def clouds(address, user, monkeypatch, request):
 
     elif "doorways" in request.fixturenames:
         make_host = request.getfixturevalue("doorways")
+        make_container = make_host.for_container
 
     def start(name):
-        standin = standin_for(name)(address, make_host)
+        make = make_container if CLOUDS[name].rents_containers else make_host
+        standin = standin_for(name)(address, make)
         for variable, value in standin.variables.items():
             monkeypatch.setenv(variable, value)
         user.env |= standin.variables

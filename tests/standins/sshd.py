@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,13 +20,24 @@ _numbers = itertools.count()
 class Doorway(paramiko.ServerInterface):
     """It listens on port 22 of a loopback address, so it belongs in a private network."""
 
-    def __init__(self, public_keys, files=None):
+    port = 22
+
+    def __init__(self, public_keys, files=None, login="ubuntu"):
+        self.login = login
         self.keys = [key.split()[1] for key in public_keys]
         high, low = divmod(next(_numbers), 100)
         self.address = f"127.1.{high % 256}.{low + 1}"
         self.home = tempfile.mkdtemp()
         os.chown(self.home, _NOBODY, _NOBODY)
         self._listener, self._transports = None, []
+
+    @classmethod
+    def for_container(cls, image, command, env, shares=(), restarts=False):
+        """It runs no start command, and lets in the keys that this holds."""
+        return cls(re.findall(r"(?:ssh|ecdsa)-\S+ AAAA[\w+/=]+", " ".join(command)), login="root")
+
+    def log(self):
+        return ""
 
     def boot(self):
         self._listener = socket.create_server((self.address, 22))
@@ -51,7 +63,7 @@ class Doorway(paramiko.ServerInterface):
         return "publickey"
 
     def check_auth_publickey(self, username, key):
-        known = username == "ubuntu" and key.get_base64() in self.keys
+        known = username == self.login and key.get_base64() in self.keys
         return paramiko.AUTH_SUCCESSFUL if known else paramiko.AUTH_FAILED
 
     def check_channel_request(self, kind, chanid):

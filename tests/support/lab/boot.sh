@@ -1,6 +1,7 @@
 #!/bin/sh
 # Becomes a disposable host's init. Runs in new namespaces of every kind but the user's.
-# Arguments: the image, the host's folder, its address, then SOURCE:TARGET:MODE folders to share.
+# Arguments: the image, the host's folder, its address, SOURCE:TARGET:MODE folders to share,
+# then -- and the command of the first process.
 set -eu
 image=$1 disk=$2 address=$3
 shift 3
@@ -14,11 +15,6 @@ ip link set eth0 up
 root=$disk/root
 mount -t overlay overlay -o "lowerdir=$image,upperdir=$disk/upper,workdir=$disk/work" "$root"
 cd "$root"
-for share; do
-    source=${share%%:*} rest=${share#*:}
-    mkdir -p ".${rest%:*}"
-    mount -o "bind,${rest#*:}" "$source" ".${rest%:*}"
-done
 
 # The kernel is shared with the machine that runs the tests, so its settings are read-only.
 mount -t proc proc proc
@@ -27,7 +23,10 @@ mount --rbind proc/sys proc/sys
 mount -o remount,bind,ro proc/sys
 mount -o bind,ro proc/sysrq-trigger proc/sysrq-trigger 2>/dev/null || true
 mount -t sysfs -o ro sysfs sys
-mount -t cgroup2 cgroup2 sys/fs/cgroup
+case $* in
+*:/sys/fs/cgroup/*) mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup ;; # as cgroup v1 has it
+*) mount -t cgroup2 cgroup2 sys/fs/cgroup ;;
+esac
 mount -t tmpfs -o mode=755 tmpfs dev
 for device in null zero full random urandom tty; do
     touch "dev/$device"
@@ -37,11 +36,20 @@ mkdir dev/pts dev/shm
 mount -t devpts -o newinstance,ptmxmode=0666,mode=620,gid=5 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
 
+while [ "$1" != -- ]; do
+    source=${1%%:*} rest=${1#*:}
+    mkdir -p ".${rest%:*}"
+    mount -o "bind,${rest#*:}" "$source" ".${rest%:*}"
+    shift
+done
+shift
+
+exec </dev/null >>"$disk/log" 2>&1
 hostname host
 mkdir -p .old
 pivot_root . .old
 umount -l /.old
 rmdir /.old
-exec env -i container=other /usr/bin/setpriv \
+exec /usr/bin/setpriv \
     --bounding-set=-sys_time,-sys_module,-sys_rawio,-syslog,-audit_control,-audit_read,-audit_write \
-    /lib/systemd/systemd </dev/null >/dev/null 2>&1
+    "$@"

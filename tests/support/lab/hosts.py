@@ -60,16 +60,25 @@ def is_open(address, port):
 
 
 class Host:
+    first_process = ("/usr/bin/env", "-i", "container=other", "/lib/systemd/systemd")
+    host_keys = ("ed25519", "ecdsa")
+
     def __init__(self, image, address, files, shares):
         """`files` maps a path to its text, or to (text, mode). Shares are SOURCE:TARGET:MODE."""
         self.image, self.address, self.shares = image, address, shares
         (CACHE / "disks").mkdir(exist_ok=True)
         self.disk = Path(tempfile.mkdtemp(dir=CACHE / "disks"))
         self._process = None
+        self.lay_disk(files)
+
+    def lay_disk(self, files):
+        """Give it a disk with nothing but the image, new host keys and `files`."""
         upper = self.disk / "upper"
-        for name in ("upper/etc/ssh", "work", "root"):
-            (self.disk / name).mkdir(parents=True)
-        for kind in ("ed25519", "ecdsa"):
+        for name in ("upper", "work", "root"):
+            shutil.rmtree(self.disk / name, ignore_errors=True)
+            (self.disk / name).mkdir()
+        (upper / "etc/ssh").mkdir(parents=True)
+        for kind in self.host_keys:
             run("ssh-keygen", "-qN", "", "-t", kind, "-f", upper / f"etc/ssh/ssh_host_{kind}_key")
         names = {"/etc/hosts": "127.0.0.1 localhost host\n", "/etc/hostname": "host\n"}
         for name, content in {**names, **files}.items():
@@ -84,10 +93,14 @@ class Host:
         self._cgroup = _cgroup_mount() / f"llamalift-test-{self._link}"
         self._cgroup.mkdir()
         script = Path(__file__).with_name("boot.sh")
-        join = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', self._cgroup / "cgroup.procs"]
+        join = []
+        for cgroup in (self._cgroup, *self.confine(self._cgroup)):
+            join += ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup / "cgroup.procs"]
         boot = ["unshare", "-nmpuiCf", "sh", script, self.image, self.disk, self.address]
         self._process = subprocess.Popen(
-            [*join, *boot, *self.shares], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*join, *boot, *self.shares, "--", *self.first_process],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
         )
         # Ends the host when its input closes, which also happens if the tests are killed.
         switch = ["sh", "-c", 'read -r _; echo 1 >"$0"', self._cgroup / "cgroup.kill"]
@@ -103,6 +116,10 @@ class Host:
         self._process.stdin.write(b"go\n")
         self._process.stdin.close()
         return self
+
+    def confine(self, cgroup):
+        """Set the limits of its cgroup, and return any others that it is to join."""
+        return []
 
     def await_ssh(self):
         until(lambda: is_open(self.address, 22), "the host's sshd listens")

@@ -18,6 +18,10 @@ _INSTALLABLE = [
 ]
 _MORE = ["nginx", "cron", "gcc-11"]
 _CLUSTER = ["slurm-wlm", "munge", "environment-modules", "g++", "ninja-build", "cmake", "git"]
+_CONTAINERS = {
+    "cuda": "mount,ca-certificates,procps",
+    "llama.cpp": "mount,ca-certificates,procps,libgomp1,curl",
+}
 _MASKED = (
     "getty@.service console-getty.service systemd-sysctl.service systemd-binfmt.service "
     "systemd-modules-load.service"
@@ -64,15 +68,37 @@ def cluster_image():
         root = folder / "root"
         run("cp", "-a", base, root)
         _fetch_packages(root, root / "debs", _CLUSTER)
-        no_starts = root / "usr/sbin/policy-rc.d"
-        no_starts.write_text("#!/bin/sh\nexit 101\n")
-        no_starts.chmod(0o755)
+        _forbid_starts(root)
         install = (
             "DEBIAN_FRONTEND=noninteractive dpkg --force-unsafe-io -i /debs/*.deb; rm -r /debs"
         )
         run("chroot", root, "sh", "-ec", install)
 
     return cached("cluster", [base.parent.name, _CLUSTER], make) / "root"
+
+
+def container_images():
+    """Two roots with no systemd, sshd or Python, and the packages that the larger image has.
+
+    As with the originals, `llama.cpp` has curl and `cuda` has none.
+    """
+
+    def make(folder):
+        for name, packages in _CONTAINERS.items():
+            root = folder / name
+            options = ["--mode=root", "--variant=apt", f"--include={packages}"]
+            run("mmdebstrap", *options, "--dpkgopt=force-unsafe-io", "bookworm", root)
+            (root / "etc/resolv.conf").write_text("")
+            _forbid_starts(root)
+        _fetch_packages(folder / "cuda", folder / "packages", _PACKAGES.split(","))
+
+    return cached("containers", [_CONTAINERS, _PACKAGES], make)
+
+
+def _forbid_starts(root):
+    policy = root / "usr/sbin/policy-rc.d"
+    policy.write_text("#!/bin/sh\nexit 101\n")
+    policy.chmod(0o755)
 
 
 def _fetch_packages(root, folder, names):

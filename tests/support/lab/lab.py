@@ -13,8 +13,9 @@ from tests.standins import machine
 from tests.standins.files import Files
 from tests.standins.nvidia import NvidiaRepository
 from tests.support import assets
+from tests.support.lab.containers import Container
 from tests.support.lab.hosts import BRIDGE, Host, is_open, private_network
-from tests.support.lab.image import image, more_packages
+from tests.support.lab.image import container_images, image, more_packages
 from tests.support.lab.registry import REGISTRY
 from tests.support.user import User
 from tests.support.waiting import until
@@ -48,11 +49,13 @@ class Lab(ExitStack):
         # Whatever needs the real network comes first.
         self.image, source, self.conda = image(), assets.llama_cpp(), assets.conda_channel()
         pypi, more = assets.pypi(), more_packages()
+        self.containers = container_images()
         assets.pulumi()
         assets.smollm2()
         self.enter_context(private_network())
         self.nvidia = NvidiaRepository(self.folder / "nvidia")
         served = {"debian": self.image / "packages", "conda": self.conda, "pypi": pypi}
+        served["base"] = self.containers / "packages"
         self.files = self.enter_context(
             Files(BRIDGE, {**served, "more": more, "nvidia": self.nvidia.folder})
         )
@@ -95,6 +98,25 @@ class Lab(ExitStack):
             common |= machine.rpc_device("/opt/llama.cpp/ggml-rpc-server")
         root = root or self.image / "root"
         return Host(root, address or self.address(), {**common, **(files or {})}, shares)
+
+    def container(self, image, command, env, shares=(), restarts=False, files=None):
+        """A container, not yet booted, with a host's GPU. The image's name only selects a root."""
+        ccache = assets.CACHE / "ccache"
+        shares = [*shares, f"{ccache}:/var/cache/ccache:rw", f"{self.engine}:/opt/llama.cpp:ro"]
+        sources = [f"deb [trusted=yes] {self.files.url}/{name} ./\n" for name in ("base", "debian")]
+        common = {
+            "/etc/apt/sources.list": "".join(sources),
+            "/etc/ccache.conf": self.ccache_settings("/var/lib"),
+            "/etc/pip.conf": f"[global]\ntrusted-host = {BRIDGE}\n",
+            **machine.nvidia_smi(),
+        }
+        name = "llama.cpp" if "llama.cpp" in image else "cuda"
+        if name == "llama.cpp":
+            program = machine.gpu_build("/opt/llama.cpp", "CUDA0", "/dev/nvidiactl")
+            common["/app/llama-server"] = (program, 0o755)
+            env = {"LLAMA_ARG_HOST": "0.0.0.0", **env}
+        root, files = self.containers / name, {**common, **(files or {})}
+        return Container(root, self.address(), files, shares, command, env, restarts=restarts)
 
     def ccache_settings(self, base):
         """Builds anywhere under `base` count as the same."""
