@@ -30,7 +30,7 @@ def no_variables(monkeypatch):
         monkeypatch.delenv(name.upper(), raising=False)
     monkeypatch.setattr(host_web, "TRIES_WITHOUT_PROGRESS", 1)
     monkeypatch.setattr(rest, "_TRIES", 1)
-    for cached in (rest._client, web._client, api._client, host_web.opener):
+    for cached in (rest.shared_client, web._client, api._client, host_web.opener):
         cached.cache_clear()
 
 

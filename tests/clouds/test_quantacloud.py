@@ -71,8 +71,8 @@ def test_a_launch_is_sent_once(cloud, client, key, fault, error, machines):
 def test_a_call_that_is_never_answered_ends(cloud, client, key, monkeypatch):
     order, over = LaunchRequest(client.offers(WANTED)[0], WANTED, "dev", key), threading.Event()
     prepared = client.prepare(order)
-    assert rest._client().timeout == httpx.Timeout(rest.TIMEOUT)
-    monkeypatch.setattr(rest._client(), "timeout", 0.2)
+    assert rest.shared_client().timeout == httpx.Timeout(rest.TIMEOUT)
+    monkeypatch.setattr(rest.shared_client(), "timeout", 0.2)
     cloud.faults[cloud.LAUNCH] = [Cut(over.wait, after=False)]
     with pytest.raises(NoCloudAnswer):
         client.launch(order, prepared)

@@ -52,7 +52,7 @@ def _serve(cloud):
     # Whatever is slow to load is loaded once.
     for name in ("provision.steps", "remote.ssh", "provision.routes.published"):
         import_module(f"llamalift.{name}")
-    plan().plain(), History.model_rebuild(), rest._client()
+    plan().plain(), History.model_rebuild(), rest.shared_client()
     for service in ("ec2", "sts") if cloud == "aws" else ():
         api._client(service, api.home_region(), api._settings())
     renting.hurry()
