@@ -55,6 +55,8 @@ class AcquireRequest:
     cancel: threading.Event
     lock_file: Path | None = None
     warn: Warn = lambda message: None
+    may_refuse_slow: bool = False
+    """A new machine may be given back for its link. Otherwise a slow one is better than none."""
 
     def new_machine(self, cloud: str) -> Machine:
         """Return the record of a machine of which only the stack and the cloud are known."""

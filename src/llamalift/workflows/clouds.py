@@ -1,4 +1,4 @@
-"""`clouds`: which clouds accept the user's credentials."""
+"""`clouds`: which clouds accept the user's credentials, and which of their hosts are avoided."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Literal
 from llamalift.clouds import open_cloud
 from llamalift.debug import log_swallowed, redact
 from llamalift.errors import BadInput, LlamaliftError
+from llamalift.targets.bad_hosts.memory import forget_all, list_avoided
 from llamalift.values.clouds import CLOUDS
+from llamalift.values.machine import Offer
 
 AccessState = Literal["ready", "missing", "rejected", "unknown"]
 """`rejected` credentials cannot work as they are. `unknown` ones got no answer about them."""
@@ -28,10 +30,29 @@ class CloudAccess:
         return self.state == "ready"
 
 
+@dataclass(frozen=True)
+class AvoidedHost:
+    """A host that was given back."""
+
+    offer: Offer
+    reason: str
+    until: float
+
+
 def check_clouds() -> list[CloudAccess]:
     """Try every cloud's credentials side by side, with a call that changes nothing."""
     with ThreadPoolExecutor(len(CLOUDS)) as pool:
         return list(pool.map(_check_cloud, CLOUDS))
+
+
+def list_bad_hosts() -> list[AvoidedHost]:
+    """Return the hosts that were given back and are still avoided, the oldest first."""
+    return [AvoidedHost(each.offer, each.reason, each.avoided_until) for each in list_avoided()]
+
+
+def forget_bad_hosts() -> int:
+    """Have every host that was given back count as any other, and return how many there were."""
+    return forget_all()
 
 
 def _check_cloud(name: str) -> CloudAccess:

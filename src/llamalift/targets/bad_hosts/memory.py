@@ -5,7 +5,8 @@ Nothing here fails: without its memory llamalift only meets a bad host again.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,8 @@ from pydantic import Field, ValidationError
 from llamalift.debug import suppress
 from llamalift.files import fingerprint, read_json, write_whole
 from llamalift.folders import state_folder
+from llamalift.plan.offers import NoStock
+from llamalift.targets.values import Warn
 from llamalift.values.base import Value
 from llamalift.values.machine import Offer
 
@@ -22,6 +25,7 @@ _HOST_SECONDS = 7 * 86400
 _TYPE_SECONDS = 3600
 # How many times the price of a type that failed the user would rather pay for another.
 _DEAREST_DETOUR = 2
+_HOW_TO_FORGET = "`llamalift clouds` says why, and with --forget undoes that."
 
 
 class GivenBack(Value):
@@ -33,6 +37,8 @@ class GivenBack(Value):
     at: float = Field(allow_inf_nan=False)
     gpus: tuple[str, ...] = ()
     """Their UUIDs."""
+    is_slow: bool = False
+    """Its link was the reason."""
 
     @property
     def avoided_until(self) -> float:
@@ -103,6 +109,25 @@ def demote_bad_types(offers: Sequence[Offer], avoided: Sequence[GivenBack]) -> l
         return is_far_dearer, failed_at.get(offers[index], 0)
 
     return [offers[index] for index in sorted(range(len(offers)), key=place)]
+
+
+def rank_with_memory(ranked: Sequence[Offer], warn: Warn | None) -> list[Offer]:
+    """Demote the types that have lately given a bad host, and say so if the best is among them."""
+    offers = demote_bad_types(ranked, list_avoided())
+    if warn and offers[0] != ranked[0]:
+        warn(f"{ranked[0]}, is put off, since one was just given back. {_HOW_TO_FORGET}")
+    return offers
+
+
+@contextmanager
+def noting_avoided(clouds: Sequence[str]) -> Iterator[None]:
+    """Have a `NoStock` of the block say that hosts of these clouds were left out."""
+    try:
+        yield
+    except NoStock as error:
+        if any(map(avoided_hosts, clouds)):
+            error.note(f"Hosts that were given back are left out. {_HOW_TO_FORGET}")
+        raise
 
 
 def _folder() -> Path:

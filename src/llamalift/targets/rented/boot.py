@@ -1,5 +1,6 @@
 """From a launch until the machine takes commands, with its guard armed."""
 
+import time
 from importlib import import_module
 
 from llamalift.clouds.protocol import CloudRefusal, NoCloudAnswer, OverQuota, Status
@@ -9,6 +10,8 @@ from llamalift.project import records
 from llamalift.project.keys import public_key
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
+from llamalift.targets.bad_hosts.memory import GivenBack, remember
+from llamalift.targets.bad_hosts.verdicts import BadHost
 from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.polling import poll
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
@@ -20,9 +23,17 @@ from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress, duration
 
+# How often the cloud is asked about a container whose SSH does not answer.
+_FAULT_SECONDS = 15
+
 
 class FailedToBoot(LlamaliftError):
-    """The machine never ran, and has been stopped. Another may do."""
+    """The machine never ran, or proved bad on arrival, and has been stopped. Another may do."""
+
+    def __init__(self, message: str, given_back: GivenBack | None = None) -> None:
+        super().__init__(message)
+        self.given_back = given_back
+        """Set if its host is to blame."""
 
 
 class _NotUpInTime(LlamaliftError):
@@ -49,6 +60,8 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
     machine = target.with_settings(machine, plan)
     # While it boots, there is time to load what the set-up needs.
     import_module("llamalift.provision.steps")
+    from llamalift.targets.bad_hosts.arrival import check_arrival
+
     try:
         machine = _await_address(request, machine)
         if machine.prepared != (wanted := preparation_digest(machine, plan)):
@@ -58,6 +71,8 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
         if machine.armed != guard_digest(machine):
             request.report(Progress("arming the guard"))
             machine = arm_guard(target, machine)
+        if is_new:
+            check_arrival(target, request, machine)
         _await_volume(request, machine)
     except Exception as error:  # a bug in llamalift must not hide the bill either
         # Limits that the host was not told of do not hold.
@@ -78,13 +93,18 @@ def _give_up(
     """Stop the machine unless the next `up` can resume it, and return the error to raise."""
     taken_down = records.history_of(request.project, machine).stopping
     never_came_up = is_new and isinstance(error, _NotUpInTime | OverQuota)
-    unbooted = never_came_up or isinstance(error, _EndedEarly)
+    unbooted = never_came_up or isinstance(error, _EndedEarly | BadHost)
     unguarded = is_new and machine.limits is not None and not isinstance(error, Cancelled)
     destroy = request.plan.guard.on_failure == "destroy"
     if not (taken_down or unbooted or unguarded or destroy):
         records.try_to_save(request.project, machine)
         return StillBilling(machine, error, target.billing_notice(machine))
     reason = "it failed to boot" if unbooted else "its set-up failed"
+    if isinstance(error, BadHost):
+        reason = f"it was given back, since {error}"
+        # A last copy of its kept folders, which are empty, would only take time.
+        machine = machine.model_copy(update={"keep": ()})
+    given_back = _blame_host(machine, error) if unbooted and not taken_down else None
     try:
         target.release(machine, request.report, reason, regardless=True)
     except LlamaliftError as failure:
@@ -93,10 +113,41 @@ def _give_up(
         return TakenDown(machine)
     if unbooted and isinstance(error, OverQuota):
         return OverQuota(f"{error} It no longer bills.", error.covers)
+    if isinstance(error, BadHost):
+        message = f"{machine} was given back, since {error}. It no longer bills."
+        return FailedToBoot(message, given_back)
     if unbooted:
-        return FailedToBoot(f"{error} It no longer bills.")
+        return FailedToBoot(f"{error} It no longer bills.", given_back)
     why = "guard.on_failure is destroy" if destroy else "its guard could not be armed"
     return LlamaliftError(f"{error}\nThe machine {machine.id} was stopped, since {why}.")
+
+
+def _blame_host(machine: Machine, error: Exception) -> GivenBack | None:
+    """Remember the host of a machine that never became ready, if it is to blame."""
+    offer = machine.offer
+    if offer is None or machine.id is None:
+        return None
+    if isinstance(error, BadHost):
+        entry = GivenBack(
+            offer=offer, reason=str(error), at=time.time(), gpus=error.gpus, is_slow=error.is_slow
+        )
+    elif isinstance(error, _NotUpInTime):
+        entry = GivenBack(offer=offer, reason="it was not up in time", at=time.time())
+    elif isinstance(error, _EndedEarly) and offer.host_id and not machine.host_key:
+        entry = GivenBack(offer=offer, reason="it ended before it was ready", at=time.time())
+    else:
+        return None
+    remember(entry)
+    return entry
+
+
+def _may_give_back(machine: Machine) -> bool:
+    return not (machine.host_key or machine.protect)
+
+
+def _require_no_fault(machine: Machine, status: Status) -> None:
+    if status.fault and _may_give_back(machine):
+        raise BadHost(f"its host cannot start it: {status.fault}")
 
 
 def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
@@ -112,6 +163,7 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
             request.report(Progress(f"cannot tell whether {machine.id} is up: {detail}"))
             continue
         record_power(request.project, machine, status)
+        _require_no_fault(machine, status)
         if status.state == "running":
             return records.save(request.project, _with_address(machine, status))
         if status.ended_by == "quota" and machine.offer:
@@ -164,6 +216,8 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     """Wait until SSH lets llamalift in, and return the machine with its host key."""
     failure = None
     limit = request.plan.timeouts.ssh
+    is_container = CLOUDS[machine.cloud].rents_containers
+    asked_at = 0.0
     for waited in poll(limit, 1, request.cancel):
         request.report(Progress(f"waiting for SSH on {machine.address}, {duration(waited)}"))
         try:
@@ -176,10 +230,23 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
             target.host_keys().pin(pin_name(machine), None)
         if records.history_of(request.project, machine).stopping:
             break
-    with suppress(NoCloudAnswer, CloudRefusal):
-        if not (status := ask_status(machine)).alive:
-            raise _EndedEarly(machine, status)
+        if is_container and waited - asked_at >= _FAULT_SECONDS:
+            asked_at = waited
+            _require_coming_up(machine)
+    _require_coming_up(machine)
+    # On a VM the cause is more likely to be this computer's network, or the stack's firewall.
+    if is_container and _may_give_back(machine):
+        raise BadHost(f"its SSH did not answer in {duration(limit)} at {machine.address}")
     remedy = ""
     if request.plan.machine.allow_ssh_from and "allow_ssh_from" in CLOUDS[machine.cloud].keys:
         remedy = "Check that allow_ssh_from holds this computer's address."
     raise LlamaliftError(f"No SSH after {duration(limit)}. {failure}", remedy=remedy)
+
+
+def _require_coming_up(machine: Machine) -> None:
+    """Raise if the cloud says that waiting for SSH is of no use."""
+    with suppress(NoCloudAnswer, CloudRefusal):
+        status = ask_status(machine)
+        _require_no_fault(machine, status)
+        if not status.alive:
+            raise _EndedEarly(machine, status)

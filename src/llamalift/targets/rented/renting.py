@@ -1,6 +1,6 @@
 """Renting a machine: trying one offer after another until one comes up."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from llamalift.clouds.protocol import AccountRefusal, SoldOut
 from llamalift.debug import log_swallowed
@@ -8,6 +8,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.plan.offers import NoStock
 from llamalift.project import records
 from llamalift.storage import mirror
+from llamalift.targets.bad_hosts.memory import GivenBack, demote_bad_types, without_bad_hosts
 from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.protocol import FindKept, Target
 from llamalift.targets.rented.boot import FailedToBoot
@@ -17,9 +18,6 @@ from llamalift.targets.rented.stop import stop_twins
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress
-
-# Each may cost minutes of a machine's price, so a cloud's bad day must not go on for ever.
-_MOST_FAILURES = 3
 
 
 @dataclass
@@ -33,6 +31,9 @@ class Renting:
     """Of launches that were not refused."""
     _refusals: list[tuple[str, AccountRefusal]] = field(default_factory=list)
     """Each with its cloud. They outlast a round of --wait, which goes on for the other offers."""
+    _given_back: list[GivenBack] = field(default_factory=list)
+    _costs: list[float] = field(default_factory=list)
+    """USD for each machine that failed."""
     _has_booted: bool = False
 
     def rent(self) -> Machine:
@@ -58,7 +59,7 @@ class Renting:
         if adopted := self._adopt_tagged(offers):
             return adopted
         sold_out: dict[Offer, str] = {}
-        while offers and len(self._failures) < _MOST_FAILURES:
+        while offers and self._tries_left:
             offer = offers.pop(0)
             if self._is_ruled_out(offer):
                 continue
@@ -68,8 +69,10 @@ class Renting:
                 if machine is None:
                     self._failures.append(f"A launch of {offer} got no answer, and rented nothing.")
                     offers.insert(0, offer)
-                elif ready := self._boot(machine):
+                elif ready := self._boot(machine, has_successor=_has_successor(offer, offers)):
                     return ready
+                else:
+                    offers = self._offers_after_failure(offer, offers)
             except SoldOut as error:
                 log_swallowed(error)
                 sold_out[offer] = str(error)
@@ -82,6 +85,16 @@ class Renting:
         self._drop_preparation(following=None)
         awaited = [said for offer, said in sold_out.items() if not self._is_ruled_out(offer)]
         raise self._explain_failure(awaited)
+
+    @property
+    def _tries_left(self) -> int:
+        return max(0, self.request.plan.machine.tries - len(self._failures))
+
+    def _offers_after_failure(self, failed: Offer, offers: list[Offer]) -> list[Offer]:
+        """Return what is left to try. A type that gave a bad host may have good ones too."""
+        if any(each.offer == failed for each in self._given_back):
+            offers = [failed, *offers]
+        return demote_bad_types(without_bad_hosts(offers, self._given_back), self._given_back)
 
     def _upload_and_list_offers(self) -> list[Offer]:
         """Convert the user's own models, and put them in the bucket, before the meter runs."""
@@ -113,15 +126,23 @@ class Renting:
     def _is_ruled_out(self, offer: Offer) -> bool:
         return any(cloud == offer.cloud and each.covers(offer) for cloud, each in self._refusals)
 
-    def _boot(self, machine: Machine) -> Machine | None:
+    def _boot(self, machine: Machine, *, has_successor: bool = False) -> Machine | None:
         """Return the machine once it is ready, or None if it failed to boot and was stopped."""
         self._has_booted = True
+        # If a second host is slow as well, the source may be the cause.
+        was_slow = any(each.is_slow for each in self._given_back)
+        may_refuse_slow = has_successor and self._tries_left > 1 and not was_slow
         try:
-            ready = self.target.make_ready(self.request, machine)
+            request = replace(self.request, may_refuse_slow=may_refuse_slow)
+            ready = self.target.make_ready(request, machine)
         except FailedToBoot as error:
             log_swallowed(error)
             self._failures.append(str(error))
-            self.request.warn(str(error))
+            self._costs.append(records.history_of(self.request.project, machine).spend())
+            if error.given_back:
+                self._given_back.append(error.given_back)
+            tries = self.request.plan.machine.tries
+            self.request.warn(f"{error} That was try {len(self._failures)} of {tries}.")
             return None
         try:
             stop_twins(self.request.project, ready, self.request.report, spared=ready.id)
@@ -146,11 +167,24 @@ class Renting:
         lines = [*(str(error) for _, error in self._refusals), *self._failures, *sold_out[:1]]
         if len(sold_out) > 1:
             lines.append(f"So are {len(sold_out) - 1} more offers that fit.")
-        if sold_out and len(self._failures) < _MOST_FAILURES:
+        if self._costs:
+            which = "That machine" if len(self._costs) == 1 else "Together those machines"
+            lines.append(f"{which} cost about ${sum(self._costs):.2f}.")
+        if not self._tries_left:
+            tries = self.request.plan.machine.tries
+            lines.append(f"machine.tries ({tries}) is used up. Run `up` again, or raise it.")
+        elif sold_out:
             return NoStock("\n".join([*lines, "Raise max_price, try later, or pass --wait."]))
+        elif self._costs:
+            lines.append("No other offer fits at the agreed price. Run `up` again.")
         return LlamaliftError("\n".join(lines))
 
     def _report_unless_cancelled(self, progress: Progress) -> None:
         if self.request.cancel.is_set():
             raise Cancelled
         self.request.report(progress)
+
+
+def _has_successor(offer: Offer, others: list[Offer]) -> bool:
+    """Return whether another machine may be had: of the same type, or on another host."""
+    return not offer.host_id or any(other.host_id != offer.host_id for other in others)

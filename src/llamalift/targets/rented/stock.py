@@ -13,6 +13,7 @@ from llamalift.errors import BadInput
 from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank_offers
 from llamalift.plan.plan import Plan
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.targets.bad_hosts import memory
 from llamalift.targets.polling import poll
 from llamalift.targets.protocol import require_models_reachable
 from llamalift.targets.values import Warn
@@ -58,7 +59,7 @@ def list_stock(wanted: MachineSpec, warn: Warn | None = None, *, check_keys: boo
         raise first
     if warn and notes:
         warn(" ".join(notes))
-    return offers
+    return memory.without_bad_hosts(offers, memory.list_avoided())
 
 
 def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer]:
@@ -69,9 +70,11 @@ def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer
     stock = list_stock(plan.machine, warn, check_keys=check_keys)
     require_models_reachable(plan)
     obstacle = partial(route_obstacle, plan)
-    offers = rank_offers(plan, stock, plan.preferred_gpu, obstacle)
+    with memory.noting_avoided(plan.machine.clouds):
+        offers = rank_offers(plan, stock, plan.preferred_gpu, obstacle)
     if warn and (hint := cheaper_with_more_gpus(plan, stock, offers[0], obstacle)):
         warn(hint)
+    offers = memory.rank_with_memory(offers, warn)
     if warn and (risk := driver_risk(plan, offers[0])):
         warn(risk)
     return offers
