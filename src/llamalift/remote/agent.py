@@ -89,6 +89,8 @@ class Agent:
         """The stack's folder on the host, once the agent is installed."""
         self.holds: list[str] = []
         """What that folder held when the agent was installed."""
+        self.on_private_host = False
+        """The host's owner is a stranger, who can read all that is sent there."""
         self.cancel = threading.Event()
         """Once it is set, each call raises `Cancelled`."""
         if not folder and host.is_local:

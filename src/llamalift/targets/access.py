@@ -83,7 +83,9 @@ class RemoteTarget(Target):
     def open(self, machine: Machine, reconnect_seconds: float = 0) -> Iterator[Agent]:
         """Open the agent over one SSH connection."""
         with closing(self.ssh_host(machine)) as host:
-            yield Agent(host, machine.label, reconnect_seconds)
+            agent = Agent(host, machine.label, reconnect_seconds)
+            agent.on_private_host = bool(machine.offer and machine.offer.private_host)
+            yield agent
 
     def forward(self, machine: Machine, local: int, remote: int) -> list[str]:
         """Return OpenSSH's command for the tunnel."""

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from pydantic import BaseModel, Field, RootModel, ValidationError
 from llamalift.debug import hide
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.models.sources import web
+from llamalift.onhost.download.http import same_origin
 from llamalift.plan.part import Part, Role
 from llamalift.spec.source import split_url, without_secrets
 from llamalift.values.lock import LockedModel, ModelFile, stays_in_folder
@@ -86,6 +88,24 @@ def token() -> str | None:
 def file_url(repo: str, commit: str, path: str) -> str:
     """Return the address of a repository's file at one commit."""
     return f"{endpoint()}/{repo}/resolve/{commit}/{quote(path)}"
+
+
+def sign_or_fetch(url: str, secret: str, path: Path) -> str | None:
+    """Return the signed address to which the Hub sends a reader of this file, who has the token.
+
+    A file that it serves itself, as it does small ones, has none, and is saved at `path` instead.
+    """
+    with web.get(url, {"Authorization": f"Bearer {secret}"}) as response:
+        if not response.is_success:
+            raise BadInput(
+                f"The Hub answers HTTP {response.status_code} for {path.name}.",
+                remedy="Check HF_TOKEN, and that its account still has access.",
+            )
+        if not same_origin(str(response.url), url):
+            return hide(str(response.url))
+        with path.open("wb") as file:
+            file.writelines(response.iter_bytes())
+    return None
 
 
 class Repository:
