@@ -14,6 +14,7 @@ from llamalift.plan.sizing.conversion import (
 )
 from llamalift.plan.sizing.fitting import Option, what_fits
 from llamalift.plan.sizing.speed import ceiling
+from llamalift.plan.sizing.volume import has_volume
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec, Preference
@@ -191,13 +192,14 @@ def with_disk(plan: Plan, offer: Offer) -> Offer:
     if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
     making = conversion_need(plan.parts_made_on_machine).disk_bytes
-    models_gb = math.ceil((2 * disk_bytes(plan.models) + making) / 1e9)
+    on_disk = 0 if has_volume(plan.machine, offer) else 2 * disk_bytes(plan.models) + making
+    models_gb = math.ceil(on_disk / 1e9)
     return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + models_gb + _SPARE_DISK_GB})
 
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
     """Return why the plan cannot run on the offer, its price aside."""
-    capacity = offer_capacity(offer, plan.engine)
+    capacity = offer_capacity(offer, plan.engine, plan.machine)
     return (
         _unwanted(plan.machine, offer)
         or shortage(plan.models, capacity)
@@ -210,8 +212,11 @@ def is_wanted(machine: MachineSpec, offer: Offer) -> bool:
     return not _unwanted(machine, offer)
 
 
-def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
-    """Return what an offer has for the models, on the devices that the engine uses."""
+def offer_capacity(
+    offer: Offer, engine: EngineSpec, machine: MachineSpec | None = None
+) -> Capacity:
+    """Return what an offer has for the models. With `machine.volume`, its disk sets no limit."""
+    disk_gb = None if machine and has_volume(machine, offer) else offer.disk_gb
     gpus: tuple[int | None, ...] = (offer.gpu_mib,) * offer.gpus
     if engine.backend == "cpu" or engine.rpc:
         # RPC devices are elsewhere, and their size is not known.
@@ -220,7 +225,7 @@ def offer_capacity(offer: Offer, engine: EngineSpec) -> Capacity:
         name=f"{offer.gpus} x {offer.gpu_name}",
         gpu_mib=gpus,
         ram_mib=int(offer.ram_gb * 1e9) >> 20 if offer.ram_gb else None,
-        disk_bytes=int(max(0, offer.disk_gb - _OTHER_DISK_GB) * 1e9) if offer.disk_gb else None,
+        disk_bytes=int(max(0, disk_gb - _OTHER_DISK_GB) * 1e9) if disk_gb else None,
     )
 
 
@@ -232,7 +237,7 @@ def expected_capacity(plan: Plan, offer: Offer | None, backend: str | None = Non
     machine = plan.machine
     engine = plan.engine
     if offer:
-        return offer_capacity(offer, engine)
+        return offer_capacity(offer, engine, machine)
     if "cpu" in (engine.backend, backend):
         return Capacity(name="the host", gpu_mib=())
     unknown = Capacity(name="the host", gpu_mib=(None,) * (len(engine.rpc) or machine.gpu_count))
@@ -353,12 +358,12 @@ def _noted(error: LlamaliftError, note: str) -> LlamaliftError:
 def _too_small(plan: Plan, asked: list[Offer], others: list[Offer]) -> tuple[str, str]:
     """Return what the largest of the `asked` offers lacks, and what would fit."""
     for offer in sorted(asked, key=lambda o: (o.disk_gb or 0, o.ram_gb or 0), reverse=True):
-        capacity = offer_capacity(offer, plan.engine)
+        capacity = offer_capacity(offer, plan.engine, plan.machine)
         if not shortage(plan.models, capacity):
             remedies = f"{_in_stock(plan, others)} {MAKE_ELSEWHERE}" if others else MAKE_ELSEWHERE
             return f"{conversion_shortage(plan, capacity)}.", remedies
     largest = max(asked, key=lambda o: (o.gpus * o.gpu_mib, o.ram_gb or 0, o.disk_gb or 0))
-    capacity = offer_capacity(largest, plan.engine)
+    capacity = offer_capacity(largest, plan.engine, plan.machine)
     return f"{shortage(plan.models, capacity)}.", what_fits(
         plan.models, capacity, _options(plan, others)
     )
@@ -385,7 +390,7 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
             keys.append(f"region {offer.region}")
         over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"
-        capacity = offer_capacity(offer, plan.engine)
+        capacity = offer_capacity(offer, plan.engine, plan.machine)
         if not conversion_shortage(plan, capacity):
             options.append((words, capacity))
     return options

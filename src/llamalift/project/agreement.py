@@ -9,7 +9,7 @@ from typing import Any
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.project.project import Project
-from llamalift.values.intent import UNREADABLE_AGREEMENT, Agreement
+from llamalift.values.intent import UNREADABLE_AGREEMENT, Agreement, ApprovedLaunch
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:
@@ -25,9 +25,7 @@ def require_agreed(
     kind = plan.machine.kind
     if agreement is None or not (kind.has_offers or kind.is_on_cluster):
         return math.inf
-    # A hook inherits the variable, and may run Pulumi on another stack.
-    is_of_another = (agreement.project, agreement.stack) != (project.ensure_id(), stack)
-    if is_of_another and agreement != UNREADABLE_AGREEMENT:
+    if not _binds(project, stack, agreement):
         return math.inf
     launch = agreement.launches.get(name)
     if launch and launch.terms == terms_of(plan):
@@ -40,3 +38,30 @@ def require_agreed(
         remedy=f"Run `llamalift up -s {stack}` again to see it. If the Pulumi program declares it "
         "only once other resources exist, or differently in a preview, pass --yes.",
     )
+
+
+def approved_launch(
+    project: Project, stack: str, name: str, agreement: Agreement | None
+) -> ApprovedLaunch | None:
+    """Return what the user agreed to for one server, if they were asked about it."""
+    if agreement and _binds(project, stack, agreement):
+        return agreement.launches.get(name)
+    return None
+
+
+def allows_volume(
+    project: Project, stack: str, name: str, price: float, agreement: Agreement | None
+) -> bool:
+    """Return whether a volume may be made for a server, at so many USD a month."""
+    if agreement is None or not _binds(project, stack, agreement):
+        return True
+    launch = agreement.launches.get(name)
+    if launch is None:
+        return agreement.any_other
+    return launch.volume_price is not None and price <= launch.volume_price
+
+
+def _binds(project: Project, stack: str, agreement: Agreement) -> bool:
+    # A hook inherits the variable, and may run Pulumi on another stack.
+    is_own = (agreement.project, agreement.stack) == (project.ensure_id(), stack)
+    return is_own or agreement == UNREADABLE_AGREEMENT

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from llamalift.files import is_locked, locked
 from llamalift.plan.plan import Plan
@@ -13,6 +14,7 @@ from llamalift.targets.polling import poll
 from llamalift.targets.protocol import Target
 from llamalift.targets.rented.stock import await_stock
 from llamalift.targets.values import AcquireRequest
+from llamalift.targets.volumes.choice import choose_volume
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Progress
 
@@ -60,8 +62,12 @@ def _find_kept(request: AcquireRequest) -> Machine | None:
 def _require_successor(request: AcquireRequest) -> None:
     """Check that another machine can be had, while the old one is still there."""
     target = _target(request, request.plan)
+    rank = partial(target.options, agreed=request.require_agreed())
+    volume = choose_volume(
+        request.project, request.stack, request.name, request.plan, request.intent
+    )
     await_stock(
-        lambda: target.options(request.plan, agreed=request.require_agreed()),
+        partial(volume.list_offers, rank),
         request.plan.timeouts.stock,
         request.report,
         request.cancel,

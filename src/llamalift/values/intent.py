@@ -19,6 +19,7 @@ SWITCH_VARIABLES = {
     "locked": "LLAMALIFT_LOCKED",
     "discard": "LLAMALIFT_DISCARD",
     "accept_host_key": "LLAMALIFT_ACCEPT_HOST_KEY",
+    "without_volume": "LLAMALIFT_WITHOUT_VOLUME",
 }
 ROTATE_VARIABLE = "LLAMALIFT_ROTATE"
 PRICE_VARIABLE = "LLAMALIFT_AGREED_PRICE"
@@ -32,6 +33,10 @@ class ApprovedLaunch(Value):
     terms: dict[str, Any]
     price: float | None = None
     """The dearest offer, in USD an hour. A Slurm job has none."""
+    volume_price: float | None = None
+    """The most that a new volume may cost, in USD a month. Unset, none may be made."""
+    without_volume: bool = False
+    """The user chose to go without the stack's volume."""
 
 
 class Agreement(Value):
@@ -74,6 +79,8 @@ class Intent(Value):
     """Stop a machine without copying its kept folders."""
     accept_host_key: bool = False
     """Trust a host key that has changed."""
+    without_volume: bool = False
+    """Rent a machine whose own disk holds the models, whatever `machine.volume` says."""
     rotate: tuple[str, ...] = ()
     """Whose keys to renew: `server`, a member's name, or `all`."""
     agreed_price: float | None = None

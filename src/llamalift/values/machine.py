@@ -98,6 +98,28 @@ class Volume(Value):
     zone: str | None = None
     """Where a machine must be in the same part of the region."""
 
+    def summary(self) -> dict[str, Any]:
+        """Return the volume as JSON shows it. One that is not made yet has no id."""
+        shown = self.model_dump(exclude={"price"})
+        return {
+            **shown,
+            "id": self.id or None,
+            "name": self.name or None,
+            "usd_per_month": self.price,
+        }
+
+    def billing_notice(self, stack: str) -> str:
+        """Say that it bills, and how to end that."""
+        verb = "goes on billing" if self.id else "got no answer, and may be billing"
+        return f"The volume {self} {verb}. `llamalift down -s {stack} --purge` deletes it."
+
+    def __str__(self) -> str:
+        place = f"{self.cloud}, {self.zone or self.region}"
+        details = [f"{self.size_gb} GB on {place}" if self.size_gb else f"on {place}"]
+        if self.price is not None:
+            details.append(f"${self.price:.2f} a month")
+        return f"{self.name} ({', '.join(details)})"
+
 
 class Limits(Value):
     """A stack's guard, as far as it holds for a machine."""

@@ -9,6 +9,7 @@ from llamalift.project.bench_leases import describe_left_billing
 from llamalift.project.project import Abandoned, all_projects
 from llamalift.targets.errors import describe_unanswered
 from llamalift.targets.kinds import target_for, traits_of
+from llamalift.targets.volumes.records import mentioning_volumes
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
@@ -17,9 +18,10 @@ from llamalift.workflows.stack import Stack
 
 @contextmanager
 def mentioning_bills(stack: Stack, intent: Intent) -> Iterator[None]:
-    """Add to any error in the block a note on each of the stack's machines that may be billing."""
+    """Add to any error in the block a note on each machine or volume that may be billing."""
     try:
-        yield
+        with mentioning_volumes(stack.project, stack.name):
+            yield
     except LlamaliftError as error:
         machines = records.load(stack.project, stack.name)
         for machine in machines:

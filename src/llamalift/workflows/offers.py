@@ -170,7 +170,7 @@ def _judge_fit(plan: Plan, offer: Offer) -> ListedOffer:
     offer = with_disk(plan, offer)
     if reason := why_unusable(plan, offer, lambda each: route_obstacle(plan, each)):
         return ListedOffer(offer, reason, 0, "support")
-    capacity = offer_capacity(offer, plan.engine)
+    capacity = offer_capacity(offer, plan.engine, plan.machine)
     longest = longest_context(plan.models, capacity)
     if longest and (reason := conversion_shortage(plan, capacity)):
         return ListedOffer(offer, reason, 0, "room to convert")

@@ -38,10 +38,12 @@ from llamalift.spec.routes import RouteName
 from llamalift.spec.stack import Spec
 from llamalift.storage.results import BucketResults, find_store_with, has_result
 from llamalift.targets.kinds import traits_of
+from llamalift.targets.volumes.choice import VolumeChoice, check_size, choose_volume, describe_new
+from llamalift.targets.volumes.finding import survey_volumes
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
 from llamalift.values.intent import Intent
-from llamalift.values.machine import Machine, Offer
+from llamalift.values.machine import Machine, Offer, Volume
 from llamalift.workflows.changes import (
     compare_hooks,
     compare_plan,
@@ -104,6 +106,10 @@ class PlanResult:
     """In the order that they would be tried. Empty if nothing is rented."""
     offer: Offer | None
     """That of the machine which stays, or else the first."""
+    volumes: list[Volume]
+    """The stack's, and last, with no id, the one that `up` would make."""
+    new_volume: str | None
+    """That one in words."""
     comparison: Comparison
     stop: str | None
     """When a rented machine stops."""
@@ -142,7 +148,11 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         file_warnings = _check_other_files(project, load_spec(project.stack_file(stack.name)))
         comparison = _compare_with_running(stack, plan, intent, export)
         kept = comparison.kept_machine
-        offers = _rank_offers(stack, plan, intent, note, is_needed=not kept)
+        if kept and kept.volume:
+            file_warnings += check_size(kept.volume, plan, stack.name)
+        offers, choice = _rank_offers(stack, plan, intent, note, is_needed=not kept)
+        new_volume = choice.quote(offers[0]) if offers and not kept else None
+        volumes = survey_volumes(project, stack.name).own
         offer = kept.offer if kept else next(iter(offers), None)
         drafts = _find_offered_drafts(stack, plan, console)
         engine = _preview_engine(plan, offer)
@@ -152,6 +162,8 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         plan=plan,
         offers=offers,
         offer=offer,
+        volumes=[*volumes, new_volume] if new_volume else volumes,
+        new_volume=describe_new(new_volume) if new_volume else None,
         comparison=comparison,
         stop=describe_stop(project, plan.machine, plan.guard) if offer else None,
         capacity=capacity,
@@ -231,16 +243,20 @@ def _compare_with_running(
 
 def _rank_offers(
     stack: Stack, plan: Plan, intent: Intent, note: Callable[[str], None], *, is_needed: bool
-) -> list[Offer]:
-    """Return the offers. A machine that stays needs none, and may have been the last in stock."""
+) -> tuple[list[Offer], VolumeChoice]:
+    """Return the offers and their volume.
+
+    A machine that stays needs none, and may have been the last in stock.
+    """
     target = stack.target(plan, intent)
     try:
-        return target.rank_offers(plan, note)
+        choice = choose_volume(stack.project, stack.name, DEFAULT_NAME, plan, intent)
+        return choice.list_offers(target.rank_offers, note), choice
     except LlamaliftError as error:
         if is_needed or not target.traits.billed:
             raise
         note(f"Another machine could not be rented now. {error.message}")
-        return []
+        return [], VolumeChoice(plan)
 
 
 def _find_offered_drafts(stack: Stack, plan: Plan, console: Console) -> list[list[OfferedDraft]]:

@@ -57,11 +57,11 @@ class Cell:
     def spec(self, stack: Spec, **settings: Any) -> Spec:
         """Return the cell as a stack, whose model also gets these settings.
 
-        It has no gateway, hooks, kept folders, packages, fixed key or `protect`.
+        It has no gateway, hooks, kept folders, packages, fixed key, volume or `protect`.
         """
         varied = {"kv_type": self.kv_type, "draft": self.draft, "parallel": self.slots}
         written = self.model.model_dump(exclude_defaults=True, exclude={"max_tokens", "tools"})
-        machine = {"gpu": self.gpu, "gpus": self.gpus, "protect": False}
+        machine = {"gpu": self.gpu, "gpus": self.gpus, "protect": False, "volume": False}
         return Spec(
             machine=stack.machine.model_copy(update=machine),
             engine=self.engine,

@@ -22,7 +22,8 @@ def down(
     stack: Annotated[str | None, stack_option("Needed unless just one stack is running.")] = None,
     yes: Yes = False,
     purge: Annotated[
-        bool, typer.Option("--purge", help="Also destroy the keys and your own resources.")
+        bool,
+        typer.Option("--purge", help="Also destroy the volume, the keys and your own resources."),
     ] = False,
     machine: Annotated[
         str | None, typer.Option(metavar="ID", help="Stop this machine, with or without a project.")

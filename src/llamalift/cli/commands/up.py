@@ -26,6 +26,9 @@ def up(
         bool, typer.Option("--replace", help="Replace a machine that no longer suits the stack.")
     ] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until there is stock.")] = False,
+    without_volume: Annotated[
+        bool, typer.Option("--without-volume", help="Rent a machine without the stack's volume.")
+    ] = False,
     connect: Annotated[
         bool, typer.Option("--connect", help="Then open the tunnel, in the background.")
     ] = False,
@@ -53,6 +56,7 @@ def up(
             yes=yes,
             replace=replace,
             wait=wait,
+            without_volume=without_volume,
             rotate=rotate,
             discard=discard,
             locked=locked,

@@ -2,12 +2,14 @@
 
 from dataclasses import asdict
 
+from llamalift.cli.render.hints import command
 from llamalift.cli.render.output import Output
 from llamalift.project.reap_state import timer_script
 from llamalift.values.progress import duration
 from llamalift.workflows.reap.reap import ReapResult
 from llamalift.workflows.reap.schedulers import MINUTES
 from llamalift.workflows.reap.sweep import Finding
+from llamalift.workflows.reap.volumes import VolumeFinding
 
 _TITLES = ("Machine", "Cloud", "Kind", "Age", "An hour", "Spend", "Stack", "Verdict")
 
@@ -21,6 +23,8 @@ def show_findings(output: Output, result: ReapResult, *, dry_run: bool) -> None:
         output.columns(_TITLES, [_row(finding) for finding in result.findings])
     elif not result.problems:
         output.say("No machine is billing.")
+    for found in result.volumes:
+        output.say(f"Also billing: the volume {found.volume}. {_advise_on_volume(found)}")
     for cost in result.other_costs:
         output.say(f"Also billing on {cost}.")
     for problem in result.problems:
@@ -42,9 +46,28 @@ def show_conclusion(output: Output, result: ReapResult) -> None:
         {**asdict(finding), "age_seconds": _whole_age(finding), "spend_usd": finding.spend()}
         for finding in result.findings
     ]
+    volumes = [
+        {
+            **found.volume.summary(),
+            "stack": found.stack,
+            "project": str(found.project.last_root) if found.project else None,
+        }
+        for found in result.volumes
+    ]
     output.result(
-        {"machines": machines, "other_costs": result.other_costs, "problems": result.problems}
+        {
+            "machines": machines,
+            "volumes": volumes,
+            "other_costs": result.other_costs,
+            "problems": result.problems,
+        }
     )
+
+
+def _advise_on_volume(found: VolumeFinding) -> str:
+    if found.project and found.stack and found.has_checkout:
+        return f"`{command(found.project, found.stack, 'down --purge')}` deletes it."
+    return "No project here has it. If nobody needs it, delete it in the cloud's console."
 
 
 def _row(finding: Finding) -> list[str]:

@@ -4,6 +4,7 @@ from llamalift.infra.properties import secret
 from llamalift.infra.provider.base import Change, Properties, ResourceCall
 from llamalift.infra.provider.machine import release_machine
 from llamalift.project import keys, records
+from llamalift.targets.volumes.records import billing_notices
 
 
 class KeysResource:
@@ -26,7 +27,12 @@ class KeysResource:
         return {name: secret(value) for name, value in state.items()}
 
     def delete(self, call: ResourceCall, state: Properties) -> None:
-        """Stop a recorded machine. The keys go last, so Pulumi never heard of one that is left."""
+        """Stop a recorded machine. The keys go last, so Pulumi never heard of one that is left.
+
+        A volume is no resource of Pulumi's, and stays.
+        """
         machine = records.find(call.project, call.stack, call.name, strict=True)
         if machine and not machine.abandoned:
             release_machine(call, machine, state.get("ssh_key"))
+        for notice in billing_notices(call.project, call.stack):
+            call.warn(notice)

@@ -32,17 +32,19 @@ from llamalift.targets.rented.guard import first_boot_script, launch_deadline, l
 from llamalift.targets.rented.lost_launch import is_tagged_as
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
-from llamalift.values.machine import Machine, Offer
+from llamalift.values.machine import Machine, Offer, Volume
 from llamalift.values.progress import Progress
 
 
-def launch(target: Target, request: AcquireRequest, offer: Offer) -> Machine | None:
+def launch(
+    target: Target, request: AcquireRequest, offer: Offer, volume: Volume | None = None
+) -> Machine | None:
     """Rent the offer, and return its machine, which has yet to boot.
 
     Return None when the launch got no answer, and has proved to have rented nothing.
     """
     project = request.project
-    machine = _new_machine(target, request, offer)
+    machine = _new_machine(target, request, offer, volume)
     cloud = cloud_of(machine)
     request.report(Progress(f"launching {offer}"))
     order = make_launch_request(machine, request.plan, machine.token, _choose_image(request, offer))
@@ -76,8 +78,13 @@ def launch(target: Target, request: AcquireRequest, offer: Offer) -> Machine | N
     return launched
 
 
-def record_tagged(target: Target, request: AcquireRequest, offers: list[Offer]) -> Machine | None:
-    """Record and return a machine that bears this stack's tag, looking where the offers are."""
+def record_tagged(
+    target: Target, request: AcquireRequest, offers: list[Offer], volume: Volume | None = None
+) -> Machine | None:
+    """Record and return a machine that bears this stack's tag, looking where the offers are.
+
+    One that is beside the stack's volume is taken to have it.
+    """
     places = {(o.cloud, o.region if CLOUDS[o.cloud].regional else None) for o in offers}
     for name, region in places:
         cloud = open_cloud(name, region)
@@ -87,7 +94,8 @@ def record_tagged(target: Target, request: AcquireRequest, offers: list[Offer]) 
             offer = _find_offer(name, listed, offers)
             if not (offer and listed.status.alive):
                 continue
-            machine = _new_machine(target, request, with_disk(request.plan, offer))
+            had = volume if volume and volume.region == offer.region else None
+            machine = _new_machine(target, request, with_disk(request.plan, offer), had)
             if is_tagged_as(listed, machine):
                 known = {
                     "id": listed.id,
@@ -116,6 +124,7 @@ def make_launch_request(
         first_boot=first_boot_script(machine),
         deadline=launch_deadline(machine),
         idle_seconds=launch_idle_seconds(machine),
+        volume=machine.volume,
         machine_id=machine.id,
     )
 
@@ -152,7 +161,9 @@ def _find_offer(cloud: str, listed: ListedMachine, offers: list[Offer]) -> Offer
     return next((each for each in offers if (each.cloud, each.region, each.id) == place), None)
 
 
-def _new_machine(target: Target, request: AcquireRequest, offer: Offer) -> Machine:
+def _new_machine(
+    target: Target, request: AcquireRequest, offer: Offer, volume: Volume | None
+) -> Machine:
     wanted = request.plan.machine
     known = {
         "offer": offer,
@@ -160,6 +171,8 @@ def _new_machine(target: Target, request: AcquireRequest, offer: Offer) -> Machi
         "public_key": public_key(request.private_key),
         "subnet": wanted.subnet_on(offer.cloud),
         "image": wanted.image_on(offer.cloud),
+        "volume": volume,
+        "without_volume": bool(wanted.volume) and volume is None,
     }
     machine = request.new_machine(offer.cloud).model_copy(update=known)
     return target.with_settings(machine, request.plan)

@@ -8,7 +8,7 @@ from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import ListedMachine
 from llamalift.errors import LlamaliftError
 from llamalift.targets.errors import NotKept
-from llamalift.values.machine import Machine
+from llamalift.values.machine import Machine, Volume
 
 Tell = Callable[[str], None]
 """Takes each outcome's summary as soon as it is known, since slower work follows."""
@@ -52,6 +52,8 @@ class DownResult:
     failures: list[LlamaliftError] = field(default_factory=list)
     others_may_run: bool = False
     """No stack was running, but the user was warned of something else that may be."""
+    kept_volumes: list[Volume] = field(default_factory=list)
+    deleted_volumes: list[Volume] = field(default_factory=list)
 
     @property
     def failure(self) -> LlamaliftError | None:

@@ -9,9 +9,11 @@ from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.kinds import traits_of
 from llamalift.targets.tunnel import Tunnel
+from llamalift.targets.volumes import records as volume_records
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.workflows.billing import warn_of_orphans
+from llamalift.workflows.down import volumes
 from llamalift.workflows.down.lost_records import stop_lost_machines
 from llamalift.workflows.down.pulumi_state import destroy_all, drop_ended, forget_unreachable
 from llamalift.workflows.down.result import DownResult, Tell, list_still_billing
@@ -25,7 +27,7 @@ class DownOptions:
     """The flags that only `down` has."""
 
     purge: bool = False
-    """Also destroy the keys and the user's own resources."""
+    """Also destroy the volumes, the keys and the user's own resources."""
     forget: bool = False
     """Drop what can be neither stopped nor seen."""
     unprotect: bool = False
@@ -67,9 +69,21 @@ def down(
     if stopper.failures:
         return DownResult(stack.name, outcomes, failures=stopper.failures)
     _close_tunnel(stack)
+    kept = volumes.list_kept(stopper, forget=options.forget)
+    deleted = volumes.purge_volumes(stopper, kept, tell) if options.purge else []
+    if stopper.failures:
+        return DownResult(stack.name, outcomes, failures=stopper.failures)
     if options.purge and (failure := destroy_all(stack, intent, console)):
         return DownResult(stack.name, outcomes, failures=[failure])
-    return DownResult(stack.name, outcomes, list_still_billing(stopper.accounts))
+    still_billing = list_still_billing(stopper.accounts)
+    still_billing.items.extend(volumes.describe_others(stopper))
+    return DownResult(
+        stack.name,
+        outcomes,
+        still_billing,
+        kept_volumes=[volume for volume in kept.own if volume not in deleted],
+        deleted_volumes=deleted,
+    )
 
 
 def down_only_running(
@@ -78,6 +92,11 @@ def down_only_running(
     """Take down the one stack of a project that is running. Several are refused."""
     if stack := find_running_stack(project, intent):
         return down(stack, intent, console, tell, options)
+    with_volumes = sorted({record.stack for record in volume_records.load(project)})
+    if options.purge and len(with_volumes) == 1:
+        return down(Stack(project, with_volumes[0]), intent, console, tell, options)
+    for notice in volume_records.billing_notices(project):
+        console.advise(notice)
     has_orphans = warn_of_orphans(console)
     abandoned = [machine for machine in records.load(project) if machine.phase == "abandoned"]
     for machine in abandoned:
@@ -99,7 +118,8 @@ def _require_nothing_hidden(stack: Stack, options: DownOptions) -> None:
             f"{state.unreadable}\nNo launch of {stack.name} is recorded on this computer.",
             remedy="If a machine is billing, `llamalift down --machine ID` stops it.",
         )
-    if not (state.exists or stack.name in names or options.purge):
+    has_volume = volume_records.load(stack.project, stack.name)
+    if not (state.exists or stack.name in names or options.purge or has_volume):
         raise BadInput(f"There is no stack {stack.name}. {suggest(stack.name, names)}")
 
 

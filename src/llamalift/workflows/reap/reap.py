@@ -1,7 +1,7 @@
 """The story of `reap`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from llamalift.errors import BadInput
@@ -14,6 +14,7 @@ from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.workflows.reap import timer
 from llamalift.workflows.reap.sweep import Finding, Reaper
+from llamalift.workflows.reap.volumes import VolumeFinding
 
 
 class BenchCleanup(Protocol):
@@ -54,6 +55,7 @@ class ReapResult:
     problems: list[str]
     """What could not be asked or done."""
     warnings: list[str]
+    volumes: list[VolumeFinding] = field(default_factory=list)
     timer_notes: list[str] | None = None
     """What to know about the timer, if one was installed."""
 
@@ -90,6 +92,7 @@ def reap(
         cleared_hosts=[machine for _, machine in bench.machines if not traits_of(machine).billed],
         problems=[*reaper.problems, *bench.problems],
         warnings=warnings,
+        volumes=reaper.volumes,
     )
     on_reaped(result)
 

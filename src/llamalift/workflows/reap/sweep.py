@@ -17,10 +17,12 @@ from llamalift.project.project import Project
 from llamalift.targets.kinds import traits_of
 from llamalift.targets.protocol import GuardReport, Target
 from llamalift.targets.rented.lost_launch import is_tagged_as
+from llamalift.targets.volumes.records import recorded_volumes
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Limits, Machine
 from llamalift.values.progress import Report
+from llamalift.workflows.reap.volumes import VolumeFinding, list_volumes
 from llamalift.workflows.stack import Stack
 
 Verdict = Literal["running", "overdue", "stopped", "not ours"]
@@ -83,6 +85,7 @@ class Reaper:
     dry_run: bool = False
     findings: list[Finding] = field(default_factory=list)
     other_costs: list[str] = field(default_factory=list)
+    volumes: list[VolumeFinding] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     blind: bool = False
     """A problem kept it from guarding a recorded machine. Others only leave its list short."""
@@ -94,6 +97,7 @@ class Reaper:
         """Reap each cloud that has credentials, or a recorded machine."""
         rented = [(each, machine) for each in self.projects for machine in self._list_rented(each)]
         used = {machine.cloud for _, machine in rented}
+        used |= {each.cloud for project in self.projects for each in recorded_volumes(project)}
         clouds = [name for name in CLOUDS if name in used or open_cloud(name).has_key()]
         if not clouds:
             keys = "; ".join(row.key_name for row in CLOUDS.values())
@@ -132,6 +136,7 @@ class Reaper:
         try:
             listed = {each.id: each for each in open_cloud(name).billing()}
             self.other_costs += [f"{name}: {each}" for each in open_cloud(name).other_costs()]
+            self.volumes += list_volumes(name, self.projects)
         except LlamaliftError as error:
             self.problems.append(f"Cannot ask {name} what is billing. {error}")
             # Only the list could have named the machine of a launch with no answer.

@@ -1,7 +1,7 @@
 """The story of `status`, for one stack and for all of them."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llamalift.errors import BadInput, suggest
 from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
@@ -13,6 +13,8 @@ from llamalift.project.project import Abandoned, Project, all_projects
 from llamalift.proof.diagnose import Diagnosis
 from llamalift.spec.routes import route_info
 from llamalift.targets.kinds import traits_of
+from llamalift.targets.volumes import records as volume_records
+from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
 from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
@@ -59,6 +61,7 @@ class StackStatus:
     """A machine may be running that nothing here names."""
     also_rented: list[str]
     """The project's other stacks that have a machine or a Slurm job."""
+    volumes: FoundVolumes = field(default_factory=FoundVolumes)
 
 
 def status(stack: Stack, intent: Intent, console: Console) -> StackStatus:
@@ -67,7 +70,8 @@ def status(stack: Stack, intent: Intent, console: Console) -> StackStatus:
         found = _inspect_stack(stack, intent)
     warn_of_orphans(console)
     names = stack.project.stacks()
-    if found.servers[0].health.state == "absent" and stack.name not in names:
+    is_absent = found.servers[0].health.state == "absent" and not found.volumes.own
+    if is_absent and stack.name not in names:
         raise BadInput(f"There is no stack {stack.name}. {suggest(stack.name, names)}")
     _warn_of_damage(stack.project, console)
     return found
@@ -84,6 +88,7 @@ def status_of_all(project: Project | None, intent: Intent, console: Console) -> 
         stacks += [(each, machine.stack) for machine in records.load(each, strict=each is project)]
     for each in projects:
         stacks += [(each, record.stack) for record in records.damaged(each) if record.stack]
+        stacks += [(each, record.stack) for record in volume_records.load(each)]
 
     def inspect(stack: tuple[Project, str]) -> StackStatus:
         return _inspect_stack(_open_sparing_pulumi(*stack), intent)
@@ -116,6 +121,7 @@ def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
         servers or [_describe_absent(stack)],
         has_lost_records=bool(stack.lost_records()),
         also_rented=sorted(metered - {stack.name}),
+        volumes=survey_volumes(stack.project, stack.name),
     )
 
 

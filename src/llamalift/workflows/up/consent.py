@@ -42,11 +42,18 @@ class Consent:
         )
 
     def run_when_in_stock(
-        self, attempt: Callable[[], T], name: str, wanted: Spec | Plan, *, by_name: bool = False
+        self,
+        attempt: Callable[[], T],
+        name: str,
+        wanted: Spec | Plan,
+        *,
+        by_name: bool = False,
+        describe_more: Callable[[], list[str]] = list,
     ) -> T:
         """Return the result of `attempt`. With --wait, ask, and repeat it while there is no stock.
 
-        With `by_name`, the question says which server it is about.
+        With `by_name`, the question says which server it is about. `describe_more` returns its
+        further phrases.
         """
         try:
             with self.console.working():
@@ -60,7 +67,8 @@ class Consent:
             price = f"at most ${limit:.2f} an hour" if limit else "whatever it then costs"
             whose = f" of {name}" if by_name else ""
             self.say_when_it_stops(wanted)
-            self._ask(f"Wait for stock, and rent the {wanted.machine.best_fit}{whose} for {price}?")
+            rent = f"rent the {wanted.machine.best_fit}{whose} for {price}"
+            self._ask(", and ".join(["Wait for stock", rent, *describe_more()]) + "?")
             self._awaited[name] = _terms_of(wanted)
         with self.console.working():
             report = self.console.report("machine")

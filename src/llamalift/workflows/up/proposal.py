@@ -10,11 +10,13 @@ from llamalift.planner.warnings import mirror_warnings
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.targets.decide import Action, decide
+from llamalift.targets.volumes.choice import check_size
 from llamalift.values.intent import ApprovedLaunch
 from llamalift.values.machine import Machine, Offer
 from llamalift.workflows.changes import compare_plan, is_set_up
 from llamalift.workflows.stack import Server, Stack
 from llamalift.workflows.up.consent import Consent
+from llamalift.workflows.up.volume import VolumeQuestion
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,9 @@ class _Proposer:
                 change.actions.insert(0, target.describe_release(machine))
             return change
         target.require_time_left(machine, plan)
+        if machine.volume:
+            for warning in check_size(machine.volume, plan, self._stack.name):
+                self._warn(name, plan, warning)
         change = _MachineChange(price=machine.price, is_kept=action is Action.KEEP)
         if action is Action.START:
             self._consent.say_when_it_stops(plan)
@@ -145,8 +150,8 @@ class _Proposer:
 
     def _create(self, name: str, plan: Plan) -> _MachineChange:
         target = self._stack.target(plan, self._intent)
-        list_offers = partial(target.options, plan, partial(self._warn, name, plan))
-        offers = self._consent.run_when_in_stock(list_offers, name, plan, by_name=self._has_several)
+        volume = VolumeQuestion.prepare(self._stack, name, plan, self._consent)
+        offers = volume.list_offers(partial(self._warn, name, plan), by_name=self._has_several)
         whose = f" for {name}" if self._is_named(name) else ""
         if target.traits.queued:
             submit = f"submit a job{whose} to {plan.machine.host} ({plan.job})"
@@ -154,7 +159,10 @@ class _Proposer:
         if not offers:
             return _MachineChange()
         self._console.note(f"Offer{whose}: {_describe_offer(offers[0])}")
-        return self._rent(name, plan, offers)
+        change = self._rent(name, plan, offers)
+        assert change.launch is not None
+        actions, launch = volume.settle(offers, change.launch)
+        return _MachineChange([*change.actions, *actions], launch, change.price)
 
     def _rent(self, name: str, plan: Plan, offers: list[Offer]) -> _MachineChange:
         price = offers[0].price

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from llamalift.errors import LlamaliftError
 from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
-from llamalift.values.machine import Machine
+from llamalift.targets.volumes.records import recorded_volumes
+from llamalift.values.machine import Machine, Volume
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
 from llamalift.workflows.serving.connect import Connection
@@ -23,6 +24,8 @@ class UpResult:
     machine: Machine
     machines: dict[str, Machine]
     """Of every server, by its name."""
+    volumes: list[Volume] = field(default_factory=list)
+    """The stack's, whether or not a machine has them."""
     timeline: list[Span]
     """Where the time went. It is empty unless the server was set up this time."""
     changes: dict[str, list[KeyChange]] = field(default_factory=dict)
@@ -45,6 +48,7 @@ def describe_result(stack: Stack, started: float, *, changed: bool) -> UpResult:
         proof=deployment.proof,
         machine=server.machine,
         machines={name: each.machine for name, each in servers.items()},
+        volumes=recorded_volumes(stack.project, stack.name),
         timeline=_complete_timeline(deployment.timeline, server.machine, started),
     )
 

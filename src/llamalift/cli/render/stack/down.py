@@ -1,6 +1,8 @@
 """What `down` prints."""
 
+from llamalift.cli.render.hints import adapt
 from llamalift.cli.render.output import Output
+from llamalift.cli.render.stack.volumes import volumes_json
 from llamalift.workflows.down.result import DownResult
 
 
@@ -18,6 +20,8 @@ def show_down(output: Output, result: DownResult) -> None:
     else:
         show_endings(output, result)
         summary["still_billing"] = result.still_billing.items
+        summary["volumes"] = volumes_json(result.kept_volumes)
+        summary["deleted_volumes"] = volumes_json(result.deleted_volumes)
     output.result(summary)
 
 
@@ -30,6 +34,8 @@ def show_endings(output: Output, result: DownResult) -> None:
         raise result.failure
     if not result.outcomes:
         output.say(f"Stack {result.stack} is not running.")
+    for volume in result.kept_volumes:
+        output.say(adapt(volume.billing_notice(str(result.stack)), None))
     for warning in result.still_billing.warnings:
         output.note(warning)
     if items := result.still_billing.items:

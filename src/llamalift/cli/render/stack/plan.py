@@ -12,6 +12,7 @@ from llamalift.cli.render.memory import context_row, memory_json, memory_rows, s
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.stack.answers import answer_rows, answers_json
 from llamalift.cli.render.stack.recipes import recipe_json, recipe_rows
+from llamalift.cli.render.stack.volumes import volumes_json
 from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
@@ -30,7 +31,9 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     plan = result.plan
     rows = _machine_rows(result)
     rows += [("Engine", _describe_engine(result)), ("Build", _describe_build(result))]
-    offers = [(str(offer), offer_capacity(offer, plan.engine)) for offer in result.offers]
+    offers = [
+        (str(offer), offer_capacity(offer, plan.engine, plan.machine)) for offer in result.offers
+    ]
     bandwidth = expected_bandwidth(plan, result.offer)
     for model, drafts in zip(plan.models, result.offered_drafts, strict=True):
         rows += _file_rows(model, result)
@@ -47,6 +50,9 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     # For a machine that stays, the changes say what is fetched.
     if not result.comparison.kept_machine:
         rows.append(("Transfer", _describe_transfers(result)))
+    rows += [("Volume", str(volume)) for volume in result.volumes if volume.name]
+    if result.new_volume:
+        rows.append(("Volume", f"`up` makes {result.new_volume}"))
     rows.append(("Cost", _describe_cost(result)))
     if result.stop:
         rows.append(("Stop", adapt(result.stop, None)))
@@ -100,6 +106,7 @@ def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
         "download_bytes": result.download_bytes,
         "upload_bytes": result.upload_bytes,
         "usd_per_hour": result.offer.price if result.offer else 0,
+        "volumes": volumes_json(result.volumes),
         "stop": result.stop,
         "running": machine.summary() if (machine := result.comparison.machine) else None,
         "changes": [change.plain() for change in result.comparison.changes],

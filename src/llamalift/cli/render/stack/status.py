@@ -8,6 +8,7 @@ from llamalift.cli.render.stack.meter import (
     meter_json,
     meter_rows,
 )
+from llamalift.cli.render.stack.volumes import describe_volumes, volumes_json
 from llamalift.plan.routes.versions import describe_version
 from llamalift.project.project import Project
 from llamalift.proof.diagnose import Diagnosis
@@ -22,10 +23,12 @@ def show_status(output: Output, stack: StackStatus) -> None:
         rows = {
             **_reason_rows(server),
             **_machine_rows(server),
+            **_volume_rows(stack, server),
             **_serving_rows(server),
             **_advice_rows(stack, server),
         }
         output.table({name: value for name, value in rows.items() if value})
+    _warn_of_unseen_volumes(output, stack)
     output.result(_stack_json(stack))
 
 
@@ -45,7 +48,14 @@ def show_all(output: Output, stacks: list[StackStatus], here: Project | None) ->
     output.columns(["Stack", "State", "Machine", "Spend", "Time left"], rows)
     hourly = sum(server.meter.price for stack in stacks for server in stack.servers)
     at_least = "at least " if any(stack.has_lost_records for stack in stacks) else ""
-    output.say(f"Billing now: {at_least}${hourly:.2f} an hour.")
+    for stack in stacks:
+        _warn_of_unseen_volumes(output, stack)
+        for volume in stack.volumes.own:
+            output.say(f"The stack {stack.name} has the volume {volume}.")
+    volumes = [volume for stack in stacks for volume in stack.volumes.own]
+    monthly = sum(volume.price or 0 for volume in volumes)
+    for_volumes = f", and ${monthly:.2f} a month for volumes" if volumes else ""
+    output.say(f"Billing now: {at_least}${hourly:.2f} an hour{for_volumes}.")
     as_json = [{**_stack_json(each), "project": str(each.project.last_root)} for each in stacks]
     output.result({"stacks": as_json, "usd_per_hour": round(hourly, 4)})
 
@@ -72,6 +82,19 @@ def _machine_rows(server: ServerStatus) -> dict[str, object]:
     return rows | {name: adapt(text, None) for name, text in meter_rows(server.meter).items()}
 
 
+def _volume_rows(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
+    """Show all the stack's volumes with its first server."""
+    if server is not stack.servers[0]:
+        return {}
+    machines = [each.machine for each in stack.servers if each.is_billing]
+    return {"Volume": describe_volumes(stack.volumes.own, machines)}
+
+
+def _warn_of_unseen_volumes(output: Output, stack: StackStatus) -> None:
+    if problem := stack.volumes.problem:
+        output.advise(f"warning: cannot ask for the volumes of the stack {stack.name}. {problem}")
+
+
 def _serving_rows(server: ServerStatus) -> dict[str, object]:
     plan = server.plan
     proof = server.health.proof
@@ -90,6 +113,8 @@ def _advice_rows(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
     rows: dict[str, object] = {"Next": _next_command(stack, server)}
     if server.is_billing:
         rows["Stop"] = command(stack.project, stack.name, "down")
+    if stack.volumes.own and server is stack.servers[0]:
+        rows["Delete volume"] = command(stack.project, stack.name, "down --purge")
     rows["Also rented"] = ", ".join(stack.also_rented)
     return rows
 
@@ -108,7 +133,8 @@ def _stack_json(stack: StackStatus) -> dict[str, object]:
         for server in stack.servers
         if server.machine
     ]
-    return {**_server_json(stack, stack.servers[0]), "servers": servers}
+    volumes = volumes_json(stack.volumes.own)
+    return {**_server_json(stack, stack.servers[0]), "servers": servers, "volumes": volumes}
 
 
 def _server_json(stack: StackStatus, server: ServerStatus) -> dict[str, object]:

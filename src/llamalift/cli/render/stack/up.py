@@ -3,6 +3,7 @@
 from llamalift.cli.render.hints import command
 from llamalift.cli.render.output import Output
 from llamalift.cli.render.serving.connect import show_after_up
+from llamalift.cli.render.stack.volumes import describe_volumes, volumes_json
 from llamalift.plan.offers import expected_capacity
 from llamalift.plan.sizing.context import explain_context, sharers
 from llamalift.values.clouds import kind_of
@@ -37,6 +38,8 @@ def _show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect:
     for name, machine in result.machines.items():
         if machine != result.machine:
             rows[f"Machine of {name}"] = machine
+    if result.volumes:
+        rows["Volume"] = describe_volumes(result.volumes, result.machines.values())
     if result.proof.python:
         rows["Python"] = result.proof.python
     if not result.plan.base_url:
@@ -70,6 +73,7 @@ def _ready_json(stack: Stack, result: UpResult) -> dict[str, object]:
             {"name": name, "machine": machine.summary()}
             for name, machine in result.machines.items()
         ],
+        "volumes": volumes_json(result.volumes),
         "proof": result.proof.plain(),
         "timeline": [span.plain() for span in result.timeline],
     }

@@ -1,0 +1,1 @@
+"""A stack's volumes: finding them, renting beside them, making and deleting them."""

@@ -1,0 +1,76 @@
+"""What `down` does about a stack's volumes, once its machines are stopped."""
+
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.project.project import all_project_states
+from llamalift.targets.errors import OtherAccount
+from llamalift.targets.volumes import records
+from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
+from llamalift.targets.volumes.supply import delete_volume
+from llamalift.values.machine import Machine, Volume
+from llamalift.workflows.down.result import Tell
+from llamalift.workflows.down.stopper import Stopper
+
+
+def list_kept(stopper: Stopper, *, forget: bool) -> FoundVolumes:
+    """Find the stack's volumes. With `forget`, drop the records of those that cannot be seen."""
+    project = stopper.stack.project
+    found = survey_volumes(project, stopper.stack.name)
+    if forget and isinstance(found.problem, OtherAccount):
+        for volume in found.own:
+            records.forget(project, volume)
+            stopper.console.note(f"Forgot the volume {volume}.")
+        return FoundVolumes()
+    if found.problem:
+        stopper.console.advise(f"warning: cannot ask for the stack's volumes. {found.problem}")
+    return found
+
+
+def purge_volumes(stopper: Stopper, found: FoundVolumes, tell: Tell) -> list[Volume]:
+    """Ask, delete the stack's volumes, and return those deleted. A failure goes to the stopper."""
+    stack = stopper.stack
+    console = stopper.console
+    timeouts = [each.machine.stop_timeout for each in stopper.released.values()]
+    limit = max(timeouts, default=Machine.model_fields["stop_timeout"].default)
+    deleted = []
+    try:
+        with records.mentioning_volumes(stack.project, stack.name):
+            _require_leave(stopper, found)
+            for volume in found.own:
+                with console.working():
+                    delete_volume(stack.project, volume, limit, console.report("volume"))
+                deleted.append(volume)
+                tell(f"Deleted the volume {volume}.")
+    except LlamaliftError as error:
+        stopper.failures.append(error)
+    return deleted
+
+
+def describe_others(stopper: Stopper) -> list[str]:
+    """Describe the recorded volumes of other stacks, on the clouds where a machine was stopped."""
+    stack = stopper.stack
+    clouds = {account.cloud for account in stopper.accounts}
+    if not clouds:
+        return []
+    own = {volume.name for volume in records.recorded_volumes(stack.project, stack.name)}
+    return [
+        f"{volume.cloud}: the volume {volume}"
+        for project in all_project_states()
+        for volume in records.recorded_volumes(project)
+        if volume.cloud in clouds and volume.name not in own
+    ]
+
+
+def _require_leave(stopper: Stopper, found: FoundVolumes) -> None:
+    """Refuse if the volumes are not known or the stack is protected, and otherwise ask."""
+    if found.problem:
+        raise LlamaliftError("Nothing was purged.", remedy="Put that right, and try again.")
+    if not found.own:
+        return
+    if stopper.file_sets("machine.protect"):
+        raise BadInput(
+            "The stack is protected, so nothing was purged.",
+            remedy="Remove machine.protect from the stack file first.",
+        )
+    if not stopper.intent.yes:
+        named = ", and ".join(f"the volume {volume}" for volume in found.own)
+        stopper.console.confirm(f"Delete {named}, with all that is on it?")
