@@ -30,6 +30,7 @@ from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import cloud_of
 from llamalift.targets.rented.guard import first_boot_script, launch_deadline, launch_idle_seconds
 from llamalift.targets.rented.lost_launch import is_tagged_as
+from llamalift.targets.rented.stock import PRIVATE_HOST_WARNING
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine, Offer, Volume
@@ -46,6 +47,8 @@ def launch(
     project = request.project
     machine = _new_machine(target, request, offer, volume)
     cloud = cloud_of(machine)
+    if offer.private_host:
+        request.warn(PRIVATE_HOST_WARNING)  # for plain Pulumi, since `up` has said it
     request.report(Progress(f"launching {offer}"))
     order = make_launch_request(machine, request.plan, machine.token, _choose_image(request, offer))
     records.save(project, machine, strict=True)

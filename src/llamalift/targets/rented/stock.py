@@ -22,6 +22,11 @@ from llamalift.values.progress import Progress, Report, duration
 
 T = TypeVar("T")
 
+PRIVATE_HOST_WARNING = (
+    "warning: the machine may be in private hands. Its owner can read the model, the prompts, the "
+    "answers and any token that is sent there. HF_TOKEN and the cloud's key are not sent. For "
+    "vetted data centres alone, set machine.tier to datacenter."
+)
 _LONGEST_PAUSE = 60
 # With no max_price, how many times the first choice's price a later one may cost.
 _DEAREST_FALLBACK = 3
@@ -77,6 +82,8 @@ def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer
     offers = memory.rank_with_memory(offers, warn)
     if warn and (risk := driver_risk(plan, offers[0])):
         warn(risk)
+    if warn and any(offer.private_host for offer in offers):
+        warn(PRIVATE_HOST_WARNING)
     return offers
 
 
