@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from llamalift.debug import log_swallowed
+from llamalift.debug import log_swallowed, suppress
 
 CHUNK = 1 << 20
 
@@ -23,7 +23,8 @@ def write_whole(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
-            os.fchmod(descriptor, mode)
+            with suppress(PermissionError):  # a network volume may have no modes
+                os.fchmod(descriptor, mode)
             file.flush()
             os.fsync(descriptor)
         os.replace(temporary, path)

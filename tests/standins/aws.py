@@ -173,7 +173,7 @@ class Aws(CloudStandIn):
             items = "".join(f"<item><regionName>{name}</regionName></item>" for name in REGIONS)
             return 200, f"<Response><regionInfo>{items}</regionInfo></Response>".encode()
         if call == "DescribeInstanceTypeOfferings":  # slow in moto, and never changes
-            asked = region, form.get("LocationType")
+            asked = region, exchange.body
             if asked not in self._offerings:
                 self._offerings[asked] = self._forward(exchange, key)
             return self._offerings[asked]
@@ -228,7 +228,7 @@ class Aws(CloudStandIn):
         form = exchange.form
         if earlier := self._tokens.get(form["ClientToken"]):
             return earlier
-        if not 1 <= int(form["Size"]) <= 16384 or int(form.get("Throughput", 125)) > 750:
+        if not 1 <= int(form["Size"]) <= 65536 or int(form.get("Throughput", 125)) > 750:
             raise Refusal(400, "InvalidParameterValue", "The size or the throughput is wrong.")
         reply = self._forward(exchange, key)
         if reply[0] == 200:

@@ -20,6 +20,7 @@ from llamalift.spec.routes import Backend, RouteInfo, RouteName, route_info
 from llamalift.storage.builds import Manifest
 from llamalift.values.facts import Facts
 from llamalift.values.lock import MadeFile, Observed
+from llamalift.values.machine import Volume
 from llamalift.values.progress import Progress, Report
 from llamalift.values.proof import Proof
 
@@ -116,6 +117,8 @@ class StepContext:
     """Any departure from `locked` is an error."""
     team: Team | None = field(default=None, repr=False)
     """The gateway's secrets. Only Pulumi has them."""
+    volume: Volume | None = None
+    """The machine's, which keeps the models and the engine."""
     observed: Observations = field(default_factory=Observations)
     found: Findings = field(default_factory=Findings)
     failed_routes: dict[RouteName, str] = field(default_factory=dict)

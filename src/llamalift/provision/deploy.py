@@ -23,6 +23,7 @@ from llamalift.provision.convert.request import EarlyRequest
 from llamalift.remote.agent import Agent
 from llamalift.remote.host import LocalHost
 from llamalift.values.lock import Observed
+from llamalift.values.machine import Volume
 from llamalift.values.progress import Progress, ProgressLine
 from llamalift.values.proof import Proof
 from llamalift.values.timeline import Span
@@ -43,6 +44,7 @@ class SetupRequest:
     gpu: str | None = None
     """What was rented, for the lock file."""
     team: Team | None = field(default=None, repr=False)
+    volume: Volume | None = None
 
 
 class SetupResult(NamedTuple):
@@ -66,14 +68,18 @@ def set_up_server(
     from llamalift.provision.local_cache import using_cache
     from llamalift.provision.scheduler import StepFailed, run_steps
     from llamalift.provision.steps import STEPS
+    from llamalift.provision.volume import mount_volume
 
     locked = read_lock(request.lock_file).observed
     context = _new_context(agent, request.plan, request.api_key, locked)
     context.strict = request.locked
     context.team = request.team
+    context.volume = request.volume
     watcher = _LineWatcher(progress)
     if "server" in agent.holds and not only:
         _shut_out_former_members(agent, request)
+    if volume := request.volume:
+        progress.finished("volume", mount_volume(context, volume, progress.report("volume")))
     try:
         with using_cache(context):
             if only:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from llamalift.debug import suppress
 from llamalift.folders import cache_folder, local_cache_folder
 from llamalift.onhost.install import cache
+from llamalift.onhost.volume.engines import unpack_engine
 from llamalift.plan.part import Part
 from llamalift.provision.context import StepContext
 
@@ -46,11 +47,14 @@ def place_engine(
     """Return the folder in which to look for an engine, and to install it.
 
     On this computer it is a link to the cache, which lists the engine by `name`. `locked` is what
-    the lock file says that this very engine consists of.
+    the lock file says that this very engine consists of. A volume's copy is unpacked there.
     """
+    placed = context.found.engine_folders
+    if context.volume and folder not in placed:
+        context.agent.call(unpack_engine, folder, locked or {})
+        placed[folder] = folder
     if not context.agent.host.is_local:
         return folder
-    placed = context.found.engine_folders
     if folder not in placed:
         placed[folder] = context.agent.call(cache.link_engine, folder, name, locked or {})
     return placed[folder]

@@ -77,6 +77,10 @@ class CloudInfo:
     """A machine may be `stopping` for much longer than `timeouts.stop`."""
     expiring_credentials: str | None = None
     """What a message calls its credentials, if they are of a kind that expires."""
+    volume_folder: str = "/mnt/llamalift"
+    """Where a host has its volume, whose `{name}` may be part of that."""
+    volume_device: str | None = None
+    """The block device of a volume that the host must mount itself. `{id}` has no hyphen."""
     image_facts: Callable[[], Facts] = ubuntu_image_facts
     """Returns what to expect of its default image before there is a host to look at."""
 
@@ -116,6 +120,7 @@ _ROWS = (
         id_pattern=r"[0-9a-f]{32}",
         image_pattern=r"(?!ami-).*",
         keys=frozenset({"image", "volume"}),
+        volume_folder="/lambda/nfs/{name}",
         has_tags=True,
         has_private_addresses=True,
     ),
@@ -128,6 +133,7 @@ _ROWS = (
         id_pattern=r"i-.*",
         image_pattern=r"ami-.*",
         keys=frozenset({"image", "spot", "subnet", "allow_ssh_from", "volume"}),
+        volume_device="/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{id}",
         tells_stock=False,
         has_tags=True,
         has_private_addresses=True,

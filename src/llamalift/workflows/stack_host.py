@@ -105,6 +105,7 @@ class StackHost:
             lock_file=lock_file,
             locked=self._intent.locked,
             gpu=read_lock(lock_file).observed.gpu if self.of_stack else None,
+            volume=self._stack.require_machine().volume if self.of_stack else None,
         )
         return set_up_server(self.agent, request, self._output.progress, names).timeline
 

@@ -1,10 +1,9 @@
 """EBS volumes that outlive an instance."""
 
 import secrets
-from collections import Counter
 from typing import Any
 
-from llamalift.clouds.aws import access, api, catalog
+from llamalift.clouds.aws import access, api
 from llamalift.clouds.aws.images import DISK_MB_A_SECOND
 from llamalift.clouds.aws.refusals import account_refusal
 from llamalift.clouds.protocol import CloudRefusal, SoldOut, VolumeInUse
@@ -14,7 +13,7 @@ from llamalift.errors import BadInput
 from llamalift.values.machine import Offer, Volume
 
 NAME_TAG = "llamalift-volume"
-_LARGEST_GIB = 16384
+_LARGEST_GIB = 65536
 # USD a month in us-east-1. gp3's first 125 MB/s are free.
 _GIB_PRICE = 0.08
 _THROUGHPUT_PRICE = 0.04 * (DISK_MB_A_SECOND - 125)
@@ -132,21 +131,19 @@ def attach(volume: Volume, instance: str) -> bool:
 
 
 def _choose_zone(offer: Offer, subnet: str | None) -> str:
-    """Return the zone with the offer's type and the most others, which a later `up` may take."""
+    """Return a zone that has the offer's type, at random, so that a next try may find stock."""
     usable = {each["AvailabilityZone"] for each in access.subnets(offer.region, subnet)}
     rows = api.rows(
         offer.region,
         "describe_instance_type_offerings",
         "InstanceTypeOfferings",
         LocationType="availability-zone",
-        Filters=api.filters({"instance-type": list(catalog.TYPES)}),
+        Filters=api.filters({"instance-type": [offer.id]}),
     )
-    pairs = {(row["Location"], row["InstanceType"]) for row in rows}
-    types = Counter(zone for zone, _ in pairs)
-    zones = sorted(zone for zone in usable if (zone, offer.id) in pairs)
+    zones = sorted(usable & {row["Location"] for row in rows})
     if not zones:
         raise SoldOut(f"{offer} is not offered in {' or '.join(sorted(usable))}.")
-    return str(max(zones, key=lambda zone: types[zone]))
+    return str(secrets.choice(zones))
 
 
 def _describe(region: str, wanted: dict[str, list[str]]) -> list[dict[str, Any]]:

@@ -125,6 +125,7 @@ def _set_up(call: ResourceCall, target: Target, inputs: Properties) -> SetupResu
             locked=call.intent.locked,
             gpu=preference(wanted, machine.offer) if machine.offer else None,
             team=team,
+            volume=machine.volume,
         )
         return set_up_server(agent, request, call.progress)
 

@@ -13,7 +13,7 @@ from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shared_files import lock_path
 
-_RESTORED = ".restored"
+RESTORED = ".restored"
 
 
 class PackedBuild(TypedDict):
@@ -27,7 +27,7 @@ class PackedBuild(TypedDict):
 def find_origins(root: Path, folders: Sequence[str]) -> dict[str, Literal["compiled", "restored"]]:
     """Return, of those builds that are whole, whether each was compiled here or restored."""
     return {
-        folder: "restored" if (root / folder / _RESTORED).exists() else "compiled"
+        folder: "restored" if (root / folder / RESTORED).exists() else "compiled"
         for folder in folders
         if is_complete(root / folder)
     }
@@ -57,7 +57,7 @@ def unpack_build(operation: Operation, path: str, folder: str) -> None:
             shutil.rmtree(each, ignore_errors=True)
         partial.mkdir(parents=True)
         operation.run(["tar", "-xzf", str(archive), "--no-same-owner", "-C", str(partial)])
-        (partial / _RESTORED).touch()
+        (partial / RESTORED).touch()
         os.replace(partial, whole)
 
 

@@ -24,6 +24,7 @@ from llamalift.onhost.server.settings import (
 )
 from llamalift.onhost.system import shared_files
 from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.volume.engines import delete_other_engines
 from llamalift.proof.log import read_log
 
 
@@ -205,3 +206,4 @@ def _delete_unused(paths: Paths, settings: ServerSettings) -> None:
             cache.unlink_entry(folder)
         else:
             shutil.rmtree(folder, ignore_errors=True)
+    delete_other_engines(paths.root)

@@ -1,4 +1,4 @@
-"""Models and engines that stacks share: on a cluster's scratch, or in this computer's cache."""
+"""Models and engines that outlive a machine: on a cluster's scratch, in a cache, or on a volume."""
 
 import fcntl
 import os
@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from llamalift.files import fingerprint
+from llamalift.debug import suppress
+from llamalift.files import fingerprint, read_json
 from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.system.paths import Paths
 
@@ -18,7 +19,13 @@ FOLDERS = ("models", "engines", "conda")
 
 def is_shared(root: Path) -> bool:
     """Return whether the folder is on a cluster, and so shares its models and engines."""
-    return Paths(root).models.is_symlink()
+    return Paths(root).models.is_symlink() and not Paths(root).volume_note.exists()
+
+
+def find_volume(root: Path) -> Path | None:
+    """Return where the machine's volume is mounted. It is one stack's, and so needs no locks."""
+    folder = read_json(Paths(root).volume_note).get("folder")
+    return Path(folder) if folder else None
 
 
 def find_store(root: Path) -> Path | None:
@@ -46,7 +53,22 @@ def lock_path(root: Path, path: Path, say: Callable[[str], None] | None = None) 
 
 def free_bytes(root: Path) -> int:
     """Return the room on the disk that takes the stack's models."""
-    return shutil.disk_usage(find_store(root) or root).free
+    volume = find_volume(root)
+    free = shutil.disk_usage(volume or find_store(root) or root).free
+    if volume and (size := read_json(Paths(root).volume_note).get("size")):
+        used = count_bytes(volume / "models") + count_bytes(volume / "engines")
+        return max(0, min(free, int(size) - used))
+    return free
+
+
+def count_bytes(folder: Path) -> int:
+    """Return the size of the files in a folder and below it."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # a download renames its files meanwhile
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
 
 
 def _take(descriptor: int, lock: Path) -> bool:

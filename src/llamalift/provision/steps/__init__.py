@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from llamalift.provision import volume
 from llamalift.provision.context import Step, StepContext
 from llamalift.provision.convert import steps as convert
 from llamalift.provision.routes import load_route
@@ -46,6 +47,7 @@ STEPS = (
     _on_request(Step("restore", cache.restore_build, ("facts",), cache.needs_restore)),
     Step("engine", engine.install_engine, ("cuda", "docker", "sdk", "source", "pip", "restore")),
     _on_request(Step("save", cache.save_build, ("engine",), cache.needs_save)),
+    Step("volume", volume.keep_engine, ("engine",), volume.has_volume),
     Step("flags", flags.check_flags, ("engine",), flags.needs_flags),
     Step("converter", convert.install_tools, ("facts",), convert.needs_converter),
     Step("convert", convert.convert_models, ("converter", "models"), convert.needs_convert),

@@ -10,6 +10,7 @@ from llamalift.onhost.slurm.login_node import use_in_place
 from llamalift.plan.part import Part
 from llamalift.provision.context import Outcome, StepContext, join_outcomes
 from llamalift.provision.convert.delivery import bring_result
+from llamalift.provision.volume import check_kept_models
 from llamalift.storage import mirror
 from llamalift.storage.bucket import Item
 from llamalift.transfer.downloads import ModelDownloader, as_download
@@ -21,11 +22,13 @@ _ROLE_SUFFIXES = {"main": "", "draft": "'s draft", "vision": "'s projector", "lo
 
 def bring_models(context: StepContext, report: Report) -> Outcome:
     """Download or upload the models, and check each file's size and SHA-256."""
-    return join_outcomes(
+    checked = check_kept_models(context, report)
+    brought = [
         _bring_part(context, f"{model.alias}{_ROLE_SUFFIXES[part.role]}", part, report)
         for model in context.plan.models
         for part in model.parts
-    )
+    ]
+    return join_outcomes([*checked, *brought])
 
 
 def needs_mirror(context: StepContext) -> bool:
