@@ -60,6 +60,7 @@ CASES = [
     ("machine.image", "ami-0123456789abcdef0", "replace", {}),
     ("machine.address", "private", "none", {}),
     ("machine.spot", True, "replace", {}),
+    ("machine.tier", "any", "none", {"machine.cloud": ["aws", "runpod"]}),
     ("machine.subnet", "subnet-0123456789abcdef0", "replace", {}),
     ("machine.allow_ssh_from", "203.0.113.7", "none", {}),
     ("machine.volume", False, "none", {"machine.volume": True}),
@@ -223,7 +224,7 @@ def machine_for(plan):
     if plan.job:
         site = Site(uid=1, home="/s", python="python3", srun=())
         fields["job"] = SlurmJob(plan=plan.job, site=site, port=50000, node_address="10.0.0.2")
-    return Machine(stack="dev", name="llama", label="it", cloud=plan.machine.cloud, **fields)
+    return Machine(stack="dev", name="llama", label="it", cloud=plan.machine.clouds[0], **fields)
 
 
 def changes(before, after, *, at_hand=False):

@@ -15,8 +15,11 @@ OWNER_TAG = "llamalift-owner"
 STACK_TAG = "llamalift-stack"
 TIME_TAG = "llamalift-launched"
 
-MachineState = Literal["booting", "running", "paused", "stopping", "gone"]
-"""One that is `paused` is switched off and still has its disk."""
+MachineState = Literal["booting", "running", "paused", "remnant", "stopping", "gone"]
+"""One that is `paused` is switched off, and can be started with its disk.
+
+A `remnant` has stopped and given up its GPU. Its disk may bill until it is deleted.
+"""
 
 
 class CloudRefusal(LlamaliftError):

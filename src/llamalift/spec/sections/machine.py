@@ -46,6 +46,7 @@ Tier = Literal["datacenter", "verified", "any"]
 MAX_GPUS = 16
 MAX_TRIES = 10
 _BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of the best value"}
+_RUNPOD_TIERS = {"secure": "verified", "community": "any"}
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
     *("host", "port", "user", "key_file", "slurm"),
@@ -87,6 +88,11 @@ def _volume(value: Any) -> bool | int:
         raise ValueError("expected true, false, or a size in GB such as 100.")
     terabyte = 1024 if size[3] else 1000
     return math.ceil(Decimal(size[1]) * (terabyte if size[2] == "t" else 1))
+
+
+def _tier(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return _RUNPOD_TIERS.get(word, word) if isinstance(value, str) else value
 
 
 def _block(value: str) -> str:
@@ -153,10 +159,11 @@ class MachineSpec(Section):
         default="public", description="Which of its addresses SSH uses, on aws and lambda."
     )
     spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
-    tier: Annotated[Tier, Lower] | None = Field(
+    tier: Annotated[Tier, BeforeValidator(_tier)] | None = Field(
         default=None,
         description="For runpod and vast: whose hosts may be rented. Unset: verified, which is "
-        "RunPod's Secure Cloud and Vast's verified hosts.",
+        "RunPod's Secure Cloud and Vast's verified hosts. RunPod's secure means verified, and its "
+        "community means any.",
     )
     volume: Annotated[
         bool | int,
