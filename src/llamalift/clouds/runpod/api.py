@@ -17,7 +17,7 @@ BAD_REQUEST, FORBIDDEN, NOT_FOUND, CONFLICT = "400", "403", "404", "409"
 """Values of `ApiError.code`."""
 
 
-class Api:
+class RunPodApi:
     """The API as the user's key may call it."""
 
     def __init__(self, info: CloudInfo) -> None:

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from llamalift.clouds.answers import Row, as_rows, read_offers, reading, text_of
-from llamalift.clouds.runpod.api import NAME, Api
+from llamalift.clouds.runpod.api import NAME, RunPodApi
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.catalog.gpus import find_card, memory_mib
 from llamalift.values.machine import Offer
@@ -16,7 +16,7 @@ _USUAL_COUNTS = (1, 2, 4, 8)
 _SLUGS = {"NVIDIA H100 80GB HBM3": "h100-sxm-80gb"}
 
 
-def list_offers(api: Api, wanted: MachineSpec, cuda: str | None) -> list[Offer]:
+def list_offers(api: RunPodApi, wanted: MachineSpec, cuda: str | None) -> list[Offer]:
     """Return an offer for each GPU, count, tier and data centre that has stock."""
     # A stack that names no count is told when several GPUs would cost less than one.
     is_open = wanted.gpus == "auto" or "gpus" not in wanted.model_fields_set
@@ -41,7 +41,7 @@ def gpu_name(gpu_id: str) -> str:
     return re.sub(r"^(NVIDIA|AMD|Tesla) (GeForce )?", "", gpu_id)
 
 
-def _list_tier(api: Api, tier: str, counts: tuple[int, ...], cuda: str | None) -> list[Offer]:
+def _list_tier(api: RunPodApi, tier: str, counts: tuple[int, ...], cuda: str | None) -> list[Offer]:
     query = {"include": "AVAILABILITY", "product": "POD", "cloud": tier.upper()}
     if cuda:
         query["minCudaVersion"] = cuda

@@ -21,7 +21,7 @@ from llamalift.clouds.protocol import (
 )
 from llamalift.clouds.rest import ApiError
 from llamalift.clouds.runpod import catalog, logs, pods
-from llamalift.clouds.runpod.api import BAD_REQUEST, CONFLICT, FORBIDDEN, NAME, NOT_FOUND, Api
+from llamalift.clouds.runpod.api import BAD_REQUEST, CONFLICT, FORBIDDEN, NAME, NOT_FOUND, RunPodApi
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
@@ -44,7 +44,7 @@ class RunPod(Cloud):
 
     def __init__(self, info: CloudInfo, region: str | None = None) -> None:
         super().__init__(info, region)
-        self._api = Api(info)
+        self._api = RunPodApi(info)
 
     def has_key(self) -> bool:
         """Return whether the key's variable is set."""
@@ -141,7 +141,7 @@ class RunPod(Cloud):
         return [f"the network volume {each.name}" for each in others]
 
     def quote_volume(self, offer: Offer, size_gb: int) -> float | None:
-        """Return a network volume's price. Only some of the Secure Cloud's data centres have any."""
+        """Return a network volume's price. Only some Secure data centres have such volumes."""
         if size_gb > _LARGEST_VOLUME_GB:
             raise BadInput(
                 f"A RunPod volume holds at most {_LARGEST_VOLUME_GB} GB, not {size_gb}.",

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from llamalift.clouds import rest
-from llamalift.clouds.runpod.api import Api
+from llamalift.clouds.runpod.api import RunPodApi
 from llamalift.debug import suppress
 
 _MOST_LINES = 5000
@@ -26,7 +26,7 @@ class LogLine(NamedTuple):
     moment: float
 
 
-def read_log(api: Api, path: str, source: str) -> list[LogLine]:
+def read_log(api: RunPodApi, path: str, source: str) -> list[LogLine]:
     """Return the end of a pod's `container` or `system` log, or as much of it as can be had."""
     url = f"{api.base}{path}/logs?source={source}&tail={_MOST_LINES}"
     arrived: queue.SimpleQueue[LogLine | None] = queue.SimpleQueue()
