@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from tests.standins.cloud import CloudStandIn, Refusal, Rental
+from tests.standins.runpod_catalog import list_gpus, version_of
 
 KEY, SECOND_KEY, OTHER_KEY = (f"rpa_{name}_" + "E5" * 16 for name in ("one", "two", "other"))
 _ACCOUNTS = {KEY: "ours", SECOND_KEY: "ours", OTHER_KEY: "theirs"}
@@ -24,43 +25,8 @@ _FIELDS = {
 }
 _GPU_FIELDS = {"id", "count", "minCudaVersion", "minRamPerGpu", "minVcpuCountPerGpu"}
 _CENTRES = {"US-KS-2": ["STANDARD"], "EU-RO-1": ["STANDARD"], "EUR-IS-1": []}
+_VOLUME_FIELDS = ("name", "size", "dataCenter")
 _PAGE = 2
-
-
-@dataclass
-class Gpu:
-    """A row of the catalog. A tier with no price does not sell it."""
-
-    id: str
-    memory: int
-    prices: dict
-    centres: tuple = ()
-    """Where the Secure Cloud has it. The Community Cloud names no place."""
-    free: int = 1
-    """The most that one host has free."""
-    cuda: dict = field(default_factory=lambda: {"SECURE": "13.2", "COMMUNITY": "12.4"})
-
-    def has(self, tier, count, cuda):
-        placed = tier == "COMMUNITY" or self.centres
-        new_enough = _version(self.cuda[tier]) >= _version(cuda or "0.0")
-        return bool(tier in self.prices and placed and count <= self.free and new_enough)
-
-    def shown(self, tier, count, cuda):
-        row = {"id": self.id, "name": self.id, "pool": None, "memory": self.memory}
-        for name, phantom in (("secure", 0), ("community", 0.5)):
-            row[name] = sold = name.upper() in self.prices
-            row.setdefault("price", {})[name] = self.prices.get(name.upper(), phantom)
-            row.setdefault("maxCount", {})[name] = 8 if sold else 0
-        # A tier that does not sell it still claims stock.
-        free = self.has(tier, count, cuda) or tier not in self.prices
-        row["availability"] = "LOW" if free else "NONE"
-        row["cudaVersions"] = [
-            {"version": self.cuda[tier], "available": free},
-            {"version": "13.3", "available": False},
-        ]
-        if free and tier == "SECURE" and self.centres:
-            row["dataCenters"] = [{"id": id_, "availability": "LOW"} for id_ in self.centres]
-        return row
 
 
 @dataclass
@@ -116,19 +82,7 @@ class RunPod(CloudStandIn):
     def __init__(self, address, make_host=None):
         super().__init__(address, make_host)
         self.variables = {"RUNPOD_API_URL": f"{self.url}/v2", "RUNPOD_API_KEY": KEY}
-        both = ("US-KS-2", "EU-RO-1")
-        mig = "NVIDIA RTX PRO 6000 Blackwell Server Edition MIG 1g.24gb"
-        gpus = [
-            Gpu("unknown", 0, {}),
-            Gpu("NVIDIA RTX A5000", 24, {"SECURE": 0.27}),
-            Gpu("NVIDIA GeForce RTX 3090", 24, {"COMMUNITY": 0.22}),
-            Gpu("NVIDIA RTX A6000", 48, {"SECURE": 0.59, "COMMUNITY": 0.33}, both, free=2),
-            Gpu(mig, 24, {"SECURE": 0.69}, ("US-KS-2",)),
-            Gpu("NVIDIA GeForce RTX 4090", 24, {"SECURE": 0.89, "COMMUNITY": 0.34}, ("EUR-IS-1",)),
-            Gpu("AMD Instinct MI300X OAM", 192, {"SECURE": 2.39}, ("EU-RO-1",)),
-            Gpu("NVIDIA H100 80GB HBM3", 80, {"SECURE": 3.99}, ("US-KS-2",)),
-        ]
-        self.gpus = {each.id: each for each in gpus}
+        self.gpus = list_gpus()
         self.volumes = []
         self.pods_may_delete = True
         """Otherwise a pod's own key may only stop it."""
@@ -309,7 +263,7 @@ class RunPod(CloudStandIn):
         pod.error = (self.start_errors or [None]).pop(0)
         # The host's runtime holds the image's CUDA against its driver's.
         needed = re.search(r"cuda:(\d+\.\d+)", body["image"])
-        if needed and _version(needed[1]) > _version(gpu.cuda[tier]):
+        if needed and version_of(needed[1]) > version_of(gpu.cuda[tier]):
             pod.error = f"nvidia-container-cli: unsatisfied condition: cuda>={needed[1]}"
         pod.note(f"create container {body['image']}")
         self.deployments.append(pod)
@@ -356,9 +310,6 @@ class RunPod(CloudStandIn):
         return None
 
 
-_VOLUME_FIELDS = ("name", "size", "dataCenter")
-
-
 def _require_fields(body, allowed, needed=_VOLUME_FIELDS):
     errors = [f"$: additional properties '{key}' not allowed" for key in set(body) - allowed]
     errors += [f"$: missing property '{key}'" for key in set(needed) - set(body)]
@@ -368,10 +319,6 @@ def _require_fields(body, allowed, needed=_VOLUME_FIELDS):
 
 def _new_id():
     return "p" + secrets.token_hex(7)[1:]
-
-
-def _version(text):
-    return [int(number) for number in text.split(".")]
 
 
 def _events(pod, query):
