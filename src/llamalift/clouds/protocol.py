@@ -106,10 +106,15 @@ class Needs:
 
     gpu_mib: int = 0
     """Of all its GPUs together."""
+    ram_mib: int = 0
     disk_gb: float | None = None
     cuda: str | None = None
+    hours: float | None = None
+    """For how long it must be on offer."""
     avoided_hosts: tuple[str, ...] = ()
     """Each is an `Offer.host_id`."""
+    largest_first: bool = False
+    """List those with the most GPU memory, and not the best by `machine.prefer`."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import urlencode
 
 from llamalift.clouds import rest
@@ -64,8 +65,14 @@ class Vast(Cloud):
 
     def search(self, wanted: MachineSpec, needs: Needs) -> list[Offer]:
         """Return the first offers that meet the needs, priced with the disk that is needed."""
-        query = make_query(wanted, needs, self._gpu_names() if wanted.gpu != "auto" else ())
+        names = self._gpu_names() if wanted.gpu != "auto" else []
+        query = make_query(wanted, needs, names)
         rows = search_rows(self._api, query)
+        if needs.gpu_mib and not rows:
+            # With the largest there are, the planner can say what is lacking and what would fit.
+            fewer = replace(needs, gpu_mib=0, ram_mib=0, largest_first=True)
+            any_price = wanted.model_copy(update={"max_price": None})
+            rows = search_rows(self._api, make_query(any_price, fewer, names))
         disk_gb = query["allocated_storage"]
         return read_offers(NAME, rows, lambda row: read_offer(row, wanted, disk_gb))
 
@@ -194,7 +201,7 @@ class Vast(Cloud):
             query["after_token"] = token
 
     def _gpu_names(self) -> list[str]:
-        """Return Vast's names for cards. Without them, a named card may be past the last row."""
+        """Return Vast's names for cards, since a search takes no other spelling."""
 
         def ask() -> Row:
             return self._api.ask_market("GET", "/v0/gpu_names/unique/").body

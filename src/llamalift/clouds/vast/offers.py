@@ -16,6 +16,7 @@ DEFAULT_DISK_GB = 60
 BID_MARGIN = 1.1
 """A bid is this many times the least that would win, so that a cent more does not outbid it."""
 _ROWS = 40
+_LARGEST_ROWS = 5
 _HOURS_A_MONTH = 720
 _DATA_CENTRE = 1
 _SOUND_HOST = {
@@ -39,36 +40,41 @@ _ORDERS = {
     "price": [["dph_total", "asc"]],
     "speed": [["gpu_mem_bw", "desc"], ["dph_total", "asc"]],
     "value": [["dlperf_per_dphtotal", "desc"]],
+    "size": [["gpu_total_ram", "desc"], ["dph_total", "asc"]],
 }
 
 
 def make_query(wanted: MachineSpec, needs: Needs, gpu_names: Sequence[str]) -> Row:
     """Return a search's body. `gpu_names` are Vast's names for cards, if the stack names one."""
     disk_gb = math.ceil(needs.disk_gb or DEFAULT_DISK_GB)
+    order = "size" if needs.largest_first else wanted.prefer
     query: Row = {
         **_SOUND_HOST,
         **_TIERS[wanted.tier or "verified"],
         **_gpu_filters(wanted.gpu, gpu_names),
         "disk_space": {"gte": disk_gb},
         # A host's offer has an end, at which its instances are stopped.
-        "duration": {"gte": 24 * 3600},
+        "duration": {"gte": math.ceil(max(24, needs.hours or 0) * 3600)},
         "type": "bid" if wanted.spot else "on-demand",
         "allocated_storage": disk_gb,
-        "order": _ORDERS[wanted.prefer],
-        "limit": _ROWS,
+        "order": _ORDERS[order],
+        "limit": _LARGEST_ROWS if needs.largest_first else _ROWS,
     }
     if wanted.gpus != "auto":
         query["num_gpus"] = {"eq": wanted.gpus}
     if needs.gpu_mib:
         query["gpu_total_ram"] = {"gte": needs.gpu_mib}
+    if needs.ram_mib:
+        query["cpu_ram"] = {"gte": needs.ram_mib}
     if needs.cuda:
         query["cuda_max_good"] = {"gte": float(".".join(needs.cuda.split(".")[:2]))}
     if hosts := sorted(int(host) for host in needs.avoided_hosts if host.isdecimal()):
         query["machine_id"] = {"notin": hosts}
-    if wanted.region:
-        query["geolocation"] = {"in": [region.upper() for region in wanted.region]}
+    # In a list of clouds, the other regions are those of other clouds.
+    if countries := [region.upper() for region in wanted.region if len(region) == 2]:
+        query["geolocation"] = {"in": countries}
     # The cheapest come first anyway, and one above the limit is worth naming.
-    if wanted.max_price and wanted.prefer != "price":
+    if wanted.max_price and order != "price":
         query["dph_total"] = {"lte": wanted.max_price}
     return query
 
