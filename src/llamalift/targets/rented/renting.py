@@ -1,6 +1,7 @@
 """Renting a machine: trying one offer after another until one comes up."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from llamalift.clouds.protocol import AccountRefusal, SoldOut
 from llamalift.debug import log_swallowed
@@ -16,6 +17,8 @@ from llamalift.targets.rented.launch import launch, record_tagged
 from llamalift.targets.rented.stock import await_stock
 from llamalift.targets.rented.stop import stop_twins
 from llamalift.targets.values import AcquireRequest
+from llamalift.targets.volumes.choice import NoStockBeside
+from llamalift.targets.volumes.supply import VolumeSupply
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress
 
@@ -35,6 +38,9 @@ class Renting:
     _costs: list[float] = field(default_factory=list)
     """USD for each machine that failed."""
     _has_booted: bool = False
+
+    def __post_init__(self) -> None:
+        self._volumes = VolumeSupply(self.request)
 
     def rent(self) -> Machine:
         """Return a ready machine. An error says whether anything is left billing."""
@@ -65,7 +71,7 @@ class Renting:
                 continue
             self._drop_preparation(following=offer)
             try:
-                machine = launch(self.target, self.request, offer)
+                machine = launch(self.target, self.request, offer, self._volumes.provide(offer))
                 if machine is None:
                     self._failures.append(f"A launch of {offer} got no answer, and rented nothing.")
                     offers.insert(0, offer)
@@ -113,11 +119,12 @@ class Renting:
         return self._list_agreed_offers() if made or any(uploaded) else offers
 
     def _list_agreed_offers(self) -> list[Offer]:
-        return self.target.options(self.request.plan, agreed=self.request.require_agreed())
+        agreed = self.request.require_agreed()
+        return self._volumes.list_offers(partial(self.target.options, agreed=agreed))
 
     def _adopt_tagged(self, offers: list[Offer]) -> Machine | None:
         """Use a machine that bears this stack's tag although every record of it is lost."""
-        tagged = record_tagged(self.target, self.request, offers)
+        tagged = record_tagged(self.target, self.request, offers, self._volumes.existing)
         if tagged and (kept := self.find_kept()):
             self.request.warn(f"{tagged} bears this stack's tag, so it is adopted.")
             return self._boot(kept)
@@ -154,6 +161,8 @@ class Renting:
     def _drop_preparation(self, following: Offer | None) -> None:
         """Delete what was prepared for a refused launch, unless the following one can use it."""
         left = self._find_record()
+        if not (left and left.launched_at):
+            self._volumes.discard_unused()
         if not (left and left.offer) or left.launched_at:
             return
         if not (following and following.shares_region(left.offer)):
@@ -173,6 +182,10 @@ class Renting:
         if not self._tries_left:
             tries = self.request.plan.machine.tries
             lines.append(f"machine.tries ({tries}) is used up. Run `up` again, or raise it.")
+        elif sold_out and (volume := self._volumes.existing):
+            beside = NoStockBeside(volume)
+            beside.note("\n".join(lines))
+            return beside
         elif sold_out:
             return NoStock("\n".join([*lines, "Raise max_price, try later, or pass --wait."]))
         elif self._costs:
