@@ -14,6 +14,7 @@ from gpu_check.stack import Failed, Skipped, Stack
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.onhost.install import engine
 from llamalift.onhost.server import lifecycle
+from llamalift.onhost.system.gpu_trial import try_gpus
 from llamalift.plan.plan import Plan
 from llamalift.provision.cleanup import clean_host
 from llamalift.provision.facts import read_facts
@@ -43,6 +44,11 @@ def check_facts(stack: Stack, seen: dict[str, Any]) -> str:
         return f"{card.name}; {system}"
     if not (card.capability and facts.driver.version and facts.driver.cuda):
         raise Failed("llamalift could not read the compute capability, driver or CUDA version.")
+    # What decides whether a rented machine is given back.
+    trial = seen["trial"] = stack.agent.call(try_gpus, contexts=1, limit=120)
+    if not (trial["gpus"] and trial["has_started"]):
+        error = trial["driver_error"] or trial["cuda_error"] or "It could tell nothing."
+        raise Failed(f"The trial that a rented machine gets on arrival fails. {error}")
     size = f"{card.memory_mib:,} MiB" if card.memory_mib else "shared memory"
     return f"{card.name}, {size}, driver {facts.driver.version}; {system}"
 

@@ -17,7 +17,7 @@ if sys.argv[1:] == ["--query-compute-apps=pid,used_memory", "--format=csv"]:
     sys.exit()
 # What the RPC device holds, unless a test says otherwise.
 held = os.popen("cat /run/gpu-kib 2>/dev/null || ps -o rss= -C ggml-rpc-server").read().split()
-card["memory.used"] = "%d MiB" % (sum(map(int, held)) >> 10)
+card.setdefault("memory.used", "%d MiB" % (sum(map(int, held)) >> 10))
 card["utilization.gpu"] = os.popen("cat /run/gpu-load 2>&- || echo 0").read().strip() + " %"
 if set(options) != {{"--query-gpu", "--format"}} or options["--format"] != "csv":
     print("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.")
@@ -88,12 +88,14 @@ exec $real --rpc 127.0.0.1:50052 "${{@/#{device}/RPC0}}" 2> >(exec sed -uE "$ren
 """
 
 
-def nvidia_smi(driver="570.124.06", cuda="12.8", mib=(49140,)):
+def nvidia_smi(driver="570.124.06", cuda="12.8", mib=(49140,), card=None):
+    """Unless `card` gives it a uuid, the check on arrival cannot read it, so any offer passes."""
     card = {
         "name": "NVIDIA RTX A6000",
         "driver_version": driver,
         "memory.total": "49140 MiB",
         "compute_cap": "8.6",
+        **(card or {}),
     }
     # With a major number that is set aside for experiments, and so has no driver.
     nodes = "".join(f"c /dev/nvidia{n} 0666 - - - 240:{n}\n" for n in range(len(mib)))

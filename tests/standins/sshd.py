@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import paramiko
 
@@ -29,6 +30,11 @@ class Doorway(paramiko.ServerInterface):
         self.address = f"127.1.{high % 256}.{low + 1}"
         self.home = tempfile.mkdtemp()
         os.chown(self.home, _NOBODY, _NOBODY)
+        # It must not show this computer's own GPU.
+        program = Path(self.home, "bin/nvidia-smi")
+        program.parent.mkdir()
+        program.write_text("#!/bin/sh\nexit 2\n")
+        program.chmod(0o755)
         self._listener, self._transports = None, []
 
     @classmethod
@@ -89,7 +95,11 @@ class Doorway(paramiko.ServerInterface):
                 input=channel.makefile("rb").read(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={"HOME": self.home, "PATH": "/usr/local/bin:/usr/bin:/bin"},
+                env={
+                    "HOME": self.home,
+                    "PATH": f"{self.home}/bin:/usr/local/bin:/usr/bin:/bin",
+                    "LD_LIBRARY_PATH": f"{self.home}/lib",
+                },
                 cwd=self.home,
                 user=_NOBODY,
             )

@@ -20,8 +20,9 @@ TIMEOUTS = {"lag": 0.2, "boot": 30, "ssh": 30, "stop": 30}
 
 
 def up(project, stack="dev", report=ignore, warn=ignore, timeouts=None, guard=None, **machine):
-    """Other keywords are the stack's `machine`, but for `intent`."""
+    """Other keywords are the stack's `machine`, but for `intent` and `cancel`."""
     intent = machine.pop("intent", None) or Intent.from_variables(os.environ)
+    cancel = machine.pop("cancel", None) or threading.Event()
     request = AcquireRequest(
         project=project,
         stack=stack,
@@ -30,7 +31,7 @@ def up(project, stack="dev", report=ignore, warn=ignore, timeouts=None, guard=No
         intent=intent,
         private_key=project_ssh_key(project),
         report=report,
-        cancel=threading.Event(),
+        cancel=cancel,
         lock_file=project.lock_file(stack),
         warn=warn,
     )

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from llamalift.plan.routes.versions import PINNED_PROGRAM
+from tests.standins import gpu_hosts
 from tests.standins.machine import gpu_build, nvidia_smi
 from tests.standins.prebuilt import Bucket
 from tests.support import assets
@@ -67,6 +68,7 @@ def host(packages, lab, user, tmp_path):
         "/etc/sudoers.d/ubuntu": "",
     }
     host = lab.host([user.ssh_key()], files=files)
+    gpu_hosts.install(host, gpu_hosts.gpu(compute_cap="8.6"))
     host.shares += [f"{carried}:/mnt:ro", *(f"{p}:/opt/{name}:ro" for name, p in packages.items())]
     try:
         host.boot().await_ssh().sh("systemd-run -u gpu-load /opt/gpu-load")
@@ -110,6 +112,7 @@ def test_a_healthy_gpu_passes_each_check(host):
     found = report(host)
     assert not_passed(host) == {}
     assert found["facts"]["driver"]["gpus"][0]["name"] == "NVIDIA RTX A6000"
+    assert found["facts"]["trial"]["has_started"]
     assert found["proof"]["proof"]["weights_mib"]["CUDA0"] > 48
     assert found["token"]["answer"] in done.stdout
     assert 48 <= found["sizing"]["used_mib"] <= found["sizing"]["allowed_mib"]

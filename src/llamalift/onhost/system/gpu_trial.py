@@ -69,6 +69,8 @@ class GpuTrial(TypedDict):
     cuda_code: int | None
     """The driver's number for `cuda_error`, unless that is a hang."""
     has_hung: bool
+    has_started: bool
+    """CUDA has made the contexts."""
 
 
 @call(counts_as_use=True)
@@ -80,6 +82,7 @@ def try_gpus(root: Path, contexts: int, limit: float) -> GpuTrial:
         "cuda_error": None,
         "cuda_code": None,
         "has_hung": False,
+        "has_started": False,
     }
     # First, since a context takes memory itself.
     if exists("nvidia-smi"):
@@ -126,6 +129,8 @@ def _start_cuda(trial: GpuTrial, contexts: int, limit: float) -> None:
                 function, number, name = failure
                 trial["cuda_error"] = f"{function} gives {name} ({number})"
                 trial["cuda_code"] = number
+            else:
+                trial["has_started"] = True
 
 
 def _run(argv: list[str], limit: float) -> tuple[int | None, str]:
