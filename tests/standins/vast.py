@@ -247,7 +247,7 @@ class Vast(CloudStandIn):
     def _page(self, account, query):
         filters = json.loads(query.get("select_filters", "{}"))
         rentals = [each for each in self._mine(account).values() if _matches(_shown(each), filters)]
-        later = [each for each in rentals if int(each.id) > int(query.get("after_token", 0))]
+        later = [each for each in rentals if each.id > query.get("after_token", "")]
         page = later[: min(25, int(query.get("limit", 25)))]
         return {
             "success": True,

@@ -19,7 +19,7 @@ from llamalift.clouds.protocol import (
     SoldOut,
     Status,
 )
-from llamalift.clouds.vast.api import NAME, VastApi, Refused
+from llamalift.clouds.vast.api import NAME, Refused, VastApi
 from llamalift.clouds.vast.instances import (
     OFFER_TAG,
     TOKEN_TAG,
@@ -35,7 +35,7 @@ from llamalift.files import fingerprint
 from llamalift.onhost.guard.settings import StopRequests
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CloudInfo
-from llamalift.values.machine import Offer
+from llamalift.values.machine import Machine, Offer
 
 _PLAIN_IMAGE = "nvidia/cuda:12.8.1-runtime-ubuntu22.04"
 _ID_VARIABLE = "CONTAINER_ID"
@@ -75,6 +75,12 @@ class Vast(Cloud):
             rows = search_rows(self._api, make_query(any_price, fewer, names))
         disk_gb = query["allocated_storage"]
         return read_offers(NAME, rows, lambda row: read_offer(row, wanted, disk_gb))
+
+    def why_unsuited(self, machine: Machine, wanted: MachineSpec) -> str | None:
+        """Also tell of a private host, if the stack has since come to ask for a data centre."""
+        if wanted.tier == "datacenter" and machine.offer and machine.offer.private_host:
+            return "its host is not a vetted data centre"
+        return super().why_unsuited(machine, wanted)
 
     def warnings(self, wanted: MachineSpec, ports: Sequence[int]) -> list[str]:
         """Warn that a bid can be outbid."""

@@ -31,11 +31,10 @@ def read_status(row: Row) -> Status:
     if is_halted or detail in ("stopped", "exited"):
         return _read_remnant(row)
     if detail in _SILENT:
-        return Status("booting", detail, price=price, fault=f"its host is {detail}")
+        return Status("booting", detail, price=price, fault=f"Vast lists the host as {detail}")
     said = " ".join(str(row.get("status_msg")).split())
     if detail == "created" and _CANNOT_START in said:
-        fault = f"its container cannot start ({said[:_LONGEST_DETAIL]})"
-        return Status("booting", detail, price=price, fault=fault)
+        return Status("booting", detail, price=price, fault=said[:_LONGEST_DETAIL])
     mapped = (row.get("ports") or {}).get("22/tcp")
     host = (row.get("public_ipaddr") or "").strip()
     if not (detail in ("running", "frozen") and mapped and host):

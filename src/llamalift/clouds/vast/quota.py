@@ -13,7 +13,7 @@ from typing import Any
 
 from llamalift.clouds import rest
 from llamalift.clouds.answers import Row, as_rows, reading
-from llamalift.clouds.vast.api import NAME, VastApi, SearchQuotaSpent, quota_reset
+from llamalift.clouds.vast.api import NAME, SearchQuotaSpent, VastApi, quota_reset
 from llamalift.debug import suppress
 from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.folders import cache_folder
