@@ -30,6 +30,7 @@ from llamalift.spec.sections.work import HookSpec
 from llamalift.targets.access import project_host_keys
 from llamalift.targets.kinds import traits_of
 from llamalift.values.intent import Intent
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Address, Machine
 
 # What a command does on an update. Without it the plugin runs the command again whenever a key or
@@ -67,7 +68,7 @@ class Hooks:
     ) -> list[pulumi.Resource]:
         """Declare the hooks. Each waits for the one before it, and the first for the proof."""
         rebuild = pulumi.Output.all(server.machine, server.proof).apply(
-            lambda known: f"{known[0].id} {known[0].address}"
+            lambda known: _name_disk(known[0])
         )
         made: list[pulumi.Resource] = []
         for number, (hook, digest) in enumerate(zip(self._hooks, self._digests, strict=True), 1):
@@ -136,6 +137,14 @@ class Hooks:
         return pulumi.Output.all(server.machine, server.ssh_key).apply(
             lambda known: _describe_connection(self._project, *known)
         )
+
+
+def _name_disk(machine: Machine) -> str:
+    """Return words that change when the hooks must run again."""
+    # A container's port changes at any restart, but its host key only with its disk.
+    if machine.offer and CLOUDS[machine.cloud].rents_containers:
+        return f"{machine.id} {machine.host_key}"
+    return f"{machine.id} {machine.address}"
 
 
 def _run_once(script: str) -> dict[str, Any]:

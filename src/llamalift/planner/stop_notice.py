@@ -1,5 +1,6 @@
 """The line that says, before a machine is rented, when it will stop."""
 
+import os
 import re
 import time
 
@@ -9,6 +10,7 @@ from llamalift.project.project import Project
 from llamalift.project.reap_state import last_success, read_timer_variables
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.spec.sections.machine import MachineSpec
+from llamalift.values.clouds import CloudInfo
 from llamalift.values.progress import duration
 
 _NOTHING = "Nothing will stop the machine"
@@ -24,11 +26,16 @@ def describe_stop(project: Project, machine: MachineSpec, guard: GuardSpec) -> s
     if guard.enforcer == "reap":
         return _describe_reap(project, machine, when)
     line = f"The machine will stop itself {when}, which erases its disk"
-    keys = " or ".join(_key_variables(machine))
+    keyed = [cloud for cloud in _usable_clouds(machine) if cloud.guard_needs_account_key]
+    keys = " or ".join(cloud.key_name for cloud in keyed)
     if not keys:
         return f"{line}."
     line += f"; for that it gets your {keys} once SSH is up"
-    if len(machine.clouds) > 1:
+    if any(cloud.rents_containers for cloud in machine.cloud_rows):
+        line += f", but only if it is rented from {' or '.join(cloud.name for cloud in keyed)}"
+        if len(keyed) > 1:
+            line += ", and only that cloud's key"
+    elif len(machine.clouds) > 1:
         line += ", but only the key of the cloud that it is rented from"
     return f"{line}."
 
@@ -38,7 +45,7 @@ def is_reaped(project: Project, machine: MachineSpec) -> bool:
     exported = read_timer_variables()
     if exported is None or time.time() - (last_success(project) or 0) > REAP_GAP:
         return False
-    return all(key in exported for key in _key_variables(machine))
+    return all(key in exported for key in _list_timer_keys(machine))
 
 
 def _describe_reap(project: Project, machine: MachineSpec, when: str) -> str:
@@ -53,7 +60,7 @@ def _describe_reap(project: Project, machine: MachineSpec, when: str) -> str:
             f"{_NOTHING} unless `llamalift reap` is run {when}: {lack}, though one ran "
             f"{_span(max(age, 0))} ago. {_INSTALL}"
         )
-    if missing := [key for key in _key_variables(machine) if key not in exported]:
+    if missing := [key for key in _list_timer_keys(machine) if key not in exported]:
         return f"{_NOTHING}: the `reap` timer was installed without {missing[0]}. {_INSTALL}"
     if age > REAP_GAP:
         return (
@@ -84,11 +91,17 @@ def _span(seconds: float) -> str:
     return re.sub(r" 0 (min|s)$", "", duration(seconds))
 
 
-def _key_variables(machine: MachineSpec) -> list[str]:
-    """Name the keys that a stop may take. On some clouds it takes none."""
+def _usable_clouds(machine: MachineSpec) -> list[CloudInfo]:
+    """Return the stack's clouds, less those of a list that have no credentials."""
     clouds = machine.cloud_rows
+    return [cloud for cloud in clouds if len(clouds) == 1 or open_cloud(cloud.name).has_key()]
+
+
+def _list_timer_keys(machine: MachineSpec) -> list[str]:
+    """Name the variables that the `reap` timer needs. Credentials in a file it finds by itself."""
     return [
         cloud.key_name
-        for cloud in clouds
-        if cloud.guard_needs_account_key and (len(clouds) == 1 or open_cloud(cloud.name).has_key())
+        for cloud in _usable_clouds(machine)
+        if not cloud.sign_in
+        and (cloud.key_name in os.environ or not open_cloud(cloud.name).has_key())
     ]

@@ -1,8 +1,11 @@
 """Host keys: trusted at first sight, pinned from then on."""
 
+import base64
+import hashlib
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from llamalift.debug import log_swallowed, suppress
@@ -24,8 +27,17 @@ class HostKeyRefused(LlamaliftError):
     """A host's key has changed, or it is unknown and the user's settings forbid that."""
 
 
+def fingerprint_of(key: str) -> str:
+    """Return the SHA-256 of a key that is written as `TYPE BASE64`, as ssh-keygen prints it."""
+    digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
+    return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
+
+
 class HostKeys:
     """A file in the form of known_hosts. Keys are written as `TYPE BASE64`."""
+
+    ask_cloud: Callable[[str], str | None] | None = None
+    """Given the fingerprint of a key that is not pinned, it returns the one that the cloud shows."""
 
     def __init__(self, path: Path, *, accept_changed: bool) -> None:
         """With `accept_changed`, whatever key a host offers becomes its pin."""
@@ -66,22 +78,35 @@ class HostKeys:
         return keys
 
     def check(self, hop: Hop, expected: list[str], offered: str, digest: str) -> None:
-        """Pin the key that a hop offers, or raise HostKeyRefused. `digest` is for the message."""
+        """Pin the key that a hop offers, or raise HostKeyRefused. `digest` is its fingerprint."""
         if offered not in expected and not self._accept_changed:
-            if expected:
-                raise HostKeyRefused(
-                    f"The host key of {hop.host} has changed, to {digest}. Either the machine was "
-                    "reinstalled, or another one answers in its place.",
-                    remedy=_REMEDY,
-                )
-            if hop.strict:
-                raise HostKeyRefused(
-                    f"The host key of {hop.host} ({digest}) is unknown, and ~/.ssh/config sets "
-                    "StrictHostKeyChecking.",
-                    remedy=_REMEDY,
-                )
+            self._require_trust(hop, digest, has_changed=bool(expected))
         if self.pinned(hop.pin) != offered:
             self.pin(hop.pin, offered)
+
+    def _require_trust(self, hop: Hop, digest: str, *, has_changed: bool) -> None:
+        """Refuse a key that is not pinned, unless the cloud vouches for it or it is the first."""
+        shown = self.ask_cloud(digest) if self.ask_cloud else None
+        if shown == digest:
+            return
+        if shown:
+            raise HostKeyRefused(
+                f"The host key of {hop.host} on port {hop.port} is {digest}, but the machine's log "
+                f"at the cloud shows {shown}. Another machine may answer in its place.",
+                remedy=_REMEDY,
+            )
+        if has_changed:
+            raise HostKeyRefused(
+                f"The host key of {hop.host} has changed, to {digest}. Either the machine was "
+                "reinstalled, or another one answers in its place.",
+                remedy=_REMEDY,
+            )
+        if hop.strict:
+            raise HostKeyRefused(
+                f"The host key of {hop.host} ({digest}) is unknown, and ~/.ssh/config sets "
+                "StrictHostKeyChecking.",
+                remedy=_REMEDY,
+            )
 
     def _read(self) -> dict[str, str | None]:
         text = self.path.read_text(errors="replace") if self.path.exists() else ""

@@ -161,6 +161,10 @@ class Target(ABC):
             return self.status(machine).state == "gone"
         return False
 
+    def has_lost_disk(self, machine: Machine) -> bool:
+        """Return whether a restart is known to have emptied the disk. It never fails."""
+        return False
+
     def may_still_run(self, machine: Machine) -> bool:
         """Return whether to warn of a machine whose project's folder is gone."""
         return not self.has_ended(machine)

@@ -74,7 +74,7 @@ class MachineResource:
             loss = ", disk and all" if target.traits.stop_erases_disk else ""
             call.warn(f"The {target.traits.noun} {machine.id} has ended ({status.detail}){loss}.")
             return None
-        if needs_reconnecting(machine, status):
+        if needs_reconnecting(machine, status) or target.has_lost_disk(machine):
             return {"machine": machine.model_copy(update={"ready": False}).plain()}
         return state
 

@@ -1,4 +1,7 @@
-"""Starting the server after a reboot where it has no unit: a line in the user's crontab."""
+"""Starting the server after a reboot where it has no unit: a line in the user's crontab.
+
+A rented container has no cron, and its start command runs the same script.
+"""
 
 import shlex
 import subprocess
@@ -8,18 +11,21 @@ from pathlib import Path
 from llamalift.files import write_whole
 from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.runtime.calls import Marked, encode_request
-from llamalift.onhost.system.paths import Paths
+from llamalift.onhost.system.paths import CONTAINER, Paths
 from llamalift.onhost.system.shell import capture, exists
 
 
 def add_to_crontab(root: Path, resume: Marked) -> bool:
     """Have cron make this call after each reboot, and return whether the host's cron takes it."""
-    others = _other_lines(root)
-    if others is None:
-        return False
     request = encode_request(resume, root).strip()
     agent = shlex.join([sys.executable, "-I", str(bootstrap.find_agent_folder())])
     script = f"printf '%s\\n' {shlex.quote(request)} | {agent} >/dev/null\n"
+    if CONTAINER.home.exists():
+        write_whole(CONTAINER.server_script, script, 0o600)
+        return True
+    others = _other_lines(root)
+    if others is None:
+        return False
     write_whole(Paths(root).resume_script, script)
     return _save([*others, _line(root)])
 

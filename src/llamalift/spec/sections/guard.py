@@ -19,8 +19,8 @@ class GuardSpec(Section):
     )
     enforce: Annotated[Literal["host", "reap", "none"], Lower] | None = Field(
         default=None,
-        description="Who stops it: the host itself, `llamalift reap`, or nobody. On AWS, host if "
-        "unset.",
+        description="Who stops it: the host itself, `llamalift reap`, or nobody. On aws, runpod "
+        "and vast, host if unset.",
     )
     on_failure: Annotated[Literal["keep", "destroy"], Lower] = Field(
         default="keep", description="What becomes of a machine whose set-up fails."

@@ -2,6 +2,10 @@
 
 import math
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import Status
@@ -14,10 +18,10 @@ from llamalift.remote.agent import Agent
 from llamalift.remote.ssh_config import Hop
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.access import RemoteTarget, require_address
-from llamalift.targets.errors import TakenDown
+from llamalift.targets.errors import NotKept, TakenDown
 from llamalift.targets.final_copy import copy_kept_folders
 from llamalift.targets.protocol import TAKEN_DOWN, FindKept
-from llamalift.targets.rented import guard
+from llamalift.targets.rented import container, guard
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.boot import finish_boot
 from llamalift.targets.rented.launch import preparation_digest
@@ -28,6 +32,9 @@ from llamalift.targets.rented.stop import end_launch, record_end, record_power, 
 from llamalift.targets.values import AcquireRequest, GuardReport, Released, Traits, Warn
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Report
+
+if TYPE_CHECKING:
+    from llamalift.remote.ssh import SshHost
 
 
 class RentedTarget(RemoteTarget):
@@ -139,6 +146,28 @@ class RentedTarget(RemoteTarget):
         address = require_address(machine)
         return (Hop(address.host, address.port or 22, address.user or "ubuntu", pin_name(machine)),)
 
+    def ssh_host(self, machine: Machine) -> "SshHost":
+        """Have a container's host key checked against the cloud's log, unless it is pinned."""
+        host = super().ssh_host(machine)
+        if container.is_container(machine):
+            host.keys.ask_cloud = partial(container.ask_for_fingerprint, machine)
+        return host
+
+    @contextmanager
+    def open(self, machine: Machine, reconnect_seconds: float = 0) -> Iterator[Agent]:
+        """Open the agent, and say so if it fails since a container was restarted."""
+        opening = super().open(machine, reconnect_seconds)
+        with container.explaining_restart(machine), opening as agent:
+            yield agent
+
+    def _ssh_command(self, machine: Machine) -> list[str]:
+        with container.explaining_restart(machine):
+            return super()._ssh_command(machine)
+
+    def has_lost_disk(self, machine: Machine) -> bool:
+        """Compare a container's host key with the one in the cloud's log."""
+        return container.has_lost_disk(machine)
+
     def require_time_left(self, machine: Machine, plan: Plan) -> None:
         """Refuse a `max_hours` that has passed already."""
         guard.require_time_left(self.project, machine, plan.guard)
@@ -147,7 +176,10 @@ class RentedTarget(RemoteTarget):
         """Move the deadline, or with none, keep the machine from counting as idle."""
         if not machine.limits:
             return super().extend(machine, seconds)
-        return guard.extend_limits(self, machine, seconds)
+        warning = guard.extend_limits(self, machine, seconds)
+        if machine.launch_deadline:
+            return warning or container.warn_of_launch_limits(machine)
+        return warning
 
     def guard_report(self, machine: Machine) -> GuardReport | None:
         """Ask the host."""
@@ -165,7 +197,14 @@ class RentedTarget(RemoteTarget):
             f"The machine {machine.id} was not stopped, and is still billing, at "
             f"${machine.price:.2f} an hour."
         )
-        return copy_kept_folders(self, machine, report, state)
+        try:
+            return copy_kept_folders(self, machine, report, state)
+        except NotKept:
+            if container.has_lost_disk(machine):
+                return f"Nothing was copied, since a restart had emptied the disk of {machine.id}."
+            if (moved := container.follow_restart(machine)) == machine:
+                raise
+        return copy_kept_folders(self, moved, report, state)
 
     def end(
         self, machine: Machine, report: Report, reason: str = TAKEN_DOWN, *, is_latest: bool = True
