@@ -49,7 +49,8 @@ def _describe_deadline(request: LaunchRequest) -> dict[str, object]:
     if request.deadline is None:
         return {"deadline": ""}
     longest = min(request.deadline - time.time(), request.idle_seconds or math.inf)
-    return {"deadline": math.ceil(request.deadline), "longest": math.ceil(longest)}
+    # The shell's clock drops the fraction of a second.
+    return {"deadline": math.ceil(request.deadline), "longest": math.ceil(longest) + 1}
 
 
 def _render_call(call: StopCall | None, id_variable: str) -> str:

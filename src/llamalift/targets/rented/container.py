@@ -13,12 +13,14 @@ from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.remote.host import Unreachable
 from llamalift.remote.host_keys import HostKeyRefused, fingerprint_of
+from llamalift.targets.access import RemoteTarget
 from llamalift.targets.polling import poll
 from llamalift.targets.rented.accounts import ask_status, cloud_of
+from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
 
-# A broken tunnel tries again each second, which must not use up the account's rate limit.
+# A boot and a broken tunnel try again each second, which must not use up the cloud's rate limit.
 _ASK_EVERY_SECONDS = 30
 
 
@@ -40,6 +42,26 @@ def ask_for_fingerprint(machine: Machine, offered: str) -> str | None:
         if shown == offered:
             break
     return shown
+
+
+def log_in(target: RemoteTarget, request: AcquireRequest, machine: Machine) -> Machine:
+    """Connect once, and return the machine with its host key, noting a container's empty disk."""
+    if not is_container(machine):
+        return target.log_in(machine)
+    machine = machine.model_copy(update={"ready": False})
+    try:
+        entered = target.log_in(machine)
+    except (Unreachable, HostKeyRefused):
+        # It may have been restarted since the cloud gave this port.
+        moved = _follow_restart_sparingly(machine, _count_periods())
+        if moved == machine:
+            raise
+        entered = target.log_in(moved)
+    if machine.host_key in (None, entered.host_key):
+        return entered
+    request.warn(f"The container {machine.id} was restarted with an empty disk. It is set up again.")
+    # With no limits too, since the start command then has to drop the deadline of the launch.
+    return entered.model_copy(update={"armed": "outdated"})
 
 
 def has_lost_disk(machine: Machine) -> bool:
@@ -93,6 +115,11 @@ def _describe_restart(machine: Machine, period: float) -> str | None:
         return None
     loss = " with an empty disk" if has_lost_disk(machine) else ""
     return f"The container {machine.id} was restarted{loss}, and has moved to {address}."
+
+
+@lru_cache(maxsize=8)
+def _follow_restart_sparingly(machine: Machine, period: float) -> Machine:
+    return follow_restart(machine)
 
 
 @lru_cache(maxsize=8)
