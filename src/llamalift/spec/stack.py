@@ -210,6 +210,19 @@ class Spec(Section):
             )
         return value
 
+    @field_validator("server")
+    @classmethod
+    def _server_suits_the_machine(cls, value: ServerSpec, info: ValidationInfo) -> ServerSpec:
+        machine = info.data.get("machine")
+        for cloud in machine.cloud_rows if machine and value.gateway else ():
+            if cloud.rents_containers:
+                raise BadKey(
+                    "server.gateway",
+                    f"a gateway needs a public port, and a container on {cloud.name} opens only "
+                    "SSH. Remove the gateway and use `llamalift connect`, or choose another cloud.",
+                )
+        return value
+
     @field_validator("guard")
     @classmethod
     def _guard_suits_the_machine(cls, value: GuardSpec, info: ValidationInfo) -> GuardSpec:

@@ -14,13 +14,14 @@ from llamalift.targets.bad_hosts.memory import GivenBack, remember
 from llamalift.targets.bad_hosts.verdicts import BadHost
 from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.polling import poll
+from llamalift.targets.rented import container
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
 from llamalift.targets.rented.launch import make_launch_request, preparation_digest
 from llamalift.targets.rented.stop import record_power
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
-from llamalift.values.machine import Machine
+from llamalift.values.machine import Address, Machine
 from llamalift.values.progress import Progress, duration
 
 # How often the cloud is asked about a container whose SSH does not answer.
@@ -71,6 +72,8 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
         if machine.armed != guard_digest(machine):
             request.report(Progress("arming the guard"))
             machine = arm_guard(target, machine)
+        if machine.limits != old_limits and container.is_container(machine):
+            request.warn(f"warning: {container.warn_of_launch_limits(machine)}")
         if is_new:
             check_arrival(target, request, machine)
         _await_volume(request, machine)
@@ -216,12 +219,12 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     """Wait until SSH lets llamalift in, and return the machine with its host key."""
     failure = None
     limit = request.plan.timeouts.ssh
-    is_container = CLOUDS[machine.cloud].rents_containers
+    is_container = container.is_container(machine)
     asked_at = 0.0
     for waited in poll(limit, 1, request.cancel):
         request.report(Progress(f"waiting for SSH on {machine.address}, {duration(waited)}"))
         try:
-            return target.log_in(machine)
+            return container.log_in(target, request, machine)
         except Unreachable as error:
             log_swallowed(error)
             failure = error
@@ -232,7 +235,9 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
             break
         if is_container and waited - asked_at >= _FAULT_SECONDS:
             asked_at = waited
-            _require_coming_up(machine)
+            # A restart moves it to another port.
+            address = _require_coming_up(machine) or machine.address
+            machine = machine.model_copy(update={"address": address})
     _require_coming_up(machine)
     # On a VM the cause is more likely to be this computer's network, or the stack's firewall.
     if is_container and _may_give_back(machine):
@@ -243,10 +248,12 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     raise LlamaliftError(f"No SSH after {duration(limit)}. {failure}", remedy=remedy)
 
 
-def _require_coming_up(machine: Machine) -> None:
-    """Raise if the cloud says that waiting for SSH is of no use."""
+def _require_coming_up(machine: Machine) -> Address | None:
+    """Raise if the cloud says that waiting for SSH is of no use. Return the address it gives."""
     with suppress(NoCloudAnswer, CloudRefusal):
         status = ask_status(machine)
         _require_no_fault(machine, status)
         if not status.alive:
             raise _EndedEarly(machine, status)
+        return status.address
+    return None

@@ -20,7 +20,7 @@ from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Machine
 
-# A boot and a broken tunnel try again each second, which must not use up the cloud's rate limit.
+# A broken tunnel tries again each second, which must not use up the cloud's rate limit.
 _ASK_EVERY_SECONDS = 30
 
 
@@ -51,15 +51,14 @@ def log_in(target: RemoteTarget, request: AcquireRequest, machine: Machine) -> M
     machine = machine.model_copy(update={"ready": False})
     try:
         entered = target.log_in(machine)
-    except (Unreachable, HostKeyRefused):
-        # It may have been restarted since the cloud gave this port.
-        moved = _follow_restart_sparingly(machine, _count_periods())
-        if moved == machine:
+    except HostKeyRefused:
+        # It may have been restarted since the cloud gave this port, which is now another's.
+        if (moved := follow_restart(machine)) == machine:
             raise
         entered = target.log_in(moved)
     if machine.host_key in (None, entered.host_key):
         return entered
-    request.warn(f"The container {machine.id} was restarted with an empty disk. It is set up again.")
+    request.warn(f"{machine.id} was restarted with an empty disk, and is set up anew.")
     # With no limits too, since the start command then has to drop the deadline of the launch.
     return entered.model_copy(update={"armed": "outdated"})
 
@@ -115,11 +114,6 @@ def _describe_restart(machine: Machine, period: float) -> str | None:
         return None
     loss = " with an empty disk" if has_lost_disk(machine) else ""
     return f"The container {machine.id} was restarted{loss}, and has moved to {address}."
-
-
-@lru_cache(maxsize=8)
-def _follow_restart_sparingly(machine: Machine, period: float) -> Machine:
-    return follow_restart(machine)
 
 
 @lru_cache(maxsize=8)
