@@ -29,8 +29,8 @@ from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.work import HookSpec
 from llamalift.targets.access import project_host_keys
 from llamalift.targets.kinds import traits_of
-from llamalift.values.intent import Intent
 from llamalift.values.clouds import CLOUDS
+from llamalift.values.intent import Intent
 from llamalift.values.machine import Address, Machine
 
 # What a command does on an update. Without it the plugin runs the command again whenever a key or

@@ -37,7 +37,7 @@ class HostKeys:
     """A file in the form of known_hosts. Keys are written as `TYPE BASE64`."""
 
     ask_cloud: Callable[[str], str | None] | None = None
-    """Given the fingerprint of a key that is not pinned, it returns the one that the cloud shows."""
+    """Given the fingerprint of a key that is not pinned, it returns the one in the cloud's log."""
 
     def __init__(self, path: Path, *, accept_changed: bool) -> None:
         """With `accept_changed`, whatever key a host offers becomes its pin."""

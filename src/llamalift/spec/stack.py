@@ -216,8 +216,7 @@ class Spec(Section):
         machine = info.data.get("machine")
         for cloud in machine.cloud_rows if machine and value.gateway else ():
             if cloud.rents_containers:
-                raise BadKey(
-                    "server.gateway",
+                raise ValueError(
                     f"a gateway needs a public port, and a container on {cloud.name} opens only "
                     "SSH. Remove the gateway and use `llamalift connect`, or choose another cloud.",
                 )

@@ -92,13 +92,9 @@ def explaining_restart(machine: Machine) -> Iterator[None]:
 
 def warn_of_launch_limits(machine: Machine) -> str:
     """Say that a container forgets a change to its limits along with its disk."""
-    outcome = "does not stop itself"
-    if machine.launch_deadline:
-        end = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(machine.launch_deadline))
-        outcome = f"stops itself from {end} on"
     return (
-        "A restart that empties the container's disk brings back the limits of its launch: until "
-        f"the next `llamalift up` it then {outcome}."
+        "A restart that empties the container's disk brings back the limits of its launch, until "
+        f"the next `llamalift up -s {machine.stack}`."
     )
 
 

@@ -13,8 +13,8 @@ from llamalift.remote.agent import Agent
 from llamalift.spec.sections.guard import GuardSpec
 from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import cloud_of
+from llamalift.targets.rented.container import is_container, warn_of_launch_limits
 from llamalift.targets.values import GuardReport
-from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import History, Limits, Machine
 from llamalift.values.progress import duration
 
@@ -119,7 +119,7 @@ def extend_limits(target: Target, machine: Machine, seconds: float) -> str | Non
         changes = {"extended": history.extended + max(0, now - end) + seconds}
     else:
         changes = {"held_until": max(now, history.held_until) + seconds}
-    warning = None
+    warning = warn_of_launch_limits(machine) if _start_command_limits(machine) else None
     try:
         arm_guard(target, machine, history.model_copy(update=changes))
     except LlamaliftError as error:
@@ -154,7 +154,7 @@ def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
 def _start_command_limits(machine: Machine) -> Limits | None:
     """Return the machine's limits if it is a container that enforces them itself."""
     limits = machine.limits
-    if limits and limits.enforce == "host" and CLOUDS[machine.cloud].rents_containers:
+    if limits and limits.enforce == "host" and is_container(machine):
         return limits
     return None
 

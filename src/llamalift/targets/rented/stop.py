@@ -189,8 +189,6 @@ def _guess_reason(machine: Machine, status: Status, *, overdue: bool) -> str:
             reached.append(f"it reached max_hours ({limits.max_hours:g})")
         if limits.idle_minutes:
             reached.append(f"it was idle for {duration(limits.idle_minutes * 60)}")
-    if not overdue and time.time() >= (machine.launch_deadline or math.inf):
-        reached.append("a restart emptied its disk after the deadline of its launch")
     causes = ", or ".join(reached)
     if status.ended_by == "host":
         return f"the guard stopped it: {causes}" if causes else "it was powered off"

@@ -176,10 +176,7 @@ class RentedTarget(RemoteTarget):
         """Move the deadline, or with none, keep the machine from counting as idle."""
         if not machine.limits:
             return super().extend(machine, seconds)
-        warning = guard.extend_limits(self, machine, seconds)
-        if machine.launch_deadline:
-            return warning or container.warn_of_launch_limits(machine)
-        return warning
+        return guard.extend_limits(self, machine, seconds)
 
     def guard_report(self, machine: Machine) -> GuardReport | None:
         """Ask the host."""
