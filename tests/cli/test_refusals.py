@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from llamalift.values.clouds import CLOUDS
 from tests.support.gguf.hollow import write_hollow
 from tests.support.gguf.models import write_hollow_qwen3, write_tiny_safetensors
 
@@ -21,7 +22,9 @@ def written(user):
 
 
 @pytest.mark.parametrize("stack", sorted(path.stem for path in ROOT.glob("stacks/*.yaml")))
-def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_path, stack):
+def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, clouds, tmp_path, stack):
+    rents_container = stack in CLOUDS
+    clouds(stack if rents_container else "quantacloud")
     for size in ("8B", "32B"):
         model = write_hollow_qwen3(tmp_path / f"Qwen3-{size}-Q4_K_M.gguf", size)
         hub.publish(f"Qwen/Qwen3-{size}-GGUF", {model.name: model, "m-Q8_0.gguf": user.model})
@@ -41,10 +44,12 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, cloud, tmp_
         "coder": (19584, AUTO),
         "source": (4608, "source"),
         "docker": (24576, "docker"),
+        "vast": (9216, AUTO),
         "wheel": (1152, "wheel"),
     }
     assert (plan["models"][0]["kv_mib"], plan["install"]) == expected[stack]
-    assert [offer["gpu"] for offer in plan["offers"][:1]] == ["rtx-a6000"] * (stack != "local")
+    card = "rtx-4090" if rents_container else "rtx-a6000"
+    assert [offer["gpu"] for offer in plan["offers"][:1]] == [card] * (stack != "local")
     assert written(user) == before
 
 
