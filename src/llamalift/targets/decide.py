@@ -14,7 +14,7 @@ class Action(Enum):
     """What it takes to have a running machine that suits the plan."""
 
     CREATE = auto()
-    """There is none, or it has ended."""
+    """There is none, or it has ended. A remnant is deleted first, and never started again."""
     KEEP = auto()
     RECONNECT = auto()
     """Keep it. It has come back at another address."""
@@ -30,6 +30,11 @@ def decide(target: Target, machine: Machine | None, status: Status | None, plan:
     """
     if machine is None or machine.phase in ("preparing", "abandoned"):
         return Action.CREATE
+    if status and status.state == "remnant" and status.price and plan.machine.protect:
+        raise BadInput(
+            f"{machine} has stopped, and renting another would erase its disk, which is protected.",
+            remedy="Start it in the cloud's console, or remove machine.protect.",
+        )
     if status and not status.alive:
         return Action.CREATE
     if reason := target.why_unsuited(machine, plan):

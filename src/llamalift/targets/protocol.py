@@ -156,7 +156,13 @@ class Target(ABC):
         """Ask for the machine's state. It is `gone` only on its own account's definite answer."""
 
     def has_ended(self, machine: Machine) -> bool:
-        """Return whether the machine is known to be gone. False also when nobody can be asked."""
+        """Return whether the machine is gone or a remnant. False also when nobody can be asked."""
+        with suppress(LlamaliftError):
+            return self.status(machine).state in ("gone", "remnant")
+        return False
+
+    def is_gone(self, machine: Machine) -> bool:
+        """Return whether the machine has ended, and is known to have left no disk that bills."""
         with suppress(LlamaliftError):
             return self.status(machine).state == "gone"
         return False
@@ -167,7 +173,7 @@ class Target(ABC):
 
     def may_still_run(self, machine: Machine) -> bool:
         """Return whether to warn of a machine whose project's folder is gone."""
-        return not self.has_ended(machine)
+        return not self.is_gone(machine)
 
     def explain_end(self, machine: Machine, status: Status) -> str:
         """Return why a machine that is no longer alive has ended, and keep that for later."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from llamalift.clouds.protocol import Status
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.provider.server import recheck
@@ -26,6 +27,8 @@ class Health:
     proof: Proof | None = None
     paused: bool = False
     """The machine is switched off, and its disk is kept."""
+    remnant: Status | None = None
+    """Set while a machine that is `gone` has only stopped, and is yet to be deleted."""
     is_servers_fault: bool = False
     """The host has answered, and its server is not ready or its set-up has failed."""
 
@@ -60,7 +63,8 @@ def _check_machine(target: Target, machine: Machine) -> Health | None:
     status = target.status(machine)
     target.note_power(machine, status)
     if not status.alive:
-        return Health("gone", target.explain_end(machine, status))
+        remnant = status if status.state == "remnant" else None
+        return Health("gone", target.explain_end(machine, status), remnant=remnant)
     if status.state == "paused":
         why = f"the machine is {status.detail}: its disk is kept, and still bills"
         return Health("broken", why, paused=True)

@@ -143,8 +143,15 @@ class Stack:
     def require_alive(self) -> None:
         """Raise `MachineEnded` if the first server's machine is known to have ended."""
         machine = self.require_machine()
-        if self.target(machine, Intent()).has_ended(machine):
+        target = self.target(machine, Intent())
+        if not target.has_ended(machine):
+            return
+        if target.is_gone(machine):
             raise MachineEnded(f"{machine} has ended, and no longer bills.") from None
+        raise MachineEnded(
+            f"{machine} has stopped, and its disk may still bill.",
+            remedy=f"`llamalift down -s {self.name}` deletes it, and `up` rents another.",
+        ) from None
 
     def ssh_key_of(self, machine: Machine) -> str | None:
         """Return the private key that Pulumi's state has for one of the stack's machines."""

@@ -7,6 +7,9 @@ from llamalift.clouds.protocol import Cloud, Status
 from llamalift.targets.errors import OtherAccount
 from llamalift.values.machine import Machine
 
+NOT_READABLE_YET = Status("booting", "not readable yet")
+"""Of a machine that its cloud does not know, and that is too new to be taken for gone."""
+
 
 def cloud_of(machine: Machine) -> Cloud:
     """Return the client of the machine's cloud, for its region."""
@@ -31,6 +34,13 @@ def require_same_account(machine: Machine) -> None:
         )
 
 
+def describe_remnant(status: Status) -> str:
+    """Say what a container that has stopped, and is not deleted, still costs."""
+    if not status.price:
+        return f"{status.detail} and not deleted, at no cost"
+    return f"{status.detail} and not deleted, so its disk bills ${status.price * 24:.2f} a day"
+
+
 def ask_status(machine: Machine, cloud: Cloud | None = None) -> Status:
     """Ask the cloud. A machine is `gone` only on a definite answer, from its own account."""
     if machine.id is None:
@@ -44,5 +54,5 @@ def ask_status(machine: Machine, cloud: Cloud | None = None) -> Status:
         if listed.id == machine.id:
             return listed.status
     if time.time() - machine.launched_at < machine.lag:
-        return Status("booting", "not readable yet")
+        return NOT_READABLE_YET
     return Status("gone", "unknown to the cloud")

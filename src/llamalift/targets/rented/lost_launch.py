@@ -83,7 +83,8 @@ class LostLaunchSearch:
         """Return all the candidates, and those to rule out before any other is claimed."""
         launch = self.launch
         cloud = cloud_of(launch)
-        listed = [each for each in cloud.billing() if each.status.alive]
+        # A remnant counts, since it must be deleted.
+        listed = [each for each in cloud.billing() if each.status.state != "stopping"]
         if cloud.info.has_tags:
             return [each for each in listed if is_tagged_as(each, launch)], []
         # The project's other stacks have the same SSH key, and may not have left a mark yet.

@@ -13,7 +13,13 @@ from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.access import RemoteTarget
 from llamalift.targets.polling import poll
-from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name, require_same_account
+from llamalift.targets.rented.accounts import (
+    NOT_READABLE_YET,
+    ask_status,
+    cloud_of,
+    pin_name,
+    require_same_account,
+)
 from llamalift.targets.rented.lost_launch import is_tagged_as
 from llamalift.targets.values import Released
 from llamalift.values.machine import History, Machine
@@ -70,13 +76,16 @@ def stop_machine(
     cloud = cloud or cloud_of(machine)
     last = "no answer"
     has_asked = False
+    ended_unasked = None
     limit = machine.stop_timeout
     for waited in poll(_SLOW_END * machine.stop_timeout):
         try:
             status = ask_status(machine, cloud)
             on_status(status)
+            if status.state in ("gone", "remnant") and not has_asked:
+                ended_unasked = status
             if status.state == "gone":
-                return None if has_asked else status
+                return ended_unasked
             last = f"it is {status.detail}"
         except (NoCloudAnswer, CloudRefusal) as error:
             log_swallowed(error)
@@ -93,6 +102,10 @@ def stop_machine(
             has_asked = True
             try:
                 cloud.stop(str(machine.id))
+                if cloud.info.rents_containers and status not in (None, NOT_READABLE_YET):
+                    # A deleted container leaves no record. This key has seen it, so from here on
+                    # "not found" is neither lag nor another account's answer.
+                    machine = machine.model_copy(update={"lag": 0, "account": None})
             except (NoCloudAnswer, CloudRefusal) as error:
                 log_swallowed(error)
                 last = str(error)
@@ -166,6 +179,10 @@ def record_power(project: Project, machine: Machine, status: Status) -> None:
     is_late = status.state == "running" and time.time() > (machine.deadline(history) or math.inf)
     if is_late and not history.outlived:
         records.try_to(partial(records.update_history, project, machine, outlived=True))
+    if status.state == "running" and history.ended_at and not history.stopping:
+        # A remnant that was outbid runs again when its bid wins, and any may be started by hand.
+        revive = partial(records.update_history, ended_at=None, exact=True, reason=None)
+        records.try_to(partial(revive, project, machine))
     pauses = list(history.pauses)
     last_change = (pauses[-1][1] or pauses[-1][0]) if pauses else 0
     moment = status.since if status.since and status.since >= last_change else time.time()
@@ -194,6 +211,6 @@ def _guess_reason(machine: Machine, status: Status, *, overdue: bool) -> str:
         return f"the guard stopped it: {causes}" if causes else "it was powered off"
     said = f"{machine.cloud} says it is {status.detail}"
     # Where the cloud names a cause, or would name the host, it was not the guard.
-    if causes and status.detail in ("terminated", "stopping", "unknown to the cloud"):
+    if causes and status.detail in ("terminated", "stopping", "exited", "unknown to the cloud"):
         return f"{said}; probably the guard stopped it: {causes}"
     return f"it was stopped from outside; {said}"

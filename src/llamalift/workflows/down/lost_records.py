@@ -11,7 +11,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.targets.kinds import guess_own_host
 from llamalift.targets.protocol import TAKEN_DOWN, Released
-from llamalift.targets.rented.lost_record import find_tagged, list_billing
+from llamalift.targets.rented.lost_record import find_tagged, list_billing, list_remnants
 from llamalift.targets.rented.stop import as_listed, delete_leftovers, stop_machine
 from llamalift.values.machine import Machine
 from llamalift.workflows.down.result import AccountRegion
@@ -63,20 +63,32 @@ def stop_lost_machines(stopper: Stopper, *, forget: bool) -> None:
             stopper.failures.append(failure)
 
 
+def delete_unrecorded_remnants(stopper: Stopper) -> bool:
+    """Delete the stack's remnants that only their tags name. Return whether it has any."""
+    stack = stopper.stack
+    found = [each for each in list_remnants(stack.project) if each[0].stack == stack.name]
+    stopper.require_unprotected([machine for machine, _ in found])
+    stopper.confirm_erasing([f"{machine.id} on {machine.cloud}" for machine, _ in found])
+    for machine, listed in found:
+        _stop_tagged(stopper, machine, listed)
+    return bool(found)
+
+
 def _stop_tagged(stopper: Stopper, machine: Machine, listed: ListedMachine) -> bool:
     """Stop a machine that only its tags name, and return whether it has ended."""
     cloud = open_cloud(machine.cloud, listed.region)
     report = stopper.console.report("machine")
     stopper.accounts.add(AccountRegion(machine.cloud, listed.region))
     with stopper.console.working(), stopper.collecting_failure():
-        if stopper.file_sets("keep") and not stopper.intent.discard:
+        if listed.status.alive and stopper.file_sets("keep") and not stopper.intent.discard:
             raise LlamaliftError(
                 f"The machine {machine.id} was not stopped, since its kept folders cannot be "
                 "copied without its launch record.",
                 remedy="To stop it without them, add --discard.",
             )
         stop_machine(machine, report, cloud)
-        records.enter_stop(stopper.stack.project, as_listed(machine, listed), TAKEN_DOWN)
+        if listed.status.state != "remnant":  # when that stopped, and at what price, is not known
+            records.enter_stop(stopper.stack.project, as_listed(machine, listed), TAKEN_DOWN)
         stopper.add_released(machine, Released(machine))
         delete_leftovers(machine, report, cloud)
     return launch_of(machine) in stopper.released

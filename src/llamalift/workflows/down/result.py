@@ -8,6 +8,7 @@ from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import ListedMachine
 from llamalift.errors import LlamaliftError
 from llamalift.targets.errors import NotKept
+from llamalift.targets.rented.accounts import describe_remnant
 from llamalift.values.machine import Machine, Volume
 
 Tell = Callable[[str], None]
@@ -77,6 +78,8 @@ def list_still_billing(accounts: Iterable[AccountRegion]) -> StillBillingList:
 
 def _describe(listed: ListedMachine) -> str:
     details = [listed.kind, listed.status.detail]
-    if listed.price:
+    if listed.status.state == "remnant":
+        details = [listed.kind, describe_remnant(listed.status)]
+    elif listed.price:
         details.append(f"${listed.price:.2f} an hour")
     return f"{listed.id} ({', '.join(each for each in details if each)})"

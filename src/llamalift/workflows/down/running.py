@@ -6,6 +6,7 @@ from llamalift.infra.driver.running import stacks_going_up
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.kinds import target_for
+from llamalift.targets.rented.lost_record import list_remnants
 from llamalift.values.intent import Intent
 from llamalift.workflows.stack import Stack
 
@@ -21,6 +22,8 @@ def find_running_stack(project: Project, intent: Intent) -> Stack | None:
     states = [Stack(project, name).state() for name in in_state if name not in recorded]
     machines += [machine for state in states for machine in state.machines.values()]
     if not (machines or may_run):
+        may_run = {machine.stack for machine, _ in list_remnants(project)}
+    if not (machines or may_run):
         doubts = [*map(str, damaged), *(state.unreadable for state in states if state.unreadable)]
         if doubts:
             raise LlamaliftError(f"Cannot tell whether a stack is running. {doubts[0]}")
@@ -29,7 +32,7 @@ def find_running_stack(project: Project, intent: Intent) -> Stack | None:
     # The clouds are asked only to choose. One stack is taken down even if its machine has ended.
     if len(may_run | {machine.stack for machine in machines}) > 1:
         machines = [
-            each for each in machines if not target_for(project, each, intent).has_ended(each)
+            each for each in machines if not target_for(project, each, intent).is_gone(each)
         ]
     names = sorted(may_run | {machine.stack for machine in machines})
     if len(names) > 1:

@@ -56,7 +56,7 @@ class Stopper:
             for machine in machines
             if launch_of(machine) not in self._confirmed
             and machine.is_launched
-            and not self.target(machine).has_ended(machine)
+            and not self.target(machine).is_gone(machine)
         ]
         self.require_unprotected(live)
         self.confirm_erasing([str(each) for each in live if traits_of(each).stop_erases_disk])
@@ -164,7 +164,7 @@ class Stopper:
             return Released(machine, "unreachable") if record.phase == "abandoned" else None
         # Pulumi may have only dropped it from its state, as with `retain_on_delete`.
         target = self.target(machine)
-        if target.traits.billed and not target.has_ended(machine):
+        if target.traits.billed and not target.is_gone(machine):
             return None
         return Released(machine)
 

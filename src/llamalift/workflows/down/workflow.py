@@ -14,7 +14,7 @@ from llamalift.values.console import Console
 from llamalift.values.intent import Intent
 from llamalift.workflows.billing import warn_of_orphans
 from llamalift.workflows.down import volumes
-from llamalift.workflows.down.lost_records import stop_lost_machines
+from llamalift.workflows.down.lost_records import delete_unrecorded_remnants, stop_lost_machines
 from llamalift.workflows.down.pulumi_state import destroy_all, drop_ended, forget_unreachable
 from llamalift.workflows.down.result import DownResult, Tell, list_still_billing
 from llamalift.workflows.down.running import find_running_stack
@@ -49,7 +49,7 @@ def down(
     if options.forget:
         forget_unreachable(stack, intent, console)
     stopper = Stopper(stack, intent, console, unprotect=options.unprotect)
-    if not (stopper.list_machines() or stack.lost_records()):
+    if not (stopper.list_machines() or stack.lost_records() or delete_unrecorded_remnants(stopper)):
         _require_nothing_hidden(stack, options)
 
     # An `up` that is at work would leave another machine behind.

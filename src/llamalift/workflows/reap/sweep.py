@@ -1,7 +1,8 @@
 """Going through each cloud's account: finding all that bills, and stopping what is overdue.
 
 A machine is the user's only if a launch record names it. One that no record names may be a
-colleague's, whatever its tags say, and is only listed.
+colleague's, whatever its tags say, and is only listed. The exception is a container that has
+stopped, and whose tags prove it a project's: that is deleted.
 """
 
 import time
@@ -9,14 +10,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import STACK_TAG, ListedMachine
-from llamalift.errors import LlamaliftError
+from llamalift.clouds.protocol import STACK_TAG, ListedMachine, Status
+from llamalift.debug import suppress
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import is_locked
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.spec.load import names_setting
 from llamalift.targets.kinds import traits_of
 from llamalift.targets.protocol import GuardReport, Target
+from llamalift.targets.rented.accounts import describe_remnant
 from llamalift.targets.rented.lost_launch import is_tagged_as
+from llamalift.targets.rented.lost_record import find_remnant
+from llamalift.targets.rented.stop import stop_machine
 from llamalift.targets.volumes.records import recorded_volumes
 from llamalift.values.clouds import CLOUDS
 from llamalift.values.intent import Intent
@@ -63,7 +69,10 @@ class Finding:
         """Describe a machine that only the cloud's list names."""
         label = listed.tags.get(STACK_TAG)
         why = f"tagged {label}, but no record here names it" if label else "no record names it"
-        return cls(cloud, listed.id, listed.kind, listed.price, listed.launched_at, "not ours", why)
+        price = listed.price
+        if listed.status.state == "remnant":
+            price, why = None, f"{why}; {describe_remnant(listed.status)}"
+        return cls(cloud, listed.id, listed.kind, price, listed.launched_at, "not ours", why)
 
     def age(self) -> float | None:
         """Return the seconds since the launch, if that is known."""
@@ -151,7 +160,42 @@ class Reaper:
             except (LlamaliftError, OSError) as error:
                 self.problems.append(f"{machine}, of the stack {machine.stack}: {error}")
                 self.blind = True
-        self.findings += [Finding.of_unrecorded(name, each) for each in listed.values()]
+        for each in listed.values():
+            try:
+                self._reap_unrecorded(name, each)
+            except LlamaliftError as error:
+                self.problems.append(f"{each.id} on {name}: {error}")
+
+    def _reap_unrecorded(self, cloud: str, listed: ListedMachine) -> None:
+        finding = Finding.of_unrecorded(cloud, listed)
+        self.findings.append(finding)
+        for project in self.projects:
+            if machine := find_remnant(project, cloud, listed):
+                finding.stack, finding.project = machine.stack, str(project.last_root)
+                if self._is_to_delete(finding, listed.status, project, machine):
+                    stop_machine(machine, self.report)
+                    self._note_deletion(finding, project, machine)
+                return
+
+    def _is_to_delete(
+        self, finding: Finding, status: Status, project: Project, machine: Machine
+    ) -> bool:
+        """Describe a remnant in its finding, and return whether to delete it now."""
+        finding.price = None
+        finding.why = describe_remnant(status)
+        finding.verdict = "running"
+        if is_locked(records.acquire_lock(project, machine.stack, machine.name)):
+            finding.why += "; an `up` is at work on its stack"
+        elif machine.protect or _file_protects(project, machine.stack):
+            finding.why += "; it is protected"
+        else:
+            finding.verdict = "overdue"
+        return finding.verdict == "overdue" and not self.dry_run
+
+    def _note_deletion(self, finding: Finding, project: Project, machine: Machine) -> None:
+        finding.verdict = "stopped"
+        finding.why = "it had stopped, and is now deleted with its disk"
+        self.ended.append((project, machine))
 
     def _reap_machine(
         self, project: Project, machine: Machine, listed: ListedMachine | None
@@ -173,6 +217,12 @@ class Reaper:
         # Listed at once, so that it shows also if a later step fails.
         finding = Finding.of(project, machine, "running", "it has no guard")
         self.findings.append(finding)
+        if status.state == "remnant":
+            if self._is_to_delete(finding, status, project, machine):
+                if remarks := target.release(machine, self.report).remarks:
+                    self.warnings.append(remarks)
+                self._note_deletion(finding, project, machine)
+            return
         if status.state == "paused":
             finding.price = None
             finding.why = "switched off; its disk still bills"
@@ -193,6 +243,12 @@ class Reaper:
             finding.why += f". {remarks}"
         finding.verdict = "stopped"
         self.ended.append((project, machine))
+
+
+def _file_protects(project: Project, stack: str) -> bool:
+    with suppress(BadInput):
+        return names_setting(project.stack_file(stack), "machine.protect")
+    return False
 
 
 def _why_overdue(

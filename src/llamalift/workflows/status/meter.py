@@ -7,6 +7,7 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.reap_state import last_success
+from llamalift.targets.rented.accounts import describe_remnant
 from llamalift.values.intent import Intent
 from llamalift.values.machine import History, Limits
 from llamalift.workflows.health import Health
@@ -21,6 +22,8 @@ class MeterReading:
     """Of a rented machine, running or ended."""
     price: float = 0
     """USD an hour, as of now."""
+    remnant: str | None = None
+    """What it still costs, if it has stopped and is yet to be deleted."""
     seconds_left: float | None = None
     """Until the guard's deadline, or a Slurm job's time limit."""
     idle_seconds_left: float | None = None
@@ -55,6 +58,9 @@ def read_meter(server: Server, health: Health, intent: Intent) -> MeterReading:
     history = records.history_of(project, machine).model_copy(update={"machine": machine})
     ends_at = None if history.ended_at else machine.deadline(history)
     reading = MeterReading(history=history, seconds_left=_seconds_until(ends_at))
+    if health.remnant:
+        price = health.remnant.price or 0
+        return replace(reading, price=price, remnant=describe_remnant(health.remnant))
     if health.state == "gone" or health.paused:
         return reading
     reading = replace(reading, price=machine.price)

@@ -107,7 +107,10 @@ class _Proposer:
             self._show_key_changes(name, [*compare_plan(server, target, plan), *self._unplanned])
         action = decide(target, machine, status, plan)
         if action is Action.CREATE:
-            return self._create(name, plan)
+            change = self._create(name, plan)
+            if status.state == "remnant":
+                change.actions.insert(0, f"delete {machine.id}, which has stopped, with its disk")
+            return change
         if action is Action.REPLACE:
             change = self._create(name, plan)
             if target.traits.metered:

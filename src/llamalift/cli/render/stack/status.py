@@ -49,6 +49,9 @@ def show_all(output: Output, stacks: list[StackStatus], here: Project | None) ->
     hourly = sum(server.meter.price for stack in stacks for server in stack.servers)
     at_least = "at least " if any(stack.has_lost_records for stack in stacks) else ""
     for stack in stacks:
+        for server in stack.servers:
+            if server.machine and server.meter.remnant:
+                output.say(f"{server.machine.id}, of {stack.name}, is {server.meter.remnant}.")
         _warn_of_unseen_volumes(output, stack)
         for volume in stack.volumes.own:
             output.say(f"The stack {stack.name} has the volume {volume}.")
@@ -79,6 +82,8 @@ def _machine_rows(server: ServerStatus) -> dict[str, object]:
     # Only a rented machine's description leaves its address out.
     if server.machine and server.is_billing and server.meter.history:
         rows["Address"] = server.machine.address
+    if remnant := server.meter.remnant:
+        rows["Remnant"] = remnant
     return rows | {name: adapt(text, None) for name, text in meter_rows(server.meter).items()}
 
 
@@ -113,6 +118,8 @@ def _advice_rows(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
     rows: dict[str, object] = {"Next": _next_command(stack, server)}
     if server.is_billing:
         rows["Stop"] = command(stack.project, stack.name, "down")
+    if server.meter.remnant:
+        rows["Delete"] = command(stack.project, stack.name, "down")
     if stack.volumes.own and server is stack.servers[0]:
         rows["Delete volume"] = command(stack.project, stack.name, "down --purge")
     rows["Also rented"] = ", ".join(stack.also_rented)
@@ -151,6 +158,7 @@ def _server_json(stack: StackStatus, server: ServerStatus) -> dict[str, object]:
         "build": server.build,
         "proof": proof.plain() if proof else None,
         **meter_json(server.meter),
+        "remnant": {"usd_per_hour": round(server.meter.price, 6)} if server.meter.remnant else None,
         "next": _next_command(stack, server),
     }
 
