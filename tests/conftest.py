@@ -15,6 +15,7 @@ from llamalift.values.clouds import CLOUDS
 from tests.standins import machine
 from tests.standins.cloud import standin_for
 from tests.standins.hub import Hub
+from tests.standins.images import URL_VARIABLE, ImageRegistry
 from tests.support import assets
 from tests.support.agents import new_agent
 from tests.support.lab import hosts
@@ -130,13 +131,22 @@ def clouds(address, user, monkeypatch, request):
     def start(name):
         make = make_container if CLOUDS[name].rents_containers else make_host
         standin = standin_for(name)(address, make)
-        for variable, value in standin.variables.items():
+        variables = dict(standin.variables)
+        if CLOUDS[name].rents_containers:
+            variables[URL_VARIABLE] = request.getfixturevalue("image_registry").url
+        for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
-        user.env |= standin.variables
+        user.env |= variables
         return running.enter_context(standin)
 
     with ExitStack() as running:
         yield start
+
+
+@pytest.fixture
+def image_registry(address):
+    with ImageRegistry(address) as registry:
+        yield registry
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ TEAM = {"server.gateway.members": ["ana"]}
 TLS = {**TEAM, "server.gateway.tls.certificate": "c.pem", "server.gateway.tls.key": "k.pem"}
 KEPT = {"keep": ["results"], "cache.bucket": "s3://team"}
 TWO = {**SSH, "machine.gpus": 2}
-MIRRORS = "llama_cpp prebuilt nvidia conda images wheels pypi command_plugin"
+MIRRORS = "llama_cpp prebuilt nvidia conda images cuda_images wheels pypi command_plugin"
 TIMEOUTS = "boot ssh connect cloud_init apt_lock stall load drain lag stock stop"
 
 # A key, its new value, what that costs, and what else the stack has.

@@ -3,7 +3,7 @@
 import pytest
 
 from llamalift.cli.render.memory import memory_rows
-from llamalift.onhost.system.facts import ram_limit_mib
+from llamalift.plan.routes.choice import server_ram_mib
 from llamalift.plan.sizing.capacity import need, shortage
 from llamalift.plan.sizing.host_caches import host_caches, with_capped_caches
 from llamalift.plan.sizing.memory import MIB, checkpoint_bytes
@@ -25,7 +25,8 @@ def room(gib):
 
 
 def added(served, gib, usage=USAGE, **host):
-    capped = with_capped_caches(served, facts(ram_mib=gib * 1024, **host), 1, usage).models[0]
+    found = facts(ram_mib=gib * 1024, **host)
+    capped = with_capped_caches(served, found, server_ram_mib(served, found), 1, usage).models[0]
     return capped.extra_args[len(served.models[0].extra_args) :]
 
 
@@ -96,27 +97,18 @@ def test_a_job_keeps_its_prompt_cache_and_caps_only_checkpoints():
     assert added(served, 12) == ("--ctx-checkpoints", "2")
 
 
-def test_a_container_is_held_to_its_own_limit():
-    assert added(stack("Gemma-3-27B"), 512, ram_limit_mib=8192) == added(stack("Gemma-3-27B"), 8)
+def test_a_detached_server_is_held_to_its_logins_limit():
+    served = stack("Gemma-3-27B")
+    assert added(served, 512, ram_limit_mib=8192, systemd=False) == added(served, 8)
+
+
+def test_a_unit_is_not_held_to_the_logins_limit():
+    assert added(stack("Gemma-3-27B"), 512, ram_limit_mib=8192) == ()
 
 
 def test_a_gpu_with_no_memory_of_its_own_leaves_less():
     assert added(stack("Qwen3-8B"), 16) == ()
     assert added(stack("Qwen3-8B"), 16, driver=driver(memory_mib=None))[0] == "--cache-ram"
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "mib"),
-    [
-        ("memory.max", "8589934592\n", 8192),
-        ("memory.max", "max\n", None),
-        ("memory/memory.limit_in_bytes", "1073741824\n", 1024),
-    ],
-)
-def test_the_limit_is_read_from_either_version_of_cgroups(tmp_path, name, text, mib):
-    (tmp_path / "memory").mkdir()
-    (tmp_path / name).write_text(text)
-    assert ram_limit_mib(tmp_path) == mib
 
 
 @pytest.mark.parametrize(

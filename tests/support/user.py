@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from llamalift.planner.warnings import CI_VARIABLES
 from llamalift.project.scaffold import read_template
+from tests.standins.images import default_mirrors
 from tests.support import assets
 from tests.support.forks import run_forked
 from tests.support.gguf.models import write_tiny_model
@@ -145,6 +146,8 @@ class User:
         self.env |= {"XDG_STATE_HOME": support, "XDG_DATA_HOME": support}
 
     def write_stack(self, name, content):
+        if mirrors := default_mirrors():
+            content = {**content, "mirrors": {**mirrors, **content.get("mirrors", {})}}
         YAML().dump(content, self.project / "stacks" / f"{name}.yaml")
 
     def ssh_key(self):

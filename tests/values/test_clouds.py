@@ -16,7 +16,7 @@ def test_an_ids_form_tells_its_likely_cloud(machine_id, cloud):
     [
         ("host", ["ssh", "slurm"]),
         ("slurm", ["slurm"]),
-        ("image", ["aws", "lambda"]),
+        ("image", ["aws", "lambda", "runpod", "vast"]),
         ("region", list(CLOUDS)),
     ],
 )

@@ -1,11 +1,11 @@
 """The machine that a stack's `auto` and `max` are fitted to."""
 
-import os
 import shutil
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from llamalift.models.resolve import FitTarget
+from llamalift.onhost.system import limits
 from llamalift.plan.offers import (
     NoStock,
     describe_unlisted_regions,
@@ -72,8 +72,7 @@ def _own_host(spec: Spec) -> Capacity:
     on_cpu = engine.backend == "cpu" or engine.rpc or not shutil.which("nvidia-smi")
     no_card_counts = machine.gpu == "auto" or engine.backend == "cpu"
     if machine.kind.is_this_computer and on_cpu and no_card_counts:
-        ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return Capacity(name="this computer", gpu_mib=(), ram_mib=ram >> 20)
+        return Capacity(name="this computer", gpu_mib=(), ram_mib=limits.memory_mib())
     if engine.backend == "cpu":
         raise BadKey(
             "engine.backend",

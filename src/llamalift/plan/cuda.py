@@ -23,6 +23,9 @@ _TOOLKITS = {
     "11.8": 520,
 }
 
+VERSIONS = sorted(_TOOLKITS, key=_TOOLKITS.__getitem__)
+"""The oldest first."""
+
 # The minimal set is about 1 GB to download, where the full toolkit is 3.7. None brings a driver.
 _MINIMAL = ("cuda-nvcc", "cuda-cudart-dev", "libcublas-dev", "cuda-cccl", "cuda-driver-dev")
 _PACKAGES = {
@@ -80,6 +83,18 @@ def suitable_toolkits(
         )
     ]
     return narrowed(suitable, driver, "CUDA toolkit", locked, named)
+
+
+def runnable_toolkits(driver: Driver) -> list[str]:
+    """Return the versions that the driver runs, whatever its GPUs, best first."""
+    return [version for version in _TOOLKITS if number(version) <= driver_cuda(driver)]
+
+
+def driver_with(version: str) -> Driver:
+    """Return the oldest known driver that runs a version of CUDA, such as 12.8 or 13."""
+    major, minor, *_ = (*number(version), 0)
+    known = [series for each, series in _TOOLKITS.items() if number(each) <= (major, minor)]
+    return Driver(version=str(max(known)) if known else "before 520", cuda=f"{major}.{minor}")
 
 
 def narrowed(

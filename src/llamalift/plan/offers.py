@@ -164,10 +164,12 @@ def _ranked(
         # A card's bandwidth says nothing of a model that does not run on it.
         best = sort_offers(affordable, plan.machine.prefer if _uses_cards(plan.engine) else "price")
         return sorted(best, key=lambda offer: preference(plan.machine, offer) != preferred)
-    if fitting and reasons[fitting[0]]:
+    # Where offers name their drivers, another of the same card may be usable, now or later.
+    if fitting and reasons[fitting[0]] and not (usable and fitting[0].cuda):
         reason = str(reasons[fitting[0]]).rstrip(".")
         unusable = f"{fitting[0].gpu_name} has room for the model, but cannot be used: {reason}."
-        raise _noted(BadInput(unusable), _in_stock(plan, servable))
+        kind = _OnlySmallStock if fitting[0].cuda else BadInput
+        raise _noted(kind(unusable), _in_stock(plan, servable))
     if usable:
         raise _too_dear(plan, usable[0], servable)
     raise _nothing_fits(plan, offers, servable)

@@ -18,7 +18,7 @@ from llamalift.spec.stack import CacheSpec, Mirrors, Timeouts
 from llamalift.values.base import Value
 from llamalift.values.job import JobPlan
 from llamalift.values.lock import LockedEngine, LockedRelease
-from llamalift.values.machine import LOOPBACK, Machine
+from llamalift.values.machine import LOOPBACK, ContainerImage, Machine
 
 
 class Plan(Value):
@@ -28,7 +28,7 @@ class Plan(Value):
     older one can read, and `Plan(**stored)` reads what any one wrote.
     """
 
-    omitted_at_default = ("release", "preferred_version")
+    omitted_at_default = ("release", "preferred_version", "container")
 
     format: Literal[1] = 1
     machine: MachineSpec
@@ -51,6 +51,8 @@ class Plan(Value):
     """What the last proven host had. None of the three ever causes a change."""
     job: JobPlan | None = None
     listens_on: str = LOOPBACK
+    container: ContainerImage | None = None
+    """What its machine was started from, if that is a container. Only `on` sets it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,11 +71,13 @@ class Plan(Value):
     def on(self, machine: Machine | None) -> "Plan":
         """Return the plan with what only its machine can tell.
 
-        That is the number of GPUs that `gpus: auto` rented, or a running job's port and address.
+        That is the number of GPUs that `gpus: auto` rented and a container's image, or a running
+        job's port and address.
         """
-        if machine and machine.offer and self.machine.gpus == "auto":
-            counted = self.machine.model_copy(update={"gpus": machine.offer.gpus})
-            return self.model_copy(update={"machine": counted})
+        if machine and machine.offer:
+            gpus = machine.offer.gpus if self.machine.gpus == "auto" else self.machine.gpus
+            counted = self.machine.model_copy(update={"gpus": gpus})
+            return self.model_copy(update={"machine": counted, "container": machine.container})
         if not (self.job and machine and machine.job and machine.job.port):
             return self
         port = machine.job.port if self.job.random_port else self.server.port

@@ -6,6 +6,7 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.plan.backend import choose_backend
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes.container import as_rented
 from llamalift.plan.routes.forecast import ordinary_facts
 from llamalift.plan.routes.versions import PINNED_SOURCE, route_version
 from llamalift.provision.facts import read_own_facts
@@ -20,6 +21,8 @@ def list_expected_builds(plan: Plan) -> Iterator[str]:
 
     Where no route's version can be told, as for a host's own program, it yields the default.
     """
+    # Of a stack that may get a container or not, the other machine's routes come first.
+    plan = as_rented(plan)[-1]
     facts = _expected_facts(plan)
     tried: dict[RouteName, str] = {}
     found = False
@@ -49,4 +52,5 @@ def _expected_facts(plan: Plan) -> Facts:
     """Return this computer's facts, or for any other machine those of a rented one."""
     if plan.machine.kind.is_this_computer:
         return read_own_facts()
-    return ordinary_facts(plan.machine.gpu_count, in_job=plan.machine.kind.is_on_cluster)
+    in_job = plan.machine.kind.is_on_cluster
+    return ordinary_facts(plan.machine.gpu_count, in_job=in_job, in_container=bool(plan.container))

@@ -1,5 +1,6 @@
 """Finding out why a host's GPU is idle."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from llamalift.onhost.doctor.host import HostSurvey, survey_host
@@ -31,7 +32,11 @@ class Examination:
 def examine_host(agent: Agent, program: str | None) -> Examination:
     """Examine a host that has no stack. Of several engines, return the one that is worst off."""
     found = agent.call(survey_host, ours=False, program=program)
-    host = _survey(read_facts(agent), found)
+    facts = read_facts(agent)
+    return _with_limits(_examine_found(_survey(facts, found), found), facts, found)
+
+
+def _examine_found(host: Survey, found: HostSurvey) -> Examination:
     for ended in found["ended"]:
         diagnosis = diagnose_log(ended["log"])
         if diagnosis.verdict == "failed":
@@ -52,6 +57,12 @@ def examine_stack(agent: Agent, plan: Plan, *, has_failed: bool = False) -> Exam
     """Check a stack's host from the card to the engine, and hold its last log against the plan."""
     found = agent.call(survey_host, ours=True)
     facts = read_facts(agent)
+    return _with_limits(_examine_server(plan, facts, found, has_failed=has_failed), facts, found)
+
+
+def _examine_server(
+    plan: Plan, facts: Facts, found: HostSurvey, *, has_failed: bool
+) -> Examination:
     host = _survey(facts, found)
     engine = next((Engine(**each) for each in found["engines"]), None)
     has_failed = has_failed or bool(found["failure"]) or not (engine and engine.running)
@@ -85,6 +96,18 @@ def failure_before_restart(previous_log: str) -> Diagnosis | None:
     if (found := diagnose_log(previous_log)).verdict != "failed":
         return None
     return replace(found, cause=f"{found.cause} It was started again.")
+
+
+def _with_limits(examination: Examination, facts: Facts, found: HostSurvey) -> Examination:
+    """Add what the host may use, if that is not the whole machine. No limit idles a GPU."""
+    if facts.cores >= (facts.host_cores or 0):
+        return examination
+    finding = f"{facts.cores} of {facts.host_cores} CPUs, and {facts.login_ram_mib:,} MiB of RAM"
+    logs = "".join(engine.get("log", "") for engine in found["engines"])
+    threads = max(map(int, re.findall(r"\bn_threads = (\d{1,6})", logs)), default=0)
+    if threads > facts.cores:
+        finding += f"; the server's {threads} threads slow it down, so use --threads {facts.cores}"
+    return replace(examination, checks=[*examination.checks, Check("limits", finding)])
 
 
 def _checks_without_engine(host: Survey) -> list[Check]:

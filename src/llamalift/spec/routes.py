@@ -12,6 +12,8 @@ Backend = Literal["cuda", "rocm", "vulkan", "metal", "cpu", "rpc"]
 
 LLAMA_SERVER = "llama-server"
 BINDINGS = "llama-cpp-python"
+IMAGE_ROUTE: RouteName = "docker"
+"""The route of llama.cpp's own image. A rented container starts from it, and needs no Docker."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +37,16 @@ class RouteInfo:
     """Why a Slurm job cannot use it."""
     skips_builds: bool = False
     """It lacks many builds, and a host finds that out late. `auto` asks it only for known ones."""
+    outside_volume: bool = False
+    """What it installs lies where `machine.volume` cannot keep it."""
     may_lag: bool = False
     """Its newest build may be far behind llama.cpp's."""
     unpinned_build: str | None = None
     """Which build it gives, for a route with no default version."""
     why_flags_unknown: str | None = None
     """Why that build's flags cannot be checked before there is a host."""
+    cuda_image: Literal["base", "runtime", "devel"] | None = "base"
+    """Which of NVIDIA's images a rented container starts from. None for `IMAGE_ROUTE`."""
     install_seconds: int
     """An assumption, on the slow side of what is usual."""
     cuda_download_bytes: int | None = None
@@ -63,6 +69,8 @@ _ROWS = (
         merit="the official image suits the host and needs no compile",
         why_not_in_job="a job has no Docker",
         skips_builds=True,
+        outside_volume=True,
+        cuda_image=None,
         install_seconds=180,
         cuda_download_bytes=2_600_000_000,
     ),
@@ -82,6 +90,7 @@ _ROWS = (
         backends=("cuda", "metal", "cpu", "rpc"),
         merit="a prebuilt wheel suits the host and needs no compile",
         takes_cuda=True,
+        cuda_image="runtime",
         install_seconds=120,
         cuda_download_bytes=1_300_000_000,
     ),
@@ -92,6 +101,7 @@ _ROWS = (
         compiles=True,
         has_quantizer=True,
         takes_cuda=True,
+        cuda_image="devel",
         install_seconds=900,
         cuda_download_bytes=1_000_000_000,
     ),

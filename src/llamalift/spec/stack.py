@@ -37,7 +37,7 @@ def _with_scheme(value: Any) -> Any:
 class Mirrors(Section):
     """Other addresses to fetch from, for closed networks."""
 
-    omitted_at_default = ("prebuilt",)
+    omitted_at_default = ("prebuilt", "cuda_images")
 
     llama_cpp: Url = Field(
         default="https://github.com/ggml-org/llama.cpp", description="llama.cpp's git repository."
@@ -61,6 +61,11 @@ class Mirrors(Section):
         default="https://ghcr.io/ggml-org/llama.cpp",
         description="The repository of llama.cpp's images; with http:// for a registry without "
         "TLS.",
+    )
+    cuda_images: Annotated[Url, BeforeValidator(_with_scheme)] = Field(
+        default="https://docker.io/nvidia/cuda",
+        description="The repository of NVIDIA's CUDA images, for a container that takes another "
+        "route than llama.cpp's image.",
     )
     wheels: Url = Field(
         default="https://abetlen.github.io/llama-cpp-python/whl",

@@ -33,6 +33,26 @@ def ubuntu_image_facts() -> Facts:
     )
 
 
+def container_image_facts() -> Facts:
+    """Return what a container from llama.cpp's own image is taken to be."""
+    changes = {
+        "system_version": "24.04",
+        "distribution": "ubuntu2404",
+        "glibc": "2.39",
+        "python": "3.12",
+        "user": "root",
+        "systemd": False,
+        "docker": "absent",
+        "toolkits": {"runtime": ("12.8",)},
+    }
+    return ubuntu_image_facts().model_copy(update=changes)
+
+
+# A container's image has a repository or a tag, and no VM's image has either.
+_CONTAINER_IMAGE = r"(?=.*[/:])\w[\w.-]*(:\d+(?=/))?(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?"
+_CONTAINER_IMAGE += r"(@sha256:[0-9a-f]{64})?"
+
+
 # Dataclasses and not `Value`s, since every command builds these tables as it starts.
 @dataclass(frozen=True, kw_only=True)
 class CloudInfo:
@@ -118,7 +138,7 @@ _ROWS = (
         key_page="on the API keys page of Lambda's cloud console",
         variables=("LAMBDA_API_",),
         id_pattern=r"[0-9a-f]{32}",
-        image_pattern=r"(?!ami-).*",
+        image_pattern=r"(?!ami-)[^/:]*",
         keys=frozenset({"image", "volume"}),
         volume_folder="/lambda/nfs/{name}",
         has_tags=True,
@@ -151,10 +171,12 @@ _ROWS = (
         key_page="under Settings, API Keys in RunPod's console",
         variables=("RUNPOD_API_",),
         id_pattern=r"(?!\d+$)[a-z0-9]{14}",
-        keys=frozenset({"tier", "volume"}),
+        image_pattern=_CONTAINER_IMAGE,
+        keys=frozenset({"image", "tier", "volume"}),
         has_tags=True,
         sizes_disk=True,
         rents_containers=True,
+        image_facts=container_image_facts,
     ),
     CloudInfo(
         name="vast",
@@ -163,11 +185,13 @@ _ROWS = (
         key_page="on the Keys page of cloud.vast.ai",
         variables=("VAST_API_",),
         id_pattern=r"[0-9]{1,12}",
-        keys=frozenset({"spot", "tier"}),
+        image_pattern=_CONTAINER_IMAGE,
+        keys=frozenset({"image", "spot", "tier"}),
         has_public_offers=True,
         has_tags=True,
         sizes_disk=True,
         rents_containers=True,
+        image_facts=container_image_facts,
     ),
 )
 CLOUDS = {row.name: row for row in _ROWS}

@@ -37,9 +37,13 @@ class Facts(Value):
     arch: str
     glibc: str | None
     cores: int
+    """As many as the login's cgroups let it keep busy."""
     ram_mib: int
+    """In a container, its limit."""
+    host_cores: int | None = None
+    """How many the whole machine has."""
     ram_limit_mib: int | None = None
-    """What a container may use. It can be above `ram_mib`."""
+    """What the login's own cgroups allow. They do not hold a systemd unit."""
     user: str
     root: bool
     """The login is root, or sudo asks for no password."""
@@ -76,6 +80,11 @@ class Facts(Value):
     def mac(self) -> bool:
         """Whether the host runs macOS."""
         return self.system == "darwin"
+
+    @property
+    def login_ram_mib(self) -> int:
+        """The RAM for what the login runs itself, such as a compile or a detached server."""
+        return min(self.ram_mib, self.ram_limit_mib or self.ram_mib)
 
     @property
     def can_install(self) -> bool:

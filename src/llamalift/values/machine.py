@@ -121,6 +121,31 @@ class Volume(Value):
         return f"{self.name} ({', '.join(details)})"
 
 
+class ContainerImage(Value):
+    """The image that a rented container starts from."""
+
+    name: str
+    """With its tag, as Docker takes it."""
+    digest: str | None = None
+    build: str | None = None
+    """The build of llama.cpp, if it is that project's own image."""
+    cuda: str | None = None
+    """The oldest CUDA that the host's driver may have."""
+
+    @property
+    def tag(self) -> str:
+        """The part of its name that can move to another digest."""
+        return self.name.rpartition("/")[2].partition(":")[2] or "latest"
+
+    @property
+    def repository(self) -> str:
+        """Its name without the tag."""
+        return self.name.removesuffix(f":{self.tag}")
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.digest}" if self.digest else self.name
+
+
 class Limits(Value):
     """A stack's guard, as far as it holds for a machine."""
 
@@ -132,7 +157,7 @@ class Limits(Value):
 class Machine(Value):
     """A stack's machine. This is both the launch record and the state of Pulumi's resource."""
 
-    omitted_at_default: ClassVar[tuple[str, ...]] = ("volume", "without_volume")
+    omitted_at_default: ClassVar[tuple[str, ...]] = ("container", "volume", "without_volume")
 
     format: Literal[1] = 1
     stack: str
@@ -161,6 +186,8 @@ class Machine(Value):
     subnet: str | None = None
     image: str | None = None
     """As the stack named them at the launch."""
+    container: ContainerImage | None = None
+    """Set exactly when it is a rented container."""
     volume: Volume | None = None
     """The one that it was launched with."""
     without_volume: bool = False

@@ -31,6 +31,7 @@ from llamalift.planner.warnings import list_warnings
 from llamalift.project import keys, records
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import DEFAULT_NAME, Project
+from llamalift.provision.routes.images import find_locked_image
 from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.fields import BadKey
 from llamalift.spec.load import at_lines, load_spec
@@ -43,7 +44,7 @@ from llamalift.targets.volumes.finding import survey_volumes
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
 from llamalift.values.intent import Intent
-from llamalift.values.machine import Machine, Offer, Volume
+from llamalift.values.machine import ContainerImage, Machine, Offer, Volume
 from llamalift.workflows.changes import (
     compare_hooks,
     compare_plan,
@@ -72,6 +73,8 @@ class EnginePreview:
     """Why that route, where an offer decides among several."""
     locked_route: RouteName | None = None
     """The one that the lock file names, if only the host can tell."""
+    image: ContainerImage | None = None
+    """What a container starts from, with its digest if that is locked."""
 
     @property
     def install(self) -> str:
@@ -155,7 +158,7 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         volumes = survey_volumes(project, stack.name).own
         offer = kept.offer if kept else next(iter(offers), None)
         drafts = _find_offered_drafts(stack, plan, console)
-        engine = _preview_engine(plan, offer)
+        engine = _preview_engine(stack, plan.on(kept) if kept and kept.container else plan, offer)
     capacity = expected_capacity(plan, offer, comparison.backend)
     download_bytes, upload_bytes = _count_transfers(plan)
     return PlanResult(
@@ -172,7 +175,7 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         cached_results={part.key for part in plan.made_parts if has_result(plan, part)},
         download_bytes=download_bytes,
         upload_bytes=upload_bytes,
-        engine_bytes=engine_bytes(plan, engine.install),
+        engine_bytes=engine_bytes(plan, engine.install, offer),
         warnings=[
             *_collect_warnings(project, plan, capacity),
             *file_warnings,
@@ -271,12 +274,14 @@ def _find_offered_drafts(stack: Stack, plan: Plan, console: Console) -> list[lis
     ]
 
 
-def _preview_engine(plan: Plan, offer: Offer | None) -> EnginePreview:
+def _preview_engine(stack: Stack, plan: Plan, offer: Offer | None) -> EnginePreview:
     routes = possible_routes(plan.engine, in_job=traits_of(plan).queued)
     if offer:
         expected = expected_engine(plan, offer)
         why = expected.choice.why if len(routes) > 1 else None
-        return EnginePreview(routes, expected.choice.route, expected.version, why)
+        lock = read_lock(stack.project.lock_file(stack.name))
+        image = find_locked_image(expected.images, lock) or next(iter(expected.images), None)
+        return EnginePreview(routes, expected.choice.route, expected.version, why, image=image)
     if len(routes) == 1:
         return EnginePreview(routes, routes[0], route_version(plan, routes[0]))
     for route in routes:

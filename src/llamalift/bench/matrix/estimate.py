@@ -4,6 +4,8 @@ from llamalift.bench.matrix.planning import Batch
 from llamalift.bench.matrix.workload import Workload
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.container import runs_from_image
+from llamalift.plan.routes.forecast import engine_bytes, on_offer
 from llamalift.plan.sizing.capacity import disk_bytes
 from llamalift.provision.routes.forecast import forecast
 from llamalift.spec.routes import route_info
@@ -35,7 +37,11 @@ def estimate_seconds(batch: Batch, load: Workload) -> float:
 
 def _install_seconds(plan: Plan, offer: Offer | None) -> float:
     route = forecast(plan, offer).route if offer else possible_routes(plan.engine)[0]
-    return route_info(route).install_seconds
+    placed = on_offer(plan, offer)
+    if not placed.container:
+        return route_info(route).install_seconds
+    pull = (engine_bytes(plan, route, offer) or 0) / _DOWNLOAD_RATE
+    return pull if runs_from_image(placed, route) else pull + route_info(route).install_seconds
 
 
 def _cell_seconds(plan: Plan, clients: int, load: Workload) -> float:

@@ -16,6 +16,7 @@ from llamalift.models.resolve import check_access
 from llamalift.plan.offers import NoStock, rank_offers, require_gpu_name
 from llamalift.plan.part import Role
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes.forecast import on_offer
 from llamalift.plan.server.build_flags import require_known_flags
 from llamalift.plan.sizing.capacity import card_capacity, shortage
 from llamalift.plan.sizing.fitting import what_fits
@@ -231,7 +232,12 @@ def _group_by_machine(placed: Iterable[tuple[Offer | None, PlannedCell]]) -> lis
     """Return a batch for each kind of offer, the cheapest first."""
     groups: dict[tuple[object, ...], list[tuple[Offer | None, PlannedCell]]] = defaultdict(list)
     for offer, cell in placed:
-        kind = (offer.price, offer.cloud, offer.gpu, offer.gpus) if offer else ()
+        kind: tuple[object, ...] = (
+            (offer.price, offer.cloud, offer.gpu, offer.gpus) if offer else ()
+        )
+        if offer and on_offer(cell.plan, offer).container:
+            # A container is the image of one engine.
+            kind += (cell.plan.engine_digest(),)
         groups[kind].append((offer, cell))
     return [
         Batch(offer=group[0][0], cells=tuple(cell for _, cell in group))

@@ -117,6 +117,8 @@ class ThrowawayStack:
         """Return the image that the machine was started from, where its cloud has a choice."""
         if machine.offer is None:
             return None
+        if machine.container:
+            return str(machine.container)
         images = read_lock(self._lock_file).machine_images
         return images.get(f"{machine.offer.cloud}/{machine.offer.region}")
 

@@ -43,7 +43,7 @@ def run_trial(
     """
     started = time.monotonic()
     server = cell.plan.server.model_copy(update={"port": host.port})
-    plan = cell.plan.model_copy(update={"server": server})
+    plan = cell.plan.model_copy(update={"server": server, "container": host.machine.container})
     context = set_up_trial(host.agent, plan, host.api_key, cell.locked, watcher)
     setup_seconds = round(time.monotonic() - started, 1)
     assert context.proof is not None

@@ -12,6 +12,7 @@ from llamalift.onhost.convert.results import WORK_FOLDER, Tools, find_result, mo
 from llamalift.onhost.convert.stage import OUTPUT, Stage, open_stage
 from llamalift.onhost.install.engine import build_environment, read_chosen
 from llamalift.onhost.runtime.calls import call
+from llamalift.onhost.system import limits
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shared_files import lock_path
 from llamalift.onhost.system.shell import capture
@@ -96,7 +97,9 @@ def quantize(operation: Operation, order: Order, program: Sequence[str], tools: 
             # It finds the other files of a split model by the name of the first.
             files = [f"in/{min(inputs)}", OUTPUT]
             argv = [str(root / program[0]), *program[1:], *options, *files, order["quantize"]]
-            stage.run("llama-quantize", "quantising", argv, _quantizer_variables(root))
+            if threads := limits.thread_limit():
+                argv.append(str(threads))
+            stage.run("llama-quantize", "quantising", argv, _quantizer_variables(root, argv[0]))
             operation.say(f"hashing {order['name']}")
             all_tools = {**read_json(work / _CONVERTED_WITH), **tools}
             publish(root, stage.folder / OUTPUT, order["result"], all_tools)
@@ -112,8 +115,11 @@ def find_own_quantizer(root: Path, wanted: str) -> list[str] | None:
     commands = [[str(each.with_name("llama-quantize"))] for each in (server, server.resolve())]
     if engine.get("subcommand"):
         commands.insert(0, [str(server), "quantize"])
+    elif engine.get("in_container"):
+        # llama.cpp's image has the program that holds all its tools.
+        commands.append([str(server.with_name("llama")), "quantize"])
     for command in commands:
-        _, usage = capture([*command, "--help"], env=_quantizer_variables(root))
+        _, usage = capture([*command, "--help"], env=_quantizer_variables(root, command[0]))
         if re.search(rf"\bor +{re.escape(wanted)} *:", usage):
             return command
     return None
@@ -181,9 +187,12 @@ def _run_script(stage: Stage, python: Path, arguments: Sequence[str], float_type
     return stage.run(Path(arguments[0]).name, "converting", argv, variables)
 
 
-def _quantizer_variables(root: Path) -> dict[str, str]:
+def _quantizer_variables(root: Path, program: str) -> dict[str, str]:
     """Return the engine's variables, which its own quantiser may need to find its libraries."""
     engine = read_chosen(root)
     if engine and engine["kind"] == "program":
+        # Another build must not load the libraries of the container's own.
+        if Path(program).parent != Path(engine["path"]).parent:
+            engine.pop("in_container", None)
         return build_environment(engine)
     return {"PATH": _SYSTEM_PATH, "LC_ALL": "C"}

@@ -14,9 +14,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from llamalift.debug import suppress
+from llamalift.debug import log_swallowed, suppress
 from llamalift.onhost.convert.failures import ConversionFailed, explain_failure
 from llamalift.onhost.server.monitor import NOBODY
+from llamalift.onhost.system import limits
 from llamalift.onhost.system.operations import Operation
 
 OUTPUT = "out/model.gguf"
@@ -58,13 +59,17 @@ class Stage:
         home.mkdir()
         unprivileged = self._can_be_nobody([*self._needed, *filter(os.path.isabs, argv)])
         if unprivileged:
-            os.chown(home, NOBODY["user"], NOBODY["group"])
+            try:
+                os.chown(home, NOBODY["user"], NOBODY["group"])
+            except OSError as error:  # a network volume may keep its files' owners
+                log_swallowed(error)
+                home.chmod(0o777)
         print(f"$ {shlex.join(argv)}", flush=True)
         self._operation.say(f"{doing} {self._name}")
         with subprocess.Popen(
             argv,
             cwd=self.folder,
-            env={**variables, "HOME": str(home), "TMPDIR": str(home)},
+            env={**variables, **limits.pool_variables(), "HOME": str(home), "TMPDIR": str(home)},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
@@ -77,8 +82,10 @@ class Stage:
             is_full = shutil.disk_usage(home).free < _FULL_BYTES
             raise explain_failure(tool, self._name, process.returncode, lines, is_disk_full=is_full)
         if unprivileged:
-            os.chown(output, 0, 0)
-        output.chmod(0o644)
+            with suppress(OSError):
+                os.chown(output, 0, 0)
+        with suppress(PermissionError):
+            output.chmod(0o644)
         return "\n".join(lines)
 
     def _follow(self, doing: str, stream: Iterable[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from llamalift.files import locked, write_whole
 from llamalift.onhost.download.downloader import Download, download_all
 from llamalift.onhost.install.cache import WAS_DAMAGED
 from llamalift.onhost.install.engine import is_complete, mark_complete
+from llamalift.onhost.system import limits
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.shared_files import lock_path
 
@@ -57,5 +58,5 @@ def install(
         places = ["--root-prefix", str(shared / "mamba"), "--prefix", str(engine)]
         # It registers each environment under HOME, which is not llamalift's to write in.
         home = {"HOME": str(shared), "XDG_CACHE_HOME": str(shared)}
-        operation.run([str(micromamba), *create, *places], home)
+        operation.run([str(micromamba), *create, *places], home | limits.pool_variables())
         mark_complete(engine, builds)

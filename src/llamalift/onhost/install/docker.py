@@ -13,7 +13,7 @@ from llamalift.onhost.install import ptx_cache
 from llamalift.onhost.install.debian import apt, changes
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
-from llamalift.onhost.system import gpus, open_files
+from llamalift.onhost.system import gpus, limits, open_files
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import answer, exists, read_text, sudo
@@ -202,6 +202,8 @@ def build_command(
     if port:
         # With no value, the key passes from the client's environment and is in no command line.
         options += ["--name", _name(root), "--env", "LLAMA_API_KEY", OPEN_FILES]
+        if limits.cpu_limit():
+            options += ["--env", limits.THREADS_VARIABLE, "--env", limits.HTTP_THREADS_VARIABLE]
     return ["/bin/sh", "-c", _RUN, "sh", engine["path"], access, *options, engine["image"], *words]
 
 

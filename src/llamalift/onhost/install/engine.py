@@ -24,6 +24,8 @@ _UI_TEXTS = (b"gzip is not supported by this browser", b"<!doctype html")
 _COMPLETE = ".complete"
 # Beside these and the GPUs' variables all stays out: on `local` it holds the user's cloud keys.
 _INHERITED = ("LD_LIBRARY_PATH", "VK_ICD_FILENAMES", "VK_DRIVER_FILES")
+# Where some hosts of containers put the driver's libraries. NVIDIA's images name these.
+_DRIVER_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 _FOR_DOCKER = ("HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
 
 
@@ -36,6 +38,8 @@ class _PlannedKeys(TypedDict, total=False):
     """The digest of the plan that it was chosen for."""
     subcommand: list[str]
     """For a program that holds all of llama.cpp's tools."""
+    in_container: bool
+    """The host is a rented container, whose logins lack the image's variables."""
 
 
 class EngineSettings(docker.ImageSettings, _PlannedKeys):
@@ -167,13 +171,18 @@ def build_environment(engine: EngineSettings) -> dict[str, str]:
     names = list(_INHERITED)
     if engine["kind"] == "image" and not engine["as_root"]:
         names += _FOR_DOCKER
-    return {
+    variables = {
         "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
         **allocation.environment(),
         "LC_ALL": "C",
         **gpus.pick_variables(os.environ),
         **{name: os.environ[name] for name in names if name in os.environ},
     }
+    if engine.get("in_container"):
+        # llama.cpp's image finds the libraries beside its program only from its working folder.
+        folders = [str(Path(engine["path"]).parent), variables.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [*folders, *_DRIVER_FOLDERS]))
+    return variables
 
 
 def _has_ui(program: str) -> bool:

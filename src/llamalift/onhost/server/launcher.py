@@ -122,6 +122,10 @@ def main(action: str, path: str = "", index: str = "0", prompt: str = "") -> Non
         settings = json.load(file)
     if missing := set(settings["devices"]) - set(_devices(settings["rpc"])):
         sys.exit(f"invalid device: {min(missing)}")
+    # It is set where the host has a limit. The bindings would count the whole machine's CPUs.
+    if threads := int(os.environ.get("LLAMA_ARG_THREADS", 0)):
+        for model in settings["models"]:
+            model.update(n_threads=threads, n_threads_batch=threads)
     if action == "serve":
         _serve(settings)
     else:

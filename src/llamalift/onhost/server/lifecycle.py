@@ -52,6 +52,7 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
         if not Path(path).exists():
             write_whole(Path(path), text)
     wanted = _settle(root, request)
+    service.require_unprivileged(root, wanted)
     notes = []
     with lock_changes(root):
         last = find_settings(root)
@@ -99,6 +100,7 @@ def _settle(root: Path, request: ServerRequest) -> ServerSettings:
         "files": request["files"],
         "models": request["models"],
         "router": request["router"],
+        "slots": request["slots"],
         "bindings": request["bindings"],
         "unit_user": request["unit_user"],
         "load_timeout": request["load_timeout"],

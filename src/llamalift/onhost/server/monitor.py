@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from llamalift.debug import suppress
 from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.server.logs.bounded import BoundedLog
-from llamalift.onhost.system import open_files
+from llamalift.onhost.system import gpus, limits, open_files
 from llamalift.onhost.system.paths import Paths
 
 if TYPE_CHECKING:
@@ -124,7 +124,9 @@ class _Monitor:
                 stderr=subprocess.STDOUT,
                 # It shares the lock, so that it can still be found if its monitor is killed.
                 close_fds=False,
-                **(NOBODY if _AS_NOBODY in self.modes else {}),
+                # Read at each start, and here, since a unit is in other cgroups than the agent.
+                env={**os.environ, **limits.server_variables(self.settings.get("slots"))},
+                **self._choose_user(),
             )
         except OSError as error:
             self.log.write(f"llamalift: {error}\n".encode())
@@ -140,6 +142,11 @@ class _Monitor:
             subprocess.call(
                 self.settings["removal"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
+
+    def _choose_user(self) -> dict[str, Any]:
+        if _AS_NOBODY not in self.modes:
+            return {}
+        return {**NOBODY, "extra_groups": gpus.list_device_groups()}
 
     def _describe_ending(self, code: int) -> str | None:
         """Word an exit code for the log. A first start that fails says why by itself."""

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from llamalift.debug import suppress
 from llamalift.onhost.install import ptx_cache
+from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import monitor
 from llamalift.onhost.server.settings import ServerSettings, save_environment
 from llamalift.onhost.system import gpus
@@ -54,6 +54,17 @@ def describe_service(root: Path, settings: ServerSettings, variables: dict[str, 
     )
 
 
+def require_unprivileged(root: Path, settings: ServerSettings) -> None:
+    """Refuse to run the server as root in a rented container, where root has the guard's key."""
+    if not (settings["engine"].get("in_container") and _would_be_root(settings)):
+        return
+    if obstacle := _find_obstacle_to_nobody(root, settings):
+        raise HostError(
+            f"The server does not run as root in a container, and {obstacle}.",
+            remedy="Let every user read the engine and the models, and keep them out of /root.",
+        )
+
+
 def remove_cache(root: Path) -> None:
     """Delete the folder that systemd made for a dynamic user."""
     link = Paths(root).dynamic_user_cache
@@ -76,13 +87,22 @@ def _make_cache(root: Path, unit_user: str | None) -> Path:
 
 def _can_be_nobody(root: Path, settings: ServerSettings) -> bool:
     """Return whether root can run the server as `nobody`, who must be able to read its files."""
-    # A container drops its privileges itself.
-    if os.geteuid() != 0 or settings["removal"]:
-        return False
-    needs = [settings["argv"][0], *settings["files"], str(root)]
-    with suppress(OSError):
-        return all(subprocess.call(["test", "-r", path], **monitor.NOBODY) == 0 for path in needs)
-    return False
+    return _would_be_root(settings) and not _find_obstacle_to_nobody(root, settings)
+
+
+def _would_be_root(settings: ServerSettings) -> bool:
+    # A unit and Docker's container drop their privileges themselves.
+    return os.geteuid() == 0 and not (settings["unit_user"] or settings["removal"])
+
+
+def _find_obstacle_to_nobody(root: Path, settings: ServerSettings) -> str | None:
+    try:
+        for path in [settings["argv"][0], *settings["files"], str(root)]:
+            if subprocess.call(["test", "-r", path], **monitor.NOBODY):
+                return f"the user nobody cannot read {path}"
+    except OSError as error:
+        return f"the host does not let it be the user nobody ({error.strerror})"
+    return None
 
 
 def _render_sandbox(root: Path, settings: ServerSettings) -> list[str]:

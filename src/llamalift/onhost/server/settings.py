@@ -58,6 +58,8 @@ class ServerOptions(TypedDict):
     files: list[str]
     models: list[ServedModel]
     router: bool
+    slots: int
+    """How many requests its models answer at once. An earlier release's file lacks it."""
     bindings: BindingsSettings | None
     unit_user: str | None
     """The login user, if systemd is to run the server. Otherwise it is detached."""

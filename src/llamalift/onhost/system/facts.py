@@ -17,7 +17,7 @@ from typing import Literal, TypedDict
 from llamalift.debug import log_swallowed, suppress
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
-from llamalift.onhost.system import allocation, gpus, toolkits
+from llamalift.onhost.system import allocation, gpus, limits, toolkits
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shared_files import free_bytes
 from llamalift.onhost.system.shell import (
@@ -61,6 +61,7 @@ class HostFacts(TypedDict):
     arch: str
     glibc: str | None
     cores: int
+    host_cores: int | None
     ram_mib: int
     ram_limit_mib: int | None
     user: str
@@ -87,7 +88,6 @@ def read_facts(root: Path) -> HostFacts:
     version = release.get("VERSION_ID", "")
     library, glibc = platform.libc_ver()
     in_job = allocation.is_inside()
-    ram_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     # nvidia-smi alone can take seconds, each time.
     with ThreadPoolExecutor(5) as pool:
         has_root = pool.submit(_has_root)
@@ -108,9 +108,10 @@ def read_facts(root: Path) -> HostFacts:
         "distribution": system + version.replace(".", ""),
         "arch": platform.machine(),
         "glibc": glibc if library == "glibc" else None,
-        "cores": allocation.cpus() or _cores(),
-        "ram_mib": allocation.memory_mib() or ram_mib,
-        "ram_limit_mib": ram_limit_mib(Path("/sys/fs/cgroup")),
+        "cores": limits.count_cpus(),
+        "host_cores": os.cpu_count(),
+        "ram_mib": allocation.memory_mib() or limits.memory_mib(own=False),
+        "ram_limit_mib": limits.memory_mib(),
         "user": _user(),
         "systemd": has_systemd(),
         "apt": exists("apt-get") and not in_job,
@@ -126,15 +127,6 @@ def read_facts(root: Path) -> HostFacts:
         "in_job": in_job,
         "cuda_modules": {name: str(folder) for name, folder in modules.items()},
     }
-
-
-def ram_limit_mib(cgroups: Path) -> int | None:
-    """Return a container's limit on memory. The RAM that it sees is that of the whole machine."""
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        limit = read_text(cgroups / name).strip()
-        if limit.isdigit():
-            return int(limit) >> 20
-    return None
 
 
 @call
@@ -220,12 +212,6 @@ def _cpu() -> str:
     match = re.search(r"(?m)^(?:flags|Features)\s*:(.*)", read_text(Path("/proc/cpuinfo")))
     flags = match[1].split() if match else []
     return " ".join(sorted(filter(_INSTRUCTIONS.match, flags)))
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _user() -> str:

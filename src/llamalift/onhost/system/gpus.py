@@ -82,6 +82,12 @@ def list_device_files() -> list[Path]:
     return [*Path("/dev").glob("kfd"), *list_render_nodes()]
 
 
+def list_device_groups() -> list[int]:
+    """Return the groups, other than root's, of the GPUs' device files."""
+    files = [*list_device_files(), *Path("/dev").glob("nvidia*")]
+    return sorted({path.stat().st_gid for path in files if path.exists()} - {0})
+
+
 def list_amd_gpus() -> list[AmdGpu]:
     """Return AMD's GPUs. The kernel knows each one's target, also on a host that has no ROCm."""
     if not Path("/dev/kfd").exists():

@@ -15,7 +15,7 @@ from llamalift.plan.drafts import HeadType
 from llamalift.plan.part import Part
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import bindings
-from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.container import list_routes
 from llamalift.plan.routes.forecast import engine_bytes
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.server import router
@@ -134,7 +134,7 @@ class _Judge:
 
     def _route(self, plan: Plan) -> RouteName:
         """Return the route that runs, if the plan allows it, and else its first."""
-        routes = possible_routes(plan.engine, in_job=bool(plan.job))
+        routes = list_routes(plan.on(self._running.machine))
         return next((route for route in routes if route == self._running.route), routes[0])
 
     def _backend(self, plan: Plan) -> str:

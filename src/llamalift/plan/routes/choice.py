@@ -78,6 +78,11 @@ def why_too_old(plan: Plan, route: RouteName, backend: Backend) -> str | None:
     return why_cannot_serve(plan, build_in(route_version(plan, route)), backend)
 
 
+def server_ram_mib(plan: Plan, facts: Facts) -> int:
+    """Return the RAM that the server may use on a host."""
+    return facts.ram_mib if runs_as_unit(plan, facts) else facts.login_ram_mib
+
+
 def runs_as_unit(plan: Plan, facts: Facts) -> bool:
     """Return whether systemd runs the server, and so root runs Docker."""
     return facts.systemd and facts.root and not plan.machine.kind.is_this_computer

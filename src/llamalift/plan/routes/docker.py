@@ -9,7 +9,11 @@ from llamalift.values.facts import Facts
 INNER_PORT = 8080
 """The image's health check is fixed to it."""
 
-_IMAGE_CUDA = (12, 8)
+IMAGE_CUDA = "12.8"
+IMAGE_PROGRAM = "/app/llama-server"
+"""Its libraries lie beside it, and it finds them only from the image's working folder."""
+
+_IMAGE_CUDA = cuda.number(IMAGE_CUDA)
 # The cards whose machine code the images hold. For the others they hold PTX, which a driver older
 # than the image's CUDA cannot compile.
 _MACHINE_CODE = ((8, 6), (8, 9))
@@ -25,7 +29,30 @@ def image_tag(version: str, facts: Facts, backend: Backend) -> str:
         raise cuda.Unsuitable(f"there is no ROCm image for {facts.arch}")
     flavours = {"rocm": "-rocm", "vulkan": "-vulkan"}
     flavour = _cuda_flavour(version, facts) if backend == "cuda" else flavours.get(backend, "")
+    return format_tag(flavour, version)
+
+
+def format_tag(flavour: str, version: str) -> str:
+    """Return the tag of a build's image. `flavour` is such as `-cuda`, and empty for the CPU."""
     return f"server{flavour}-{IMAGE_SUFFIXES.get(version, version)}"
+
+
+def repository_of(mirror: str) -> str:
+    """Return a registry's address as an image's name has it."""
+    return mirror.partition("://")[2]
+
+
+def require_serves_container(facts: Facts, backend: Backend) -> None:
+    """Raise Unsuitable unless the CUDA 12 image serves as a rented container on this host."""
+    if backend in ("rocm", "vulkan"):
+        raise cuda.Unsuitable(f"a container gets the CUDA image, which has no {backend} build")
+    if backend == "cuda" and _ONLY_IN_CUDA13 in cuda.card_numbers(facts.driver):
+        raise cuda.Unsuitable(f"the image's CUDA {IMAGE_CUDA} does not know this card")
+    # NVIDIA's hook refuses to start it, whatever the card and the backend.
+    if facts.driver.version and cuda.driver_cuda(facts.driver) < _IMAGE_CUDA:
+        raise cuda.Unsuitable(
+            f"the image needs driver 570 or newer, and the host has {facts.driver.version}"
+        )
 
 
 def driver_is_older(facts: Facts, backend: Backend) -> bool:

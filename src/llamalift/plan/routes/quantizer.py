@@ -3,6 +3,7 @@
 from llamalift.plan.part import Part, is_made_on_machine
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import possible_routes
+from llamalift.plan.routes.container import runs_from_image
 from llamalift.plan.support import list_lacking
 from llamalift.spec.quantize import FLOAT_TYPES
 from llamalift.spec.routes import RouteName, route_info
@@ -30,7 +31,8 @@ def needs_conda_quantizer(plan: Plan, part: Part, route: RouteName) -> bool:
     if not quantizer_type(part):
         return False
     info = route_info(route)
-    may_have_one = (info.has_quantizer or info.takes_path) and not plan.engine.bindings
+    has_one = info.has_quantizer or runs_from_image(plan, route)
+    may_have_one = (has_one or info.takes_path) and not plan.engine.bindings
     return not (may_have_one and is_made_on_machine(part, plan.machine))
 
 

@@ -110,7 +110,7 @@ def host_options(facts: Facts, backend: Backend) -> list[str]:
 
 def compilers(facts: Facts) -> int:
     """Return how many compilers run at once. More than the memory allows would be killed."""
-    return max(1, min(facts.cores, facts.ram_mib // MIB_PER_COMPILER))
+    return max(1, min(facts.cores, facts.login_ram_mib // MIB_PER_COMPILER))
 
 
 def _backend_settings(facts: Facts, backend: Backend, sdk: str | None) -> dict[str, str]:

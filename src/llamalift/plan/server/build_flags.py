@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import likely_backend, possible_routes
+from llamalift.plan.routes.container import as_rented, list_routes
 from llamalift.plan.routes.versions import PINNED_IMAGE, PINNED_PROGRAM, build_in, route_version
 from llamalift.plan.server.flags import Mistake, as_router_passes, find_mistakes
 from llamalift.plan.server.router import is_routed
@@ -76,17 +77,21 @@ def _possible_engines(plan: Plan) -> list[_Engine]:
     """Return those that the stack and its lock leave open. The bindings take no arguments."""
     if plan.engine.bindings:
         return []
+    routes = dict.fromkeys(route for each in as_rented(plan) for route in _likely_routes(each))
+    return [(route, route_version(plan, route)) for route in routes]
 
+
+def _likely_routes(plan: Plan) -> list[RouteName]:
     backend = likely_backend(plan)
-    routes = possible_routes(plan.engine)
+    routes = list_routes(plan) if plan.container else possible_routes(plan.engine)
     if plan.machine.kind.has_nvidia_gpu or plan.engine.backend != "auto":
         routes = [route for route in routes if backend in route_info(route).backends]
     if plan.preferred_install in routes:
         routes = [route for route in routes if route == plan.preferred_install]
-    elif plan.machine.kind.has_nvidia_gpu and backend == "cuda":
+    elif plan.machine.kind.has_nvidia_gpu and (backend == "cuda" or plan.container):
         # The later ones are only for when this one fails.
         routes = routes[:1]
-    return [(route, route_version(plan, route)) for route in routes]
+    return routes
 
 
 def _nearest_builds(route: RouteName, version: str | None) -> list[int]:

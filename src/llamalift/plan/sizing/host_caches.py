@@ -91,8 +91,8 @@ def plan_caches(plan: Plan, capacity: Capacity, *, older_build: bool = False) ->
     return host_caches(plan.models, allotted, plan.job.prompt_cache_mib, older_build=older_build)
 
 
-def with_capped_caches(plan: Plan, facts: Facts, gpus: int, usage: str) -> Plan:
-    """Return the plan with the flags that keep its caches within a host's RAM.
+def with_capped_caches(plan: Plan, facts: Facts, ram_mib: int, gpus: int, usage: str) -> Plan:
+    """Return the plan with the flags that keep its caches within `ram_mib` of a host's RAM.
 
     `gpus` counts those that have memory of their own, and `usage` is the engine's --help. On a
     host with RAM to spare, nothing is added.
@@ -100,7 +100,6 @@ def with_capped_caches(plan: Plan, facts: Facts, gpus: int, usage: str) -> Plan:
     # A GPU that reports no size, such as the GB10, draws on the host's RAM too.
     if any(not gpu.memory_mib for gpu in facts.driver.gpus):
         gpus = 0
-    ram_mib = min(facts.ram_mib, facts.ram_limit_mib or facts.ram_mib)
     capacity = Capacity(name="the host", gpu_mib=(None,) * gpus, ram_mib=ram_mib)
     limits = plan_caches(plan, capacity, older_build=_NEWER_FLAG not in usage)
     models = tuple(

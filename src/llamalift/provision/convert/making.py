@@ -31,8 +31,7 @@ def needs_script(context: StepContext, part: Part) -> bool:
 
 def require_memory(context: StepContext, part: Part) -> None:
     """Raise if the host has less RAM than making the part may take."""
-    facts = context.facts
-    have = min(facts.ram_mib, facts.ram_limit_mib or facts.ram_mib) << 20
+    have = context.facts.login_ram_mib << 20
     if (needed := recipe_of(part).ram_bytes) > have:
         where = "this computer" if context.agent.host.is_local else "the host"
         raise LlamaliftError(

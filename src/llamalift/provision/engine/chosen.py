@@ -22,7 +22,7 @@ def engine_settings(
     context: StepContext, kind: Literal["program", "image", "bindings"], path: str
 ) -> EngineSettings:
     """Return what the host keeps about an engine of any route."""
-    return {
+    engine: EngineSettings = {
         "kind": kind,
         "path": path,
         "plan": context.plan.engine_digest(),
@@ -30,6 +30,9 @@ def engine_settings(
         "backend": context.backend,
         "version": context.observed.get("default_version") or context.wanted_version(),
     }
+    if context.plan.container:
+        engine["in_container"] = True
+    return engine
 
 
 def use_engine(context: StepContext, engine: EngineSettings) -> bool:

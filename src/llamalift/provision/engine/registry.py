@@ -1,8 +1,10 @@
-"""Asking the registry of llama.cpp's images what it holds."""
+"""Asking the registry of an image what it holds."""
 
 from __future__ import annotations
 
+import hashlib
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 MAX_TAGS = 1_000_000
 _REMEDY = "Check mirrors.images, or name a build in engine.version."
+_DOCKER_HUB = "docker.io"
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -34,6 +38,31 @@ def lacks_image(repository: str, reference: str) -> bool:
     url = f"{_api(repository)}/manifests/{reference}"
     # Any other refusal may be a private mirror's, which only the host can log in to.
     return _get(url, {"Accept": ", ".join(_MANIFESTS)})[0].status_code == 404
+
+
+def find_digest(repository: str, tag: str) -> str | None:
+    """Return the digest that a tag stands for, or None if the registry has no such tag."""
+    response, body = _get(f"{_api(repository)}/manifests/{tag}", {"Accept": ", ".join(_MANIFESTS)})
+    if response.status_code == 404:
+        return None
+    if response.status_code != 200 or b"schemaVersion" not in body:
+        raise LlamaliftError(f"{response.url.host} gives no digest (HTTP {response.status_code}).")
+    told = response.headers.get("Docker-Content-Digest", "")
+    return told if _DIGEST.fullmatch(told) else f"sha256:{hashlib.sha256(body).hexdigest()}"
+
+
+def locate(repository: str, mirrors: Iterable[str]) -> str:
+    """Return the address of a repository that is named as Docker takes it.
+
+    It is asked without TLS only if one of the `mirrors` is on the same host, and is asked so.
+    """
+    host, slash, path = repository.partition("/")
+    if not (slash and (host == "localhost" or re.search("[.:]", host))):
+        host, path = _DOCKER_HUB, repository
+    if host == _DOCKER_HUB and "/" not in path:
+        path = f"library/{path}"
+    is_plain = any(mirror.startswith(f"http://{host}/") for mirror in mirrors)
+    return f"{'http' if is_plain else 'https'}://{host}/{path}"
 
 
 def list_tags(repository: str) -> list[str]:
@@ -59,7 +88,8 @@ def list_tags(repository: str) -> list[str]:
 
 def _api(repository: str) -> str:
     parts = urlsplit(repository)
-    return f"{parts.scheme}://{parts.netloc}/v2{parts.path}"
+    host = f"registry-1.{_DOCKER_HUB}" if parts.netloc == _DOCKER_HUB else parts.netloc
+    return f"{parts.scheme}://{host}/v2{parts.path}"
 
 
 def _get(url: str, headers: dict[str, str]) -> tuple[httpx.Response, bytes]:

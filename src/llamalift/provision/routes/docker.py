@@ -9,25 +9,30 @@ from llamalift.plan.cuda import Unsuitable
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes import docker
 from llamalift.plan.routes.choice import runs_as_unit
+from llamalift.plan.routes.container import why_image_cannot_serve
 from llamalift.plan.routes.versions import PINNED_IMAGE
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine import registry
-from llamalift.provision.engine.chosen import engine_settings, require_engine
+from llamalift.provision.engine.chosen import engine_settings, require_engine, use_engine
 from llamalift.provision.routes.protocol import NotPublished, Route
 from llamalift.spec.routes import Backend, route_info
 from llamalift.spec.stack import Spec
 from llamalift.values.catalog.builds import PUBLISHED, build_number
 from llamalift.values.facts import Facts
+from llamalift.values.machine import ContainerImage
 from llamalift.values.progress import Report
 
 
 class DockerRoute(Route):
-    """An image for each backend, run by the host's Docker."""
+    """An image for each backend, run by the host's Docker. A rented container is that image."""
 
     steps = frozenset({"keyring", "docker"})
 
     def check_host(self, plan: Plan, facts: Facts, backend: Backend) -> list[str]:
         """Raise unless an image suits the host, and the server's user can reach Docker."""
+        if plan.container:
+            _check_container(plan, facts, backend)
+            return []
         docker.image_tag(PINNED_IMAGE, facts, backend)
         version = plan.engine.version
         # The other routes find out in a moment, and this one only after Docker is installed.
@@ -62,7 +67,10 @@ class DockerRoute(Route):
     def require_published(self, plan: Plan, facts: Facts, version: str | None) -> str | None:
         """Ask the registry for a version that the stack names. The pinned image stays."""
         if named := plan.engine.version:
-            tag = docker.image_tag(named, facts, choose_backend(plan, facts))
+            if plan.container:
+                tag = plan.container.tag
+            else:
+                tag = docker.image_tag(named, facts, choose_backend(plan, facts))
             if registry.lacks_image(plan.mirrors.images, tag):
                 raise NotPublished(f"there is no image {tag}")
         return version
@@ -81,13 +89,15 @@ class DockerRoute(Route):
 
     def install(self, context: StepContext, report: Report) -> Outcome:
         """Pull the image that suits the host, by its locked digest if there is one."""
+        if context.plan.container:
+            return _use_own_image(context, context.plan.container)
         agent = context.agent
         as_root = context.as_unit
         if not agent.call(read_state, as_root=as_root)["running"]:
             raise LlamaliftError(
                 "Docker does not run.", remedy="Run the steps tools and docker first."
             )
-        repository = context.plan.mirrors.images.partition("://")[2]
+        repository = docker.repository_of(context.plan.mirrors.images)
         tag = docker.image_tag(context.pin_version(), context.facts, context.backend)
         locked = context.locked.images
         what = f"the image {tag}"
@@ -112,6 +122,34 @@ class DockerRoute(Route):
             text=f"{what} pulled" if is_new else f"{what} is there",
             observed={"images": {tag: digest}},
         )
+
+
+def _check_container(plan: Plan, facts: Facts, backend: Backend) -> None:
+    if plan.machine.container_image:
+        raise Unsuitable(
+            "a container has no Docker, and machine.image names another image; for a llama-server "
+            "in that, set engine.path"
+        )
+    if reason := why_image_cannot_serve(plan):
+        raise Unsuitable(reason)
+    docker.require_serves_container(facts, backend)
+
+
+def _use_own_image(context: StepContext, image: ContainerImage) -> Outcome:
+    """Use the engine where it lies in the image that the container was started from."""
+    if not context.plan.engine.version and image.build:
+        context.observed["default_version"] = image.build
+    text = f"using {docker.IMAGE_PROGRAM} of the image {image.tag}"
+    locked = context.locked.images.get(image.tag)
+    departs = locked not in (None, image.digest)
+    if departs:
+        text += f", which has {context.allow_departure('another digest than the locked one')}"
+    if not use_engine(context, engine_settings(context, "program", docker.IMAGE_PROGRAM)):
+        raise LlamaliftError(
+            f"The image {image.name} has no {docker.IMAGE_PROGRAM}.", remedy="Check mirrors.images."
+        )
+    digests = {image.tag: image.digest} if image.digest else {}
+    return Outcome(changed=departs, text=text, observed={"images": digests})
 
 
 def _use_image(context: StepContext, image: str) -> None:

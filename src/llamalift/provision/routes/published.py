@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from llamalift.errors import BadInput
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import Choice, possible_routes
-from llamalift.plan.routes.forecast import rented_facts
+from llamalift.plan.routes.container import list_images
+from llamalift.plan.routes.forecast import on_offer, rented_facts
 from llamalift.plan.routes.versions import route_version
 from llamalift.plan.server.build_flags import require_flags_of
 from llamalift.provision.engine.quantizer import require_quantizers
 from llamalift.provision.routes import load_route
 from llamalift.provision.routes.forecast import forecast
 from llamalift.provision.routes.protocol import NotPublished
-from llamalift.spec.routes import Backend, RouteName, route_info
+from llamalift.spec.routes import IMAGE_ROUTE, Backend, RouteName, route_info
 from llamalift.spec.stack import Spec
-from llamalift.values.machine import Offer
+from llamalift.values.machine import ContainerImage, Offer
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class ExpectedEngine:
 
     choice: Choice
     version: str | None
+    images: list[ContainerImage]
+    """For a container, those that it may start from, best first."""
 
 
 def expected_engine(plan: Plan, offer: Offer) -> ExpectedEngine:
@@ -32,20 +35,22 @@ def expected_engine(plan: Plan, offer: Offer) -> ExpectedEngine:
     no llama-quantize that is new enough.
     """
     facts = rented_facts(offer)
+    placed = on_offer(plan, offer)
     missing: dict[RouteName, str] = {}
     while True:
         choice = forecast(plan, offer, missing)
         wanted = route_version(plan, choice.route)
         try:
-            version = load_route(choice.route).require_published(plan, facts, wanted)
+            version = load_route(choice.route).require_published(placed, facts, wanted)
         except NotPublished as reason:
             if plan.engine.install != "auto" or choice.route == plan.preferred_install:
                 raise _refusal(plan, choice.route, str(reason)) from None
             missing[choice.route] = str(reason)
         else:
             require_flags_of(plan, choice.route, version)
-            require_quantizers(plan, choice.route, facts)
-            return ExpectedEngine(choice, version)
+            require_quantizers(placed, choice.route, facts)
+            images = list_images(plan, choice.route, facts) if placed.container else []
+            return ExpectedEngine(choice, version, images)
 
 
 def latest_version(spec: Spec, backend: Backend) -> str | None:
@@ -53,7 +58,12 @@ def latest_version(spec: Spec, backend: Backend) -> str | None:
 
     None stands for llama.cpp's newest tag.
     """
-    for name in possible_routes(spec.engine):
+    routes = possible_routes(spec.engine)
+    machine = spec.machine
+    only_containers = {row.rents_containers for row in machine.cloud_rows} == {True}
+    if only_containers and IMAGE_ROUTE in routes and not machine.container_image:
+        return load_route(IMAGE_ROUTE).find_latest(spec, "cuda")
+    for name in routes:
         route = route_info(name)
         is_left_out = route.skips_builds and spec.engine.install == "auto"
         if backend in route.backends and not is_left_out:

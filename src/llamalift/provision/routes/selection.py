@@ -6,11 +6,14 @@ from llamalift.errors import LlamaliftError
 from llamalift.plan.cuda import Unsuitable
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.choice import Choice, possible_routes, why_too_old
+from llamalift.plan.routes.container import runs_from_image
 from llamalift.provision.context import StepContext
 from llamalift.provision.routes import load_route
 from llamalift.spec.routes import ROUTE_TABLE, Backend, RouteName, route_info
 from llamalift.spec.sections.engine import EngineSpec
 from llamalift.values.facts import Facts
+
+_NO_INSTALL = "the container starts from llama.cpp's own image, so the engine needs no install"
 
 
 def choose_route(
@@ -42,7 +45,8 @@ def choose_route(
         for route in candidates[: candidates.index(best)]
         if not _is_only_for_another(route, backend)
     ]
-    return Choice(best, "; ".join([route_info(best).merit, *passed_over]))
+    merit = _NO_INSTALL if runs_from_image(plan, best) else route_info(best).merit
+    return Choice(best, "; ".join([merit, *passed_over]))
 
 
 def choose_for(context: StepContext) -> Choice:
@@ -57,9 +61,11 @@ def server_programs(engine: EngineSpec) -> dict[str, str]:
     return {"venv": "python3-venv"} if engine.bindings else {}
 
 
-def needed_programs(engine: EngineSpec, route: RouteName, facts: Facts) -> dict[str, str]:
+def needed_programs(plan: Plan, route: RouteName, facts: Facts) -> dict[str, str]:
     """Return each program that the route and the server need, and the package that holds it."""
-    return {**load_route(route).programs(facts), **server_programs(engine)}
+    if runs_from_image(plan, route):
+        return {}
+    return {**load_route(route).programs(facts), **server_programs(plan.engine)}
 
 
 def _deciding_key(engine: EngineSpec) -> str:
@@ -79,8 +85,11 @@ def _is_only_for_another(route: RouteName, backend: Backend) -> bool:
 
 def _quickest_first(plan: Plan, facts: Facts, backend: Backend) -> list[RouteName]:
     def place(route: RouteName) -> float:
+        if runs_from_image(plan, route):
+            return -1
         in_table = list(ROUTE_TABLE).index(route)
-        if load_route(route).is_slower_than_next(facts, backend):
+        is_fetched_anew = plan.machine.volume and route_info(route).outside_volume
+        if is_fetched_anew or load_route(route).is_slower_than_next(facts, backend):
             return in_table + 1.5  # between the next one and the one after it
         return in_table
 
@@ -96,7 +105,7 @@ def _find_obstacle(route: RouteName, plan: Plan, facts: Facts, backend: Backend)
         lacking = load_route(route).check_host(plan, facts, backend)
     except Unsuitable as reason:
         return str(reason)
-    programs = needed_programs(plan.engine, route, facts)
+    programs = needed_programs(plan, route, facts)
     lacking += [package for name, package in programs.items() if name not in facts.programs]
     if not lacking or facts.can_install:
         return None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from llamalift.plan.routes.container import runs_from_image
 from llamalift.provision import volume
 from llamalift.provision.context import Step, StepContext
 from llamalift.provision.convert import steps as convert
@@ -25,6 +26,8 @@ def _on_request(step: Step) -> Step:
     """Return the step, made to run only for the routes that list it in `Route.steps`."""
 
     def needed(context: StepContext) -> bool:
+        if runs_from_image(context.plan, context.route.name):
+            return False
         return step.name in load_route(context.route.name).steps and step.needed(context)
 
     return replace(step, needed=needed)

@@ -128,6 +128,9 @@ def _worth_installing(context: StepContext) -> list[str]:
     present = cuda_on_host(context)
     if present is None:
         return choices
+    # A container's image was chosen for the toolkit that it has.
+    if context.plan.container:
+        return []
     if not (context.facts.can_install and cuda.keyring_sha256(context.facts, context.plan.mirrors)):
         return []
     better = choices[: choices.index(present)]

@@ -5,6 +5,7 @@ from collections import Counter
 from llamalift.onhost.install.debian.upgrades import settle_upgrades, turn_off_upgrades
 from llamalift.onhost.system.facts import await_cloud_init
 from llamalift.plan.backend import device_sizes
+from llamalift.plan.routes.choice import server_ram_mib
 from llamalift.plan.sizing.fitting import require_capacity
 from llamalift.provision.context import Outcome, StepContext
 from llamalift.provision.engine.builds import finished_build
@@ -92,4 +93,6 @@ def _require_room(context: StepContext) -> None:
         own = (part for part in parts if part.origin == "file" and not part.locked.recipe)
         in_place = sum(part.size for part in own)
     devices = device_sizes(context.plan, context.backend, facts)
-    require_capacity(context.plan, devices, facts.ram_mib, facts.disk_bytes, in_place)
+    require_capacity(
+        context.plan, devices, server_ram_mib(context.plan, facts), facts.disk_bytes, in_place
+    )

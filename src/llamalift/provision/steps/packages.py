@@ -86,4 +86,4 @@ def install_sdk(context: StepContext, report: Report) -> Outcome:
 def _programs(context: StepContext) -> dict[str, str]:
     if is_compile_spared(context):
         return server_programs(context.plan.engine)
-    return needed_programs(context.plan.engine, context.route.name, context.facts)
+    return needed_programs(context.plan, context.route.name, context.facts)

@@ -15,6 +15,7 @@ from llamalift.onhost.server.checks.health import await_loaded
 from llamalift.onhost.server.lifecycle import Started, ensure_server
 from llamalift.onhost.server.settings import BindingsSettings, ServerRequest
 from llamalift.plan.routes import bindings
+from llamalift.plan.routes.choice import server_ram_mib
 from llamalift.plan.server import router
 from llamalift.plan.server.arguments import server_arguments
 from llamalift.plan.sizing.host_caches import with_capped_caches
@@ -58,6 +59,7 @@ def start_server(context: StepContext, report: Report) -> Outcome:
             files=sorted({f"{agent.root}/{file['path']}" for file in files}),
             models=[describe_for_host(model) for model in plan.models],
             router=router.is_routed(plan),
+            slots=sum(model.parallel for model in plan.models),
             plan=_server_digest(context),
             host=plan.listens_on,
             port=plan.server.port if plan.engine.serve else 0,
@@ -229,7 +231,8 @@ def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
         return _Launch(bindings=bindings.settings(plan, root, devices, engine["listing"]))
     # A Mac's GPU has no memory of its own.
     with_own_memory = 0 if context.backend == "metal" else len(devices)
-    plan = with_capped_caches(plan, context.facts, with_own_memory, usage)
+    ram_mib = server_ram_mib(plan, context.facts)
+    plan = with_capped_caches(plan, context.facts, ram_mib, with_own_memory, usage)
 
     launch = _Launch()
     for model in plan.models:

@@ -152,8 +152,8 @@ class MachineSpec(Section):
     )
     image: Text | None = Field(
         default=None,
-        description="An AMI, or a Lambda image's family or id. It needs Ubuntu and the NVIDIA "
-        "driver.",
+        description="An AMI, or a Lambda image's family or id, with Ubuntu and the NVIDIA driver. "
+        "For runpod and vast, an Ubuntu container image such as me/llama:1.",
     )
     address: Annotated[Literal["public", "private"], Lower] = Field(
         default="public", description="Which of its addresses SSH uses, on aws and lambda."
@@ -248,6 +248,12 @@ class MachineSpec(Section):
             return None
         return Address(host=self.host, port=self.port, user=self.user, key_file=self.key_file)
 
+    @property
+    def container_image(self) -> str | None:
+        """The stack's own image, if it is one that its containers start from."""
+        rows = [row for row in self.cloud_rows if row.rents_containers]
+        return self.image_on(rows[0].name) if rows else None
+
     def image_on(self, cloud: str) -> str | None:
         """Return the stack's own image, if it is one of that cloud's."""
         if self.image and cloud in CLOUDS and CLOUDS[cloud].has_image(self.image):
@@ -303,7 +309,10 @@ class MachineSpec(Section):
                     f"{key} is only for cloud: {where}. Remove it, or change the cloud."
                 )
         if self.image and not any(map(self.image_on, self.clouds)):
-            raise ValueError(f"{self.image} is no image of {self.where}. An AMI starts with ami-.")
+            raise ValueError(
+                f"{self.image} is no image of {self.where}. An AMI starts with ami-. A container's "
+                "image is such as ubuntu:22.04 or ghcr.io/me/llama:1."
+            )
         for row in self.cloud_rows:
             if self.address == "private" and not row.has_private_addresses:
                 raise ValueError(

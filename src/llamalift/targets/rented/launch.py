@@ -33,8 +33,10 @@ from llamalift.targets.rented.lost_launch import is_tagged_as
 from llamalift.targets.rented.stock import PRIVATE_HOST_WARNING
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
-from llamalift.values.machine import Machine, Offer, Volume
+from llamalift.values.machine import ContainerImage, Machine, Offer, Volume
 from llamalift.values.progress import Progress
+
+_UNKNOWN_IMAGE = ContainerImage(name="unknown")
 
 
 def launch(
@@ -45,7 +47,7 @@ def launch(
     Return None when the launch got no answer, and has proved to have rented nothing.
     """
     project = request.project
-    machine = _new_machine(target, request, offer, volume)
+    machine = _new_machine(target, request, offer, volume, _choose_container(request, offer))
     cloud = cloud_of(machine)
     if offer.private_host:
         request.warn(PRIVATE_HOST_WARNING)  # for plain Pulumi, since `up` has said it
@@ -98,7 +100,8 @@ def record_tagged(
             if not (offer and listed.status.alive):
                 continue
             had = volume if volume and volume.region == offer.region else None
-            machine = _new_machine(target, request, with_disk(request.plan, offer), had)
+            unknown = _UNKNOWN_IMAGE if cloud.info.rents_containers else None
+            machine = _new_machine(target, request, with_disk(request.plan, offer), had, unknown)
             if is_tagged_as(listed, machine):
                 known = {
                     "id": listed.id,
@@ -123,7 +126,8 @@ def make_launch_request(
         token=token,
         tags={OWNER_TAG: machine.owner, STACK_TAG: machine.label, TIME_TAG: str(int(time.time()))},
         ports=plan.server.public_ports,
-        image=image,
+        image=str(machine.container) if machine.container else image,
+        cuda=machine.container.cuda if machine.container else None,
         first_boot=first_boot_script(machine),
         deadline=launch_deadline(machine),
         idle_seconds=launch_idle_seconds(machine),
@@ -165,7 +169,11 @@ def _find_offer(cloud: str, listed: ListedMachine, offers: list[Offer]) -> Offer
 
 
 def _new_machine(
-    target: Target, request: AcquireRequest, offer: Offer, volume: Volume | None
+    target: Target,
+    request: AcquireRequest,
+    offer: Offer,
+    volume: Volume | None,
+    container: ContainerImage | None,
 ) -> Machine:
     wanted = request.plan.machine
     known = {
@@ -174,11 +182,22 @@ def _new_machine(
         "public_key": public_key(request.private_key),
         "subnet": wanted.subnet_on(offer.cloud),
         "image": wanted.image_on(offer.cloud),
+        "container": container,
         "volume": volume,
         "without_volume": bool(wanted.volume) and volume is None,
     }
     machine = request.new_machine(offer.cloud).model_copy(update=known)
     return target.with_settings(machine, request.plan)
+
+
+def _choose_container(request: AcquireRequest, offer: Offer) -> ContainerImage | None:
+    if not CLOUDS[offer.cloud].rents_containers:
+        return None
+    # Late, since it brings the routes, which `status` and `down` can spare.
+    from llamalift.provision.routes.images import lock_image
+
+    locked = request.intent.locked
+    return lock_image(request.plan, offer, request.lock_file, request.warn, locked=locked)
 
 
 def _choose_image(request: AcquireRequest, offer: Offer) -> str | None:

@@ -11,6 +11,7 @@ from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import Status
 from llamalift.plan.offers import misfit
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes.container import why_needs_another_image
 from llamalift.plan.server.build_flags import doubtful_flags
 from llamalift.plan.work import loss_warning
 from llamalift.project import records
@@ -88,7 +89,11 @@ class RentedTarget(RemoteTarget):
     def why_unsuited(self, machine: Machine, plan: Plan) -> str | None:
         """Compare the machine's offer with the plan. A new price is no reason to replace it."""
         assert machine.offer is not None
-        return cloud_of(machine).why_unsuited(machine, plan.machine) or misfit(plan, machine.offer)
+        return (
+            cloud_of(machine).why_unsuited(machine, plan.machine)
+            or misfit(plan, machine.offer)
+            or why_needs_another_image(plan.on(machine))
+        )
 
     def identify(
         self, machine: Machine, report: Report, cancel: threading.Event | None = None

@@ -114,7 +114,7 @@ def _require_room_here(plan: Plan) -> None:
     facts = _read_own_facts()
     sizes = device_sizes(plan, choose_backend(plan, facts), facts)
     try:
-        require_capacity(plan, sizes, facts.ram_mib)
+        require_capacity(plan, sizes, facts.login_ram_mib)
     except LlamaliftError as error:
         refusal = BadInput(f"The model does not fit this computer: {error}")
         refusal.note("To rent a machine that it fits, see `llamalift clouds`.")

@@ -31,6 +31,8 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     plan = result.plan
     rows = _machine_rows(result)
     rows += [("Engine", _describe_engine(result)), ("Build", _describe_build(result))]
+    if result.engine.image:
+        rows.append(("Image", str(result.engine.image)))
     offers = [
         (str(offer), offer_capacity(offer, plan.engine, plan.machine)) for offer in result.offers
     ]
@@ -89,6 +91,7 @@ def _plan_json(stack: str, result: PlanResult) -> dict[str, object]:
         "stack": stack,
         "install": result.engine.install,
         "build": result.engine.version,
+        "image": str(result.engine.image) if result.engine.image else None,
         "models": [
             {
                 **memory_json(model, result.capacity, plan),

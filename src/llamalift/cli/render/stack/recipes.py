@@ -2,8 +2,8 @@
 
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.part import Part, is_made_on_machine
+from llamalift.plan.routes.forecast import on_offer
 from llamalift.plan.routes.quantizer import describe_quantizer
-from llamalift.spec.routes import RouteName
 from llamalift.workflows.plan import PlanResult
 
 
@@ -14,7 +14,7 @@ def recipe_rows(part: Part, result: PlanResult) -> list[tuple[str, str]]:
     lines = []
     if recipe.scripts:
         lines.append(f"converted by the script of llama.cpp {recipe.scripts.build}")
-    if tool := describe_quantizer(result.plan, part, _route(result)):
+    if tool := _describe_quantizer(part, result):
         matrix = f" with {recipe.imatrix.source}" if recipe.imatrix else ""
         lines.append(f"quantised to {recipe.quantize}{matrix} by {tool}")
     if part.key in result.cached_results:
@@ -38,12 +38,13 @@ def recipe_json(model: ModelPlan, result: PlanResult) -> dict[str, object]:
             "scripts": recipe.scripts.build if recipe.scripts else None,
             "quantize": recipe.quantize,
             "imatrix": recipe.imatrix.source if recipe.imatrix else None,
-            "quantizer": describe_quantizer(result.plan, part, _route(result)),
+            "quantizer": _describe_quantizer(part, result),
             "on_machine": is_made_on_machine(part, result.plan.machine),
             "cached": part.key in result.cached_results,
         }
     }
 
 
-def _route(result: PlanResult) -> RouteName | None:
-    return result.engine.route or result.engine.locked_route
+def _describe_quantizer(part: Part, result: PlanResult) -> str | None:
+    route = result.engine.route or result.engine.locked_route
+    return describe_quantizer(on_offer(result.plan, result.offer), part, route)

@@ -13,7 +13,7 @@ from llamalift.onhost.runtime.wire import HostError, send
 from llamalift.onhost.server.checks.smoke_test import SmokeReport, report_generation
 from llamalift.onhost.server.launcher import RESULT
 from llamalift.onhost.server.settings import read_settings
-from llamalift.onhost.system import gpus
+from llamalift.onhost.system import gpus, limits
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shell import tail
 
@@ -33,7 +33,7 @@ def try_model(
     paths = Paths(root)
     chosen = read_settings(root)["engine"]
     argv = engine.build_command(root, chosen, ["try", str(paths.bindings), str(index), prompt])
-    env = engine.build_environment(chosen)
+    env = {**engine.build_environment(chosen), **limits.server_variables()}
     pipe = subprocess.PIPE
     send(progress={"text": "loading the model"})
     with paths.log.open("a" if index else "w") as errors:
