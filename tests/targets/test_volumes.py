@@ -69,6 +69,7 @@ def test_a_stack_without_the_key_asks_for_no_volume(project, cloud):
     assert not [call for call in cloud.calls if "filesystems" in call]
 
 
+@pytest.mark.exhaustive
 def test_each_stack_has_a_volume_of_its_own(project, cloud, volume):
     assert up(project, "dev.2", **ON_LAMBDA).volume.id != volume.id
 
@@ -79,16 +80,19 @@ def test_the_volume_is_found_when_all_state_is_lost(project, cloud, volume, user
     assert up(Project(user.project), **ON_LAMBDA).volume.id == volume.id
 
 
+@pytest.mark.exhaustive
 def test_the_volume_follows_a_checkout_that_is_moved(project, cloud, volume, user):
     moved = Project(user.project.rename(user.project.with_name("moved")))
     assert up(moved, **ON_LAMBDA).volume.id == volume.id
 
 
+@pytest.mark.exhaustive
 def test_a_volume_that_was_deleted_by_hand_is_made_again(project, cloud, volume):
     cloud.volumes.pop().delete()
     assert up(project, **ON_LAMBDA).volume.id == cloud.volumes[0].id != volume.id
 
 
+@pytest.mark.exhaustive
 def test_another_accounts_key_makes_no_second_volume(project, cloud, volume, monkeypatch):
     monkeypatch.setenv("LAMBDA_API_KEY", cloud.OTHER_ACCOUNT["LAMBDA_API_KEY"])
     with pytest.raises(BadInput, match="made by another lambda account"):
@@ -123,6 +127,7 @@ def test_giving_up_leaves_no_empty_volume(project, cloud, name):
     assert (cloud.volumes, recorded_volumes(project)) == ([], [])
 
 
+@pytest.mark.exhaustive
 def test_a_launch_that_is_refused_beside_an_old_volume_keeps_it(project, cloud, volume):
     cloud.faults[cloud.LAUNCH] = [cloud.SOLD_OUT] * 9
     with pytest.raises(NoStockBeside, match="--without-volume"):
@@ -130,6 +135,7 @@ def test_a_launch_that_is_refused_beside_an_old_volume_keeps_it(project, cloud, 
     assert [each.id for each in cloud.volumes] == [volume.id]
 
 
+@pytest.mark.exhaustive
 def test_wait_waits_for_stock_beside_the_volume(project, cloud, volume):
     stock = cloud.kinds["gpu_1x_a6000"]["regions_with_capacity_available"]
     beside = stock.pop()
@@ -164,16 +170,19 @@ def test_a_with_block_makes_no_volume(project, cloud):
     assert (machine.volume, cloud.volumes) == (None, [])
 
 
+@pytest.mark.exhaustive
 def test_a_with_block_uses_the_volume_that_is_there(project, cloud, volume):
     machine = up(project, intent=Intent(lease=LeaseTerms(stack="dev")), **ON_LAMBDA)
     assert machine.volume.id == volume.id
 
 
+@pytest.mark.exhaustive
 def test_a_cloud_with_no_volumes_is_passed_over(project, cloud, clouds):
     clouds("quantacloud")
     assert up(project, cloud=["quantacloud", "lambda"], volume=True).cloud == "lambda"
 
 
+@pytest.mark.exhaustive
 def test_a_region_that_rules_out_the_volume_is_refused(project, cloud, volume):
     with pytest.raises(BadInput, match="rules out a machine beside its volume"):
         up(project, region="us-east-1", **ON_LAMBDA)
