@@ -17,7 +17,7 @@ hosts = pytest.mark.hosts
 
 def write_stack(user, **machine):
     machine = {"cloud": "runpod", "volume": True, **machine}
-    timeouts = {"ssh": 0.1, "stop": 1}
+    timeouts = {"ssh": 0.1}
     user.write_stack("dev", {"machine": machine, "models": "./tiny.gguf", "timeouts": timeouts})
 
 
@@ -48,7 +48,7 @@ def cloud(project, clouds, user):
 
 @pytest.fixture
 def machine(project, cloud):
-    return up(project, cloud="runpod", volume=50, timeouts={"stop": 1})
+    return up(project, cloud="runpod", volume=50)
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from llamalift.targets.kinds import target_for
 from llamalift.targets.protocol import TAKEN_DOWN, AcquireRequest
 from llamalift.targets.rented.stock import await_stock
 from llamalift.targets.tunnel import Tunnel
+from llamalift.targets.volumes.choice import VolumeChoice, choose_volume, describe_new
+from llamalift.targets.volumes.records import mentioning_volumes
 from llamalift.values.machine import Machine, Offer
 
 
@@ -26,7 +28,7 @@ class MachineResource:
         plan = Plan(**inputs["plan"])
         target = target_for(call.project, machine, call.intent)
         if decide(target, machine, None, plan) is Action.REPLACE:
-            _find_offers(call, plan)  # while the old machine is still there
+            _find_offers(call, _choose_volume(call, plan))  # while the old machine is still there
             return "replace"
         # A refresh clears Pulumi's own memory of a create that failed half-way.
         if target.is_settled(machine, plan):
@@ -37,9 +39,13 @@ class MachineResource:
     def preview(self, call: ResourceCall, inputs: Properties) -> None:
         """Say what would be rented, and what the user should know of it."""
         plan = Plan(**inputs["plan"])
-        with before_renting():
-            if offers := _find_offers(call, plan):
-                call.progress.finished("machine", f"would rent {offers[0]}")
+        with mentioning_volumes(call.project, call.stack), before_renting():
+            volume = _choose_volume(call, plan)
+            if offers := _find_offers(call, volume):
+                rent = f"would rent {offers[0]}"
+                if quoted := volume.quote(offers[0]):
+                    rent += f", and make {describe_new(quoted)}"
+                call.progress.finished("machine", rent)
         _warn_of(call, plan)
 
     def apply(self, call: ResourceCall, state: Properties | None, inputs: Properties) -> Properties:
@@ -57,7 +63,8 @@ class MachineResource:
             warn=call.warn,
         )
         _warn_of(call, request.plan)
-        machine = resume(request, Machine(**state["machine"])) if state else acquire(request)
+        with mentioning_volumes(call.project, call.stack):
+            machine = resume(request, Machine(**state["machine"])) if state else acquire(request)
         call.progress.finished("machine", str(machine))
         return {"machine": machine.plain()}
 
@@ -94,12 +101,17 @@ def release_machine(call: ResourceCall, machine: Machine, ssh_key: str | None) -
         Tunnel(call.project, call.stack).close()
 
 
-def _find_offers(call: ResourceCall, plan: Plan) -> list[Offer]:
+def _choose_volume(call: ResourceCall, plan: Plan) -> VolumeChoice:
+    return choose_volume(call.project, call.stack, call.name, plan, call.intent)
+
+
+def _find_offers(call: ResourceCall, volume: VolumeChoice) -> list[Offer]:
     """Make the checks that are due before a launch, and return the offers that were agreed to."""
+    plan = volume.plan
     price = require_agreed(call.project, call.stack, call.name, plan, call.intent.agreement)
     target = target_for(call.project, plan, call.intent)
     return await_stock(
-        partial(target.options, plan, agreed=price),
+        partial(volume.list_offers, partial(target.options, agreed=price)),
         plan.timeouts.stock,
         call.progress.report("machine"),
         call.cancel,
