@@ -44,7 +44,8 @@ def hollow(model, **options):
         return Finder(Path(folder), False, 1, ignore).find("main", f"./{model}.gguf").locked
 
 
-def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
+def plan(model=None, machine=None, locked=QWEN3_8B, source=None, **sections):
+    source = source or {"origin": "file", "locations": ("/model.gguf",)}
     spec = Spec(
         machine={"cloud": "quantacloud", **(machine or {})},
         models=[{"source": locked.source, **(model or {})}],
@@ -52,7 +53,7 @@ def plan(model=None, machine=None, locked=QWEN3_8B, **sections):
     )
     found = {"main": locked, "draft": locked.draft, "vision": locked.vision}
     parts = [
-        Part(role=role, locked=each, origin="file", locations=("/model.gguf",))
+        Part(role=role, locked=each, **source)
         for role, each in [*found.items(), *(("lora", adapter) for adapter in locked.lora)]
         if each
     ]

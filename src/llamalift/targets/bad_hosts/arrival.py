@@ -69,11 +69,7 @@ def _can_download_early(plan: Plan, machine: Machine) -> bool:
     """Return whether the models are worth a head start, and need no step of the set-up first."""
     if machine.volume or plan.made_parts or plan.parts[0].size < LARGE_BYTES:
         return False
-    if any(part.origin == "file" for part in plan.parts):
-        return False
-    # A stranger's host gets nothing of the user's until it has passed.
-    is_public = all(part.origin == "hub" and not part.needs_token for part in plan.parts)
-    return is_public or not (machine.offer and machine.offer.private_host)
+    return all(part.origin != "file" for part in plan.parts)
 
 
 @dataclass
