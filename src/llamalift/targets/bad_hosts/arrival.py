@@ -78,12 +78,13 @@ class _Download:
 
     floor_mbit: float
     started: float = field(default_factory=time.monotonic)
-    received: int = 0
+    received: int | None = None
+    """Unset until the host has reported."""
     is_settled: threading.Event = field(default_factory=threading.Event)
     """It has been fast enough, or has ended, or has failed in a way that the set-up will name."""
 
     def note(self, progress: Progress) -> None:
-        self.received = max(self.received, progress.done or 0)
+        self.received = max(self.received or 0, progress.done or 0)
         if self.received * 8 / 1e6 > self.floor_mbit * (time.monotonic() - self.started):
             self.is_settled.set()
 
@@ -169,6 +170,8 @@ class _Arrival:
             if download.is_settled.is_set():
                 return
             request.report(Progress("measuring the link"))
+        if download.received is None:
+            return
         wanted = sum({part.key: part.size for part in request.plan.parts}.values())
         seconds = time.monotonic() - download.started
         if reason := find_link_fault(self.offer, download.received, seconds, wanted):

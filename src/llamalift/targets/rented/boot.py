@@ -150,7 +150,7 @@ def _may_give_back(machine: Machine) -> bool:
 
 def _require_no_fault(machine: Machine, status: Status) -> None:
     if status.fault and _may_give_back(machine):
-        raise BadHost(f"its host cannot start it: {status.fault}")
+        raise BadHost(status.fault)
 
 
 def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
