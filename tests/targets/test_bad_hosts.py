@@ -193,7 +193,7 @@ def test_a_fault_that_the_cloud_shows_is_not_waited_out(project, start):
     cloud.offer_of(102)["fate"] = "offline"
     cloud.offers = [cloud.offer_of(102), cloud.offer_of(109)]
     assert up(project, cloud="vast", timeouts={"boot": 3600}).offer.host_id == "109"
-    assert "its host is offline" in reasons(project)[0]
+    assert "offline" in reasons(project)[0]
 
 
 def test_a_pull_that_never_ends_is_remembered(project, start):

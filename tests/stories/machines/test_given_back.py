@@ -34,6 +34,8 @@ def test_up_serves_on_the_machine_after_one_where_cuda_does_not_start(user, clou
     assert "up to 3 are tried" in up.stderr
     assert "was given back, since CUDA does not start" in up.stderr
     assert up.json["machine"]["id"] == cloud.deployments[1].id
+    (booting,) = (span for span in up.json["timeline"] if span["step"] == "machine")
+    assert booting["end"] - booting["start"] > arrival.LASTING_SECONDS
     history = user.run("history", "--json").ok().json["machines"]
     assert sum("CUDA_ERROR_UNKNOWN" in str(each["reason"]) for each in history) == 1
 

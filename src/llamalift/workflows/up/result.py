@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from llamalift.errors import LlamaliftError
 from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
+from llamalift.project import records
 from llamalift.targets.volumes.records import recorded_volumes
 from llamalift.values.machine import Machine, Volume
 from llamalift.values.proof import Proof
@@ -49,16 +50,23 @@ def describe_result(stack: Stack, started: float, *, changed: bool) -> UpResult:
         machine=server.machine,
         machines={name: each.machine for name, each in servers.items()},
         volumes=recorded_volumes(stack.project, stack.name),
-        timeline=_complete_timeline(deployment.timeline, server.machine, started),
+        timeline=_complete_timeline(stack, deployment.timeline, server.machine, started),
     )
 
 
-def _complete_timeline(steps: list[Span], machine: Machine, started: float) -> list[Span]:
+def _complete_timeline(
+    stack: Stack, steps: list[Span], machine: Machine, started: float
+) -> list[Span]:
     """Put the time that Pulumi and the machine's boot took before the set-up's own steps."""
     if not steps or steps[0].start < started:
         return []
     set_up = steps[0].start
-    launched = machine.launched_at if machine.launched_at > started else set_up
+    launched = set_up
+    if machine.launched_at > started:
+        # Machines that were given back came before it.
+        others = (history.machine for history in records.all_histories(stack.project))
+        times = [each.launched_at for each in (machine, *others) if each.label == machine.label]
+        launched = min(moment for moment in times if moment > started)
     before = [
         Span(step="pulumi", start=started, end=launched, critical=True),
         Span(step="machine", start=launched, end=set_up, critical=True),
