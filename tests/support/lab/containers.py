@@ -53,11 +53,11 @@ class Container:
         self.starts = 0
         self._lock = threading.RLock()
 
-    def boot(self):
+    def boot(self, port=0):
         with self._lock:
             self.inside.boot()
             self.starts += 1
-            self._listener = socket.create_server((BRIDGE, 0))
+            self._listener = socket.create_server((BRIDGE, port))
             self.port = self._listener.getsockname()[1]
             for job in (self._forward, self._start_again_at_exit):
                 threading.Thread(target=job, args=(self._listener,), daemon=True).start()
@@ -73,12 +73,12 @@ class Container:
             return (self.disk / "log").read_text(errors="replace")
         return ""
 
-    def restart(self, wipe=True):
+    def restart(self, wipe=True, keep_port=False):
         with self._lock:
             self.power_off()
             if wipe:
                 self.inside.lay_disk(self.files)
-            return self.boot()
+            return self.boot(self.port if keep_port else 0)
 
     def power_off(self):
         with self._lock:
