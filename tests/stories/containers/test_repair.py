@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
@@ -18,10 +17,8 @@ def serve(lab, user, hub, clouds):
         hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
         stack = {
             "machine": {"cloud": name},
-            "engine": {"install": "existing", "path": ENGINE, "backend": "rpc", "rpc": [RPC]},
             "models": [{"source": "a/b", "context": 512}],
             "guard": {"max_hours": 2},
-            "mirrors": lab.mirrors,
         }
         user.write_stack("dev", stack | sections)
         up(user)

@@ -23,6 +23,7 @@ _IMAGE_VARIABLES = {
 }
 # What NVIDIA's runtime does before the first process. The RPC device is for stacks that name it.
 _ADD_GPU = """\
+ln -sfn /proc/self/fd /dev/fd
 mknod -m 666 /dev/nvidia0 c 240 0
 mknod -m 666 /dev/nvidiactl c 240 255
 /opt/llama.cpp/ggml-rpc-server -H 127.0.0.1 -p 50052 -t 1 >/dev/null 2>&1 &

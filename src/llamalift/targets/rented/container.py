@@ -90,6 +90,14 @@ def explaining_restart(machine: Machine) -> Iterator[None]:
         raise
 
 
+def is_past_launch_deadline(machine: Machine) -> bool:
+    """Return whether it is a container that only an extension keeps running."""
+    hours = machine.limits.max_hours if machine.limits else None
+    if not (hours and is_container(machine)):
+        return False
+    return time.time() > machine.launched_at + hours * 3600
+
+
 def warn_of_launch_limits(machine: Machine) -> str:
     """Say that a container forgets a change to its limits along with its disk."""
     return (

@@ -20,6 +20,7 @@ from llamalift.targets.rented.accounts import (
     pin_name,
     require_same_account,
 )
+from llamalift.targets.rented.container import is_past_launch_deadline
 from llamalift.targets.rented.lost_launch import is_tagged_as
 from llamalift.targets.values import Released
 from llamalift.values.machine import History, Machine
@@ -204,6 +205,8 @@ def _guess_reason(machine: Machine, status: Status, *, overdue: bool) -> str:
     if limits and limits.enforce == "host":
         if overdue:
             reached.append(f"it reached max_hours ({limits.max_hours:g})")
+        elif is_past_launch_deadline(machine):
+            reached.append("a restart emptied its disk, and with that its extension")
         if limits.idle_minutes:
             reached.append(f"it was idle for {duration(limits.idle_minutes * 60)}")
     causes = ", or ".join(reached)
