@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from llamalift.debug import log_swallowed
 from llamalift.errors import BadInput, LlamaliftError, nearest_word
 from llamalift.plan.plan import Plan
-from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
-from llamalift.plan.sizing.conversion import (
-    MAKE_ELSEWHERE,
-    conversion_need,
-    conversion_shortage,
-)
+from llamalift.plan.sizing.capacity import card_capacity, shortage
+from llamalift.plan.sizing.conversion import MAKE_ELSEWHERE, conversion_shortage
 from llamalift.plan.sizing.fitting import Option, what_fits
+from llamalift.plan.sizing.session import OTHER_DISK_GB, session_price, size_disk
 from llamalift.plan.sizing.speed import ceiling
 from llamalift.plan.sizing.volume import has_volume
 from llamalift.spec.fields import BadKey
@@ -34,9 +31,6 @@ from llamalift.values.clouds import CLOUDS
 from llamalift.values.facts import Capacity
 from llamalift.values.machine import Offer
 
-# The system, the CUDA toolkit and the build.
-_OTHER_DISK_GB = 20
-_SPARE_DISK_GB = 30
 # The most GPUs that the clouds put in one machine.
 _MOST_RENTED = 8
 _TRY_LATER_OR_WAIT = "Try again later, or pass --wait."
@@ -113,9 +107,12 @@ def preference(machine: MachineSpec, offer: Offer) -> str:
     return card if machine.prefer == "price" else f"{card}, for {machine.prefer}"
 
 
-def sort_offers(offers: Iterable[Offer], prefer: Preference) -> list[Offer]:
+def sort_offers(
+    offers: Iterable[Offer], prefer: Preference, hours: float | None = None
+) -> list[Offer]:
     """Return the offers with the best first. Of equals, the cheaper and then the smaller leads.
 
+    What is cheap is judged by a whole session, with a stay of `hours`.
     A model's ceiling is in proportion to the bandwidth, so the order is the same for every model.
     For speed and value, a card whose bandwidth is not known comes last.
     """
@@ -125,9 +122,11 @@ def sort_offers(offers: Iterable[Offer], prefer: Preference) -> list[Offer]:
             return 0
         if prefer == "speed":
             return bandwidth
-        return bandwidth / offer.price if offer.price else math.inf
+        return bandwidth / session_price(offer, hours) if offer.price else math.inf
 
-    return sorted(offers, key=lambda offer: (-merit(offer), offer.price, offer.gpus))
+    return sorted(
+        offers, key=lambda offer: (-merit(offer), session_price(offer, hours), offer.gpus)
+    )
 
 
 def offer_bandwidth(offer: Offer) -> int | None:
@@ -154,7 +153,7 @@ def offer_ceiling(plan: Plan, offer: Offer) -> float | None:
 def _ranked(
     plan: Plan, offers: Sequence[Offer], preferred: str | None, obstacle: Obstacle | None
 ) -> list[Offer]:
-    offers = sort_offers((with_disk(plan, offer) for offer in offers), "price")
+    offers = sorted((with_disk(plan, offer) for offer in offers), key=lambda o: (o.price, o.gpus))
     reasons = {offer: why_unusable(plan, offer, obstacle) for offer in offers}
     servable = [offer for offer in offers if not reasons[offer]]
     limit = plan.machine.max_price
@@ -162,7 +161,8 @@ def _ranked(
     usable = [offer for offer in fitting if not reasons[offer]]
     if affordable := [offer for offer in usable if limit is None or offer.price <= limit]:
         # A card's bandwidth says nothing of a model that does not run on it.
-        best = sort_offers(affordable, plan.machine.prefer if _uses_cards(plan.engine) else "price")
+        prefer = plan.machine.prefer if _uses_cards(plan.engine) else "price"
+        best = sort_offers(affordable, prefer, plan.guard.max_hours)
         return sorted(best, key=lambda offer: preference(plan.machine, offer) != preferred)
     # Where offers name their drivers, another of the same card may be usable, now or later.
     if fitting and reasons[fitting[0]] and not (usable and fitting[0].cuda):
@@ -187,16 +187,11 @@ def _uses_cards(engine: EngineSpec) -> bool:
 
 
 def with_disk(plan: Plan, offer: Offer) -> Offer:
-    """Return the offer with a disk for the plan, on a cloud where the launch sizes it.
-
-    The models count twice, since a changed model is fetched before the old one goes.
-    """
+    """Return the offer with a disk for the plan, on a cloud where the launch sizes it."""
     if not CLOUDS[offer.cloud].sizes_disk or offer.disk_gb:
         return offer
-    making = conversion_need(plan.parts_made_on_machine).disk_bytes
-    on_disk = 0 if has_volume(plan.machine, offer) else 2 * disk_bytes(plan.models) + making
-    models_gb = math.ceil(on_disk / 1e9)
-    return offer.model_copy(update={"disk_gb": _OTHER_DISK_GB + models_gb + _SPARE_DISK_GB})
+    disk_gb = size_disk(plan, on_volume=has_volume(plan.machine, offer))
+    return offer.model_copy(update={"disk_gb": disk_gb})
 
 
 def misfit(plan: Plan, offer: Offer) -> str | None:
@@ -227,7 +222,7 @@ def offer_capacity(
         name=f"{offer.gpus} x {offer.gpu_name}",
         gpu_mib=gpus,
         ram_mib=int(offer.ram_gb * 1e9) >> 20 if offer.ram_gb else None,
-        disk_bytes=int(max(0, disk_gb - _OTHER_DISK_GB) * 1e9) if disk_gb else None,
+        disk_bytes=int(max(0, disk_gb - OTHER_DISK_GB) * 1e9) if disk_gb else None,
     )
 
 

@@ -18,6 +18,7 @@ class Offer(Value):
 
     omitted_at_default: ClassVar[tuple[str, ...]] = (
         *("cuda", "host_id", "private_host", "link_mbit", "download_price", "bid"),
+        "download_gb",
     )
 
     cloud: str
@@ -49,6 +50,8 @@ class Offer(Value):
     """Megabits a second at which it claims to download."""
     download_price: float = 0.0
     """USD for each GB that it downloads."""
+    download_gb: float = 0.0
+    """What a plan has it download. It is set where the link or a price for bytes is known."""
     bid: float | None = None
     """The part of `price` that is bid for a spot machine, where a higher bid takes it away."""
 
@@ -58,6 +61,11 @@ class Offer(Value):
         if self.architecture:
             return self.architecture == "arm64"
         return self.gpu.startswith(("gh200", "gb"))
+
+    @property
+    def download_cost(self) -> float:
+        """The USD that a set-up's downloads cost, beside the hours."""
+        return self.download_gb * self.download_price
 
     def shares_region(self, other: "Offer") -> bool:
         """Return whether both are in one region of one cloud."""
@@ -339,6 +347,10 @@ class History(Value):
         off = sum(max(0, min(end, last or end) - max(start, first)) for first, last in self.pauses)
         return max(0, end - start - off) / 3600
 
-    def spend(self) -> float:
-        """Return the USD that it has cost, estimated from the hourly price."""
-        return self.hours() * self.machine.price
+    def spend(self, since: float = 0, until: float = math.inf) -> float:
+        """Return the USD that it has cost, estimated from the hourly price and the first set-up."""
+        machine = self.machine
+        spent = self.hours(since, until) * machine.price
+        if machine.offer and machine.ready and since <= machine.launched_at < until:
+            return spent + machine.offer.download_cost
+        return spent

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamalift.clouds import open_cloud
+from llamalift.clouds.protocol import Needs
 from llamalift.debug import log_swallowed, redact
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.offers import (
@@ -27,6 +28,7 @@ from llamalift.spec.sections.engine import EngineSpec
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.sections.server import ServerSpec
 from llamalift.spec.stack import Mirrors, Timeouts
+from llamalift.targets.rented.stock import needs_of, search_cloud, with_download
 from llamalift.values.catalog.gpus import is_slice
 from llamalift.values.clouds import CLOUDS, kind_of
 from llamalift.values.console import Console
@@ -85,10 +87,11 @@ def list_offers(request: OffersRequest, console: Console) -> OffersResult:
     plan = _plan_model(request, wanted, console)
     with console.working():
         console.status("offers: checking")
-        stock, left_out = _ask_clouds(wanted)
+        stock, left_out = _ask_clouds(wanted, needs_of(plan) if plan else Needs())
     with naming_flags():
         require_gpu_name(wanted.gpu, stock)
-    offers = sort_offers((offer for offer in stock if _is_shown(wanted, offer)), wanted.prefer)
+    shown = [with_download(plan, o) if plan else o for o in stock if _is_shown(wanted, o)]
+    offers = sort_offers(shown, wanted.prefer)
     listed = [_judge_fit(plan, offer) if plan else ListedOffer(offer) for offer in offers]
     slices = {offer.gpu for offer in offers if is_slice(offer.gpu) and wanted.gpu == "auto"}
     return OffersResult(
@@ -129,10 +132,10 @@ def _plan_model(request: OffersRequest, wanted: MachineSpec, console: Console) -
     )
 
 
-def _ask_clouds(wanted: MachineSpec) -> tuple[list[Offer], dict[str, str]]:
+def _ask_clouds(wanted: MachineSpec, needs: Needs) -> tuple[list[Offer], dict[str, str]]:
     """Return the offers of the clouds that answer, and why each of the others did not."""
     with ThreadPoolExecutor(len(wanted.clouds)) as pool:
-        answers = {name: pool.submit(_ask_cloud, name, wanted) for name in wanted.clouds}
+        answers = {name: pool.submit(_ask_cloud, name, wanted, needs) for name in wanted.clouds}
     stock: list[Offer] = []
     left_out = {}
     for name, answer in answers.items():
@@ -150,11 +153,11 @@ def _ask_clouds(wanted: MachineSpec) -> tuple[list[Offer], dict[str, str]]:
     return stock, left_out
 
 
-def _ask_cloud(name: str, wanted: MachineSpec) -> list[Offer]:
+def _ask_cloud(name: str, wanted: MachineSpec, needs: Needs) -> list[Offer]:
     cloud = open_cloud(name)
     if not (cloud.info.has_public_offers or cloud.has_key()):
         raise BadInput("It has no credentials.", remedy=cloud.info.how_to_get_access)
-    return cloud.offers(wanted)
+    return search_cloud(cloud, wanted, needs)
 
 
 def _is_shown(wanted: MachineSpec, offer: Offer) -> bool:

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
 from pydantic import ValidationError
 
 from llamalift.bench.matrix.cells import Cell, list_cells, settings_to_hold
 from llamalift.bench.matrix.place import CellPlace, Reasons, gpu_label, varying_axes
 from llamalift.bench.matrix.workload import Workload
+from llamalift.clouds.protocol import Needs
 from llamalift.errors import BadInput
 from llamalift.files import fingerprint
 from llamalift.models.resolve import check_access
@@ -27,11 +29,15 @@ from llamalift.provision.routes.forecast import route_obstacle
 from llamalift.provision.routes.published import expected_engine
 from llamalift.spec.fields import BadKey
 from llamalift.spec.reading.mistakes import explain_error
+from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.source import HubSource, parse_source, without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for, traits_of
+from llamalift.targets.rented.stock import list_stock, needs_of, with_download
 from llamalift.values.lock import LockedModel, Observed, Resolved
 from llamalift.values.machine import Offer
+
+_NEXT_HOST = 1.25
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,14 @@ class Batch:
 
     @property
     def price(self) -> float:
-        """What is paid for an hour of it."""
-        return self.offer.price if self.offer else 0
+        """The most that is paid for an hour of it."""
+        if not self.offer:
+            return 0
+        if not self.offer.host_id:
+            return self.offer.price
+        # An offer of one host may vanish or prove bad, and the next has another price.
+        price = _NEXT_HOST * self.offer.price
+        return min(price, self.cells[0].plan.machine.max_price or price)
 
 
 @dataclass
@@ -106,6 +118,7 @@ class MatrixPlanner:
         # Each source and version is looked up once, and means what it does in the stack's lock.
         self._models: list[LockedModel] = list(self._lock.resolved.models)
         self._engines: dict[str | None, Resolved] = {}
+        self._searched: dict[tuple[MachineSpec, Needs], list[Offer]] = {}
 
     def plan(self, measured: set[str], warn: Callable[[str], None]) -> Matrix:
         """Return the matrix. The cells with a key in `measured` get no machine.
@@ -125,7 +138,8 @@ class MatrixPlanner:
                 if planned.key in measured:
                     earlier.setdefault(planned.key, planned)
                 elif planned.key not in placed:
-                    placed[planned.key] = (_choose_offer(planned.plan, stock), planned)
+                    offers = self._stock_for(planned.plan, stock)
+                    placed[planned.key] = (_choose_offer(planned.plan, offers), planned)
             except NoStock as error:
                 matrix.unstocked.append((cell.place, error.describe_without_wait()))
             except BadInput as error:
@@ -145,6 +159,16 @@ class MatrixPlanner:
         if target.traits.billed:
             self._require_gpus(cells, stock)
         return stock
+
+    def _stock_for(self, plan: Plan, stock: list[Offer]) -> list[Offer]:
+        """Return the offers for one cell. Those of containers depend on what is asked for."""
+        if not any(row.rents_containers for row in plan.machine.cloud_rows):
+            return stock
+        needs = needs_of(plan)
+        if (plan.machine, needs) not in self._searched:
+            offers = list_stock(plan.machine, check_keys=False, needs=needs)
+            self._searched[plan.machine, needs] = offers
+        return [with_download(plan, offer) for offer in self._searched[plan.machine, needs]]
 
     def _require_gpus(self, cells: list[Cell], stock: list[Offer]) -> None:
         for gpu in dict.fromkeys(cell.gpu for cell in cells):
@@ -232,17 +256,18 @@ def _group_by_machine(placed: Iterable[tuple[Offer | None, PlannedCell]]) -> lis
     """Return a batch for each kind of offer, the cheapest first."""
     groups: dict[tuple[object, ...], list[tuple[Offer | None, PlannedCell]]] = defaultdict(list)
     for offer, cell in placed:
-        kind: tuple[object, ...] = (
-            (offer.price, offer.cloud, offer.gpu, offer.gpus) if offer else ()
-        )
+        # One host's price differs a little with each cell's disk, and the largest is rented.
+        price = offer.price if offer and not offer.host_id else 0
+        kind: tuple[object, ...] = (price, offer.cloud, offer.gpu, offer.gpus) if offer else ()
         if offer and on_offer(cell.plan, offer).container:
             # A container is the image of one engine.
             kind += (cell.plan.engine_digest(),)
         groups[kind].append((offer, cell))
-    return [
-        Batch(offer=group[0][0], cells=tuple(cell for _, cell in group))
-        for _, group in sorted(groups.items())
-    ]
+    batches = []
+    for _, group in sorted(groups.items()):
+        dearest = max((offer for offer, _ in group if offer), key=attrgetter("price"), default=None)
+        batches.append(Batch(offer=dearest, cells=tuple(cell for _, cell in group)))
+    return sorted(batches, key=attrgetter("price"))
 
 
 def _require_fetchable(batches: list[Batch]) -> None:

@@ -112,8 +112,8 @@ def settle_lease(
             raise LlamaliftError(released.remarks or f"{machine} could not be stopped.")
     if lease.spent is None:
         histories = records.histories(project, lease.stack)
-        seconds = sum(_billed_seconds(lease, history) for history in histories)
-        lease = lease.model_copy(update={"spent": lease.price * seconds / 3600})
+        spent = sum(_spent_on(lease, history) for history in histories)
+        lease = lease.model_copy(update={"spent": spent})
         journal.save_lease(lease)
     return lease
 
@@ -126,6 +126,15 @@ def _describe_overrun(journal: Journal, lease: Lease) -> str | None:
         f"A killed `bench` of the stack {journal.stack} went over its budget: a machine cost about "
         f"${lease.spent:.2f}, where ${lease.share:.2f} was set aside for it."
     )
+
+
+def _spent_on(lease: Lease, history: History) -> float:
+    """Return the USD of a lease. For a host of a market, the lease's price was only a limit."""
+    hours = _billed_seconds(lease, history) / 3600
+    offer = history.machine.offer
+    if offer and offer.host_id:
+        return hours * offer.price + offer.download_cost
+    return hours * lease.price
 
 
 def _billed_seconds(lease: Lease, history: History) -> float:

@@ -190,7 +190,8 @@ class Worker:
         offer = self.batch.offer
         if offer is None:
             return cell.plan.model_copy(update={"guard": GuardSpec()})
-        machine = cell.plan.machine.model_copy(update={"gpu": offer.gpu, "max_price": offer.price})
+        agreed = {"gpu": offer.gpu, "max_price": self.batch.price}
+        machine = cell.plan.machine.model_copy(update=agreed)
         guard = guard_for(cell.spec, self.lease.hours)
         return cell.plan.model_copy(update={"machine": machine, "guard": guard})
 

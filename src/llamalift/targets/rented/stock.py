@@ -1,23 +1,30 @@
 """What the stack's clouds have in stock, which of it may be rented, and waiting for more."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.protocol import Cloud, CloudRefusal, NoCloudAnswer
-from llamalift.debug import log_swallowed
-from llamalift.errors import BadInput
+from llamalift.clouds.protocol import Cloud, CloudRefusal, Needs, NoCloudAnswer, Status
+from llamalift.debug import log_swallowed, suppress
+from llamalift.errors import BadInput, LlamaliftError
 from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank_offers
 from llamalift.plan.plan import Plan
+from llamalift.plan.routes.forecast import engine_bytes
+from llamalift.plan.sizing.capacity import need
+from llamalift.plan.sizing.session import model_transfer_bytes, size_disk
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.bad_hosts import memory
+from llamalift.targets.bad_hosts.verdicts import BadHost
 from llamalift.targets.polling import poll
 from llamalift.targets.protocol import require_models_reachable
-from llamalift.targets.values import Warn
-from llamalift.values.machine import Offer
+from llamalift.targets.values import AcquireRequest, Warn
+from llamalift.values.facts import Capacity
+from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Progress, Report, duration
 
 T = TypeVar("T")
@@ -30,18 +37,23 @@ PRIVATE_HOST_WARNING = (
 _LONGEST_PAUSE = 60
 # With no max_price, how many times the first choice's price a later one may cost.
 _DEAREST_FALLBACK = 3
+# USD an hour by which a billed price may exceed a listed one, which may be rounded to the cent.
+_ROUNDING = 0.01
 
 
-def list_stock(wanted: MachineSpec, warn: Warn | None = None, *, check_keys: bool) -> list[Offer]:
+def list_stock(
+    wanted: MachineSpec, warn: Warn | None = None, *, check_keys: bool, needs: Needs | None = None
+) -> list[Offer]:
     """Return the offers of all the stack's clouds, which are asked side by side.
 
-    A cloud that is down or cannot rent is passed over while another answers.
+    A cloud that is down or cannot rent is passed over while another answers. With no `needs`, a
+    market lists its largest machines, which is what a model is fitted to.
     """
 
     def ask(cloud: Cloud) -> list[Offer]:
         if check_keys:
             cloud.account()
-        return cloud.offers(wanted)
+        return search_cloud(cloud, wanted, needs or Needs(largest_first=True))
 
     clouds = _open_usable(wanted)
     with ThreadPoolExecutor(len(clouds)) as pool:
@@ -67,15 +79,52 @@ def list_stock(wanted: MachineSpec, warn: Warn | None = None, *, check_keys: boo
     return memory.without_bad_hosts(offers, memory.list_avoided())
 
 
+def search_cloud(cloud: Cloud, wanted: MachineSpec, needs: Needs) -> list[Offer]:
+    """Return one cloud's offers. A market spends no rows on hosts that were given back."""
+    return cloud.search(wanted, replace(needs, avoided_hosts=memory.avoided_hosts(cloud.info.name)))
+
+
+def needs_of(plan: Plan) -> Needs:
+    """Return the least that any machine for the plan has, so that a market can filter by it."""
+    from llamalift.provision.routes.forecast import least_cuda
+
+    gpus = 0 if plan.engine.backend == "cpu" else len(plan.engine.rpc) or plan.machine.gpu_count
+    needed = need(plan.models, Capacity(name="any", gpu_mib=(None,) * gpus))
+    on_cards = 0 if plan.engine.rpc else sum(needed.gpus)
+    rents_container = any(row.rents_containers for row in plan.machine.cloud_rows)
+    return Needs(
+        # To the GiB, so that similar plans share a search. Just above it, as many cards end there.
+        gpu_mib=(on_cards - 1) // 1024 * 1024 + 1 if on_cards else 0,
+        ram_mib=needed.ram // 1024 * 1024,
+        disk_gb=size_disk(plan),
+        cuda=least_cuda(plan) if rents_container else None,
+        hours=plan.guard.max_hours,
+    )
+
+
+def with_download(plan: Plan, offer: Offer) -> Offer:
+    """Return the offer with what the plan has it download, where its link or its price counts."""
+    from llamalift.provision.routes.forecast import forecast
+
+    if not (offer.link_mbit or offer.download_price):
+        return offer
+    total = model_transfer_bytes(plan)
+    with suppress(LlamaliftError):  # the ranking says why no route serves it
+        total += engine_bytes(plan, forecast(plan, offer).route, offer) or 0
+    return offer.model_copy(update={"download_gb": total / 1e9})
+
+
 def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer]:
     """Return the offers that fit the plan, the best first. With none, raise `NoStock`."""
     # An `up` with nothing to do does not need it.
     from llamalift.provision.routes.forecast import driver_risk, route_obstacle
 
-    stock = list_stock(plan.machine, warn, check_keys=check_keys)
+    needs = needs_of(plan)
+    listed = list_stock(plan.machine, warn, check_keys=check_keys, needs=needs)
+    stock = [with_download(plan, offer) for offer in listed]
     require_models_reachable(plan)
     obstacle = partial(route_obstacle, plan)
-    with memory.noting_avoided(plan.machine.clouds):
+    with memory.noting_avoided(plan.machine.clouds), _noting_needs(plan.machine, needs):
         offers = rank_offers(plan, stock, plan.preferred_gpu, obstacle)
     if warn and (hint := cheaper_with_more_gpus(plan, stock, offers[0], obstacle)):
         warn(hint)
@@ -98,6 +147,26 @@ def keep_affordable(offers: list[Offer], agreed: float, max_price: float | None)
     offers = [offer for offer in offers if offer.price <= agreed]
     limit = max_price or _DEAREST_FALLBACK * offers[0].price
     return [offer for offer in offers if offer.price <= limit]
+
+
+def with_real_price(request: AcquireRequest, machine: Machine, status: Status) -> Machine:
+    """Return a new machine with the price that is billed. Raise `BadHost` if that is too high.
+
+    It may cost what it was offered for. With `max_price`, it may cost what any other offer might.
+    """
+    if machine.host_key or not (machine.offer and status.price and status.alive):
+        return machine
+    agreed = machine.price
+    with suppress(BadInput):  # a launch that is only resumed has no agreement
+        if limit := request.plan.machine.max_price:
+            limit = min(limit, request.require_agreed(), request.intent.agreed_price or limit)
+            agreed = max(agreed, limit)
+    if status.price > agreed + _ROUNDING:
+        raise BadHost(
+            f"its real price is ${status.price:.2f} an hour, above the agreed ${agreed:.2f}"
+        )
+    offer = machine.offer.model_copy(update={"price": status.price})
+    return machine.model_copy(update={"offer": offer})
 
 
 def await_stock(
@@ -123,6 +192,20 @@ def await_stock(
             report(Progress(f"waiting for stock, {duration(waited)}"))
     assert failure is not None
     raise failure
+
+
+@contextmanager
+def _noting_needs(wanted: MachineSpec, needs: Needs) -> Iterator[None]:
+    """Have a `NoStock` of the block say which hosts a cloud of containers was not asked for."""
+    try:
+        yield
+    except NoStock as error:
+        if names := [row.name for row in wanted.cloud_rows if row.rents_containers]:
+            driver = f" whose driver runs CUDA {needs.cuda}" if needs.cuda else ""
+            tier = wanted.tier or "verified"
+            where = " and ".join(names)
+            error.note(f"On {where}, only hosts of machine.tier {tier}{driver} count.")
+        raise
 
 
 def _open_usable(wanted: MachineSpec) -> dict[str, Cloud]:

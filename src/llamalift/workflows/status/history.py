@@ -172,8 +172,8 @@ def _split_by_month(history: History) -> Iterator[tuple[str, Consumption]]:
     month = datetime(launch.year, launch.month, 1, tzinfo=timezone.utc)
     while True:
         following = (month + timedelta(days=31)).replace(day=1)
-        hours = history.hours(month.timestamp(), following.timestamp())
-        yield f"{month:%Y-%m}", Consumption(hours, hours * history.machine.price)
+        span = month.timestamp(), following.timestamp()
+        yield f"{month:%Y-%m}", Consumption(history.hours(*span), history.spend(*span))
         if following.timestamp() >= end:
             return
         month = following

@@ -6,6 +6,7 @@ from functools import partial
 
 from llamalift.plan.changes.change import KeyChange, describe_changes
 from llamalift.plan.plan import Plan
+from llamalift.plan.sizing.session import describe_download
 from llamalift.planner.warnings import mirror_warnings
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
@@ -178,6 +179,8 @@ class _Proposer:
         self._consent.say_when_it_stops(plan)
         what = f"{name}'s machine" if self._is_named(name) else "it"
         rent = f"rent {what} for ${price:.2f} an hour"
+        if offers[0].download_cost:
+            rent += f" and about ${offers[0].download_cost:.2f} of downloads"
         if limit > price:
             rent += f" (should it fail, another for up to ${limit:.2f})"
         return _MachineChange([rent], launch, price)
@@ -196,6 +199,10 @@ class _Proposer:
 def _describe_offer(offer: Offer) -> str:
     sizes = {"vCPUs": offer.cpus, "GB of RAM": offer.ram_gb, "GB of disk": offer.disk_gb}
     details = ", ".join(f"{amount:g} {unit}" for unit, amount in sizes.items() if amount)
+    if link := describe_download(offer):
+        details += f"; {link}"
+    if offer.bid:
+        details += f"; ${offer.bid:.3f} of the price is a bid"
     if offer.price_basis:
         details += f"; by {offer.price_basis}, with disk and traffic on top"
     return f"{offer} ({details})"

@@ -10,6 +10,8 @@ from llamalift.cli.render.choosing.speed import (
 )
 from llamalift.cli.render.output import Output
 from llamalift.plan.offers import offer_bandwidth, offer_ceiling
+from llamalift.plan.sizing.session import DEFAULT_HOURS
+from llamalift.values.machine import Offer
 from llamalift.values.progress import size
 from llamalift.workflows.offers import ListedOffer, OffersResult
 
@@ -23,7 +25,12 @@ def show_offers(output: Output, result: OffersResult) -> None:
     if result.offers:
         titles = ["Machine", "GiB", "Cloud", "Region", "$/hour", "Stock"]
         titles += ["Fits", "Ceiling"] if plan else ["GB/s"]
-        output.columns(titles, [_offer_row(result, each) for each in result.offers])
+        rows = [_offer_row(result, each) for each in result.offers]
+        if any(each.offer.link_mbit for each in result.offers):
+            titles += ["Mbit/s", "$/GB"]
+            for row, each in zip(rows, result.offers, strict=True):
+                row += _link_cells(each.offer)
+        output.columns(titles, rows)
         for line in _explain_columns(result):
             output.say(line)
     else:
@@ -52,6 +59,12 @@ def _offer_row(result: OffersResult, listed: ListedOffer) -> list[str]:
         return [*row, f"{bandwidth:,}" if bandwidth else "-"]
     tokens = _ceiling(result, listed)
     return [*row, _describe_fit(listed), format_ceiling(tokens) if tokens else "-"]
+
+
+def _link_cells(offer: Offer) -> list[str]:
+    if not offer.link_mbit:
+        return ["-", "-"]
+    return [f"{offer.link_mbit:,.0f}", f"{offer.download_price:.3f}"]
 
 
 def _ceiling(result: OffersResult, listed: ListedOffer) -> float | None:
@@ -96,6 +109,10 @@ def _explain_cloud(cloud: str, listed: list[ListedOffer]) -> list[str]:
     lines = []
     if not listed[0].in_stock:
         lines.append(f"{cloud} tells of its stock only at the launch.")
+    if listed[0].offer.link_mbit:
+        lines.append(f"{cloud} lists only its first offers. Its hosts charge $/GB for downloads.")
+    if listed[0].offer.download_gb:
+        lines.append(f"They are placed by the cost of that download and {DEFAULT_HOURS} hours.")
     if bases := sorted({each.offer.price_basis for each in listed if each.offer.price_basis}):
         lines.append(
             f"Prices on {cloud} leave out disk and traffic, and go by {' or '.join(bases)}."

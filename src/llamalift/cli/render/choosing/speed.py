@@ -66,7 +66,10 @@ def speed_json(model: ModelPlan, bandwidth: int | None) -> dict[str, Any]:
 def describe_ranked_offer(plan: Plan, offer: Offer) -> str:
     """Return an offer in words, with the ceiling of the plan's slowest model on it."""
     tokens = offer_ceiling(plan, offer)
-    return f"{offer}, ceiling {format_ceiling(tokens)} tokens a second" if tokens else str(offer)
+    text = f"{offer}, ceiling {format_ceiling(tokens)} tokens a second" if tokens else str(offer)
+    if offer.link_mbit:
+        text += f", {offer.link_mbit:,.0f} Mbit/s, ${offer.download_cost:.2f} for downloads"
+    return text
 
 
 def offer_json(plan: Plan | None, offer: Offer) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
 from llamalift.plan.routes.versions import describe_version, route_version
+from llamalift.plan.sizing.session import describe_download
 from llamalift.spec.routes import route_info
 from llamalift.values.progress import size
 from llamalift.workflows.plan import PlanResult
@@ -55,6 +56,8 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     rows += [("Volume", str(volume)) for volume in result.volumes if volume.name]
     if result.new_volume:
         rows.append(("Volume", f"`up` makes {result.new_volume}"))
+        if result.offer and (link := describe_download(result.offer)):
+            rows.append(("Link", link))
     rows.append(("Cost", _describe_cost(result)))
     if result.stop:
         rows.append(("Stop", adapt(result.stop, None)))
@@ -195,6 +198,8 @@ def _describe_cost(result: PlanResult) -> str:
         is_on_cluster = result.plan.machine.kind.is_on_cluster
         return "what the site charges for the job" if is_on_cluster else "nothing is rented"
     cost = f"${offer.price:.2f} an hour"
+    if offer.bid:
+        cost += f", of which ${offer.bid:.3f} is a bid"
     if offer.price_basis:
         cost += f", by {offer.price_basis}; disk and traffic come on top"
     return cost
