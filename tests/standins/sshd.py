@@ -13,6 +13,8 @@ from pathlib import Path
 
 import paramiko
 
+from llamalift.clouds.container import FINGERPRINT_PREFIX
+
 _NOBODY = 65534
 _HOST_KEY = paramiko.ECDSAKey.generate()
 _numbers = itertools.count()
@@ -43,7 +45,7 @@ class Doorway(paramiko.ServerInterface):
         return cls(re.findall(r"(?:ssh|ecdsa)-\S+ AAAA[\w+/=]+", " ".join(command)), login="root")
 
     def log(self):
-        return ""
+        return f"{FINGERPRINT_PREFIX}{_HOST_KEY.fingerprint}\n"
 
     def boot(self):
         self._listener = socket.create_server((self.address, 22))
