@@ -91,3 +91,9 @@ def test_a_mistake_is_named(bench, words):
     with pytest.raises(BadInput) as refusal:
         cells(bench)
     assert words in str(refusal.value)
+
+
+def test_a_throwaway_gets_no_volume():
+    stack = parse_spec("machine: {cloud: aws, gpu: l4, volume: true}\nmodels: a/b", "dev.yaml")
+    (cell,) = list_cells(stack)
+    assert cell.spec(stack).machine.volume is False

@@ -63,6 +63,7 @@ CASES = [
     ("machine.tier", "any", "none", {"machine.cloud": ["aws", "runpod"]}),
     ("machine.subnet", "subnet-0123456789abcdef0", "replace", {}),
     ("machine.allow_ssh_from", "203.0.113.7", "none", {}),
+    ("machine.volume", True, "replace", {}),
     ("machine.volume", False, "none", {"machine.volume": True}),
     ("machine.protect", True, "none", {}),
     ("machine.host", "new", "replace", SSH),

@@ -8,8 +8,10 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.folders import state_folder
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import Project
-from llamalift.targets.volumes.choice import NoStockBeside
-from llamalift.targets.volumes.records import recorded_volumes
+from llamalift.project.scaffold import write_project
+from llamalift.targets.volumes.choice import NoStockBeside, check_attached
+from llamalift.targets.volumes.finding import find_volumes, survey_volumes
+from llamalift.targets.volumes.records import adopt, recorded_volumes
 from llamalift.values.intent import Agreement, ApprovedLaunch, Intent, LeaseTerms
 from tests.support.plans import plan
 from tests.support.renting import down, hurry, target, up
@@ -186,3 +188,45 @@ def test_a_cloud_with_no_volumes_is_passed_over(project, cloud, clouds):
 def test_a_region_that_rules_out_the_volume_is_refused(project, cloud, volume):
     with pytest.raises(BadInput, match="rules out a machine beside its volume"):
         up(project, region="us-east-1", **ON_LAMBDA)
+
+
+def test_the_flag_keeps_a_machine_that_ran_before_the_key_was_added(project, cloud):
+    machine, wanted = up(project, cloud="lambda"), plan(machine=ON_LAMBDA)
+    settled = target(project, machine, without_volume=True).with_settings(machine, wanted)
+    assert "has no volume" in target(project, machine).why_unsuited(machine, wanted)
+    assert target(project, machine).why_unsuited(settled, wanted) is None
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["runpod"])
+def test_a_volume_that_was_enlarged_under_its_machine_counts_as_it_is(project, cloud):
+    machine = up(project, cloud="runpod", volume=20)
+    cloud.volumes[0].size = 40
+    assert check_attached(project, machine, plan(machine={"cloud": "runpod", "volume": 40})) == []
+
+
+@pytest.mark.exhaustive
+def test_a_colleague_with_the_teams_backend_gets_the_same_volume(project, cloud, tmp_path):
+    (tmp_path / "team").mkdir()
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    for root in (ours, theirs):
+        write_project(root)
+        (root / "llamalift.json").write_text(
+            f'{{"format": 1, "backend": "file://{tmp_path}/team"}}'
+        )
+    volume = up(Project(ours), **ON_LAMBDA).volume
+    down(Project(ours))
+    shutil.rmtree(state_folder())
+    assert [each.id for each in survey_volumes(Project(theirs), "dev").own] == [volume.id]
+
+
+@pytest.mark.exhaustive
+def test_another_clone_has_the_volume_only_through_a_shared_machine(project, cloud, tmp_path):
+    machine = up(project, **ON_LAMBDA)
+    write_project(tmp_path / "clone")
+    clone, wanted = Project(tmp_path / "clone"), plan(machine=ON_LAMBDA).machine
+    clone.ensure_id()
+    found = find_volumes(clone, "dev", wanted)
+    assert (found.own, [each.id for each in found.namesakes]) == ([], [machine.volume.id])
+    adopt(clone, machine)
+    assert [each.id for each in find_volumes(clone, "dev", wanted).own] == [machine.volume.id]

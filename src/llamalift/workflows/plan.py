@@ -39,7 +39,12 @@ from llamalift.spec.routes import RouteName
 from llamalift.spec.stack import Spec
 from llamalift.storage.results import BucketResults, find_store_with, has_result
 from llamalift.targets.kinds import traits_of
-from llamalift.targets.volumes.choice import VolumeChoice, check_size, choose_volume, describe_new
+from llamalift.targets.volumes.choice import (
+    VolumeChoice,
+    check_attached,
+    choose_volume,
+    describe_new,
+)
 from llamalift.targets.volumes.finding import survey_volumes
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
@@ -151,8 +156,8 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         file_warnings = _check_other_files(project, load_spec(project.stack_file(stack.name)))
         comparison = _compare_with_running(stack, plan, intent, export)
         kept = comparison.kept_machine
-        if kept and kept.volume:
-            file_warnings += check_size(kept.volume, plan, stack.name)
+        if kept:
+            file_warnings += check_attached(project, kept, plan)
         offers, choice = _rank_offers(stack, plan, intent, note, is_needed=not kept)
         new_volume = choice.quote(offers[0]) if offers and not kept else None
         volumes = survey_volumes(project, stack.name).own

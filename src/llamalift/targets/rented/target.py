@@ -31,6 +31,7 @@ from llamalift.targets.rented.renting import Renting
 from llamalift.targets.rented.stock import keep_affordable, list_stock, rank_stock
 from llamalift.targets.rented.stop import end_launch, record_end, record_power, stop_machine
 from llamalift.targets.values import AcquireRequest, GuardReport, Released, Traits, Warn
+from llamalift.targets.volumes.choice import with_machine_keys
 from llamalift.values.machine import Machine, Offer
 from llamalift.values.progress import Report
 
@@ -89,11 +90,18 @@ class RentedTarget(RemoteTarget):
     def why_unsuited(self, machine: Machine, plan: Plan) -> str | None:
         """Compare the machine's offer with the plan. A new price is no reason to replace it."""
         assert machine.offer is not None
+        if plan.machine.volume and not (machine.volume or self._goes_without_volume(machine)):
+            return "it has no volume, and a machine gets one only at its launch"
+        # Its models stay where they are, whatever has become of the key.
+        plan = with_machine_keys(plan, volume=bool(machine.volume))
         return (
             cloud_of(machine).why_unsuited(machine, plan.machine)
             or misfit(plan, machine.offer)
             or why_needs_another_image(plan.on(machine))
         )
+
+    def _goes_without_volume(self, machine: Machine) -> bool:
+        return machine.without_volume or (self.intent.without_volume and not machine.volume)
 
     def identify(
         self, machine: Machine, report: Report, cancel: threading.Event | None = None
@@ -117,7 +125,8 @@ class RentedTarget(RemoteTarget):
             records.update_history(self.project, machine, stopping=False, reason=None)
 
     def _own_settings(self, machine: Machine, plan: Plan) -> dict[str, object]:
-        return {"limits": guard.limits_of(plan.guard)}
+        without_volume = bool(plan.machine.volume) and self._goes_without_volume(machine)
+        return {"limits": guard.limits_of(plan.guard), "without_volume": without_volume}
 
     def is_settled(self, machine: Machine, plan: Plan) -> bool:
         """Return whether the record, the cloud's settings and the guard all follow the plan."""

@@ -15,7 +15,7 @@ from llamalift.targets.values import Warn
 from llamalift.targets.volumes.finding import clouds_with_volumes, find_volumes
 from llamalift.targets.volumes.names import is_of_server
 from llamalift.values.intent import SWITCH_VARIABLES, Intent
-from llamalift.values.machine import Offer, Volume
+from llamalift.values.machine import Machine, Offer, Volume
 
 Rank = Callable[[Plan, Warn | None], list[Offer]]
 """Returns a plan's offers, the best first, or raises."""
@@ -119,6 +119,19 @@ def choose_volume(
     if others := [name for name in wanted.clouds if name not in clouds_with_volumes(wanted)]:
         notes.append(f"Left out, for having no volumes: {', '.join(others)}.")
     return VolumeChoice(plan, new_gb=new_volume_gb(plan), notes=tuple(notes))
+
+
+def check_attached(project: Project, machine: Machine, plan: Plan) -> list[str]:
+    """Do what `check_size` does for the volume of a machine that stays, if it has one."""
+    volume = machine.volume
+    if volume is None:
+        return []
+    needed = max(least_volume_gb(plan), plan.machine.volume_gb or 0)
+    if volume.size_gb and volume.size_gb < needed:
+        # It may have been enlarged since the launch.
+        listed = find_volumes(project, machine.stack, plan.machine).own
+        volume = next((each for each in listed if each.id == volume.id), volume)
+    return check_size(volume, plan, machine.stack)
 
 
 def check_size(volume: Volume, plan: Plan, stack: str) -> list[str]:

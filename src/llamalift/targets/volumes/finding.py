@@ -48,7 +48,8 @@ def find_volumes(project: Project, stack: str, wanted: MachineSpec | None) -> Fo
         for cloud, region in sorted(places, key=str)
         for volume in open_cloud(cloud, region).volumes()
     }.values()
-    own = [volume for volume in listed if is_of_stack(volume, project, stack)]
+    names = {record.volume.name for record in recorded}
+    own = [each for each in listed if each.name in names or is_of_stack(each, project, stack)]
     remember(project, stack, own)
     for record in recorded:
         if record.volume.name not in {volume.name for volume in own}:

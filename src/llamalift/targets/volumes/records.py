@@ -14,7 +14,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.project.project import Project
 from llamalift.storage.stores import Folder, Store, store_at
 from llamalift.values.base import Value
-from llamalift.values.machine import Volume
+from llamalift.values.machine import Machine, Volume
 
 
 class VolumeRecord(Value):
@@ -50,6 +50,14 @@ def save(project: Project, record: VolumeRecord) -> None:
     for store, folder in _places(project):
         with suppress(LlamaliftError, OSError):
             store.write(f"{folder}/{record.volume.name}.json", record.model_dump_json(indent=1))
+
+
+def adopt(project: Project, machine: Machine) -> None:
+    """Record a machine's volume if it has no record, as when only Pulumi's state is shared."""
+    volume = machine.volume
+    if volume and volume.name not in {each.name for each in recorded_volumes(project)}:
+        account = machine.account or ""
+        save(project, VolumeRecord(stack=machine.stack, volume=volume, account=account))
 
 
 def forget(project: Project, volume: Volume) -> None:

@@ -1,14 +1,16 @@
 """What `down` returns: what it stopped, what failed, and what else bills on the same accounts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import ListedMachine
 from llamalift.errors import LlamaliftError
+from llamalift.project.project import all_project_states
 from llamalift.targets.errors import NotKept
 from llamalift.targets.rented.accounts import describe_remnant
+from llamalift.targets.volumes.records import recorded_volumes
 from llamalift.values.machine import Machine, Volume
 
 Tell = Callable[[str], None]
@@ -63,8 +65,13 @@ class DownResult:
         return next(iter(not_kept or self.failures), None)
 
 
-def list_still_billing(accounts: Iterable[AccountRegion]) -> StillBillingList:
-    """Ask each account what else bills, whoever made it."""
+def list_still_billing(
+    accounts: Collection[AccountRegion], told: Collection[Volume] = ()
+) -> StillBillingList:
+    """Ask each account what else bills, whoever made it, apart from the volumes already `told`.
+
+    llamalift's own volumes are taken from their records, which spares a call.
+    """
     found = StillBillingList()
     for name, region in sorted(accounts, key=str):
         try:
@@ -73,6 +80,13 @@ def list_still_billing(accounts: Iterable[AccountRegion]) -> StillBillingList:
             found.items.extend(f"{name}: {cost}" for cost in cloud.other_costs())
         except LlamaliftError as error:
             found.warnings.append(f"warning: cannot tell what else bills on {name}. {error}")
+    for cloud_name in sorted({account.cloud for account in accounts}):
+        found.items.extend(
+            f"{cloud_name}: the volume {volume}"
+            for project in all_project_states()
+            for volume in recorded_volumes(project)
+            if volume.cloud == cloud_name and volume.name not in {each.name for each in told}
+        )
     return found
 
 

@@ -1,7 +1,6 @@
 """What `down` does about a stack's volumes, once its machines are stopped."""
 
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.project.project import all_project_states
 from llamalift.targets.errors import OtherAccount
 from llamalift.targets.volumes import records
 from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
@@ -14,6 +13,8 @@ from llamalift.workflows.down.stopper import Stopper
 def list_kept(stopper: Stopper, *, forget: bool) -> FoundVolumes:
     """Find the stack's volumes. With `forget`, drop the records of those that cannot be seen."""
     project = stopper.stack.project
+    for released in stopper.released.values():
+        records.adopt(project, released.machine)
     found = survey_volumes(project, stopper.stack.name)
     if forget and isinstance(found.problem, OtherAccount):
         for volume in found.own:
@@ -43,21 +44,6 @@ def purge_volumes(stopper: Stopper, found: FoundVolumes, tell: Tell) -> list[Vol
     except LlamaliftError as error:
         stopper.failures.append(error)
     return deleted
-
-
-def describe_others(stopper: Stopper) -> list[str]:
-    """Describe the recorded volumes of other stacks, on the clouds where a machine was stopped."""
-    stack = stopper.stack
-    clouds = {account.cloud for account in stopper.accounts}
-    if not clouds:
-        return []
-    own = {volume.name for volume in records.recorded_volumes(stack.project, stack.name)}
-    return [
-        f"{volume.cloud}: the volume {volume}"
-        for project in all_project_states()
-        for volume in records.recorded_volumes(project)
-        if volume.cloud in clouds and volume.name not in own
-    ]
 
 
 def _require_leave(stopper: Stopper, found: FoundVolumes) -> None:

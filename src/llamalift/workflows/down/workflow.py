@@ -75,12 +75,10 @@ def down(
         return DownResult(stack.name, outcomes, failures=stopper.failures)
     if options.purge and (failure := destroy_all(stack, intent, console)):
         return DownResult(stack.name, outcomes, failures=[failure])
-    still_billing = list_still_billing(stopper.accounts)
-    still_billing.items.extend(volumes.describe_others(stopper))
     return DownResult(
         stack.name,
         outcomes,
-        still_billing,
+        list_still_billing(stopper.accounts, told=kept.own),
         kept_volumes=[volume for volume in kept.own if volume not in deleted],
         deleted_volumes=deleted,
     )

@@ -33,8 +33,10 @@ def list_volumes(cloud: str, projects: list[Project]) -> list[VolumeFinding]:
 def _find_owner(volume: Volume, projects: list[Project]) -> VolumeFinding:
     named = stack_named_in(volume)
     for project in projects:
-        recorded = [record.stack for record in records.load(project)]
-        for stack in filter(None, [named, *project.stacks(), *recorded]):
+        for record in records.load(project):
+            if record.volume.name == volume.name:
+                return VolumeFinding(volume, record.stack, project)
+        for stack in filter(None, [named, *project.stacks()]):
             if is_of_stack(volume, project, stack):
                 remember(project, stack, [volume])  # so that `down --purge` asks for it
                 return VolumeFinding(volume, stack, project)

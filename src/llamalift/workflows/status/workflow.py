@@ -114,6 +114,8 @@ def _open_sparing_pulumi(project: Project, name: str) -> Stack:
 
 def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
     servers = [_inspect_server(server, intent) for server in stack.servers().values()]
+    for server in stack.servers().values():
+        volume_records.adopt(stack.project, server.machine)
     metered = {each.stack for each in records.load(stack.project) if traits_of(each).metered}
     return StackStatus(
         stack.project,

@@ -60,7 +60,8 @@ def show_all(output: Output, stacks: list[StackStatus], here: Project | None) ->
     for_volumes = f", and ${monthly:.2f} a month for volumes" if volumes else ""
     output.say(f"Billing now: {at_least}${hourly:.2f} an hour{for_volumes}.")
     as_json = [{**_stack_json(each), "project": str(each.project.last_root)} for each in stacks]
-    output.result({"stacks": as_json, "usd_per_hour": round(hourly, 4)})
+    prices = {"usd_per_hour": round(hourly, 4), "usd_per_month": round(monthly, 2)}
+    output.result({"stacks": as_json, **prices})
 
 
 def _title(stack: StackStatus, server: ServerStatus, here: Project | None) -> str:
