@@ -18,6 +18,7 @@ from llamalift.targets.rented import container
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
 from llamalift.targets.rented.launch import make_launch_request, preparation_digest
+from llamalift.targets.rented.stock import with_real_price
 from llamalift.targets.rented.stop import record_power
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
@@ -167,8 +168,9 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
             continue
         record_power(request.project, machine, status)
         _require_no_fault(machine, status)
+        priced = with_real_price(request, machine, status)
         if status.state == "running":
-            return records.save(request.project, _with_address(machine, status))
+            return records.save(request.project, _with_address(priced, status))
         if status.ended_by == "quota" and machine.offer:
             raise OverQuota(
                 f"The account's quota for disks ended {machine} ({status.detail}).",
