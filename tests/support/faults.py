@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ WRITE_FAULTS = ("once", "from then on")
 def faults_at(call):
     """Words that the stand-ins know, and (signal, whether the call has taken effect)."""
     if call.startswith(("GET ", "Describe", "Get")):
-        about_machines = "deployments" in call or "instances" in call.lower()
+        about_machines = re.search(r"(?i)deployments|instances|/pods(?!.*/logs)", call) is not None
         words = ["429", "500", "html", "html after", "lost", *["lag"] * about_machines]
         # A read has no effect to come before or after.
         return [*words, *((number, False) for number in SIGNALS)]

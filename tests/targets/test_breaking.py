@@ -77,7 +77,7 @@ class Trial:
             assert [each.id for each in self._ours(stranger)] == recorded
             assert len(recorded) == (command == "up")
         assert (self.cloud.billing, self.cloud.leftovers()) == ([stranger], [])
-        assert stranger.status in ("active", "running")
+        assert stranger.status.lower() in ("active", "running")
 
     def _ours(self, stranger):
         return [each for each in self.cloud.billing if each is not stranger]

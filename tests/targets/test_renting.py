@@ -16,10 +16,12 @@ from llamalift.values.clouds import CLOUDS
 from llamalift.values.intent import Intent
 from tests.standins import lambda_cloud
 from tests.standins.cloud import Cut, Refusal
+from tests.support.containers import CONTAINER_CLOUDS
 from tests.support.renting import down, hurry, status_of, up
 from tests.support.waiting import until
 
 NAMES = tuple(CLOUDS)
+TAGGED = [name for name, row in CLOUDS.items() if row.has_tags]
 
 
 @pytest.fixture
@@ -43,13 +45,44 @@ def test_a_list_takes_the_cheapest_fit_among_the_clouds_with_credentials(
 ):
     with pytest.raises(BadInput, match=r"None of .*QUANTACLOUD_API_KEY.*LAMBDA_API_KEY.*AWS_"):
         up(project, cloud=NAMES)
-    for name, price in {"lambda": 1.09, "aws": 0.526, "quantacloud": 0.48}.items():
+    for name, price in {"lambda": 1.09, "runpod": 0.59, "aws": 0.526, "quantacloud": 0.48}.items():
         start(name)
         offer = up(project, cloud=NAMES).offer
         assert (offer.cloud, offer.price) == (name, price)
         down(project)
     monkeypatch.setenv("QUANTACLOUD_API_URL", "http://127.0.0.1:9")
     assert up(project, cloud=NAMES).cloud == "aws"
+    down(project)
+    start("vast")
+    assert up(project, cloud=NAMES).cloud == "vast"
+
+
+def test_a_sold_out_runpod_gives_way_to_the_next_cloud_of_a_list(project, start):
+    runpod, _ = map(start, ["runpod", "lambda"])
+    runpod.faults[runpod.LAUNCH] = [runpod.SOLD_OUT] * 3
+    assert up(project, cloud=["runpod", "lambda"]).cloud == "lambda"
+    assert (runpod.calls.count(runpod.LAUNCH), runpod.billing) == (3, [])
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("name", CONTAINER_CLOUDS)
+def test_a_remnant_is_deleted_and_another_machine_rented(project, start, name, recorded):
+    cloud = start(name)
+    before = up(project, cloud=name)
+    cloud.halt(cloud.deployments[0])
+    if not recorded:
+        records.forget(project, before)
+    after = up(project, cloud=name)
+    assert [each.id for each in cloud.billing] == [after.id] != [before.id]
+
+
+def test_a_protected_stack_keeps_the_disk_of_its_remnant(project, start):
+    cloud = start("vast")
+    up(project, cloud="vast", protect=True)
+    cloud.halt(cloud.deployments[0])
+    with pytest.raises(BadInput, match="protected"):
+        up(project, cloud="vast", protect=True)
+    assert cloud.billing == cloud.deployments
 
 
 def test_a_sold_out_or_dead_offer_gives_way_and_is_stopped_first(project, start):
@@ -96,6 +129,8 @@ def test_with_no_max_price_a_far_dearer_offer_is_no_fallback(project, start, lim
         ("quantacloud", Refusal(402, "insufficient_balance", "low"), "balance is"),
         ("lambda", Refusal(400, "global/quota-exceeded", "no"), "quota does not allow"),
         ("lambda", Refusal(403, "global/account-inactive", "inactive"), "payment method"),
+        ("runpod", Refusal(402, None, "low"), "balance is too low"),
+        ("vast", Refusal(400, "insufficient_credit", "low"), "credit"),
         ("aws", Refusal(400, "VcpuLimitExceeded", "no"), "Running On-Demand G and VT"),
         ("aws", Refusal(403, "UnauthorizedOperation", "no"), "may not call ec2:RunInstances"),
     ],
@@ -163,7 +198,7 @@ def test_with_no_tags_only_a_machine_that_our_key_opens_and_nobody_marked_is_ado
     assert cloud.billing == strangers
 
 
-@pytest.mark.parametrize("name", ["lambda", "aws"])
+@pytest.mark.parametrize("name", TAGGED)
 def test_a_machine_is_found_by_its_tag_when_every_record_is_lost(project, start, name, tmp_path):
     cloud = start(name)
     machine = up(project, cloud=name)
@@ -177,7 +212,7 @@ def test_a_machine_is_found_by_its_tag_when_every_record_is_lost(project, start,
     assert [each.id for each in cloud.billing] == [machine.id]
 
 
-@pytest.mark.parametrize("name", ["lambda", "aws"])
+@pytest.mark.parametrize("name", TAGGED)
 def test_a_launch_that_shows_too_late_is_stopped(project, start, name):
     cloud = start(name)
     cloud.faults[cloud.LAUNCH], visible = ["drop"], cloud.visible
