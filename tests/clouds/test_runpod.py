@@ -70,10 +70,8 @@ def offer_of(client, gpu="rtx-a6000", region="eu-ro-1"):
 
 def launch(client, offer=None, **fields):
     known = {"token": "f" * 32, "tags": {OWNER_TAG: "me"}, "image": "ubuntu:22.04", **fields}
-    label, key = "a-long-name-" * 5, "ssh-ed25519 AAAA"
-    return client.launch(
-        LaunchRequest(offer or offer_of(client), wanted(), label, key, **known), ""
-    )
+    offer, label = offer or offer_of(client), "a-long-name-" * 5
+    return client.launch(LaunchRequest(offer, wanted(), label, "ssh-ed25519 AAAA", **known), "")
 
 
 def statuses(client, machine_id, count):
@@ -214,7 +212,7 @@ def test_a_pods_own_key_deletes_it_or_else_stops_it(client, cloud, may_delete, l
 
 
 def test_a_second_key_of_the_account_can_stop_a_pod(client, cloud, monkeypatch):
-    known = {"cloud": "runpod", "id": launch(client), "account": client.account()}
+    known = {"cloud": "runpod", "id": cloud.stranger().id, "account": client.account()}
     monkeypatch.setenv("RUNPOD_API_KEY", SECOND_KEY)
     stop_machine(Machine(stack="", name="", label="", **known), ignore)
     assert cloud.billing == []

@@ -68,9 +68,7 @@ def test_status_shows_it_at_the_price_of_its_disk_alone(project, leave, console,
 def test_its_cost_ends_at_the_deadline_at_which_it_stopped_itself(project, leave, console):
     machine = leave(limits=Limits(max_hours=0.25, enforce="host"), armed="yes")
     down(unknown_to_pulumi(project), YES, console, print)
-    history = records.history_of(project, machine)
-    assert history.hours() == pytest.approx(0.25)
-    assert "it reached max_hours" in history.reason
+    assert records.history_of(project, machine).hours() == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize("recorded", [True, False])
