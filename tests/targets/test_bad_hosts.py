@@ -18,6 +18,7 @@ from tests.support.plans import plan
 from tests.support.renting import down, hurry, target, up
 
 exhaustive = pytest.mark.exhaustive
+FIRST, *OTHERS = CLOUDS
 BROKEN_DRIVER = {"bin/nvidia-smi": b"#!/bin/sh\necho No devices were found; exit 6\n"}
 
 
@@ -45,7 +46,7 @@ def reasons(project):
     return [each.reason for each in records.all_histories(project) if each.ended_at]
 
 
-@pytest.mark.parametrize("name", CLOUDS)
+@pytest.mark.parametrize("name", [FIRST, *(pytest.param(n, marks=exhaustive) for n in OTHERS)])
 def test_a_gpu_in_use_is_stopped_before_the_next_machine_is_rented(project, start, name):
     cloud, at_launch = start(name, busy(), gpu()), []
 

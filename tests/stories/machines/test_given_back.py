@@ -4,6 +4,7 @@ import pytest
 
 from llamalift.project.project import Project
 from llamalift.targets.bad_hosts import arrival
+from llamalift.values.clouds import CLOUDS
 from tests.standins.gpu_hosts import busy, gpu, hand_out
 from tests.standins.machine import gpu_build
 from tests.support import renting
@@ -38,6 +39,18 @@ def test_up_serves_on_the_machine_after_one_where_cuda_does_not_start(user, clou
     assert booting["end"] - booting["start"] > arrival.LASTING_SECONDS
     history = user.run("history", "--json").ok().json["machines"]
     assert sum("CUDA_ERROR_UNKNOWN" in str(each["reason"]) for each in history) == 1
+
+
+@pytest.mark.parametrize("name", [name for name, row in CLOUDS.items() if row.rents_containers])
+def test_plain_pulumi_gives_a_busy_container_back(lab, user, clouds, image_registry, name):
+    cloud = clouds(name)
+    hand_out(cloud, busy(), gpu())
+    stack = {"machine": {"cloud": name}, "models": [{"source": "./tiny.gguf", "context": 512}]}
+    user.write_stack("dev", {**stack, "mirrors": lab.mirrors | image_registry.mirrors})
+    up = user.shell("pulumi stack init dev && pulumi up --yes --skip-preview").ok()
+    assert "was given back, since its GPU is in use" in up.text
+    assert cloud.billing == cloud.deployments[1:]
+    assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "ready"
 
 
 def test_bench_pays_for_the_machine_that_it_gave_back(user, cloud, stack):
