@@ -116,6 +116,7 @@ def test_a_named_host_is_left_out_of_the_next_search(project, start):
     up(project, cloud="vast")
     bad, *later = (each.offer["machine_id"] for each in cloud.deployments)
     assert bad not in later
+    assert cloud.queries[-1]["machine_id"] == {"notin": [bad]}
 
 
 def test_a_fabric_manager_that_is_late_is_waited_for(project, start, monkeypatch):

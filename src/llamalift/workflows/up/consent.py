@@ -66,6 +66,7 @@ class Consent:
             limit = wanted.machine.max_price
             price = f"at most ${limit:.2f} an hour" if limit else "whatever it then costs"
             whose = f" of {name}" if by_name else ""
+            self.say_how_many_tries(wanted)
             self.say_when_it_stops(wanted)
             rent = f"rent the {wanted.machine.best_fit}{whose} for {price}"
             self._ask(", and ".join(["Wait for stock", rent, *describe_more()]) + "?")
@@ -77,6 +78,13 @@ class Consent:
     def is_given(self, name: str, wanted: Spec | Plan) -> bool:
         """Return whether the user agreed to rent this server's machine ahead of a wait."""
         return self._awaited.get(name) == _terms_of(wanted)
+
+    def say_how_many_tries(self, wanted: Spec | Plan) -> None:
+        """Tell the user that they may pay for more machines than one."""
+        if (tries := wanted.machine.tries) > 1:
+            self.console.note(
+                f"A bad host is given back, and up to {tries} are tried (machine.tries)."
+            )
 
     def say_when_it_stops(self, wanted: Spec | Plan) -> None:
         """Tell the user what will end the bill, before they agree to start it."""

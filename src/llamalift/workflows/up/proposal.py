@@ -176,6 +176,7 @@ class _Proposer:
         launch = ApprovedLaunch(terms=terms_of(plan), price=limit)
         if self._consent.is_given(name, plan):
             return _MachineChange([], launch, price)
+        self._consent.say_how_many_tries(plan)
         self._consent.say_when_it_stops(plan)
         what = f"{name}'s machine" if self._is_named(name) else "it"
         rent = f"rent {what} for ${price:.2f} an hour"
