@@ -11,7 +11,8 @@ from llamalift.planner.warnings import mirror_warnings
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.targets.decide import Action, decide
-from llamalift.targets.volumes.choice import check_size
+from llamalift.targets.volumes.choice import check_attached
+from llamalift.targets.volumes.records import adopt
 from llamalift.values.intent import ApprovedLaunch
 from llamalift.values.machine import Machine, Offer
 from llamalift.workflows.changes import compare_plan, is_set_up
@@ -103,6 +104,7 @@ class _Proposer:
             return self._create(name, plan)
         target = self._stack.target(machine, self._intent)
         status = target.status(machine)
+        adopt(self._stack.project, machine)
         # Before the decision, so that a user who is refused sees which key is the cause.
         if server and status.alive and is_set_up(server):
             self._show_key_changes(name, [*compare_plan(server, target, plan), *self._unplanned])
@@ -118,9 +120,8 @@ class _Proposer:
                 change.actions.insert(0, target.describe_release(machine))
             return change
         target.require_time_left(machine, plan)
-        if machine.volume:
-            for warning in check_size(machine.volume, plan, self._stack.name):
-                self._warn(name, plan, warning)
+        for warning in check_attached(self._stack.project, machine, plan):
+            self._warn(name, plan, warning)
         change = _MachineChange(price=machine.price, is_kept=action is Action.KEEP)
         if action is Action.START:
             self._consent.say_when_it_stops(plan)
