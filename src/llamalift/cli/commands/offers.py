@@ -24,7 +24,7 @@ def offers(
         list[str] | None, key_option("R", "Only this region, or several with commas.")
     ] = None,
     max_price: Annotated[str | None, key_option("P", "At most so many USD an hour.")] = None,
-    spot: Annotated[bool, typer.Option("--spot", help="Spot prices, on AWS.")] = False,
+    spot: Annotated[bool, typer.Option("--spot", help="Spot prices, on AWS and Vast.")] = False,
     prefer: Annotated[str | None, key_option("ORDER", "price, speed or value.")] = None,
     context: flags.ContextFlag = None,
     parallel: flags.ParallelFlag = None,

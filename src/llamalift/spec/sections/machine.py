@@ -158,7 +158,9 @@ class MachineSpec(Section):
     address: Annotated[Literal["public", "private"], Lower] = Field(
         default="public", description="Which of its addresses SSH uses, on aws and lambda."
     )
-    spot: bool = Field(default=False, description="For aws: a spot instance, which AWS may end.")
+    spot: bool = Field(
+        default=False, description="For aws and vast: a cheaper machine that may be taken away."
+    )
     tier: Annotated[Tier, BeforeValidator(_tier)] | None = Field(
         default=None,
         description="For runpod and vast: whose hosts may be rented. Unset: verified, which is "

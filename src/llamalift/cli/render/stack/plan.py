@@ -53,11 +53,11 @@ def show_plan(output: Output, stack: str, result: PlanResult) -> None:
     # For a machine that stays, the changes say what is fetched.
     if not result.comparison.kept_machine:
         rows.append(("Transfer", _describe_transfers(result)))
+        if result.offer and (link := describe_download(result.offer)):
+            rows.append(("Link", link))
     rows += [("Volume", str(volume)) for volume in result.volumes if volume.name]
     if result.new_volume:
         rows.append(("Volume", f"`up` makes {result.new_volume}"))
-        if result.offer and (link := describe_download(result.offer)):
-            rows.append(("Link", link))
     rows.append(("Cost", _describe_cost(result)))
     if result.stop:
         rows.append(("Stop", adapt(result.stop, None)))
