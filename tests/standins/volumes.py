@@ -11,6 +11,12 @@ from pathlib import Path
 from tests.support.assets import CACHE, run
 
 _UBUNTU = 1000
+# A cloud's image has e2fsprogs. The lab's lacks it, and borrows this machine's.
+_BORROWED = """\
+#!/bin/sh
+libraries=/opt/outer/lib/$(uname -m)-linux-gnu
+exec $libraries/ld-linux*.so.? --library-path $libraries /opt/outer/sbin/${0##*/} "$@"
+"""
 
 
 @dataclass(eq=False)
@@ -51,12 +57,22 @@ class BlockDevice(_Volume):
     def file(self):
         return self.folder / "blocks"
 
+    @property
+    def device_name(self):
+        return f"nvme-Amazon_Elastic_Block_Store_{self.id.replace('-', '')}"
+
     @staticmethod
     def make_room_in(host):
         """Give a host that has yet to boot a /dev/disk/by-id that outlasts its reboots."""
         if hasattr(host, "shares"):
             (host.disk / "by-id").mkdir()
             host.shares.append(f"{host.disk}/by-id:/dev/disk/by-id:rw")
+            host.shares.append("/usr:/opt/outer:ro")
+            programs = host.disk / "upper/usr/local/sbin"
+            programs.mkdir(parents=True, exist_ok=True)
+            for name in ("mkfs.ext4", "resize2fs"):
+                (programs / name).write_text(_BORROWED)
+                (programs / name).chmod(0o755)
 
     def attach(self, rental):
         self.holder = rental
@@ -68,9 +84,8 @@ class BlockDevice(_Volume):
         self._device = os.open(path, os.O_RDONLY)
         # That takes effect with its last close, so also if the tests are killed.
         run("losetup", "--detach", path)
-        name = f"nvme-Amazon_Elastic_Block_Store_{self.id.replace('-', '')}"
         number = os.fstat(self._device).st_rdev
-        os.mknod(rental.host.disk / "by-id" / name, stat.S_IFBLK | 0o660, number)
+        os.mknod(rental.host.disk / "by-id" / self.device_name, stat.S_IFBLK | 0o660, number)
 
     def detach(self):
         if self._device is not None:
