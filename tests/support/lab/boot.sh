@@ -35,6 +35,7 @@ done
 mkdir dev/pts dev/shm
 mount -t devpts -o newinstance,ptmxmode=0666,mode=620,gid=5 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
+ln -s /proc/self/fd dev/fd
 
 while [ "$1" != -- ]; do
     source=${1%%:*} rest=${1#*:}

@@ -17,6 +17,7 @@ from llamalift.provision.recheck import ProvenServer, errors_as_not_ready, reche
 from llamalift.targets.kinds import target_for
 from llamalift.targets.protocol import Target
 from llamalift.targets.tunnel import Tunnel
+from llamalift.targets.volumes.records import note_parts
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
@@ -47,6 +48,8 @@ class ServerResource:
             failure.note(target.after_failure(machine, plan, call.progress.report("machine")) or "")
             raise failure from None
         assert proof is not None
+        if machine.volume:
+            note_parts(call.project, machine.volume, tuple(part.key for part in plan.parts))
         Tunnel(call.project, call.stack).follow(plan.server.port)
         return {
             "format": 1,

@@ -27,6 +27,8 @@ class VolumeRecord(Value):
     account: str
     listed_by: float = 0.0
     """Until then, the cloud's list may still lack it."""
+    parts: tuple[str, ...] = ()
+    """The keys of the models' parts that the last proven server left on it."""
 
 
 def load(project: Project, stack: str | None = None) -> list[VolumeRecord]:
@@ -58,6 +60,20 @@ def adopt(project: Project, machine: Machine) -> None:
     if volume and volume.name not in {each.name for each in recorded_volumes(project)}:
         account = machine.account or ""
         save(project, VolumeRecord(stack=machine.stack, volume=volume, account=account))
+
+
+def note_parts(project: Project, volume: Volume, parts: tuple[str, ...]) -> None:
+    """Record which parts a volume holds."""
+    for record in load(project):
+        if record.volume.id == volume.id and record.parts != parts:
+            save(project, record.model_copy(update={"parts": parts}))
+
+
+def held_parts(project: Project, volume: Volume | None) -> set[str]:
+    """Return the keys of the parts that a volume is known to hold."""
+    if volume is None:
+        return set()
+    return {key for each in load(project) if each.volume.id == volume.id for key in each.parts}
 
 
 def forget(project: Project, volume: Volume) -> None:
