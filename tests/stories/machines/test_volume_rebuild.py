@@ -32,7 +32,7 @@ class Story:
         self.hub.cdn.seen.clear()
         self.lab.files.seen.clear()
         result = self.user.run("up", "-s", "dev", "--yes", "--json", timeout=1500).ok()
-        print(result.stderr)
+        print(result.stderr)  # pytest shows it if the test fails
         assert result.json["proof"]["verdict"] == "full"
         return result.stderr
 
@@ -67,7 +67,9 @@ def test_a_rebuild_checks_the_volume_and_downloads_nothing(start, hub, name):
     assert story.fetched("prebuilt")
     story.down()
     assert "checked the SHA-256" in story.up()
-    assert (hub.cdn.seen, story.fetched("prebuilt")) == ([], [])
+    # This computer asks for one byte, to see that it still has access.
+    assert {seen.headers.get("Range") for seen in hub.cdn.seen} <= {"bytes=0-0"}
+    assert story.fetched("prebuilt") == []
 
 
 def test_the_server_is_back_on_its_volume_after_a_pause(start, user):
