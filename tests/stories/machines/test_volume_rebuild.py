@@ -1,5 +1,6 @@
 """Up, down and up again with `machine.volume`: the second machine fetches nothing."""
 
+import re
 import shutil
 
 import pytest
@@ -45,9 +46,9 @@ class Story:
         return self.cloud.billing[0].host
 
     def fetched(self, folder):
-        """The whole files that were asked for under a mirror's folder, since the last `up` began."""
+        """The files of a mirror that the last `up` downloaded. A listing is none."""
         whole = [s for s in self.lab.files.seen if s.headers.get("Range", "-").endswith("-")]
-        return [seen.path for seen in whole if seen.path.startswith(f"/{folder}/")]
+        return [seen.path for seen in whole if re.fullmatch(f"/{folder}/.*[^/]", seen.path)]
 
 
 @pytest.fixture
@@ -120,7 +121,12 @@ def test_a_converted_model_replaces_the_old_one_and_is_made_once(start, hub, use
     "engine",
     [
         {"install": "source", "rpc": [RPC], "cmake_args": QUICK_BUILD},
-        {"server": "llama-cpp-python", "install": "wheel", "rpc": [RPC], "version": PINNED_BINDINGS},
+        {
+            "server": "llama-cpp-python",
+            "rpc": [RPC],
+            "install": "wheel",
+            "version": PINNED_BINDINGS,
+        },
     ],
     ids=["source", "wheel"],
 )
