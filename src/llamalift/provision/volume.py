@@ -34,8 +34,8 @@ def mount_volume(context: StepContext, volume: Volume, report: Report) -> str:
     if lacking := agent.call(make_room, _folder_sizes(context)):
         raise LlamaliftError(
             f"The volume {volume.name} is {size(lacking)} too small for the models.",
-            remedy="Delete it with `llamalift down --purge`, and raise machine.volume if that is "
-            "a size. The next `up` makes another.",
+            remedy="Run `llamalift down`, enlarge it in the cloud's console, and run `up`. Or run "
+            "`llamalift down --purge`, after which `up` makes another.",
         )
     return text
 

@@ -46,6 +46,7 @@ from llamalift.targets.volumes.choice import (
     describe_new,
 )
 from llamalift.targets.volumes.finding import survey_volumes
+from llamalift.targets.volumes.records import held_parts
 from llamalift.values.console import Console
 from llamalift.values.facts import Capacity
 from llamalift.values.intent import Intent
@@ -165,7 +166,8 @@ def preview_stack(stack: Stack, intent: Intent, console: Console) -> PlanResult:
         drafts = _find_offered_drafts(stack, plan, console)
         engine = _preview_engine(stack, plan.on(kept) if kept and kept.container else plan, offer)
     capacity = expected_capacity(plan, offer, comparison.backend)
-    download_bytes, upload_bytes = _count_transfers(plan)
+    held = held_parts(project, kept.volume if kept else choice.existing)
+    download_bytes, upload_bytes = _count_transfers(plan, held)
     return PlanResult(
         plan=plan,
         offers=offers,
@@ -307,11 +309,14 @@ def _collect_warnings(project: Project, plan: Plan, capacity: Capacity) -> list[
     return warnings
 
 
-def _count_transfers(plan: Plan) -> tuple[int, int]:
-    """Return the bytes of models that are downloaded for a new host, and those uploaded to it."""
-    by_path = {part.path_on_host: part for part in plan.parts}
+def _count_transfers(plan: Plan, held: set[str]) -> tuple[int, int]:
+    """Return the bytes of models that are downloaded for a new host, and those uploaded to it.
+
+    `held` has the keys of the parts that are on its volume.
+    """
+    by_path = {part.path_on_host: part for part in plan.parts if part.key not in held}
     parts = [part for part in by_path.values() if not part.locked.recipe]
-    made = [_count_for_recipe(plan, part) for part in plan.made_parts]
+    made = [_count_for_recipe(plan, part) for part in plan.made_parts if part.key not in held]
     shares_files = traits_of(plan).shares_files
     fetched = (part for part in parts if not is_at_hand(part, shares_files=shares_files))
     download = sum(part.size for part in fetched if part.origin != "file")

@@ -67,6 +67,7 @@ def test_a_rebuild_checks_the_volume_and_downloads_nothing(start, hub, name):
     assert hub.cdn.downloads()
     assert story.fetched("prebuilt")
     story.down()
+    assert story.user.run("plan", "-s", "dev", "--json").ok().json["download_bytes"] == 0
     assert "checked the SHA-256" in story.up()
     # This computer asks for one byte, to see that it still has access.
     assert {seen.headers.get("Range") for seen in hub.cdn.seen} <= {"bytes=0-0"}

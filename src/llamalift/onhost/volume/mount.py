@@ -43,7 +43,12 @@ def mount_disk(root: Path, device: str, folder: str, timeout: float) -> bool:
     if is_blank:
         # Few and large files need few inodes, which the kernel would be long in clearing.
         options = ["-q", "-T", "largefile", "-b", str(_BLOCK), "-m", "0", "-L", _LABEL]
-        require_success(["mkfs.ext4", *options, device])
+        code, said = capture(["mkfs.ext4", *options, device])
+        if code:
+            raise HostError(
+                f"The volume could not be formatted: {said.strip()}",
+                remedy="The machine's image needs e2fsprogs. Check machine.image.",
+            )
     unit = UNITS / answer(["systemd-escape", "--path", "--suffix=mount", folder])
     write_whole(unit, _MOUNT_UNIT.format(device=device, folder=folder))
     require_success(["systemctl", "enable", unit.name])
