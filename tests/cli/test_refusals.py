@@ -44,6 +44,7 @@ def test_every_shipped_stack_plans_and_nothing_is_written(user, hub, clouds, tmp
         "coder": (19584, AUTO),
         "source": (4608, "source"),
         "docker": (24576, "docker"),
+        "runpod": (9216, AUTO),
         "vast": (9216, AUTO),
         "wheel": (1152, "wheel"),
     }

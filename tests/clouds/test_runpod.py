@@ -50,6 +50,7 @@ class Printer:
 @pytest.fixture
 def cloud(clouds, monkeypatch):
     hurry(monkeypatch.setattr)
+    monkeypatch.setattr(logs, "SILENCE_SECONDS", 0.1)
     return clouds("runpod")
 
 

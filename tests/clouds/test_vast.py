@@ -61,7 +61,13 @@ def hosts(offers):
 def launch(offer=None, tags=None):
     offer = offer or search()[1]
     request = LaunchRequest(
-        offer, MachineSpec(cloud="vast"), "dev", "ssh-ed25519 AAAAx", "t0k", tags or {}
+        offer,
+        MachineSpec(cloud="vast"),
+        "dev",
+        "ssh-ed25519 AAAAx",
+        "t0k",
+        tags or {},
+        image="ubuntu:22.04",
     )
     return open_cloud("vast").launch(request, "")
 

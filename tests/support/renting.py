@@ -5,6 +5,7 @@ import threading
 import time
 
 from llamalift.clouds import lambda_cloud
+from llamalift.clouds.runpod import logs
 from llamalift.clouds.vast import quota
 from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
@@ -14,6 +15,7 @@ from llamalift.targets.kinds import target_for
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.intent import Intent
 from llamalift.values.progress import ignore
+from tests.standins.images import default_mirrors
 from tests.support.plans import plan
 
 TIMEOUTS = {"lag": 0.2, "boot": 30, "ssh": 30, "stop": 30}
@@ -27,7 +29,12 @@ def up(project, stack="dev", report=ignore, warn=ignore, timeouts=None, guard=No
         project=project,
         stack=stack,
         name="llama",
-        plan=plan(machine=machine, timeouts=TIMEOUTS | (timeouts or {}), guard=guard or {}),
+        plan=plan(
+            machine=machine,
+            timeouts=TIMEOUTS | (timeouts or {}),
+            guard=guard or {},
+            mirrors=default_mirrors(),
+        ),
         intent=intent,
         private_key=project_ssh_key(project),
         report=report,
@@ -66,4 +73,5 @@ def hurry(change=setattr):
     change(polling.poll, "__defaults__", (0.02, None, 0.001))
     for name in ("REQUEST_SECONDS", "LAUNCH_SECONDS"):
         change(lambda_cloud, name, 0)
+    change(logs, "SILENCE_SECONDS", 0.02)
     change(quota, "FRESH_SECONDS", 0)

@@ -6,7 +6,10 @@ from llamalift.errors import BadInput
 from llamalift.files import fingerprint, write_whole
 
 _FILES = (".gitignore", "Pulumi.yaml", "infra/__main__.py", "provision/fabfile.py")
-_STACKS = ("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel", "vast")
+_STACKS = (
+    *("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel"),
+    *("runpod", "vast"),
+)
 # The fingerprints of files as earlier releases wrote them. Such a file is no clash, and stays.
 _EARLIER = {
     "f984cafbbaa8d697",  # Pulumi.yaml

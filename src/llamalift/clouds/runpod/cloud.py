@@ -30,10 +30,8 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CloudInfo
 from llamalift.values.machine import Machine, Offer, Volume
 
-_DEFAULT_IMAGE = "nvidia/cuda:12.8.1-runtime-ubuntu22.04"
 _ID_VARIABLE = "RUNPOD_POD_ID"
 _VOLUMES = "/network-volumes"
-_VOLUME_MOUNT = "/mnt/llamalift"
 _SMALLEST_VOLUME_GB, _LARGEST_VOLUME_GB = 10, 4096
 # Only its words tell that a launch is sold out, and not against some rule.
 _SOLD_OUT = re.compile(r"(?i)\bno\b.*\binstances\b.*\bavailable|does not have the resources")
@@ -179,10 +177,11 @@ class RunPod(Cloud):
         """Return a launch's body. Whoever may read the account's pods sees all of it."""
         offer = request.offer
         assert offer.disk_gb is not None
+        assert request.image is not None
         stop = self._stop_requests(f"/pods/${_ID_VARIABLE}")
         body: dict[str, Any] = {
             "name": f"llamalift-{request.label[:32]}-{request.token[:16]}",
-            "image": request.image or _DEFAULT_IMAGE,
+            "image": request.image,
             "gpu": {"id": offer.id, "count": offer.gpus},
             "cloud": "COMMUNITY" if offer.private_host else "SECURE",
             "disk": round(offer.disk_gb),
@@ -197,7 +196,8 @@ class RunPod(Cloud):
             # Lower case is accepted, and then not heeded.
             body["dataCenterIds"] = [offer.region.upper()]
         if request.volume:
-            body["mounts"] = {"network": [{"volumeId": request.volume.id, "path": _VOLUME_MOUNT}]}
+            mount = {"volumeId": request.volume.id, "path": self.info.volume_folder}
+            body["mounts"] = {"network": [mount]}
         return body
 
     def _stop_requests(self, path: str) -> StopRequests:

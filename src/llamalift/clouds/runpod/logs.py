@@ -12,8 +12,9 @@ from llamalift.clouds.runpod.api import RunPodApi
 from llamalift.debug import suppress
 
 _MOST_LINES = 5000
-# Seconds to wait for the first line, for each further one, and for all.
-_FIRST_WAIT, _SILENCE, _LONGEST_READ = 5.0, 0.3, 15.0
+SILENCE_SECONDS = 0.3
+# Seconds to wait for the first line, and for all of them.
+_FIRST_WAIT, _LONGEST_READ = 5.0, 15.0
 _RECENT_SECONDS = 300
 _MOST_STARTS = 3
 _ERRORS = ("error starting container", "error creating container", "unsatisfied condition")
@@ -38,7 +39,7 @@ def read_log(api: RunPodApi, path: str, source: str) -> list[LogLine]:
     deadline = time.monotonic() + _LONGEST_READ
     try:
         while time.monotonic() < deadline:
-            line = arrived.get(timeout=_SILENCE if lines else _FIRST_WAIT)
+            line = arrived.get(timeout=SILENCE_SECONDS if lines else _FIRST_WAIT)
             if line is None:
                 break
             lines.append(line)

@@ -37,7 +37,6 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.values.clouds import CloudInfo
 from llamalift.values.machine import Machine, Offer
 
-_PLAIN_IMAGE = "nvidia/cuda:12.8.1-runtime-ubuntu22.04"
 _ID_VARIABLE = "CONTAINER_ID"
 _PAGE = 25
 _LOG_TRIES = 20
@@ -172,7 +171,7 @@ class Vast(Cloud):
         script = render_start_command(request, self.self_stop(f"${_ID_VARIABLE}"), _ID_VARIABLE)
         body = {
             "client_id": "me",
-            "image": request.image or _PLAIN_IMAGE,
+            "image": request.image,
             "disk": offer.disk_gb or DEFAULT_DISK_GB,
             "label": write_label({**request.tags, TOKEN_TAG: request.token, OFFER_TAG: offer.id}),
             # With any other type, Vast replaces the entry point and rewrites authorized_keys.
