@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -79,3 +80,13 @@ def test_a_monitor_is_found_by_its_command_line_under_the_released_name_too(tmp_
         found = strays.find_processes(root.name)
         process.communicate(b"\n")
     assert found == {process.pid: root}
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="it sets an affinity")
+def test_the_monitor_holds_the_servers_threads_to_its_own_limit(tmp_path):
+    (tmp_path / "server").mkdir()
+    settings = {"argv": ["env"], "removal": None, "slots": 8}
+    (tmp_path / "server/settings.json").write_text(json.dumps(settings))
+    argv = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *build_command(tmp_path)]
+    variables = subprocess.run(argv, capture_output=True, text=True).stdout.splitlines()
+    assert {"LLAMA_ARG_THREADS=1", "LLAMA_ARG_THREADS_HTTP=12"} <= set(variables)

@@ -14,6 +14,7 @@ from llamalift.values.facts import Driver, Facts, Gpu
 from llamalift.values.lock import LockedModel, ModelFile
 from llamalift.values.progress import ignore
 from llamalift.values.shape import Shape
+from tests.standins.images import default_mirrors
 from tests.support.gguf.hollow import write_hollow
 
 QWEN3_8B = LockedModel(
@@ -46,6 +47,7 @@ def hollow(model, **options):
 
 def plan(model=None, machine=None, locked=QWEN3_8B, source=None, **sections):
     source = source or {"origin": "file", "locations": ("/model.gguf",)}
+    sections["mirrors"] = {**default_mirrors(), **dict(sections.get("mirrors", {}))}
     spec = Spec(
         machine={"cloud": "quantacloud", **(machine or {})},
         models=[{"source": locked.source, **(model or {})}],

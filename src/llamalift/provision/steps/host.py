@@ -54,7 +54,10 @@ def check_facts(context: StepContext, report: Report) -> Outcome:
 
 
 def _describe_host(facts: Facts) -> str:
-    words = [f"{facts.system} {facts.system_version} on {facts.arch}", f"{facts.cores} cores"]
+    cores = f"{facts.cores} cores"
+    if facts.cores < (facts.host_cores or 0):
+        cores = f"{facts.cores} of {facts.host_cores} cores"
+    words = [f"{facts.system} {facts.system_version} on {facts.arch}", cores]
     for gpu, count in Counter(facts.driver.gpus).items():
         words.append(f"{count} x {gpu.name} (compute capability {gpu.capability or 'unknown'})")
     words += [f"{count} x {gpu.name}" for gpu, count in Counter(facts.amd).items()]
