@@ -11,6 +11,7 @@ from llamalift.project import records
 from llamalift.project.keys import project_ssh_key
 from llamalift.targets import polling
 from llamalift.targets.acquire import acquire
+from llamalift.targets.bad_hosts import arrival
 from llamalift.targets.kinds import target_for
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.intent import Intent
@@ -66,8 +67,11 @@ def release(project, machine, regardless=False, **flags):
     return target(project, machine, **flags).release(machine, ignore, regardless=regardless)
 
 
-def hurry(change=setattr):
+def hurry(change=setattr, tries_gpus=False):
     """Shorten the client's pauses. Lambda's stand-in must then be without its rate limits."""
+    if not tries_gpus:
+        # That takes longer than all the rest of a launch on a bare SSH server, which has no GPU.
+        change(arrival, "needs_gpu", lambda plan: False)
     sleep = time.sleep
     change(time, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
     change(polling.poll, "__defaults__", (0.02, None, 0.001))

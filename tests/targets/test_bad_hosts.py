@@ -24,7 +24,7 @@ BROKEN_DRIVER = {"bin/nvidia-smi": b"#!/bin/sh\necho No devices were found; exit
 
 @pytest.fixture
 def project(doorways, user, monkeypatch):
-    hurry(monkeypatch.setattr)
+    hurry(monkeypatch.setattr, tries_gpus=True)
     monkeypatch.setattr(arrival, "LASTING_SECONDS", 0)
     monkeypatch.setattr(arrival, "LATE_DRIVER_SECONDS", 0)
     return Project(user.project)

@@ -47,7 +47,7 @@ def test_plain_pulumi_gives_a_busy_container_back(lab, user, clouds, image_regis
     hand_out(cloud, busy(), gpu())
     stack = {"machine": {"cloud": name}, "models": [{"source": "./tiny.gguf", "context": 512}]}
     user.write_stack("dev", {**stack, "mirrors": lab.mirrors | image_registry.mirrors})
-    up = user.shell("pulumi stack init dev && pulumi up --yes --skip-preview").ok()
+    up = user.shell("pulumi up -s dev --yes --skip-preview").ok()
     assert "was given back, since its GPU is in use" in up.text
     assert cloud.billing == cloud.deployments[1:]
     assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "ready"
