@@ -83,6 +83,26 @@ def test_a_host_on_aws_gets_no_key(describe):
     assert line == "The machine will stop itself after 20 min idle, which erases its disk."
 
 
+@pytest.mark.parametrize("cloud", ["runpod", "vast", ["aws", "runpod"]])
+def test_a_container_gets_no_key(describe, monkeypatch, cloud):
+    monkeypatch.setenv("RUNPOD_API_KEY", "dummy")
+    assert describe(LIMITS, cloud).endswith("which erases its disk.")
+
+
+def test_beside_a_container_only_the_other_cloud_is_said_to_get_a_key(describe, monkeypatch):
+    monkeypatch.setenv("RUNPOD_API_KEY", "dummy")
+    assert describe({**LIMITS, "enforce": "host"}, ["quantacloud", "runpod"]).endswith(
+        "your QUANTACLOUD_API_KEY once SSH is up, but only if it is rented from quantacloud."
+    )
+
+
+def test_a_timer_needs_the_accounts_key_for_a_container_too(describe, monkeypatch):
+    monkeypatch.setenv("RUNPOD_API_KEY", "dummy")
+    write_timer("LAMBDA_API_KEY")
+    note_success([])
+    assert "installed without RUNPOD_API_KEY" in describe(REAP, "runpod")
+
+
 def test_reap_with_no_timer_stops_nothing(describe):
     assert describe(REAP).startswith(f"{NOTHING}: guard.enforce is reap, and this computer has no")
 

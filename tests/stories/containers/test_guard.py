@@ -174,3 +174,14 @@ def test_a_first_key_is_taken_on_sight_only_if_the_log_shows_none(project, cloud
             boot()
     else:
         assert boot().host_key.startswith("ssh-ed25519 ")
+
+
+def test_a_wipe_after_the_deadline_of_the_launch_ends_an_extended_container(rent, project):
+    cloud, machine = rent(max_hours=0.0125)
+    target(project, machine).extend(machine, 3600)
+    until(lambda: time.time() > machine.launched_at + 50, "the deadline of the launch has passed")
+    (pod,) = cloud.billing
+    pod.host.restart()
+    until(lambda: not cloud.billing, "it has ended itself")
+    down(project)
+    assert "and with that its extension" in records.history_of(project, machine).reason

@@ -2,23 +2,27 @@
 
 import pytest
 
+from tests.standins import command_plugin
+from tests.support import assets
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture
-def serve(lab, user, hub, clouds):
+def serve(lab, user, hub, clouds, tmp_path):
     """Brings a stack up on a cloud, and returns the stand-in and the container."""
 
     def serve(name, **sections):
         cloud = clouds(name)
         cloud.intervals = {}
         hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
+        plugin = assets.sha256(command_plugin.publish(tmp_path))
         stack = {
             "machine": {"cloud": name},
             "models": [{"source": "a/b", "context": 512}],
             "guard": {"max_hours": 2},
+            "mirrors": {"command_plugin": tmp_path.as_uri(), "command_plugin_sha256": plugin},
         }
         user.write_stack("dev", stack | sections)
         up(user)
@@ -45,7 +49,7 @@ def test_up_repairs_a_wiped_container(user, serve, name):
     said = "was restarted with an empty disk"
     assert said in status(user)["reason"]
     for words in (["logs"], ["ssh", "--", "true"], ["connect"], ["connect", "--background"]):
-        user.run(words[0], "-s", "dev", *words[1:]).fails(1, said, "llamalift up -s dev")
+        user.run(words[0], "-s", "dev", *words[1:]).fails(1, said, "Run `llamalift up")
 
     repaired = up(user)
     assert said in repaired.stderr
