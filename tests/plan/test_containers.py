@@ -190,7 +190,9 @@ def test_a_name_that_docker_would_not_take_is_refused(image):
 
 def test_install_docker_cannot_use_the_users_own_image():
     wanted = stack({"image": "me/mine:1"}, install="docker")
-    assert "machine.image names another image" in route_obstacle(wanted, offer())
+    with pytest.raises(BadInput, match=r"machine\.image names another image") as refusal:
+        ranked(wanted, offer())
+    assert not isinstance(refusal.value, NoStock)
 
 
 @pytest.mark.parametrize(

@@ -168,7 +168,8 @@ def _ranked(
     if fitting and reasons[fitting[0]] and not (usable and fitting[0].cuda):
         reason = str(reasons[fitting[0]]).rstrip(".")
         unusable = f"{fitting[0].gpu_name} has room for the model, but cannot be used: {reason}."
-        kind = _OnlySmallStock if fitting[0].cuda else BadInput
+        any_driver = fitting[0].model_copy(update={"cuda": None})
+        kind = BadInput if why_unusable(plan, any_driver, obstacle) else _OnlySmallStock
         raise _noted(kind(unusable), _in_stock(plan, servable))
     if usable:
         raise _too_dear(plan, usable[0], servable)
