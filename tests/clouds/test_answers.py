@@ -18,6 +18,7 @@ from tests.standins.web import StandIn
 from tests.support.renting import down, has_ended, hurry, up
 
 UNKNOWN = "shape that llamalift does not know"
+RUNPOD_ROW = {"id": "a", "name": "llamalift-dev", "status": "STARTING"}
 LAMBDA_ROW = {"id": "a", "status": "active", "name": "llamalift-dev"}
 LAMBDA_KIND = {"instance_type": {}, "regions_with_capacity_available": [{"name": "us-east-1"}]}
 MACHINES = {
@@ -73,6 +74,13 @@ ANSWERS = [
     ("lambda", "account", "GET /ssh-keys", {"data": {}}),
     ("lambda", "prepare", "GET /ssh-keys", {"data": [{"id": "a", "name": "b", "key": "c"}]}),
     ("lambda", "other_costs", "GET /filesystems", {"data": {}}),
+    ("runpod", "account", "GET /pods", {"items": []}),
+    ("runpod", "billing", "GET /pods", {"items": []}),
+    ("runpod", "billing", "GET /pods", {"pods": [{"id": "a", "desiredStatus": "RUNNING"}]}),
+    ("runpod", "billing", "GET /pods", {"pods": [{**RUNPOD_ROW, "env": None}]}),
+    ("runpod", "billing", "GET /pods", {"pods": [], "pagination": {"hasNextPage": True}}),
+    ("runpod", "offers", "GET /catalog/gpus", {"gpus": [{"id": "a", "securePrice": 1}]}),
+    ("runpod", "volumes", "GET /network-volumes", {"volumes": []}),
     ("aws", "billing", "DescribeInstances", xml("<machineSet/>")),
     ("aws", "billing", "DescribeInstances", xml("<machineSet/><nextToken>a</nextToken>")),
     ("aws", "billing", "DescribeInstances", xml("<reservationSet/><nextToken>a</nextToken>")),

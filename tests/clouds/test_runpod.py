@@ -6,7 +6,6 @@ import httpx
 import pytest
 
 from llamalift.clouds import open_cloud
-from llamalift.clouds.answers import UnreadableAnswer
 from llamalift.clouds.container import FINGERPRINT_PREFIX
 from llamalift.clouds.protocol import (
     OWNER_TAG,
@@ -109,15 +108,6 @@ def test_no_count_is_asked_for_past_one_that_is_sold_out(client, cloud, gpus, co
     offers = [each for each in client.offers(wanted(gpus=gpus)) if each.id == A6000]
     assert {(each.gpus, each.price) for each in offers} == {(n, 0.59 * n) for n in counts}
     assert cloud.calls == [CATALOG] * calls
-
-
-def test_a_catalog_of_another_shape_is_no_empty_stock(client, cloud):
-    def rename(answer):
-        return json.loads(json.dumps(answer).replace('"price"', '"prices"'))
-
-    cloud.reshaped[CATALOG] = rename
-    with pytest.raises(UnreadableAnswer, match="lacks 'price'"):
-        client.offers(wanted())
 
 
 def test_a_launch_opens_only_ssh_and_holds_no_key_of_the_account(client, cloud):

@@ -1,6 +1,7 @@
 """A rented machine, when things go wrong."""
 
 import os
+import re
 import shutil
 import signal
 import threading
@@ -12,21 +13,39 @@ import pytest
 from tests.standins.cloud import Refusal
 from tests.support.assets import run
 from tests.support.clients import status_of
+from tests.support.containers import CONTAINER_CLOUDS
 from tests.support.faults import SmallDisk
 from tests.support.lab.lab import ENGINE, RPC
 from tests.support.waiting import read_until, until
 
 pytestmark = pytest.mark.exhaustive
+on_containers_too = pytest.mark.parametrize("name", ["quantacloud", *CONTAINER_CLOUDS])
 
 
 @pytest.fixture
-def stack(lab, user, hub, cloud):
+def name():
+    return "quantacloud"
+
+
+@pytest.fixture
+def cloud(clouds, name):
+    cloud = clouds(name)
+    cloud.intervals = {}
+    return cloud
+
+
+@pytest.fixture
+def stack(lab, user, hub, cloud, name):
     hub.publish("a/b", {"m-Q4_K_M.gguf": user.model})
     stack = {
-        "machine": {"cloud": "quantacloud"},
+        "machine": {"cloud": name},
         "engine": {"install": "existing", "path": ENGINE, "backend": "rpc", "rpc": [RPC]},
         "models": [{"source": "a/b", "context": 512}],
     }
+    if name in CONTAINER_CLOUDS:
+        # A deleted container is unknown to its cloud, just as one that is yet to show.
+        stack["timeouts"] = {"lag": 5}
+        del stack["engine"]
     user.write_stack("dev", stack)
     return stack
 
@@ -66,8 +85,9 @@ def test_up_does_only_what_is_missing(user, hub, cloud, stack):
     assert len(cloud.deployments) == 1
 
 
+@on_containers_too
 def test_plain_pulumi_rebuilds_and_destroys(user, cloud, stack):
-    assert "would rent 1 x RTX A6000" in user.shell("pulumi preview -s dev").ok().stdout
+    assert "would rent 1 x RTX" in user.shell("pulumi preview -s dev").ok().stdout
     assert cloud.deployments == []
     script = "pulumi up -s dev --yes >&2; pulumi stack output -s dev --json --show-secrets"
     first = user.shell(script).ok().json
@@ -82,6 +102,7 @@ def test_plain_pulumi_rebuilds_and_destroys(user, cloud, stack):
     assert cloud.billing == []
 
 
+@on_containers_too
 @pytest.mark.parametrize("harm", ["host and stack file", "Pulumi's state", "passphrase", "state"])
 def test_nothing_keeps_down_from_stopping_the_machine(user, cloud, stack, harm):
     up(user).ok()
@@ -147,9 +168,10 @@ def test_a_machine_is_replaced_only_by_consent_and_if_there_is_stock(user, cloud
     until(lambda: status_of(details) == 200, "the tunnel has followed")
 
 
+@on_containers_too
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])
 def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack, how):
-    cloud.held.add("connecting")
+    cloud.held |= {"connecting", "PULLING", "loading"}
     with user.start("up", "-s", "dev", "--yes") as process:
         until(lambda: cloud.deployments and cloud.deployments[0].reads > 3, "it is booting")
         assert user.run("status", "-s", "dev", "--json").ok().json["state"] == "starting"
@@ -171,12 +193,13 @@ def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack
     assert cloud.billing == []
 
 
+@on_containers_too
 def test_a_download_goes_on_when_ssh_breaks(user, hub, cloud, stack):
     release = threading.Event()
     hub.cdn.faults = [{"gate": lambda offset: offset and release.wait()}]
     with user.start("up", "-s", "dev", "--yes") as process:
         until(hub.cdn.downloads, "the download has begun")
-        cloud.billing[0].host.sh("pkill -f '^sshd: ubuntu'")
+        cloud.billing[0].host.sh("pkill -f '^sshd: (ubuntu|root)'")
         release.set()
         output = process.communicate()[0]
     assert process.returncode == 0, output
@@ -187,6 +210,7 @@ def outputs(user):
     return set(user.shell("pulumi stack output -s dev --json").ok().json)
 
 
+@on_containers_too
 def test_down_on_a_full_disk_stops_the_machine_and_the_next_up_works(user, cloud, stack):
     up(user).ok()
     user.run("env").ok()
@@ -225,6 +249,7 @@ def test_each_server_of_a_stack_is_shown_and_stopped(user, cloud, stack):
     assert (cloud.billing, outputs(user)) == ([], {"api_key"})
 
 
+@on_containers_too
 def test_reap_guards_the_machine_of_a_damaged_record_and_clears_its_outputs(user, cloud, stack):
     up(user).ok()
     for path in user.home.parent.glob("**/machines/**/*.json"):
@@ -233,6 +258,24 @@ def test_reap_guards_the_machine_of_a_damaged_record_and_clears_its_outputs(user
     cloud.end(cloud.billing[0])
     user.run("reap").ok()
     assert outputs(user) == {"api_key"}
+
+
+@pytest.mark.parametrize("name", CONTAINER_CLOUDS)
+def test_a_container_that_has_stopped_is_shown_replaced_and_deleted(user, cloud, stack):
+    first = up(user).ok().json["machine"]["id"]
+    cloud.halt(cloud.billing[0])
+    shown = user.run("status", "-s", "dev").ok().stdout
+    assert re.search(r"is gone(.|\n)*Remnant .* not deleted(.|\n)*Delete .* down", shown)
+    assert user.run("status", "--all", "--json").ok().json["usd_per_hour"] < 0.05
+    user.run("logs", "-s", "dev").fails(1, "has stopped")
+
+    again = up(user).ok()
+    assert [each.id for each in cloud.billing] == [again.json["machine"]["id"]] != [first]
+    cloud.halt(cloud.billing[0])
+    for path in user.home.parent.glob("**/machines/**/*.json"):
+        path.unlink()
+    assert "is now deleted" in user.run("reap").ok().stdout
+    assert (cloud.billing, outputs(user)) == ([], {"api_key"})
 
 
 def test_a_server_on_an_ssh_host_is_stopped_although_its_folder_is_gone(user, boot):
