@@ -29,6 +29,13 @@ def test_public_offers_are_listed_with_no_project_or_key(offers, cloud, user):
     assert "export it as LAMBDA_API_KEY" in result.stderr
 
 
+def test_a_tier_adds_private_hosts(offers, clouds):
+    clouds("runpod")
+    words = ("--cloud", "runpod", "--gpu", "4090")
+    assert prices(offers(*words)) == [0.89]
+    assert prices(offers(*words, "--tier", "community")) == [0.34, 0.89]
+
+
 def test_what_the_model_fits_comes_first(offers, cloud):
     result = offers("m.gguf", "--context", "64k")
     assert prices(result) == [0.96, 2.59, 0.4, 0.48, 0.79]

@@ -25,6 +25,9 @@ def offers(
     ] = None,
     max_price: Annotated[str | None, key_option("P", "At most so many USD an hour.")] = None,
     spot: Annotated[bool, typer.Option("--spot", help="Spot prices, on AWS and Vast.")] = False,
+    tier: Annotated[
+        str | None, key_option("T", "datacenter, verified or any, on RunPod and Vast.")
+    ] = None,
     prefer: Annotated[str | None, key_option("ORDER", "price, speed or value.")] = None,
     context: flags.ContextFlag = None,
     parallel: flags.ParallelFlag = None,
@@ -51,6 +54,7 @@ def offers(
         region=",".join(region) if region else None,
         max_price=max_price,
         spot="true" if spot else None,
+        tier=tier,
         prefer=prefer,
     )
     model_keys = flags.model_keys(command)

@@ -112,7 +112,7 @@ class _Proposer:
         if action is Action.CREATE:
             change = self._create(name, plan)
             if status.state == "remnant":
-                change.actions.insert(0, f"delete {machine.id}, which has stopped, with its disk")
+                change.actions.append(f"delete the stopped machine {machine.id} with its disk")
             return change
         if action is Action.REPLACE:
             change = self._create(name, plan)
