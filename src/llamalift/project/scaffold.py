@@ -7,8 +7,8 @@ from llamalift.files import fingerprint, write_whole
 
 _FILES = (".gitignore", "Pulumi.yaml", "infra/__main__.py", "provision/fabfile.py")
 _STACKS = (
-    *("local", "dev", "qwen3-8b", "qwen3-32b", "coder", "source", "docker", "wheel"),
-    *("runpod", "vast"),
+    *("local.yaml", "dev.yaml", "qwen3-8b.yaml", "qwen3-32b.yaml", "coder.yaml"),
+    *("source.yaml", "docker.yaml", "wheel.yaml", "runpod.yaml", "vast.yaml"),
 )
 # The fingerprints of files as earlier releases wrote them. Such a file is no clash, and stays.
 _EARLIER = {
@@ -30,7 +30,7 @@ def read_template() -> dict[str, str]:
     """
     package = Path(__file__).parents[1]
     folder = package / "template" if (package / "template").is_dir() else package.parents[1]
-    names = [*_FILES, *(f"stacks/{stack}.yaml" for stack in _STACKS)]
+    names = [*_FILES, *(f"stacks/{stack}" for stack in _STACKS)]
     return {name: (folder / name).read_text("utf-8") for name in names}
 
 
