@@ -69,7 +69,8 @@ def pack_engine(operation: Operation, folder: str) -> int:
     mark = engine / _KEPT
     if mark.exists() and mark.read_text() == read_json(manifest).get("sha256"):
         return 0
-    manifest.unlink(missing_ok=True)
+    for path in (manifest, archive):
+        path.unlink(missing_ok=True)
     operation.say("packing the engine")
     # The engine is in use meanwhile, and Python may add a compiled module.
     code, said = operation.attempt(["tar", "-cf", str(archive), "-C", str(engine), "."])
