@@ -267,7 +267,7 @@ def test_a_container_that_has_stopped_is_shown_replaced_and_deleted(user, cloud,
     shown = user.run("status", "-s", "dev").ok().stdout
     assert re.search(r"is gone(.|\n)*Remnant .* not deleted(.|\n)*Delete .* down", shown)
     assert user.run("status", "--all", "--json").ok().json["usd_per_hour"] < 0.05
-    user.run("logs", "-s", "dev").fails(1, "has stopped")
+    assert "has stopped" in user.run("run", "-s", "dev", "--", "true").stderr
 
     again = up(user).ok()
     assert [each.id for each in cloud.billing] == [again.json["machine"]["id"]] != [first]
