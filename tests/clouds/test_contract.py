@@ -65,7 +65,9 @@ def client(name, real, clouds, monkeypatch):
     else:
         standin = clouds(name)
         if CLOUDS[name].rents_containers:
-            standin.intervals = {}  # Vast's would add half a minute
+            # A container takes several reads to come and to go, and these need no pause.
+            standin.intervals = {}
+            monkeypatch.setattr(poll, "__defaults__", (0.5, None, 0.05))
     return open_cloud(name)
 
 

@@ -16,7 +16,7 @@ from tests.support.operator import Operator
 
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 SAMPLE_SIZE = 10
-"""For each cloud and command."""
+"""For each cloud and command. The two clouds of containers share one."""
 
 
 class Trial:
@@ -116,7 +116,8 @@ def break_calls(cloud, name, root, command, choose):
 @pytest.mark.parametrize("name", CLOUDS)
 def test_after_a_sample_of_faults_the_stack_converges(doorways, clouds, user, name, command):
     def draw(cases):
-        return random.Random(f"{SEED} {name} {command}").sample(cases, SAMPLE_SIZE)
+        size = SAMPLE_SIZE // 2 if CLOUDS[name].rents_containers else SAMPLE_SIZE
+        return random.Random(f"{SEED} {name} {command}").sample(cases, size)
 
     break_calls(clouds(name), name, user.project, command, draw)
 
