@@ -13,6 +13,7 @@ import pytest
 
 from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import OWNER_TAG, STACK_TAG, LaunchRequest
+from llamalift.clouds.vast import api as vast_api
 from llamalift.errors import BadInput
 from llamalift.plan.offers import rank_offers
 from llamalift.project.keys import project_ssh_key, public_key
@@ -67,6 +68,7 @@ def client(name, real, clouds, monkeypatch):
         if CLOUDS[name].rents_containers:
             # A container takes several reads to come and to go, and these need no pause.
             standin.intervals = {}
+            monkeypatch.setattr(vast_api, "INTERVALS", dict.fromkeys(vast_api.INTERVALS, 0))
             monkeypatch.setattr(poll, "__defaults__", (0.5, None, 0.05))
     return open_cloud(name)
 
