@@ -87,7 +87,7 @@ def serving(server, model, ram_mib, log):
     """Serve a model with the command line that a host of so much RAM would get."""
     text = subprocess.run([server, "--help"], capture_output=True, text=True, check=True).stdout
     plan = plans.plan().model_copy(update={"models": (model,)})
-    plan = with_capped_caches(plan, plans.facts(ram_mib=ram_mib), 0, text)
+    plan = with_capped_caches(plan, plans.facts(), ram_mib, 0, text)
     port = free_port()
     words = server_arguments(plan, "", [], text, ("127.0.0.1", port))
     words[words.index("--model") + 1] = model.locations[0]
