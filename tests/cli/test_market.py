@@ -1,7 +1,12 @@
 """What the commands show of Vast's hosts before anything is rented."""
 
+import re
+import time
+
 import pytest
 
+from llamalift.targets.bad_hosts.memory import GivenBack, remember
+from llamalift.values.machine import Offer
 from tests.support.gguf.hollow import publish_quantisations
 
 STACK = {"machine": {"cloud": "vast"}, "models": [{"source": "a/b:Q4_K_M", "context": 4096}]}
@@ -17,8 +22,35 @@ def vast(clouds, hub, tmp_path):
 
 def test_offers_shows_each_hosts_link_and_price_for_bytes(user, vast):
     lines = user.run("offers", "--cloud", "vast").ok().stdout.splitlines()
-    assert lines[0].split()[-2:] == ["Mbit/s", "$/GB"]
-    assert lines[1].split()[-2:] == ["110", "0.040"]
+    assert lines[0].split()[-3:-1] == ["Mbit/s", "$/GB"]
+    assert lines[1].split()[-3:-1] == ["110", "0.040"]
+
+
+def test_offers_marks_private_hosts(user, vast):
+    shown = user.run("offers", "--cloud", "vast").ok().stdout
+    assert re.search(r"(?m)^1 x RTX 4090 .* private$", shown)
+    assert re.search(r"(?m)^1 x A100 .* data centre$", shown)
+    assert "owner can read your prompts" in shown
+    assert "private" not in user.run("offers", "--cloud", "vast", "--tier", "secure").ok().stdout
+
+
+def test_offers_leaves_out_a_host_that_was_given_back(user, vast, monkeypatch):
+    first, *others = user.run("offers", "--cloud", "vast", "--json").ok().json["offers"]
+    monkeypatch.setenv("XDG_STATE_HOME", user.env["XDG_STATE_HOME"])
+    offer = Offer(**{key: value for key, value in first.items() if key in Offer.model_fields})
+    remember(GivenBack(offer=offer, reason="its GPU is in use", at=time.time()))
+    assert user.run("offers", "--cloud", "vast", "--json").ok().json["offers"] == others
+
+
+def test_offers_for_a_model_says_that_old_drivers_are_left_out(user, vast):
+    shown = user.run("offers", "a/b:Q4_K_M", "--cloud", "vast").ok().stdout
+    assert "whose driver does not run CUDA 12.8 are not listed" in shown
+
+
+def test_serve_can_keep_to_data_centres(user, vast, image_registry):
+    mirrors = [f"--set=mirrors.{key}={url}" for key, url in image_registry.mirrors.items()]
+    result = user.run("serve", "a/b:Q4_K_M", "--tier", "datacenter", *mirrors)
+    assert "private hands" not in result.fails(2, "Offer: 1 x A100 SXM4 on vast").text
 
 
 def test_plan_shows_what_the_download_takes(user, vast):

@@ -36,6 +36,13 @@ def test_a_tier_adds_private_hosts(offers, clouds):
     assert prices(offers(*words, "--tier", "community")) == [0.34, 0.89]
 
 
+def test_two_letters_name_each_region_that_begins_so(offers, clouds):
+    clouds("runpod")
+    result = offers("--cloud", "runpod", "--region", "EU").ok()
+    assert {each["region"] for each in result.json["offers"]} == {"eu-ro-1"}  # not eur-is-1
+    assert "misspelt" not in result.stderr
+
+
 def test_what_the_model_fits_comes_first(offers, cloud):
     result = offers("m.gguf", "--context", "64k")
     assert prices(result) == [0.96, 2.59, 0.4, 0.48, 0.79]

@@ -43,7 +43,7 @@ def test_what_is_no_size_is_refused(written):
 
 
 def test_it_is_refused_where_no_cloud_has_volumes():
-    with pytest.raises(BadInput, match="volume is only for cloud: aws or lambda or runpod"):
+    with pytest.raises(BadInput, match="volume is only for cloud: aws, lambda or runpod"):
         read("true", "[quantacloud, vast]")
 
 

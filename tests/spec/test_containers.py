@@ -24,3 +24,19 @@ def test_the_host_enforces_limits_by_default(cloud):
 def test_beside_a_cloud_that_needs_the_accounts_key_the_stack_must_choose():
     with pytest.raises(BadInput, match="on lambda a machine"):
         read("[runpod, lambda]", "guard: {max_hours: 1}")
+
+
+@pytest.mark.parametrize(
+    ("typed", "tier"),
+    [
+        ("secure", "datacenter"),
+        ("Secure Cloud", "datacenter"),
+        ("data centre", "datacenter"),
+        ("data-center", "datacenter"),
+        ("Verified", "verified"),
+        ("unverified", "any"),
+        ("COMMUNITY", "any"),
+    ],
+)
+def test_a_tier_may_be_in_the_clouds_own_words(typed, tier):
+    assert read(f"vast, tier: {typed}", "").machine.tier == tier

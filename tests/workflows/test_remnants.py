@@ -10,14 +10,17 @@ from llamalift.cli.render.output import Output
 from llamalift.cli.render.stack.status import show_status
 from llamalift.errors import BadInput
 from llamalift.project import records
+from llamalift.project.keys import project_ssh_key
 from llamalift.project.project import Project
 from llamalift.values.intent import Intent
-from llamalift.values.machine import Limits
+from llamalift.values.machine import Address, Limits
 from llamalift.workflows.down.workflow import DownOptions, down, down_only_running
+from llamalift.workflows.machine.shell import LogRequest, prepare_shell, stream_log
 from llamalift.workflows.reap.reap import ReapRequest, reap
+from llamalift.workflows.stack import MachineEnded, Stack
 from llamalift.workflows.status.workflow import status
 from tests.support.containers import CONTAINER_CLOUDS, launch_container
-from tests.support.stacks import unknown_to_pulumi
+from tests.support.stacks import state_with, unknown_to_pulumi
 
 pytestmark = pytest.mark.usefixtures("hurried")
 YES = Intent(yes=True)
@@ -123,3 +126,14 @@ def test_one_that_runs_again_counts_as_billing_again(project, cloud, leave, cons
     cloud.deployments[0].status = running
     run_reap(console)
     assert records.history_of(project, machine).ended_at is None
+
+
+def test_logs_and_ssh_say_that_it_has_stopped(project, leave):
+    machine = leave(address=Address(host="127.0.0.1", port=9, user="root"))
+    state = state_with(machine)
+    state.keys[machine.name]["ssh_key"] = project_ssh_key(project)
+    stack = Stack(project, "dev", state)
+    with pytest.raises(MachineEnded, match="has stopped, and its disk may still bill"):
+        stream_log(stack, LogRequest("server", 5), Intent(), print)
+    with pytest.raises(MachineEnded, match="has stopped"):
+        prepare_shell(stack, [], Intent(), is_terminal=False)

@@ -27,6 +27,7 @@ def serve(
     gpus: int | str | None = None,
     max_price: float | None = None,
     region: str | Sequence[str] | None = None,
+    tier: str | None = None,
     prefer: str | None = None,
     quantize: str | None = None,
     lora: PathText | None = None,

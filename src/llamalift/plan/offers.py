@@ -14,7 +14,7 @@ from llamalift.plan.sizing.speed import ceiling
 from llamalift.plan.sizing.volume import has_volume
 from llamalift.spec.fields import BadKey
 from llamalift.spec.sections.engine import EngineSpec
-from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec, Preference
+from llamalift.spec.sections.machine import MAX_GPUS, MachineSpec, Preference, is_within
 from llamalift.values.catalog.bandwidths import bandwidth_of
 from llamalift.values.catalog.gpus import (
     COMMON,
@@ -262,7 +262,7 @@ def require_gpu_name(name: str, offers: Sequence[Offer]) -> None:
 def describe_unlisted_regions(wanted: MachineSpec, offers: Sequence[Offer]) -> str | None:
     """Return a doubt about the regions that no offer has. A cloud may omit one that is sold out."""
     listed = sorted({offer.region for offer in offers})
-    unlisted = [region for region in wanted.region if region not in listed]
+    unlisted = [name for name in wanted.region if not any(is_within(r, name) for r in listed)]
     if not (listed and unlisted):
         return None
     near = nearest_word(unlisted[0], listed)
@@ -288,7 +288,7 @@ def _has_gpu(offer: Offer, name: str) -> bool:
 def _unwanted(wanted: MachineSpec, offer: Offer) -> str | None:
     if offer.cloud not in wanted.clouds:
         return f"it is on {offer.cloud}, not {wanted.where}"
-    if wanted.region and offer.region not in wanted.region:
+    if not wanted.allows_region(offer.region):
         return f"it is in {offer.region}, not {' or '.join(wanted.region)}"
     if "spot" in CLOUDS[offer.cloud].keys and offer.spot != wanted.spot:
         return f"it is {'a' if offer.spot else 'no'} spot instance"
@@ -384,7 +384,7 @@ def _options(plan: Plan, offers: list[Offer]) -> list[Option]:
         keys = [] if other_count and _has_gpu(offer, wanted.gpu) else [f"gpu {offer.gpu}"]
         if other_count:
             keys.append(f"gpus {offer.gpus}")
-        if wanted.region and offer.region not in wanted.region:
+        if not wanted.allows_region(offer.region):
             keys.append(f"region {offer.region}")
         over = ", above max_price" if offer.price > (wanted.max_price or offer.price) else ""
         words = f"{' with '.join(keys)} (${offer.price:.2f} an hour{over})"

@@ -18,7 +18,9 @@ _SWITCH_AS_TEXT = ("true", "false", "yes", "no", "on", "off")
 _OTHER_FORMS: dict[str, list[Schema]] = {
     "split": [{"type": ["array", "number"]}, _NUMBER_AS_TEXT],
     "type": [{"type": "string", "pattern": r"(?:[Dd]raft-)?(?:simple|mtp|eagle3|d[fs]|lili)"}],
-    "tier": [{"type": "string", "pattern": "^([Ss]ecure|SECURE|[Cc]ommunity|COMMUNITY)$"}],
+    "tier": [
+        {"type": "string", "pattern": "^([Ss]ecure|SECURE|[Cc]ommunity|COMMUNITY|[Uu]nv|[Dd]ata)"}
+    ],
     "pooling": [{"enum": ["rank"]}],
     "guard": [{"enum": [False, "off", "no", "none", "false"]}],
     "rate_limit": [{"enum": [False, "off", "no", "none", "false"]}],

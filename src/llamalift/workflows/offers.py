@@ -79,6 +79,8 @@ class OffersResult:
     """The listed GPUs that are part of a card, and that `up` rents only if `gpu` names them."""
     region_doubt: str | None
     """What is to be said of a region that was asked for, and that no cloud lists."""
+    cuda: str | None = None
+    """The CUDA that the clouds of containers were asked for, if any of them answered."""
 
 
 def list_offers(request: OffersRequest, console: Console) -> OffersResult:
@@ -87,19 +89,22 @@ def list_offers(request: OffersRequest, console: Console) -> OffersResult:
     plan = _plan_model(request, wanted, console)
     with console.working():
         console.status("offers: checking")
-        stock, left_out = _ask_clouds(wanted, needs_of(plan) if plan else Needs())
+        needs = needs_of(plan) if plan else Needs()
+        stock, left_out = _ask_clouds(wanted, needs)
     with naming_flags():
         require_gpu_name(wanted.gpu, stock)
     shown = [with_download(plan, o) if plan else o for o in stock if _is_shown(wanted, o)]
     offers = sort_offers(shown, wanted.prefer)
     listed = [_judge_fit(plan, offer) if plan else ListedOffer(offer) for offer in offers]
     slices = {offer.gpu for offer in offers if is_slice(offer.gpu) and wanted.gpu == "auto"}
+    answered = [row for row in wanted.cloud_rows if row.name not in left_out]
     return OffersResult(
         offers=sorted(listed, key=lambda each: bool(each.why_not)),
         plan=plan,
         left_out=left_out,
         unnamed_slices=sorted(slices),
         region_doubt=describe_unlisted_regions(wanted, stock),
+        cuda=needs.cuda if any(row.rents_containers for row in answered) else None,
     )
 
 

@@ -132,10 +132,16 @@ class Stack:
     def open(self, intent: Intent) -> Iterator[Agent]:
         """Yield an installed agent on the first server's machine, for the user's own work."""
         machine = self.require_machine()
+        opening = self.target(machine, intent).open(machine, 4 * machine.connect_timeout)
+        with self.explaining_end(), opening as agent:
+            agent.install()
+            yield agent
+
+    @contextmanager
+    def explaining_end(self) -> Iterator[None]:
+        """Where the block cannot reach the first server's machine since it has ended, say that."""
         try:
-            with self.target(machine, intent).open(machine, 4 * machine.connect_timeout) as agent:
-                agent.install()
-                yield agent
+            yield
         except (Unreachable, HostKeyRefused):
             self.require_alive()
             raise

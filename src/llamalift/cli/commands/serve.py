@@ -50,6 +50,9 @@ def serve(
     gpus: Annotated[Text, key_option("N", "How many GPUs, or auto.")] = None,
     max_price: Annotated[Text, key_option("USD", "The most to pay for an hour.")] = None,
     region: Annotated[Text, key_option("R", "The cloud's region, or several.")] = None,
+    tier: Annotated[
+        Text, key_option("T", "datacenter, verified or any, on RunPod and Vast.")
+    ] = None,
     prefer: Annotated[Text, key_option("P", "price, speed or value.")] = None,
     quantize: QuantizeFlag = None,
     lora: LoraFlag = None,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from ipaddress import IPv4Network
 from typing import Annotated, Any, Literal
@@ -46,12 +47,23 @@ Tier = Literal["datacenter", "verified", "any"]
 MAX_GPUS = 16
 MAX_TRIES = 10
 _BEST_FIT = {"price": "cheapest fit", "speed": "fastest fit", "value": "fit of the best value"}
-_RUNPOD_TIERS = {"secure": "verified", "community": "any"}
+# The clouds' own words. Both call their data centres the Secure Cloud.
+_TIER_WORDS = {
+    "secure": "datacenter",
+    "datacentre": "datacenter",
+    "community": "any",
+    "unverified": "any",
+}
 # The keys that only some values of `cloud` have a use for. The table of clouds says which.
 _RESTRICTED_KEYS = (
     *("host", "port", "user", "key_file", "slurm"),
     *("spot", "subnet", "allow_ssh_from", "image", "region", "tier", "volume"),
 )
+
+
+def is_within(region: str, named: str) -> bool:
+    """Return whether a region is the one that a stack names, or one of a country such as `us`."""
+    return region == named or (len(named) == 2 and region.startswith(f"{named}-"))
 
 
 def _clouds(value: Any) -> str | tuple[str, ...]:
@@ -91,8 +103,15 @@ def _volume(value: Any) -> bool | int:
 
 
 def _tier(value: Any) -> Any:
-    word = str(value).strip().lower()
-    return _RUNPOD_TIERS.get(word, word) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    word = re.sub(r"[\s_-]", "", value.lower()).removesuffix("cloud") or value
+    return _TIER_WORDS.get(word, word)
+
+
+def _either(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _block(value: str) -> str:
@@ -148,7 +167,9 @@ class MachineSpec(Section):
         "and is given back.",
     )
     region: Annotated[tuple[Annotated[Text, Lower], ...], BeforeValidator(words)] = Field(
-        default=(), description="One or a list. Unset: any, but on AWS your default region."
+        default=(),
+        description="One or a list. Two letters, such as us, stand for each region that begins so, "
+        "but not on AWS. Unset: any, but on AWS your default region.",
     )
     image: Text | None = Field(
         default=None,
@@ -164,8 +185,8 @@ class MachineSpec(Section):
     tier: Annotated[Tier, BeforeValidator(_tier)] | None = Field(
         default=None,
         description="For runpod and vast: whose hosts may be rented. Unset: verified, which is "
-        "RunPod's Secure Cloud and Vast's verified hosts. RunPod's secure means verified, and its "
-        "community means any.",
+        "RunPod's Secure Cloud and Vast's verified hosts. secure means datacenter, and community "
+        "and unverified mean any.",
     )
     volume: Annotated[
         bool | int,
@@ -220,8 +241,7 @@ class MachineSpec(Section):
     @property
     def where(self) -> str:
         """The clouds in a message's words, such as `quantacloud, lambda or aws`."""
-        *others, last = self.clouds
-        return f"{', '.join(others)} or {last}" if others else last
+        return _either(self.clouds)
 
     @property
     def best_fit(self) -> str:
@@ -255,6 +275,10 @@ class MachineSpec(Section):
         """The stack's own image, if it is one that its containers start from."""
         rows = [row for row in self.cloud_rows if row.rents_containers]
         return self.image_on(rows[0].name) if rows else None
+
+    def allows_region(self, region: str) -> bool:
+        """Return whether a machine may be in that region."""
+        return not self.region or any(is_within(region, named) for named in self.region)
 
     def image_on(self, cloud: str) -> str | None:
         """Return the stack's own image, if it is one of that cloud's."""
@@ -306,14 +330,13 @@ class MachineSpec(Section):
         for key in _RESTRICTED_KEYS:
             clouds = clouds_with_key(key)
             if getattr(self, key) and not set(clouds) & set(self.clouds):
-                where = " or ".join(clouds)
                 raise ValueError(
-                    f"{key} is only for cloud: {where}. Remove it, or change the cloud."
+                    f"{key} is only for cloud: {_either(clouds)}. Remove it, or change the cloud."
                 )
         if self.image and not any(map(self.image_on, self.clouds)):
             raise ValueError(
                 f"{self.image} is no image of {self.where}. An AMI starts with ami-. A container's "
-                "image is such as ubuntu:22.04 or ghcr.io/me/llama:1."
+                "image is in lower case and has a tag, as in ubuntu:22.04 or ghcr.io/me/llama:1."
             )
         for row in self.cloud_rows:
             if self.address == "private" and not row.has_private_addresses:

@@ -182,7 +182,7 @@ def _narrowed(plan: Plan, clouds: tuple[str, ...], region: str | None = None) ->
 
 def _require_within_reach(volume: Volume, plan: Plan, stack: str) -> None:
     wanted = plan.machine
-    if volume.cloud in wanted.clouds and volume.region in (wanted.region or (volume.region,)):
+    if volume.cloud in wanted.clouds and wanted.allows_region(volume.region):
         return
     raise BadInput(
         f"The stack's cloud or region rules out a machine beside its volume {volume}.",

@@ -25,10 +25,11 @@ def stream_log(
 ) -> None:
     """Pass on the end of a log. If it is followed, go on until the user interrupts."""
     machine = stack.require_server().machine
-    with stack.target(machine, intent).open_logs(machine) as agent:
+    with stack.explaining_end(), stack.target(machine, intent).open_logs(machine) as agent:
         if not agent.install(create=False):
             raise LlamaliftError(
-                "The host has nothing of ours.", remedy=f"Run `llamalift up -s {stack.name}`."
+                "The host has nothing of llamalift's.",
+                remedy=f"Run `llamalift up -s {stack.name}`.",
             )
         show = agent.call_with_progress(show_log, lambda progress: on_text(progress.text))
         with suppress(KeyboardInterrupt):
@@ -40,4 +41,5 @@ def prepare_shell(
 ) -> list[str]:
     """Return the program and arguments that open a shell on the machine, or run a command there."""
     machine = stack.require_server().machine
-    return stack.target(machine, intent).shell(machine, command, is_terminal=is_terminal)
+    with stack.explaining_end():
+        return stack.target(machine, intent).shell(machine, command, is_terminal=is_terminal)

@@ -27,7 +27,7 @@ There is one model.
 """
 
 _FLAGS_BY_SECTION = {
-    "machine": ("cloud", "host", "gpu", "gpus", "max_price", "region", "prefer"),
+    "machine": ("cloud", "host", "gpu", "gpus", "max_price", "region", "tier", "prefer"),
     "engine": ("install", "backend"),
     "server": ("port",),
     "models": (

@@ -85,7 +85,8 @@ def connect(
         threading.Thread(target=_keep_warning, args=[stack, wary, console], daemon=True).start()
 
     target = stack.target(server.machine, intent)
-    tunnel.keep_open(target, server.machine, (local, remote), on_open, console.note)
+    with stack.explaining_end():
+        tunnel.keep_open(target, server.machine, (local, remote), on_open, console.note)
 
 
 def open_tunnel(
@@ -116,7 +117,8 @@ def hold_tunnel(stack: Stack, port: int, intent: Intent, console: Console) -> No
     ports = (port, require_port(server))
     target = stack.target(server.machine, intent)
     tunnel = Tunnel(stack.project, stack.name)
-    tunnel.keep_open(target, server.machine, ports, lambda: None, console.note)
+    with stack.explaining_end():
+        tunnel.keep_open(target, server.machine, ports, lambda: None, console.note)
 
 
 def close_tunnel(stack: Stack) -> bool:

@@ -30,11 +30,17 @@ def show_offers(output: Output, result: OffersResult) -> None:
             titles += ["Mbit/s", "$/GB"]
             for row, each in zip(rows, result.offers, strict=True):
                 row += _link_cells(each.offer)
+        if any(each.offer.private_host for each in result.offers):
+            titles.append("Host")
+            for row, each in zip(rows, result.offers, strict=True):
+                row.append("private" if each.offer.private_host else "data centre")
         output.columns(titles, rows)
         for line in _explain_columns(result):
             output.say(line)
     else:
         output.say("Nothing like that is in stock.")
+    if result.cuda:
+        output.say(f"Containers whose driver does not run CUDA {result.cuda} are not listed.")
     if result.region_doubt:
         output.advise(result.region_doubt)
     for name, reason in result.left_out.items():
@@ -98,6 +104,10 @@ def _explain_columns(result: OffersResult) -> list[str]:
     if result.unnamed_slices:
         names = " or ".join(result.unnamed_slices)
         lines.append(f"* Part of a card, which is rented only if --gpu or machine.gpu is {names}.")
+    if any(each.offer.private_host for each in result.offers):
+        lines.append(
+            "A private host's owner can read your prompts. --tier datacenter leaves those out."
+        )
     for cloud in dict.fromkeys(each.offer.cloud for each in result.offers):
         lines += _explain_cloud(
             cloud, [each for each in result.offers if each.offer.cloud == cloud]
