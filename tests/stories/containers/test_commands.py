@@ -35,3 +35,13 @@ def test_serve_rents_a_container_that_stops_itself(user, cloud, image_registry, 
     assert user.run("status", "-s", "it", "--json").ok().json["guard"]["enforce"] == "host"
     user.run("down", "-s", "it", "--yes").ok()
     assert cloud.billing == []
+
+
+def test_chat_and_connect_say_that_the_container_has_stopped(user, cloud, name):
+    user.write_stack("dev", {"machine": {"cloud": name}, "models": [{"source": "a/b", **LEAN}]})
+    user.run("up", "-s", "dev", "--yes").ok()
+    (rental,) = cloud.billing
+    rental.host.power_off()
+    rental.status = {"runpod": "EXITED", "vast": "exited"}[name]
+    for words in (["chat", "Hello"], ["connect"], ["connect", "--background"]):
+        user.run(*words, "-s", "dev").fails(1, "has stopped, and its disk may still bill")

@@ -88,7 +88,8 @@ def borrow_endpoint(server: Server, intent: Intent) -> Iterator[Endpoint]:
     stack = server.stack
     target = stack.target(server.machine, intent)
     tunnel = Tunnel(stack.project, stack.name)
-    with tunnel.borrow_port(target, server.machine, require_port(server)) as port:
+    borrowed = tunnel.borrow_port(target, server.machine, require_port(server))
+    with stack.explaining_end(), borrowed as port:
         yield local_endpoint(server, port)
 
 
