@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from llamalift.onhost.convert.stage import OUTPUT, open_stage
 from llamalift.onhost.download.checked_file import CheckedFile, survey_files
 from llamalift.onhost.install.engine import mark_complete
 from llamalift.onhost.runtime.wire import HostError
@@ -184,3 +185,14 @@ def test_a_disk_that_is_not_blank_is_left_alone(ebs, script):
     with pytest.raises(HostError, match="left as it is"):
         ebs.mount()
     assert ebs.host.sh(f"head -c 1M {ebs.device} | sha256sum") == before
+
+
+def test_a_tool_runs_on_a_volume_that_has_no_owners_or_modes(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "chmod", refuse)
+    monkeypatch.setattr(os, "chown", refuse)
+    with open_stage(SimpleNamespace(root=tmp_path, say=ignore), tmp_path, "m") as stage:
+        stage.run("touch", "making", ["touch", OUTPUT], {"PATH": os.defpath})
+        assert (stage.folder / OUTPUT).exists()

@@ -3,12 +3,11 @@
 # container.py puts the launch's settings above it, with the functions `stop` and `stop_otherwise`.
 
 say() { echo "llamalift: $*"; }
-has() { command -v "$1" >/dev/null; }
 
 # Takes a method, an address and a body, and prints the HTTP status. The key goes through a pipe,
 # since anyone can read a command line.
 send() {
-    if has curl; then
+    if command -v curl >/dev/null; then
         printf '%s\nAuthorization: Bearer %s\n' "$headers" "$key" |
             curl -sS -m 30 -o /dev/null -w '%{http_code}' -H @- -X "$1" ${3:+-d "$3"} "$2"
         return
@@ -92,8 +91,9 @@ install_packages() (
     while missing=$(list_missing_packages) && [ -n "$missing" ]; do
         # One broken repository fails the update, and the others may still do.
         apt-get -qq update
+        # The bindings' wheels need libgomp, which NVIDIA's images lack.
         # shellcheck disable=SC2086
-        apt-get -qq -y --no-install-recommends install $missing >/dev/null && return
+        apt-get -qq -y --no-install-recommends install $missing libgomp1 >/dev/null && return
         say "apt failed, and is tried again in $pause s"
         sleep "$pause"
         pause=$((pause < 16 ? pause * 2 : 30))

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from llamalift.debug import log_swallowed, suppress
+from llamalift.debug import suppress
 from llamalift.onhost.convert.failures import ConversionFailed, explain_failure
 from llamalift.onhost.server.monitor import NOBODY
 from llamalift.onhost.system import limits
@@ -59,11 +59,7 @@ class Stage:
         home.mkdir()
         unprivileged = self._can_be_nobody([*self._needed, *filter(os.path.isabs, argv)])
         if unprivileged:
-            try:
-                os.chown(home, NOBODY["user"], NOBODY["group"])
-            except OSError as error:  # a network volume may keep its files' owners
-                log_swallowed(error)
-                home.chmod(0o777)
+            _open_to_nobody(home)
         print(f"$ {shlex.join(argv)}", flush=True)
         self._operation.say(f"{doing} {self._name}")
         with subprocess.Popen(
@@ -81,11 +77,10 @@ class Stage:
         if process.returncode or output.is_symlink() or not output.is_file():
             is_full = shutil.disk_usage(home).free < _FULL_BYTES
             raise explain_failure(tool, self._name, process.returncode, lines, is_disk_full=is_full)
-        if unprivileged:
-            with suppress(OSError):
-                os.chown(output, 0, 0)
-        with suppress(PermissionError):
+        with suppress(OSError):  # a network volume may have no owners or modes
             output.chmod(0o644)
+            if unprivileged:
+                os.chown(output, 0, 0)
         return "\n".join(lines)
 
     def _follow(self, doing: str, stream: Iterable[str]) -> Iterator[str]:
@@ -118,8 +113,18 @@ def open_stage(operation: Operation, work: Path, name: str) -> Iterator[Stage]:
         shutil.rmtree(left_by_a_kill, ignore_errors=True)
     # A tool that outlived its operation cannot write into a folder of another name.
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=work))
-    folder.chmod(0o755)
+    with suppress(PermissionError):
+        folder.chmod(0o755)
     try:
         yield Stage(operation, folder, name)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _open_to_nobody(folder: Path) -> None:
+    """Let that user write there. A network volume may have no owners, and then no modes either."""
+    with suppress(OSError):
+        os.chown(folder, NOBODY["user"], NOBODY["group"])
+    if folder.stat().st_uid != NOBODY["user"]:
+        with suppress(PermissionError):
+            folder.chmod(0o777)

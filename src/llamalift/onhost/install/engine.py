@@ -24,8 +24,6 @@ _UI_TEXTS = (b"gzip is not supported by this browser", b"<!doctype html")
 _COMPLETE = ".complete"
 # Beside these and the GPUs' variables all stays out: on `local` it holds the user's cloud keys.
 _INHERITED = ("LD_LIBRARY_PATH", "VK_ICD_FILENAMES", "VK_DRIVER_FILES")
-# Where some hosts of containers put the driver's libraries. NVIDIA's images name these.
-_DRIVER_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 _FOR_DOCKER = ("HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
 
 
@@ -39,7 +37,7 @@ class _PlannedKeys(TypedDict, total=False):
     subcommand: list[str]
     """For a program that holds all of llama.cpp's tools."""
     in_container: bool
-    """The host is a rented container, whose logins lack the image's variables."""
+    """The host is a rented container."""
 
 
 class EngineSettings(docker.ImageSettings, _PlannedKeys):
@@ -181,7 +179,7 @@ def build_environment(engine: EngineSettings) -> dict[str, str]:
     if engine.get("in_container"):
         # llama.cpp's image finds the libraries beside its program only from its working folder.
         folders = [str(Path(engine["path"]).parent), variables.get("LD_LIBRARY_PATH")]
-        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [*folders, *_DRIVER_FOLDERS]))
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     return variables
 
 

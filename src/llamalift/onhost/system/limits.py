@@ -29,8 +29,9 @@ def cpu_limit(top: Path = _TOP) -> int | None:
     """Return how many CPUs it can keep busy, or None if that is all of the machine's."""
     limits = [len(_allowed_cpus()), allocation.cpus()]
     for folder in _list_cgroups(top, "cpu"):
-        words = _read(folder / "cpu.max").split()
-        quota, period = words or (_read(folder / f"cpu.cfs_{n}_us") for n in ("quota", "period"))
+        quota, _, period = _read(folder / "cpu.max").partition(" ")
+        if not quota:
+            quota, period = _read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")
         if quota.isdigit() and period.isdigit():
             limits.append(max(1, int(quota) // int(period)))
     for folder in _list_cgroups(top, "pids"):
@@ -115,10 +116,14 @@ def _list_cgroups(top: Path, controller: str) -> list[Path]:
     )
     # A later mount may cover an earlier one.
     for mounted, place, kind, options in reversed(mounts):
-        if controller in options.split(",") if is_v1 else kind == "cgroup2":
-            below = own.relative_to(mounted).parts if own.is_relative_to(mounted) else ()
-            depths = range(1 if ".." in below else len(below) + 1)
-            return [top.joinpath(place.lstrip("/"), *below[:depth]) for depth in depths]
+        has_controller = controller in options.split(",") if is_v1 else kind == "cgroup2"
+        if not has_controller:
+            continue
+        folders = [top / place.lstrip("/")]
+        if own.is_relative_to(mounted) and ".." not in own.relative_to(mounted).parts:
+            for name in own.relative_to(mounted).parts:
+                folders.append(folders[-1] / name)
+        return folders
     return []
 
 

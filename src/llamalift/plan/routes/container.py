@@ -29,10 +29,11 @@ def in_container(plan: Plan) -> Plan:
 def as_rented(plan: Plan) -> list[Plan]:
     """Return the plan as it is on each sort of machine that it may get: a container, or not."""
     rows = plan.machine.cloud_rows
-    plans = [in_container(plan)] if any(row.rents_containers for row in rows) else []
-    if rows and all(row.rents_containers for row in rows):
-        return plans
-    return [*plans, plan]
+    if not any(row.rents_containers for row in rows):
+        return [plan]
+    if all(row.rents_containers for row in rows):
+        return [in_container(plan)]
+    return [in_container(plan), plan]
 
 
 def list_images(plan: Plan, route: RouteName, facts: Facts) -> list[ContainerImage]:
@@ -79,9 +80,9 @@ def why_needs_another_image(plan: Plan) -> str | None:
 def list_routes(plan: Plan) -> list[RouteName]:
     """Return the routes that the stack and its container leave open, with the image's first."""
     routes = possible_routes(plan.engine, in_job=bool(plan.job))
-    others = [route for route in routes if route != IMAGE_ROUTE]
-    if not (plan.container and others) or others == routes:
+    if not plan.container or IMAGE_ROUTE not in routes or len(routes) == 1:
         return routes
+    others = [route for route in routes if route != IMAGE_ROUTE]
     return others if why_image_cannot_serve(plan) else [IMAGE_ROUTE, *others]
 
 

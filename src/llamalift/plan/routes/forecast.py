@@ -61,7 +61,7 @@ def engine_bytes(plan: Plan, route: str, offer: Offer | None = None) -> int | No
     With the offer of a container, that includes its image.
     """
     info = ROUTE_TABLE.get(route)
-    if info and on_offer(plan, offer).container and offer and not plan.machine.container_image:
+    if info and offer and on_offer(plan, offer).container and not plan.machine.container_image:
         if info.cuda_image is None:
             return info.cuda_download_bytes
         if likely_backend(plan) == "cuda" and info.cuda_image in _IN_CONTAINER_BYTES:

@@ -90,5 +90,9 @@ def _gets_route(plan: Plan, facts: Facts, route: RouteName) -> bool:
 def _find_least_cuda(
     plan: Plan, facts: Facts, route: RouteName, floor: str | None = None
 ) -> str | None:
-    versions = (each for each in cuda.VERSIONS if cuda.number(each) >= cuda.number(floor or "0"))
-    return next((v for v in versions if _gets_route(plan, with_driver(facts, v), route)), floor)
+    for version in cuda.VERSIONS:
+        if floor and cuda.number(version) < cuda.number(floor):
+            continue
+        if _gets_route(plan, with_driver(facts, version), route):
+            return version
+    return floor

@@ -29,7 +29,7 @@ def needs_cuda(context: StepContext) -> bool:
 
 def needs_keyring(context: StepContext) -> bool:
     """Return whether a later step may install from NVIDIA's repository."""
-    if _runs_in_container(context):
+    if _uses_docker(context):
         return uses_nvidia(context.facts, context.backend)
     return needs_cuda(context)
 
@@ -38,7 +38,7 @@ def add_keyring(context: StepContext, report: Report) -> Outcome:
     """Add NVIDIA's apt repository, from its keyring package with a pinned checksum."""
     agent = context.agent
     plan = context.plan
-    if _runs_in_container(context):
+    if _uses_docker(context):
         if not agent.call(find_missing_programs, programs=["nvidia-ctk"]):
             return Outcome(changed=False, text="not needed, NVIDIA's Container Toolkit is there")
     elif not _worth_installing(context):
@@ -117,7 +117,7 @@ def _describe(version: str, kind: str, *, is_new: bool) -> str:
     return f"{what} are there" if kind == "runtime" else f"{what} is there"
 
 
-def _runs_in_container(context: StepContext) -> bool:
+def _uses_docker(context: StepContext) -> bool:
     """Return whether the route needs NVIDIA's Container Toolkit in place of CUDA."""
     return "docker" in load_route(context.route.name).steps
 

@@ -10,6 +10,7 @@ from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.system import toolkits
 from llamalift.onhost.system.operations import Operation, operation
+from llamalift.onhost.system.paths import CONTAINER
 from llamalift.onhost.system.shell import capture, exists
 
 
@@ -53,6 +54,9 @@ def install(
             f"({', '.join(choices)}).",
             remedy="Use an image with a newer driver, or another engine.install.",
         )
+    if CONTAINER.home.exists():
+        # NVIDIA's images hold cuBLAS back, and its newest headers need the newest library.
+        capture(["apt-mark", "unhold", f"libcublas-{version.replace('.', '-')}"])
     pins = _find_pins(version, choices[version], locked)
     exact = _are_offered(pins)
     wanted = {name: name for name in choices[version]}
