@@ -60,6 +60,7 @@ def test_plan_shows_what_the_download_takes(user, vast):
 
 
 def test_bench_puts_a_cards_cells_on_one_host_with_room_to_take_the_next(user, vast):
+    vast.offer_of(111)["inet_down_cost"] = 0
     bench = {"gpus": ["a100"], "models": ["a/b:Q4_K_M", "a/b:BF16"], "concurrency": [1, 2]}
     user.write_stack("dev", {**STACK, "bench": {**bench, "max_hours": 1, "budget": 10}})
     shown = user.run("bench", "-s", "dev", "--dry-run", "--json").ok().json
@@ -67,3 +68,18 @@ def test_bench_puts_a_cards_cells_on_one_host_with_room_to_take_the_next(user, v
     assert (machine["offer"]["host_id"], len(machine["cells"])) == ("111", 4)
     assert shown["most_usd"] == pytest.approx(1.25 * machine["offer"]["price"], abs=0.01)
     assert len(vast.queries) <= 5
+
+
+def test_bench_holds_the_price_of_the_bytes_against_its_budget(user, vast):
+    vast.offer_of(111)["inet_down_cost"] = 1
+    user.write_stack("dev", {**STACK, "bench": {"gpus": ["a100"], "max_hours": 1, "budget": 3}})
+    done = user.run("bench", "-s", "dev", "--yes")
+    done.fails(2, "The budget has $3.00 left", "is taken for up to $1.21 an hour")
+
+
+@pytest.mark.parametrize(("tier", "is_warned"), [("verified", True), ("datacenter", False)])
+def test_bench_tells_of_private_hosts_before_it_asks(user, vast, tier, is_warned):
+    machine = {"cloud": "vast", "tier": tier}
+    user.write_stack("dev", {**STACK, "machine": machine, "bench": {"budget": 10}})
+    result = user.run("bench", "-s", "dev").fails(2, "Rent 1 machine")
+    assert ("Its owner can read" in result.stderr) == is_warned

@@ -3,11 +3,13 @@
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 
 from llamalift.project import records
 from llamalift.project.project import Project
+from llamalift.targets.volumes import records as volume_records
 from tests.standins.cloud import Refusal
 from tests.support.renting import down, hurry, up
 
@@ -181,6 +183,16 @@ def test_purge_needs_neither_a_machine_nor_the_key(user, cloud, volume):
     write_stack(user, volume=False)
     user.run("down", "--purge", "--yes").ok()
     assert cloud.volumes == []
+
+
+def test_purge_waits_for_a_volume_that_is_not_listed_yet(user, project, cloud, volume):
+    (record,) = volume_records.load(project)
+    unanswered = {"volume": volume.model_copy(update={"id": ""}), "listed_by": time.time() + 600}
+    volume_records.save(project, record.model_copy(update=unanswered))
+    lagging = [{"networkVolumes": []}] * 2
+    cloud.reshaped["GET /network-volumes"] = lambda answer: lagging.pop() if lagging else answer
+    user.run("down", "-s", "dev", "--purge", "--yes").ok()
+    assert (cloud.volumes, volume_records.load(project)) == ([], [])
 
 
 def test_purge_asks_first(user, cloud, volume):

@@ -111,6 +111,18 @@ def test_locked_refuses_an_image_that_the_lock_lacks(launch):
         launch(locked=True)
 
 
+@pytest.mark.parametrize("engine", [{}, {"version": "b12110"}])
+def test_without_its_registry_only_a_locked_image_passes_for_locked(launch, engine):
+    with ImageRegistry("127.0.0.1") as passing:
+        first = launch(mirrors=passing.mirrors, **engine)
+    # Over TLS, which no connection that was kept open speaks.
+    closed = {name: url.replace("http:", "https:") for name, url in passing.mirrors.items()}
+    assert launch(mirrors=closed, locked=True, **engine) == first
+    launch.lock_file.unlink()
+    with pytest.raises(BadInput, match="no digest"):
+        launch(mirrors=closed, locked=True, **engine)
+
+
 def test_a_build_with_no_image_takes_the_next_route(launch, images):
     images.missing.add("server-cuda-b12182")
     assert launch(version="b12182").tag == "12.8.1-base-ubuntu22.04"

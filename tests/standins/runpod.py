@@ -88,6 +88,8 @@ class RunPod(CloudStandIn):
         """Otherwise a pod's own key may only stop it."""
         self.surcharges = []
         """For each of the next launches, what it costs above the catalog's price."""
+        self.detours = []
+        """For each of the next launches, the data centre that it gets, whichever it prefers."""
         self.start_errors = []
         """For each of the next launches, why its host cannot start the container, or None."""
 
@@ -260,6 +262,8 @@ class RunPod(CloudStandIn):
         pod = Pod(_new_id(), account, wanted, keys, "PROVISIONING", request=body)
         pod.cost = round(gpu.prices[tier] * count + (self.surcharges or [0]).pop(0), 4)
         pod.centre = centres[0] if tier == "SECURE" else None
+        if self.detours:
+            pod.centre = self.detours.pop(0)
         pod.error = (self.start_errors or [None]).pop(0)
         # The host's runtime holds the image's CUDA against its driver's.
         needed = re.search(r"cuda:(\d+\.\d+)", body["image"])

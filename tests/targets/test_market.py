@@ -1,4 +1,4 @@
-"""Choosing among Vast's hosts, and holding a machine to its price, below Pulumi."""
+"""Choosing among Vast's hosts, and holding a machine to its price and place, below Pulumi."""
 
 import time
 
@@ -28,6 +28,12 @@ def vast(clouds, monkeypatch):
     standin = clouds("vast")
     standin.intervals = {}
     return standin
+
+
+@pytest.fixture
+def runpod(clouds, monkeypatch):
+    hurry(monkeypatch.setattr)
+    return clouds("runpod")
 
 
 def ranked(guard=None, **machine):
@@ -83,6 +89,20 @@ def test_no_stock_says_which_hosts_were_asked_for(vast):
     vast.offers = [vast.offer_of(105)]
     with pytest.raises(LlamaliftError, match=r"tier verified whose driver runs CUDA 12"):
         ranked()
+
+
+def test_a_market_of_old_drivers_names_the_route_that_they_run(vast):
+    vast.offers = [vast.offer_of(106)]
+    with pytest.raises(LlamaliftError, match=r"(?s)CUDA 12.8 count.*prebuilt, .* CUDA 12.0 on"):
+        ranked()
+
+
+def test_an_offer_whose_total_leaves_out_the_disk_is_priced_with_it(vast):
+    def without_disk(answer):
+        return {"offers": [{**row, "dph_total": row["dph_base"]} for row in answer["offers"]]}
+
+    vast.reshaped[vast.SEARCH] = without_disk
+    assert ranked()[0].price == pytest.approx(0.34 + DISK)
 
 
 def test_too_small_a_market_says_what_is_lacking(vast):
@@ -168,3 +188,31 @@ def test_the_spend_counts_the_download_once(project, vast):
     history = records.history_of(project, machine)
     assert history.spend() == pytest.approx(0.1 * machine.offer.download_gb, abs=0.01)
     assert (machine.offer.download_gb > 5, history.spend(since=time.time())) == (True, 0)
+
+
+def test_a_pod_that_is_too_dear_is_in_the_history_at_its_real_price(project, runpod):
+    runpod.surcharges = [0.2]
+    machine = up(project, cloud="runpod")
+    first, second = (each.machine for each in records.all_histories(project))
+    assert [first.price, second.price] == [each.cost for each in runpod.deployments]
+    assert [each.id for each in runpod.billing] == [machine.id]
+
+
+def test_a_pod_whose_cost_holds_its_disk_is_kept(project, runpod):
+    runpod.surcharges = [0.005 + 0.10 * 61 / 720]
+    up(project, cloud="runpod")
+    assert len(runpod.deployments) == 1
+
+
+@pytest.mark.parametrize("keys", [{"region": "eu-ro-1"}, {"volume": True}])
+def test_a_pod_that_lands_where_it_may_not_is_given_back(project, runpod, keys):
+    runpod.detours, said = ["AP-JP-1"], []
+    machine = up(project, warn=said.append, cloud="runpod", **keys)
+    assert [each.id for each in runpod.billing] == [machine.id] != [runpod.deployments[0].id]
+    assert "its data centre is ap-jp-1, not " in " ".join(said)
+    assert len(runpod.volumes) == len(keys.keys() & {"volume"})
+
+
+def test_a_pod_that_may_be_anywhere_is_recorded_where_it_landed(project, runpod):
+    runpod.detours = ["AP-JP-1"]
+    assert (up(project, cloud="runpod").region, len(runpod.deployments)) == ("ap-jp-1", 1)

@@ -82,9 +82,23 @@ def test_down_deletes_it(project, cloud, leave, console, recorded):
     assert (cloud.billing, records.load(project), len(console.questions)) == ([], [], 1)
 
 
-def test_down_does_not_try_to_copy_its_kept_folders(project, cloud, leave, console):
+@pytest.mark.parametrize("name", ["runpod"])
+def test_kept_folders_that_the_stop_erased_hold_nothing_up(project, cloud, leave, console):
     leave(keep=("results",), host_key="ssh-ed25519 AAAA")
     assert down(unknown_to_pulumi(project), YES, console, print).failures == []
+    assert cloud.billing == []
+
+
+@pytest.mark.parametrize("name", ["vast"])
+@pytest.mark.parametrize("recorded", [True, False])
+def test_kept_folders_on_its_disk_go_only_with_discard(project, cloud, leave, console, recorded):
+    project.stack_file("dev").write_text("machine: {cloud: vast}\nkeep: [results]\n")
+    machine = leave(recorded=recorded, host_key="ssh-ed25519 AAAA")
+    stack = unknown_to_pulumi(project)
+    assert run_reap(console) == {machine.id: "running"}
+    assert "--discard" in str(down(stack, YES, console, print).failure)
+    assert len(cloud.billing) == 1
+    assert down(stack, YES.having(discard=True), console, print).failures == []
     assert cloud.billing == []
 
 

@@ -50,7 +50,7 @@ class BatchForecast:
     @property
     def cost(self) -> float:
         """The USD that it is expected to take from the budget."""
-        return self.batch.price * min(self.seconds / 3600, self.hours)
+        return self.batch.cost_of(min(self.seconds / 3600, self.hours)) if self.hours else 0
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class RunForecast:
             seconds = estimate_seconds(batch, self.load)
             hours = 0.0
             if batch.offer:
-                hours = granted_hours(self.spec, seconds, batch.price, left, alone=True)
+                for_hours = left - batch.download_cost
+                hours = granted_hours(self.spec, seconds, batch.price, for_hours, alone=True)
             found.append(BatchForecast(batch, seconds, hours))
             left -= found[-1].cost
         return found
@@ -93,7 +94,7 @@ class RunForecast:
 
         A machine that seems beyond the budget is still rented if the others leave enough.
         """
-        costs = (each.batch.price * wanted_hours(self.spec, each.seconds) for each in self.batches)
+        costs = (each.batch.cost_of(wanted_hours(self.spec, each.seconds)) for each in self.batches)
         return min(self._left, sum(costs))
 
     @property
@@ -118,7 +119,8 @@ class RunForecast:
             hours = wanted_hours(self.spec, cheapest.seconds)
             raise BadInput(
                 f"The budget has ${self._left:.2f} left, and the cheapest machine may cost "
-                f"${cheapest.batch.price * hours:.2f} by its deadline of {duration(hours * 3600)}.",
+                f"${cheapest.batch.cost_of(hours):.2f} by its deadline of "
+                f"{duration(hours * 3600)}.",
                 remedy=f"Raise bench.budget, or lower bench.max_hours.{nothing}",
             )
 

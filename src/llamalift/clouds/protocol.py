@@ -78,6 +78,13 @@ class Status:
     """USD an hour that it really costs, counted as `Offer.price` is, where the cloud tells."""
     fault: str | None = None
     """Why its host will not bring it up, where the cloud shows that."""
+    region: str | None = field(default=None, compare=False)
+    """Where it has landed, on a cloud that may choose another place than the launch named."""
+
+    @property
+    def is_remnant_with_disk(self) -> bool:
+        """Whether it is a remnant that still holds its files. One that costs nothing does not."""
+        return self.state == "remnant" and self.price != 0
 
     @property
     def alive(self) -> bool:

@@ -19,11 +19,15 @@ LOCK_FILE = "lock"
 class Lease(Value):
     """A throwaway stack. It is written down before anything is made for it."""
 
+    omitted_at_default = ("download_cost",)
+
     stack: str
     price: float
     hours: float
     """Its deadline. Both are 0 on a host of the user's own."""
     started: float
+    download_cost: float = 0.0
+    """USD, where a host charges for the bytes."""
     spent: float | None = None
     """USD, once its machine is known to have ended."""
     cleared: bool = False
@@ -37,7 +41,7 @@ class Lease(Value):
     @property
     def share(self) -> float:
         """The USD of the budget that are set aside for it."""
-        return self.price * self.hours
+        return self.price * self.hours + self.download_cost
 
 
 def journal_folder(project: Project, stack: str) -> Path:

@@ -30,7 +30,7 @@ def decide(target: Target, machine: Machine | None, status: Status | None, plan:
     """
     if machine is None or machine.phase in ("preparing", "abandoned"):
         return Action.CREATE
-    if status and status.state == "remnant" and status.price and plan.machine.protect:
+    if status and status.is_remnant_with_disk and plan.machine.protect:
         raise BadInput(
             f"{machine} has stopped, and renting another would erase its disk, which is protected.",
             remedy="Start it in the cloud's console, or remove machine.protect.",

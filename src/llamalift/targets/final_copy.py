@@ -21,7 +21,7 @@ def copy_kept_folders(target: Target, machine: Machine, report: Report, state: s
     """
     if target.intent.discard:
         return None
-    keeping = _find_keeping(target.project, machine)
+    keeping = find_keeping(target.project, machine)
     if keeping is None or target.has_ended(machine):
         return None
     # Most stacks keep nothing, and `status` and `down` should not wait for this import.
@@ -43,7 +43,7 @@ def copy_kept_folders(target: Target, machine: Machine, report: Report, state: s
         raise NotKept(machine, f"Cannot copy {names} to {keeping.place}. {error}", state) from None
 
 
-def _find_keeping(project: Project, machine: Machine) -> KeepPlan | None:
+def find_keeping(project: Project, machine: Machine) -> KeepPlan | None:
     """Join what the last `up` was told and what the stack file has gained, if it can be read."""
     folders = machine.keep
     bucket = machine.bucket

@@ -93,6 +93,8 @@ class CloudInfo:
     """A host can therefore stop itself without the account's key."""
     rents_containers: bool = False
     """Its machine is a container on a shared host, with a key that can end that container alone."""
+    disk_price: float = 0.0
+    """USD for a GB and month of a machine's own disk, where its offers leave that out."""
     slow_to_end: bool = False
     """A machine may be `stopping` for much longer than `timeouts.stop`."""
     expiring_credentials: str | None = None
@@ -175,6 +177,7 @@ _ROWS = (
         keys=frozenset({"image", "tier", "volume"}),
         has_tags=True,
         sizes_disk=True,
+        disk_price=0.10,
         rents_containers=True,
         image_facts=container_image_facts,
     ),

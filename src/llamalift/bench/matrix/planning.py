@@ -20,7 +20,7 @@ from llamalift.plan.part import Role
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.forecast import on_offer
 from llamalift.plan.server.build_flags import require_known_flags
-from llamalift.plan.sizing.capacity import card_capacity, shortage
+from llamalift.plan.sizing.capacity import card_capacity, disk_bytes, shortage
 from llamalift.plan.sizing.fitting import what_fits
 from llamalift.planner.named_files import require_host_can_have_files
 from llamalift.planner.planning import StackPlanner, plan_without_models, resolved_by
@@ -33,7 +33,7 @@ from llamalift.spec.sections.machine import MachineSpec
 from llamalift.spec.source import HubSource, parse_source, without_secrets
 from llamalift.spec.stack import Spec
 from llamalift.targets.kinds import target_for, traits_of
-from llamalift.targets.rented.stock import list_stock, needs_of, with_download
+from llamalift.targets.rented.stock import PRIVATE_HOST_WARNING, list_stock, needs_of, with_download
 from llamalift.values.lock import LockedModel, Observed, Resolved
 from llamalift.values.machine import Offer
 
@@ -77,6 +77,22 @@ class Batch:
         # An offer of one host may vanish or prove bad, and the next has another price.
         price = _NEXT_HOST * self.offer.price
         return min(price, self.cells[0].plan.machine.max_price or price)
+
+    @property
+    def download_cost(self) -> float:
+        """The USD for the bytes of its engine and of all its cells' models."""
+        if not self.offer:
+            return 0
+        models = [cell.plan.models for cell in self.cells]
+        # The offer counts the largest cell's.
+        others = disk_bytes([each for cell in models for each in cell]) - max(
+            map(disk_bytes, models)
+        )
+        return self.offer.download_cost + self.offer.download_price * others / 1e9
+
+    def cost_of(self, hours: float) -> float:
+        """Return the USD of so long a stay, with the downloads."""
+        return self.price * hours + self.download_cost
 
 
 @dataclass
@@ -149,6 +165,8 @@ class MatrixPlanner:
         matrix.measured = list(earlier.values())
         matrix.batches = _group_by_machine(placed.values())
         _require_fetchable(matrix.batches)
+        if any(offer.private_host for offers in self._searched.values() for offer in offers):
+            warn(PRIVATE_HOST_WARNING)
         return matrix
 
     def _list_stock(self, cells: list[Cell], warn: Callable[[str], None]) -> list[Offer]:

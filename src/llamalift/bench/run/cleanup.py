@@ -133,7 +133,7 @@ def _spent_on(lease: Lease, history: History) -> float:
     hours = _billed_seconds(lease, history) / 3600
     offer = history.machine.offer
     if offer and offer.host_id:
-        return hours * offer.price + offer.download_cost
+        return hours * offer.price + max(offer.download_cost, lease.download_cost)
     return hours * lease.price
 
 

@@ -75,13 +75,18 @@ class Runner:
         hours = 0.0
         if batch.offer:
             estimate = estimate_seconds(batch, self.context.load)
-            hours = granted_hours(
-                spec, estimate, batch.price, self._read_budget_left(), alone=not self._running
-            )
+            left = self._read_budget_left() - batch.download_cost
+            hours = granted_hours(spec, estimate, batch.price, left, alone=not self._running)
             if not hours:
                 return False
         name = f"bench-{journal.stack[:20]}-{secrets.token_hex(3)}"
-        lease = Lease(stack=name, price=batch.price, hours=hours, started=time.time())
+        lease = Lease(
+            stack=name,
+            price=batch.price,
+            hours=hours,
+            started=time.time(),
+            download_cost=batch.download_cost,
+        )
         journal.save_lease(lease)
         worker = Worker(self.context, lease, batch)
         thread = threading.Thread(target=worker.run, name=name)
@@ -131,7 +136,7 @@ class Runner:
         left = max(0, self._read_budget_left())
         return (
             f"The budget has ${left:.2f} left, and {duration(hours * 3600)} of "
-            f"{batch.name} may cost ${batch.price * hours:.2f}. Raise bench.budget, and run "
+            f"{batch.name} may cost ${batch.cost_of(hours):.2f}. Raise bench.budget, and run "
             "`llamalift bench` again to go on."
         )
 

@@ -69,12 +69,19 @@ def _show_machines(output: Output, forecast: RunForecast) -> None:
             str(each.batch.offer),
             str(len(each.batch.cells)),
             _in_whole_minutes(each.seconds),
-            f"${each.batch.price * each.seconds / 3600:.2f}",
+            f"${each.batch.cost_of(each.seconds / 3600):.2f}",
             duration(each.hours * 3600) if each.hours else "beyond the budget",
         ]
         for each in forecast.batches
     ]
     output.columns(["Machine", "Cells", "Time", "Cost", "Deadline"], rows)
+    for batch in (each.batch for each in forecast.batches):
+        if batch.offer and batch.offer.host_id:
+            output.say(
+                f"Should that host fail, another {batch.name} is taken for up to "
+                f"${batch.price:.2f} an hour. The sums count that, and about "
+                f"${batch.download_cost:.2f} of downloads."
+            )
     budget = forecast.spec.bench.budget
     cap = f"The budget is ${budget:.2f}" if budget else "There is no bench.budget"
     if forecast.run.spent:

@@ -33,13 +33,14 @@ def read_status(pod: Row) -> Status:
         mount = (pod.get("mounts") or {}).get("persistent") or {}
         return Status(state, detail, price=mount.get("size", 0) * _STOPPED_DISK_PRICE)
     price = float(pod.get("cost") or 0) or None
+    region = (pod.get("dataCenterId") or "").lower() or None
     if pod["status"] != "RUNNING":
-        return Status(state, detail, price=price)
+        return Status(state, detail, price=price, region=region)
     direct = (pod["ssh"] or {}).get("direct")
     if not direct:
-        return Status("booting", "waiting for its port", price=price)
+        return Status("booting", "waiting for its port", price=price, region=region)
     address = Address(host=text_of(direct, "host"), port=direct["port"], user="root")
-    return Status("running", detail, address, price=price)
+    return Status("running", detail, address, price=price, region=region)
 
 
 def may_be_failing(pod: Row) -> bool:

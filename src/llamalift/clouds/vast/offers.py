@@ -87,9 +87,11 @@ def read_offer(row: Row, wanted: MachineSpec, disk_gb: int) -> list[Offer]:
     offer = describe_machine(row, text_of(row, "id"), disk_gb)
     if wanted.tier == "datacenter":
         offer = offer.model_copy(update={"private_host": False})
-    if not wanted.spot:
-        return [offer]
     disk = disk_price(row, disk_gb)
+    if not wanted.spot:
+        # An instance's `dph_total` always holds its whole disk, and an offer's may not.
+        price = max(offer.price, (row.get("dph_base") or 0) + disk)
+        return [offer.model_copy(update={"price": price})]
     room = (wanted.max_price or math.inf) - disk
     bid = max(row["min_bid"], math.floor(min(BID_MARGIN * row["min_bid"], room) * 1e4) / 1e4)
     return [offer.model_copy(update={"spot": True, "bid": bid, "price": bid + disk})]

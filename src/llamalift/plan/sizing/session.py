@@ -5,12 +5,14 @@ import math
 from llamalift.plan.plan import Plan
 from llamalift.plan.sizing.capacity import disk_bytes
 from llamalift.plan.sizing.conversion import conversion_need
+from llamalift.values.clouds import CLOUDS
 from llamalift.values.machine import Offer
 from llamalift.values.progress import duration, size
 
 OTHER_DISK_GB = 20
 """For the system, the CUDA toolkit and the build."""
 _SPARE_DISK_GB = 30
+_HOURS_A_MONTH = 720
 DEFAULT_HOURS = 4
 """The stay that offers are compared over, when the stack has no `guard.max_hours`."""
 _USUAL_MBIT = 1000
@@ -25,6 +27,11 @@ def size_disk(plan: Plan, *, on_volume: bool = False) -> int:
     making = conversion_need(plan.parts_made_on_machine).disk_bytes
     models = 0 if on_volume else 2 * disk_bytes(plan.models) + making
     return OTHER_DISK_GB + math.ceil(models / 1e9) + _SPARE_DISK_GB
+
+
+def disk_surcharge(offer: Offer) -> float:
+    """Return the USD an hour that an offer's disk adds to its price, where that is known."""
+    return CLOUDS[offer.cloud].disk_price * (offer.disk_gb or 0) / _HOURS_A_MONTH
 
 
 def model_transfer_bytes(plan: Plan) -> int:

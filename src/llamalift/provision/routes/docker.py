@@ -2,6 +2,7 @@
 
 import re
 
+from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.onhost.install.docker import find_digest, pull_image, read_state
 from llamalift.plan.backend import choose_backend
@@ -71,7 +72,7 @@ class DockerRoute(Route):
                 tag = plan.container.tag
             else:
                 tag = docker.image_tag(named, facts, choose_backend(plan, facts))
-            if registry.lacks_image(plan.mirrors.images, tag):
+            if _lacks_image(plan, tag):
                 raise NotPublished(f"there is no image {tag}")
         return version
 
@@ -122,6 +123,17 @@ class DockerRoute(Route):
             text=f"{what} pulled" if is_new else f"{what} is there",
             observed={"images": {tag: digest}},
         )
+
+
+def _lacks_image(plan: Plan, tag: str) -> bool:
+    """Ask the registry. A container does without its answer, since the lock may have the digest."""
+    try:
+        return registry.lacks_image(plan.mirrors.images, tag)
+    except LlamaliftError as error:
+        if not plan.container:
+            raise
+        log_swallowed(error)
+        return False
 
 
 def _check_container(plan: Plan, facts: Facts, backend: Backend) -> None:

@@ -39,6 +39,16 @@ class BadHost(LlamaliftError):
         self.is_slow = is_slow
 
 
+class TooDear(BadHost):
+    """The machine costs more than was agreed to."""
+
+    def __init__(self, billed: Offer, agreed: float) -> None:
+        super().__init__(
+            f"its real price is ${billed.price:.2f} an hour, above the agreed ${agreed:.2f}"
+        )
+        self.billed = billed
+
+
 @dataclass(frozen=True)
 class GpuFault:
     """What is wrong with a machine's GPUs just now."""

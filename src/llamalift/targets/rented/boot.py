@@ -11,14 +11,14 @@ from llamalift.project.keys import public_key
 from llamalift.remote.host import Unreachable
 from llamalift.targets.access import RemoteTarget
 from llamalift.targets.bad_hosts.memory import GivenBack, remember
-from llamalift.targets.bad_hosts.verdicts import BadHost
+from llamalift.targets.bad_hosts.verdicts import BadHost, TooDear
 from llamalift.targets.errors import StillBilling, TakenDown
 from llamalift.targets.polling import poll
 from llamalift.targets.rented import container
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
 from llamalift.targets.rented.launch import make_launch_request, preparation_digest
-from llamalift.targets.rented.stock import with_real_price
+from llamalift.targets.rented.stock import with_real_price, with_real_region
 from llamalift.targets.rented.stop import record_power
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
@@ -109,6 +109,9 @@ def _give_up(
         # A last copy of its kept folders, which are empty, would only take time.
         machine = machine.model_copy(update={"keep": ()})
     given_back = _blame_host(machine, error) if unbooted and not taken_down else None
+    if isinstance(error, TooDear):
+        machine = machine.model_copy(update={"offer": error.billed})
+        records.try_to_save(request.project, machine)
     try:
         target.release(machine, request.report, reason, regardless=True)
     except LlamaliftError as failure:
@@ -168,9 +171,9 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
             continue
         record_power(request.project, machine, status)
         _require_no_fault(machine, status)
-        priced = with_real_price(request, machine, status)
+        actual = with_real_region(request, with_real_price(request, machine, status), status)
         if status.state == "running":
-            return records.save(request.project, _with_address(priced, status))
+            return records.save(request.project, _with_address(actual, status))
         if status.ended_by == "quota" and machine.offer:
             raise OverQuota(
                 f"The account's quota for disks ended {machine} ({status.detail}).",

@@ -70,6 +70,13 @@ def has_lost_disk(machine: Machine) -> bool:
     return _read_fingerprint(machine) not in (None, fingerprint_of(machine.host_key))
 
 
+def has_stopped_with_disk(machine: Machine) -> bool:
+    """Return whether the cloud says that it is a remnant which still holds its files."""
+    with suppress(LlamaliftError):
+        return ask_status(machine).is_remnant_with_disk
+    return False
+
+
 def follow_restart(machine: Machine) -> Machine:
     """Return a container with the address that its cloud gives now, and a VM as it is."""
     with suppress(LlamaliftError):

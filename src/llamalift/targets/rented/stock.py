@@ -12,14 +12,15 @@ from llamalift.clouds import open_cloud
 from llamalift.clouds.protocol import Cloud, CloudRefusal, Needs, NoCloudAnswer, Status
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, LlamaliftError
+from llamalift.plan import cuda
 from llamalift.plan.offers import NoStock, cheaper_with_more_gpus, rank_offers
 from llamalift.plan.plan import Plan
 from llamalift.plan.routes.forecast import engine_bytes
 from llamalift.plan.sizing.capacity import need
-from llamalift.plan.sizing.session import model_transfer_bytes, size_disk
+from llamalift.plan.sizing.session import disk_surcharge, model_transfer_bytes, size_disk
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.bad_hosts import memory
-from llamalift.targets.bad_hosts.verdicts import BadHost
+from llamalift.targets.bad_hosts.verdicts import BadHost, TooDear
 from llamalift.targets.polling import poll
 from llamalift.targets.protocol import require_models_reachable
 from llamalift.targets.values import AcquireRequest, Warn
@@ -124,7 +125,7 @@ def rank_stock(plan: Plan, warn: Warn | None, *, check_keys: bool) -> list[Offer
     stock = [with_download(plan, offer) for offer in listed]
     require_models_reachable(plan)
     obstacle = partial(route_obstacle, plan)
-    with memory.noting_avoided(plan.machine.clouds), _noting_needs(plan.machine, needs):
+    with memory.noting_avoided(plan.machine.clouds), _noting_needs(plan, needs):
         offers = rank_offers(plan, stock, plan.preferred_gpu, obstacle)
     if warn and (hint := cheaper_with_more_gpus(plan, stock, offers[0], obstacle)):
         warn(hint)
@@ -150,7 +151,7 @@ def keep_affordable(offers: list[Offer], agreed: float, max_price: float | None)
 
 
 def with_real_price(request: AcquireRequest, machine: Machine, status: Status) -> Machine:
-    """Return a new machine with the price that is billed. Raise `BadHost` if that is too high.
+    """Return a new machine with the price that is billed. Raise `TooDear` if that is too high.
 
     It may cost what it was offered for. With `max_price`, it may cost what any other offer might.
     """
@@ -161,11 +162,20 @@ def with_real_price(request: AcquireRequest, machine: Machine, status: Status) -
         if limit := request.plan.machine.max_price:
             limit = min(limit, request.require_agreed(), request.intent.agreed_price or limit)
             agreed = max(agreed, limit)
-    if status.price > agreed + _ROUNDING:
-        raise BadHost(
-            f"its real price is ${status.price:.2f} an hour, above the agreed ${agreed:.2f}"
-        )
     offer = machine.offer.model_copy(update={"price": status.price})
+    # The cloud's figure may hold the disk, which was shown beside the offer's price.
+    if status.price > agreed + disk_surcharge(offer) + _ROUNDING:
+        raise TooDear(offer, agreed)
+    return machine.model_copy(update={"offer": offer})
+
+
+def with_real_region(request: AcquireRequest, machine: Machine, status: Status) -> Machine:
+    """Return a new machine with the region where it has landed. Raise `BadHost` if it may not."""
+    if machine.host_key or not (machine.offer and status.region) or status.region == machine.region:
+        return machine
+    if machine.volume or not request.plan.machine.allows_region(status.region):
+        raise BadHost(f"its data centre is {status.region}, not {machine.region}")
+    offer = machine.offer.model_copy(update={"region": status.region})
     return machine.model_copy(update={"offer": offer})
 
 
@@ -195,8 +205,9 @@ def await_stock(
 
 
 @contextmanager
-def _noting_needs(wanted: MachineSpec, needs: Needs) -> Iterator[None]:
+def _noting_needs(plan: Plan, needs: Needs) -> Iterator[None]:
     """Have a `NoStock` of the block say which hosts a cloud of containers was not asked for."""
+    wanted = plan.machine
     try:
         yield
     except NoStock as error:
@@ -205,7 +216,22 @@ def _noting_needs(wanted: MachineSpec, needs: Needs) -> Iterator[None]:
             tier = wanted.tier or "verified"
             where = " and ".join(names)
             error.note(f"On {where}, only hosts of machine.tier {tier}{driver} count.")
+            if advice := _advise_on_older_drivers(plan, needs):
+                error.note(advice)
         raise
+
+
+def _advise_on_older_drivers(plan: Plan, needs: Needs) -> str | None:
+    """Name the route that older drivers run, if `auto` has left them out for its image's sake."""
+    from llamalift.provision.routes.forecast import least_cuda
+
+    if plan.engine.install != "auto" or not needs.cuda:
+        return None
+    engine = plan.engine.model_copy(update={"install": "prebuilt"})
+    least = least_cuda(plan.model_copy(update={"engine": engine}))
+    if least and cuda.number(least) < cuda.number(needs.cuda):
+        return f"With engine.install: prebuilt, drivers from CUDA {least} on will do."
+    return None
 
 
 def _open_usable(wanted: MachineSpec) -> dict[str, Cloud]:

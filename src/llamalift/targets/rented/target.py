@@ -20,7 +20,7 @@ from llamalift.remote.ssh_config import Hop
 from llamalift.spec.sections.machine import MachineSpec
 from llamalift.targets.access import RemoteTarget, require_address
 from llamalift.targets.errors import NotKept, TakenDown
-from llamalift.targets.final_copy import copy_kept_folders
+from llamalift.targets.final_copy import copy_kept_folders, find_keeping
 from llamalift.targets.protocol import TAKEN_DOWN, FindKept
 from llamalift.targets.rented import container, guard
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
@@ -204,6 +204,7 @@ class RentedTarget(RemoteTarget):
         """Copy the folders. A machine that was never logged in to holds nothing of the user's."""
         if not machine.host_key:
             return None
+        self._require_nothing_stranded(machine)
         state = (
             f"The machine {machine.id} was not stopped, and is still billing, at "
             f"${machine.price:.2f} an hour."
@@ -216,6 +217,19 @@ class RentedTarget(RemoteTarget):
             if (moved := container.follow_restart(machine)) == machine:
                 raise
         return copy_kept_folders(self, moved, report, state)
+
+    def _require_nothing_stranded(self, machine: Machine) -> None:
+        """Raise `NotKept` for a stopped container whose disk still holds kept folders."""
+        if self.intent.discard or not container.is_container(machine):
+            return
+        keeping = find_keeping(self.project, machine)
+        if keeping and container.has_stopped_with_disk(machine):
+            raise NotKept(
+                machine,
+                f"Cannot copy {', '.join(keeping.folders)}, since {machine.id} has stopped.",
+                "It was not deleted, and its disk still bills. To save what is on it, start it in "
+                f"the cloud's console, and run `llamalift up -s {machine.stack}`.",
+            )
 
     def end(
         self, machine: Machine, report: Report, reason: str = TAKEN_DOWN, *, is_latest: bool = True

@@ -80,7 +80,8 @@ def _stop_tagged(stopper: Stopper, machine: Machine, listed: ListedMachine) -> b
     report = stopper.console.report("machine")
     stopper.accounts.add(AccountRegion(machine.cloud, listed.region))
     with stopper.console.working(), stopper.collecting_failure():
-        if listed.status.alive and stopper.file_sets("keep") and not stopper.intent.discard:
+        has_disk = listed.status.alive or listed.status.is_remnant_with_disk
+        if has_disk and stopper.file_sets("keep") and not stopper.intent.discard:
             raise LlamaliftError(
                 f"The machine {machine.id} was not stopped, since its kept folders cannot be "
                 "copied without its launch record.",

@@ -1,7 +1,10 @@
 """What `down` does about a stack's volumes, once its machines are stopped."""
 
+import time
+
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.targets.errors import OtherAccount
+from llamalift.targets.polling import poll
 from llamalift.targets.volumes import records
 from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
 from llamalift.targets.volumes.supply import delete_volume
@@ -15,7 +18,7 @@ def list_kept(stopper: Stopper, *, forget: bool) -> FoundVolumes:
     project = stopper.stack.project
     for released in stopper.released.values():
         records.adopt(project, released.machine)
-    found = survey_volumes(project, stopper.stack.name)
+    found = _survey_past_lag(stopper)
     if forget and isinstance(found.problem, OtherAccount):
         for volume in found.own:
             records.forget(project, volume)
@@ -44,6 +47,18 @@ def purge_volumes(stopper: Stopper, found: FoundVolumes, tell: Tell) -> list[Vol
     except LlamaliftError as error:
         stopper.failures.append(error)
     return deleted
+
+
+def _survey_past_lag(stopper: Stopper) -> FoundVolumes:
+    """Find the volumes, waiting for one that was just asked for and may not be listed yet."""
+    project, name = stopper.stack.project, stopper.stack.name
+    limit = max((each.listed_by for each in records.load(project, name)), default=0) - time.time()
+    found = FoundVolumes()
+    for _ in poll(limit, 5):
+        found = survey_volumes(project, name)
+        if found.problem or not any(each.listed_by for each in records.load(project, name)):
+            break
+    return found
 
 
 def _require_leave(stopper: Stopper, found: FoundVolumes) -> None:

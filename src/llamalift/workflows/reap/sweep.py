@@ -17,6 +17,7 @@ from llamalift.files import is_locked
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.spec.load import names_setting
+from llamalift.targets.final_copy import find_keeping
 from llamalift.targets.kinds import traits_of
 from llamalift.targets.protocol import GuardReport, Target
 from llamalift.targets.rented.accounts import describe_remnant
@@ -188,6 +189,8 @@ class Reaper:
             finding.why += "; an `up` is at work on its stack"
         elif machine.protect or _file_protects(project, machine.stack):
             finding.why += "; it is protected"
+        elif status.is_remnant_with_disk and find_keeping(project, machine):
+            finding.why += "; it holds kept folders, which cannot be copied until it runs"
         else:
             finding.verdict = "overdue"
         return finding.verdict == "overdue" and not self.dry_run

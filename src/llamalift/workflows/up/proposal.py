@@ -6,7 +6,7 @@ from functools import partial
 
 from llamalift.plan.changes.change import KeyChange, describe_changes
 from llamalift.plan.plan import Plan
-from llamalift.plan.sizing.session import describe_download
+from llamalift.plan.sizing.session import describe_download, disk_surcharge
 from llamalift.planner.warnings import mirror_warnings
 from llamalift.project.agreement import terms_of
 from llamalift.project.project import DEFAULT_NAME
@@ -203,6 +203,8 @@ def _describe_offer(offer: Offer) -> str:
     details = ", ".join(f"{amount:g} {unit}" for unit, amount in sizes.items() if amount)
     if link := describe_download(offer):
         details += f"; {link}"
+    if disk := disk_surcharge(offer):
+        details += f"; the disk adds ${disk:.3f} an hour"
     if offer.bid:
         details += f"; ${offer.bid:.3f} of the price is a bid"
     if offer.price_basis:

@@ -17,7 +17,7 @@ from llamalift.plan.changes.change import describe_changes
 from llamalift.plan.model import ModelPlan
 from llamalift.plan.offers import expected_bandwidth, offer_capacity, preference
 from llamalift.plan.routes.versions import describe_version, route_version
-from llamalift.plan.sizing.session import describe_download
+from llamalift.plan.sizing.session import describe_download, disk_surcharge
 from llamalift.spec.routes import route_info
 from llamalift.values.progress import size
 from llamalift.workflows.plan import PlanResult
@@ -198,6 +198,8 @@ def _describe_cost(result: PlanResult) -> str:
         is_on_cluster = result.plan.machine.kind.is_on_cluster
         return "what the site charges for the job" if is_on_cluster else "nothing is rented"
     cost = f"${offer.price:.2f} an hour"
+    if disk := disk_surcharge(offer):
+        cost += f", and ${disk:.3f} for the disk"
     if offer.bid:
         cost += f", of which ${offer.bid:.3f} is a bid"
     if offer.price_basis:
