@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Exchange(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
+        self.server.connections.append(self.connection)
         with suppress(ConnectionError):
             super().handle()
 
@@ -85,6 +87,7 @@ class StandIn:
         self.seen = []
         self._server = ThreadingHTTPServer((address, 0), Exchange)
         self._server.standin = self
+        self._server.connections = []
         self.url = f"http://{address}:{self._server.server_port}"
 
     def use_tls(self, context):
@@ -98,3 +101,7 @@ class StandIn:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+        # A client would go on using a kept connection when a later stand-in gets this port.
+        for connection in self._server.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
