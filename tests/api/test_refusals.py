@@ -26,3 +26,10 @@ def test_no_value_lifts_the_deadline(user, hours):
     block = llamalift.up("dev", max_hours=hours, project=user.project)
     with pytest.raises(llamalift.BadInput, match=r"max.hours"), block:
         pass
+
+
+@pytest.mark.exhaustive
+def test_a_tier_reaches_the_stack(user):
+    block = llamalift.serve(user.model, cloud="runpod", tier="gold", project=user.project)
+    with pytest.raises(llamalift.BadInput, match=r"tier.*gold"), block:
+        pass

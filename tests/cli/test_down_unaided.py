@@ -4,21 +4,12 @@ import pytest
 
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
-from llamalift.project.project import Project
 from llamalift.values.machine import Limits
 from tests.standins.proxy import Proxy
 from tests.support.faults import SmallDisk
-from tests.support.renting import hurry, up
+from tests.support.renting import up
 
 pytestmark = pytest.mark.hosts
-
-
-@pytest.fixture
-def project(doorways, user, monkeypatch):
-    hurry(monkeypatch.setattr)
-    for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME"):
-        monkeypatch.setenv(name, user.env[name])
-    return Project(user.project)
 
 
 def copies_of_records(user):

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from llamalift.project import records
-from llamalift.project.project import Project
 from llamalift.values.machine import Limits
-from tests.support.renting import hurry, up
+from tests.support.renting import up
 
 pytestmark = pytest.mark.hosts
 
@@ -26,14 +25,6 @@ case "$*" in
     *) exit 1 ;;
 esac
 """
-
-
-@pytest.fixture
-def project(doorways, user, monkeypatch):
-    hurry(monkeypatch.setattr)
-    for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME"):
-        monkeypatch.setenv(name, user.env[name])
-    return Project(user.project)
 
 
 def overdue(project, machine):

@@ -8,10 +8,9 @@ import time
 import pytest
 
 from llamalift.project import records
-from llamalift.project.project import Project
 from llamalift.targets.volumes import records as volume_records
 from tests.standins.cloud import Refusal
-from tests.support.renting import down, hurry, up
+from tests.support.renting import down, up
 
 pytestmark = pytest.mark.exhaustive
 hosts = pytest.mark.hosts
@@ -32,14 +31,6 @@ def answer(user, typed, *words):
     os.close(its)
     os.close(ours)
     return done.stdout + done.stderr
-
-
-@pytest.fixture
-def project(doorways, user, monkeypatch):
-    hurry(monkeypatch.setattr)
-    for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME"):
-        monkeypatch.setenv(name, user.env[name])
-    return Project(user.project)
 
 
 @pytest.fixture
