@@ -89,7 +89,7 @@ def first_boot_script(machine: Machine) -> str | None:
     if limits.max_hours:
         seconds.append(limits.max_hours * 3600)
     if limits.idle_minutes:
-        seconds.append(machine.boot_timeout + limits.idle_minutes * 60)
+        seconds.append(_idle_seconds_unarmed(machine, limits.idle_minutes))
     return install.render_backstop(round(min(seconds)))
 
 
@@ -106,7 +106,7 @@ def launch_idle_seconds(machine: Machine) -> float | None:
     """Return how long after its start a container with no guard armed counts as idle."""
     limits = _start_command_limits(machine)
     if limits and limits.idle_minutes:
-        return machine.boot_timeout + limits.idle_minutes * 60
+        return _idle_seconds_unarmed(machine, limits.idle_minutes)
     return None
 
 
@@ -149,6 +149,11 @@ def ask_guard(target: Target, machine: Machine) -> GuardReport | None:
         warning=state["warning"],
         problem=state["problem"],
     )
+
+
+def _idle_seconds_unarmed(machine: Machine, idle_minutes: float) -> float:
+    """Return how long a machine whose guard is never armed may run: its boot, and then idle."""
+    return machine.boot_timeout + idle_minutes * 60
 
 
 def _start_command_limits(machine: Machine) -> Limits | None:
