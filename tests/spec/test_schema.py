@@ -37,8 +37,13 @@ def test_the_published_schema_is_current(user):
 
 
 def test_the_manuals_page_is_current(user):
-    published, made = (ROOT / "docs/stack-file.md").read_text(), user.run("schema", "--markdown")
-    assert published == made.ok().stdout, "llamalift schema --markdown > docs/stack-file.md"
+    published, made = (
+        (ROOT / "docs/reference/stack-file.md").read_text(),
+        user.run("schema", "--markdown"),
+    )
+    assert published == made.ok().stdout, (
+        "llamalift schema --markdown > docs/reference/stack-file.md"
+    )
     assert "| None" not in published
 
 
