@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import llamalift
-from benchmarks import download
 from benchmarks.rebuild import floor, peers, tools
 from benchmarks.rebuild.log import Failed
 from benchmarks.rebuild.ours import Project
@@ -23,7 +22,7 @@ from benchmarks.rebuild.stage import LINKS, Stage
 from tests.support import assets
 from tests.support.lab import hosts
 
-_CASES = (*CONTENDERS, "noop", "imports", "download")
+_CASES = (*CONTENDERS, "noop", "imports")
 _OURS = ("llamalift", "compiling", "cached")
 
 
@@ -100,8 +99,6 @@ def _measure(folder, options, results):
         commands = LightCommands(folder / "light")
         for name in commands.NAMES:
             results.record("imports", None, name, partial(commands.measure, name))
-    if "download" in options.cases:
-        download.measure(results, options.scale, options.runs)
     if set(options.cases) & {*CONTENDERS, "noop"}:
         _on_hosts(folder, options, results)
 

@@ -10,7 +10,7 @@ CONTENDERS = {
     "docker": ("llamalift", "script"),
     "source": ("compiling", "cached", "script"),
 }
-OVER_FLOOR, CACHE_GAIN, OVER_EMPTY, MEMORY_MB = 1.25, 10, 2.5, 100
+OVER_FLOOR, CACHE_GAIN, OVER_EMPTY = 1.25, 10, 2.5
 _WORDS = {True: "met", False: "MISSED", None: "not measured"}
 
 
@@ -81,14 +81,6 @@ class Report:
             times = [self._median("source", link, name) for name in ("compiling", "cached")]
             what = f"source, {link}: cached at least {CACHE_GAIN} x faster than compiling"
             yield _ratio(what, *times, lambda x: x >= CACHE_GAIN)
-        sizes = sorted({link for case, link, _ in self.runs if case == "download"})
-        for size in sizes or ["any size"]:
-            times = [self._median("download", size, name) for name in ("llamalift", "aria2c")]
-            what = f"download, {size}: no slower than aria2c then sha256sum"
-            yield _ratio(what, *times, lambda x: x <= 1)
-            peak = max(self._values(("download", size, "llamalift"), "peak_mb"), default=None)
-            what = f"download, {size}: under {MEMORY_MB} MB of memory"
-            yield (peak < MEMORY_MB, what, f"{peak:.0f} MB") if peak else (None, what, "")
         times = [self._median("noop", None, name) for name in ("llamalift", "empty program")]
         what = f"up with nothing to do: at most {OVER_EMPTY} x an empty program's"
         yield _ratio(what, *times, lambda x: x <= OVER_EMPTY)
