@@ -14,6 +14,7 @@ from tests.support.lab.hosts import BRIDGE
 from tests.support.user import User
 
 _ENGINES = {
+    "prebuilt": {},  # the default
     "wheel": {"server": "llama-cpp-python", "install": "wheel", "version": PINNED_BINDINGS},
     "docker": {"install": "docker"},
     "source": {"install": "source", "version": lookalike.TAG, "cmake_args": lookalike.CMAKE_ARGS},
@@ -38,6 +39,7 @@ class _Cloud(QuantaCloud):
 class Project:
     def __init__(self, stage, case):
         self.stage, self.case = stage, case
+        self.launched = None
         self.cloud = stage.enter_context(hasten(_Cloud()))
         self.user = User(Path(tempfile.mkdtemp(dir=stage.folder)))
         self.user.env |= {
@@ -67,6 +69,7 @@ class Project:
         """The next `up` gets a fresh disk behind `link`; with None, all at full speed."""
 
         def boot(keys):
+            self.launched = log.seconds
             log.say("[the cloud launches the machine]")
             return self.stage.boot(self.stage.fresh_host(self.case, keys, ccache=not link), link)
 
@@ -85,7 +88,7 @@ class Project:
             log.start()
             seconds = self.up(log)
             (deployment,) = self.cloud.billing
-            return {"seconds": seconds, "bytes": received(deployment.host)}
+            return {"seconds": seconds, "bytes": received(deployment.host), "launch": self.launched}
 
     def _keep_host_logs(self, log):
         for host in filter(None, (deployment.host for deployment in self.cloud.billing)):

@@ -1,9 +1,10 @@
-"""The wheel, NVIDIA's packages and the image, padded to a tenth of the real ones' sizes."""
+"""The program, the wheel, NVIDIA's packages and the image, padded to a tenth of the real ones' sizes."""
 
 import base64
 import hashlib
 import io
-import sys
+import platform
+import subprocess
 import tarfile
 import zipfile
 import zlib
@@ -11,11 +12,15 @@ import zlib
 import numpy as np
 
 from benchmarks.rebuild import lookalike
+from llamalift.plan.routes.versions import PINNED_PROGRAM
 from tests.standins.nvidia import NvidiaRepository
+from tests.standins.prebuilt import Bucket
 from tests.support import assets
 from tests.support.lab.registry import Registry
 
-_WHEEL_MB, _UNPACKED_MB, _IMAGE_MB = 177, 654, 259
+PROGRAM = f"{PINNED_PROGRAM}/{platform.machine()}/linux/cuda/86/llama-app.zst"
+
+_PROGRAM_MB, _WHEEL_MB, _UNPACKED_MB, _IMAGE_MB = 33, 177, 654, 259
 _PACKAGE_MB = {
     "cuda-nvcc": 3.6,
     "cuda-nvvm": 4.38,
@@ -48,14 +53,13 @@ def wheel_index(lab, scale):
     return assets.cached("bench-wheel", recipe, make)
 
 
-def newest_pip():
-    """The script upgrades pip, so the index has to have it."""
-
-    def make(folder):
-        words = ["download", "--python-version=3.11", "--only-binary=:all:", "--dest", folder]
-        assets.run(sys.executable, "-m", "pip", *words, "pip", env=assets.OUTER_ENVIRONMENT)
-
-    return assets.cached("bench-pip", 1, make)
+def prebuilt_bucket(folder, scale):
+    """The tests' program, with noise after its last line as a second frame of zstd."""
+    program = Bucket(folder).publish(PINNED_PROGRAM)
+    padding = noise(_PROGRAM_MB * 1e6 * scale)
+    with program.open("ab") as file:
+        subprocess.run(["zstd", "-qc"], input=padding, stdout=file, check=True)
+    return folder
 
 
 def nvidia_repository(scale):

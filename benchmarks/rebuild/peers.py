@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.rebuild import lookalike, model, tools
+from benchmarks.rebuild import lookalike, model, payloads, tools
 from benchmarks.rebuild.stage import IMAGE_TAG, received
 from llamalift.plan.routes.versions import PINNED_BINDINGS
 from tests.support.lab.hosts import is_open
@@ -57,6 +57,7 @@ def _settings(stage):
     mirrors = stage.mirrors
     return {
         "KEYRING_URL": "/".join([mirrors["nvidia"], *stage.keyring.parts[-3:]]),
+        "PROGRAM_URL": f"{mirrors['prebuilt']}/{payloads.PROGRAM}",
         "PYPI": mirrors["pypi"],
         "WHEELS": f"{mirrors['wheels']}/cu125",
         "BINDINGS": f"llama-cpp-python[server]=={PINNED_BINDINGS}",
@@ -69,23 +70,26 @@ def _settings(stage):
         "CONTEXT": str(model.CONTEXT),
         "LLAMA_API_KEY": _API_KEY,
         "FIRST_TOKEN": FIRST_TOKEN,
-        "START_BINDINGS": (
-            f"systemd-run --unit=llama --uid=ubuntu --setenv=API_KEY={_API_KEY} "
-            f"/home/ubuntu/llama-env/bin/python -m llama_cpp.server --model {_MODEL} "
-            f"--n_gpu_layers -1 --n_ctx {model.CONTEXT} --port 8080"
-        ),
     }
 
 
-def _script(stage, case, host):
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in _settings(stage).items()]
+def _given(stage, case):
+    """What all three are told: the route's steps as functions of bash, and the model."""
+    settings = _settings(stage)
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
     steps = [(_SCRIPTS / f"{name}.sh").read_text() for name in ("common", case)]
-    return [*_ssh(stage, host), "\n".join([*exports, "set -ex", *steps])], {}
+    functions = "\n".join([*exports, "set -ex", *steps])
+    return {"functions": functions, "model_url": settings["MODEL_URL"], "model": _MODEL}
 
 
-def _ansible(stage, _, host):
+def _script(stage, case, host):
+    steps = "read_gpu; install_engine; download_model; start_server; first_token"
+    return [*_ssh(stage, host), f"{_given(stage, case)['functions']}\n{steps}"], {}
+
+
+def _ansible(stage, case, host):
     argv = [tools.program(PROGRAMS["ansible"]), "-i", f"{host.address},", "-u", "ubuntu"]
-    argv += ["--private-key", stage.key, "-e", json.dumps(_settings(stage))]
+    argv += ["--private-key", stage.key, "-e", json.dumps(_given(stage, case))]
     # Its own default, but for a shared connection that ends soon after the run.
     shared = "-o ControlMaster=auto -o ControlPersist=5s"
     return [*argv, _SCRIPTS / "playbook.yml"], {
@@ -95,7 +99,7 @@ def _ansible(stage, _, host):
     }
 
 
-def _pyinfra(stage, _, host):
+def _pyinfra(stage, case, host):
     argv = [tools.program(PROGRAMS["pyinfra"]), "-y", "--ssh-user", "ubuntu"]
     argv += ["--ssh-key", stage.key, host.address, _SCRIPTS / "deploy.py"]
-    return argv, {"SETTINGS": json.dumps(_settings(stage))}
+    return argv, {"SETTINGS": json.dumps(_given(stage, case))}

@@ -38,13 +38,15 @@ class Stage(Lab):
         self.key = folder / "key"
 
     def __enter__(self):
-        pip = payloads.newest_pip()
         super().__enter__()
         assets.run("ssh-keygen", "-qN", "", "-t", "ed25519", "-f", self.key)
         self._address = self.address()
         hasten(self.files)
-        self._serve_packages(pip)
+        self._serve_packages()
         self._serve_model()
+        if "prebuilt" in self.cases:
+            bucket = payloads.prebuilt_bucket(self.folder / "bucket", self.scale)
+            self.files.folders["prebuilt"] = bucket
         if "wheel" in self.cases:
             self.files.folders["wheels"] = payloads.wheel_index(self, self.scale)
         if "docker" in self.cases:
@@ -64,6 +66,8 @@ class Stage(Lab):
             files["/etc/docker/daemon.json"] = json.dumps(_DAEMON)
         keys = keys or [self.key.with_suffix(".pub").read_text().strip()]
         host = self.host(keys, self._address, files)
+        # Ubuntu's images have it.
+        shutil.copy(shutil.which("zstd"), host.disk / "upper/usr/bin")
         if case == "docker":
             host.image = f"{self._docker}:{host.image}"
             (host.disk / "docker").mkdir()
@@ -84,14 +88,9 @@ class Stage(Lab):
     def _serve_git(self, _):
         super()._serve_git(lookalike.git_mirror())
 
-    def _serve_packages(self, pip):
-        index = self.folder / "pypi"
-        index.mkdir()
-        for project in self.files.folders["pypi"].iterdir():
-            (index / project.name).symlink_to(project)
-        (index / "pip").symlink_to(pip)
+    def _serve_packages(self):
         nvidia = payloads.nvidia_repository(self.scale)
-        self.files.folders |= {"pypi": index, "nvidia": nvidia}
+        self.files.folders["nvidia"] = nvidia
         (self.keyring,) = nvidia.glob("*/*/cuda-keyring_*.deb")
         self.mirrors["nvidia_keyring_sha256"] = assets.sha256(self.keyring)
 

@@ -15,28 +15,28 @@ _OPENING = """\
 
 `stacks/<stack>.yaml` describes one server. Only `machine.cloud` and one model source are required.
 Mistakes are reported all at once, each with its line. An unknown or repeated key is a mistake.
-[Input and its limits](reference/input.md) says how the file is read. `up` pins what it resolves
-in a [lock file](reference/rebuilds.md#the-lock-file). [Environments](reference/environments.md)
+[Input and its limits](input.md) says how the file is read. `up` pins what it resolves
+in a [lock file](rebuilds.md#the-lock-file). [Environments](reference/environments.md)
 share settings through `extends` and `${NAME}`.
 
-For completion in an editor, `llamalift schema` prints the [JSON Schema](stack.schema.json). Save it
+For completion in an editor, `llamalift schema` prints the [JSON Schema](../stack.schema.json). Save it
 as `stack.schema.json`, and begin a stack file with
 `# yaml-language-server: $schema=../stack.schema.json`.
 """
 # Where each section is explained.
 _PAGES = {
-    "machine": "[Clouds](clouds.md) and [Machines](reference/machines.md)",
-    "machine.slurm": "[Slurm](reference/slurm.md)",
+    "machine": "[Clouds](clouds.md) and [Machines](machines.md)",
+    "machine.slurm": "[Slurm](slurm.md)",
     "engine": "[Routes](routes.md)",
-    "models": "[Models](reference/models.md)",
-    "models.sampling": "[Templates, sampling and reasoning](reference/answers.md#sampling)",
-    "server": "[Serving](reference/serving.md)",
-    "server.gateway": "[Team gateway](reference/gateway.md)",
-    "guard": "[Billing](reference/billing.md#the-guard)",
-    "front": "[The front](reference/front.md)",
-    "hooks": "[Your own work](reference/work.md#hooks)",
-    "bench": "[Bench](reference/bench.md)",
-    "cache": "[Rebuilds](reference/rebuilds.md)",
+    "models": "[Models](models.md)",
+    "models.sampling": "[Templates, sampling and reasoning](answers.md#sampling)",
+    "server": "[Serving](serving.md)",
+    "server.gateway": "[Team gateway](gateway.md)",
+    "guard": "[Billing](billing.md#the-guard)",
+    "front": "[The front](front.md)",
+    "hooks": "[Your own work](work.md#hooks)",
+    "bench": "[Bench](bench.md)",
+    "cache": "[Rebuilds](rebuilds.md)",
 }
 
 
