@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import llamalift
@@ -16,14 +17,14 @@ from benchmarks.rebuild import floor, peers, tools
 from benchmarks.rebuild.log import Failed
 from benchmarks.rebuild.ours import Project
 from benchmarks.rebuild.overhead import EmptyProgram, LightCommands
-from benchmarks.rebuild.report import CONTENDERS, Report
+from benchmarks.rebuild.report import CONTENDERS, PEERS, Report
 from benchmarks.rebuild.results import Results
 from benchmarks.rebuild.stage import LINKS, Stage
 from tests.support import assets
 from tests.support.lab import hosts
 
 _CASES = (*CONTENDERS, "noop", "imports")
-_OURS = ("llamalift", "compiling", "cached")
+_REBUILDING = ("llamalift", "compiling", "cached")
 
 
 def _options():
@@ -32,6 +33,7 @@ def _options():
     for name, choices in {"cases": _CASES, "links": [*LINKS], "contenders": everyone}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
     parser.add_argument("--runs", type=int, default=3, help="of each; the table takes the latest")
+    parser.add_argument("--peer-runs", type=int, help="fewer runs for the peers, which are slow")
     parser.add_argument("--scale", type=float, default=1.0, help="1 is a tenth of the real sizes")
     parser.add_argument("--ccache", action="store_true", help="for trials: compile with ccache")
     parser.add_argument("--results", type=Path, default=assets.CACHE / "bench/results.jsonl")
@@ -52,18 +54,23 @@ def _warmed(stage, case, results):
 
 def _rebuilds(stage, case, options, results):
     contenders = [name for name in CONTENDERS[case] if name in options.contenders]
-    project = _warmed(stage, case, results) if set(contenders) & set(_OURS) else None
+    project = _warmed(stage, case, results) if set(contenders) & set(_REBUILDING) else None
+
+    def run(name, link, log):
+        if name in PEERS:
+            return peers.rebuild(stage, case, name, log, link)
+        if name == "first-ever":
+            return Project(stage, case).rebuild(log, link)
+        if name == "compiling":
+            project.forget_builds()
+        return project.rebuild(log, link)
+
     # In turns, so that a slow minute of this machine's does not fall on one contender.
-    for _ in range(options.runs):
+    for turn in range(options.runs):
         results.record(case, None, "boot and load", partial(floor.measure, stage, case))
-        for link in options.links:
-            for name in contenders:
-                if name == "compiling":
-                    project.forget_builds()
-                run = (
-                    project.rebuild if name in _OURS else partial(peers.rebuild, stage, case, name)
-                )
-                results.record(case, link, name, partial(run, link=link))
+        for link, name in product(options.links, contenders):
+            if name not in PEERS or turn < (options.peer_runs or options.runs):
+                results.record(case, link, name, partial(run, name, link))
 
 
 def _nothing_to_do(stage, options, results):
@@ -81,7 +88,7 @@ def _on_hosts(folder, options, results):
         sys.exit(f"Cannot measure here: {obstacle}.")
     # They come from the real network, which the stage closes.
     for name, program in peers.PROGRAMS.items():
-        if "wheel" in options.cases and name in options.contenders:
+        if set(options.cases) & set(CONTENDERS) and name in options.contenders:
             tools.program(program)
     routes = {"wheel" if case == "noop" else case for case in options.cases}
     with Stage(folder, routes, options.scale, options.ccache) as stage:
@@ -109,7 +116,7 @@ def main():
     if not options.report:
         with tempfile.TemporaryDirectory() as folder:
             _measure(Path(folder), options, results)
-    print(f"\n{results.path}, at scale {options.scale:g}{', with ccache' * options.ccache}\n")
+    print(f"\n{results.path}, at scale {options.scale:g}, ccache: {options.ccache}\n")
     return 0 if Report(results.latest(options.runs)).show() else 1
 
 

@@ -1,4 +1,4 @@
-"""The program, the wheel, NVIDIA's packages and the image, padded to a tenth of the real ones' sizes."""
+"""Each route's files, padded to a tenth of the real ones' sizes."""
 
 import base64
 import hashlib

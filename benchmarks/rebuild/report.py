@@ -5,12 +5,15 @@ from statistics import median
 from benchmarks.rebuild.overhead import LightCommands
 from benchmarks.rebuild.stage import BYTES_A_SECOND, LINKS
 
+PEERS = ("script", "ansible", "pyinfra")
 CONTENDERS = {
-    "wheel": ("llamalift", "script", "ansible", "pyinfra"),
-    "docker": ("llamalift", "script"),
-    "source": ("compiling", "cached", "script"),
+    "prebuilt": ("first-ever", "llamalift", *PEERS),
+    "wheel": ("llamalift", *PEERS),
+    "docker": ("llamalift", *PEERS),
+    "source": ("compiling", "cached", *PEERS),
 }
-OVER_FLOOR, CACHE_GAIN, OVER_EMPTY = 1.25, 10, 2.5
+"""The first of each case is the one that the targets are about."""
+OVER_FLOOR, CACHE_GAIN, OVER_EMPTY, SECONDS_TO_LAUNCH = 1.08, 10, 2.5, 1.3
 _WORDS = {True: "met", False: "MISSED", None: "not measured"}
 
 
@@ -60,7 +63,7 @@ class Report:
         failures = len(self.runs[key]) - len(times)
         return [
             *(case, link or "", contender),
-            f"{len(times)}" + f", {failures} FAILED" * bool(failures),
+            f"{len(times)}, {failures} FAILED" if failures else f"{len(times)}",
             f"{median(times):.2f}" if times else "",
             f"{min(times):.2f} to {max(times):.2f}" if times else "",
             f"{median(times) / floor[0]:.2f}" if sizes and floor else "",
@@ -68,15 +71,18 @@ class Report:
         ]
 
     def _targets(self):
-        for case in ("wheel", "docker"):
+        for case, (first, *_) in CONTENDERS.items():
             floor = self._floor(case)
             for link in LINKS:
-                ours = self._median(case, link, "llamalift")
-                what = f"{case}, {link}: at most {OVER_FLOOR} x the floor"
-                yield _ratio(what, ours, floor and floor[0], lambda x: x <= OVER_FLOOR)
-                for peer in CONTENDERS[case][1:]:
+                ours = self._median(case, link, first)
+                if first != "compiling":
+                    what = f"{case}, {link}: at most {OVER_FLOOR} x the floor"
+                    yield _ratio(what, ours, floor and floor[0], lambda x: x <= OVER_FLOOR)
+                for peer in PEERS:
                     what = f"{case}, {link}: ahead of {peer}"
                     yield _ratio(what, ours, self._median(case, link, peer), lambda x: x < 1)
+        for name in ("llamalift", "first-ever"):
+            yield self._launch_target(name)
         for link in LINKS:
             times = [self._median("source", link, name) for name in ("compiling", "cached")]
             what = f"source, {link}: cached at least {CACHE_GAIN} x faster than compiling"
@@ -88,6 +94,14 @@ class Report:
             found = self._values(("imports", None, name), "heavy")
             what = f"{name} loads no cloud, SSH or Pulumi library"
             yield (not found[-1], what, ", ".join(found[-1])) if found else (None, what, "")
+
+    def _launch_target(self, contender):
+        what = f"{contender}: at most {SECONDS_TO_LAUNCH} s to the launch call"
+        keys = [key for key in self.runs if key[2] == contender]
+        times = [seconds for key in keys for seconds in self._values(key, "launch")]
+        if not times:
+            return None, what, ""
+        return median(times) <= SECONDS_TO_LAUNCH, what, f"{median(times):.2f} s"
 
 
 def _ratio(what, first, second, holds):

@@ -16,11 +16,11 @@ _OPENING = """\
 `stacks/<stack>.yaml` describes one server. Only `machine.cloud` and one model source are required.
 Mistakes are reported all at once, each with its line. An unknown or repeated key is a mistake.
 [Input and its limits](input.md) says how the file is read. `up` pins what it resolves
-in a [lock file](rebuilds.md#the-lock-file). [Environments](reference/environments.md)
+in a [lock file](rebuilds.md#the-lock-file). [Environments](environments.md)
 share settings through `extends` and `${NAME}`.
 
-For completion in an editor, `llamalift schema` prints the [JSON Schema](../stack.schema.json). Save it
-as `stack.schema.json`, and begin a stack file with
+For completion in an editor, `llamalift schema` prints the [JSON Schema](../stack.schema.json).
+Save it as `stack.schema.json`, and begin a stack file with
 `# yaml-language-server: $schema=../stack.schema.json`.
 """
 # Where each section is explained.
