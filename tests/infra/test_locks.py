@@ -56,4 +56,4 @@ def test_a_half_written_lock_holds_nothing(user, monkeypatch, name):
     path.parent.mkdir(parents=True)
     path.touch()
     os.utime(path, (0, 0))
-    assert (Workspace(project).is_busy("dev"), path.exists()) == (False, False)
+    assert (locks.is_busy(project, "dev"), path.exists()) == (False, False)

@@ -25,10 +25,15 @@ def secret(value: object) -> dict[str, object]:
     return {_SIGNATURE: _SECRET, "value": value}
 
 
+def is_secret(value: dict[str, Any]) -> bool:
+    """Return whether an object is the wrapper of a secret."""
+    return value.get(_SIGNATURE) == _SECRET
+
+
 def plain(value: Any) -> Any:
     """Return a value with its secrets unwrapped, and whole numbers as integers again."""
     if isinstance(value, dict):
-        if value.get(_SIGNATURE) == _SECRET:
+        if is_secret(value):
             return plain(json.loads(value["plaintext"]) if "plaintext" in value else value["value"])
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -7,7 +7,8 @@ from typing import Any
 from llamalift.debug import hide, log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import describe_damage, shared_backend
-from llamalift.infra.driver.workspace import Export, Workspace
+from llamalift.infra.driver.locks import is_busy
+from llamalift.infra.driver.workspace import Export, Workspace, read_deployment
 from llamalift.infra.properties import KEYS, MACHINE, SERVER, is_foreign, plain
 from llamalift.plan.plan import Plan
 from llamalift.project.keys import Keys
@@ -124,7 +125,7 @@ class PulumiState:
 def read_state(
     project: Project, stack: str, workspace: Workspace | None = None, export: Export | None = None
 ) -> PulumiState:
-    """Ask Pulumi for a stack's state, or await an export that was started earlier.
+    """Read a stack's state, or await an export that was started earlier.
 
     It never fails: a state that cannot be had says why in `unreadable`.
     """
@@ -132,9 +133,8 @@ def read_state(
     if not (workspace or shared_backend() or project.known_id()):
         return PulumiState()
     try:
-        workspace = workspace or Workspace(project)
-        exported = export.result() if export else workspace.deployment(stack)
-        busy = workspace.is_busy(stack)
+        exported = export.result() if export else read_deployment(project, stack, workspace)
+        busy = is_busy(project, stack)
     except (LlamaliftError, OSError, ValueError) as error:
         log_swallowed(error)
         return PulumiState(unreadable=describe_damage(project, stack) or str(error))

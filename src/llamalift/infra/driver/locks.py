@@ -85,6 +85,12 @@ def read_holders(project: Project, stack: str) -> list[Holder]:
     ]
 
 
+def is_busy(project: Project, stack: str) -> bool:
+    """Return whether another Pulumi, not known to be dead, is changing the stack."""
+    clear_half_written(project)
+    return any(not holder.is_dead() for holder in read_holders(project, stack))
+
+
 def _parse_lock(content: bytes) -> Holder:
     with suppress(ValueError, KeyError, TypeError):
         lock = json.loads(content)

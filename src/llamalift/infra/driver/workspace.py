@@ -5,11 +5,13 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llamalift.debug import suppress
 from llamalift.infra.driver.backend import backend_variables, describe_damage
+from llamalift.infra.driver.checkpoint import read_checkpoint
 from llamalift.infra.driver.command_plugin import plugin_variables, require_plugins_of_state
 from llamalift.infra.driver.events import (
     Busy,
@@ -97,15 +99,12 @@ class Workspace:
 
     def require_plugins(self, stack: str) -> None:
         """Install the hooks' plugin if the stack's state needs it."""
-        require_plugins_of_state(self.pulumi.program, self.project, stack, self.deployment(stack))
+        deployment = read_deployment(self.project, stack, self)
+        require_plugins_of_state(self.pulumi.program, self.project, stack, deployment)
 
     def pin_toolchain(self) -> str | None:
         """Keep Pulumi on llamalift's Python. Return a note if that changed Pulumi.yaml."""
         return pin_toolchain(self.project.root, self.pulumi)
-
-    def is_busy(self, stack: str) -> bool:
-        """Return whether another Pulumi, not known to be dead, is changing the stack."""
-        return any(not holder.is_dead() for holder in read_holders(self.project, stack))
 
     def recover(self, stack: str, *, pending: bool = False) -> None:
         """Clear up after a killed Pulumi, and refuse to go on beside a live one.
@@ -240,16 +239,28 @@ class Workspace:
         raise error
 
 
+def read_deployment(
+    project: Project, stack: str, workspace: Workspace | None = None
+) -> dict[str, Any]:
+    """Return a stack's state, secrets included. Pulumi is run only if its file cannot be read."""
+    deployment = read_checkpoint(project, stack)
+    if deployment is None:
+        return (workspace or Workspace(project)).deployment(stack)
+    return deployment
+
+
 def export_ahead(project: Project, stack: str) -> Export | None:
     """Start reading a stack's state in the background, unless Pulumi would have to be fetched.
 
-    An export takes Pulumi 0.5 s of CPU time, and loading `up` takes Python 0.7 s. Called before
-    those imports, this has the two run side by side, so this module must stay quick to import.
+    The key of its secrets takes 0.15 s to derive, and an export by Pulumi 0.5 s. Called before
+    a command's imports, this runs beside them, so this module must stay quick to import.
     """
     if not (project.known_id() and has_pulumi()):
         return None
+    # Here, since two threads that import it at once can each wait for the other.
+    import_module("ruamel.yaml")
     pool = ThreadPoolExecutor(1)
-    export = pool.submit(lambda: Workspace(project).deployment(stack))
+    export = pool.submit(read_deployment, project, stack)
     pool.shutdown(wait=False)
     return export
 
