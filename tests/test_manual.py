@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def links(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in local]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_each_link_leads_somewhere(page):
     dead = [
         f"{target}#{anchor}"
@@ -37,8 +38,15 @@ def test_the_readme_leads_to_each_page():
     assert set(PAGES[1:]) <= {target for target, _ in links(PAGES[0])}
 
 
-def test_each_path_in_the_architecture_page_exists():
-    page = (ROOT / "docs/architecture.md").read_text()
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts/reference_pages.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if path.read_text() != text]
+    assert stale == [], "Run .venv/bin/python scripts/reference_pages.py"
+
+
+@pytest.mark.parametrize("name", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_each_path_in_a_page_for_contributors_exists(name):
+    page = (ROOT / name).read_text()
     paths = re.findall(r"`([a-z_/]+\.py)`", page)
     folders = (ROOT, ROOT / "src/llamalift")
     assert [path for path in paths if not any((each / path).exists() for each in folders)] == []

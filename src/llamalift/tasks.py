@@ -110,7 +110,7 @@ def _print_key(host: StackHost) -> None:
 
 
 def _remove(host: StackHost) -> None:
-    """Stop the server, and remove what we put there."""
+    """Stop the server, and remove what llamalift put there."""
     if host.of_stack:
         raise BadInput(f"That is the stack's own machine. Run `llamalift down -s {host.stack}`.")
     print(clean_host(host.agent, anywhere=False).warning or "Removed.")

@@ -28,9 +28,9 @@ class Program(TyperGroup):
         for title, names in GROUPS.items():
             lines += ["", f"{title}:"]
             for name in names:
-                summary = _paragraphs(self.commands[name].help)[0]
+                summary = paragraphs(self.commands[name].help)[0]
                 lines += _entry(name, summary, name_width, example=EXAMPLES[name][0])
-        lines += _section("Options", _option_rows(self.get_params(ctx)))
+        lines += _section("Options", option_rows(self.get_params(ctx)))
         return "\n".join([*lines, "", *_wrap("More on each: llamalift COMMAND --help")])
 
 
@@ -39,20 +39,33 @@ class Command(TyperCommand):
 
     def get_help(self, ctx: Any) -> str:
         """Return the page of `llamalift COMMAND --help`."""
-        parameters = self.get_params(ctx)
-        arguments = [each for each in parameters if isinstance(each, TyperArgument)]
-        usage = ["Usage: llamalift", str(self.name), "[OPTIONS]", *map(_usage, arguments)]
-        lines = _wrap(" ".join(usage))
-        for paragraph in _paragraphs(self.help):
+        lines = _wrap(f"Usage: {usage(self)}")
+        for paragraph in paragraphs(self.help):
             lines += ["", *_wrap(paragraph)]
         lines += ["", "Examples:", *(f"  llamalift {each}" for each in EXAMPLES[str(self.name)])]
-        lines += _section("Arguments", [(_name(each), each.help or "") for each in arguments])
-        lines += _section("Options", _option_rows(parameters))
+        lines += _section("Arguments", argument_rows(self))
+        lines += _section("Options", option_rows(self.get_params(ctx)))
         return "\n".join(lines)
 
 
-def _paragraphs(docstring: str | None) -> list[str]:
+def paragraphs(docstring: str | None) -> list[str]:
+    """Return the paragraphs of a command's description."""
     return inspect.cleandoc(docstring or "").split("\n\n")
+
+
+def usage(command: TyperCommand) -> str:
+    """Return how a command is typed, with its arguments."""
+    arguments = map(_usage, _arguments(command))
+    return " ".join(["llamalift", str(command.name), "[OPTIONS]", *arguments])
+
+
+def argument_rows(command: TyperCommand) -> list[tuple[str, str]]:
+    """Return the name and the text of each of a command's arguments."""
+    return [(_name(each), each.help or "") for each in _arguments(command)]
+
+
+def _arguments(command: TyperCommand) -> list[TyperArgument]:
+    return [each for each in command.params if isinstance(each, TyperArgument)]
 
 
 def _name(argument: TyperArgument) -> str:
@@ -63,7 +76,8 @@ def _usage(argument: TyperArgument) -> str:
     return _name(argument) if argument.required else f"[{_name(argument)}]"
 
 
-def _option_rows(parameters: Iterable[object]) -> list[tuple[str, str]]:
+def option_rows(parameters: Iterable[object]) -> list[tuple[str, str]]:
+    """Return how each option that is not hidden is typed, and its text."""
     options = (each for each in parameters if isinstance(each, TyperOption))
     return [_describe(option) for option in options if not option.hidden]
 

@@ -13,15 +13,40 @@ _OPENING = """\
 <!-- Made by `llamalift schema --markdown` from the fields in src/llamalift/spec/. -->
 # The stack file
 
-`stacks/<stack>.yaml` describes one server. Only `machine.cloud` and one model source are required.
-Mistakes are reported all at once, each with its line. An unknown or repeated key is a mistake.
-[Input and its limits](input.md) says how the file is read. `up` pins what it resolves
-in a [lock file](rebuilds.md#the-lock-file). [Environments](environments.md)
-share settings through `extends` and `${NAME}`.
+A stack file, `stacks/NAME.yaml`, describes one server: the machine, the engine and the models.
+This page lists every key. Only `machine.cloud` and one model's source are required.
 
-For completion in an editor, `llamalift schema` prints the [JSON Schema](../stack.schema.json).
-Save it as `stack.schema.json`, and begin a stack file with
+```yaml
+# stacks/eval.yaml
+machine: {cloud: quantacloud}
+models: [{source: HuggingFaceTB/SmolLM2-135M-Instruct, context: 2048}]
+guard: {max_hours: 8, enforce: host}
+```
+
+```console
+$ llamalift plan -s eval
+Stack eval
+  Machine   1 x RTX A6000 on quantacloud in us-east-1, $0.48 an hour
+...
+  Model     smollm2-135m-instruct, 269.1 MB from HuggingFaceTB/SmolLM2-135M-Instruct
+  Memory    420 MiB at 2,048 tokens: 257 of weights, 45 of KV cache, 118 to compute
+...
+  Cost      $0.48 an hour
+...
+```
+
+llamalift reports all of a file's mistakes at once, each with its line. An unknown or repeated key
+is a mistake. [Input and its limits](input.md) says how the file is read, and
+[Environments that share](environments.md) explains `extends` and `${NAME}`. `up` pins what the
+file's names resolve to in a [lock file](rebuilds.md#the-lock-file).
+
+For completion in an editor, save the [JSON Schema](../stack.schema.json) with
+`llamalift schema > stack.schema.json`, and begin each stack file with
 `# yaml-language-server: $schema=../stack.schema.json`.
+
+## Sections
+
+In each table, a key is optional unless it is marked as required.
 """
 # Where each section is explained.
 _PAGES = {
@@ -84,5 +109,5 @@ def _default(field: FieldInfo) -> str:
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
     if isinstance(value, str) and "://" in value:
-        return "the maker's"
+        return "the official address"
     return f"`{value}`" if isinstance(value, str | int | float) else ""
