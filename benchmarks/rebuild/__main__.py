@@ -14,7 +14,6 @@ from pathlib import Path
 
 import llamalift
 from benchmarks.rebuild import floor, peers, tools
-from benchmarks.rebuild.log import Failed
 from benchmarks.rebuild.ours import Project
 from benchmarks.rebuild.overhead import EmptyProgram, LightCommands
 from benchmarks.rebuild.report import CONTENDERS, PEERS, Report
@@ -41,20 +40,9 @@ def _options():
     return parser.parse_args()
 
 
-def _warmed(stage, case, results):
-    """A project that has been up and down, and so has its lock, its state and its builds."""
-    project, log = Project(stage, case), results.log(case, "warm-up")
-    try:
-        with project.machine(log, None):
-            project.up(log)
-    except Failed:
-        sys.exit(f"The first `up` of {case} failed. See {log.path}")
-    return project
-
-
 def _rebuilds(stage, case, options, results):
     contenders = [name for name in CONTENDERS[case] if name in options.contenders]
-    project = _warmed(stage, case, results) if set(contenders) & set(_REBUILDING) else None
+    project = Project(stage, case).warm_up(results) if set(contenders) & set(_REBUILDING) else None
 
     def run(name, link, log):
         if name in PEERS:

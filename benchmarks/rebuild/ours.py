@@ -1,11 +1,13 @@
 """llamalift as a contender: a project that rents its hosts from the QuantaCloud stand-in."""
 
 import shutil
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.rebuild import lookalike, model
+from benchmarks.rebuild.log import Failed
 from benchmarks.rebuild.servers import hasten
 from benchmarks.rebuild.stage import received
 from llamalift.plan.routes.versions import PINNED_BINDINGS
@@ -37,10 +39,11 @@ class _Cloud(QuantaCloud):
 
 
 class Project:
-    def __init__(self, stage, case):
+    def __init__(self, stage, case, cloud=None, **sections):
+        """`sections` are laid over its stack file."""
         self.stage, self.case = stage, case
         self.launched = None
-        self.cloud = stage.enter_context(hasten(_Cloud()))
+        self.cloud = stage.enter_context(hasten(cloud or _Cloud()))
         self.user = User(Path(tempfile.mkdtemp(dir=stage.folder)))
         self.user.env |= {
             "HF_ENDPOINT": stage.hub.url,
@@ -52,7 +55,17 @@ class Project:
             "models": [{"source": f"{model.REPOSITORY}:F16", "context": model.CONTEXT}],
             "mirrors": stage.mirrors,
         }
-        self.user.write_stack("dev", stack)
+        self.user.write_stack("dev", stack | sections)
+
+    def warm_up(self, results):
+        """Go up and down, so that it has its lock, its state, its builds and any volume."""
+        log = results.log(self.case, "warm-up")
+        try:
+            with self.machine(log, None):
+                self.up(log)
+        except Failed:
+            sys.exit(f"The first `up` of {self.case} failed. See {log.path}")
+        return self
 
     def run(self, log, *words):
         return log.run([*self.user.program, *words], cwd=self.user.project, env=self.user.env)
@@ -68,10 +81,15 @@ class Project:
     def machine(self, log, link):
         """The next `up` gets a fresh disk behind `link`; with None, all at full speed."""
 
-        def boot(keys):
+        def boot(keys, equip=None):
             self.launched = log.seconds
             log.say("[the cloud launches the machine]")
-            return self.stage.boot(self.stage.fresh_host(self.case, keys, ccache=not link), link)
+            host = self.stage.fresh_host(self.case, keys, ccache=not link)
+            if len(self.cloud.billing) > 1:
+                host.address = self.stage.address()
+            if equip:
+                equip(host)
+            return self.stage.boot(host, link)
 
         self.cloud.boot = boot
         try:
