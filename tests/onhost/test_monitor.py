@@ -90,3 +90,24 @@ def test_the_monitor_holds_the_servers_threads_to_its_own_limit(tmp_path):
     argv = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *build_command(tmp_path)]
     variables = subprocess.run(argv, capture_output=True, text=True).stdout.splitlines()
     assert {"LLAMA_ARG_THREADS=1", "LLAMA_ARG_THREADS_HTTP=12"} <= set(variables)
+
+
+def test_on_standby_the_monitor_runs_the_settings_that_are_saved_afterwards(tmp_path):
+    paths = Paths(tmp_path)
+    paths.server.mkdir()
+    # As a pipe, it tells the test when the monitor has read it.
+    os.mkfifo(paths.standby)
+    with subprocess.Popen(build_command(tmp_path), stdout=subprocess.PIPE, text=True) as monitor:
+        paths.standby.write_text(json.dumps({"argv": ["echo", "early"], "removal": None}))
+        paths.settings.write_text(json.dumps({"argv": ["echo", "final"], "removal": None}))
+        paths.standby.unlink()
+        assert monitor.communicate()[0] == "final\n"
+
+
+def test_on_standby_the_monitor_starts_the_bindings_at_once(tmp_path):
+    paths = Paths(tmp_path)
+    paths.server.mkdir()
+    early = {"argv": ["echo", "early"], "removal": None, "bindings": {"port": 1}}
+    paths.standby.write_text(json.dumps(early))
+    started = subprocess.run(build_command(tmp_path), capture_output=True, text=True, timeout=60)
+    assert started.stdout == "early\n"

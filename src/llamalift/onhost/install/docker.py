@@ -168,6 +168,8 @@ def remove_images(root: Path, keep: str | None = None) -> None:
     record = Paths(root).images
     pulled = read_json(record)
     for image, as_root in list(pulled.items()):
+        if image == keep:
+            continue
         if keep and find_digest(root, as_root=as_root, image=image) == keep.partition("@")[2]:
             continue
         _ask("image", "rm", image, as_root=as_root)

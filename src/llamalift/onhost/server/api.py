@@ -59,7 +59,7 @@ class Api:
     def answers(self) -> bool:
         """Return whether the server has loaded and passes its health check."""
         # The bindings have no /health, and their /v1/models waits for the request that is running.
-        return self.text("/openapi.json" if self.settings["bindings"] else "/health")[0] == 200
+        return self.text("/docs" if self.settings["bindings"] else "/health")[0] == 200
 
     def lift_grammar(self) -> dict[str, object]:
         """Return what a request that must not end early needs, if the server has its own grammar.

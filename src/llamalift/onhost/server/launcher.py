@@ -82,7 +82,7 @@ class _Counting:
         return hmac.compare_digest(given, self._authorization)
 
 
-def _serve(settings: dict[str, Any]) -> None:
+def _serve(settings: dict[str, Any], standby: str) -> None:
     import uvicorn
     from llama_cpp.server.app import create_app
     from llama_cpp.server.settings import ModelSettings, ServerSettings
@@ -90,6 +90,9 @@ def _serve(settings: dict[str, Any]) -> None:
     # By default a new request cuts the stream of the one before it short.
     server = ServerSettings(api_key=os.environ["LLAMA_API_KEY"], interrupt_requests=False)
     models = [ModelSettings(**model) for model in settings["models"]]
+    # The models are still on their way while this file exists.
+    while os.path.exists(standby):
+        time.sleep(0.01)
     app = create_app(server_settings=server, model_settings=models)
     counted = _Counting(app, os.environ["LLAMA_API_KEY"])
     # Or else each count would be a line of the log.
@@ -127,7 +130,7 @@ def main(action: str, path: str = "", index: str = "0", prompt: str = "") -> Non
         for model in settings["models"]:
             model.update(n_threads=threads, n_threads_batch=threads)
     if action == "serve":
-        _serve(settings)
+        _serve(settings, os.path.join(os.path.dirname(path), "standby.json"))
     else:
         _try(settings["models"][int(index)], prompt)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from llamalift.debug import hide, suppress
-from llamalift.files import locked, write_whole
+from llamalift.files import fingerprint, locked, read_json, write_whole
 from llamalift.onhost.install import docker, engine
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.runtime.wire import HostError, send
@@ -55,6 +55,11 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
     service.require_unprivileged(root, wanted)
     notes = []
     with lock_changes(root):
+        if _is_on_standby(root, request):
+            _require_free_port(wanted)
+            save_settings(root, wanted)
+            Paths(root).standby.unlink()
+            return {"started": True, "notes": []}
         last = find_settings(root)
         detector = watch_server(root, request["drain_timeout"])
         if last and last["stamp"] == wanted["stamp"]:
@@ -77,14 +82,47 @@ def ensure_server(root: Path, request: ServerRequest) -> Started:
             send(progress={"text": drained.text, "lasting": True})
         elif drained.text:
             notes.append(drained.text)
-        variables = {
-            **engine.build_environment(wanted["engine"]),
-            KEY_VARIABLE: request["key"],
-            # The router would also offer whatever lies in the user's cache of Hub downloads.
-            "LLAMA_CACHE": str(Paths(root).no_cache),
-        }
-        launch_server(root, wanted, variables)
+        launch_server(root, wanted, _build_variables(root, wanted, request["key"]))
     return {"started": True, "notes": notes}
+
+
+@call
+def start_on_standby(root: Path, request: ServerRequest) -> bool:
+    """Start a first server's unit before its models are there, and return whether it did.
+
+    The unit waits until `ensure_server` gets the same request. No settings are saved until then, so
+    for all other code the host has no server.
+    """
+    paths = Paths(root)
+    with lock_changes(root):
+        if find_settings(root):
+            return False
+        halt_server(root)
+        strays.end_processes(root)
+        early = _settle(root, {**request, "files": []})
+        early["stamp"] = _digest_request(root, request)
+        save_settings(root, early, paths.standby)
+        service.start_service(root, early, _build_variables(root, early, request["key"]))
+    return True
+
+
+def _is_on_standby(root: Path, request: ServerRequest) -> bool:
+    """Return whether a service waits for just this request."""
+    awaited = read_json(Paths(root).standby).get("stamp")
+    return awaited == _digest_request(root, request) and bool(find_monitor_pid(root))
+
+
+def _digest_request(root: Path, request: ServerRequest) -> str:
+    return fingerprint([request, engine.read_chosen(root)])
+
+
+def _build_variables(root: Path, settings: ServerSettings, key: str) -> dict[str, str]:
+    return {
+        **engine.build_environment(settings["engine"]),
+        KEY_VARIABLE: key,
+        # The router would also offer whatever lies in the user's cache of Hub downloads.
+        "LLAMA_CACHE": str(Paths(root).no_cache),
+    }
 
 
 @call
@@ -214,6 +252,8 @@ def halt_server(root: Path) -> None:
     if last and last["removal"]:
         capture([*docker.sudo_for(last["engine"]), *last["removal"]])
     Detached(paths.server_service).remove()
+    with suppress(OSError):
+        paths.standby.unlink()
 
 
 def remove_server(root: Path) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from llamalift.debug import suppress
+from llamalift.files import read_json
 from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.server.logs.bounded import BoundedLog
 from llamalift.onhost.system import gpus, limits, open_files
@@ -33,6 +34,7 @@ _TOLERANCE = 0.02
 _LONGEST_PAUSE = 30
 _LONGEST_LINE = 1 << 16
 _STOP_SECONDS = 5
+_STANDBY_POLL_SECONDS = 0.01
 
 
 class ProvenPlacement(TypedDict):
@@ -84,11 +86,24 @@ def find_shortfall(found: dict[str, float], proven: dict[str, float]) -> str | N
     return None
 
 
+def _await_settings(paths: Paths) -> Any:
+    """Return the server's settings, which on standby are saved only once the models are there.
+
+    The bindings start at once, since their launcher has libraries to load before it waits too.
+    """
+    early = read_json(paths.standby)
+    if early.get("bindings"):
+        return early
+    while paths.standby.exists():
+        time.sleep(_STANDBY_POLL_SECONDS)
+    return json.loads(paths.settings.read_bytes())
+
+
 class _Monitor:
     def __init__(self, root: Path, modes: list[str]) -> None:
         self.paths = Paths(root)
         self.modes = modes
-        self.settings: ServerSettings = json.loads(self.paths.settings.read_bytes())
+        self.settings: ServerSettings = _await_settings(self.paths)
         self.stopping = threading.Event()
         self.server: subprocess.Popen[bytes] | None = None
         self.log = BoundedLog(1)

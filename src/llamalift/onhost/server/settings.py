@@ -110,10 +110,10 @@ def find_stamp(root: Path) -> str | None:
     return settings["stamp"] if settings else None
 
 
-def save_settings(root: Path, settings: ServerSettings) -> None:
-    """Write the settings file, and the one that the bindings read."""
+def save_settings(root: Path, settings: ServerSettings, path: Path | None = None) -> None:
+    """Write the settings file, or `path` in its place, and the one that the bindings read."""
     paths = Paths(root)
-    write_whole(paths.settings, json.dumps({"format": 1, **settings}))
+    write_whole(path or paths.settings, json.dumps({"format": 1, **settings}))
     if settings["bindings"]:
         write_whole(paths.bindings, json.dumps(settings["bindings"]))
 

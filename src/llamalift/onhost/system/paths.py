@@ -70,6 +70,8 @@ class Paths:
         self.server = root / "server"
         self.server_service = ServiceId(f"llamalift-{root.name}", self.server / "pid", "server")
         self.settings = self.server / "settings.json"
+        self.standby = self.server / "standby.json"
+        """The settings of a first server, for as long as its service waits for the models."""
         self.environment = self.server / "environment"
         """The server's variables, with its key."""
         self.bindings = self.server / "bindings.json"

@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import resources
 
-from llamalift.errors import LlamaliftError
+from llamalift.debug import log_swallowed
+from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.onhost.download.checked_file import survey_files
 from llamalift.onhost.install.engine import DescribedEngine
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.server import rollback
 from llamalift.onhost.server.checks.health import await_loaded
-from llamalift.onhost.server.lifecycle import Started, ensure_server, will_restart
+from llamalift.onhost.server.lifecycle import Started, ensure_server, start_on_standby, will_restart
 from llamalift.onhost.server.settings import BindingsSettings, ServerRequest
 from llamalift.plan.routes import bindings
 from llamalift.plan.routes.choice import server_ram_mib
@@ -35,6 +36,29 @@ _FETCHES_ANY_ADDRESS = (
 )
 
 
+def needs_standby(context: StepContext) -> bool:
+    """Return whether a rented machine is to get its first server, as a unit.
+
+    A user's own host is not left with a unit that waits, should the models never come.
+    """
+    plan = context.plan
+    is_first = "server" not in context.agent.holds
+    return is_first and plan.machine.kind.is_disposable and plan.engine.serve and context.as_unit
+
+
+def start_standby(context: StepContext, report: Report) -> Outcome:
+    """Start the server's unit while the models download, so that it loads them at once."""
+    try:
+        request = _make_request(context, chosen_engine(context))
+        if context.agent.call(start_on_standby, request):
+            return Outcome(changed=True, text="the server's unit waits for the models")
+    except Cancelled:
+        raise
+    except LlamaliftError as error:
+        log_swallowed(error)  # the step server meets it too, and has advice for it
+    return Outcome(changed=False, text="left to the step server")
+
+
 def start_server(context: StepContext, report: Report) -> Outcome:
     """Start the server on 127.0.0.1 with a key, unless it runs with these settings already."""
     agent = context.agent
@@ -49,25 +73,8 @@ def start_server(context: StepContext, report: Report) -> Outcome:
         raise LlamaliftError("The model is not on the host.", remedy="Run the step models first.")
     send_named_files(agent, [file for model in plan.models for file in model.named_files], report)
     with undone_on_failure(context, report):
-        launch = _prepare_launch(context, engine)
+        request = _make_request(context, engine)
         context.unsettled = True
-        request = ServerRequest(
-            arguments=launch.arguments,
-            bindings=launch.bindings,
-            texts=launch.texts,
-            reads=launch.reads,
-            files=sorted({f"{agent.root}/{file['path']}" for file in files}),
-            models=[describe_for_host(model) for model in plan.models],
-            router=router.is_routed(plan),
-            slots=sum(model.parallel for model in plan.models),
-            plan=_server_digest(context),
-            host=plan.listens_on,
-            port=plan.server.port if plan.engine.serve else 0,
-            key=context.api_key,
-            unit_user=context.unit_user,
-            drain_timeout=plan.timeouts.drain,
-            load_timeout=plan.timeouts.load,
-        )
         if context.leave_pool and agent.call(will_restart, request):
             context.leave_pool(report)
         served = agent.call_with_progress(ensure_server, report)(request)
@@ -224,6 +231,29 @@ class _Launch:
         folder = f"{root}/server/texts/{fingerprint(text, 12)}"
         self.texts[f"{folder}/{name}"] = text
         return folder
+
+
+def _make_request(context: StepContext, engine: DescribedEngine) -> ServerRequest:
+    plan = context.plan
+    launch = _prepare_launch(context, engine)
+    files = [file for part in plan.parts for file in part.host_files()]
+    return ServerRequest(
+        arguments=launch.arguments,
+        bindings=launch.bindings,
+        texts=launch.texts,
+        reads=launch.reads,
+        files=sorted({f"{context.agent.root}/{file['path']}" for file in files}),
+        models=[describe_for_host(model) for model in plan.models],
+        router=router.is_routed(plan),
+        slots=sum(model.parallel for model in plan.models),
+        plan=_server_digest(context),
+        host=plan.listens_on,
+        port=plan.server.port if plan.engine.serve else 0,
+        key=context.api_key,
+        unit_user=context.unit_user,
+        drain_timeout=plan.timeouts.drain,
+        load_timeout=plan.timeouts.load,
+    )
 
 
 def _prepare_launch(context: StepContext, engine: DescribedEngine) -> _Launch:
