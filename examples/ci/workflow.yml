@@ -1,5 +1,5 @@
 # Rents a GPU, runs your tests against the model, and always stops the machine.
-# Copy this to .github/workflows/ of a llamalift project. See docs/reference/library.md.
+# Copy this to .github/workflows/ of a llamalift project. See docs/how-to/run-in-ci.md.
 name: Test against a model
 
 on:

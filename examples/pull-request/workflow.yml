@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/ of a llamalift project. See docs/reference/library.md.
+# Copy this to .github/workflows/ of a llamalift project. See docs/how-to/run-in-ci.md.
 name: Evaluate on a GPU
 
 on:

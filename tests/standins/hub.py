@@ -57,6 +57,8 @@ class Hub(StandIn):
         super().__init__(address)
         self.cdn = Cdn(address)
         self.repositories, self.renamed, self.checksums = {}, {}, {}
+        self.buckets = {}
+        """For the path of a bucket, the folder that holds its files."""
 
     def __enter__(self):
         self.cdn.__enter__()
@@ -78,6 +80,10 @@ class Hub(StandIn):
         return repository.main
 
     def handle(self, exchange):
+        for bucket, folder in self.buckets.items():
+            file = folder / exchange.route.removeprefix(f"/{bucket}/")
+            if exchange.route.startswith(f"/{bucket}/") and file.is_file():
+                return exchange.send_file(file)
         match = re.fullmatch(
             r"/api/models/([^/]+/[^/]+)/(revision|tree)/([^/]+)()", exchange.route
         ) or re.fullmatch(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)", exchange.route)
