@@ -1,12 +1,15 @@
 """Downloads that are large enough for several connections."""
 
+import errno
 import hashlib
+import itertools
 import os
 import random
 import threading
 
 import pytest
 
+from llamalift.onhost.download import ranges
 from llamalift.onhost.download.bandwidth import BandwidthShare
 from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.download.downloader import download_file
@@ -26,17 +29,17 @@ def web(tmp_path):
         yield web
 
 
-def fetch(web, tmp_path, stall=60, url=None, token=None, **options):
+def fetch(web, tmp_path, stall=60, url=None, token=None, report=lambda done: None, **options):
     file = CheckedFile(tmp_path / "m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
     source = WebFile(url or f"{web.url}/m/served.gguf", file.path.name, stall, token)
-    download_file(source, file, lambda done: None, **options)
+    download_file(source, file, report, **options)
     assert file.path.read_bytes() == CONTENT
     assert {path.name for path in tmp_path.glob("m.gguf*")} == {"m.gguf", "m.gguf.verified"}
     return [seen.headers.get("Range") for seen in web.seen]
 
 
-def starts(ranges):
-    return sorted(int(each[6:].partition("-")[0]) for each in ranges)
+def starts(asked):
+    return sorted(int(each[6:].partition("-")[0]) for each in asked)
 
 
 def test_eight_connections_run_at_once(web, tmp_path):
@@ -78,8 +81,8 @@ def fetch_from_hub(hub, web, tmp_path, **options):
 
 def test_all_ranges_share_one_signature_that_is_bound_to_none(hub, web, tmp_path):
     assert fetch_from_hub(hub, web, tmp_path) == ["bytes=0-1572863", None]
-    ranges = [seen.headers.get("Range") for seen in hub.cdn.seen]
-    assert len(set(ranges)) == len(ranges) > 16
+    asked = [seen.headers.get("Range") for seen in hub.cdn.seen]
+    assert len(set(asked)) == len(asked) > 16
 
 
 def test_a_signature_that_has_expired_is_replaced(hub, web, tmp_path):
@@ -117,6 +120,79 @@ def test_a_full_disk_is_named_and_costs_nothing_that_is_whole(web, tmp_path, mon
     assert CONTENT.startswith(kept)
     web.seen.clear()
     assert starts(fetch(web, tmp_path))[0] == len(kept)
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.EDQUOT], ids=errno.errorcode.get)
+def test_a_write_that_one_sync_reports_as_lost_fails_the_download(web, tmp_path, monkeypatch, code):
+    sync, failed = os.fsync, threading.Event()
+
+    def fail_once(descriptor):
+        if threading.current_thread() is threading.main_thread() or failed.is_set():
+            return sync(descriptor)
+        failed.set()
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    web.faults = [{"gate": lambda offset: failed.wait(60)}]
+    with pytest.raises((OSError, HostError), match=r"Input/output error|No space left"):
+        fetch(web, tmp_path)
+    assert not (tmp_path / "m.gguf").exists()
+
+
+def test_the_disk_is_kept_busy_without_waiting_for_the_clock(web, tmp_path, monkeypatch):
+    sync, synced = os.fsync, threading.Event()
+
+    def note(descriptor):
+        sync(descriptor)
+        if threading.current_thread() is not threading.main_thread():
+            synced.set()
+
+    monkeypatch.setattr(os, "fsync", note)
+    monkeypatch.setattr(ranges, "_SYNC_SECONDS", 3600)
+    web.faults = [{"gate": lambda offset: offset < 20 << 20 or synced.wait(30)}] * 99
+    fetch(web, tmp_path)
+    assert synced.is_set()
+
+
+def test_a_download_that_yields_the_link_leaves_no_gap_behind(web, tmp_path, monkeypatch):
+    """Eight ranges are open when the link is wanted. They end before the last one does."""
+    wanted, yielded, written = threading.Event(), threading.Event(), []
+    write = os.pwrite
+
+    def allow_connections():
+        if len(web.seen) >= 8:
+            wanted.set()
+        return 1 if wanted.is_set() else 8
+
+    def note(descriptor, data, offset):
+        written.append(offset)
+        return write(descriptor, data, offset)
+
+    def report(done):
+        if wanted.is_set():
+            yielded.set()
+
+    monkeypatch.setattr(os, "pwrite", note)
+    web.faults = [{"gate": lambda offset: yielded.wait(60)}] * 8
+    asked = starts(fetch(web, tmp_path, report=report, allow_connections=allow_connections))
+    # A range's first block is read before it waits for its turn.
+    later_blocks = [offset for offset in written if offset not in asked]
+    assert later_blocks[-1] > asked[8]
+
+
+def test_fetching_that_outruns_the_hashing_keeps_one_connection(web, tmp_path, monkeypatch):
+    file = CheckedFile(tmp_path / "m.gguf", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+    download = ranges.RangeDownload(WebFile(f"{web.url}/m/served.gguf", "m.gguf", 60), file)
+    allowed = []
+
+    def hash_late(done):
+        allowed.append(download._allowed)
+        with download._changed:
+            download._changed.wait_for(lambda: download._whole() == len(CONTENT), 60)
+
+    monkeypatch.setattr(ranges, "_LONGEST", 1 << 20)
+    download.run(hash_late, lambda: 8)
+    assert [count for count, _ in itertools.groupby(allowed)] == [8, 1, 8]
 
 
 @pytest.mark.parametrize("served", [CONTENT[::-1], CONTENT[:-1], b"<html>"], ids=len)
