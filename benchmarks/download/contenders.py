@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,8 @@ class Result:
     """The seconds until a peer exited, with its files neither hashed nor synced."""
     peak_mb: float | None = None
     cpu: float | None = None
+    busy_cores: float = 0.0
+    """The whole computer's, and so the server's too."""
 
 
 def sha256_of(size):
@@ -79,7 +82,7 @@ def write_alone(trial):
 
 
 def fetch_alone(trial):
-    """curl, which throws the bytes away. On loopback one connection is the quickest."""
+    """curl, which throws the bytes away. One connection costs the least on loopback."""
     argv = ["curl", "-q", "--fail", "--silent", "--show-error", "--location"]
     with _timed() as result:
         for file in trial.files:
@@ -127,7 +130,7 @@ def hf_http(trial):
 
 def install_hf():
     def make(folder):
-        assets.run("python3", "-m", "venv", folder)
+        assets.run(sys.executable, "-m", "venv", folder)
         assets.run(folder / "bin/pip", "install", *_HF, env=assets.OUTER_ENVIRONMENT)
 
     return assets.cached("bench-hf", _HF, make) / "bin/hf"
@@ -159,9 +162,15 @@ def _sync(path):
 @contextmanager
 def _timed():
     result = Result()
-    began = time.monotonic()
+    began, busy = time.monotonic(), _busy_seconds()
     yield result
     result.seconds = time.monotonic() - began
+    result.busy_cores = (_busy_seconds() - busy) / result.seconds
+
+
+def _busy_seconds():
+    user, nice, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
 def _watched(result, find_process):
