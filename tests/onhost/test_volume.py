@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.volume.engines import delete_other_engines, pack_engine, unpack_engine
 from llamalift.onhost.volume.models import check_models, make_room
 from llamalift.onhost.volume.mount import link_volume, mount_disk
+from llamalift.onhost.volume.reading import AHEAD_BYTES, hash_on_volume
 from llamalift.values.progress import ignore
 from tests.standins.volumes import BlockDevice
 from tests.support.agents import agent_over_ssh
@@ -69,6 +71,16 @@ def test_a_new_machine_hashes_each_model_once_and_drops_a_damaged_one(agent, roo
     assert check(["models/a", "models/b"]) == {sound["path"]: True, damaged["path"]: False}
     assert agent.call(survey_files, [sound, damaged])["missing"] == {damaged["path"]: 0}
     assert check(["models/a", "models/b"]) == {}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hosts have volumes")
+def test_the_disk_is_asked_to_read_far_ahead_of_the_hash(tmp_path, monkeypatch):
+    path = tmp_path / "m.gguf"
+    path.write_bytes(os.urandom(3_000_000))
+    ends, leads = [], []
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, start, size, __: ends.append(start + size))
+    assert hash_on_volume(path, lambda done, _: leads.append(max(ends) - done)) == sha256(path)
+    assert min(leads) >= AHEAD_BYTES
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from llamalift.debug import log_swallowed
-from llamalift.files import file_sha256, locked, read_json, write_whole
+from llamalift.files import locked, read_json, write_whole
 from llamalift.onhost.install.archive import RESTORED
 from llamalift.onhost.install.engine import read_notes
 from llamalift.onhost.runtime.calls import call
@@ -21,6 +21,7 @@ from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shared_files import find_volume
 from llamalift.onhost.system.shell import require_success
+from llamalift.onhost.volume.reading import hash_on_volume
 
 _FORMAT = 1
 _KEPT = ".on-volume"
@@ -46,7 +47,7 @@ def unpack_engine(root: Path, folder: str, wanted: Mapping[str, str]) -> bool:
         partial = engine.with_name(f"{engine.name}.part")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            if file_sha256(archive) != kept.get("sha256"):
+            if hash_on_volume(archive) != kept.get("sha256"):
                 raise HostError(f"{archive} is damaged.")
             partial.mkdir(parents=True)
             require_success(["tar", "-xf", str(archive), "--no-same-owner", "-C", str(partial)])
@@ -79,7 +80,7 @@ def pack_engine(operation: Operation, folder: str) -> int:
         raise HostError(said.strip().partition("\n")[0] or f"tar failed with exit code {code}.")
     with archive.open("rb") as file:
         os.fsync(file.fileno())
-    sha256 = file_sha256(archive)
+    sha256 = hash_on_volume(archive)
     notes = read_notes(root, f"{folder}/venv") or read_notes(root, folder)
     kept = {"format": _FORMAT, "sha256": sha256, "host": _describe_host(root), "notes": notes}
     write_whole(manifest, json.dumps(kept))

@@ -1,17 +1,18 @@
 """The models on a volume, which each new machine checks before it trusts their marks."""
 
-import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from llamalift.debug import log_swallowed
-from llamalift.files import read_chunks, read_json, write_whole
+from llamalift.files import read_json, write_whole
 from llamalift.onhost.download.checked_file import CheckedFile
 from llamalift.onhost.runtime.calls import call
 from llamalift.onhost.system.operations import Operation, operation
 from llamalift.onhost.system.paths import Paths
 from llamalift.onhost.system.shared_files import count_bytes, free_bytes
+from llamalift.onhost.volume.reading import hash_on_volume
 
 
 @call
@@ -57,15 +58,8 @@ def check_models(operation: Operation, folders: Sequence[str]) -> dict[str, bool
 
 def _hash_file(operation: Operation, path: Path) -> str | None:
     """Return a file's SHA-256, or None if it cannot be read."""
-    digest = hashlib.sha256()
-    done = 0
     try:
-        total = path.stat().st_size
-        for chunk in read_chunks(path):
-            digest.update(chunk)
-            done += len(chunk)
-            operation.progress(f"checking {path.name}", done, total)
+        return hash_on_volume(path, partial(operation.progress, f"checking {path.name}"))
     except OSError as error:
         log_swallowed(error)
         return None
-    return digest.hexdigest()

@@ -51,7 +51,8 @@ def mount_disk(root: Path, device: str, folder: str, timeout: float) -> bool:
             )
     unit = UNITS / answer(["systemd-escape", "--path", "--suffix=mount", folder])
     write_whole(unit, _MOUNT_UNIT.format(device=device, folder=folder))
-    require_success(["systemctl", "enable", unit.name])
+    # A reload would read all units again, and the start reads this one anyway.
+    require_success(["systemctl", "enable", "--no-reload", unit.name])
     _, said = capture(["systemctl", "start", unit.name])
     if not _is_mounted_from(device, folder):
         raise HostError(f"The volume cannot be mounted at {folder}.", said, remedy=_START_ANEW)
