@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from llamalift.clouds import lambda_cloud
 from llamalift.onhost import remove
 from llamalift.onhost.work import keep_timer
 from llamalift.planner.warnings import CI_VARIABLES
@@ -125,6 +126,7 @@ def hub(address, user, monkeypatch):
 @pytest.fixture
 def clouds(address, user, monkeypatch, request):
     """Starts a cloud's stand-in, by the cloud's name, and gives the user its key."""
+    monkeypatch.setattr(lambda_cloud, "_listed_keys", {})  # a port may be used again
     make_host = make_container = None
     if "lab" in request.fixturenames:
         lab, files = (

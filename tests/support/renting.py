@@ -83,7 +83,7 @@ def hurry(change=setattr, tries_gpus=False):
     sleep = time.sleep
     change(time, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
     change(polling.poll, "__defaults__", (0.02, None, 0.001))
-    for name in ("REQUEST_SECONDS", "LAUNCH_SECONDS"):
+    for name in ("REQUEST_SECONDS", "LAUNCH_SECONDS", "KEYS_FRESH_SECONDS"):
         change(lambda_cloud, name, 0)
     change(logs, "SILENCE_SECONDS", 0.02)
     change(quota, "FRESH_SECONDS", 0)

@@ -10,7 +10,9 @@ from llamalift.clouds import open_cloud
 from llamalift.project import records
 from llamalift.project.project import Project
 from llamalift.targets.rented.lost_record import find_tagged
+from llamalift.targets.rented.siblings import siblings_of
 from llamalift.values.clouds import CLOUDS
+from llamalift.values.machine import replica_name
 from tests.standins.cloud import Cut
 from tests.support import renting
 from tests.support.operator import Operator
@@ -47,6 +49,12 @@ def test_each_replica_gets_a_machine_with_one_launch(project, start, name):
     renting.down(project)
     assert (cloud.billing, cloud.leftovers()) == ([], [])
     assert len([each for each in records.all_histories(project) if each.ended_at]) == 3
+
+
+@pytest.mark.parametrize(("count", "pause"), [(1, 1.5), (4, 6), (100, 10)])
+def test_more_replicas_ask_less_often_whether_each_has_booted(project, count, pause):
+    found = [siblings_of(project, "dev", replica_name("llama", n + 1)) for n in range(count)]
+    assert {each.boot_pause for each in found} == {pause}
 
 
 def test_stopping_one_replica_leaves_the_others_their_group_and_key(project, start):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from llamalift.clouds import lambda_cloud
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.folders import state_folder
 from llamalift.project.agreement import terms_of
@@ -59,6 +60,26 @@ def test_a_rebuild_gets_the_volume_of_the_first_machine(project, cloud, name):
     second = up(project, cloud=name, volume=True)
     assert [each.id for each in cloud.volumes] == [first.volume.id] == [second.volume.id]
     assert second.region == first.region == first.volume.region
+
+
+def test_a_rebuild_on_lambda_lists_the_ssh_keys_once(project, cloud, volume, monkeypatch):
+    monkeypatch.setattr(lambda_cloud, "KEYS_FRESH_SECONDS", 600)
+    monkeypatch.setattr(lambda_cloud, "_listed_keys", {})
+    cloud.calls.clear()
+    up(project, **ON_LAMBDA)
+    assert cloud.calls.count("GET /ssh-keys") == 1
+
+
+@pytest.mark.parametrize("name", ["aws"])
+def test_a_volume_is_attached_while_ssh_comes_up(project, cloud):
+    was_attached = []
+
+    def report(progress):
+        if progress.text.startswith("waiting for SSH"):
+            was_attached.append("AttachVolume" in cloud.calls)
+
+    up(project, report=report, cloud="aws", volume=True)
+    assert was_attached[0]
 
 
 def test_a_rebuild_passes_over_a_cheaper_machine_elsewhere(project, cloud, volume):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -36,6 +37,8 @@ _NAME = "Lambda"
 # One request a second and one launch in twelve, with a little room for the network.
 REQUEST_SECONDS = 1.05
 LAUNCH_SECONDS = 12.5
+# A launch needs the account's SSH keys three times, and each request waits its second.
+KEYS_FRESH_SECONDS = 60
 _LAUNCH = "/instance-operations/launch"
 _TERMINATE = "/instance-operations/terminate"
 _MISSING = ("global/object-does-not-exist", "global/not-found")
@@ -59,6 +62,8 @@ _SLUGS = {
     "h100_sxm5": "h100-sxm-80gb",
     "b200_sxm6": "b200",
 }
+_listed_keys: dict[str, tuple[float, list[dict[str, str]]]] = {}
+"""For each caller, when this process last listed the SSH keys, and what it got."""
 
 
 class LambdaCloud(Cloud):
@@ -80,7 +85,8 @@ class LambdaCloud(Cloud):
 
         No call names the account itself.
         """
-        ids = [key["id"] for key in self._ssh_keys() if key["name"].startswith("llamalift-")]
+        keys = self._recall_ssh_keys() or self._list_ssh_keys()
+        ids = [key["id"] for key in keys if key["name"].startswith("llamalift-")]
         return " ".join(map(fingerprint, [self._key(), *ids]))
 
     def offers(self, wanted: MachineSpec) -> list[Offer]:
@@ -102,10 +108,13 @@ class LambdaCloud(Cloud):
         """Register the SSH key unless the account has it, and return its name there."""
         ours = request.public_key.split()[:2]
 
+        def find_in(keys: list[dict[str, str]]) -> str | None:
+            return next((k["name"] for k in keys if k["public_key"].split()[:2] == ours), None)
+
         def register() -> str:
-            for key in self._ssh_keys():
-                if key["public_key"].split()[:2] == ours:
-                    return str(key["name"])
+            if name := find_in(self._recall_ssh_keys()) or find_in(self._list_ssh_keys()):
+                return name
+            _listed_keys.pop(self._caller(), None)
             body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": request.public_key}
             self._call("POST", "/ssh-keys", body, repeatable=False)
             return body["name"]
@@ -211,12 +220,22 @@ class LambdaCloud(Cloud):
             "stop": {"url": self._base + _TERMINATE, "body": {"instance_ids": [machine_id]}},
         }
 
-    def _ssh_keys(self) -> list[dict[str, str]]:
+    def _list_ssh_keys(self) -> list[dict[str, str]]:
         with reading(_NAME, "list of SSH keys"):
             rows = as_rows(self._call("GET", "/ssh-keys")["data"])
-            return [
+            keys = [
                 {key: text_of(row, key) for key in ("id", "name", "public_key")} for row in rows
             ]
+        _listed_keys[self._caller()] = (time.monotonic(), keys)
+        return keys
+
+    def _recall_ssh_keys(self) -> list[dict[str, str]]:
+        """Return the keys that were listed a moment ago, or else none."""
+        listed_at, keys = _listed_keys.get(self._caller(), (0, []))
+        return keys if time.monotonic() - listed_at < KEYS_FRESH_SECONDS else []
+
+    def _caller(self) -> str:
+        return fingerprint([self._base, self._key()])
 
     @reading(_NAME, "list of file systems")
     def _file_systems(self) -> list[Row]:
@@ -249,6 +268,8 @@ class LambdaCloud(Cloud):
         return rest.send_with_retries(lambda: self._send(method, path, body), repeatable=repeatable)
 
     def _send(self, method: str, path: str, body: Any) -> Any:
+        # Made after the wait, it would delay this request, and the next would follow too soon.
+        rest.shared_client()
         keep_to_rate(f"lambda-{fingerprint(self._key())}", REQUEST_SECONDS)
         status, answer = rest.send_request(_NAME, method, self._base + path, body, self._headers())
         if status == 401:

@@ -18,11 +18,12 @@ from llamalift.targets.rented import container
 from llamalift.targets.rented.accounts import ask_status, cloud_of, pin_name
 from llamalift.targets.rented.guard import arm_guard, guard_digest, restart_clock
 from llamalift.targets.rented.launch import make_launch_request, preparation_digest
+from llamalift.targets.rented.siblings import siblings_of
 from llamalift.targets.rented.stock import with_real_price, with_real_region
 from llamalift.targets.rented.stop import record_power
 from llamalift.targets.values import AcquireRequest
 from llamalift.values.clouds import CLOUDS
-from llamalift.values.machine import Address, Machine
+from llamalift.values.machine import Address, Machine, Volume
 from llamalift.values.progress import Progress, duration
 
 # How often the cloud is asked about a container whose SSH does not answer.
@@ -69,6 +70,8 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
         if machine.prepared != (wanted := preparation_digest(machine, plan)):
             cloud_of(machine).prepare(make_launch_request(machine, plan))
             machine = machine.model_copy(update={"prepared": wanted})
+        # An attachment takes seconds, which pass while SSH comes up.
+        has_volume = _attach_volume(machine)
         machine = _await_ssh(target, request, machine)
         if machine.armed != guard_digest(machine):
             request.report(Progress("arming the guard"))
@@ -77,7 +80,8 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
             request.warn(f"warning: {container.warn_of_launch_limits(machine)}")
         if is_new:
             check_arrival(target, request, machine)
-        _await_volume(request, machine)
+        if machine.volume and not has_volume:
+            _await_volume(request, machine, machine.volume)
     except Exception as error:  # a bug in llamalift must not hide the bill either
         # Limits that the host was not told of do not hold.
         limits = machine.limits if is_new else old_limits
@@ -161,7 +165,8 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
     """Wait until the cloud says that the machine runs, starting it if it is switched off."""
     detail = "no answer"
     limit = request.plan.timeouts.boot
-    for waited in poll(limit, cancel=request.cancel):
+    pause = siblings_of(request.project, request.stack, request.name).boot_pause
+    for waited in poll(limit, pause, request.cancel):
         try:
             status = ask_status(machine)
         except (NoCloudAnswer, CloudRefusal) as error:
@@ -193,15 +198,20 @@ def _await_address(request: AcquireRequest, machine: Machine) -> Machine:
     raise _NotUpInTime(f"{machine} is not up after {duration(limit)} ({detail}).")
 
 
-def _await_volume(request: AcquireRequest, machine: Machine) -> None:
+def _attach_volume(machine: Machine) -> bool:
+    """Ask the cloud to attach the machine's volume, if it has one. Return whether that is done."""
+    if machine.volume:
+        with suppress(NoCloudAnswer):
+            return cloud_of(machine).attach_volume(machine.volume, str(machine.id))
+    return False
+
+
+def _await_volume(request: AcquireRequest, machine: Machine, volume: Volume) -> None:
     """Wait until the machine has its volume, which the one before it may be slow to let go of."""
-    if not (volume := machine.volume):
-        return
     limit = request.plan.timeouts.boot
     for waited in poll(limit, 5, request.cancel):
-        with suppress(NoCloudAnswer):
-            if cloud_of(machine).attach_volume(volume, str(machine.id)):
-                return
+        if _attach_volume(machine):
+            return
         request.report(Progress(f"attaching the volume {volume.id}, {duration(waited)}"))
     raise LlamaliftError(
         f"The volume {volume.id} is not attached after {duration(limit)}.",

@@ -16,6 +16,8 @@ from llamalift.project.project import Project
 from llamalift.values.machine import Offer, split_replica_name
 
 _FRESH_SECONDS = 30
+_PAUSE_FOR_EACH = 1.5
+_LONGEST_PAUSE = 10
 _SIBLINGS: dict[tuple[str, str, str], "Siblings"] = {}
 
 
@@ -32,11 +34,21 @@ class Siblings:
     def __init__(self) -> None:
         self.turn = threading.Lock()
         """Held for work that the first replica does for all, such as listing and uploading."""
+        self.names: set[str] = set()
         self.supply = Supply()
         self.previewed: list[str] = []
         """The replicas for which Pulumi's preview has found a machine so far."""
         self._listings: dict[str, _Listing] = {}
         self._takers: dict[tuple[str, str], str] = {}
+
+    @property
+    def boot_pause(self) -> float:
+        """The most seconds between two questions about a machine that boots.
+
+        It is short, since a machine that is up and unnoticed bills. It grows with the replicas,
+        which share the cloud's rate limit.
+        """
+        return min(_PAUSE_FOR_EACH * len(self.names), _LONGEST_PAUSE)
 
     def list_once(self, name: str, terms: object, ask: Callable[[], list[Offer]]) -> list[Offer]:
         """Return what a sibling was just offered on those terms, unless `name` has seen it."""
@@ -61,8 +73,11 @@ class Siblings:
 
 def siblings_of(project: Project, stack: str, name: str) -> Siblings:
     """Return what the replica of that name shares with the others of its server."""
+    key = (str(project.root), stack, split_replica_name(name)[0])
     # Not `functools.cache`, which may give two threads that come together one each.
-    return _SIBLINGS.setdefault((str(project.root), stack, split_replica_name(name)[0]), Siblings())
+    siblings = _SIBLINGS.setdefault(key, Siblings())
+    siblings.names.add(name)
+    return siblings
 
 
 @dataclass
