@@ -4,11 +4,15 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
+
+from llamalift.infra.provider import plugin
+from llamalift.values.intent import Intent
 
 pytestmark = pytest.mark.hosts
 
@@ -55,3 +59,20 @@ def test_a_call_under_way_is_cancelled_and_answered_before_the_exit(user):
         process.send_signal(signal.SIGINT)
         assert answer.result(60).properties["made"] == "half"
         assert process.wait(60) == 0
+
+
+def test_cancel_ends_only_the_calls_of_its_own_connection(user, monkeypatch):
+    """A newer Pulumi may attach twice, and cancels the connection that it drops."""
+
+    class Noting:
+        def apply(self, call, state, inputs):
+            return {"cancelled": call.cancel.is_set()}
+
+    monkeypatch.chdir(user.project)
+    monkeypatch.setitem(plugin.RESOURCES, "test:index:Noting", Noting())
+    provider = plugin.Provider(Intent())
+    kept, dropped = SimpleNamespace(peer=lambda: "kept"), SimpleNamespace(peer=lambda: "dropped")
+    provider.Cancel(None, dropped)
+    request = provider_pb2.CreateRequest(urn="urn:pulumi:dev::p::test:index:Noting::it")
+    answers = [provider.Create(request, each).properties["cancelled"] for each in (kept, dropped)]
+    assert answers == [False, True]

@@ -115,12 +115,13 @@ def test_a_colleague_with_no_records_moves_no_replica(project):
 
 
 def test_a_program_that_is_told_of_one_replica_reads_no_records(project, monkeypatch):
-    from llamalift.infra import component  # Pulumi is slow to load
+    from llamalift.infra import component, resources  # Pulumi is slow to load
 
     monkeypatch.setattr("pulumi.get_stack", lambda: "dev")
     monkeypatch.delattr(records, "load")  # with a team's bucket, it would load boto3
     told = Intent(replicas=ReplicaChoice(stack="dev", numbers=(2,)))
-    (replica,) = component._list_replicas(project, read("cloud: local"), plan(), "llama", told)
+    plans = component._plan_replicas(project, read("cloud: local"), plan(), "llama", told)
+    (replica,) = resources.list_replicas(project, "llama", plans, (), 2)
     assert replica.name == replica_name("llama", 2)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from llamalift.infra.driver.events import Busy, PulumiFailed, RunSummary
 from llamalift.infra.state import PulumiState
+from llamalift.spec.load import load_spec
 from llamalift.values.intent import Intent
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.up import pulumi_run
@@ -16,7 +17,7 @@ class NotingWorkspace:
     def __init__(self, messages=(), error=None):
         self.messages, self.error, self.refreshes = messages, error, []
 
-    def up(self, stack, intent, on_message, *, refresh, replicas):
+    def up(self, stack, intent, on_message, *, refresh, replicas, ports):
         self.refreshes.append(refresh)
         for message in self.messages:
             on_message(message, ephemeral=False)
@@ -25,13 +26,27 @@ class NotingWorkspace:
         return RunSummary()
 
 
+class IdleSidecar:
+    def __init__(self, project):
+        self.project = project
+
+    def send(self, line):
+        return 9
+
+    def close(self):
+        pass
+
+
 @pytest.fixture
-def apply(project, console):
+def apply(project, console, monkeypatch):
+    monkeypatch.setattr(pulumi_run, "Sidecar", IdleSidecar)
+
     def apply(state, workspace=None, wanted=None, shown=()):
         workspace = workspace or NotingWorkspace()
         proposal = Proposal({"llama": wanted or plan()}, [], {}, True, frozenset(shown))
-        run = pulumi_run.PulumiRun(Stack(project, "dev", state), console, workspace, None)
-        run.apply(proposal, Intent(), {})
+        stack, spec = Stack(project, "dev", state), load_spec(project.stack_file("dev"))
+        run = pulumi_run.PulumiRun(stack, spec, console, workspace, None)
+        run.apply(proposal, Intent(), {}, IdleSidecar(project))
         return workspace.refreshes
 
     return apply

@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -181,13 +181,13 @@ def test_an_up_that_is_cut_while_the_machine_boots_is_resumed(user, cloud, stack
             process.send_signal(signal.SIGINT)
             assert "still billing" in process.communicate()[0]
         else:
-            pulumi = run("pgrep", "-P", process.pid).strip()
-            # The plugin has to end by itself. Pulumi's other children would linger.
-            (plugin,) = run("pgrep", "-s", pulumi, "-f", "llamalift.infra.plugin_start").split()
-            for pid in [pulumi, *set(run("pgrep", "-s", pulumi).split()) - {pulumi, plugin}]:
-                with suppress(ProcessLookupError):
-                    os.kill(int(pid), signal.SIGKILL)
-            until(lambda: not Path("/proc", plugin, "exe").exists(), "the plugin has ended")
+            pulumi = int(run("pgrep", "-P", process.pid, "-x", "pulumi"))
+            sidecar = run("pgrep", "-P", process.pid, "-f", "llamalift.infra.sidecar").strip()
+            # With both gone, the sidecar has to end by itself.
+            process.send_signal(signal.SIGSTOP)
+            os.kill(pulumi, signal.SIGKILL)
+            process.kill()
+            until(lambda: not Path("/proc", sidecar, "exe").exists(), "the sidecar has ended")
     cloud.held.clear()
     up(user).ok()
     assert len(cloud.deployments) == 1

@@ -11,7 +11,6 @@ import pytest
 from tests.support import assets
 from tests.support.clients import status_of
 from tests.support.lab.lab import ENGINE, RPC
-from tests.support.processes import family
 from tests.support.waiting import free_port, until
 
 pytestmark = pytest.mark.exhaustive
@@ -58,11 +57,12 @@ def test_up_under_nohup_survives_a_hang_up(user, hub, download):
 def test_no_process_of_pulumis_outlives_a_kill(user, hub, download, victim):
     with user.start("up") as up:
         until(hub.cdn.downloads, "the download has begun")
-        pulumi = family(up.pid)[1]
-        assert any("pulumi-language-python" in each for each in alive_in_session(pulumi))
+        pulumi = int(assets.run("pgrep", "-P", up.pid, "-x", "pulumi"))
+        sidecar = int(assets.run("pgrep", "-P", up.pid, "-f", "llamalift.infra.sidecar"))
         os.kill(up.pid if victim == "llamalift" else pulumi, signal.SIGKILL)
         up.stdout.read()
     until(lambda: not alive_in_session(pulumi), "Pulumi's processes have ended")
+    until(lambda: not alive_in_session(sidecar), "the sidecar's processes have ended")
     download.set()
     user.run("up").ok()
 

@@ -14,10 +14,10 @@ from semver import Version
 from llamalift.bench.run.journal import Journal
 from llamalift.debug import hide, log_swallowed, suppress
 from llamalift.files import write_whole
-from llamalift.infra.component import BareMachine
 from llamalift.infra.driver.events import EventReader, OnMessage, PulumiFailed, explain_failure
 from llamalift.infra.driver.process import PulumiRunner, end_orphan
 from llamalift.infra.driver.workspace import Workspace
+from llamalift.infra.resources import BareMachine
 from llamalift.plan.plan import Plan
 from llamalift.project.bench_leases import Lease
 from llamalift.project.lockfile import read_lock, write_lock

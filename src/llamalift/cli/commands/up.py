@@ -42,26 +42,25 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Create the stack's server, or repair it."""
-    from llamalift.workflows.up.head_start import export_ahead
+    from llamalift.workflows.up.head_start import starting_ahead
 
     with running(folder, as_json=as_json) as output:
         project, name = find_stack_file(folder, stack)
-        export = export_ahead(project, name)
-        # Pulumi reads the state while these load.
-        from llamalift.cli.render.stack.up import show_up
-        from llamalift.workflows.stack import Stack
-        from llamalift.workflows.up import workflow
+        with starting_ahead(project, name) as head_start:
+            from llamalift.cli.render.stack.up import show_up
+            from llamalift.workflows.stack import Stack
+            from llamalift.workflows.up import workflow
 
-        intent = intent_with(
-            yes=yes,
-            replace=replace,
-            wait=wait,
-            without_volume=without_volume,
-            rotate=rotate,
-            discard=discard,
-            locked=locked,
-            accept_host_key=accept_host_key,
-        )
-        chosen = Stack(project, name)
-        result = workflow.up(chosen, intent, output, connect=connect, export=export)
+            intent = intent_with(
+                yes=yes,
+                replace=replace,
+                wait=wait,
+                without_volume=without_volume,
+                rotate=rotate,
+                discard=discard,
+                locked=locked,
+                accept_host_key=accept_host_key,
+            )
+            chosen = Stack(project, name)
+            result = workflow.up(chosen, intent, output, connect=connect, head_start=head_start)
         show_up(output, chosen, result, connect=connect)

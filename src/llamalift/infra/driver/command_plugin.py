@@ -13,8 +13,10 @@ from urllib.parse import unquote, urlsplit
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
 from llamalift.files import file_sha256, read_json
+from llamalift.infra.driver.install.installer import find_pulumi
 from llamalift.infra.properties import SERVER, plain
 from llamalift.project.project import Project
+from llamalift.values.progress import ignore
 
 if TYPE_CHECKING:
     from llamalift.spec.stack import Mirrors, Timeouts
@@ -44,7 +46,7 @@ def require_command_plugin(mirrors: "Mirrors", timeout: float) -> None:
     """Install the plugin that the program's hooks need, unless it is there."""
     version = _installed_sdks()["command"]
     if not _is_installed(version):
-        _install("pulumi", version, mirrors, timeout)
+        _install(str(find_pulumi(mirrors.conda, ignore).program), version, mirrors, timeout)
 
 
 def require_plugins_of_state(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +16,35 @@ if TYPE_CHECKING:
 SURVEY_VARIABLE = "LLAMALIFT_SURVEY"
 """Names the folder in which the plugin leaves the plan of each machine during a preview."""
 
-_STANDARD_STATEMENTS = {
-    "import pulumi",
-    "from llamalift import LlamaServer",
-    *(
-        f"pulumi.export('{output}', server.{output})"
-        for output in ("base_url", "api_key", "models", "machine", "proof", "replicas")
-    ),
-}
+_STANDARD_IMPORTS = {"import pulumi", "from llamalift import LlamaServer"}
 _STANDARD_SERVER = f"server = LlamaServer.from_stack_file('{DEFAULT_NAME}')"
+_STANDARD_EXPORTS = {
+    f"pulumi.export('{output}', server.{output})": output
+    for output in ("base_url", "api_key", "models", "machine", "proof", "replicas")
+}
+
+
+@dataclass(frozen=True)
+class Ports:
+    """Where the program and the plugin listen. Pulumi itself starts one that has no port."""
+
+    program: int | None = None
+    plugin: int | None = None
+
+    def as_arguments(self) -> list[str]:
+        """Return the flags with which the Automation API names an inline program."""
+        if self.program is None:
+            return []
+        return [f"--client=127.0.0.1:{self.program}", "--exec-kind=auto.inline"]
+
+    def as_variables(self) -> dict[str, str]:
+        """Return the variable that has Pulumi attach to a provider which is running."""
+        if self.plugin is None:
+            return {}
+        return {"PULUMI_DEBUG_PROVIDERS": f"llamalift:{self.plugin}"}
+
+
+NO_PORTS = Ports()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -52,14 +73,22 @@ def program_path(project: Project) -> Path:
 
 def is_standard(project: Project) -> bool:
     """Return whether the program is as `init` wrote it: the stack file's server, and no more."""
+    return read_standard_outputs(project) is not None
+
+
+def read_standard_outputs(project: Project) -> list[str] | None:
+    """Return the outputs that the program exports, or None unless it is the standard program."""
     try:
         module = ast.parse((program_path(project) / "__main__.py").read_bytes())
     except (OSError, SyntaxError, ValueError) as error:
         log_swallowed(error)
-        return False
+        return None
     body = module.body[1:] if ast.get_docstring(module) else module.body
     statements = [ast.unparse(each) for each in body]
-    return [each for each in statements if each not in _STANDARD_STATEMENTS] == [_STANDARD_SERVER]
+    known = {*_STANDARD_IMPORTS, *_STANDARD_EXPORTS}
+    if [each for each in statements if each not in known] != [_STANDARD_SERVER]:
+        return None
+    return [_STANDARD_EXPORTS[each] for each in statements if each in _STANDARD_EXPORTS]
 
 
 def record_declared(folder: Path, name: str, plan: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ from llamalift.infra.driver.install.python_command import write_python_command
 from llamalift.infra.driver.install.toolchain import pin_toolchain
 from llamalift.infra.driver.locks import clear_half_written, read_holders
 from llamalift.infra.driver.process import PulumiRunner, Variables
-from llamalift.infra.driver.program import SURVEY_VARIABLE, read_declared
+from llamalift.infra.driver.program import NO_PORTS, SURVEY_VARIABLE, Ports, read_declared
 from llamalift.project.project import Project
 from llamalift.values.progress import Report, ignore
 
@@ -139,6 +139,7 @@ class Workspace:
         refresh: bool,
         replicas: Mapping[str, str] | None = None,
         targets: Sequence[str] = (),
+        ports: Ports = NO_PORTS,
     ) -> RunSummary:
         """Run `pulumi up`. A state that holds resources other than llamalift's needs `refresh`.
 
@@ -146,7 +147,7 @@ class Workspace:
         and one that fails keeps no other from being set up. `targets` limits the run to those URNs.
         """
         self.recover(stack)
-        arguments = ["up", "--stack", stack, *_UNASKED]
+        arguments = ["up", "--stack", stack, *_UNASKED, *ports.as_arguments()]
         if refresh:
             self.require_plugins(stack)
         else:
@@ -155,7 +156,8 @@ class Workspace:
             arguments += ["--target", urn]
         if replicas:
             arguments += [f"--parallel={len(replicas) + _SPARE_OPERATIONS}", "--continue-on-error"]
-        return self._stream(arguments, intent.as_variables(), on_message, replicas)
+        variables = {**intent.as_variables(), **ports.as_variables()}
+        return self._stream(arguments, variables, on_message, replicas)
 
     def survey(self, stack: str, intent: "Intent", on_message: OnMessage) -> "dict[str, Plan]":
         """Return the plan of each server that the program declares, by the server's name.

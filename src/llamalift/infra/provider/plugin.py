@@ -47,14 +47,30 @@ _log = logging.getLogger(__name__)
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
     """Answers Pulumi's engine, by handing each request to the resource that it is about."""
 
-    def __init__(self, engine_address: str, intent: Intent, survey_folder: Path | None) -> None:
+    def __init__(self, intent: Intent, survey_folder: Path | None = None) -> None:
         """With `survey_folder`, the run is a preview that only asks what the program declares."""
         self._intent = intent
         self._survey_folder = survey_folder
+        self._cancels: dict[str, threading.Event] = {}
+        """By connection. Pulumi may attach twice, and cancels the one that it drops."""
+        self._is_ending = False
+        self._declared: dict[str, Properties] = {}
+
+    def connect(self, engine_address: str) -> None:
+        """Send all messages to the engine at that address. No resource is served before."""
         channel = grpc.insecure_channel(engine_address, [("grpc.enable_http_proxy", 0)])
         self._engine = engine_pb2_grpc.EngineStub(channel)
-        self._cancel = threading.Event()
-        self._declared: dict[str, Properties] = {}
+
+    def cancel_calls(self) -> None:
+        """Tell every call to end, also those that are yet to come."""
+        self._is_ending = True
+        for cancel in list(self._cancels.values()):
+            cancel.set()
+
+    def Attach(self, request: Any, context: Any) -> Any:
+        """Learn where the engine is, if Pulumi has not started this process."""
+        self.connect(request.address)
+        return empty_pb2.Empty()
 
     def GetPluginInfo(self, request: Any, context: Any) -> Any:
         """Tell llamalift's version."""
@@ -66,9 +82,9 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return messages.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
 
     def Cancel(self, request: Any, context: Any) -> Any:
-        """Tell every call under way to end."""
+        """Tell the calls of this connection to end."""
         # Newer CLIs send this at every shutdown, so it must never delete anything.
-        self._cancel.set()
+        self._cancel_of(context).set()
         return empty_pb2.Empty()
 
     def Check(self, request: Any, context: Any) -> Any:
@@ -139,6 +155,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             )
         return empty_pb2.Empty()
 
+    def _cancel_of(self, context: Any) -> threading.Event:
+        cancel = self._cancels.setdefault(context.peer(), threading.Event())
+        if self._is_ending:
+            cancel.set()
+        return cancel
+
     @contextmanager
     def _serving(
         self, urn: str, context: Any, inputs: struct_pb2.Struct | None = None
@@ -166,7 +188,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 intent=self._intent,
                 progress=progress,
                 warn=warn,
-                cancel=self._cancel,
+                cancel=self._cancel_of(context),
                 declared=self._declared,
             )
             require_own_exports(call.project)
@@ -228,11 +250,9 @@ def main() -> None:
         sys.exit("Pulumi starts this program. Run `llamalift up` or `pulumi up`.")
     start_logging()
     survey_folder = os.environ.get(SURVEY_VARIABLE)
-    provider = Provider(
-        sys.argv[-1],
-        Intent.from_variables(os.environ),
-        Path(survey_folder) if survey_folder else None,
-    )
+    intent = Intent.from_variables(os.environ)
+    provider = Provider(intent, Path(survey_folder) if survey_folder else None)
+    provider.connect(sys.argv[-1])
     # A queue, since unlike an Event it is safe in a signal's handler.
     interrupts: queue.SimpleQueue[int] = queue.SimpleQueue()
     signal.signal(signal.SIGINT, lambda number, _: interrupts.put(number))
@@ -257,7 +277,7 @@ def _shut_down(server: grpc.Server, provider: Provider, parent: int) -> NoReturn
 
     Calls under way are cancelled and answered first, so that the engine records what was made.
     """
-    provider.Cancel(None, None)
+    provider.cancel_calls()
     answered = server.stop(grace=_TIME_TO_ANSWER)
     while os.getppid() == parent and not answered.wait(0.2):
         pass

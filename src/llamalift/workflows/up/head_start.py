@@ -1,9 +1,28 @@
-"""Having Pulumi read the stack's state while Python still imports the rest of `up`.
+"""The slow things that `up` needs later, started while Python still imports the rest of it.
 
-The two take about as long as each other, and together are much of an `up` with nothing to do. So
-this module must import nothing that is slow to load.
+So this module must import nothing that is slow to load.
 """
 
-from llamalift.infra.driver.workspace import export_ahead
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
-__all__ = ["export_ahead"]
+from llamalift.infra.driver.workspace import Export, export_ahead
+from llamalift.infra.sidecar.process import Sidecar
+from llamalift.project.project import Project
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """What is under way beside one `up`."""
+
+    sidecar: Sidecar
+    export: Export | None
+    """A reading of the state, unless there can be none yet."""
+
+
+@contextmanager
+def starting_ahead(project: Project, stack: str) -> Iterator[HeadStart]:
+    """Start the sidecar, and start to read the stack's state. The sidecar ends with the block."""
+    with closing(Sidecar(project)) as sidecar:
+        yield HeadStart(sidecar, export_ahead(project, stack))

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from llamalift.infra.driver.events import Busy, PulumiFailed, RunSummary
 from llamalift.infra.driver.program import is_standard
 from llamalift.infra.driver.running import wait_for_pulumi
 from llamalift.infra.driver.workspace import Export, Workspace
+from llamalift.infra.sidecar.handover import hand_over
+from llamalift.infra.sidecar.process import Sidecar
 from llamalift.plan.plan import Plan
 from llamalift.planner.replicas import plan_replicas
 from llamalift.project import keys, records
@@ -29,6 +32,7 @@ class PulumiRun:
     """Runs Pulumi for one `up` of one stack."""
 
     stack: Stack
+    spec: Spec
     console: Console
     workspace: Workspace
     export: Export | None
@@ -43,7 +47,7 @@ class PulumiRun:
             report = console.report("pulumi")
             workspace = Workspace(stack.project, spec.mirrors.conda, report)
             has_waited = wait_for_pulumi(stack.project, stack.name, report)
-        return cls(stack, console, workspace, None if has_waited else export)
+        return cls(stack, spec, console, workspace, None if has_waited else export)
 
     @contextmanager
     def reading_state(self) -> Iterator[None]:
@@ -55,14 +59,14 @@ class PulumiRun:
                 if not reading.result().exists:
                     self.workspace.create_stacks([self.stack.name])
 
-    def list_declared_servers(self, spec: Spec, plan: Plan, intent: Intent) -> dict[str, Plan]:
+    def list_declared_servers(self, plan: Plan, intent: Intent) -> dict[str, Plan]:
         """Return the plan of each server that the Pulumi program declares, by its name.
 
         The program that `init` writes declares the replicas of `plan`. Any other takes a preview.
         """
         if is_standard(self.stack.project):
             assert intent.replicas is not None
-            return plan_replicas(self.stack.project, spec, plan, intent.replicas)
+            return plan_replicas(self.stack.project, self.spec, plan, intent.replicas)
 
         def show_progress(message: str, *, ephemeral: bool) -> None:
             # The real run says the rest again.
@@ -73,9 +77,12 @@ class PulumiRun:
             self.console.status("pulumi: finding the machines that the program declares")
             return self.workspace.survey(self.stack.name, intent, show_progress)
 
-    def apply(self, proposal: Proposal, intent: Intent, wanted_keys: keys.Wanted) -> RunSummary:
-        """Run `pulumi up`, held to the agreement in `intent`."""
+    def apply(
+        self, proposal: Proposal, intent: Intent, wanted_keys: keys.Wanted, sidecar: Sidecar
+    ) -> RunSummary:
+        """Run `pulumi up`, held to the agreement in `intent`. That uses the sidecar up."""
         state = self.stack.state()
+        run = partial(self._run, proposal, intent, wanted_keys)
         with self.console.working():
             self.console.status("pulumi: comparing the stack with its machine")
             if state.pending:
@@ -83,17 +90,17 @@ class PulumiRun:
             servers = self._find_unchanged_servers(proposal, wanted_keys)
             if not servers:
                 has_more_to_learn = bool(state.machines or state.foreign or state.unreadable)
-                return self._run(proposal, intent, refresh=has_more_to_learn)
+                return run(sidecar, refresh=has_more_to_learn)
             # A refresh would ask the cloud what it has just been asked. So Pulumi runs without
             # one while the host is checked, and runs again only if the host does not pass.
             with ThreadPoolExecutor(1) as pool:
                 checks = pool.submit(
                     side_by_side, lambda each: is_still_proven(each, intent), servers
                 )
-                run = self._run(proposal, intent, refresh=False)
+                summary = run(sidecar, refresh=False)
                 if all(check.result() for check in checks.result()):
-                    return run
-                return self._run(proposal, intent, refresh=True)
+                    return summary
+            return run(Sidecar(self.stack.project), refresh=True)
 
     def read_stack_after(self, run: RunSummary) -> Stack:
         """Return the stack as a run left it, to be described. It may lack its keys."""
@@ -127,7 +134,15 @@ class PulumiRun:
 
         return list(servers.values()) if all(map(is_unchanged, servers.values())) else []
 
-    def _run(self, proposal: Proposal, intent: Intent, *, refresh: bool) -> RunSummary:
+    def _run(
+        self,
+        proposal: Proposal,
+        intent: Intent,
+        wanted_keys: keys.Wanted,
+        sidecar: Sidecar,
+        *,
+        refresh: bool,
+    ) -> RunSummary:
         def show(message: str, *, ephemeral: bool) -> None:
             if ephemeral:
                 self.console.status(message)
@@ -137,9 +152,11 @@ class PulumiRun:
         # Those that go are named too.
         labels = label_replicas(dict.fromkeys([*proposal.plans, *self.stack.servers()]))
         try:
-            return self.workspace.up(
-                self.stack.name, intent, show, refresh=refresh, replicas=labels
-            )
+            with closing(sidecar):
+                ports = hand_over(sidecar, self.spec, proposal.plans, intent, wanted_keys)
+                return self.workspace.up(
+                    self.stack.name, intent, show, refresh=refresh, replicas=labels, ports=ports
+                )
         except Busy:
             raise
         except PulumiFailed as error:

@@ -11,7 +11,6 @@ from llamalift.files import is_locked
 from llamalift.infra.driver.config import refuse_unread_config
 from llamalift.infra.driver.program import is_standard
 from llamalift.infra.driver.running import running_up, up_file
-from llamalift.infra.driver.workspace import Export
 from llamalift.plan.changes.change import KeyChange
 from llamalift.plan.plan import Plan
 from llamalift.planner.lease import within_lease
@@ -34,6 +33,7 @@ from llamalift.workflows.reap import timer
 from llamalift.workflows.serving.connect import open_tunnel
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.up.consent import Consent
+from llamalift.workflows.up.head_start import HeadStart, starting_ahead
 from llamalift.workflows.up.ownership import take_over
 from llamalift.workflows.up.permit import PermitQuestion
 from llamalift.workflows.up.proposal import propose_changes
@@ -48,15 +48,15 @@ def up(
     console: Console,
     *,
     connect: bool = False,
-    export: Export | None = None,
+    head_start: HeadStart | None = None,
     on_apply: Callable[[], None] = lambda: None,
 ) -> UpResult:
     """Create the stack's servers, or repair them, and return what is then proven to be up.
 
     Nothing is rented or erased before the user has agreed to it. Whatever fails, the error names
     each machine that is still billing. With `connect`, a tunnel to the first server is left open.
-    `export` is a reading of the state that has a head start. `on_apply` is called before anything
-    is changed.
+    `head_start` is for a caller that could start it sooner. `on_apply` is called before anything is
+    changed.
     """
     started = time.time()
     project = stack.project
@@ -67,14 +67,16 @@ def up(
     with mentioning_bills(stack, intent), at_lines(project.stack_file(stack.name)):
         spec = load_spec(project.stack_file(stack.name))
         spec = within_lease(spec, project, stack.name, intent)
-        with _as_only_up(stack, spec, console) as has_waited:
+        starting = nullcontext(head_start) if head_start else starting_ahead(project, stack.name)
+        with starting as ahead, _as_only_up(stack, spec, console) as has_waited:
             wanted_keys = keys.wanted(project, spec, rotate=intent.rotate)
             warn_of_orphans(console)
 
             with _saying_if_nothing_was_rented(stack, spec):
                 # Check: refuse what cannot work, and fetch Pulumi if this computer has none.
                 _refuse_unusable_settings(stack, spec)
-                pulumi = PulumiRun.prepare(stack, spec, console, None if has_waited else export)
+                export = None if has_waited else ahead.export
+                pulumi = PulumiRun.prepare(stack, spec, console, export)
 
                 # Plan: resolve the models and the engine, and write the lock file. A Pulumi
                 # program of the user's own may declare more servers than the stack file's.
@@ -82,7 +84,7 @@ def up(
                     plan = _plan_stack_file(stack, spec, consent)
                 if not (intent.replicas and intent.replicas.stack == stack.name):
                     intent = intent.having(replicas=choose_for_stack(stack, spec, intent))
-                plans = pulumi.list_declared_servers(spec, plan, intent)
+                plans = pulumi.list_declared_servers(plan, intent)
 
                 # Decide: keep, start, create or replace each server's machine.
                 # What differs from a server that runs is shown, with its cost.
@@ -100,8 +102,9 @@ def up(
             take_over(stack, intent, console)
             stop_surplus(stack, proposal.surplus, intent, console)
             front = FrontLink(project, stack.name)
+            agreed = intent.having(agreement=agreement)
             try:
-                run = pulumi.apply(proposal, intent.having(agreement=agreement), wanted_keys)
+                run = pulumi.apply(proposal, agreed, wanted_keys, ahead.sidecar)
             except LlamaliftError:
                 front.announce_change(wait=False)
                 raise

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -15,14 +15,17 @@ from llamalift.debug import redact, start_logging, suppress
 from llamalift.errors import BadInput, LlamaliftError, as_llamalift_error
 from llamalift.infra.driver.ended import tell_pulumi
 from llamalift.infra.driver.events import Busy
+from llamalift.infra.driver.program import NO_PORTS, Ports
 from llamalift.infra.driver.running import running_up
 from llamalift.infra.driver.workspace import Workspace
 from llamalift.infra.hook_digests import hook_name
 from llamalift.infra.properties import KEYS, MACHINE, REPLICA, SERVER
+from llamalift.infra.sidecar.handover import hand_over
+from llamalift.infra.sidecar.process import Sidecar
 from llamalift.plan.plan import Plan
 from llamalift.planner.planning import StackPlanner
 from llamalift.planner.replicas import plan_replicas
-from llamalift.project import records
+from llamalift.project import keys, records
 from llamalift.project.agreement import Permit, PermitFiles, terms_of
 from llamalift.project.project import DEFAULT_NAME, Project
 from llamalift.spec.load import load_spec
@@ -72,7 +75,7 @@ def start_replica(stack: Stack, order: StartOrder, console: Console) -> None:
     """
     project = stack.project
     name = replica_name(DEFAULT_NAME, order.replica)
-    with running_up(project, stack.name):
+    with closing(Sidecar(project)) as sidecar, running_up(project, stack.name):
         permit = PermitFiles(project, stack.name).require_in_force()
         spec = _load_agreed_spec(stack, permit)
         pulumi = PulumiRun.prepare(stack, spec, console, None)
@@ -80,8 +83,8 @@ def start_replica(stack: Stack, order: StartOrder, console: Console) -> None:
         if order.replica in recorded or len(recorded) >= permit.replicas.max:
             return
         running = _list_running(stack, pulumi.workspace, recorded)
-        plan = _plan_beside(stack, spec, order.replica, running, console)
-        launch = _approve_launch(stack, name, plan, permit, console)
+        plans = _plan_beside(stack, spec, order.replica, running, console)
+        launch = _approve_launch(stack, name, plans[name], permit, console)
         intent = Intent(
             agreement=Agreement(
                 project=project.ensure_id(), stack=stack.name, launches={name: launch}
@@ -93,8 +96,12 @@ def start_replica(stack: Stack, order: StartOrder, console: Console) -> None:
         targets += [f"**command:**::{hook}" for hook in hooks]
         # With hooks, the state still names the replica's last machine.
         refresh = any(each.name == name for each in stack.state().machines.values())
+        ports = hand_over(sidecar, spec, plans, intent, keys.wanted(project, spec, rotate=()))
         try:
-            run_targets(stack, pulumi.workspace, intent, targets, console, refresh=refresh)
+            with closing(sidecar):
+                run_targets(
+                    stack, pulumi.workspace, intent, targets, console, refresh=refresh, ports=ports
+                )
             _hand_on_deadline(stack, name, order.deadline)
         except Busy:
             raise  # any machine of that name is another computer's launch
@@ -125,6 +132,7 @@ def run_targets(
     console: Console,
     *,
     refresh: bool,
+    ports: Ports = NO_PORTS,
 ) -> None:
     """Run `pulumi up` for the resources whose URNs match, and leave all others as they are."""
 
@@ -136,7 +144,7 @@ def run_targets(
 
     workspace.recover(stack.name, pending=stack.state().pending)
     try:
-        workspace.up(stack.name, intent, show, refresh=refresh, targets=targets)
+        workspace.up(stack.name, intent, show, refresh=refresh, targets=targets, ports=ports)
     finally:
         stack.forget_state()
 
@@ -182,8 +190,8 @@ def _list_running(
 
 def _plan_beside(
     stack: Stack, spec: Spec, replica: int, running: dict[int, Server], console: Console
-) -> Plan:
-    """Return the new replica's plan by the lock file, if it serves what those that run do."""
+) -> dict[str, Plan]:
+    """Return each replica's plan by the lock file, if the new one serves what the others do."""
     project = stack.project
     planner = StackPlanner(project, Intent(locked=True), commit=True, report=console.report("plan"))
     plan = planner.plan_server(
@@ -195,7 +203,7 @@ def _plan_beside(
         wanted = plans[server.name].on(server.machine)
         if server.require_deployment().plan.server_digest() != wanted.server_digest():
             raise _edited(stack, f"The stack file or its lock has changed beside replica {number}.")
-    return plans[replica_name(DEFAULT_NAME, replica)]
+    return plans
 
 
 def _approve_launch(
