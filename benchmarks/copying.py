@@ -1,6 +1,6 @@
 """`push` and `pull` against plain `ssh`, each timed as a whole command. It needs root.
 
-python -m benchmarks.copying [--runs N] [--scale X]
+python -m benchmarks.copying [--runs N] [--scale X] [--all]
 """
 
 import argparse
@@ -20,10 +20,13 @@ from tests.support.lab.lab import ENGINE, RPC, Lab
 from tests.support.user import User
 
 # For each link, its payloads' counts of files and bytes in each.
+_SMALL_FILES = {"10,000 files of 20 kB": (10_000, 20_000)}
 _PAYLOADS = {
-    "open": {"1 file of 1 GB": (1, 1_000_000_000), "10,000 files of 20 kB": (10_000, 20_000)},
-    "200 Mbit/s": {"1 file of 250 MB": (1, 250_000_000), "10,000 files of 20 kB": (10_000, 20_000)},
+    "open": {"1 file of 1 GB": (1, 1_000_000_000), **_SMALL_FILES},
+    "200 Mbit/s": {"1 file of 250 MB": (1, 250_000_000), **_SMALL_FILES},
 }
+_TARGET_CASE = ("push 10,000 files of 20 kB", "open")
+_TARGET = 1.3
 _TBF = ["root", "tbf", "rate", f"{BYTES_A_SECOND}bps", "burst", "256kb", "latency", "50ms"]
 _BLOCK = 1 << 26
 
@@ -63,14 +66,14 @@ def _time(user, host, way, contender, log):
     return {"seconds": seconds}
 
 
-def _measure(lab, results, runs, scale):
+def _measure(lab, results, links, runs, scale):
     user = User(lab.folder / "user")
     host = lab.host([user.ssh_key()])
     lab.callback(host.delete)
     host.boot().await_ssh()
     user.write_stack("dev", user.ssh_stack(host, engine={"path": ENGINE, "rpc": [RPC]}))
     user.run("up", "-s", "dev").ok()
-    for link, payloads in _PAYLOADS.items():
+    for link, payloads in links.items():
         if link != "open":
             assets.run("tc", "qdisc", "add", "dev", host._link, *_TBF)
             inside = ["nsenter", "--target", host._init, "--net"]
@@ -85,27 +88,38 @@ def _measure(lab, results, runs, scale):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.copying", description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="for trials: less than 1")
+    parser.add_argument("--all", action="store_true", help="add large files and a slow link")
     options = parser.parse_args()
+    links = _PAYLOADS if options.all else {"open": _SMALL_FILES}
     runs, scale = options.runs, options.scale
     if obstacle := hosts.obstacle():
         sys.exit(f"Cannot measure here: {obstacle}.")
     results = Results(assets.CACHE / "bench/copying.jsonl", scale, False)
     assets.CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=assets.CACHE) as folder, Lab(Path(folder)) as lab:
-        _measure(lab, results, runs, scale)
-    rows = results.latest(runs)
+        _measure(lab, results, links, runs, scale)
+    rows = {
+        (case, link, contender): each
+        for (case, link, contender), each in results.latest(runs).items()
+        if case.partition(" ")[2] in links.get(link, ())
+    }
     if any("error" in row for each in rows.values() for row in each):
         sys.exit("A run failed.")
     title = f"median seconds, at scale {scale:g}"
     print(f"\n{title:<42}{'ssh':>8}{'llamalift':>11}{'ratio':>7}{'unchanged':>11}")
+    ratios = {}
     for case, link in dict.fromkeys(key[:2] for key in rows):
         theirs, ours, again = (
             median(row["seconds"] for row in rows[case, link, contender])
             for contender in ("ssh", "llamalift", "unchanged")
         )
         print(f"{f'{case}, {link}':<42}{theirs:8.1f}{ours:11.1f}{ours / theirs:7.2f}{again:11.1f}")
+        ratios[case, link] = ours / theirs
+    ratio = ratios[_TARGET_CASE]
+    verdict = "met" if ratio <= _TARGET else "MISSED"
+    print(f"\n{verdict}: a push of small files takes {ratio:.2f} x, and the target is {_TARGET} x")
 
 
 if __name__ == "__main__":

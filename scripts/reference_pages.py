@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 from typer.core import TyperCommand
 
-from llamalift.cli.app import app
+from llamalift.cli.app import build_app
 from llamalift.cli.catalog import EXAMPLES, GROUPS
 from llamalift.cli.help import argument_rows, option_rows, paragraphs, usage
 from llamalift.values.catalog.bandwidths import GB_A_SECOND
@@ -105,7 +105,7 @@ def pages() -> dict[Path, str]:
 
 def command_blocks() -> Iterator[str]:
     """Yield the paragraphs and tables of the page on the commands."""
-    program = typer.main.get_command(app)
+    program = typer.main.get_command(build_app())
     yield COMMANDS_OPENING
     links = {task: [f"[`{name}`](#{name})" for name in names] for task, names in GROUPS.items()}
     yield table(["Task", "Commands"], [(task, ", ".join(each)) for task, each in links.items()])

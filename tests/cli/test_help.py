@@ -9,10 +9,10 @@ import pytest
 import typer
 
 from llamalift.cli import commands
-from llamalift.cli.app import app, run_command
+from llamalift.cli.app import build_app, run_command
 from llamalift.cli.catalog import EXAMPLES, GROUPS
 
-PROGRAM = typer.main.get_command(app)
+PROGRAM = typer.main.get_command(build_app())
 NAMES = list(PROGRAM.commands)
 
 

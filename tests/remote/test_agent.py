@@ -47,6 +47,12 @@ def test_an_agent_that_was_partly_purged_is_installed_anew(agent):
     assert agent.call(list_running) == []
 
 
+def test_an_agent_that_was_partly_purged_is_not_found(agent):
+    assert Agent(agent.host, agent.label).find()
+    Path(agent.program, "llamalift/onhost/system/facts.py").unlink()
+    assert not Agent(agent.host, agent.label).find()
+
+
 def test_looking_creates_nothing():
     assert not Agent(LocalHost(), "test").install(create=False)
     assert [path.name for path in Path.home().iterdir()] == ["my tmp"]

@@ -149,6 +149,18 @@ def test_a_log_may_grow_but_a_file_that_is_rewritten_replaces_nothing(tmp_path):
     assert len(os.listdir(target)) == 2
 
 
+@pytest.mark.parametrize("content", ["", "new", "longer than before"])
+def test_a_small_file_that_changed_after_the_listing_arrives_as_it_is_now(tmp_path, content):
+    source, copy = tmp_path / "notes", tmp_path / "copy"
+    source.write_text("old")
+    os.utime(source, (1, 1))
+    wanted = file_list.select_lacking(str(copy), file_list.scan(str(source)))
+    source.write_text(content)
+    sent = io.BytesIO(b"".join(file_stream.pack(str(source), wanted)))
+    assert file_stream.unpack(sent, FileWriter(str(copy))) == {}
+    assert copy.read_text() == content
+
+
 def test_a_checkpoint_that_is_being_written_anew_replaces_nothing(tmp_path, monkeypatch):
     source, copy = tmp_path / "last.pt", tmp_path / "copy.pt"
     source.write_text("ne")

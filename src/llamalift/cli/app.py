@@ -1,7 +1,7 @@
 """The command line: its commands, the flags that stand alone, and mistakes in using it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,16 +47,20 @@ def _check_path(path: Path) -> None:
         raise BadInput(f"{path} is a link that leads back to itself.") from None
 
 
-app = typer.Typer(
-    cls=Program,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they would show local variables, keys among them
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-for name in EXAMPLES:
-    app.command(cls=_CheckedCommand)(getattr(import_module(f"llamalift.cli.commands.{name}"), name))
+def build_app(names: Iterable[str] = EXAMPLES) -> typer.Typer:
+    """Return the program with these commands."""
+    app = typer.Typer(
+        cls=Program,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they would show local variables, keys among them
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_program)
+    for name in names:
+        module = import_module(f"llamalift.cli.commands.{name}")
+        app.command(cls=_CheckedCommand)(getattr(module, name))
+    return app
 
 
 def _show_version(context: typer.Context, asked: bool) -> None:
@@ -67,7 +71,6 @@ def _show_version(context: typer.Context, asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _program(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
@@ -103,14 +106,16 @@ def run_command(words: Sequence[str]) -> int:
 
 
 def _run(words: Sequence[str]) -> int:
+    is_named = bool(words) and words[0] in EXAMPLES
     try:
-        program = typer.main.get_command(app)
+        # To load and build the commands that do not run would slow each one that does.
+        program = typer.main.get_command(build_app(words[:1] if is_named else EXAMPLES))
         return int(program.main(words, prog_name="llamalift", standalone_mode=False) or 0)
     except typer.Abort as error:
         raise error.__cause__ or Cancelled("Cancelled.") from None
     except typer.TyperException as error:
         # Pydantic, which checks the values, puts this before each reason.
         mistake = BadInput(printable(error.format_message().replace("Value error, ", "")))
-        command = f"{words[0]} " if words and words[0] in EXAMPLES else ""
+        command = f"{words[0]} " if is_named else ""
         mistake.note(adapt(f"See `llamalift {command}--help`.", None))
         raise mistake from None

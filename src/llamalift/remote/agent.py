@@ -50,17 +50,32 @@ _AS_ROOT = ["sh", "-c", '[ "$(id -u)" = 0 ] || exec sudo -n "$@"; exec "$@"', "s
 
 
 @cache
-def zipapp() -> bytes:
-    """Return the agent's code as a zip archive, which is the same for the same source."""
+def _read_members() -> dict[str, str]:
+    """Return the text of each of the agent's files, by its name on the host."""
     package = Path(__file__).parents[1]
     members = {"__main__.py": bootstrap.MAIN, "llamalift/__init__.py": ""}
     for path in sorted(path for pattern in _PACKED for path in package.glob(pattern)):
         # A Mac's own Python is 3.9, which cannot evaluate these annotations.
         text = "from __future__ import annotations\n" + path.read_text("utf-8")
         members[f"llamalift/{path.relative_to(package)}"] = text
+    return members
+
+
+@cache
+def _folder_name() -> str:
+    """Return the name of the agent's folder, which is the same for the same source."""
+    digest = hashlib.sha256()
+    for name, text in _read_members().items():
+        digest.update(f"{name}\0{text}\0".encode())
+    return f"agent-{digest.hexdigest()[:12]}"
+
+
+@cache
+def zipapp() -> bytes:
+    """Return the agent's code as a zip archive."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, text in members.items():
+        for name, text in _read_members().items():
             archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
@@ -99,24 +114,42 @@ class Agent:
         self._login = login
         self._is_root = False
         self._pool: AgentPool | None = None
-        self._name = f"agent-{hashlib.sha256(zipapp()).hexdigest()[:12]}"
+        self._was_found = False
 
     @property
     def program(self) -> str:
         """The agent's folder on the host, which Python runs."""
-        return f"{self.root}/{self._name}"
+        return f"{self.root}/{_folder_name()}"
 
     def install(self, *, create: bool = True) -> bool:
         """Put the agent in the stack's folder, and return whether the host has that folder."""
+        if self._was_found:
+            return True
+        logger.debug("installing the agent")
+        return self._bootstrap(base64.b64encode(zipapp()).decode(), create=create)
+
+    def find(self) -> bool:
+        """Return whether the host has this agent already. If so, `install` has nothing to send."""
+        logger.debug("looking for the agent")
+        self._was_found = self._bootstrap(None, create=False)
+        return self._was_found
+
+    def preload(self, functions: Sequence[Marked]) -> None:
+        """Within `reusing_processes`, have the host import these calls before they are made."""
+        if self._pool and functions:
+            argv = [self.host.python, "-I", self.program]
+            self._pool.preload(argv, [function.__module__ for function in functions])
+
+    def _bootstrap(self, code: str | None, *, create: bool) -> bool:
         request: bootstrap.InstallRequest = {
             "mark": MARK,
             "label": self.label,
             "root": self._folder,
             "create": create,
-            "name": self._name,
-            "code": base64.b64encode(zipapp()).decode(),
+            "name": _folder_name(),
+            "files": list(_read_members()),
+            "code": code,
         }
-        logger.debug("installing the agent")
         argv = [self.host.python, "-I", "-c", bootstrap.INSTALL]
         found: bootstrap.Installation = self._exchange(argv, [json.dumps(request).encode()])
         self.root = found["root"]

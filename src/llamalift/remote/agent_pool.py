@@ -6,6 +6,7 @@ from queue import SimpleQueue
 
 from llamalift.onhost.runtime.serve import ANSWERED, ARGUMENT
 from llamalift.remote.host import Host
+from llamalift.remote.openssh import OpenSshHost
 
 # sshd allows a connection ten channels, and the steps that run side by side need most of them.
 _MOST_IDLE = 2
@@ -36,6 +37,13 @@ class AgentPool:
                 self._idle.pop(0).close()
         return code
 
+    def preload(self, argv: Sequence[str], modules: Sequence[str]) -> None:
+        """Start an agent that imports these modules while it waits for its first call."""
+        process = _AgentProcess(self._host, argv, modules)
+        process.start()
+        with self._lock:
+            self._idle.append(process)
+
     def close(self) -> None:
         """End the agents that are waiting."""
         with self._lock:
@@ -50,25 +58,31 @@ def pool_for(host: Host) -> AgentPool | None:
     """
     if host.is_local:
         return None
+    if isinstance(host, OpenSshHost):
+        return AgentPool(host)
     from llamalift.remote.ssh import SshHost  # paramiko is slow to import
 
     return AgentPool(host) if isinstance(host, SshHost) else None
 
 
 class _AgentProcess:
-    def __init__(self, host: Host, argv: Sequence[str]) -> None:
+    def __init__(self, host: Host, argv: Sequence[str], modules: Sequence[str] = ()) -> None:
         self.is_open = True
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._ends: SimpleQueue[int | Exception] = SimpleQueue()
         self._on_line: Callable[[str], None] | None = None
-        self._thread = threading.Thread(target=self._run, args=(host, argv), daemon=True)
+        command = [*argv, ARGUMENT, *modules]
+        self._thread = threading.Thread(target=self._run, args=(host, command), daemon=True)
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
 
     def ask(self, request: bytes, on_line: Callable[[str], None]) -> int:
         self._on_line = on_line
         self._requests.put(request)
         # Only now, so that what a host says when it cannot start the agent is heard.
-        if self._thread.ident is None:
-            self._thread.start()
+        self.start()
         if isinstance(end := self._ends.get(), Exception):
             raise end
         return end
@@ -80,7 +94,7 @@ class _AgentProcess:
     def _run(self, host: Host, argv: Sequence[str]) -> None:
         end: int | Exception
         try:
-            end = host.run([*argv, ARGUMENT], iter(self._requests.get, None), self._take)
+            end = host.run(argv, iter(self._requests.get, None), self._take)
         except Exception as error:  # it is raised in the caller's thread
             end = error
         self.close()

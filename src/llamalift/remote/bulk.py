@@ -1,6 +1,5 @@
 """A host reached through OpenSSH, for bulk data: it is many times as quick as paramiko."""
 
-import fcntl
 import shlex
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
@@ -9,11 +8,9 @@ from contextlib import AbstractContextManager
 from typing import IO
 
 from llamalift.debug import suppress
-from llamalift.onhost.work.file_stream import CutShort
+from llamalift.onhost.work.file_stream import PIPE_BYTES, CutShort, widen_pipe
 from llamalift.remote.host import Host, Unreachable, feed
-
-_LOST = 255
-_PIPE_BYTES = 1 << 20
+from llamalift.remote.openssh import LOST
 
 
 class Pipe:
@@ -34,7 +31,7 @@ class Pipe:
         """Run a command, pass on its output and its lines of errors, and return its exit code."""
         with self.openssh() as ssh:
             code = self._run([*ssh, shlex.join(argv)] if ssh else argv, stdin, on_line)
-        if ssh and (code == _LOST or code < 0):
+        if ssh and (code == LOST or code < 0):
             raise Unreachable("The connection to the host broke during the copy.")
         return code
 
@@ -49,14 +46,12 @@ class Pipe:
         self, command: Sequence[str], stdin: Iterable[bytes], on_line: Callable[[str], None]
     ) -> int:
         pipe = subprocess.PIPE
-        process = subprocess.Popen(command, _PIPE_BYTES, stdin=pipe, stdout=pipe, stderr=pipe)
+        process = subprocess.Popen(command, PIPE_BYTES, stdin=pipe, stdout=pipe, stderr=pipe)
         assert process.stdin
         assert process.stdout
         assert process.stderr
-        for end in (process.stdin, process.stdout):
-            # With the default 64 KiB the two processes mostly wait for each other.
-            with suppress(AttributeError, OSError):
-                fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        widen_pipe(process.stdin)
+        widen_pipe(process.stdout)
 
         def listen(lines: IO[bytes]) -> None:
             try:

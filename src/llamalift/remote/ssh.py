@@ -2,17 +2,14 @@
 
 import io
 import logging
-import os
 import shlex
 import socket
 import subprocess
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import fabric
@@ -21,15 +18,14 @@ import paramiko
 from llamalift.debug import hide, suppress
 from llamalift.remote.host import Unreachable, feed
 from llamalift.remote.host_keys import HostKeys
-from llamalift.remote.ssh_config import Hop, find_openssh, render_config
+from llamalift.remote.openssh import openssh_command
+from llamalift.remote.ssh_config import Hop, find_openssh
 
 # paramiko logs a traceback for each failed try at a machine that is still booting.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 _log = logging.getLogger(__name__)
 
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
-# Processors do AES in hardware, and OpenSSH's first choice, ChaCha20, in software.
-_FOR_BULK = ("-T", "-o", "BatchMode=yes", "-o", "Ciphers=^aes128-gcm@openssh.com")
 
 
 class LoginRefused(Unreachable):
@@ -159,18 +155,8 @@ class SshHost:
     def openssh(self) -> Iterator[list[str]]:
         """Give the OpenSSH command that reaches the host, held to the same keys and pins."""
         self.connection()  # pins each hop's key, and explains a refusal better than OpenSSH would
-        # The last copy before a stop must work with a read-only state folder too.
-        beside_pins = self.keys.path.parent if os.access(self.keys.path.parent, os.W_OK) else None
-        with tempfile.TemporaryDirectory(dir=beside_pins) as folder:
-            hops = self.hops
-            config = Path(folder, "config")
-            if self._private_key:
-                key = Path(folder, "key")
-                key.touch(0o600)
-                key.write_text(self._private_key)
-                hops = (replace(hops[0], key_files=(str(key),), agent=None),)
-            config.write_text(render_config(hops, self.keys.path, self.timeout, config))
-            yield [find_openssh(), "-F", str(config), *_FOR_BULK, "--", "llamalift"]
+        with openssh_command(self.hops, self.keys.path, self.timeout, self._private_key) as command:
+            yield command
 
     def close(self) -> None:
         """Close the connection to each hop."""

@@ -1,7 +1,7 @@
 """Reaching a machine by SSH: through Fabric for the steps, and through OpenSSH for the user."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
+from llamalift.onhost.runtime.calls import Marked
 from llamalift.project.keys import find_ssh_key
 from llamalift.project.project import Project
 from llamalift.remote.agent import Agent
+from llamalift.remote.early_agent import EarlyAgent, reach_early
 from llamalift.remote.host_keys import HostKeys
+from llamalift.remote.openssh import OpenSshHost
 from llamalift.remote.ssh_config import Hop, find_hops, find_openssh, render_config, render_entry
 from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
@@ -42,6 +45,9 @@ def require_address(machine: Machine) -> Address:
 
 class RemoteTarget(Target):
     """A kind of machine that is reached by SSH. By default, as the user's own `ssh` would."""
+
+    _early: tuple[Machine, EarlyAgent] | None = None
+    """Set within `connect_ahead`."""
 
     def hops(self, machine: Machine) -> tuple[Hop, ...]:
         """Return the hops that ~/.ssh/config gives for the machine's address."""
@@ -80,12 +86,47 @@ class RemoteTarget(Target):
         return machine.model_copy(update={"host_key": host.keys.pinned(host.hops[-1].pin)})
 
     @contextmanager
+    def connect_ahead(
+        self, machine: Machine, calls: Sequence[Marked] = (), *, for_bulk: bool = False
+    ) -> Iterator[None]:
+        """Log in through OpenSSH. Whatever fails there, `open` meets again and explains."""
+        with ExitStack() as held:
+            with suppress(LlamaliftError, OSError):
+                if host := self._pinned_host(machine):
+                    reaching = reach_early(host, machine.label, calls, for_bulk=for_bulk)
+                    self._early = machine, held.enter_context(reaching)
+            try:
+                yield
+            finally:
+                self._early = None
+
+    def _pinned_host(self, machine: Machine) -> OpenSshHost | None:
+        """Return the machine as a host of OpenSSH's, if the key of each hop is pinned."""
+        if self.traits.queued or not machine.host_key:
+            return None
+        hops = self.hops(machine)
+        keys = self.host_keys()
+        if not all(keys.pinned(hop.pin) for hop in hops):
+            return None
+        return OpenSshHost(hops, keys.path, machine.connect_timeout, self.private_key(machine))
+
+    @contextmanager
     def open(self, machine: Machine, reconnect_seconds: float = 0) -> Iterator[Agent]:
         """Open the agent over one SSH connection."""
-        with closing(self.ssh_host(machine)) as host:
-            agent = Agent(host, machine.label, reconnect_seconds)
+        with ExitStack() as held:
+            agent = self._await_early_agent(machine)
+            if agent is None:
+                agent = Agent(held.enter_context(closing(self.ssh_host(machine))), machine.label)
+            agent.reconnect_seconds = reconnect_seconds
             agent.on_private_host = bool(machine.offer and machine.offer.private_host)
             yield agent
+
+    def _await_early_agent(self, machine: Machine) -> Agent | None:
+        if self._early is None:
+            return None
+        reached, early = self._early
+        is_same = (reached.label, reached.address) == (machine.label, machine.address)
+        return early.result() if is_same else None
 
     def forward(self, machine: Machine, local: int | Path, remote: int) -> list[str]:
         """Return OpenSSH's command for the tunnel."""

@@ -17,6 +17,7 @@ from llamalift.values.progress import Progress, Report, size
 # A file that was being rewritten is usually at rest a moment later.
 _PASSES = 3
 _NAMES_SHOWN = 5
+_BYTES_A_REPORT = 128 << 10
 
 
 @dataclass
@@ -124,10 +125,14 @@ class Copier:
             copied.files = len(moved)
             copied.unchanged = len(files - moved)
             total = copied.bytes + file_list.count_bytes(wanted)
+            report_at = 0
 
             def on_bytes(path: str, count: int) -> None:
+                nonlocal report_at
                 copied.bytes += count
-                self.report(Progress(file_list.under(label, path), copied.bytes, total))
+                if copied.bytes >= report_at:
+                    report_at = min(total, copied.bytes + _BYTES_A_REPORT)
+                    self.report(Progress(file_list.under(label, path), copied.bytes, total))
 
             return move(wanted, on_bytes) if wanted else {}
 

@@ -6,9 +6,10 @@ from typing import Literal
 from llamalift.clouds.protocol import Status
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
-from llamalift.infra.provider.server import recheck
+from llamalift.infra.state import Deployment
 from llamalift.provision.prove import NotReady
-from llamalift.provision.recheck import NoAnswer
+from llamalift.provision.recheck import NoAnswer, ProvenServer, errors_as_not_ready, recheck_server
+from llamalift.targets.kinds import target_for
 from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
@@ -35,7 +36,11 @@ class Health:
 
 def check_health(server: Server, intent: Intent) -> Health:
     """Return how a server is now. A machine that is found to have ended is noted in its history."""
-    target = server.stack.target(server.machine, intent)
+    return ask_for_health(server, server.target(intent))
+
+
+def ask_for_health(server: Server, target: Target) -> Health:
+    """Do as `check_health` does, through a target that may have connected ahead."""
     doubt = ""
     try:
         if health := _check_machine(target, server.machine):
@@ -43,19 +48,33 @@ def check_health(server: Server, intent: Intent) -> Health:
     except LlamaliftError as error:
         log_swallowed(error)
         doubt = f" {target.traits.authority} could not be asked: {error}"
-    return _check_host(server, intent, doubt)
+    return _check_host(server, target, doubt)
 
 
 def is_still_proven(server: Server, intent: Intent) -> bool:
     """Return whether the very process that was proven still serves, with nothing to repair."""
-    project = server.stack.project
     deployment = server.require_deployment()
+    key = deployment.inputs["ssh_key"]
+    target = target_for(server.stack.project, deployment.machine, intent, ssh_key=key)
     try:
-        proof = recheck(project, deployment.outputs, deployment.inputs, intent, exactly=True)
+        proof = _recheck(deployment, target, exactly=True)
     except NotReady as error:
         log_swallowed(error)
         return False
     return proof == deployment.proof
+
+
+def _recheck(deployment: Deployment, target: Target, *, exactly: bool) -> Proof:
+    """Return the proof as it stands now, or raise NotReady. `exactly` is `recheck_server`'s."""
+    proven = ProvenServer(
+        machine=deployment.machine,
+        plan=deployment.plan,
+        proof=deployment.proof,
+        api_key=deployment.api_key,
+        members=(deployment.inputs.get("team") or {}).get("members") if exactly else None,
+    )
+    with errors_as_not_ready(), target.open(proven.machine) as agent:
+        return recheck_server(agent, target.project, proven, exactly=exactly)
 
 
 def _check_machine(target: Target, machine: Machine) -> Health | None:
@@ -73,7 +92,7 @@ def _check_machine(target: Target, machine: Machine) -> Health | None:
     return None
 
 
-def _check_host(server: Server, intent: Intent, doubt: str) -> Health:
+def _check_host(server: Server, target: Target, doubt: str) -> Health:
     state = server.stack.state()
     deployment = server.deployment
     unready: State = "starting" if state.busy else "broken"
@@ -82,7 +101,7 @@ def _check_host(server: Server, intent: Intent, doubt: str) -> Health:
         has_failed = server.machine.ready and not (state.busy or state.unreadable)
         return Health(unready, reason, is_servers_fault=has_failed)
     try:
-        proof = recheck(server.stack.project, deployment.outputs, deployment.inputs, intent)
+        proof = _recheck(deployment, target, exactly=False)
     except NoAnswer as error:
         return Health(unready, f"{error}{doubt}")
     except NotReady as error:

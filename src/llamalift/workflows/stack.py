@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -11,6 +11,7 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.backend import shared_backend
 from llamalift.infra.driver.workspace import Export, Workspace
 from llamalift.infra.state import Deployment, PulumiState, read_state
+from llamalift.onhost.runtime.calls import Marked
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.keys import Keys
@@ -53,6 +54,10 @@ class Server:
         key = self.keys.get("api_key")
         return hide(key) if key else None
 
+    def target(self, intent: Intent) -> Target:
+        """Return the target of its machine."""
+        return target_for(self.stack.project, self.machine, intent, ssh_key=self.ssh_key)
+
     def require_deployment(self) -> Deployment:
         """Return the last set-up that succeeded, or raise an error that says why there is none."""
         if self.deployment is None:
@@ -63,7 +68,7 @@ class Server:
 class Stack:
     """One stack of a project. Making one reads nothing.
 
-    Pulumi takes a second to answer, so its state is read at the first need and then remembered.
+    Pulumi's state is slow to unseal, so it is read at the first need and then remembered.
     The launch records are read at each call, since they know of a launch before Pulumi does.
     """
 
@@ -160,11 +165,17 @@ class Stack:
         return target_for(self.project, subject, intent, ssh_key=self.ssh_key_of)
 
     @contextmanager
-    def open(self, intent: Intent) -> Iterator[Agent]:
-        """Yield an installed agent on the first server's machine, for the user's own work."""
+    def open(self, intent: Intent, *, to_copy: Marked | None = None) -> Iterator[Agent]:
+        """Yield an installed agent on the first server's machine, for the user's own work.
+
+        `to_copy` is the first call of a copy, whose calls and bytes then share one connection.
+        """
         machine = self.require_machine()
-        opening = self.target(machine, intent).open(machine, 4 * machine.connect_timeout)
-        with self.explaining_end(), opening as agent:
+        target = self.target(machine, intent)
+        with self.explaining_end(), ExitStack() as held:
+            if to_copy:
+                held.enter_context(target.connect_ahead(machine, [to_copy], for_bulk=True))
+            agent = held.enter_context(target.open(machine, 4 * machine.connect_timeout))
             agent.install()
             yield agent
 

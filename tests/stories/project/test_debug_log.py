@@ -32,7 +32,8 @@ def test_it_shows_the_calls_of_every_process_and_no_secret(lab, user, hub, cloud
     host = cloud.billing[0].host
     server_key = host.sh("sed -n 's/^LLAMA_API_KEY=//p' /home/*/.llamalift/*/server/environment")
     member_key = user.run("connect", "-s", "dev", "--member", "ana", "--json").ok().json["api_key"]
-    user.run("status", "-s", "dev").ok()
+    status = user.run("status", "-s", "dev").ok()
+    assert (status.stderr.count("connecting to"), status.stderr.count("running pulumi")) == (1, 0)
     user.run("down", "--yes").ok()
 
     lines = [line for line in up.stderr.splitlines() if line.startswith("debug: ")]

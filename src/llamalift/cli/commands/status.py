@@ -15,8 +15,9 @@ from llamalift.cli.options import (
     project_if_any,
     running,
 )
-from llamalift.errors import BadInput
-from llamalift.project.project import projects_in_reach
+from llamalift.debug import suppress
+from llamalift.errors import BadInput, LlamaliftError
+from llamalift.project.project import find_project, projects_in_reach
 
 
 def status(
@@ -33,6 +34,12 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the machine, what it costs, and whether its server is still proven."""
+    from llamalift.workflows.status.head_start import derive_key_ahead
+
+    # A mistake in -C or -s is reported below.
+    with suppress(LlamaliftError, OSError):
+        derive_key_ahead(find_project(folder, stack), stack)
+
     from llamalift.cli.render.stack.status import show_all, show_status
     from llamalift.workflows.stack_choice import choose_stack_to_report
     from llamalift.workflows.status import workflow

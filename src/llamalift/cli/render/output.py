@@ -6,13 +6,9 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
-from rich.console import Console, Group
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
 
 from llamalift.cli.render.crash import thread_errors
 from llamalift.cli.render.hints import adapt
@@ -22,14 +18,11 @@ from llamalift.errors import BadInput, Cancelled
 from llamalift.text import printable
 from llamalift.values.progress import SEPARATOR, ProgressLine, Report
 
+if TYPE_CHECKING:
+    from llamalift.cli.spinner import StatusSpinner
+
 # Without a terminal each status is a line of its own, so there are fewer.
 _LOG_INTERVAL = 5
-
-
-class _QuietOnBrokenPipe(Console):
-    def on_broken_pipe(self) -> None:
-        """Fall silent, where Rich would end the program."""
-        self.quiet = True
 
 
 class Output:
@@ -37,8 +30,7 @@ class Output:
 
     def __init__(self, *, as_json: bool = False) -> None:
         self.as_json = as_json
-        self._console = _QuietOnBrokenPipe(stderr=True, highlight=False, soft_wrap=True)
-        self._live: Live | None = None
+        self._spinner: StatusSpinner | None = None
         self._logged: dict[str, float] = {}
 
     def say(self, text: str = "") -> None:
@@ -86,7 +78,10 @@ class Output:
     def note(self, text: str) -> None:
         """Print progress or a warning. The work goes on if the log's disk or reader is gone."""
         with suppress(OSError):
-            self._console.print(Text(printable(text)))
+            if self._spinner:
+                self._spinner.print_above(printable(text))
+            else:
+                print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     def advise(self, text: str) -> None:
         """Print a note that suggests commands, spelt as the user calls llamalift."""
@@ -95,9 +90,8 @@ class Output:
     def status(self, line: str) -> None:
         """Show what is going on: in place on a terminal, and otherwise as a line now and then."""
         parts = printable(line).split(SEPARATOR)
-        if self._live:
-            # In a group it gets a column of its own, in which a long line wraps.
-            self._live.update(Spinner("dots", Group(Text("\n".join(parts), no_wrap=False))))
+        if self._spinner:
+            self._spinner.show(parts)
             return
         for part in parts:
             step = part.partition(":")[0]
@@ -117,19 +111,16 @@ class Output:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Keep the status in view during the block, if there is a terminal."""
-        if not can_redraw(self._console):
+        if not sys.stderr.isatty():
             yield
             return
-        with Live(
-            Spinner("dots"),
-            console=self._console,
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),  # a pipe keeps what is printed meanwhile
-        ) as self._live:
+        from llamalift.cli.spinner import spinning  # Rich is slow to import
+
+        with spinning() as self._spinner:
             try:
                 yield
             finally:
-                self._live = None
+                self._spinner = None
 
     def confirm(self, question: str) -> None:
         """Ask the user, and raise unless they agree."""
@@ -141,8 +132,3 @@ class Output:
             agreed = False
         if not agreed:
             raise Cancelled("Cancelled.")
-
-
-def can_redraw(console: Console) -> bool:
-    """Return whether a console is a terminal that can move its cursor, as TERM=dumb cannot."""
-    return console.file.isatty() and console.is_interactive

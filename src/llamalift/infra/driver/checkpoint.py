@@ -6,12 +6,20 @@ Only the format that is known here is read. Anything else, and any fault, is lef
 import base64
 import json
 import os
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llamalift.debug import log_swallowed
-from llamalift.infra.driver.backend import PHRASE, PHRASE_FILE, URL, backend_variables
+from llamalift.debug import log_swallowed, suppress
+from llamalift.errors import LlamaliftError
+from llamalift.infra.driver.backend import (
+    PHRASE,
+    PHRASE_FILE,
+    URL,
+    backend_variables,
+    own_stacks_in_use,
+)
 from llamalift.infra.driver.program import read_settings
 from llamalift.infra.properties import is_secret
 from llamalift.project.project import Project
@@ -22,25 +30,49 @@ _CHECKPOINT_VERSION = 3
 _SECRETS_VERSION = "v1"
 _KEY_BYTES = 32
 _KEY_ROUNDS = 1_000_000
+_UNFAMILIAR = (OSError, AttributeError, KeyError, TypeError, ValueError)
+_deriving = threading.Lock()
 
 
 def read_checkpoint(project: Project, stack: str) -> dict[str, Any] | None:
     """Return the `deployment` of `pulumi stack export --show-secrets`, or None to ask Pulumi."""
     variables = {**os.environ, **backend_variables(project)}
-    url = variables[URL] or ""
-    # Pulumi has rules of its own for `file://~` and `file://.`.
-    folder = folder_of(url) if url.startswith("file:///") else None
-    if folder is None or not folder.is_dir():
+    stacks = _find_stacks_folder(variables)
+    if stacks is None:
         return None
-    stacks = folder / ".pulumi" / "stacks"
     if not any(stacks.glob(f"**/{stack}.*")):
         return {}
     path = stacks / str(read_settings(project).get("name")) / f"{stack}.json"
     try:
         return _read_unsealed(path, _read_passphrase(variables))
-    except (OSError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except _UNFAMILIAR as error:
         log_swallowed(error)
         return None
+
+
+def derive_key_ahead(project: Project, stack: str | None) -> None:
+    """Start to derive the key of a stack's secrets, which takes 0.15 s, in the background.
+
+    None means the only stack that has a machine. Whatever fails here fails again at the reading.
+    """
+
+    def derive() -> None:
+        with suppress(LlamaliftError, *_UNFAMILIAR):
+            (name,) = [stack] if stack else own_stacks_in_use(project)
+            variables = {**os.environ, **backend_variables(project)}
+            if folder := _find_stacks_folder(variables):
+                (path,) = folder.glob(f"*/{name}.json")
+                _read_unsealed(path, _read_passphrase(variables))
+
+    if project.known_id():
+        threading.Thread(target=derive).start()
+
+
+def _find_stacks_folder(variables: dict[str, str | None]) -> Path | None:
+    url = variables[URL] or ""
+    # Pulumi has rules of its own for `file://~` and `file://.`.
+    folder = folder_of(url) if url.startswith("file:///") else None
+    return folder / ".pulumi" / "stacks" if folder and folder.is_dir() else None
 
 
 def _read_passphrase(variables: dict[str, str | None]) -> str:
@@ -60,7 +92,8 @@ def _read_unsealed(path: Path, passphrase: str) -> dict[str, Any]:
     version, salt, sealed_sample = provider["state"]["salt"].split(":", 2)
     if (provider["type"], version) != ("passphrase", _SECRETS_VERSION):
         raise ValueError("the secrets have another provider")
-    key = _derive_key(passphrase, base64.b64decode(salt))
+    with _deriving:  # so that a reading waits for `derive_key_ahead`, and does not repeat it
+        key = _derive_key(passphrase, base64.b64decode(salt))
     _decrypt(sealed_sample, key)  # raises for a wrong passphrase, even if there is no secret
     return dict(_unseal(latest, key))
 

@@ -17,12 +17,14 @@ class InstallRequest(TypedDict):
     create: bool
     name: str
     """That of the agent's folder, inside the stack's."""
-    code: str
-    """The zipapp, in base64."""
+    files: list[str]
+    """What that folder must hold."""
+    code: str | None
+    """The zipapp, in base64. With None, the agent is only looked for."""
 
 
 class Installation(TypedDict):
-    """What `INSTALL` answers. `root` is empty if the folder is missing and was not to be made."""
+    """What `INSTALL` answers. `root` is empty if what is missing was not to be made."""
 
     root: str
     admin: bool
@@ -33,7 +35,7 @@ class Installation(TypedDict):
 # Root's folder is outside its home, which the server, running unprivileged, could not enter.
 # It must parse on a Python that is too old, so as to say so.
 INSTALL = """\
-import base64, io, json, os, shutil, sys, zipfile
+import json, os, sys
 request = json.load(sys.stdin)
 
 def answer(**message):
@@ -41,19 +43,20 @@ def answer(**message):
     sys.exit()
 
 def is_whole():
-    return all(os.path.exists(os.path.join(agent, name)) for name in code.namelist())
+    return all(os.path.exists(os.path.join(agent, name)) for name in request["files"])
 
 if sys.version_info < (3, 9):
     answer(error="The host needs Python 3.9 or newer as python3.")
 admin = os.geteuid() == 0
 home = "/var/lib/llamalift" if admin else os.path.expanduser("~/.llamalift")
 root = request["root"] or os.path.join(home, request["label"])
-if not (request["create"] or os.path.isdir(root)):
-    answer(result={"root": "", "admin": admin, "holds": []})
 agent = os.path.join(root, request["name"])
-code = zipfile.ZipFile(io.BytesIO(base64.b64decode(request["code"])))
+if not (request["create"] or os.path.isdir(root)) or not (request["code"] or is_whole()):
+    answer(result={"root": "", "admin": admin, "holds": []})
 try:
     if not is_whole():
+        import base64, io, shutil, zipfile
+        code = zipfile.ZipFile(io.BytesIO(base64.b64decode(request["code"])))
         os.umask(0o022)
         os.makedirs(root, 0o755 if admin else 0o700, exist_ok=True)
         part = agent + "." + os.urandom(4).hex()

@@ -4,6 +4,8 @@ After an opening line, each entry is a line of JSON. A file's bytes follow it, a
 that says whether they are whole. An empty line ends the stream.
 """
 
+import fcntl
+import io
 import json
 import os
 import sys
@@ -11,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import LlamaliftError
@@ -30,6 +32,7 @@ _WHOLE = b"+"
 _NOT_WHOLE = b"-"
 _CHUNK = 256 << 10
 _REST_SECONDS = 3
+PIPE_BYTES = 1 << 20
 
 
 class CutShort(LlamaliftError):
@@ -37,6 +40,12 @@ class CutShort(LlamaliftError):
 
     def __init__(self) -> None:
         super().__init__("The copy was cut short.")
+
+
+def widen_pipe(end: IO[bytes]) -> None:
+    """Enlarge a pipe, on Linux. With the default 64 KiB its two ends mostly wait for each other."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
 def read_file(file: IO[bytes], entry: FileEntry, start: int, count: int) -> Iterator[bytes]:
@@ -86,9 +95,30 @@ def pack(
         except OSError as error:
             yield _line({**entry, "problem": str(error.strerror)})
             continue
-        with open(descriptor, "rb", buffering=0) as file:
-            yield from _pack_file(file, entry, on_bytes)
+        try:
+            if (content := _read_small_file(descriptor, entry)) is not None:
+                yield _line(entry) + content + _WHOLE
+                if on_bytes:
+                    on_bytes(entry["path"], len(content))
+            else:
+                with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                    yield from _pack_file(file, entry, on_bytes)
+        finally:
+            os.close(descriptor)
     yield b"\n"
+
+
+def _read_small_file(descriptor: int, entry: FileEntry) -> bytes | None:
+    """Return all of a small file that is still as it was listed. Any other needs `_pack_file`."""
+    size = entry["size"]
+    if size > _CHUNK or size < entry.get("replaces", 0) or entry["offset"]:
+        return None
+    with suppress(OSError):
+        content = os.read(descriptor, size)
+        now = file_list.describe_entry(entry["path"], os.fstat(descriptor))
+        if len(content) == size and now.items() <= entry.items():
+            return content
+    return None
 
 
 def _pack_file(file: IO[bytes], listed: FileEntry, on_bytes: OnBytes | None) -> Iterator[bytes]:
@@ -181,7 +211,10 @@ def receive_files(root: Path, top: str) -> dict[str, str]:
     """Unpack the stream on standard input, and return the files that did not come whole."""
     _take_output().close()
     with _as_activity(root):
-        return unpack(sys.stdin.buffer, FileWriter(file_list.expand_path(top)))
+        # With the usual buffers, each small file costs several reads and a wait for sshd.
+        widen_pipe(sys.stdin.buffer)
+        source = io.BufferedReader(cast("io.RawIOBase", sys.stdin.buffer), _CHUNK)
+        return unpack(source, FileWriter(file_list.expand_path(top)))
 
 
 @contextmanager

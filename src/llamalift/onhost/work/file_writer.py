@@ -36,6 +36,8 @@ class FileWriter:
         self.durable = durable
         self._real_folders: set[str] = set()
         """Those that are known to be no links."""
+        self._new_folders: set[str] = set()
+        """Those of them that this writer has made."""
         os.makedirs(os.path.dirname(self.top), exist_ok=True)
 
     def write_entry(self, entry: FileEntry, chunks: Iterable[bytes] = ()) -> None:
@@ -43,12 +45,15 @@ class FileWriter:
         require_inside(entry)
         name = entry["path"]
         path = under(self.top, name)
+        folder = name.rpartition("/")[0]
         if name:
-            self._make_folder(name.rpartition("/")[0])
+            self._make_folder(folder)
         if entry["kind"] == "folder":
             self._make_folder(name, entry["mode"])
             return
-        if os.path.isdir(path) and not os.path.islink(path):
+        # Not to look spares a small file a tenth of its time.
+        may_be_taken = folder not in self._new_folders or name in self._real_folders
+        if may_be_taken and os.path.isdir(path) and not os.path.islink(path):
             raise LlamaliftError(
                 f"{path} is a folder, and the copy has a file there.", remedy="Move it away."
             )
@@ -67,6 +72,8 @@ class FileWriter:
         path = under(self.top, name)
         if os.path.islink(path):
             os.unlink(path)
+        if not os.path.lexists(path):
+            self._new_folders.add(name)
         try:
             os.makedirs(path, mode & 0o777 | 0o700, exist_ok=True)
         except FileExistsError:

@@ -79,8 +79,6 @@ def explain_health(server: Server, health: Health, intent: Intent) -> Diagnosis 
 
     That is why it is not ready; or, of one that is ready after a restart, what it had failed of.
     """
-    if not (health.is_servers_fault or _has_restarted(server, health)):
-        return None
     try:
         with _open(server, intent) as agent:
             if not agent.install(create=False):
@@ -93,10 +91,6 @@ def explain_health(server: Server, health: Health, intent: Intent) -> Diagnosis 
         log_swallowed(error)
         return None
     return found.diagnosis if _explains_failure(found) else None
-
-
-def _has_restarted(server: Server, health: Health) -> bool:
-    return health.proof is not None and health.proof.pid != server.require_deployment().proof.pid
 
 
 def _plan_on_host(server: Server, health: Health, intent: Intent) -> Plan:

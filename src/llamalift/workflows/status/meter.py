@@ -7,8 +7,8 @@ from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
 from llamalift.project import records
 from llamalift.project.reap_state import last_success
+from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import describe_remnant
-from llamalift.values.intent import Intent
 from llamalift.values.machine import History, Limits
 from llamalift.workflows.health import Health
 from llamalift.workflows.stack import Server, Stack
@@ -47,11 +47,10 @@ class MeterReading:
         return self.history.machine.limits
 
 
-def read_meter(server: Server, health: Health, intent: Intent) -> MeterReading:
+def read_meter(server: Server, health: Health, target: Target) -> MeterReading:
     """Return the reading for a server's machine. The guard on a running host is asked too."""
     project = server.stack.project
     machine = server.machine
-    target = server.stack.target(machine, intent)
     if not target.traits.billed:
         ends_at = None if health.state == "gone" else target.ends_at(machine)
         return MeterReading(seconds_left=_seconds_until(ends_at))
@@ -66,7 +65,7 @@ def read_meter(server: Server, health: Health, intent: Intent) -> MeterReading:
     reading = replace(reading, price=machine.price)
     if not machine.limits:
         return reading
-    problem, idle_seconds_left = _ask_guard(server, intent)
+    problem, idle_seconds_left = _ask_guard(server, target)
     return replace(
         reading,
         idle_seconds_left=idle_seconds_left,
@@ -81,7 +80,7 @@ def read_last_meter(stack: Stack) -> MeterReading:
     return MeterReading(history=max(ended, key=lambda each: each.ended_at or 0, default=None))
 
 
-def _ask_guard(server: Server, intent: Intent) -> tuple[str | None, float | None]:
+def _ask_guard(server: Server, target: Target) -> tuple[str | None, float | None]:
     """Return what is wrong with the guard, and the seconds until it would stop an idle machine."""
     machine = server.machine
     if not (machine.armed and machine.host_key):
@@ -89,7 +88,7 @@ def _ask_guard(server: Server, intent: Intent) -> tuple[str | None, float | None
     if not server.ssh_key:
         return None, None
     try:
-        report = server.stack.target(machine, intent).guard_report(machine)
+        report = target.guard_report(machine)
     except LlamaliftError as error:
         log_swallowed(error)
         return "The host cannot be asked.", None

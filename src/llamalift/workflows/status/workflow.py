@@ -1,20 +1,24 @@
 """The story of `status`, for one stack and for all of them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from llamalift.errors import BadInput, suggest
 from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
 from llamalift.infra.state import PulumiState
+from llamalift.onhost.guard.install import report_state
+from llamalift.onhost.server.checks.health import inspect_server
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.lockfile import read_lock
 from llamalift.project.project import DEFAULT_NAME, Abandoned, Project, all_projects
 from llamalift.proof.diagnose import Diagnosis
 from llamalift.spec.routes import route_info
+from llamalift.spec.sections.replicas import ReplicasSpec
 from llamalift.targets.front_link import Announcement
 from llamalift.targets.kinds import traits_of
+from llamalift.targets.protocol import Target
 from llamalift.targets.volumes import records as volume_records
 from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
 from llamalift.values.console import Console
@@ -22,8 +26,7 @@ from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 from llamalift.workflows.billing import warn_of_orphans
-from llamalift.workflows.doctor.hosts import explain_health
-from llamalift.workflows.health import Health, check_health
+from llamalift.workflows.health import Health, ask_for_health
 from llamalift.workflows.stack import Server, Stack
 from llamalift.workflows.stack_choice import list_stacks
 from llamalift.workflows.status.advice import NextCommand, advise, advise_without_machine
@@ -34,6 +37,8 @@ _STACKS_AT_ONCE = 4
 _SERVERS_AT_ONCE = 32
 # They share a login node, whose sshd by default drops logins past the tenth at once.
 _SLURM_JOBS_AT_ONCE = 8
+_CALLS = (inspect_server, report_state)
+"""What the host of a sound server is asked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,8 +156,15 @@ def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
     if stack.replica is not None and (named := stack.first_server()):
         asked = [named]
     is_on_cluster = any(traits_of(server.machine).queued for server in asked)
-    with ThreadPoolExecutor(_SLURM_JOBS_AT_ONCE if is_on_cluster else _SERVERS_AT_ONCE) as pool:
-        servers = list(pool.map(partial(_inspect_server, intent=intent), asked))
+    at_once = _SLURM_JOBS_AT_ONCE if is_on_cluster else _SERVERS_AT_ONCE
+    with ExitStack() as held, ThreadPoolExecutor(at_once) as pool:
+        targets = [server.target(intent) for server in asked]
+        for server, target in zip(asked, targets, strict=True):
+            if _may_answer(server):
+                held.enter_context(target.connect_ahead(server.machine, _CALLS))
+        # The logins go on while the stack file is read and the cloud is asked.
+        wanted = read_wanted(stack)
+        servers = list(pool.map(_inspect_server, asked, targets))
     for server in asked:
         volume_records.adopt(stack.project, server.machine)
     metered = {each.stack for each in records.load(stack.project) if traits_of(each).metered}
@@ -165,7 +177,13 @@ def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
         volumes=survey_volumes(stack.project, stack.name),
         front=find_front(stack),
     )
-    return found if stack.replica else _compare_with_wanted(stack, found)
+    return found if stack.replica else _compare_with_wanted(stack, found, wanted)
+
+
+def _may_answer(server: Server) -> bool:
+    """Return whether its host is likely to be asked, by what is known before the cloud answers."""
+    history = records.history_of(server.stack.project, server.machine)
+    return server.deployment is not None and not history.ended_at
 
 
 def _running_replicas_first(servers: list[ServerStatus]) -> list[ServerStatus]:
@@ -174,12 +192,11 @@ def _running_replicas_first(servers: list[ServerStatus]) -> list[ServerStatus]:
     return sorted(servers, key=lambda each: (names.index(each.server_name), each.is_gone))
 
 
-def _compare_with_wanted(stack: Stack, found: StackStatus) -> StackStatus:
+def _compare_with_wanted(stack: Stack, found: StackStatus, wanted: ReplicasSpec) -> StackStatus:
     """Add what is missing by the stack file, or that the stack sleeps."""
     first = found.servers[0]
     if first.server_name != DEFAULT_NAME:
         return found
-    wanted = read_wanted(stack)
     running = [each.replica for each in found.replicas if not each.is_gone]
     state = stack.state()
     if running or wanted.min or found.has_lost_records or state.unreadable or state.busy:
@@ -199,24 +216,35 @@ def _describe_absent(stack: Stack) -> ServerStatus:
     )
 
 
-def _inspect_server(server: Server, intent: Intent) -> ServerStatus:
+def _inspect_server(server: Server, target: Target) -> ServerStatus:
     machine = server.machine
     if isinstance(server.stack.project, Abandoned):
-        has_ended = server.stack.target(machine, intent).has_ended(machine)
+        has_ended = target.has_ended(machine)
         health = Health("gone" if has_ended else "broken", "its project's folder is gone")
     else:
-        health = check_health(server, intent)
+        health = ask_for_health(server, target)
     return ServerStatus(
         name=server.name,
         machine=machine,
         health=health,
         is_billing=traits_of(machine).metered and health.state != "gone",
-        meter=read_meter(server, health, intent),
+        meter=read_meter(server, health, target),
         next_command=advise(server, health),
-        diagnosis=explain_health(server, health, intent),
+        diagnosis=_diagnose(server, health, target.intent),
         plan=server.require_deployment().plan if health.proof else None,
         build=_find_build(server, health.proof) if health.proof else None,
     )
+
+
+def _diagnose(server: Server, health: Health, intent: Intent) -> Diagnosis | None:
+    """Return why a server is not ready; or, of one that has restarted, what it had failed of."""
+    has_restarted = health.proof and health.proof.pid != server.require_deployment().proof.pid
+    if not (health.is_servers_fault or has_restarted):
+        return None
+    # Late, since it loads the planner and paramiko, which a sound server does not need.
+    from llamalift.workflows.doctor.hosts import explain_health
+
+    return explain_health(server, health, intent)
 
 
 def _find_build(server: Server, proof: Proof) -> str | None:

@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from llamalift.cli.render.output import Output, can_redraw
+from llamalift.cli.render.output import Output
 from llamalift.cli.render.tables import align_columns, align_pairs
+from llamalift.cli.spinner import can_redraw
 from llamalift.debug import suppress
 from llamalift.plan.watch import WatchSummary
 from llamalift.text import printable
