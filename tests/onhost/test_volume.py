@@ -134,7 +134,7 @@ def test_an_engine_with_a_flaw_is_not_used(agent, root, archive, flaw):
         manifest.write_text(manifest.read_text().replace(os.uname().machine, "sparc"))
     wanted = {"llama.cpp": "2"} if flaw == "other packages" else NOTES
     assert not agent.call(unpack_engine, ENGINE, wanted)
-    assert not (root / ENGINE).exists()
+    assert list((root / ENGINE).parent.iterdir()) == []
 
 
 def test_only_the_engines_that_the_host_lacks_are_pruned(root, archive):

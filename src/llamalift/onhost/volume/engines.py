@@ -9,6 +9,7 @@ import os
 import platform
 import shutil
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from llamalift.debug import log_swallowed
@@ -47,12 +48,11 @@ def unpack_engine(root: Path, folder: str, wanted: Mapping[str, str]) -> bool:
         partial = engine.with_name(f"{engine.name}.part")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            if hash_on_volume(archive) != kept.get("sha256"):
-                raise HostError(f"{archive} is damaged.")
             partial.mkdir(parents=True)
-            require_success(["tar", "-xf", str(archive), "--no-same-owner", "-C", str(partial)])
+            _unpack_checked(archive, kept.get("sha256"), partial)
         except (OSError, HostError) as error:
             log_swallowed(error)  # the route installs it anew
+            shutil.rmtree(partial, ignore_errors=True)
             return False
         write_whole(partial / _KEPT, kept["sha256"])
         # If it does not run here, it is compiled again.
@@ -95,6 +95,15 @@ def delete_other_engines(root: Path) -> None:
     for path in volume.glob("engines/*"):
         if path.suffix in (".tar", ".json") and not (Paths(root).engines / path.stem).exists():
             path.unlink(missing_ok=True)
+
+
+def _unpack_checked(archive: Path, sha256: str | None, folder: Path) -> None:
+    """Unpack the archive while it is hashed. If this raises, the folder must not be used."""
+    with ThreadPoolExecutor(1) as pool:
+        hashing = pool.submit(hash_on_volume, archive)
+        require_success(["tar", "-xf", str(archive), "--no-same-owner", "-C", str(folder)])
+    if hashing.result() != sha256:
+        raise HostError(f"{archive} is damaged.")
 
 
 def _locate(root: Path, folder: str) -> tuple[Path, Path]:
