@@ -71,37 +71,33 @@ def _rebuild(project, delay, log):
 
 
 def _measure(stage, options, results):
-    for name in options.clouds:
-        machine = {"cloud": name, "gpu": _CLOUDS[name].GPU, "volume": True}
-        project = Project(stage, options.route, _CLOUDS[name](), machine=machine).warm_up(results)
-        for _ in range(options.runs):
-            results.record("volume", None, "floor", partial(floor.measure, stage, options.route))
-            results.record("volume", None, name, partial(_rebuild, project, 0))
-        if delay := options.boot_delay:
-            results.record("volume", None, f"{name} + {delay}", partial(_rebuild, project, delay))
+    name, cloud = options.cloud, _CLOUDS[options.cloud]()
+    machine = {"cloud": name, "gpu": cloud.GPU, "volume": True}
+    project = Project(stage, options.route, cloud, machine=machine).warm_up(results)
+    for _ in range(options.runs):
+        results.record("volume", None, "floor", partial(floor.measure, stage, options.route))
+        results.record("volume", None, name, partial(_rebuild, project, 0))
+    if options.boot_delay:
+        results.record("volume", None, "slow boot", partial(_rebuild, project, options.boot_delay))
 
 
 def _report(options, median):
-    """Only the rows with no delay are held against the target."""
-    least = median("floor")
-    is_met = True
+    """Only the runs with no delay are held against the target."""
+    name, least = options.cloud, median("floor")
+    megabytes, calls = median(name, "bytes") / 1e6, median(name, "calls")
     print(f"Boot plus load: {least:.2f} s")
-    for name in options.clouds:
-        seconds = median(name)
-        is_met &= variants.judge(f"{name}, with a volume", seconds, least, OVER_FLOOR)
-        megabytes, calls = median(name, "bytes") / 1e6, median(name, "calls")
-        print(f"  {megabytes:.1f} MB over the link, and {calls:.0f} calls to the cloud")
-        if delay := options.boot_delay:
-            ours = median(f"{name} + {delay}", runs=1)
-            print(f"  with {delay} s added to each boot: {variants.compare(ours, least + delay)}")
-    return is_met
+    print(f"A rebuild takes {megabytes:.1f} MB over the link, and {calls:.0f} calls to {name}")
+    if delay := options.boot_delay:
+        seconds = median("slow boot", runs=1)
+        print(f"With {delay} s added to both boots: {variants.compare(seconds, least + delay)}")
+    return variants.judge("a rebuild with a volume", median(name), least, OVER_FLOOR)
 
 
 def main():
     parser = variants.parser("volume", __doc__)
-    parser.add_argument("--clouds", nargs="+", choices=_CLOUDS, default=[*_CLOUDS])
+    parser.add_argument("--cloud", choices=_CLOUDS, default="aws")
     parser.add_argument(
-        "--boot-delay", type=int, default=30, help="seconds, for one more run; 0 leaves it out"
+        "--boot-delay", type=int, default=60, help="seconds, for one more run; 0 leaves it out"
     )
     return variants.run("volume", parser.parse_args(), _measure, _report)
 
