@@ -191,7 +191,9 @@ class Spec(Section):
     hooks: Annotated[tuple[HookSpec, ...], BeforeValidator(as_list)] = Field(
         default=(), description="What is copied and run, in order, once a new server is ready."
     )
-    bench: BenchSpec = Field(default=BenchSpec(), description="What `llamalift bench` compares.")
+    bench: BenchSpec = Field(
+        default=BenchSpec.model_construct(), description="What `llamalift bench` compares."
+    )
     cache: CacheSpec = Field(
         default=CacheSpec(),
         description="What is kept off the machine. `cache: s3://BUCKET/PREFIX` and `cache: off` "

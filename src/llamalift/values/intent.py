@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from llamalift.debug import log_swallowed
 from llamalift.values.base import Value
-from llamalift.values.machine import Address
+from llamalift.values.machine import Address, Offer
 
 V = TypeVar("V", bound=Value)
 
@@ -80,6 +80,14 @@ class ReplicaChoice(Value):
     """Where replicas are by Pulumi's state. A colleague has no launch record of an `ssh` host."""
 
 
+class OfferListing(Value):
+    """The offers that `up` has checked and ranked for the launches that it agreed to."""
+
+    listed_at: float
+    offers: dict[str, tuple[Offer, ...]]
+    """By the replica's name, the best first."""
+
+
 class Intent(Value):
     """The choices of one command. With no flags, nothing is replaced, discarded or trusted anew."""
 
@@ -107,6 +115,8 @@ class Intent(Value):
     """Set if the stack is started for a `with` block, which stops it again."""
     replicas: ReplicaChoice | None = None
     """Unset, as under plain Pulumi, the launch records tell which replicas run."""
+    listing: OfferListing | None = None
+    """Spares the provider from listing the offers again. It is too long for a variable."""
 
     @field_validator("rotate", mode="before")
     @classmethod

@@ -16,8 +16,7 @@ from llamalift.values.machine import split_replica_name
 class Handover(Value):
     """All that the standard program would work out from the stack file."""
 
-    intent: dict[str, str]
-    """As the variables that Pulumi's own plugin would get."""
+    intent: Intent
     plans: dict[str, Plan]
     """By the replica's name, in the order of their numbers."""
     most_replicas: int
@@ -38,7 +37,7 @@ def hand_over(
     if outputs is None:
         return NO_PORTS
     handover = Handover(
-        intent=intent.as_variables(),
+        intent=intent,
         plans={name: plans[name] for name in sorted(plans, key=split_replica_name)},
         most_replicas=spec.replicas.max,
         hooks=spec.hooks,

@@ -16,9 +16,9 @@ _THREADS = 512  # as the plugin has
 # What the provider would otherwise load between Pulumi's request and the launch.
 _NEEDED_TO_LAUNCH = (
     "llamalift.targets.rented.target",
-    "llamalift.provision.routes.published",
     "llamalift.http_client",
     "httpcore",
+    "cryptography.hazmat.primitives.serialization",
 )
 
 
@@ -36,13 +36,12 @@ def main() -> None:
     from llamalift.infra.provider.plugin import Provider
     from llamalift.infra.sidecar.handover import Handover
     from llamalift.infra.sidecar.program import InlineProgram
-    from llamalift.values.intent import Intent
 
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
         os._exit(0)
     handover = Handover.model_validate_json(line)
-    intent = Intent.from_variables(handover.intent)
+    intent = handover.intent
     if intent.agreement and intent.agreement.launches:
         for module in _NEEDED_TO_LAUNCH:
             import_module(module)

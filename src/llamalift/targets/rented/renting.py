@@ -1,5 +1,6 @@
 """Renting a machine: trying one offer after another until one comes up."""
 
+import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -29,6 +30,9 @@ from llamalift.targets.volumes.supply import VolumeSupply
 from llamalift.values.machine import Machine, Offer, split_replica_name
 from llamalift.values.progress import Progress
 
+# How long `up`'s own list of offers stays good enough to launch from.
+_LISTING_SECONDS = 10
+
 
 @dataclass
 class Renting:
@@ -48,6 +52,7 @@ class Renting:
 
     def __post_init__(self) -> None:
         request = self.request
+        self._listing = request.intent.listing
         self._volumes = VolumeSupply(request)
         self._siblings = siblings_of(request.project, request.stack, request.name)
 
@@ -142,12 +147,22 @@ class Renting:
 
     def _list_agreed_offers(self) -> list[Offer]:
         agreed = self.request.require_agreed()
+        listed = self._take_listed_offers()
 
         def rank(plan: Plan, warn: Warn | None) -> list[Offer]:
+            if listed:
+                return listed
             ask = partial(self.target.options, plan, warn, agreed=agreed)
             return self._siblings.list_once(self.request.name, (plan.machine, agreed), ask)
 
         return self._volumes.list_offers(rank)
+
+    def _take_listed_offers(self) -> list[Offer]:
+        """Return the offers that `up` has only just listed, if any. They serve for one round."""
+        listing, self._listing = self._listing, None
+        if listing and 0 <= time.time() - listing.listed_at < _LISTING_SECONDS:
+            return list(listing.offers.get(self.request.name, ()))
+        return []
 
     def _adopt_tagged(self, offers: list[Offer]) -> Machine | None:
         """Use a machine that bears this stack's tag although every record of it is lost."""

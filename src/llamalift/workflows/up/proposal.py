@@ -1,5 +1,6 @@
 """What `up` would do about each server's machine. Finding that out rents and erases nothing."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,8 +17,8 @@ from llamalift.targets.polling import side_by_side
 from llamalift.targets.protocol import Target
 from llamalift.targets.volumes.choice import check_attached
 from llamalift.targets.volumes.records import adopt
-from llamalift.values.intent import ApprovedLaunch
-from llamalift.values.machine import Machine, split_replica_name
+from llamalift.values.intent import ApprovedLaunch, OfferListing
+from llamalift.values.machine import Machine, Offer, split_replica_name
 from llamalift.workflows.changes import compare_count, compare_plan, is_set_up
 from llamalift.workflows.stack import Stack
 from llamalift.workflows.up import phrases
@@ -44,6 +45,8 @@ class Proposal:
     """How each server that runs differs from its plan, by its name."""
     surplus: list[Machine] = field(default_factory=list)
     """The replicas that `up` must stop itself, before Pulumi runs."""
+    listing: OfferListing | None = None
+    """The offers on which `launches` rest."""
 
 
 def propose_changes(
@@ -61,6 +64,7 @@ def propose_changes(
     by_server: dict[str, dict[str, Plan]] = {}
     for name, plan in plans.items():
         by_server.setdefault(split_replica_name(name)[0], {})[name] = plan
+    started = time.time()
     surplus = Surplus.find(stack, plans, consent.intent)
     shares = [
         _ServerShare(stack, consent, own, warnings, is_one_of_several=len(by_server) > 1)
@@ -83,6 +87,10 @@ def propose_changes(
         warnings=frozenset(warnings),
         changes={name: each for share in shares for name, each in share.changes.items() if each},
         surplus=surplus.unknown_to_pulumi,
+        listing=OfferListing(
+            listed_at=started,
+            offers={name: each for share in shares for name, each in share.offers.items()},
+        ),
     )
 
 
@@ -123,6 +131,7 @@ class _ServerShare:
         self._started: list[Machine] = []
         self._remnants: list[Machine] = []
         self.launches: dict[str, ApprovedLaunch] = {}
+        self.offers: dict[str, tuple[Offer, ...]] = {}
         self.changes: dict[str, list[KeyChange]] = {}
         self.prices: list[float] = []
         """USD an hour of each machine, once `up` is done."""
@@ -266,6 +275,7 @@ class _ServerShare:
         self.prices += [offer.price for offer in group.expected]
         of_volume, launch = group.settle(offers, ApprovedLaunch(terms=terms_of(plan), price=limit))
         self.launches |= dict.fromkeys(names, launch)
+        self.offers |= dict.fromkeys(names, tuple(offers))
         return [*rent, *of_volume]
 
     def _warn(self, names: list[str], plan: Plan, warning: str) -> None:

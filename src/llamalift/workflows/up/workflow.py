@@ -102,7 +102,9 @@ def up(
             take_over(stack, intent, console)
             stop_surplus(stack, proposal.surplus, intent, console)
             front = FrontLink(project, stack.name)
-            agreed = intent.having(agreement=agreement)
+            # Prices may have moved while the user read the question.
+            listing = proposal.listing if intent.yes else None
+            agreed = intent.having(agreement=agreement, listing=listing)
             try:
                 run = pulumi.apply(proposal, agreed, wanted_keys, ahead.sidecar)
             except LlamaliftError:
