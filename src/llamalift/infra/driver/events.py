@@ -38,6 +38,10 @@ class NoSuchStack(PulumiFailed):
     """Pulumi's backend has no stack of that name."""
 
 
+class StackExists(PulumiFailed):
+    """Pulumi's backend has a stack of that name already."""
+
+
 @dataclass
 class RunSummary:
     """What one run of Pulumi did."""
@@ -125,7 +129,11 @@ class EventReader:
 def explain_failure(printed: str) -> PulumiFailed:
     """Return the error for a command of Pulumi's that failed, from what it printed."""
     message = f"Pulumi failed: {strip_decoration(printed)}"
-    return NoSuchStack(message) if "no stack named" in printed else PulumiFailed(message)
+    if "no stack named" in printed:
+        return NoSuchStack(message)
+    if re.search(r"stack '.*' already exists", printed):
+        return StackExists(message)
+    return PulumiFailed(message)
 
 
 def strip_decoration(message: str) -> str:

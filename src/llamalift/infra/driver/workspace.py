@@ -20,6 +20,7 @@ from llamalift.infra.driver.events import (
     OnMessage,
     PulumiFailed,
     RunSummary,
+    StackExists,
     explain_failure,
     strip_decoration,
 )
@@ -86,9 +87,17 @@ class Workspace:
         for name in names:
             if name not in existing:
                 # One left over from a lost state holds the salt of another passphrase.
-                (self.project.private / "config" / f"Pulumi.{name}.yaml").unlink(missing_ok=True)
+                self._config_file(name).unlink(missing_ok=True)
                 self._capture("stack", "init", name, "--no-select")
         return existing
+
+    def create_stack(self, name: str) -> None:
+        """Create a stack that seems to be missing. As a rule, that takes no list of the stacks."""
+        if self._config_file(name).exists():
+            self.create_stacks([name])
+            return
+        with suppress(StackExists):
+            self._capture("stack", "init", name, "--no-select")
 
     def deployment(self, stack: str) -> dict[str, Any]:
         """Return the stack's state, secrets included. A stack that does not exist has none."""
@@ -206,6 +215,9 @@ class Workspace:
                 json.dump(state, file)
                 file.flush()
                 self._capture("stack", "import", "--stack", stack, "--file", file.name)
+
+    def _config_file(self, stack: str) -> Path:
+        return self.project.private / "config" / f"Pulumi.{stack}.yaml"
 
     def _runner(self) -> PulumiRunner:
         return PulumiRunner(self.pulumi.program, self.project.root, self.variables)

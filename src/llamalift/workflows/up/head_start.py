@@ -3,10 +3,12 @@
 So this module must import nothing that is slow to load.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from llamalift.infra.driver.install.installer import ask_version_ahead
 from llamalift.infra.driver.workspace import Export, export_ahead
 from llamalift.infra.sidecar.process import Sidecar
 from llamalift.project.project import Project
@@ -25,4 +27,7 @@ class HeadStart:
 def starting_ahead(project: Project, stack: str) -> Iterator[HeadStart]:
     """Start the sidecar, and start to read the stack's state. The sidecar ends with the block."""
     with closing(Sidecar(project)) as sidecar:
-        yield HeadStart(sidecar, export_ahead(project, stack))
+        export = export_ahead(project, stack)
+        if export is None:
+            threading.Thread(target=ask_version_ahead).start()
+        yield HeadStart(sidecar, export)

@@ -52,12 +52,19 @@ class PulumiRun:
     @contextmanager
     def reading_state(self) -> Iterator[None]:
         """Read the stack's state while the block runs, and create the stack if it is new."""
+
+        def read_or_create() -> None:
+            state = self.stack.reload(self.workspace, self.export)
+            if state.unreadable:
+                self.workspace.create_stacks([self.stack.name])  # which says what is damaged
+            elif not state.exists:
+                self.workspace.create_stack(self.stack.name)
+
         with ThreadPoolExecutor(1) as pool:
-            reading = pool.submit(self.stack.reload, self.workspace, self.export)
+            reading = pool.submit(read_or_create)
             yield
             with self.console.working():
-                if not reading.result().exists:
-                    self.workspace.create_stacks([self.stack.name])
+                reading.result()
 
     def list_declared_servers(self, plan: Plan, intent: Intent) -> dict[str, Plan]:
         """Return the plan of each server that the Pulumi program declares, by its name.

@@ -55,6 +55,13 @@ def find_pulumi(conda_mirror: str | None, report: Report) -> Pulumi:
     return Pulumi(program, VERSION)
 
 
+def ask_version_ahead() -> None:
+    """Have `find_pulumi` know the version of the `pulumi` on PATH. Asking takes 0.2 s, once."""
+    if found := shutil.which("pulumi"):
+        with suppress(OSError):
+            _version_of(Path(found))
+
+
 def write_launchers() -> Path:
     """Return a folder for PATH with only llamalift's programs, so the user's `python` stays."""
     folder = cache_folder() / "bin" / fingerprint(sys.executable, 12)
