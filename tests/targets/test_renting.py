@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from llamalift.project import records
 from llamalift.project.keys import project_ssh_key, public_key
 from llamalift.project.project import Project
 from llamalift.values.clouds import CLOUDS
-from llamalift.values.intent import Intent
+from llamalift.values.intent import Intent, OfferListing
 from tests.standins import lambda_cloud
 from tests.standins.cloud import Cut, Refusal
 from tests.support.containers import CONTAINER_CLOUDS
@@ -38,6 +39,17 @@ def start(clouds):
         return cloud
 
     return start
+
+
+@pytest.mark.parametrize(("age", "listings"), [(0, 0), (60, 1)])
+def test_the_offers_are_listed_again_only_if_those_of_up_are_stale(project, start, age, listings):
+    cloud = start("quantacloud")
+    offer = up(project, cloud="quantacloud").offer
+    down(project)
+    cloud.calls.clear()
+    listing = OfferListing(listed_at=time.time() - age, offers={"llama": (offer,)})
+    assert up(project, cloud="quantacloud", intent=Intent(listing=listing)).offer == offer
+    assert cloud.calls.count("GET /offers") == listings
 
 
 def test_a_list_takes_the_cheapest_fit_among_the_clouds_with_credentials(

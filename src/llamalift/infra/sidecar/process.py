@@ -50,6 +50,7 @@ class Sidecar:
 
     def close(self) -> None:
         """End the sidecar with what it has started, as Pulumi ends a plugin."""
-        if self._process.returncode is None:
-            with suppress(OSError), self._process:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        # Leaving the block closes the pipes, and waits for the process.
+        with suppress(OSError), self._process as process:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
