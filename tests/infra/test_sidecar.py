@@ -25,8 +25,7 @@ def stack(user, cloud):
 
 
 def test_it_loads_no_planner():
-    modules = "llamalift.infra.sidecar.program, llamalift.infra.provider.plugin"
-    script = f"import sys, {modules}; print(*sys.modules)"
+    script = "import sys, llamalift.infra.sidecar.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not set(loaded) & {"llamalift.planner.planning", "llamalift.models.resolve", "paramiko"}
 

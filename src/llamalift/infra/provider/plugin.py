@@ -39,7 +39,7 @@ from llamalift.values.progress import ProgressLine
 
 _TIME_TO_ANSWER = 3600
 # Each replica's call holds one for minutes, and `Cancel` must still find one. They start on demand.
-_THREADS = 512
+THREADS = 512
 
 _log = logging.getLogger(__name__)
 
@@ -257,7 +257,7 @@ def main() -> None:
     interrupts: queue.SimpleQueue[int] = queue.SimpleQueue()
     signal.signal(signal.SIGINT, lambda number, _: interrupts.put(number))
     parent = os.getppid()
-    server = grpc.server(ThreadPoolExecutor(_THREADS))
+    server = grpc.server(ThreadPoolExecutor(THREADS))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()

@@ -1,6 +1,5 @@
 """The sidecar's own program. It prints its port, reads its handover, and serves Pulumi."""
 
-import gc
 import os
 import signal
 import sys
@@ -8,11 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import grpc
+from pulumi.runtime.proto import language_pb2_grpc, provider_pb2_grpc
 
 from llamalift.debug import start_logging
 from llamalift.infra.driver.watchdog import TIME_TO_END
+from llamalift.infra.provider.plugin import THREADS, Provider
+from llamalift.infra.sidecar.handover import Handover
+from llamalift.infra.sidecar.program import InlineProgram
 
-_THREADS = 512  # as the plugin has
 # What the provider would otherwise load between Pulumi's request and the launch.
 _NEEDED_TO_LAUNCH = (
     "llamalift.targets.rented.target",
@@ -24,28 +26,22 @@ _NEEDED_TO_LAUNCH = (
 
 def main() -> None:
     """Serve one run of Pulumi, until `up` ends the sidecar or has itself ended."""
-    # Imports leave no garbage, and collecting it as often as Python does costs 0.1 s.
-    gc.set_threshold(500_000)
     start_logging()
-    # Until the server starts, a connection waits. So Pulumi can start while the rest loads.
-    server = grpc.server(ThreadPoolExecutor(_THREADS))
-    os.write(sys.stdout.fileno(), b"%d\n" % server.add_insecure_port("127.0.0.1:0"))
-
-    from pulumi.runtime.proto import language_pb2_grpc, provider_pb2_grpc
-
-    from llamalift.infra.provider.plugin import Provider
-    from llamalift.infra.sidecar.handover import Handover
-    from llamalift.infra.sidecar.program import InlineProgram
-
-    line = sys.stdin.buffer.readline()
-    if not line.endswith(b"\n"):
-        os._exit(0)
-    handover = Handover.model_validate_json(line)
-    intent = handover.intent
-    if intent.agreement and intent.agreement.launches:
+    # Until the server starts, a connection waits. So Pulumi can start while the rest is done.
+    server = grpc.server(ThreadPoolExecutor(THREADS))
+    port = server.add_insecure_port("127.0.0.1:0")
+    try:
+        print(port, flush=True)
+        handover = Handover.model_validate_json(_read_line())
+    except (BrokenPipeError, EOFError):
+        os._exit(0)  # `up` has ended with nothing for Pulumi to do
+    # Nobody reads standard output from here on.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    agreement = handover.intent.agreement
+    if agreement and agreement.launches:
         for module in _NEEDED_TO_LAUNCH:
             import_module(module)
-    provider = Provider(intent)
+    provider = Provider(handover.intent)
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     language_pb2_grpc.add_LanguageRuntimeServicer_to_server(InlineProgram(handover), server)
     server.start()
@@ -56,3 +52,10 @@ def main() -> None:
     provider.cancel_calls()
     server.stop(grace=TIME_TO_END).wait()
     os.killpg(0, signal.SIGKILL)
+
+
+def _read_line() -> bytes:
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    return line

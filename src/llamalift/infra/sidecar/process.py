@@ -12,7 +12,11 @@ from llamalift.infra.driver.install.python_command import FORK_VARIABLE
 from llamalift.project.project import Project
 
 # Not -m, which lets a file in the project's folder take the place of a module.
-_START = "import sys; del sys.path[0]; from llamalift.infra.sidecar.main import main; main()"
+# Imports leave no garbage, and collecting it as often as Python does would cost 0.1 s.
+_START = (
+    "import gc, sys; del sys.path[0]; gc.set_threshold(500_000); "
+    "from llamalift.infra.sidecar.main import main; main()"
+)
 
 
 class Sidecar:
