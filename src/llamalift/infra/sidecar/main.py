@@ -31,7 +31,7 @@ def main() -> None:
     server = grpc.server(ThreadPoolExecutor(THREADS))
     port = server.add_insecure_port("127.0.0.1:0")
     try:
-        print(port, flush=True)
+        os.write(sys.stdout.fileno(), f"{port}\n".encode())
         handover = Handover.model_validate_json(_read_line())
     except (BrokenPipeError, EOFError):
         os._exit(0)  # `up` has ended with nothing for Pulumi to do
