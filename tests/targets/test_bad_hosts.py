@@ -223,3 +223,10 @@ def test_the_next_machine_has_all_of_max_hours(project, start, monkeypatch):
     machine = up(project, guard={"max_hours": 1, "enforce": "reap"})
     given_back = records.all_histories(project)[0].ended_at
     assert given_back + 3600 < target(project, machine).ends_at(machine) < time.time() + 3600
+
+
+def test_a_new_machine_is_looked_at_over_its_first_login(project, start):
+    cloud = start("quantacloud", gpu())
+    up(project)
+    transports = cloud.billing[0].host._transports
+    assert sum(each.auth_handler is not None for each in transports) == 1

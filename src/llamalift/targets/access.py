@@ -48,6 +48,8 @@ class RemoteTarget(Target):
 
     _early: tuple[Machine, EarlyAgent] | None = None
     """Set within `connect_ahead`."""
+    _logins: "dict[Address | None, SshHost] | None" = None
+    """The connections that `keeping_login` holds open."""
 
     def hops(self, machine: Machine) -> tuple[Hop, ...]:
         """Return the hops that ~/.ssh/config gives for the machine's address."""
@@ -81,9 +83,24 @@ class RemoteTarget(Target):
 
     def log_in(self, machine: Machine) -> Machine:
         """Connect once, and return the machine with the host key that it showed."""
-        with closing(self.ssh_host(machine)) as host:
-            host.connection()
+        host = self.ssh_host(machine)
+        host.connection()
+        if self._logins is None:
+            host.close()
+        else:
+            self._logins[machine.address] = host
         return machine.model_copy(update={"host_key": host.keys.pinned(host.hops[-1].pin)})
+
+    @contextmanager
+    def keeping_login(self) -> Iterator[None]:
+        """Have each `open` in the block use the connection that `log_in` has made there."""
+        self._logins = {}
+        try:
+            yield
+        finally:
+            for host in self._logins.values():
+                host.close()
+            self._logins = None
 
     @contextmanager
     def connect_ahead(
@@ -116,7 +133,10 @@ class RemoteTarget(Target):
         with ExitStack() as held:
             agent = self._await_early_agent(machine)
             if agent is None:
-                agent = Agent(held.enter_context(closing(self.ssh_host(machine))), machine.label)
+                host = self._logins.get(machine.address) if self._logins else None
+                if host is None:
+                    host = held.enter_context(closing(self.ssh_host(machine)))
+                agent = Agent(host, machine.label)
             agent.reconnect_seconds = reconnect_seconds
             agent.on_private_host = bool(machine.offer and machine.offer.private_host)
             yield agent

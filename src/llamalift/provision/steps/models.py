@@ -7,6 +7,7 @@ from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.download.checked_file import ChecksumMismatch, link_file, survey_files
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.onhost.slurm.login_node import use_in_place
+from llamalift.onhost.system.operations import list_running
 from llamalift.plan.part import Part
 from llamalift.provision.context import Outcome, StepContext, join_outcomes
 from llamalift.provision.convert.delivery import bring_result
@@ -92,12 +93,15 @@ def _bring_part(context: StepContext, name: str, part: Part, report: Report) -> 
             f"{size(survey['free'])} free.",
             remedy="Make room, or choose a smaller quantisation.",
         )
+    arrived = sum(missing.values())
+    # A new machine's download has had a head start, and was never cut.
+    is_resumed = arrived > 0 and "models" not in agent.call(list_running)
     if _bring_from_mirror(context, part, report):
         how = "downloaded from the bucket"
     else:
         how = _bring_from_origin(context, part, report)
     text = f"{name} {how}, {size(part.size)}"
-    if arrived := sum(missing.values()):
+    if is_resumed:
         text += f", resumed at {size(arrived)}"
     return Outcome(changed=True, text=text)
 

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from llamalift.debug import log_swallowed, suppress
@@ -36,22 +36,41 @@ HANG_SECONDS = 120
 LASTING_SECONDS = 10
 LATE_DRIVER_SECONDS = 180
 LINK_SECONDS = 30
+# On a cloud's link, less would be there before the set-up could show any progress.
+EARLY_BYTES = 3 * 10**8
 # Less arrives in seconds, and says little of a link.
 LARGE_BYTES = 10**9
 
 
-def check_arrival(target: Target, request: AcquireRequest, machine: Machine) -> None:
-    """Raise `BadHost` if a new machine is to be given back. If that cannot be told, it passes."""
+@contextmanager
+def checking_arrival(target: Target, request: AcquireRequest, machine: Machine) -> Iterator[None]:
+    """Start a new machine's download, run the block, and then look at the machine.
+
+    Raise `BadHost` if it is to be given back. If that cannot be told, it passes.
+    """
     plan = request.plan
-    if not (machine.offer and (needs_gpu(plan) or _can_download_early(plan, machine))):
-        return
+    arrival = None
+    with ExitStack() as held:
+        if machine.offer and (needs_gpu(plan) or _can_download_early(plan, machine)):
+            with _raising_only_verdicts(request, machine):
+                agent = held.enter_context(target.open(machine, reconnect_seconds(plan)))
+                agent.install()
+                agent.cancel = request.cancel
+                # One that was adopted with no record seems new, and may be serving.
+                if "server" not in agent.holds:
+                    arrival = _Arrival(request, machine, machine.offer, agent)
+                    download = held.enter_context(arrival.downloading())
+        yield
+        if arrival:
+            with _raising_only_verdicts(request, machine):
+                arrival.check(download)
+
+
+@contextmanager
+def _raising_only_verdicts(request: AcquireRequest, machine: Machine) -> Iterator[None]:
+    """Swallow the block's errors, unless they end the use of this machine."""
     try:
-        with target.open(machine, reconnect_seconds(plan)) as agent:
-            agent.cancel = request.cancel
-            agent.install()
-            # One that was adopted with no record seems new, and may be serving.
-            if "server" not in agent.holds:
-                _Arrival(request, machine, machine.offer, agent).check()
+        yield
     except BadHost as verdict:
         if not machine.protect:
             raise
@@ -67,7 +86,7 @@ def check_arrival(target: Target, request: AcquireRequest, machine: Machine) -> 
 
 def _can_download_early(plan: Plan, machine: Machine) -> bool:
     """Return whether the models are worth a head start, and need no step of the set-up first."""
-    if machine.volume or plan.made_parts or plan.parts[0].size < LARGE_BYTES:
+    if machine.volume or plan.made_parts or plan.parts[0].size < EARLY_BYTES:
         return False
     return all(part.origin != "file" for part in plan.parts)
 
@@ -80,11 +99,14 @@ class _Download:
     started: float = field(default_factory=time.monotonic)
     received: int | None = None
     """Unset until the host has reported."""
+    has_begun: threading.Event = field(default_factory=threading.Event)
+    """The host has reported, or the download is over."""
     is_settled: threading.Event = field(default_factory=threading.Event)
     """It has been fast enough, or has ended, or has failed in a way that the set-up will name."""
 
     def note(self, progress: Progress) -> None:
         self.received = max(self.received or 0, progress.done or 0)
+        self.has_begun.set()
         if self.received * 8 / 1e6 > self.floor_mbit * (time.monotonic() - self.started):
             self.is_settled.set()
 
@@ -98,18 +120,22 @@ class _Arrival:
     gpus: tuple[str, ...] = ()
     """The UUIDs that it has shown."""
 
-    def check(self) -> None:
+    def check(self, download: _Download | None) -> None:
         plan = self.request.plan
-        with self._downloading() as download:
-            if needs_gpu(plan):
-                self._check_gpus()
-            # Of any other source, nothing says how fast it should be.
-            is_from_hub = all(part.origin == "hub" for part in plan.parts) and not plan.cache.models
-            if download and is_from_hub:
-                self._check_link(download)
+        if needs_gpu(plan):
+            self._check_gpus()
+        if not download:
+            return
+        # Of any other source, nothing says how fast it should be.
+        is_from_hub = all(part.origin == "hub" for part in plan.parts) and not plan.cache.models
+        if is_from_hub and plan.parts[0].size >= LARGE_BYTES:
+            self._check_link(download)
+        else:
+            # Until then, it would not go on without its follower.
+            download.has_begun.wait(self.machine.connect_timeout)
 
     @contextmanager
-    def _downloading(self) -> Iterator[_Download | None]:
+    def downloading(self) -> Iterator[_Download | None]:
         """Follow the download during the block. It goes on afterwards, and the set-up joins it."""
         if not _can_download_early(self.request.plan, self.machine):
             yield None
@@ -118,8 +144,10 @@ class _Arrival:
         early = replace(self.request.for_models(), report=download.note, cancel=threading.Event())
 
         def follow() -> None:
-            with suppress(Exception):
-                fetch_models(self.agent.through(self.agent.host), early)
+            agent = self.agent.through(self.agent.host)
+            with suppress(Exception), agent.reusing_processes():
+                fetch_models(agent, early)
+            download.has_begun.set()
             download.is_settled.set()
 
         follower = threading.Thread(target=follow, daemon=True)

@@ -1,6 +1,8 @@
 """From a launch until the machine takes commands, with its guard armed."""
 
+import socket
 import time
+from contextlib import nullcontext
 from importlib import import_module
 
 from llamalift.clouds.protocol import CloudRefusal, NoCloudAnswer, OverQuota, Status
@@ -8,8 +10,9 @@ from llamalift.debug import log_swallowed, suppress
 from llamalift.errors import BadInput, Cancelled, LlamaliftError
 from llamalift.project import records
 from llamalift.project.keys import public_key
+from llamalift.remote.agent import zipapp
 from llamalift.remote.host import Unreachable
-from llamalift.targets.access import RemoteTarget
+from llamalift.targets.access import RemoteTarget, require_address
 from llamalift.targets.bad_hosts.memory import GivenBack, remember
 from llamalift.targets.bad_hosts.verdicts import BadHost, TooDear
 from llamalift.targets.errors import StillBilling, TakenDown
@@ -28,6 +31,9 @@ from llamalift.values.progress import Progress, duration
 
 # How often the cloud is asked about a container whose SSH does not answer.
 _FAULT_SECONDS = 15
+# A port that is not open yet is tried this often, for this long at a time.
+_PORT_PAUSE = 0.05
+_PORT_SECONDS = 2
 
 
 class FailedToBoot(LlamaliftError):
@@ -61,10 +67,12 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
     is_new = machine.host_key is None
     old_limits = machine.limits
     machine = target.with_settings(machine, plan)
-    # While it boots, there is time to load what the set-up needs.
-    import_module("llamalift.provision.steps")
-    from llamalift.targets.bad_hosts.arrival import check_arrival
+    # While it boots, there is time to load what the set-up needs, and to pack the agent.
+    from llamalift.targets.bad_hosts.arrival import checking_arrival
 
+    import_module("llamalift.provision.steps")
+    import_module("llamalift.remote.ssh")
+    zipapp()
     try:
         machine = _await_address(request, machine)
         if machine.prepared != (wanted := preparation_digest(machine, plan)):
@@ -72,14 +80,14 @@ def finish_boot(target: RemoteTarget, request: AcquireRequest, machine: Machine)
             machine = machine.model_copy(update={"prepared": wanted})
         # An attachment takes seconds, which pass while SSH comes up.
         has_volume = _attach_volume(machine)
-        machine = _await_ssh(target, request, machine)
-        if machine.armed != guard_digest(machine):
-            request.report(Progress("arming the guard"))
-            machine = arm_guard(target, machine)
-        if machine.limits != old_limits and container.is_container(machine):
-            request.warn(f"warning: {container.warn_of_launch_limits(machine)}")
-        if is_new:
-            check_arrival(target, request, machine)
+        with target.keeping_login():
+            machine = _await_ssh(target, request, machine)
+            with checking_arrival(target, request, machine) if is_new else nullcontext():
+                if machine.armed != guard_digest(machine):
+                    request.report(Progress("arming the guard"))
+                    machine = arm_guard(target, machine)
+                if machine.limits != old_limits and container.is_container(machine):
+                    request.warn(f"warning: {container.warn_of_launch_limits(machine)}")
         if machine.volume and not has_volume:
             _await_volume(request, machine, machine.volume)
     except Exception as error:  # a bug in llamalift must not hide the bill either
@@ -236,13 +244,17 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     limit = request.plan.timeouts.ssh
     is_container = container.is_container(machine)
     asked_at = 0.0
+    is_open = False
     for waited in poll(limit, 1, request.cancel):
         request.report(Progress(f"waiting for SSH on {machine.address}, {duration(waited)}"))
-        try:
-            return container.log_in(target, request, machine)
-        except Unreachable as error:
-            log_swallowed(error)
-            failure = error
+        is_open = is_open or _await_port(request, require_address(machine), limit - waited)
+        # The last try also words the failure.
+        if is_open or waited >= limit:
+            try:
+                return container.log_in(target, request, machine)
+            except Unreachable as error:
+                log_swallowed(error)
+                failure = error
         # A new machine may show its image's host key before cloud-init makes its own.
         if not machine.host_key:
             target.host_keys().pin(pin_name(machine), None)
@@ -261,6 +273,18 @@ def _await_ssh(target: RemoteTarget, request: AcquireRequest, machine: Machine) 
     if request.plan.machine.allow_ssh_from and "allow_ssh_from" in CLOUDS[machine.cloud].keys:
         remedy = "Check that allow_ssh_from holds this computer's address."
     raise LlamaliftError(f"No SSH after {duration(limit)}. {failure}", remedy=remedy)
+
+
+def _await_port(request: AcquireRequest, address: Address, limit: float) -> bool:
+    """Return whether SSH's port opens soon.
+
+    Unlike a login, this can be tried often, and does not wait long for a host that is silent.
+    """
+    port = (address.host, address.port or 22)
+    for _ in poll(min(limit, _PORT_SECONDS), _PORT_PAUSE, request.cancel, first=_PORT_PAUSE):
+        with suppress(OSError), socket.create_connection(port, _PORT_SECONDS):
+            return True
+    return False
 
 
 def _require_coming_up(machine: Machine) -> Address | None:
