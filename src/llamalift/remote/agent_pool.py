@@ -33,6 +33,8 @@ class AgentPool:
         code = process.ask(b"".join(stdin), on_line)
         with self._lock:
             self._idle.append(process)
+            # The one that has answered the most calls has imported the most, so it is asked next.
+            self._idle.sort(key=lambda each: each.calls)
             if len(self._idle) > _MOST_IDLE:
                 self._idle.pop(0).close()
         return code
@@ -68,6 +70,7 @@ def pool_for(host: Host) -> AgentPool | None:
 class _AgentProcess:
     def __init__(self, host: Host, argv: Sequence[str], modules: Sequence[str] = ()) -> None:
         self.is_open = True
+        self.calls = 0
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._ends: SimpleQueue[int | Exception] = SimpleQueue()
         self._on_line: Callable[[str], None] | None = None
@@ -79,6 +82,7 @@ class _AgentProcess:
             self._thread.start()
 
     def ask(self, request: bytes, on_line: Callable[[str], None]) -> int:
+        self.calls += 1
         self._on_line = on_line
         self._requests.put(request)
         # Only now, so that what a host says when it cannot start the agent is heard.
