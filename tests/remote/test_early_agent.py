@@ -54,7 +54,7 @@ def list_sessions(host):
 
 def test_all_calls_share_one_login_and_the_agent_is_not_sent_again(target, known, caplog):
     caplog.set_level(logging.DEBUG, "llamalift.remote")
-    with target.connect_ahead(known, [list_running]):
+    with target.connect_ahead(known, [list_running.__module__]):
         for _ in range(2):
             with target.open(known) as agent:
                 assert agent.install(create=False)
@@ -64,20 +64,20 @@ def test_all_calls_share_one_login_and_the_agent_is_not_sent_again(target, known
 
 
 def test_the_connection_ends_with_the_block(target, known, host):
-    with target.connect_ahead(known, [list_running]), target.open(known):
+    with target.connect_ahead(known, [list_running.__module__]), target.open(known):
         assert list_sessions(host)
     until(lambda: not list_sessions(host), "the login has ended")
 
 
 def test_a_missing_agent_is_installed_over_the_same_connection(target, known, host):
     host.sh(f"rm -r /home/ubuntu/.llamalift/{known.label}/agent-*")
-    with target.connect_ahead(known, [list_running]), target.open(known) as agent:
+    with target.connect_ahead(known, [list_running.__module__]), target.open(known) as agent:
         agent.install()
         assert (type(agent.host), agent.call(list_running)) == (OpenSshHost, [])
 
 
 def test_a_call_logs_in_anew_after_a_break(target, known, host):
-    with target.connect_ahead(known, [list_running]), target.open(known, 30) as agent:
+    with target.connect_ahead(known, [list_running.__module__]), target.open(known, 30) as agent:
         host.sh(f"kill {' '.join(list_sessions(host))} || true")
         assert agent.call(list_running) == []
 

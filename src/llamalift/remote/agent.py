@@ -21,6 +21,7 @@ from llamalift import debug
 from llamalift.errors import Cancelled, LlamaliftError
 from llamalift.onhost.runtime import bootstrap
 from llamalift.onhost.runtime.calls import Marked, encode_request, name_of
+from llamalift.onhost.runtime.serve import ANSWERED
 from llamalift.onhost.runtime.wire import MARK, Failure, HostError, decode_error
 from llamalift.onhost.system.operations import ROOT_PREFIX
 from llamalift.remote.agent_pool import AgentPool, pool_for
@@ -128,30 +129,37 @@ class Agent:
         logger.debug("installing the agent")
         return self._bootstrap(base64.b64encode(zipapp()).decode(), create=create)
 
-    def find(self) -> bool:
-        """Return whether the host has this agent already. If so, `install` has nothing to send."""
+    def find(self, modules: Sequence[str] = ()) -> bool:
+        """Return whether the host has this agent already. If so, `install` has nothing to send.
+
+        Within `reusing_processes` the agent then imports `modules`, and waits for the first call.
+        """
         logger.debug("looking for the agent")
-        self._was_found = self._bootstrap(None, create=False)
+        self._was_found = self._bootstrap(None, create=False, pool=self._pool, modules=modules)
         return self._was_found
 
-    def preload(self, functions: Sequence[Marked]) -> None:
-        """Within `reusing_processes`, have the host import these calls before they are made."""
-        if self._pool and functions:
-            argv = [self.host.python, "-I", self.program]
-            self._pool.preload(argv, [function.__module__ for function in functions])
-
-    def _bootstrap(self, code: str | None, *, create: bool) -> bool:
+    def _bootstrap(
+        self,
+        code: str | None,
+        *,
+        create: bool,
+        pool: AgentPool | None = None,
+        modules: Sequence[str] = (),
+    ) -> bool:
         request: bootstrap.InstallRequest = {
             "mark": MARK,
+            "answered": ANSWERED,
             "label": self.label,
             "root": self._folder,
             "create": create,
             "name": _folder_name(),
             "files": list(_read_members()),
             "code": code,
+            "modules": list(modules),
         }
         argv = [self.host.python, "-I", "-c", bootstrap.INSTALL]
-        found: bootstrap.Installation = self._exchange(argv, [json.dumps(request).encode()])
+        line = json.dumps(request).encode() + b"\n"
+        found: bootstrap.Installation = self._exchange(argv, [line], pool=pool)
         self.root = found["root"]
         self.holds = found["holds"]
         self._is_root = found["admin"]

@@ -39,13 +39,6 @@ class AgentPool:
                 self._idle.pop(0).close()
         return code
 
-    def preload(self, argv: Sequence[str], modules: Sequence[str]) -> None:
-        """Start an agent that imports these modules while it waits for its first call."""
-        process = _AgentProcess(self._host, argv, modules)
-        process.start()
-        with self._lock:
-            self._idle.append(process)
-
     def close(self) -> None:
         """End the agents that are waiting."""
         with self._lock:
@@ -68,25 +61,21 @@ def pool_for(host: Host) -> AgentPool | None:
 
 
 class _AgentProcess:
-    def __init__(self, host: Host, argv: Sequence[str], modules: Sequence[str] = ()) -> None:
+    def __init__(self, host: Host, argv: Sequence[str]) -> None:
         self.is_open = True
         self.calls = 0
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._ends: SimpleQueue[int | Exception] = SimpleQueue()
         self._on_line: Callable[[str], None] | None = None
-        command = [*argv, ARGUMENT, *modules]
-        self._thread = threading.Thread(target=self._run, args=(host, command), daemon=True)
-
-    def start(self) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
+        self._thread = threading.Thread(target=self._run, args=(host, argv), daemon=True)
 
     def ask(self, request: bytes, on_line: Callable[[str], None]) -> int:
         self.calls += 1
         self._on_line = on_line
         self._requests.put(request)
         # Only now, so that what a host says when it cannot start the agent is heard.
-        self.start()
+        if self._thread.ident is None:
+            self._thread.start()
         if isinstance(end := self._ends.get(), Exception):
             raise end
         return end
@@ -98,7 +87,7 @@ class _AgentProcess:
     def _run(self, host: Host, argv: Sequence[str]) -> None:
         end: int | Exception
         try:
-            end = host.run(argv, iter(self._requests.get, None), self._take)
+            end = host.run([*argv, ARGUMENT], iter(self._requests.get, None), self._take)
         except Exception as error:  # it is raised in the caller's thread
             end = error
         self.close()

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
-from llamalift.onhost.runtime.calls import Marked
 from llamalift.remote.agent import Agent
 from llamalift.remote.openssh import OpenSshHost
 
@@ -17,11 +16,11 @@ EarlyAgent = Future[Agent | None]
 
 @contextmanager
 def reach_early(
-    host: OpenSshHost, label: str, calls: Sequence[Marked], *, for_bulk: bool
+    host: OpenSshHost, label: str, modules: Sequence[str], *, for_bulk: bool
 ) -> Iterator[EarlyAgent]:
-    """Log in, look for the agent and have it load the code of `calls`, all without waiting.
+    """Log in, look for the agent and have it import `modules`, all without waiting.
 
-    Nothing is written on the host and no secret is sent, so the machine may prove to have ended.
+    Nothing is installed and no secret is sent, so the machine may prove to have ended.
     """
     agent = Agent(host, label)
     early: EarlyAgent = Future()
@@ -31,8 +30,7 @@ def reach_early(
         try:
             with suppress(LlamaliftError, OSError):
                 await_login()
-                if agent.find():
-                    agent.preload(calls)
+                agent.find(modules)
                 reached = agent
         finally:
             early.set_result(reached)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.files import write_whole
-from llamalift.onhost.runtime.calls import Marked
 from llamalift.project.keys import find_ssh_key
 from llamalift.project.project import Project
 from llamalift.remote.agent import Agent
@@ -104,13 +103,13 @@ class RemoteTarget(Target):
 
     @contextmanager
     def connect_ahead(
-        self, machine: Machine, calls: Sequence[Marked] = (), *, for_bulk: bool = False
+        self, machine: Machine, modules: Sequence[str] = (), *, for_bulk: bool = False
     ) -> Iterator[None]:
         """Log in through OpenSSH. Whatever fails there, `open` meets again and explains."""
         with ExitStack() as held:
             with suppress(LlamaliftError, OSError):
                 if host := self._pinned_host(machine):
-                    reaching = reach_early(host, machine.label, calls, for_bulk=for_bulk)
+                    reaching = reach_early(host, machine.label, modules, for_bulk=for_bulk)
                     self._early = machine, held.enter_context(reaching)
             try:
                 yield

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, ClassVar
 from llamalift.clouds.protocol import Status
 from llamalift.debug import suppress
 from llamalift.errors import BadInput, LlamaliftError
-from llamalift.onhost.runtime.calls import Marked
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.project import Project
@@ -194,11 +193,11 @@ class Target(ABC):
         """Open the machine's agent, which connects at its first use."""
 
     def connect_ahead(
-        self, machine: Machine, calls: Sequence[Marked] = (), *, for_bulk: bool = False
+        self, machine: Machine, modules: Sequence[str] = (), *, for_bulk: bool = False
     ) -> AbstractContextManager[None]:
         """Start to connect in the background, so that each `open` in the block shares that.
 
-        `calls` are those that will be made. `for_bulk` says that the user's files will be copied.
+        The agent imports `modules` meanwhile. `for_bulk` says that the user's files will be copied.
         """
         return nullcontext()
 

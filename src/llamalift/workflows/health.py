@@ -36,11 +36,7 @@ class Health:
 
 def check_health(server: Server, intent: Intent) -> Health:
     """Return how a server is now. A machine that is found to have ended is noted in its history."""
-    return ask_for_health(server, server.target(intent))
-
-
-def ask_for_health(server: Server, target: Target) -> Health:
-    """Do as `check_health` does, through a target that may have connected ahead."""
+    target = server.target(intent)
     doubt = ""
     try:
         if health := _check_machine(target, server.machine):

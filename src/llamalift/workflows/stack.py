@@ -11,7 +11,6 @@ from llamalift.errors import BadInput, LlamaliftError
 from llamalift.infra.driver.backend import shared_backend
 from llamalift.infra.driver.workspace import Export, Workspace
 from llamalift.infra.state import Deployment, PulumiState, read_state
-from llamalift.onhost.runtime.calls import Marked
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.keys import Keys
@@ -24,6 +23,8 @@ from llamalift.targets.polling import side_by_side
 from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
+
+_COPYING = "llamalift.onhost.work.file_stream"
 
 
 class MachineEnded(LlamaliftError):
@@ -55,8 +56,20 @@ class Server:
         return hide(key) if key else None
 
     def target(self, intent: Intent) -> Target:
-        """Return the target of its machine."""
+        """Return the target of its machine. Within `connect_ahead` it is the connected one."""
+        if connected := self.stack.connected.get(self.name):
+            return connected
         return target_for(self.stack.project, self.machine, intent, ssh_key=self.ssh_key)
+
+    @contextmanager
+    def connect_ahead(self, intent: Intent, modules: Sequence[str]) -> Iterator[None]:
+        """Do as `Target.connect_ahead` does, for all who use `target` in the block."""
+        target = self.stack.connected[self.name] = self.target(intent)
+        try:
+            with target.connect_ahead(self.machine, modules):
+                yield
+        finally:
+            del self.stack.connected[self.name]
 
     def require_deployment(self) -> Deployment:
         """Return the last set-up that succeeded, or raise an error that says why there is none."""
@@ -77,6 +90,8 @@ class Stack:
         self.name = name
         self.replica: int | None = None
         """The replica that stands for the first server, if the user has named one."""
+        self.connected: dict[str, Target] = {}
+        """The target of each server that has connected ahead, by the server's name."""
         self._state = state
         self._reading = threading.Lock()
         self._machine: Machine | None = None
@@ -165,16 +180,16 @@ class Stack:
         return target_for(self.project, subject, intent, ssh_key=self.ssh_key_of)
 
     @contextmanager
-    def open(self, intent: Intent, *, to_copy: Marked | None = None) -> Iterator[Agent]:
+    def open(self, intent: Intent, *, to_copy: bool = False) -> Iterator[Agent]:
         """Yield an installed agent on the first server's machine, for the user's own work.
 
-        `to_copy` is the first call of a copy, whose calls and bytes then share one connection.
+        With `to_copy`, a copy's calls and its bytes share one connection.
         """
         machine = self.require_machine()
         target = self.target(machine, intent)
         with self.explaining_end(), ExitStack() as held:
             if to_copy:
-                held.enter_context(target.connect_ahead(machine, [to_copy], for_bulk=True))
+                held.enter_context(target.connect_ahead(machine, [_COPYING], for_bulk=True))
             agent = held.enter_context(target.open(machine, 4 * machine.connect_timeout))
             agent.install()
             yield agent

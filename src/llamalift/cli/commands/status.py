@@ -40,9 +40,8 @@ def status(
     with suppress(LlamaliftError, OSError):
         derive_key_ahead(find_project(folder, stack), stack)
 
-    from llamalift.cli.render.stack.status import show_all, show_status
     from llamalift.workflows.stack_choice import choose_stack_to_report
-    from llamalift.workflows.status import workflow
+    from llamalift.workflows.status.logins import logging_in
 
     with running(folder, as_json=as_json) as output:
         if everything and watch:
@@ -51,8 +50,11 @@ def status(
             raise BadInput("--replica is of one stack.", remedy="Leave --all out.")
         intent = intent_with(accept_host_key=accept_host_key)
         if everything:
+            from llamalift.cli.render.stack.status import show_all
+            from llamalift.workflows.status.workflow import status_of_all
+
             here = project_if_any(folder)
-            show_all(output, workflow.status_of_all(here, intent, output), here)
+            show_all(output, status_of_all(here, intent, output), here)
             return
         if stack is None and not watch:
             is_for_person = sys.stdout.isatty() and not as_json
@@ -70,5 +72,9 @@ def status(
                 show_replica_readings(output, chosen.name, watching.watch_replicas(chosen, intent))
             else:
                 show_readings(output, chosen.name, watching.watch_server(chosen, intent))
-        else:
+            return
+        with logging_in(chosen, intent):
+            from llamalift.cli.render.stack.status import show_status
+            from llamalift.workflows.status import workflow
+
             show_status(output, workflow.status(chosen, intent, output))

@@ -11,6 +11,8 @@ class InstallRequest(TypedDict):
     """What `INSTALL` reads from standard input."""
 
     mark: str
+    answered: str
+    """The line that ends an answer, if it stays for further requests."""
     label: str
     root: str | None
     """The stack's folder, where that is not the usual one."""
@@ -21,6 +23,8 @@ class InstallRequest(TypedDict):
     """What that folder must hold."""
     code: str | None
     """The zipapp, in base64. With None, the agent is only looked for."""
+    modules: list[str]
+    """What it imports at once, if it stays for further requests."""
 
 
 class Installation(TypedDict):
@@ -33,13 +37,17 @@ class Installation(TypedDict):
 
 # Finds the stack's folder and unpacks the agent in it, so that Python compiles it only once.
 # Root's folder is outside its home, which the server, running unprivileged, could not enter.
-# It must parse on a Python that is too old, so as to say so.
+# It must parse on a Python that is too old, so as to say so. Started with `serve.ARGUMENT`, it
+# goes on as the agent, which spares a second start of Python.
 INSTALL = """\
 import json, os, sys
-request = json.load(sys.stdin)
+request = json.loads(sys.stdin.buffer.readline().decode())
+
+def say(**message):
+    print("\\n" + request["mark"] + json.dumps(message))
 
 def answer(**message):
-    print("\\n" + request["mark"] + json.dumps(message))
+    say(**message)
     sys.exit()
 
 def is_whole():
@@ -71,7 +79,15 @@ try:
     os.makedirs(os.path.join(root, "jobs"), exist_ok=True)
 except OSError as error:
     answer(error="llamalift cannot write its folder on the host: %s." % error, log=str(error))
-answer(result={"root": root, "admin": admin, "holds": os.listdir(root)})
+say(result={"root": root, "admin": admin, "holds": os.listdir(root)})
+if sys.argv[1:]:
+    sys.stdout.write(request["answered"] + "\\n")
+    sys.stdout.flush()
+    sys.path.insert(0, agent)
+    for module in request["modules"]:
+        __import__(module)
+    with open(os.path.join(agent, "__main__.py")) as main:
+        exec(main.read(), {})
 """
 
 # Imports the agent from the first line of its input, and so writes nothing on the host.

@@ -6,7 +6,6 @@ import os
 import select
 import sys
 from collections.abc import Callable
-from importlib import import_module
 
 from llamalift.onhost.runtime.calls import AgentRequest, find_function
 from llamalift.onhost.runtime.wire import send
@@ -19,13 +18,10 @@ ANSWERED = "llamalift: answered"
 def start(answer: Callable[[], None]) -> None:
     """Answer one request or, when started with `ARGUMENT`, each request until the input ends.
 
-    Any further arguments name modules to import at once. `answer` reads one request from standard
-    input, and ends its process.
+    `answer` reads one request from standard input, and ends its process.
     """
-    if sys.argv[1:2] != [ARGUMENT]:
+    if sys.argv[1:] != [ARGUMENT]:
         answer()
-    for module in sys.argv[2:]:
-        import_module(module)
     while line := _read_request():
         request: AgentRequest = json.loads(line)
         # What is imported here, no later fork has to import again.

@@ -117,7 +117,7 @@ def _explains_failure(found: Examination) -> bool:
 
 
 def _open(server: Server, intent: Intent) -> AbstractContextManager[Agent]:
-    return server.stack.target(server.machine, intent).open(server.machine)
+    return server.target(intent).open(server.machine)
 
 
 def _find_host(name: str, intent: Intent) -> Host:

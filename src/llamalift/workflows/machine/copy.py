@@ -7,7 +7,6 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from llamalift.debug import suppress
 from llamalift.errors import BadInput
-from llamalift.onhost.work.file_stream import find_lacking, scan_files
 from llamalift.project.kept import plan_keeping
 from llamalift.project.project import DEFAULT_NAME
 from llamalift.spec.load import load_sections
@@ -43,7 +42,7 @@ def push(stack: Stack, request: CopyRequest, intent: Intent, console: Console) -
     _require_distinct_names(sources)
 
     total = Copied()
-    with console.working(), stack.open(intent, to_copy=find_lacking) as agent:
+    with console.working(), stack.open(intent, to_copy=True) as agent:
         copier = Copier(agent, console.report("push"), request.exclude)
         for source in sources:
             destination = str(_path_on_host(stack, request.to) / source.name)
@@ -59,7 +58,7 @@ def pull(stack: Stack, request: CopyRequest, intent: Intent, console: Console) -
     _require_distinct_names(sources)
 
     total = Copied()
-    with console.working(), stack.open(intent, to_copy=scan_files) as agent:
+    with console.working(), stack.open(intent, to_copy=True) as agent:
         copier = Copier(agent, console.report("pull"), request.exclude)
         for source in sources:
             destination = Path(request.to).expanduser() / source.name

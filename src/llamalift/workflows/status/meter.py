@@ -9,6 +9,7 @@ from llamalift.project import records
 from llamalift.project.reap_state import last_success
 from llamalift.targets.protocol import Target
 from llamalift.targets.rented.accounts import describe_remnant
+from llamalift.values.intent import Intent
 from llamalift.values.machine import History, Limits
 from llamalift.workflows.health import Health
 from llamalift.workflows.stack import Server, Stack
@@ -47,10 +48,11 @@ class MeterReading:
         return self.history.machine.limits
 
 
-def read_meter(server: Server, health: Health, target: Target) -> MeterReading:
+def read_meter(server: Server, health: Health, intent: Intent) -> MeterReading:
     """Return the reading for a server's machine. The guard on a running host is asked too."""
     project = server.stack.project
     machine = server.machine
+    target = server.target(intent)
     if not target.traits.billed:
         ends_at = None if health.state == "gone" else target.ends_at(machine)
         return MeterReading(seconds_left=_seconds_until(ends_at))

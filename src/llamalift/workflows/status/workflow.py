@@ -1,14 +1,12 @@
 """The story of `status`, for one stack and for all of them."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from llamalift.errors import BadInput, suggest
 from llamalift.infra.driver.backend import own_stacks_in_use, shared_backend
 from llamalift.infra.state import PulumiState
-from llamalift.onhost.guard.install import report_state
-from llamalift.onhost.server.checks.health import inspect_server
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.lockfile import read_lock
@@ -18,7 +16,6 @@ from llamalift.spec.routes import route_info
 from llamalift.spec.sections.replicas import ReplicasSpec
 from llamalift.targets.front_link import Announcement
 from llamalift.targets.kinds import traits_of
-from llamalift.targets.protocol import Target
 from llamalift.targets.volumes import records as volume_records
 from llamalift.targets.volumes.finding import FoundVolumes, survey_volumes
 from llamalift.values.console import Console
@@ -26,10 +23,11 @@ from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.proof import Proof
 from llamalift.workflows.billing import warn_of_orphans
-from llamalift.workflows.health import Health, ask_for_health
+from llamalift.workflows.health import Health, check_health
 from llamalift.workflows.stack import Server, Stack
 from llamalift.workflows.stack_choice import list_stacks
 from llamalift.workflows.status.advice import NextCommand, advise, advise_without_machine
+from llamalift.workflows.status.logins import list_asked, logging_in
 from llamalift.workflows.status.meter import MeterReading, read_last_meter, read_meter
 from llamalift.workflows.status.replicas import find_front, list_missing, may_rent, read_wanted
 
@@ -37,8 +35,6 @@ _STACKS_AT_ONCE = 4
 _SERVERS_AT_ONCE = 32
 # They share a login node, whose sshd by default drops logins past the tenth at once.
 _SLURM_JOBS_AT_ONCE = 8
-_CALLS = (inspect_server, report_state)
-"""What the host of a sound server is asked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +125,10 @@ def status_of_all(project: Project | None, intent: Intent, console: Console) -> 
         stacks += [(each, record.stack) for record in records.damaged(each) if record.stack]
         stacks += [(each, record.stack) for record in volume_records.load(each)]
 
-    def inspect(stack: tuple[Project, str]) -> StackStatus:
-        return _inspect_stack(_open_sparing_pulumi(*stack), intent)
+    def inspect(place: tuple[Project, str]) -> StackStatus:
+        stack = _open_sparing_pulumi(*place)
+        with logging_in(stack, intent):
+            return _inspect_stack(stack, intent)
 
     with console.working(), ThreadPoolExecutor(_STACKS_AT_ONCE) as pool:
         found = list(pool.map(inspect, dict.fromkeys(stacks)))
@@ -152,19 +150,12 @@ def _open_sparing_pulumi(project: Project, name: str) -> Stack:
 
 
 def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
-    asked = list(stack.servers().values())
-    if stack.replica is not None and (named := stack.first_server()):
-        asked = [named]
+    asked = list_asked(stack)
+    # Before the hosts are asked, since their logins may still be under way.
+    wanted = read_wanted(stack)
     is_on_cluster = any(traits_of(server.machine).queued for server in asked)
-    at_once = _SLURM_JOBS_AT_ONCE if is_on_cluster else _SERVERS_AT_ONCE
-    with ExitStack() as held, ThreadPoolExecutor(at_once) as pool:
-        targets = [server.target(intent) for server in asked]
-        for server, target in zip(asked, targets, strict=True):
-            if _may_answer(server):
-                held.enter_context(target.connect_ahead(server.machine, _CALLS))
-        # The logins go on while the stack file is read and the cloud is asked.
-        wanted = read_wanted(stack)
-        servers = list(pool.map(_inspect_server, asked, targets))
+    with ThreadPoolExecutor(_SLURM_JOBS_AT_ONCE if is_on_cluster else _SERVERS_AT_ONCE) as pool:
+        servers = list(pool.map(partial(_inspect_server, intent=intent), asked))
     for server in asked:
         volume_records.adopt(stack.project, server.machine)
     metered = {each.stack for each in records.load(stack.project) if traits_of(each).metered}
@@ -178,12 +169,6 @@ def _inspect_stack(stack: Stack, intent: Intent) -> StackStatus:
         front=find_front(stack),
     )
     return found if stack.replica else _compare_with_wanted(stack, found, wanted)
-
-
-def _may_answer(server: Server) -> bool:
-    """Return whether its host is likely to be asked, by what is known before the cloud answers."""
-    history = records.history_of(server.stack.project, server.machine)
-    return server.deployment is not None and not history.ended_at
 
 
 def _running_replicas_first(servers: list[ServerStatus]) -> list[ServerStatus]:
@@ -216,21 +201,21 @@ def _describe_absent(stack: Stack) -> ServerStatus:
     )
 
 
-def _inspect_server(server: Server, target: Target) -> ServerStatus:
+def _inspect_server(server: Server, intent: Intent) -> ServerStatus:
     machine = server.machine
     if isinstance(server.stack.project, Abandoned):
-        has_ended = target.has_ended(machine)
+        has_ended = server.target(intent).has_ended(machine)
         health = Health("gone" if has_ended else "broken", "its project's folder is gone")
     else:
-        health = ask_for_health(server, target)
+        health = check_health(server, intent)
     return ServerStatus(
         name=server.name,
         machine=machine,
         health=health,
         is_billing=traits_of(machine).metered and health.state != "gone",
-        meter=read_meter(server, health, target),
+        meter=read_meter(server, health, intent),
         next_command=advise(server, health),
-        diagnosis=_diagnose(server, health, target.intent),
+        diagnosis=_diagnose(server, health, intent),
         plan=server.require_deployment().plan if health.proof else None,
         build=_find_build(server, health.proof) if health.proof else None,
     )
