@@ -222,3 +222,13 @@ def test_the_model_gives_up_only_the_link_that_others_use(others, fewest, most):
         total[0] += min(100, others + 25 * widths[-1])
         widths.append(share.allow_connections())
     assert (min(widths[-20:]), max(widths[-20:])) == (fewest, most)
+
+
+def test_one_burst_does_not_end_a_models_yielding():
+    total, now = [0], [0]
+    share = BandwidthShare(lambda: True, lambda: total[0], lambda: now[0])
+    for received in [100, 150, *[100] * 20]:
+        now[0] += 1
+        total[0] += received
+        allowed = share.allow_connections()
+    assert allowed == 1

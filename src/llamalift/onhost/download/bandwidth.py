@@ -33,6 +33,7 @@ class BandwidthShare:
         self._clock = clock
         self._measured_at = clock()
         self._received = count()
+        self._last_rate = 0.0
         self._best_rate = 0.0
         self._connections = CONNECTIONS
 
@@ -45,7 +46,9 @@ class BandwidthShare:
         rate = (received - self._received) / (now - self._measured_at)
         self._measured_at = now
         self._received = received
-        self._best_rate = max(self._best_rate, rate)
+        # After one burst, the link would never seem full again. So a rate counts once it repeats.
+        self._best_rate = max(self._best_rate, min(rate, self._last_rate))
+        self._last_rate = rate
         if not self._is_wanted():
             self._connections = CONNECTIONS
         elif rate < _FULL * self._best_rate:
