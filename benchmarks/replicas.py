@@ -45,8 +45,9 @@ def _report(options, median):
 
 
 def main():
-    options = variants.parser("replicas", __doc__).parse_args()
-    return variants.run("replicas", options, _measure, _report)
+    parser = variants.parser("replicas", __doc__)
+    parser.set_defaults(runs=2)
+    return variants.run("replicas", parser.parse_args(), _measure, _report)
 
 
 if __name__ == "__main__":

@@ -30,8 +30,10 @@ def mount_volume(context: StepContext, volume: Volume, report: Report) -> str:
         limit = None  # its own file system knows
         if agent.call_with_progress(mount_disk, report)(device, folder, timeout):
             text = f"{volume.name} is formatted, and mounted at {folder}"
-    agent.call_with_progress(link_volume, report)(folder, limit, timeout)
-    if lacking := agent.call(make_room, _folder_sizes(context)):
+    with agent.reusing_processes():
+        agent.call_with_progress(link_volume, report)(folder, limit, timeout)
+        lacking = agent.call(make_room, _folder_sizes(context))
+    if lacking:
         raise LlamaliftError(
             f"The volume {volume.name} is {size(lacking)} too small for the models.",
             remedy="Run `llamalift down`, enlarge it in the cloud's console, and run `up`. Or run "
