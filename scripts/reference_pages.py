@@ -61,8 +61,8 @@ card's fastest edition, sets the [ceiling on speed](sizing.md#the-ceiling-on-spe
 
 # Where each command is explained.
 MORE = {
-    "serve": "[the tutorial](../tutorial.md)",
-    "init": "[a project's files](../architecture.md#a-project)",
+    "serve": "[what it decides](serve.md) and [the tutorial](../tutorial.md)",
+    "init": "[how to start a project](../how-to/start-a-project.md)",
     "fit": "[sizing](sizing.md#fit)",
     "offers": "[what can be rented](offers.md#what-can-be-rented)",
     "clouds": "[checking your credentials](clouds.md#checking-your-credentials)",
@@ -84,7 +84,7 @@ MORE = {
     "extend": "[the guard](billing.md#the-guard)",
     "reap": "[billing](billing.md#reap)",
     "cache": "[the cache](cache.md#the-cache-on-your-computer)",
-    "doctor": "[how to recover](../how-to/recover.md)",
+    "doctor": "[its checks](doctor.md) and [how to recover](../how-to/recover.md)",
     "env": "[plain Pulumi and Fabric](pulumi.md)",
     "schema": "[the stack file](stack-file.md)",
 }
