@@ -44,6 +44,7 @@ def _serve(cloud):
     from llamalift.clouds.aws import api
     from llamalift.errors import LlamaliftError
     from llamalift.project.project import Project
+    from llamalift.remote.agent import zipapp
     from llamalift.values.machine import History
     from tests.support import renting
     from tests.support.faults import fail_writes
@@ -52,7 +53,7 @@ def _serve(cloud):
     # Whatever is slow to load is loaded once.
     for name in ("provision.steps", "remote.ssh", "provision.routes.published"):
         import_module(f"llamalift.{name}")
-    plan().plain(), History.model_rebuild(), rest.shared_client()
+    plan().plain(), History.model_rebuild(), rest.shared_client(), zipapp()
     for service in ("ec2", "sts") if cloud == "aws" else ():
         api._client(service, api.home_region(), api._settings())
     renting.hurry()
