@@ -14,7 +14,6 @@ from llamalift.cli.options import (
     stack_option,
 )
 from llamalift.project.project import check_stack_name, find_project
-from llamalift.values.progress import duration
 
 
 def extend(
@@ -25,17 +24,12 @@ def extend(
     as_json: Json = False,
 ) -> None:
     """Move the guard's deadline, for each replica."""
+    from llamalift.cli.render.stack.meter import describe_extension
     from llamalift.workflows.machine import extend as workflow
 
     with running(folder, as_json=as_json) as output:
         name = check_stack_name(stack) if stack else None
         intent = intent_with(accept_host_key=accept_host_key)
         result = workflow.extend(find_project(folder, name), name, " ".join(length), intent, output)
-        words = "is stopped in" if result.deadline else "does not count as idle for"
-        subject = f"The machine of {result.stack}"
-        left = duration(result.seconds_left)
-        if len(result.replicas) > 1:
-            subject = f"Each of the {len(result.replicas)} replicas of {result.stack}"
-            left += " or more"
-        output.say(f"{subject} now {words} {left}.")
+        output.say(describe_extension(result))
         output.result(asdict(result))

@@ -1,10 +1,14 @@
-"""A machine's spend and time left, as `status` shows them."""
+"""A machine's spend and time left, as `status` and `extend` show them."""
 
 import time
+from typing import TYPE_CHECKING
 
 from llamalift.planner.warnings import is_reap_late
 from llamalift.values.progress import duration
 from llamalift.workflows.status.meter import MeterReading
+
+if TYPE_CHECKING:
+    from llamalift.workflows.machine.extend import ExtendResult
 
 
 def meter_rows(meter: MeterReading) -> dict[str, str]:
@@ -14,9 +18,9 @@ def meter_rows(meter: MeterReading) -> dict[str, str]:
     if history is None:
         return {"Time left": describe_time_left(meter)}
     if history.ended_at:
-        ago = _ago(history.ended_at) if history.exact else f"at least {_ago(history.ended_at)}"
+        when = _describe_end(history.ended_at, exact=history.exact)
         return {
-            "Stopped": f"{history.machine.id}, {ago}: {history.reason}",
+            "Stopped": f"{history.machine.id}, {when}: {history.reason}",
             "Spend": describe_spend(meter),
         }
     rows = {
@@ -25,7 +29,9 @@ def meter_rows(meter: MeterReading) -> dict[str, str]:
         "Time left": describe_time_left(meter) or "no limit: it bills until `llamalift down`",
     }
     if limits:
-        rows["Guard"] = f"enforced by {limits.enforce}. {meter.guard_problem or ''}"
+        rows["Guard"] = f"enforced by {limits.enforce}"
+        if meter.guard_problem:
+            rows["Guard"] += f". {meter.guard_problem}"
     if limits and limits.enforce == "reap":
         rows["Last reap"] = _ago(meter.reaped_at) if meter.reaped_at else "never"
         if is_reap_late(meter.reaped_at):
@@ -52,6 +58,18 @@ def describe_time_left(meter: MeterReading) -> str:
     return ", or ".join(ends)
 
 
+def describe_extension(result: "ExtendResult") -> str:
+    """Say how long a stack's machines have after `extend`."""
+    subject = f"The machine of {result.stack}"
+    left = duration(result.seconds_left)
+    if len(result.replicas) > 1:
+        subject = f"Each of the {len(result.replicas)} replicas of {result.stack}"
+        left += " or more"
+    if result.deadline:
+        return f"{subject} can now run for another {left}."
+    return f"{subject} will not count as idle for the next {left}."
+
+
 def meter_json(meter: MeterReading) -> dict[str, object]:
     """Return what `meter_rows` shows, for --json."""
     history = meter.history
@@ -72,6 +90,16 @@ def meter_json(meter: MeterReading) -> dict[str, object]:
         "guard": guard,
         "stopped": stopped,
     }
+
+
+def _describe_end(ended_at: float, *, exact: bool) -> str:
+    """Say when a machine ended. Unless `exact`, `ended_at` is the latest that it can have been."""
+    if exact:
+        return _ago(ended_at)
+    # Of a machine that has only just been found gone, that bound says nothing.
+    if time.time() - ended_at < 60:
+        return "at an unknown time"
+    return f"at least {_ago(ended_at)}"
 
 
 def _ago(moment: float) -> str:
