@@ -9,6 +9,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.onhost.runtime.wire import HostError
 from llamalift.provision.context import Outcome, Step, StepContext
 from llamalift.provision.fallback import run_with_fallback
+from llamalift.provision.prove import UnfitModel
 from llamalift.provision.routes.selection import choose_for
 from llamalift.provision.scheduler import StepFailed, run_steps
 from llamalift.remote.host import Unreachable
@@ -119,6 +120,14 @@ def test_a_lost_connection_is_not_the_routes_fault(context, watcher):
         run_with_fallback(
             context, [Step("engine", failing_on("prebuilt", Unreachable("")))], watcher
         )
+    assert not context.failed_routes
+
+
+def test_an_unfit_model_is_not_the_routes_fault(context, watcher, monkeypatch):
+    monkeypatch.setattr("llamalift.provision.scheduler._find_advice", lambda *_: "")
+    error = UnfitModel("The model made no tool call.", "CUDA0 model buffer size = 1 MiB")
+    with pytest.raises(StepFailed):
+        run_with_fallback(context, [Step("proof", failing_on("prebuilt", error))], watcher)
     assert not context.failed_routes
 
 

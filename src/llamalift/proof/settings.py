@@ -44,6 +44,24 @@ def settings_problem(
     return next(chain(*problems), None)
 
 
+def model_problem(asked: WantedSettings, report: Mapping[str, object]) -> str | None:
+    """Return the first thing that was asked for and that the model cannot do, with a remedy."""
+    if asked.vision and not report.get("senses"):
+        return "The server takes no images. Check that the projector belongs to this model."
+    if asked.draft and not report.get("drafted"):
+        return (
+            "The draft proposed no token in a real request, so it only takes memory. Choose a "
+            "draft of the model's own family, check extra_args, or remove draft."
+        )
+    if asked.tools and not report.get("tool_call"):
+        return (
+            f"The model made no tool call: {report.get('no_tool_call')}. Choose a model that was "
+            "trained for tools, set template to a Jinja file that has a place for them, or remove "
+            "tools."
+        )
+    return None
+
+
 def _by_log(asked: WantedSettings, run: ServerRun, load: Load) -> Iterator[str]:
     if load.kv_types and any(load.cache.values()) and asked.kv_type not in load.kv_types:
         found = " and ".join(sorted(load.kv_types))
@@ -77,23 +95,10 @@ def _by_answers(asked: WantedSettings, report: Mapping[str, object]) -> Iterator
         yield f"The server gives a request {context:,} tokens, not {asked.context:,}. {_ENGINE}"
     if asked.max_tokens and (most := report.get("max_tokens")) not in (None, asked.max_tokens):
         yield f"The server ends an answer at {most} tokens, not {asked.max_tokens}. {_ENGINE}"
-    if asked.vision and not report.get("senses"):
-        yield "The server takes no images. Check that the projector belongs to this model."
-    if asked.draft and not report.get("drafted"):
-        yield (
-            "The draft proposed no token in a real request, so it only takes memory. Choose a "
-            "draft of the model's own family, check extra_args, or remove draft."
-        )
     if asked.ngram and not report.get("ngram_drafted"):
         yield (
             "N-grams drafted no token of a text that repeats, so this engine does not use them "
             "with this model. Use a newer one, or take ngram out of draft."
-        )
-    if asked.tools and not report.get("tool_call"):
-        yield (
-            f"The model made no tool call: {report.get('no_tool_call')}. Choose a model that was "
-            "trained for tools, set template to a Jinja file that has a place for them, or remove "
-            "tools."
         )
 
 

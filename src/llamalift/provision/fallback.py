@@ -8,7 +8,7 @@ from llamalift.errors import LlamaliftError
 from llamalift.onhost.system import operations
 from llamalift.plan.support import unknown_feature_warnings
 from llamalift.provision.context import Outcome, Step, StepContext, StepWatcher
-from llamalift.provision.prove import GpuUnseen
+from llamalift.provision.prove import GpuUnseen, UnfitModel
 from llamalift.provision.routes import load_route
 from llamalift.provision.routes.selection import choose_route
 from llamalift.provision.scheduler import (
@@ -85,7 +85,7 @@ def _is_the_routes_fault(context: StepContext, failure: StepFailed) -> bool:
     A bad model, flag or host would fail one route after another, the compile last and at a price.
     """
     error = failure.error
-    if isinstance(error, Unreachable):
+    if isinstance(error, Unreachable | UnfitModel):
         return False
     known = known_error_in(context, error)
     if failure.step in _INSTALLING or isinstance(error, GpuUnseen):

@@ -17,7 +17,7 @@ from llamalift.plan.sizing.memory import CELL_BLOCK, MIB, memory, usage
 from llamalift.plan.sizing.placement import first_gpu_layer, gpu_bytes, unsure_bytes
 from llamalift.proof.adapters import WantedAdapter, adapters_problem
 from llamalift.proof.log import ServerRun, read_log
-from llamalift.proof.settings import WantedSettings, settings_problem
+from llamalift.proof.settings import WantedSettings, model_problem, settings_problem
 from llamalift.proof.verdict import ExpectedPlacement, judge, memory_problem
 from llamalift.remote.agent import Agent
 from llamalift.spec.file_flags import flag_name
@@ -40,6 +40,10 @@ class NotReady(LlamaliftError):
 
 class Disproved(HostError):
     """The server answers, and is not as the plan says."""
+
+
+class UnfitModel(Disproved):
+    """The model cannot do what the stack asks of it, whichever engine runs it."""
 
 
 class GpuUnseen(HostError):
@@ -179,7 +183,9 @@ def _prove_model(agent: Agent, plan: Plan, key: str, backend: str, index: int) -
         report = agent.call(run_smoke_test, key, describe_for_host(model), PROMPT, vendor, timeout)
     fields = _report_fields(model, report)
     _require(plan, model, memory_problem(run, report["gpu_memory_mib"]), run)
-    _require(plan, model, settings_problem(_wanted_settings(model, backend), run, fields), run)
+    wanted = _wanted_settings(model, backend)
+    _require(plan, model, settings_problem(wanted, run, fields), run)
+    _require(plan, model, model_problem(wanted, fields), run, UnfitModel)
     adapters = _wanted_adapters(model, agent.root, backend)
     _require(plan, model, adapters_problem(adapters, run, report.get("lora_scales")), run)
     load = next(load for load in run.loads if load.weights)
@@ -262,11 +268,17 @@ def _ngrams_must_show(model: ModelPlan) -> bool:
     return model.ngram and not (tuned or outdone) and model.context >= CELL_BLOCK
 
 
-def _require(plan: Plan, model: ModelPlan, problem: str | None, run: ServerRun) -> None:
+def _require(
+    plan: Plan,
+    model: ModelPlan,
+    problem: str | None,
+    run: ServerRun,
+    error: type[Disproved] = Disproved,
+) -> None:
     if problem:
         telling = [line for line in run.lines if "buffer size =" in line or "offloaded" in line]
         which = f"{model.alias}: " if len(plan.models) > 1 else ""
-        raise Disproved(f"{which}{problem}", "\n".join(telling or run.lines))
+        raise error(f"{which}{problem}", "\n".join(telling or run.lines))
 
 
 def _vulkan_vendor(run: ServerRun) -> str | None:

@@ -246,9 +246,11 @@ def _call_a_tool(api: Api, alias: str, template: dict[str, bool], found: SmokeRe
 def _post(root: Path, api: Api, path: str, alias: str, **body: object) -> dict[str, Any]:
     status, reply = api.ask(path, {"model": alias, **body})
     if status != 200:
-        remedy = "Set pooling: mean, cls or last." if "Pooling type" in json.dumps(reply) else ""
         message = f"The server failed a request to {path} ({_refusal(status, reply)})."
-        raise HostError(message, tail(Paths(root).log), remedy=remedy)
+        if "Pooling type" in json.dumps(reply):
+            # With the log it would count as an unknown failure, for which another route is tried.
+            raise HostError(message, remedy="Set pooling: mean, cls or last.")
+        raise HostError(message, tail(Paths(root).log))
     return dict(reply)
 
 
