@@ -130,7 +130,7 @@ def test_the_prebuilt_program_is_that_of_the_card(host, path):
         ),
         ({**OLD, "driver": driver("580.1"), "arch": "aarch64"}, {}, "docker", "for aarch64"),
         ({"driver": Driver(), "docker": "open"}, {}, "conda", "conda-forge"),
-        ({**OLD, "docker": "open"}, {"version": "b11500"}, "source", "know of none for b11500"),
+        ({**OLD, "docker": "open"}, {"version": "b11500"}, "source", "none is known for b11500"),
         ({**OLD, "docker": "open"}, {"version": "b12110"}, "docker", "official image"),
         ({"docker": "open"}, {"toolkit": "full"}, "source", "sets toolkit: full"),
         ({"docker": "open"}, {"path": "/x"}, "existing", "sets path"),

@@ -57,8 +57,8 @@ def test_a_machine_that_has_ended_takes_no_leave_to_replace(action):
     [
         (RENTED, "erases its disk"),
         (SLURM, "cancels the job, and queues another"),
-        (SSH, "removes our files from it"),
-        (LOCAL, "removes our files from it"),
+        (SSH, "removes llamalift's files from it"),
+        (LOCAL, "removes llamalift's files from it"),
     ],
 )
 def test_without_the_flag_a_replacement_is_refused_with_its_loss(action, machine, loss):

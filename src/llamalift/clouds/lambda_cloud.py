@@ -100,8 +100,8 @@ class LambdaCloud(Cloud):
         if not ports:
             return []
         return [
-            f"Lambda's firewall is the account's, so we leave it alone: open port {ports[0]} in "
-            "its console."
+            f"Lambda's firewall is the account's, so llamalift leaves it alone: open port "
+            f"{ports[0]} in its console."
         ]
 
     def prepare(self, request: LaunchRequest) -> str:

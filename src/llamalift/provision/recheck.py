@@ -56,7 +56,7 @@ def recheck_server(
     must be at work too, and it is left to the set-up to find out whether a slow server hangs.
     """
     if not agent.install(create=False):
-        raise NotReady("our folder on the host is gone")
+        raise NotReady("llamalift's folder on the host is gone")
     gateway = server.plan.server.gateway
     if server.members and gateway:
         access = control.GatewayChanges(members=server.members, allow=gateway.allow or ())

@@ -129,7 +129,7 @@ class Timeouts(Section):
         description="Seconds from the launch until the machine runs. A Slurm job with no server "
         "ends after as long.",
     )
-    ssh: Seconds = Field(default=300, description="Seconds from then until SSH lets us in.")
+    ssh: Seconds = Field(default=300, description="Seconds from then until an SSH login works.")
     connect: Seconds = Field(
         default=15,
         description="Seconds for one SSH connection. A set-up reconnects for four times as long.",

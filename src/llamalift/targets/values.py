@@ -36,7 +36,7 @@ class Traits:
     noun: str = "machine"
     authority: str = "The host"
     """Who is asked for its status, as the subject of a sentence."""
-    replacing: str = "removes our files from it"
+    replacing: str = "removes llamalift's files from it"
     """What is lost, after "Replacing the machine"."""
 
 

@@ -41,8 +41,9 @@ def require_nvidia_repository(plan: Plan, facts: Facts, lacking: str) -> None:
     """Raise Unsuitable if apt would have to add `lacking` on a system with no pinned keyring."""
     if facts.apt and not cuda.keyring_sha256(facts, plan.mirrors):
         raise cuda.Unsuitable(
-            f"the host lacks {lacking}, which we install only on Ubuntu 22.04, Ubuntu 24.04 and "
-            f"Debian 12, and it is {facts.system} {facts.system_version} on {facts.arch}; for "
+            f"the host lacks {lacking}, which llamalift installs only on Ubuntu 22.04, "
+            "Ubuntu 24.04 and Debian 12, and it is "
+            f"{facts.system} {facts.system_version} on {facts.arch}; for "
             "another system, set mirrors.nvidia_keyring_sha256"
         )
 

@@ -38,7 +38,7 @@ class DockerRoute(Route):
         version = plan.engine.version
         # The other routes find out in a moment, and this one only after Docker is installed.
         if plan.engine.install == "auto" and version and version not in PUBLISHED[self.info.name]:
-            raise Unsuitable(f"not every build has an image, and we know of none for {version}")
+            raise Unsuitable(f"not every build has an image, and none is known for {version}")
         if facts.docker != "open" and not runs_as_unit(plan, facts):
             if facts.docker == "absent" and not facts.can_install:
                 return []  # it is refused for lacking the program, which says more

@@ -114,7 +114,7 @@ def _find_obstacle(route: RouteName, plan: Plan, facts: Facts, backend: Backend)
     if facts.mac:
         return f"the Mac lacks {', '.join(lacking)}; Xcode's tools and Homebrew have the like"
     lack = "sudo asks for a password" if facts.apt else "it has no apt"
-    return f"the host lacks {', '.join(lacking)}, which we cannot install since {lack}"
+    return f"the host lacks {', '.join(lacking)}, which llamalift cannot install since {lack}"
 
 
 def _refusal(

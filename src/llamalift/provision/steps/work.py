@@ -86,7 +86,7 @@ def _require_venv(context: StepContext, report: Report) -> None:
         return
     if not context.facts.can_install:
         raise LlamaliftError(
-            "The stack's packages need Python's venv, and we cannot install it on this host.",
+            "The stack's packages need Python's venv, which cannot be installed on this host.",
             remedy="Install python3-venv there.",
         )
     agent.start(apt.install, name="apt-venv", report=report)(

@@ -37,7 +37,9 @@ class EngineSpec(Section):
     toolkit: Annotated[Literal["minimal", "full"], Lower] = Field(
         default="minimal", description="For source: what the build needs, or all of cuda-toolkit."
     )
-    cmake_args: Arguments = Field(default=(), description="For source. They override ours.")
+    cmake_args: Arguments = Field(
+        default=(), description="For source. They override llamalift's own."
+    )
     serve: bool = Field(
         default=True, description="For the bindings. false leaves only the virtual environment."
     )

@@ -90,7 +90,7 @@ def _send(
         raise
     except NoCloudAnswer as error:
         log_swallowed(error)
-        request.warn(f"{error} The launch may have taken effect, so we look for its machine.")
+        request.warn(f"{error} The launch may have taken effect, so llamalift looks for it.")
         return sent
     launched = sent.model_copy(update={"id": machine_id, "others": ()})
     # It bills from now on, so the caller must hear of it. The record of `sent` leads to it too.

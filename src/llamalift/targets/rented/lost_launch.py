@@ -85,7 +85,7 @@ class LostLaunchSearch:
         suspect = doubtful[0] if doubtful else ""
         raise LaunchInDoubt(
             f"A launch of {launch.offer} got no answer, and the account has since gained "
-            f"{', '.join(doubtful)}, which is billing and which our SSH key does not open.",
+            f"{', '.join(doubtful)}, which is billing and which the stack's key does not open.",
             remedy=f"If it is that launch, stop it with `llamalift down --machine {suspect}`. If "
             f"it is someone else's, run `llamalift down -s {launch.stack} --forget`.",
         )

@@ -106,7 +106,7 @@ def _read_host(server: Server, intent: Intent) -> Iterator[WatchSummary]:
     vendor = VENDORS.get(proof.backend)
     with stack.target(server.machine, intent).open(server.machine) as agent:
         if not agent.install(create=False):
-            raise LlamaliftError("our folder on the host is gone")
+            raise LlamaliftError("llamalift's folder on the host is gone")
         earlier = agent.call(take_sample, key=deployment.api_key, vendor=vendor)
         earlier_at = time.monotonic()
         time.sleep(_INTERVAL / 2)

@@ -117,18 +117,18 @@ def list_installed() -> dict[str, str]:
 def undo_changes(root: Path) -> str | None:
     """Remove the packages that llamalift added and restore its files, or return why they stay."""
     if changes.leave_to_other_stacks(root):
-        return "The packages we installed stay, since another stack on this host may use them."
+        return "The added packages stay, since another stack on this host may use them."
     ours = sorted(set(changes.list_packages()) & set(list_installed()))
     if "docker.io" in ours and answer(["docker", "ps", "--all", "--quiet"]):
-        return "The packages we installed stay, since Docker holds containers that are not ours."
+        return "The added packages stay, since Docker holds other containers."
     if ours:
         rehearsal = capture(["apt-get", "--simulate", "purge", *ours])[1]
         if needed_by := set(re.findall(r"(?m)^(?:Purg|Remv) (\S+)", rehearsal)) - set(ours):
-            return f"The packages we installed stay, since {min(needed_by)} needs some of them."
+            return f"The added packages stay, since {min(needed_by)} needs some of them."
         purge = ["apt-get", "-o", "DPkg::Lock::Timeout=120", "purge", "-y", *ours]
         code, output = capture(purge, timeout=900, env=environment(_QUIET))
         if code:
-            raise HostError("apt failed to remove the packages we installed.", output)
+            raise HostError("apt failed to remove the added packages.", output)
     changes.restore_files()
     return None
 

@@ -43,7 +43,7 @@ def add_repository(
             return "listed"
     if not keyring["sha256"]:
         raise HostError(
-            "We know NVIDIA's keyring for Ubuntu 22.04, Ubuntu 24.04 and Debian 12 only.",
+            "llamalift knows NVIDIA's keyring for Ubuntu 22.04, Ubuntu 24.04 and Debian 12 only.",
             remedy="Add NVIDIA's repository yourself, or use install: conda.",
         )
     # apt, as root, must not install a file that lies where the login user could swap it.
