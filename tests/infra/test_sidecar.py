@@ -14,6 +14,7 @@ from llamalift.project.project import Project
 from tests.standins.cloud import Cut, Refusal
 from tests.support.lab.lab import ENGINE
 from tests.support.processes import family
+from tests.support.user import NOWHERE
 
 NO_MONEY = Refusal(402, "insufficient_balance", "balance too low")
 
@@ -51,6 +52,20 @@ def test_a_first_up_asks_nothing_twice_before_its_launch(user, cloud, stack):
     said = user.run("up", "-s", "dev", "--yes", env={"LLAMALIFT_DEBUG": "1"}).text
     assert re.findall(r"running pulumi (\w+)", said) == ["stack", "up"]
     assert (cloud.calls.count("GET /offers"), cloud.calls.count(cloud.LAUNCH)) == (1, 1)
+
+
+@pytest.mark.hosts
+def test_it_reaches_pulumi_past_a_proxy(user, cloud, stack):
+    cloud.faults[cloud.LAUNCH] = [NO_MONEY]
+    proxied = {"https_proxy": NOWHERE, "no_proxy": None, "NO_PROXY": None}
+    user.run("up", "-s", "dev", "--yes", env=proxied).fails(1, "Add credit")
+
+
+@pytest.mark.exhaustive
+def test_a_program_that_pulumi_starts_reaches_it_past_a_proxy(user, cloud, stack):
+    proxied = {"https_proxy": NOWHERE, "no_proxy": None, "NO_PROXY": None}
+    preview = user.shell("pulumi preview -s dev", env=proxied).ok()
+    assert "to create" in preview.stdout
 
 
 @pytest.mark.exhaustive

@@ -42,6 +42,8 @@ def bench(
     # Or gRPC, which the Automation API loads, logs a line at each fork. It takes this setting only
     # from the process's environment. Other commands must not pass it on to the user's programs.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # Or it would call Pulumi through the user's proxy.
+    os.environ.setdefault("no_grpc_proxy", "127.0.0.1")
     from llamalift.bench.workflow import BenchRequest, BenchResult, run_bench
     from llamalift.cli.render.bench import show_forecast, show_result
 

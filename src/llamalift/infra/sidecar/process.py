@@ -8,7 +8,7 @@ import sys
 from llamalift.debug import suppress
 from llamalift.errors import LlamaliftError
 from llamalift.infra.driver.backend import URL, shared_backend
-from llamalift.infra.driver.install.python_command import FORK_VARIABLE
+from llamalift.infra.driver.install.python_command import FORK_VARIABLE, NO_PROXY_VARIABLE
 from llamalift.project.project import Project
 
 # Not -m, which lets a file in the project's folder take the place of a module.
@@ -24,8 +24,13 @@ class Sidecar:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        # As for Pulumi, without the backend that `llamalift env` set for another project.
-        environment = {FORK_VARIABLE: "0", **os.environ, URL: shared_backend() or ""}
+        environment = {
+            FORK_VARIABLE: "0",
+            **os.environ,
+            NO_PROXY_VARIABLE: "127.0.0.1",
+            # As for Pulumi, without the backend that `llamalift env` set for another project.
+            URL: shared_backend() or "",
+        }
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START],
             cwd=project.root,

@@ -20,6 +20,9 @@ Where Python starts a subprocess by fork, as on macOS, gRPC logs a line each tim
 is for children that go on using gRPC, and llamalift has none.
 """
 
+NO_PROXY_VARIABLE = "no_grpc_proxy"
+"""Unless this names 127.0.0.1, gRPC sends a program's calls to Pulumi through the user's proxy."""
+
 # Pulumi's versions differ in the options that come between.
 _QUESTION = '"-m pip list "*"--format json"'
 _ANSWER = f"import sys; del sys.path[0]; from {__name__} import main; main()"
@@ -35,6 +38,7 @@ def write_python_command(folder: Path) -> str:
     lines = [
         f'case "$*" in {_QUESTION}) exec {answer} "$@" ;; esac',
         f'export {FORK_VARIABLE}="${{{FORK_VARIABLE}:-0}}"',
+        f'export {NO_PROXY_VARIABLE}="127.0.0.1,${{{NO_PROXY_VARIABLE}:-$no_proxy}}"',
         f'exec {shlex.quote(sys.executable)} "$@"',
     ]
     write_script(path, "\n".join(lines))
