@@ -3,17 +3,13 @@
 import logging
 import os
 import ssl
-import sys
 from functools import cache, partial
 from typing import Any
 
+import httpx
+
 from llamalift.errors import BadInput
 from llamalift.onhost.download.proxies import HTTP, SOCKS, Proxy, proxy_for
-
-# httpx loads its own command line if it can, which with Click, Rich and Pygments takes 0.05 s.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx  # noqa: E402
 
 FAILURES = (httpx.HTTPError, httpx.InvalidURL)
 """What a request may raise."""

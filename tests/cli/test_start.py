@@ -17,9 +17,3 @@ def test_pulumi_gets_its_head_start_before_any_heavy_library_loads():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "llamalift.infra.driver.workspace" in loaded
     assert not set(loaded) & {"pydantic", "pulumi", "paramiko", "httpx"}
-
-
-def test_the_http_client_loads_no_command_line_library():
-    script = "import sys, llamalift.http_client; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not set(loaded) & {"click", "pygments", "rich"}
