@@ -79,6 +79,12 @@ def test_a_stack_with_no_file_has_no_state(project):
     assert read_checkpoint(project, "dev") == {}
 
 
+def test_a_shared_folder_that_shows_no_file_is_left_to_pulumi(project, tmp_path, monkeypatch):
+    monkeypatch.setenv(URL, url_of(tmp_path))
+    monkeypatch.setenv(PHRASE, "shared")
+    assert read_checkpoint(project, "dev") is None
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [

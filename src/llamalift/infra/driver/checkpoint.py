@@ -18,6 +18,7 @@ from llamalift.infra.driver.backend import (
     PHRASE_FILE,
     URL,
     backend_variables,
+    chosen_backend,
     own_stacks_in_use,
 )
 from llamalift.infra.driver.program import read_settings
@@ -41,7 +42,8 @@ def read_checkpoint(project: Project, stack: str) -> dict[str, Any] | None:
     if stacks is None:
         return None
     if not any(stacks.glob(f"**/{stack}.*")):
-        return {}
+        # A folder that is shared may only be closed to this user, which Pulumi would say.
+        return None if chosen_backend(project) else {}
     path = stacks / str(read_settings(project).get("name")) / f"{stack}.json"
     try:
         return _read_unsealed(path, _read_passphrase(variables))
