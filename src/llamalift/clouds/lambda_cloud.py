@@ -114,9 +114,10 @@ class LambdaCloud(Cloud):
         def register() -> str:
             if name := find_in(self._recall_ssh_keys()) or find_in(self._list_ssh_keys()):
                 return name
-            _listed_keys.pop(self._caller(), None)
             body = {"name": f"llamalift-{fingerprint(ours)}", "public_key": request.public_key}
             self._call("POST", "/ssh-keys", body, repeatable=False)
+            # Only now, since another replica may have listed the keys during the call.
+            _listed_keys.pop(self._caller(), None)
             return body["name"]
 
         return rest.send_with_retries(register, repeatable=True)
