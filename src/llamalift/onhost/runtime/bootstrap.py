@@ -83,6 +83,7 @@ say(result={"root": root, "admin": admin, "holds": os.listdir(root)})
 if sys.argv[1:]:
     sys.stdout.write(request["answered"] + "\\n")
     sys.stdout.flush()
+    sys.argv[0] = agent
     sys.path.insert(0, agent)
     for module in request["modules"]:
         __import__(module)
