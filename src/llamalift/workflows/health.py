@@ -6,9 +6,9 @@ from typing import Literal
 from llamalift.clouds.protocol import Status
 from llamalift.debug import log_swallowed
 from llamalift.errors import LlamaliftError
-from llamalift.infra.state import Deployment
+from llamalift.infra.recheck import recheck
 from llamalift.provision.prove import NotReady
-from llamalift.provision.recheck import NoAnswer, ProvenServer, errors_as_not_ready, recheck_server
+from llamalift.provision.recheck import NoAnswer
 from llamalift.targets.kinds import target_for
 from llamalift.targets.protocol import Target
 from llamalift.values.intent import Intent
@@ -53,24 +53,11 @@ def is_still_proven(server: Server, intent: Intent) -> bool:
     key = deployment.inputs["ssh_key"]
     target = target_for(server.stack.project, deployment.machine, intent, ssh_key=key)
     try:
-        proof = _recheck(deployment, target, exactly=True)
+        proof = recheck(deployment, target, exactly=True)
     except NotReady as error:
         log_swallowed(error)
         return False
     return proof == deployment.proof
-
-
-def _recheck(deployment: Deployment, target: Target, *, exactly: bool) -> Proof:
-    """Return the proof as it stands now, or raise NotReady. `exactly` is `recheck_server`'s."""
-    proven = ProvenServer(
-        machine=deployment.machine,
-        plan=deployment.plan,
-        proof=deployment.proof,
-        api_key=deployment.api_key,
-        members=(deployment.inputs.get("team") or {}).get("members") if exactly else None,
-    )
-    with errors_as_not_ready(), target.open(proven.machine) as agent:
-        return recheck_server(agent, target.project, proven, exactly=exactly)
 
 
 def _check_machine(target: Target, machine: Machine) -> Health | None:
@@ -97,7 +84,7 @@ def _check_host(server: Server, target: Target, doubt: str) -> Health:
         has_failed = server.machine.ready and not (state.busy or state.unreadable)
         return Health(unready, reason, is_servers_fault=has_failed)
     try:
-        proof = _recheck(deployment, target, exactly=False)
+        proof = recheck(deployment, target, exactly=False)
     except NoAnswer as error:
         return Health(unready, f"{error}{doubt}")
     except NotReady as error:

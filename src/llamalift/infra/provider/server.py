@@ -8,22 +8,20 @@ from llamalift.errors import LlamaliftError
 from llamalift.files import fingerprint
 from llamalift.infra.properties import UNKNOWN
 from llamalift.infra.provider.base import Change, Properties, ResourceCall
+from llamalift.infra.recheck import recheck
+from llamalift.infra.state import Deployment
 from llamalift.plan.offers import preference
 from llamalift.plan.plan import Plan
 from llamalift.project import records
 from llamalift.project.gateway import make_team
-from llamalift.project.project import Project
 from llamalift.provision.deploy import SetupRequest, SetupResult, reconnect_seconds, set_up_server
-from llamalift.provision.recheck import ProvenServer, errors_as_not_ready, recheck_server
 from llamalift.targets.front_link import absence_of
 from llamalift.targets.kinds import target_for
 from llamalift.targets.protocol import Target
 from llamalift.targets.tunnel import Tunnel
 from llamalift.targets.volumes.records import note_parts
-from llamalift.values.intent import Intent
 from llamalift.values.machine import Machine
 from llamalift.values.progress import Report
-from llamalift.values.proof import Proof
 
 
 class ServerResource:
@@ -71,10 +69,11 @@ class ServerResource:
         """Ask the host whether the server is as it was left. It never fails, and is never gone."""
         try:
             machine = Machine(**inputs["machine"])
+            target = target_for(call.project, machine, call.intent, ssh_key=inputs["ssh_key"])
             # Its address may be a stranger's by now.
-            if target_for(call.project, machine, call.intent).has_ended(machine):
+            if target.has_ended(machine):
                 return {**state, "ready": False}
-            proof = recheck(call.project, state, inputs, call.intent, exactly=True)
+            proof = recheck(Deployment(inputs, state), target, exactly=True)
             return {**state, "ready": True, "proof": proof.plain()}
         except Exception as error:
             call.progress.finished("check", f"not ready: {error}")
@@ -88,32 +87,6 @@ def served_by(inputs: Properties) -> tuple[Machine, Plan]:
     """Return the machine that a server's inputs name, and the plan as it applies there."""
     machine = Machine(**inputs["machine"])
     return machine, Plan(**inputs["plan"]).on(machine)
-
-
-def recheck(
-    project: Project,
-    state: Properties,
-    inputs: Properties,
-    intent: Intent,
-    *,
-    exactly: bool = False,
-) -> Proof:
-    """Return the proof of a `Server` resource as it stands now, or raise NotReady.
-
-    `exactly` asks whether `up` has nothing to do, and not only whether the server serves.
-    """
-    machine, plan = served_by(inputs)
-    team = inputs.get("team") or {}
-    server = ProvenServer(
-        machine=machine,
-        plan=plan,
-        proof=Proof(**state["proof"]),
-        api_key=hide(inputs["api_key"]),
-        members=team.get("members") if exactly else None,
-    )
-    target = target_for(project, machine, intent, ssh_key=inputs["ssh_key"])
-    with errors_as_not_ready(), target.open(machine) as agent:
-        return recheck_server(agent, project, server, exactly=exactly)
 
 
 def _set_up(
