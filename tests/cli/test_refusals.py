@@ -93,6 +93,7 @@ def test_with_no_terminal_spending_takes_yes(user, cloud):
         (["down", "-s", "locall"], 2, "Did you mean local?"),
         (["up", "-s", "../x"], 2, "not a stack's name"),
         (["status", "-C", "/"], 2, "llamalift init"),
+        (["down", "-C", "/"], 2, "`serve` starts a server without one"),
         (["connect"], 1, "is not up"),
         (["logs", "-s", "dev"], 1, "is not up"),
     ],

@@ -9,7 +9,8 @@ from datetime import datetime
 
 import pytest
 
-from llamalift.cli.render.stack.history import write_csv
+from llamalift.cli.render.output import Output
+from llamalift.cli.render.stack.history import show_history, write_csv
 from llamalift.clouds import open_cloud
 from llamalift.errors import BadInput
 from llamalift.project import records
@@ -238,6 +239,16 @@ def test_the_csv_has_a_row_for_each_month_and_runs_no_formula(project, listed, c
         ("2026-01", "0.48", '\'=CMD("a,b")'),
         ("2026-02", "0.96", '\'=CMD("a,b")'),
     ]
+
+
+def test_a_narrow_terminal_keeps_a_stack_beside_its_cost(project, listed, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    ended(project, id="8a0e5d31-6849-404e-acf9-86993764a47d")
+    show_history(Output(), listed(), project)
+    lines = capsys.readouterr().out.splitlines()
+    titles = [line.split()[2:] for line in lines if line.startswith("Launched (UTC)")]
+    assert titles == [["Stack", "Hours", "Cost", "End"], ["Machine"]]
 
 
 def test_the_command_counts_other_projects_only_when_asked(user, project, monkeypatch):

@@ -62,7 +62,8 @@ class Project:
                 return cls(folder)
         raise NoProject(
             f"{start} is not in a project: there is no Pulumi.yaml.",
-            remedy="Go to one, name it with -C, or make one with `llamalift init DIR`.",
+            remedy="Go to one, name it with -C, or make one with `llamalift init DIR`. "
+            "`serve` starts a server without one.",
         )
 
     @classmethod

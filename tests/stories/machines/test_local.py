@@ -82,6 +82,12 @@ def test_the_key_outlives_repairs_and_down_until_a_purge(user, stack):
     assert key() != first
 
 
+def test_up_with_connect_names_the_model_and_the_machine_once(user, stack):
+    lines = user.run("up", "--connect").ok().stdout.splitlines()
+    names = [line.split()[0] for line in lines if line.startswith(("  Model ", "  Machine "))]
+    assert names == ["Machine", "Model"]
+
+
 def test_a_second_checkout_on_a_named_backend_takes_the_stack_over(user, stack, tmp_path):
     (team := tmp_path / "my team").mkdir()
     user.env |= {"PULUMI_BACKEND_URL": f"file://{team}", "PULUMI_CONFIG_PASSPHRASE": "x"}

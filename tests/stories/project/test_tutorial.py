@@ -20,7 +20,7 @@ from tests.support.gguf.hollow import write_hollow
 PAGE = (assets.ROOT / "docs/tutorial.md").read_text()
 CODING_MODEL = "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF"
 # The lab has no way to a registry. test_installed.py runs the first, and the second has a stand-in.
-INSTALLS = ["pipx install git+URL", "npm install -g opencode-ai"]
+INSTALLS = ["pipx install git+URL", "npm install -g --prefix ~/.local opencode-ai"]
 # What differs between two runs of one command, or between two computers.
 VARYING = [
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{12,}",  # ids, keys and digests

@@ -64,7 +64,7 @@ def describe_result(stack: Stack, started: float, *, changed: bool) -> UpResult:
 def _complete_timeline(
     stack: Stack, steps: list[Span], machine: Machine, started: float
 ) -> list[Span]:
-    """Put the time that Pulumi and the machine's boot took before the set-up's own steps."""
+    """Put the time until the launch, and the machine's boot, before the set-up's own steps."""
     if not steps or steps[0].start < started:
         return []
     set_up = steps[0].start
@@ -75,7 +75,8 @@ def _complete_timeline(
         times = [each.launched_at for each in (machine, *others) if each.label == machine.label]
         launched = min(moment for moment in times if moment > started)
     before = [
-        Span(step="pulumi", start=started, end=launched, critical=True),
+        # Planning, the user's answer, a conversion on this computer, and Pulumi's start.
+        Span(step="prepare", start=started, end=launched, critical=True),
         Span(step="machine", start=launched, end=set_up, critical=True),
     ]
     return [*(span for span in before if span.end > span.start), *steps]

@@ -23,7 +23,8 @@ def show_history(output: Output, rentals: list[Rental], here: Project | None) ->
     months = by_month(rentals)
     total = add_up([each.usage for each in rentals])
     if rentals:
-        titles = ["Launched (UTC)", "Stack", "Machine", "Hours", "Cost", "End"]
+        # The machine is last, so that a narrow terminal splits off only that long column.
+        titles = ["Launched (UTC)", "Stack", "Hours", "Cost", "End", "Machine"]
         rows = [_machine_row(each, here) for each in rentals]
         numbers = [each.history.machine.replica for each in rentals]
         if max(numbers) > 1:
@@ -75,10 +76,10 @@ def _machine_row(rental: Rental, here: Project | None) -> list[str]:
     return [
         _format_time(machine.launched_at, "%Y-%m-%d %H:%M"),
         _title(rental.project, machine.stack, here),
-        str(machine) if machine.offer or machine.job else f"{machine.id} on {machine.cloud}",
         f"{rental.usage.hours:,.2f}",
         cost,
         _STATES.get(rental.state) or " ".join((history.reason or "it has ended").split()),
+        str(machine) if machine.offer or machine.job else f"{machine.id} on {machine.cloud}",
     ]
 
 

@@ -47,6 +47,11 @@ def _show_ready(output: Output, stack: Stack, result: UpResult, *, will_connect:
         rows["Connect"] = command(stack.project, stack.name, "connect")
         if len(result.replicas) > 1:
             rows["One address"] = command(stack.project, stack.name, "front")
+    if result.connection:
+        # The connection's own table follows, and has these rows.
+        del rows["Model"]
+        if result.connection.server:
+            rows.pop("Machine", None)
     rows["Stop"] = command(stack.project, stack.name, "down")
     unchanged = "" if result.changed else "; nothing had to change"
     output.say(f"\nStack {stack.name} is ready{unchanged}.")
