@@ -38,6 +38,7 @@ def resources(project, cloud, monkeypatch):
         resource(SERVER, "llama", inputs=inputs, outputs={"ready": True, "proof": PROOF}),
     ]
     monkeypatch.setenv("PATH", str(assets.pulumi()), prepend=":")
+    monkeypatch.setattr("llamalift.infra.driver.workspace.read_checkpoint", lambda *_: None)
     monkeypatch.setattr(Workspace, "deployment", lambda self, stack: {"resources": resources})
     return resources
 
