@@ -102,7 +102,7 @@ def test_a_mirrored_model_outlives_its_source(lab, user, hub, s3, rented):
     first = rented("a/b")
     assert "mirror: copied 733 kB to s3://team" in first.stderr
     path = [span["step"] for span in first.json["timeline"] if span["critical"]]
-    assert path[:2] == ["prepare", "machine"]
+    assert path[:2] == ["pulumi", "machine"]
     assert "Timeline" in first.stderr
 
     hub.repositories.clear()

@@ -76,7 +76,7 @@ def _complete_timeline(
         launched = min(moment for moment in times if moment > started)
     before = [
         # Planning, the user's answer, a conversion on this computer, and Pulumi's start.
-        Span(step="prepare", start=started, end=launched, critical=True),
+        Span(step="pulumi", start=started, end=launched, critical=True),
         Span(step="machine", start=launched, end=set_up, critical=True),
     ]
     return [*(span for span in before if span.end > span.start), *steps]
